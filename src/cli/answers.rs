@@ -15,7 +15,7 @@ use crate::util::json::Object;
 use crate::util::schema;
 use crate::util::text::sanitize;
 
-/// How many questions one command's flags answer. A server that asks for more is going in circles.
+/// How many questions one command's flags answer. A server that asks for more is in a loop.
 const MAX_SCRIPTED: usize = 32;
 
 #[derive(Args, Clone, Default)]
@@ -53,7 +53,7 @@ impl ScriptedAnswers {
         let mut fields = None;
         let mut unused = BTreeSet::new();
         if !args.answer.is_empty() {
-            let given = input::input(&args.answer)?;
+            let given = input::read_arguments(&args.answer)?;
             if let Value::Object(object) = given.to_value(&Value::Null).map_err(|problem| anyhow!(problem))? {
                 unused = object.keys().cloned().collect();
             }
@@ -79,24 +79,25 @@ impl ScriptedAnswers {
     }
 
     /// The response to a request, if the flags give one.
-    pub async fn respond(&self, runtime: &Runtime, call: CallId, need: &InputRequest) -> Result<Option<Value>> {
+    pub async fn respond(&self, runtime: &Runtime, call: CallId, request: &InputRequest) -> Result<Option<Value>> {
         let AnswerArgs { accept, decline, sample, sample_model, .. } = &self.args;
-        let response = match need {
+        let response = match request {
             InputRequest::Form { schema, .. }
                 if let Some(content) = self.content(schema)?.or(accept.then(Object::new)) =>
             {
-                need.acceptance(content)
+                request
+                    .acceptance(content)
                     .map_err(|problem| anyhow!("the answer does not fit the server's form: {problem}"))?
             }
             InputRequest::Url { url, .. } if *accept => {
                 output::note(&format!("The server asks you to visit {}", sanitize(url)));
-                need.acceptance(Object::new()).map_err(|problem| anyhow!(problem))?
+                request.acceptance(Object::new()).map_err(|problem| anyhow!(problem))?
             }
             InputRequest::Sampling(_) if let Some(text) = sample => Sampling::operator_result(text),
             InputRequest::Sampling(sampling) if *sample_model && self.uses.get() < MAX_SCRIPTED => {
                 runtime.sample(call, sampling).await?
             }
-            _ if *decline => need.refusal(),
+            _ if *decline => request.refusal(),
             _ => return Ok(None),
         };
         if self.uses.replace(self.uses.get() + 1) >= MAX_SCRIPTED {
@@ -105,7 +106,7 @@ impl ScriptedAnswers {
         Ok(Some(response))
     }
 
-    /// The given fields that a form has, if it has any of them.
+    /// The values that `--answer` gives for a form's fields, if it gives any.
     fn content(&self, schema: &Value) -> Result<Option<Object>> {
         let Some(fields) = &self.fields else { return Ok(None) };
         let Value::Object(given) = fields.to_value(schema).map_err(|problem| anyhow!(problem))? else {
@@ -113,13 +114,13 @@ impl ScriptedAnswers {
         };
         let (content, others): (Object, Object) =
             given.into_iter().partition(|(name, _)| schema["properties"].get(name).is_some());
-        // A slip in a name would quietly leave that field at its default.
+        // A typo in a name would quietly leave that field at its default.
         for field in schema::fields(schema).iter().filter(|field| !content.contains_key(&field.name)) {
-            let is_slip = |name: &&String| {
+            let is_typo = |name: &&String| {
                 strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &field.name.to_lowercase()) > 0.8
             };
-            if let Some(slip) = others.keys().filter(|name| self.unused.borrow().contains(*name)).find(is_slip) {
-                bail!("the server's form has no field `{slip}`; did you mean `{}`?", field.name);
+            if let Some(typo) = others.keys().filter(|name| self.unused.borrow().contains(*name)).find(is_typo) {
+                bail!("the server's form has no field `{typo}`; did you mean `{}`?", field.name);
             }
         }
         self.unused.borrow_mut().retain(|name| !content.contains_key(name));

@@ -5,55 +5,58 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::answers::{self, AnswerArgs, ScriptedAnswers};
+use super::answers::{AnswerArgs, ScriptedAnswers};
 use super::output::{self, Output};
 use crate::config::{Config, Home};
 use crate::runtime::Runtime;
 use crate::session::{Session, Store};
 
-/// What every command has to work with.
+/// The runtime and the output of one command.
 pub struct Context {
-    pub desk: Runtime,
+    pub runtime: Runtime,
     pub out: Output,
-    pub script: OnceCell<answers::ScriptedAnswers>,
+    pub answers: OnceCell<ScriptedAnswers>,
 }
 
 impl Context {
+    /// Loads the config, and prints its warnings.
     pub fn config(&self) -> Result<Config> {
-        let config = self.desk.source.load()?;
-        config.warnings.iter().for_each(|warning| output::warn(warning));
+        let config = self.runtime.source.load()?;
+        for warning in config.warnings.iter() {
+            output::warn(warning);
+        }
         Ok(config)
     }
 
     /// The sessions in these files, or all of the user's own if none is named.
     pub fn sessions(&self, files: &[PathBuf]) -> Result<Vec<Session>> {
-        match files {
-            [] => Ok(self.desk.store.load_all(|error| output::warn(&error.to_string()))?),
-            _ => files.iter().map(|file| Ok(Session::load(&self.locate(file)?)?)).collect(),
+        if files.is_empty() {
+            return Ok(self.runtime.store.load_all(|error| output::warn(&error.to_string()))?);
         }
+        files.iter().map(|file| Ok(Session::load(&self.locate(file)?)?)).collect()
     }
 
     pub fn locate(&self, file: &Path) -> Result<PathBuf> {
-        locate(|| Ok(self.desk.source.home.clone()), file)
+        locate(|| Ok(self.runtime.source.home.clone()), file)
     }
 
     /// Makes the command's calls wait for answers to their questions, if flags or a terminal can give them.
     pub fn expect_questions(&self, args: AnswerArgs) -> Result<()> {
         let answers = ScriptedAnswers::new(args)?;
-        self.desk.is_attended.set(answers.has_any() || output::has_terminal());
-        _ = self.script.set(answers);
+        self.runtime.is_attended.set(answers.has_any() || output::has_terminal());
+        _ = self.answers.set(answers);
         Ok(())
     }
 }
 
-/// Reads a FILE argument: the file of that name, or else the session whose id starts so.
+/// Reads a FILE argument: the file of that name, or else the session whose id has that prefix.
 pub fn locate(home: impl FnOnce() -> Result<Home>, file: &Path) -> Result<PathBuf> {
     let name = file.to_string_lossy();
     if file.exists() || name.contains('/') || matches!(&*name, "" | "-") {
         return Ok(file.to_owned());
     }
     let mut paths = Store { home: home()? }.paths()?;
-    paths.retain(|path| path.file_name().is_some_and(|it| it.to_string_lossy().starts_with(&*name)));
+    paths.retain(|path| path.file_name().is_some_and(|file_name| file_name.to_string_lossy().starts_with(&*name)));
     match &paths[..] {
         [only] => Ok(only.clone()),
         [] if name.contains('.') => Ok(file.to_owned()),

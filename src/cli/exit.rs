@@ -11,7 +11,7 @@ pub enum Exit {
     InDoubt,
     NotRun,
     NeedsInput,
-    /// A tapped server's own.
+    /// The exit code of the server behind a stdio tap.
     Server(u8),
 }
 

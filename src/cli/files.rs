@@ -22,28 +22,44 @@ pub struct FileArgs {
 }
 
 impl FileArgs {
-    /// The exit code has to say what became of the call, and its files are still in the recording.
-    pub fn save_or_open(&self, context: &Context, handle: &CallLocator) {
-        let place = self.save.clone().or_else(|| self.open.then(|| context.desk.store.viewing_directory(handle.call)));
-        match place.map(|directory| save_to(handle, &directory, self.open)) {
-            Some(Ok(saved)) => saved.iter().for_each(|saved| output::note(&describe(saved))),
-            Some(Err(error)) => output::error(&format!("{error}\n`indoubt save {}` tries again.", handle.call)),
-            None => {}
+    /// A failure is only printed: the exit code has to give the call's outcome, and the files are still in the recording.
+    pub fn save_or_open(&self, context: &Context, locator: &CallLocator) {
+        let directory = match &self.save {
+            Some(directory) => directory.clone(),
+            None if self.open => context.runtime.store.viewing_directory(locator.call),
+            None => return,
+        };
+        match save_to(locator, &directory) {
+            Ok(saved) => {
+                if self.open {
+                    open_all(&saved);
+                }
+                for artifact in &saved {
+                    output::note(&describe(artifact));
+                }
+            }
+            Err(error) => output::error(&format!("{error}\n`indoubt save {}` tries again.", locator.call)),
         }
     }
 }
 
-pub fn save_to(handle: &CallLocator, directory: &Path, opens: bool) -> Result<Vec<SavedArtifact>> {
-    let session = Session::load(&handle.path)?;
-    let call = session.call(handle.call).context("the call is no longer in its recording")?;
+pub fn save_to(locator: &CallLocator, directory: &Path) -> Result<Vec<SavedArtifact>> {
+    let session = Session::load(&locator.path)?;
+    let call = session.call(locator.call).context("the call is no longer in its recording")?;
     let saved = session.save_artifacts(call, directory).map_err(|problem| anyhow!(problem))?;
     if !saved.is_empty() && call.task().is_some_and(|task| task.phase != TaskPhase::Completed) {
         output::warn("its task has not completed, so these files may not be whole");
     }
-    for path in SavedArtifact::files(&saved).take(if opens { desktop::MAX_OPENED } else { 0 }) {
-        desktop::open_file(path).unwrap_or_else(|problem| output::warn(&format!("{}: {problem}", path.display())));
-    }
     Ok(saved)
+}
+
+/// Opens saved files with the desktop's programs.
+pub fn open_all(saved: &[SavedArtifact]) {
+    for path in SavedArtifact::files(saved).take(desktop::MAX_OPENED) {
+        if let Err(problem) = desktop::open_file(path) {
+            output::warn(&format!("{}: {problem}", path.display()));
+        }
+    }
 }
 
 pub fn describe(saved: &SavedArtifact) -> String {

@@ -52,10 +52,10 @@ impl From<LimitArgs> for Limits {
 #[command(next_help_heading = "Breakpoints")]
 pub struct DebugArgs {
     /// Stop before each call that matches this filter, such as name:charge
-    #[arg(long = "break", value_name = "EXPR", allow_hyphen_values = true, value_parser = filter)]
+    #[arg(long = "break", value_name = "EXPR", allow_hyphen_values = true, value_parser = validate_filter)]
     calls: Vec<String>,
     /// Stop before the result of each call that matches is passed on
-    #[arg(long = "break-result", value_name = "EXPR", allow_hyphen_values = true, value_parser = filter)]
+    #[arg(long = "break-result", value_name = "EXPR", allow_hyphen_values = true, value_parser = validate_filter)]
     results: Vec<String>,
     /// Stop at the first call, and at every call and result until you continue
     #[arg(long)]
@@ -68,6 +68,7 @@ impl DebugArgs {
     }
 }
 
-pub fn filter(text: &str) -> Result<String, String> {
+/// Checks a filter, and keeps its text, which is what a session records.
+pub fn validate_filter(text: &str) -> Result<String, String> {
     text.parse().map(|_: Filter| text.to_owned())
 }

@@ -17,12 +17,12 @@ use crate::protocol::a2a;
 use crate::runtime::Action;
 use crate::session::{CallLocator, Session, timeline_entries};
 use crate::util::json::exceeds_token_limit;
+use crate::util::poll;
 use crate::util::text::{duration, truncate};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// A call that is over by now never shows a status line.
+/// A call that ends sooner than this never shows a status line.
 const STATUS_DELAY: Duration = Duration::from_millis(200);
-/// A peer that takes longer than this to start or to list something is said to be awaited.
+/// How long a peer may take to start or to list something before a notice is printed.
 const SLOW_PEER_DELAY: Duration = Duration::from_secs(3);
 const REVISED: &str = "--- The agent changed what is above. This is its whole output. ---";
 
@@ -36,18 +36,18 @@ pub struct Watched {
 /// approval if it may, answers the peer's questions if it can, and prints an agent's output as that arrives.
 pub async fn watch(
     context: &Context,
-    handle: &CallLocator,
+    locator: &CallLocator,
     approval: Approval,
     interruption: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<Watched> {
-    let mut feed = TaskOutput::default();
-    let shows = (!context.out.is_json).then_some(&mut feed);
-    let session = wait(context, handle, approval == Approval::Ask, Call::is_active, shows, interruption).await?;
-    feed.end(&context.out);
-    Ok(Watched { session, shown: feed.shown })
+    let mut task_output = TaskOutput::default();
+    let streamed = (!context.out.is_json).then_some(&mut task_output);
+    let session = wait(context, locator, approval, Call::is_active, streamed, interruption).await?;
+    task_output.end(&context.out);
+    Ok(Watched { session, shown: task_output.shown })
 }
 
-/// Does work that has no call to show yet, and tells a terminal once if the peer is slow. A status line
+/// Does work that has no call to show yet, and prints one notice on a terminal if the peer is slow. A status line
 /// would draw over a login that the work may ask for.
 pub async fn with_slow_notice<T>(peer: &str, work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
@@ -63,80 +63,88 @@ pub async fn with_slow_notice<T>(peer: &str, work: impl Future<Output = T>) -> T
 /// Only waits, for as long as the call `is_pending`.
 pub async fn follow(
     context: &Context,
-    handle: &CallLocator,
+    locator: &CallLocator,
     is_pending: impl Fn(&Call) -> bool,
     interruption: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<Session> {
-    wait(context, handle, false, is_pending, None, interruption).await
+    wait(context, locator, Approval::NobodyToAsk, is_pending, None, interruption).await
 }
 
 async fn wait(
     context: &Context,
-    handle: &CallLocator,
-    may_ask: bool,
+    locator: &CallLocator,
+    approval: Approval,
     is_pending: impl Fn(&Call) -> bool,
-    mut feed: Option<&mut TaskOutput>,
+    mut task_output: Option<&mut TaskOutput>,
     mut interruption: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<Session> {
-    let (desk, mut session) = (&context.desk, Session::open(&handle.path)?.with_cached_payloads());
+    let runtime = &context.runtime;
+    let mut session = Session::open(&locator.path)?.with_cached_payloads();
     let mut status = StatusLine { began: Instant::now(), is_shown: false };
-    // What is being asked, and the asking, which ends with whether to wait on.
-    let (mut asking, mut last_asked) = (None::<LocalBoxFuture<'_, bool>>, None);
+    // The prompt on the terminal, which returns whether to keep waiting.
+    let mut prompt: Option<LocalBoxFuture<'_, bool>> = None;
+    let mut last_wanted = None;
     loop {
         session.poll(u64::MAX)?;
         // This comes first, because a session that cannot be recorded soon looks like one that has ended.
-        if let Err(error) = desk.check_recordings() {
+        if let Err(error) = runtime.check_recordings() {
             status.clear();
             output::error(&error.to_string());
             break;
         }
-        let Some(call) = session.call(handle.call) else { return Ok(session) };
-        if let Some(text) = feed.as_mut().and_then(|feed| feed.take_new(&session, call, !is_pending(call))) {
+        let Some(call) = session.call(locator.call) else { return Ok(session) };
+        if let Some(text) =
+            task_output.as_mut().and_then(|task_output| task_output.take_new(&session, call, !is_pending(call)))
+        {
             status.clear();
             context.out.stream(&text);
         }
         if !is_pending(call) {
             return Ok(session);
         }
-        let wanted = match call.open_question().filter(|_| call.awaits_answer() && desk.is_attended.get()) {
-            Some((number, _)) => Some(Asked::Question(number)),
-            None => (call.state() == State::Held && may_ask).then_some(Asked::Approval),
+        let wanted = match call.open_question() {
+            Some((index, _)) if call.awaits_answer() && runtime.is_attended.get() => Some(Asked::Question(index)),
+            _ => (call.state() == State::Held && approval == Approval::Ask).then_some(Asked::Approval),
         };
-        if wanted != last_asked && asking.take().is_some() {
-            output::note("");
-        }
-        if wanted != std::mem::replace(&mut last_asked, wanted) && wanted.is_some() {
-            status.clear();
-            asking = Some(match OpenQuestion::of(&session, call) {
-                Some(open) => question::settle(context, open).boxed_local(),
-                None => approve(context, handle, describe(&session, call)).boxed_local(),
-            });
+        if wanted != last_wanted {
+            last_wanted = wanted;
+            if prompt.take().is_some() {
+                output::note("");
+            }
+            if wanted.is_some() {
+                status.clear();
+                prompt = Some(match OpenQuestion::of(&session, call) {
+                    Some(open) => question::answer(context, open).boxed_local(),
+                    None => approve(context, locator, describe(&session, call)).boxed_local(),
+                });
+            }
         }
         // The status line would overwrite a question, or a line of output that is still growing.
-        if asking.is_none() && !feed.as_ref().is_some_and(|feed| feed.is_mid_line()) {
+        if prompt.is_none() && !task_output.as_ref().is_some_and(|task_output| task_output.is_mid_line()) {
             status.show(&session, call);
         }
         tokio::select! {
-            () = desk.changed() => {}
-            () = tokio::time::sleep(POLL_INTERVAL) => {}
+            () = poll::pause_or(runtime.changed()) => {}
             () = &mut interruption => break,
-            Some(waits_on) = OptionFuture::from(asking.as_mut()) => match waits_on {
-                true => asking = None,
-                false => break,
-            },
+            Some(keeps_waiting) = OptionFuture::from(prompt.as_mut()) => {
+                if !keeps_waiting {
+                    break;
+                }
+                prompt = None;
+            }
         }
     }
     status.clear();
-    desk.close().await;
+    runtime.close().await;
     session.poll(u64::MAX)?;
     Ok(session)
 }
 
-/// A task's output, piece by piece.
+/// Follows a task's output as it grows.
 #[derive(Default)]
 struct TaskOutput {
     shown: String,
-    /// The latest piece that was read, and when the next may be. Reading takes the whole task.
+    /// The latest update that was read, and the earliest time for the next read. Each read parses the whole task.
     read: Option<(Option<MessageRef>, Instant)>,
 }
 
@@ -148,18 +156,18 @@ impl TaskOutput {
         if !is_streaming || self.read.is_some_and(|(reply, due)| reply == call.answer() || (began < due && !is_last)) {
             return None;
         }
-        // With nothing shown yet, millions of values are left for the end, which prints them as they came.
+        // With nothing shown yet, output over the JSON token limit is left for the end, which prints it unparsed.
         let answer = session.answer(call).ok()??;
-        let is_put_off = self.shown.is_empty() && exceeds_token_limit(answer.json());
-        let output = if is_put_off { String::new() } else { a2a::task::output(&answer.a2a_result()?) };
+        let is_deferred = self.shown.is_empty() && exceeds_token_limit(answer.json());
+        let output = if is_deferred { String::new() } else { a2a::task::output(&answer.a2a_result()?) };
         self.read = Some((call.answer(), Instant::now() + began.elapsed() * 4));
-        let news = match output.strip_prefix(&self.shown) {
+        let new_text = match output.strip_prefix(&self.shown) {
             Some(more) => more.to_owned(),
             None if is_last && !output.is_empty() => format!("\n\n{REVISED}\n{output}"),
             None => return None,
         };
         self.shown = output;
-        Some(news).filter(|news| !news.is_empty())
+        (!new_text.is_empty()).then_some(new_text)
     }
 
     fn is_mid_line(&self) -> bool {
@@ -181,20 +189,21 @@ enum Asked {
 
 fn describe(session: &Session, call: &Call) -> String {
     let arguments = session.arguments(call).map(|(json, _)| json).unwrap_or_default();
-    let (peer, name) = (truncate(&call.target.peer, 40), paint(BOLD, truncate(call.target.title(), 60)));
+    let peer = truncate(&call.target.peer, 40);
+    let name = paint(BOLD, truncate(call.target.title(), 60));
     format!("{peer} {name} {}", truncate(&arguments, 2_000))
 }
 
 /// Asks on the terminal. Anything but a yes is a no.
-async fn approve(context: &Context, handle: &CallLocator, call: String) -> bool {
-    let elsewhere = paint(DIM, format!("(or `indoubt approve {}` from anywhere)", handle.call));
+async fn approve(context: &Context, locator: &CallLocator, call: String) -> bool {
+    let elsewhere = paint(DIM, format!("(or `indoubt approve {}` from anywhere)", locator.call));
     _ = write!(anstream::stderr(), "{call}\nSend it? {elsewhere} [y/N] ");
     let action = match lines::next().await.unwrap_or_default().trim().to_lowercase().as_str() {
         "y" | "yes" => Action::Approve { arguments: None },
         _ => Action::Deny { reason: None },
     };
     // Someone else may have decided first, and then the outcome shows what they chose.
-    _ = context.desk.act(handle, 0, action).await;
+    _ = context.runtime.act(locator, 0, action).await;
     true
 }
 
@@ -210,16 +219,18 @@ impl StatusLine {
             return;
         }
         // It would draw over what a person is typing.
-        if call.engine_run.as_ref().is_some_and(|drive| drive.asked_since.is_some()) {
+        if call.engine_run.as_ref().is_some_and(|run| run.asked_since.is_some()) {
             return self.clear();
         }
         let spinner =
             ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'][self.began.elapsed().as_millis() as usize / 80 % 10];
         let step = timeline_entries(call, session.now())
             .pop()
-            .map_or("connecting".into(), |it| format!("{}: {}", it.label, it.text));
-        let left =
-            call.budget(session.now()).map(|it| format!(" · {} left", duration(it.remaining))).unwrap_or_default();
+            .map_or("connecting".into(), |entry| format!("{}: {}", entry.label, entry.text));
+        let left = call
+            .budget(session.now())
+            .map(|budget| format!(" · {} left", duration(budget.remaining)))
+            .unwrap_or_default();
         let width = crossterm::terminal::size().map_or(80, |(width, _)| usize::from(width).max(20));
         let line = truncate(&format!("{spinner} {}{left} · {step}", call.target.title()), width - 1);
         _ = write!(io::stderr(), "\r{line}\x1b[K");

@@ -8,12 +8,14 @@ use crate::platform;
 const MAX_LINE_BYTES: usize = 64 << 10;
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
-/// The next line, unless the input has ended. It reads only what is there already, so giving up on it
-/// takes no answer away from a later question.
+/// The next line, unless the input has ended. It reads only what is there already, so dropping the future
+/// takes no input away from a later prompt.
 pub async fn next() -> Option<String> {
-    // An input that never ends must not keep everything else from being heard.
+    // An input that never ends must not starve the other tasks.
     tokio::time::sleep(POLL_INTERVAL).await;
-    let (stdin, mut line, mut byte) = (io::stdin(), Vec::new(), [0]);
+    let stdin = io::stdin();
+    let mut line = Vec::new();
+    let mut byte = [0];
     while line.len() < MAX_LINE_BYTES {
         if !platform::has_input(&stdin) {
             tokio::time::sleep(POLL_INTERVAL).await;

@@ -1,4 +1,6 @@
-//! Arguments in, text and exit codes out. Nothing is decided here.
+//! The command line: arguments in, text and exit codes out. Nothing is decided here.
+//!
+//! `args` defines the subcommands, and `commands` implements them. The other modules are what those share.
 
 mod answers;
 mod args;
@@ -8,6 +10,7 @@ mod exit;
 mod files;
 mod flags;
 mod follow;
+mod help;
 mod input;
 mod lines;
 mod log;
@@ -17,6 +20,8 @@ mod otlp;
 mod outcome;
 mod output;
 mod question;
+#[cfg(test)]
+mod reference;
 mod story;
 mod supervise;
 
@@ -32,16 +37,19 @@ use crate::protocol::mcp::resources::ListKind;
 use crate::runtime::{self, Action, Runtime};
 use crate::{demo, tui};
 use args::{Cli, Command};
+use clap::error::ErrorKind;
+use commands::breakpoints::ResumeMode;
 use commands::{
     agent, approve, breakpoints, call, calls, cancel, check, diff, doctor, export, login, man, peers, probe, replay,
     resources, retry, run, save, send, serve, sessions, show, stats, tap, trust, wrap,
 };
 use context::{Context, locate};
 use exit::Exit;
+use outcome::approval;
 use output::Output;
 
 pub fn main() -> ExitCode {
-    let exit = log::start().and_then(|()| run(Cli::parse())).unwrap_or_else(|error| {
+    let exit = log::start().and_then(|()| run(parse_arguments())).unwrap_or_else(|error| {
         output::error(&error.to_string());
         match error.downcast_ref() {
             Some(runtime::Error::Unreachable { .. }) => Exit::NotRun,
@@ -49,6 +57,19 @@ pub fn main() -> ExitCode {
         }
     });
     ExitCode::from(exit.code())
+}
+
+/// Exits after printing the help, the version or a usage error.
+fn parse_arguments() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        // Grouping builds every subcommand, so it is done only when help is to be printed.
+        if error.kind() == ErrorKind::DisplayHelp
+            && let Err(help) = help::grouped(Cli::command()).try_get_matches()
+        {
+            help.exit();
+        }
+        error.exit()
+    })
 }
 
 fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli) -> Result<Exit> {
@@ -61,53 +82,69 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli)
         Some(Command::Man { to }) => return man::man(Cli::command(), to.as_deref()),
         command => command,
     };
-    let source = ConfigLoader { home: find_home()?, file: config, revision };
-    let has_screen = matches!(command, None | Some(Command::Open { .. } | Command::Demo { .. }));
-    let _streaming = otlp::Streaming::prepare(&source, otlp_endpoint.as_deref(), has_screen)?;
-    let screen = |view: tui::Start| tui::run(source.clone(), view, theme.as_deref()).map(|()| Exit::Done);
+    let loader = ConfigLoader { home: find_home()?, file: config, revision };
+    let has_tui = matches!(command, None | Some(Command::Open { .. } | Command::Demo { .. }));
+    let _streaming = otlp::Streaming::prepare(&loader, otlp_endpoint.as_deref(), has_tui)?;
+    let open_tui = |view: tui::Start| tui::run(loader.clone(), view, theme.as_deref()).map(|()| Exit::Done);
     match command {
-        None => screen(tui::Start::Live),
-        Some(Command::Open { files }) if files.is_empty() => screen(tui::Start::Picker),
+        None => open_tui(tui::Start::Live),
+        Some(Command::Open { files }) if files.is_empty() => open_tui(tui::Start::Picker),
         Some(Command::Open { files }) => {
-            screen(tui::Start::Files(files.iter().map(|file| locate(find_home, file)).collect::<Result<_>>()?))
+            open_tui(tui::Start::Files(files.iter().map(|file| locate(find_home, file)).collect::<Result<_>>()?))
         }
-        Some(Command::Tap(args)) => tap::tap(source, args),
+        Some(Command::Tap(args)) => tap::tap(loader, args),
         Some(Command::Demo { headless, record }) => {
-            let stage = demo::DemoHome::build()?;
-            let exit = match headless || json {
-                true => serve(stage.source(), json, async |context| commands::demo::play(context, &stage).await),
-                false => screen(tui::Start::Demo(&stage)),
+            let demo_home = demo::DemoHome::build()?;
+            let exit = if headless || json {
+                with_context(demo_home.source(), json, async |context| commands::demo::play(context, &demo_home).await)
+            } else {
+                open_tui(tui::Start::Demo(&demo_home))
             };
-            record.map(|file| stage.keep_recording(&file)).transpose()?;
+            if let Some(file) = record {
+                demo_home.keep_recording(&file)?;
+            }
             exit
         }
         Some(Command::Run(args)) if args.demo => {
-            let stage = demo::DemoHome::build()?;
-            let exit = serve(stage.source(), json, async |context| run::run(context, &args).await)?;
-            args.record.map(|file| stage.keep_recording(&file)).transpose()?;
+            let demo_home = demo::DemoHome::build()?;
+            let exit = with_context(demo_home.source(), json, async |context| run::run(context, &args).await)?;
+            if let Some(file) = &args.record {
+                demo_home.keep_recording(file)?;
+            }
             Ok(exit)
         }
-        Some(command) => serve(source, json, async |context| dispatch(context, command).await),
+        Some(command) => with_context(loader, json, async |context| dispatch(context, command).await),
     }
 }
 
-/// Runs a command with a desk, and leaves no server running afterwards, however it ends.
-fn serve(source: ConfigLoader, is_json: bool, command: impl AsyncFnOnce(&Context) -> Result<Exit>) -> Result<Exit> {
+/// Runs a command with a runtime, and leaves no server running afterwards, however it ends.
+fn with_context(
+    loader: ConfigLoader,
+    is_json: bool,
+    command: impl AsyncFnOnce(&Context) -> Result<Exit>,
+) -> Result<Exit> {
     runtime::run(async {
-        let context = Context { desk: Runtime::new(source, false), out: Output::new(is_json), script: OnceCell::new() };
-        context.desk.set_login_prompter(login_prompt::prompter());
+        let context =
+            Context { runtime: Runtime::new(loader, false), out: Output::new(is_json), answers: OnceCell::new() };
+        context.runtime.set_login_prompter(login_prompt::prompter());
         let exit = command(&context).await;
         let printed = context.out.flush();
-        context.desk.close().await;
-        if let Some(answers) = context.script.get() {
+        context.runtime.close().await;
+        if let Some(answers) = context.answers.get() {
             answers.warn_of_unused();
         }
-        context.desk.warnings().iter().for_each(|warning| output::warn(warning));
-        // The exit code of a call that was made has to say what became of it.
-        match (exit, printed) {
-            (Ok(Exit::Done), Err(error)) if !context.desk.has_session() => Err(error),
-            (exit, printed) => exit.inspect(|_| printed.unwrap_or_else(|error| output::warn(&error.to_string()))),
+        for warning in context.runtime.warnings().iter() {
+            output::warn(warning);
         }
+        let exit = exit?;
+        if let Err(error) = printed {
+            // If a call was made, the exit code has to give its outcome, and not this failure.
+            if exit == Exit::Done && !context.runtime.has_session() {
+                return Err(error);
+            }
+            output::warn(&error.to_string());
+        }
+        Ok(exit)
     })?
 }
 
@@ -116,7 +153,7 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Peers { discover: false } => peers::peers(context),
         Command::Peers { discover: true } => peers::discover(context),
         Command::Wrap(args) => wrap::wrap(context, &args),
-        Command::Unwrap(args) => wrap::edit(context, &args, None),
+        Command::Unwrap(args) => wrap::unwrap(context, &args),
         Command::Tools { peer, command } => peers::tools(context, &peer, &command).await,
         Command::Resources(args) => resources::list(context, args, &[ListKind::Resources, ListKind::Templates]).await,
         Command::Prompts(args) => resources::list(context, args, &[ListKind::Prompts]).await,
@@ -136,29 +173,26 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Export(args) => export::export(context, args),
         Command::Prune(args) => sessions::prune(context, &args),
         Command::Call(args) => call::call(context, args).await,
-        Command::Verify { target, limits } => retry::order(context, target, Goal::Verify, false, limits).await,
+        Command::Verify { target, limits } => retry::verify(context, target, limits).await,
         Command::Retry { target, force, yes, limits, answers } => {
-            context.expect_questions(answers)?;
-            retry::order(context, target, if force { Goal::Force } else { Goal::Complete }, yes, limits).await
+            let goal = if force { Goal::Force } else { Goal::Complete };
+            retry::retry(context, target, goal, approval(yes), answers, limits).await
         }
         Command::Replay(args) => replay::replay(context, args).await,
         Command::Diff(args) => diff::diff(context, args),
         Command::Run(args) => run::run(context, &args).await,
-        Command::Compensate { target, yes } => run::compensate(context, target, yes).await,
+        Command::Compensate { target, yes } => run::compensate(context, target, approval(yes)).await,
         Command::Fault(args) => tap::fault(context, args).await,
         Command::Probe(args) => probe::probe(context, args).await,
         Command::Agent(args) => agent::agent(context, args).await,
         Command::Break(args) => breakpoints::set(context, args).await,
         Command::Pause(live) => breakpoints::pause(context, live).await,
-        Command::Step(args) => breakpoints::resume(context, args, true).await,
-        Command::Continue(args) => breakpoints::resume(context, args, false).await,
+        Command::Step(args) => breakpoints::resume(context, args, ResumeMode::Step).await,
+        Command::Continue(args) => breakpoints::resume(context, args, ResumeMode::Continue).await,
         Command::Card { peer } => send::card(context, &peer).await,
         Command::Send(args) => send::send(context, args).await,
         Command::Save { call, to, open } => save::save(context, &call, &to, open),
-        Command::Attach { target, limits, answers } => {
-            context.expect_questions(answers)?;
-            retry::order(context, target, Goal::Attach, false, limits).await
-        }
+        Command::Attach { target, limits, answers } => retry::attach(context, target, answers, limits).await,
         Command::Cancel(args) => cancel::cancel(context, args).await,
         Command::Approve { target, always: true, .. } => approve::decide(context, &target.call, Action::Grant).await,
         Command::Approve { target, args, .. } => {
@@ -174,7 +208,7 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         | Command::DemoShop
         | Command::Completions { .. }
         | Command::Man { .. } => {
-            unreachable!("these need no desk")
+            unreachable!("these need no runtime")
         }
     }
 }

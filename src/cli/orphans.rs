@@ -12,7 +12,15 @@ use crate::util::text::{plural, truncate};
 /// How many orphans are named at the start of another command.
 const MAX_MENTIONED: usize = 5;
 
-/// The orphans in all sessions.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Search {
+    /// Every session, with a warning for each that cannot be read.
+    AllSessions,
+    /// Only the sessions that have ended, and without warnings.
+    EndedSessions,
+}
+
+/// The sessions that have orphans.
 #[derive(Default)]
 pub struct Orphans {
     sessions: Vec<Session>,
@@ -21,10 +29,19 @@ pub struct Orphans {
 }
 
 impl Orphans {
-    pub fn find(context: &Context, only_ended: bool) -> Result<Orphans> {
-        let listings = context.desk.store.list(|error| _ = (!only_ended).then(|| output::warn(&error.to_string())))?;
+    pub fn find(context: &Context, search: Search) -> Result<Orphans> {
+        let only_ended = search == Search::EndedSessions;
+        let listings = context.runtime.store.list(|error| {
+            if !only_ended {
+                output::warn(&error.to_string());
+            }
+        })?;
         let load = |is_wanted: &dyn Fn(&Summary) -> bool| -> Result<Vec<Session>, journal::Error> {
-            listings.iter().filter(|listing| is_wanted(&listing.summary)).map(|it| Session::load(&it.path)).collect()
+            listings
+                .iter()
+                .filter(|listing| is_wanted(&listing.summary))
+                .map(|listing| Session::load(&listing.path))
+                .collect()
         };
         let sessions = load(&|summary| summary.orphans > 0 && !(only_ended && summary.live))?;
         let has_taps = sessions.iter().any(|session| session.state.is_tap);
@@ -40,7 +57,7 @@ impl Orphans {
 }
 
 pub fn warn_of_orphans(context: &Context) {
-    let orphans = Orphans::find(context, true).unwrap_or_default();
+    let orphans = Orphans::find(context, Search::EndedSessions).unwrap_or_default();
     let all: Vec<(&Session, &Call)> = orphans.iter().collect();
     let lines = all.iter().rev().take(MAX_MENTIONED).map(|(session, call)| {
         let what = format!("{} {} {}", call.target.peer, call.target.title(), session.argument_summary(call));

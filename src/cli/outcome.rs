@@ -8,21 +8,21 @@ use super::context::Context;
 use super::exit::Exit;
 use super::follow::{Watched, watch, with_slow_notice};
 use super::{output, story};
-use crate::engine::{Approval, Call, State, StopReason, VerifyPurpose, VerifyVerdict};
+use crate::engine::{Approval, Call, CallKind, State, StopReason, VerifyPurpose, VerifyVerdict};
 use crate::runtime::{self, Action, NewCall};
 use crate::session::{CallLocator, Report, Session};
 
-/// Waits for a call that has begun, and prints what became of it.
+/// Waits for a call that has begun, and prints its outcome.
 pub async fn wait_and_report(
     context: &Context,
-    handle: &CallLocator,
+    locator: &CallLocator,
     approval: Approval,
     interruption: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<Exit> {
-    report_outcome(context, &watch(context, handle, approval, interruption).await?, handle).await
+    report_outcome(context, &watch(context, locator, approval, interruption).await?, locator).await
 }
 
-/// Makes a call and prints what became of it. It has no handle if it was interrupted before it began.
+/// Makes a call and prints its outcome. There is no locator if it was interrupted before it began.
 pub async fn start_and_report(context: &Context, new: NewCall) -> Result<(Exit, Option<CallLocator>)> {
     let mut interruption = std::pin::pin!(runtime::wait_for_interrupt());
     let approval = new.approval;
@@ -30,7 +30,7 @@ pub async fn start_and_report(context: &Context, new: NewCall) -> Result<(Exit, 
     let may_be_known = new.may_have_key();
     let peer = new.peer.name.clone();
     let started = tokio::select! {
-        started = with_slow_notice(&peer, context.desk.call(new)) => started?,
+        started = with_slow_notice(&peer, context.runtime.call(new)) => started?,
         () = &mut interruption => return Ok((if may_be_known { Exit::InDoubt } else { Exit::NotRun }, None)),
     };
     if started.was_known && !context.out.is_json {
@@ -38,26 +38,26 @@ pub async fn start_and_report(context: &Context, new: NewCall) -> Result<(Exit, 
     }
     let watching = watch(context, &started.handle, approval, interruption);
     // The call may be another process's, which goes on with it after we have been interrupted.
-    let keeping = async {
+    let syncing = async {
         tokio::select! {
             biased;
-            kept = context.desk.sync_answered_task(&started.handle) => kept,
+            synced = context.runtime.sync_answered_task(&started.handle) => synced,
             () = runtime::wait_for_interrupt() => Ok(()),
         }
     };
-    let (watched, kept) = tokio::join!(watching, keeping);
-    kept.unwrap_or_else(|error| {
-        output::warn(&format!("the earlier calls of its task were not brought up to date: {error}"))
-    });
+    let (watched, synced) = tokio::join!(watching, syncing);
+    if let Err(error) = synced {
+        output::warn(&format!("the earlier calls of its task were not brought up to date: {error}"));
+    }
     Ok((report_outcome(context, &watched?, &started.handle).await?, Some(started.handle)))
 }
 
 pub async fn report_outcome(
     context: &Context,
     Watched { session, shown }: &Watched,
-    handle: &CallLocator,
+    locator: &CallLocator,
 ) -> Result<Exit> {
-    let call = session.call(handle.call).context("the call is no longer in its recording")?;
+    let call = session.call(locator.call).context("the call is no longer in its recording")?;
     match call.stop_reason() {
         Some(StopReason::NoKey) => output::error(&format!(
             "`{}` is declared at-most-once, which needs a key that the peer reads, and its schema shows none.\n\
@@ -65,7 +65,7 @@ pub async fn report_outcome(
             call.target.name
         )),
         Some(StopReason::Unapproved) => {
-            output::note("It needs approval, and there is no terminal to ask on. Add --yes to give it.")
+            output::note("It needs approval, and there is no terminal to ask on. Add --yes to give it.");
         }
         _ => {}
     }
@@ -75,7 +75,7 @@ pub async fn report_outcome(
     for baseline in call
         .verifications()
         .iter()
-        .filter(|it| it.run.purpose == VerifyPurpose::Baseline && it.verdict == VerifyVerdict::Failed)
+        .filter(|record| record.run.purpose == VerifyPurpose::Baseline && record.verdict == VerifyVerdict::Failed)
     {
         let outcome = call.describe_verification(baseline);
         output::warn(&format!(
@@ -83,42 +83,50 @@ pub async fn report_outcome(
         ));
     }
     story::outcome(context, session, call, shown)?;
-    context.out.flush().unwrap_or_else(|error| output::warn(&error.to_string()));
+    if let Err(error) = context.out.flush() {
+        output::warn(&error.to_string());
+    }
     // Meanwhile another process may have asked something of our session.
     tokio::select! {
-        () = context.desk.finish_pending_work() => {}
+        () = context.runtime.finish_pending_work() => {}
         () = runtime::wait_for_interrupt() => {}
     }
-    Ok(if context.desk.check_recordings().is_err() && call.runs().max == 0 { Exit::Usage } else { Exit::of(call) })
+    Ok(if context.runtime.check_recordings().is_err() && call.runs().max == 0 { Exit::Usage } else { Exit::of(call) })
 }
 
-pub async fn apply_action(context: &Context, handle: &CallLocator, action: Action) -> Result<()> {
-    let told = context.desk.act(handle, 0, action).await?;
+/// Applies an action that needs no waiting, and prints the result.
+pub async fn apply_action(context: &Context, locator: &CallLocator, action: Action) -> Result<()> {
+    let message = context.runtime.act(locator, 0, action).await?;
     if !context.out.is_json {
-        context.out.line(crate::util::text::sanitize(&told));
+        context.out.line(crate::util::text::sanitize(&message));
         return Ok(());
     }
-    let session = Session::load(&handle.path)?;
-    let call = session.call(handle.call).context("the call is no longer in its recording")?;
+    let session = Session::load(&locator.path)?;
+    let call = session.call(locator.call).context("the call is no longer in its recording")?;
     context.out.json(&Report::new(&session, call)?);
     Ok(())
 }
 
+/// How a call gets approval, given the `--yes` flag.
 pub fn approval(yes: bool) -> Approval {
-    match (yes, output::has_terminal()) {
-        (true, _) => Approval::Granted,
-        (false, true) => Approval::Ask,
-        (false, false) => Approval::NobodyToAsk,
+    if yes {
+        Approval::Granted
+    } else if output::has_terminal() {
+        Approval::Ask
+    } else {
+        Approval::NobodyToAsk
     }
 }
 
 const WANTS_CREDENTIALS: &str =
     "The agent wants credentials. Give them in the peer's `headers`, `api_key`, `token`, `oauth` or `sigv4`.";
 
-/// The setting that may help a send which its agent turned down.
+/// The setting that may help a send which its peer rejected.
 pub fn hint(call: &Call) -> Option<&'static str> {
-    let is_turned_down = call.rules.finds_tasks() && call.tasks().is_empty() && call.state() != State::Done;
-    let fate = call.attempts.last().filter(|_| is_turned_down)?.describe_outcome().to_lowercase();
+    if call.kind() != CallKind::Send || !call.tasks().is_empty() || call.state() == State::Done {
+        return None;
+    }
+    let outcome = call.attempts.last()?.describe_outcome().to_lowercase();
     let hints = [
         ("http 401", WANTS_CREDENTIALS),
         ("grpc unauthenticated", WANTS_CREDENTIALS),
@@ -131,5 +139,5 @@ pub fn hint(call: &Call) -> Option<&'static str> {
         ("error -32009", "If its card is wrong about its version, set the peer's `version` to \"1.0\" or \"0.3\"."),
         ("error -32004", "If its card offers streams that it does not have, set `streaming = false` on the peer."),
     ];
-    hints.into_iter().find(|(sign, _)| fate.contains(sign)).map(|(_, hint)| hint)
+    hints.into_iter().find(|(pattern, _)| outcome.contains(pattern)).map(|(_, hint)| hint)
 }

@@ -1,4 +1,4 @@
-//! Stdout and stderr. Text from a peer passes through `text::visible` on its way here.
+//! Stdout and stderr. Text from a peer passes through `text::sanitize` on its way here.
 
 use std::cell::RefCell;
 use std::fmt::Display;
@@ -10,7 +10,7 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use crate::engine::State;
-use crate::session::Severity;
+use crate::session::{Session, Severity};
 use crate::util::text::{cell, sanitize, sanitize_lines, truncate};
 
 pub const PLAIN: Style = Style::new();
@@ -39,8 +39,8 @@ pub fn state_style(state: State) -> Style {
     }
 }
 
-pub fn tone_style(tone: Severity) -> Style {
-    match tone {
+pub fn severity_style(severity: Severity) -> Style {
+    match severity {
         Severity::Plain => PLAIN,
         Severity::Good => GOOD,
         Severity::Doubt => DOUBT,
@@ -65,6 +65,14 @@ pub fn note(text: &str) {
     _ = writeln!(anstream::stderr(), "{}", sanitize_lines(text));
 }
 
+/// Warns of each line of a recording that could not be read.
+pub fn warn_of_damage(session: &Session) {
+    for damage in session.damage() {
+        warn(&format!("{}: {damage}", session.path().display()));
+    }
+}
+
+/// Stdout, buffered. After a failed write it discards the rest, and `flush` reports the failure.
 pub struct Output {
     pub is_json: bool,
     stream: RefCell<BufWriter<Box<dyn Write>>>,
@@ -112,20 +120,24 @@ impl Output {
             |column: usize| rows.iter().map(|row| truncate(&row[column].0, MAX_COLUMN).width()).max().unwrap_or(0);
         let widths: [usize; N] = std::array::from_fn(|column| widest(column).max(titles[column].len()));
         let used: usize = widths[..N - 1].iter().map(|width| width + 2).sum();
-        let rest = terminal_width().map_or(4_096, |width| width.saturating_sub(used).max(20));
+        let remaining = terminal_width().map_or(4_096, |width| width.saturating_sub(used).max(20));
         let titles = titles.map(|title| (title.to_owned(), DIM));
         for row in std::iter::once(&titles).chain(rows) {
-            let shown = row.iter().rposition(|(text, _)| !text.is_empty()).unwrap_or(0);
-            let cells = row[..=shown].iter().enumerate().map(|(column, (text, style))| match column {
-                _ if column == N - 1 => paint(*style, truncate(text, rest)),
-                _ if column == shown => paint(*style, truncate(text, widths[column])),
-                _ => paint(*style, cell(text, widths[column])),
+            let last_filled = row.iter().rposition(|(text, _)| !text.is_empty()).unwrap_or(0);
+            let cells = row[..=last_filled].iter().enumerate().map(|(column, (text, style))| {
+                if column == N - 1 {
+                    paint(*style, truncate(text, remaining))
+                } else if column == last_filled {
+                    paint(*style, truncate(text, widths[column]))
+                } else {
+                    paint(*style, cell(text, widths[column]))
+                }
             });
             self.line(cells.collect::<Vec<String>>().join("  "));
         }
     }
 
-    /// A reader that has seen enough, such as `head`, is no failure.
+    /// A reader that closes the pipe early, such as `head`, is not an error.
     pub fn flush(&self) -> anyhow::Result<()> {
         let flushed = self.stream.borrow_mut().flush();
         match self.failure.take().or(flushed.err()) {
@@ -138,6 +150,9 @@ impl Output {
 }
 
 fn terminal_width() -> Option<usize> {
-    let size = io::stdout().is_terminal().then(|| crossterm::terminal::size().ok()).flatten();
-    size.map(|(width, _)| width.into()).filter(|width| *width > 0)
+    if !io::stdout().is_terminal() {
+        return None;
+    }
+    let (width, _) = crossterm::terminal::size().ok()?;
+    (width > 0).then_some(width.into())
 }

@@ -19,59 +19,63 @@ use crate::util::text::{sanitize, sanitize_lines, truncate};
 
 /// A question that is open, with all that it takes to answer it.
 pub struct OpenQuestion {
-    pub handle: CallLocator,
-    pub number: usize,
+    pub locator: CallLocator,
+    pub index: usize,
     title: String,
-    asked: InputRequests,
+    requests: InputRequests,
 }
 
 impl OpenQuestion {
     /// The question that the engine is waiting to have answered, if there is one.
     pub fn of(session: &Session, call: &Call) -> Option<OpenQuestion> {
-        let (number, question) = call.open_question().filter(|_| call.awaits_answer())?;
+        let (index, question) = call.open_question().filter(|_| call.awaits_answer())?;
         let title = format!("{} {}", truncate(&call.target.peer, 40), paint(BOLD, truncate(call.target.title(), 60)));
         Some(OpenQuestion {
-            handle: session.locator(call),
-            number,
+            locator: session.locator(call),
+            index,
             title,
-            asked: session.input_requests(call, question).ok()?,
+            requests: session.input_requests(call, question).ok()?,
         })
     }
 }
 
-/// Answers a question. Returns false if it cannot, and the call is another process's to go on waiting for.
-pub async fn settle(context: &Context, open: OpenQuestion) -> bool {
+/// Answers a question. Returns false if it cannot, and another process owns the call and keeps waiting.
+pub async fn answer(context: &Context, open: OpenQuestion) -> bool {
     let responses = collect_responses(context, &open).await.inspect_err(|error| output::error(&error.to_string())).ok();
-    if responses.is_none() && context.desk.live_session_of(&open.handle).is_none() {
+    if responses.is_none() && context.runtime.live_session_of(&open.locator).is_none() {
         return false;
     }
     // Someone else may have answered first, and then the outcome shows what they said.
-    _ = context.desk.act(&open.handle, 0, Action::Answer { question: open.number, responses, against: None }).await;
+    _ = context.runtime.act(&open.locator, 0, Action::Answer { question: open.index, responses, against: None }).await;
     true
 }
 
 async fn collect_responses(context: &Context, open: &OpenQuestion) -> Result<Object> {
     let mut responses = Object::new();
-    for (key, need) in open.asked.needing_operator() {
-        let scripted = match context.script.get() {
-            Some(script) => script.respond(&context.desk, open.handle.call, need).await,
+    for (key, request) in open.requests.needing_operator() {
+        let scripted = match context.answers.get() {
+            Some(script) => script.respond(&context.runtime, open.locator.call, request).await,
             None => Ok(None),
         };
         let response = match scripted {
             Ok(Some(response)) => response,
-            Ok(None) if !output::has_terminal() => bail!("no flag answers the server's question; {}", flags_for(need)),
+            Ok(None) if !output::has_terminal() => {
+                bail!("no flag answers the server's question; {}", flags_for(request))
+            }
             Err(problem) if !output::has_terminal() => bail!(problem),
             other => {
-                other.err().into_iter().for_each(|problem| output::warn(&problem.to_string()));
+                if let Err(problem) = other {
+                    output::warn(&problem.to_string());
+                }
                 _ = context.out.flush();
                 _ = writeln!(
                     anstream::stderr(),
                     "{} {}\n{}",
                     paint(DOUBT, "… input for"),
                     open.title,
-                    describe(need).join("\n")
+                    describe(request).join("\n")
                 );
-                ask_on_terminal(context, open, need).await?
+                ask_on_terminal(context, open, request).await?
             }
         };
         responses.insert(key.clone(), response);
@@ -80,8 +84,8 @@ async fn collect_responses(context: &Context, open: &OpenQuestion) -> Result<Obj
 }
 
 /// What is asked, in lines that are safe to print.
-pub fn describe(need: &InputRequest) -> Vec<String> {
-    match need {
+pub fn describe(request: &InputRequest) -> Vec<String> {
+    match request {
         InputRequest::Form { message, schema } => {
             let fields = schema::fields(schema).into_iter().map(|field| format!("  {}", label(&field)));
             [sanitize_lines(message)].into_iter().chain(fields).collect()
@@ -99,8 +103,8 @@ pub fn describe(need: &InputRequest) -> Vec<String> {
     }
 }
 
-pub fn flags_for(need: &InputRequest) -> &'static str {
-    match need {
+pub fn flags_for(request: &InputRequest) -> &'static str {
+    match request {
         InputRequest::Form { .. } => "it takes --answer NAME=VALUE, --accept or --decline",
         InputRequest::Url { .. } => "it takes --accept or --decline",
         InputRequest::Sampling(_) => "it takes --sample TEXT, --sample-model or --decline",
@@ -109,22 +113,49 @@ pub fn flags_for(need: &InputRequest) -> &'static str {
 }
 
 fn label(field: &Field) -> String {
-    let choices: Vec<String> =
-        field.kind.choices.iter().map(|it| it.as_str().map_or_else(|| it.to_string(), Into::into)).collect();
-    let mut facts = vec![if choices.is_empty() { field.kind.name() } else { choices.join(" | ") }];
-    facts.extend(field.is_required.then(|| "required".into()));
-    facts.extend(field.default.as_ref().map(|default| format!("default {default}")));
-    let remark = format!("({}) {}", truncate(&facts.join(", "), 200), truncate(&field.description, 200));
+    let choices: Vec<String> = field
+        .kind
+        .choices
+        .iter()
+        .map(|choice| choice.as_str().map_or_else(|| choice.to_string(), Into::into))
+        .collect();
+    let mut details = vec![if choices.is_empty() { field.kind.name() } else { choices.join(" | ") }];
+    if field.is_required {
+        details.push("required".into());
+    }
+    if let Some(default) = &field.default {
+        details.push(format!("default {default}"));
+    }
+    let remark = format!("({}) {}", truncate(&details.join(", "), 200), truncate(&field.description, 200));
     format!("{} {}", paint(ACCENT, truncate(&field.name, 60)), paint(DIM, remark.trim_end()))
 }
 
 /// Asks on the terminal. At the end of the input, nothing is answered.
-async fn ask_on_terminal(context: &Context, open: &OpenQuestion, need: &InputRequest) -> Result<Value> {
-    let ask = async |prompt: &str| {
-        _ = write!(anstream::stderr(), "{prompt} ");
-        lines::next().await.ok_or(anyhow!("the input has ended, so the question was not answered"))
-    };
-    let choices = match need {
+async fn ask(prompt: &str) -> Result<String> {
+    _ = write!(anstream::stderr(), "{prompt} ");
+    lines::next().await.ok_or(anyhow!("the input has ended, so the question was not answered"))
+}
+
+/// Asks for a field until it gets a valid value. An optional field may be left empty.
+async fn ask_for_field(field: &Field) -> Result<Option<Value>> {
+    loop {
+        let text = ask(&format!("{}:", label(field))).await?;
+        if text.is_empty() {
+            if !field.is_required || field.default.is_some() {
+                return Ok(None);
+            }
+            output::note("It is required.");
+            continue;
+        }
+        match field.kind.read(&text) {
+            Ok(value) => return Ok(Some(value)),
+            Err(problem) => output::note(&format!("It {problem}.")),
+        }
+    }
+}
+
+async fn ask_on_terminal(context: &Context, open: &OpenQuestion, request: &InputRequest) -> Result<Value> {
+    let choices = match request {
         InputRequest::Form { .. } => "[a]nswer or [d]ecline?",
         InputRequest::Url { .. } => "[o]pen it, [a]ccept and open it yourself, or [d]ecline?",
         InputRequest::Sampling(_) => "[w]rite the reply, let your [m]odel, or [d]ecline?",
@@ -132,30 +163,24 @@ async fn ask_on_terminal(context: &Context, open: &OpenQuestion, need: &InputReq
     };
     loop {
         let choice = ask(choices).await?.trim().to_lowercase();
-        let response = match (need, choice.chars().next()) {
-            (_, Some('d')) => Ok(need.refusal()),
+        let response = match (request, choice.chars().next()) {
+            (_, Some('d')) => Ok(request.refusal()),
             (InputRequest::Form { schema, .. }, Some('a')) => {
                 let mut content = Object::new();
                 for field in schema::fields(schema) {
-                    loop {
-                        let text = ask(&format!("{}:", label(&field))).await?;
-                        match field.kind.read(&text) {
-                            _ if text.is_empty() && (!field.is_required || field.default.is_some()) => break,
-                            _ if text.is_empty() => output::note("It is required."),
-                            Ok(value) => break content.extend([(field.name.clone(), value)]),
-                            Err(problem) => output::note(&format!("It {problem}.")),
-                        }
+                    if let Some(value) = ask_for_field(&field).await? {
+                        content.insert(field.name, value);
                     }
                 }
-                need.acceptance(content)
+                request.acceptance(content)
             }
             (InputRequest::Url { url, .. }, Some('o')) => {
-                desktop::open_url(url).and_then(|()| need.acceptance(Object::new()))
+                desktop::open_url(url).and_then(|()| request.acceptance(Object::new()))
             }
-            (InputRequest::Url { .. }, Some('a')) => need.acceptance(Object::new()),
+            (InputRequest::Url { .. }, Some('a')) => request.acceptance(Object::new()),
             (InputRequest::Sampling(_), Some('w')) => Ok(Sampling::operator_result(&ask("The reply:").await?)),
-            (InputRequest::Sampling(it), Some('m')) => {
-                context.desk.sample(open.handle.call, it).await.map_err(|it| it.to_string())
+            (InputRequest::Sampling(sampling), Some('m')) => {
+                context.runtime.sample(open.locator.call, sampling).await.map_err(|error| error.to_string())
             }
             _ => Err("answer with one of the letters in brackets".into()),
         };

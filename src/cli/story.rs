@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::context::Context;
-use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, state_style, tone_style};
+use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, severity_style, state_style};
 use super::question;
 use crate::engine::{Call, Flag, State, StopReason, Task};
 use crate::session::{Report, Session, format_local_time, timeline_entries};
@@ -56,18 +56,28 @@ pub fn print_story(context: &Context, session: &Session, call: &Call, is_whole: 
                 "started",
                 format!("{} in session {}", format_local_time(call.opened.wall, "%F %T"), sanitize(session.id())),
             );
-            call.parent.into_iter().for_each(|parent| fact("part of", format!("call {parent}")));
-            call.compensates().into_iter().for_each(|undone| fact("undoes", format!("call {undone}")));
+            for parent in call.parent {
+                fact("part of", format!("call {parent}"));
+            }
+            for undone in call.compensates() {
+                fact("undoes", format!("call {undone}"));
+            }
             let json = crate::util::json::compact(&session.arguments(call)?.0);
             fact(
                 "arguments",
                 if call.gaps.arguments && json == "null" { "unknown".into() } else { truncate(&json, 4_096) },
             );
         }
-        call.key.iter().for_each(|key| fact("key", format!("{}{}", sanitize(key.as_str()), call.key_note())));
+        for key in call.key.iter() {
+            fact("key", format!("{}{}", sanitize(key.as_str()), call.key_note()));
+        }
         let dialect = session.state.call_index(call.id).and_then(|number| session.state.dialect(number));
-        dialect.into_iter().for_each(|dialect| fact("speaks", dialect.to_string()));
-        session.identity_lines(call)?.into_iter().for_each(|(label, text)| fact(label, sanitize(&text).into_owned()));
+        for dialect in dialect {
+            fact("speaks", dialect.to_string());
+        }
+        for (label, text) in session.identity_lines(call)? {
+            fact(label, sanitize(&text).into_owned());
+        }
         fact("contract", call.describe_contract());
         if let Some(budget) = call.budget(session.now()) {
             fact("budget", budget.describe());
@@ -79,12 +89,20 @@ pub fn print_story(context: &Context, session: &Session, call: &Call, is_whole: 
     }
     // A command that has printed its outcome goes on to close the connection that an orphan is on.
     let flags = call.flags().filter(|flag| is_whole || *flag != Flag::Orphan || call.has_tasks());
-    flags.for_each(|flag| fact("flag", format!("{}: {}", paint(BAD, flag.name()), flag.meaning())));
+    for flag in flags {
+        fact("flag", format!("{}: {}", paint(BAD, flag.name()), flag.meaning()));
+    }
     let label = |note: &String| if call.violations().contains(note) { "protocol" } else { "note" };
-    call.notes().iter().for_each(|note| fact(label(note), paint(DOUBT, sanitize(note))));
+    for note in call.notes().iter() {
+        fact(label(note), paint(DOUBT, sanitize(note)));
+    }
     let asked = call.questions().last().filter(|_| call.state() == State::NeedsInput);
-    let asked =
-        call.open_question().map(|(_, it)| it).or(asked).map(|it| session.input_requests(call, it)).transpose()?;
+    let asked = call
+        .open_question()
+        .map(|(_, question)| question)
+        .or(asked)
+        .map(|question| session.input_requests(call, question))
+        .transpose()?;
     for (_, need) in asked.iter().flat_map(|asked| asked.needing_operator()) {
         out.line(format!(
             "\n{}\n{}",
@@ -111,14 +129,17 @@ pub fn print_story(context: &Context, session: &Session, call: &Call, is_whole: 
         ));
     }
     if let Some(suggestion) = session.verify_suggestion(call).filter(|_| call.state() == State::InDoubt) {
-        let (source, config) = (&context.desk.source, context.desk.source.load().unwrap_or_default());
+        let source = &context.runtime.source;
+        let config = context.runtime.source.load().unwrap_or_default();
         let own =
             if session.state.is_tap { config.find_trusted(&call.target.peer) } else { config.find(&call.target.peer) };
         let own = own.and_then(|peer| peer.origin.file());
         let file = own.map_or_else(|| source.user_file(), Path::to_owned);
         let introduction = format!("{}\n  Add this to {}:", sanitize(&suggestion.introduction()), file.display());
         out.line(format!("\n  {}", sanitize_lines(&introduction)));
-        suggestion.config.lines().for_each(|line| out.line(format!("    {}", paint(DIM, sanitize(line)))));
+        for line in suggestion.config.lines() {
+            out.line(format!("    {}", paint(DIM, sanitize(line))));
+        }
     }
     for (number, line) in advice(session, call, is_whole).into_iter().enumerate() {
         out.line(format!("{}  {line}", if number == 0 { "\n" } else { "" }));
@@ -158,7 +179,7 @@ pub fn advice(session: &Session, call: &Call, outlives: bool) -> Vec<String> {
 pub fn steps(out: &Output, session: &Session, call: &Call) {
     for beat in timeline_entries(call, session.now()) {
         let when = paint(DIM, format!("{:>7}", format!("+{}", duration(beat.from.since(call.opened.steady)))));
-        let text = paint(tone_style(beat.severity), sanitize(&beat.text));
+        let text = paint(severity_style(beat.severity), sanitize(&beat.text));
         out.line(format!("  {} {when}  {text}", paint(DIM, format!("{:<10}", beat.label))));
     }
 }

@@ -21,25 +21,25 @@ const MAX_SHOWN: usize = 2_000;
 /// One wait for the operator. A call can have several, one after another.
 #[derive(Clone, PartialEq)]
 struct PendingDecision {
-    handle: CallLocator,
+    locator: CallLocator,
     point: Option<PausePoint>,
     pauses: usize,
 }
 
-/// Runs a harness's `work` under these breakpoints. The first interruption cancels its scopes and lets
-/// it tell what became of them. After a second it is not waited for, and there is `None`.
+/// Runs a harness's `work` under these breakpoints. The first Ctrl-C cancels its groups and lets
+/// it report their outcome. A second stops waiting for it, and gives `None`.
 pub async fn supervise<T>(context: &Context, debug: &DebugArgs, work: impl Future<Output = T>) -> Result<Option<T>> {
     let interruption = runtime::wait_for_interrupt();
-    context.desk.is_attended.set(context.desk.is_attended.get() || output::has_terminal());
-    context.desk.own_session()?.recorder.set_breakpoints(debug.breakpoints())?;
+    context.runtime.is_attended.set(context.runtime.is_attended.get() || output::has_terminal());
+    context.runtime.own_session()?.recorder.set_breakpoints(debug.breakpoints())?;
     let interrupted = async {
         interruption.await;
         let again = runtime::wait_for_interrupt();
-        let scopes = collect_active(context, |session, call| call.is_group().then(|| session.locator(call)));
-        for scope in &scopes {
-            _ = context.desk.act(scope, 0, Action::Cancel).await;
+        let groups = collect_active(context, |session, call| call.is_group().then(|| session.locator(call)));
+        for group in &groups {
+            _ = context.runtime.act(group, 0, Action::Cancel).await;
         }
-        if !scopes.is_empty() {
+        if !groups.is_empty() {
             again.await;
         }
     };
@@ -53,8 +53,8 @@ pub async fn supervise<T>(context: &Context, debug: &DebugArgs, work: impl Futur
 
 fn collect_active<T>(context: &Context, pick: impl Fn(&Session, &Call) -> Option<T>) -> Vec<T> {
     let mut picked = Vec::new();
-    for owner in context.desk.live_sessions() {
-        let session = owner.recorder.session();
+    for live in context.runtime.live_sessions() {
+        let session = live.recorder.session();
         picked.extend(session.state.calls_in_progress().filter_map(|(_, call)| pick(&session, call)));
     }
     picked
@@ -62,56 +62,65 @@ fn collect_active<T>(context: &Context, pick: impl Fn(&Session, &Call) -> Option
 
 fn pending_decisions(context: &Context) -> Vec<(PendingDecision, String)> {
     collect_active(context, |session, call| {
-        let wait = PendingDecision { handle: session.locator(call), point: call.paused(), pauses: call.pauses().len() };
-        call.awaits_operator().then(|| (wait, describe(session, call)))
+        let pending =
+            PendingDecision { locator: session.locator(call), point: call.paused(), pauses: call.pauses().len() };
+        call.awaits_operator().then(|| (pending, describe(session, call)))
     })
 }
 
 async fn prompt_loop(context: &Context) {
-    let (has_terminal, mut told) = (output::has_terminal(), Vec::new());
+    let has_terminal = output::has_terminal();
+    let mut announced = Vec::new();
     loop {
         if let Some(open) = collect_active(context, OpenQuestion::of).into_iter().next() {
-            let asked = (open.handle.clone(), open.number);
+            let asked = (open.locator.clone(), open.index);
             let answered_elsewhere = async {
                 while collect_active(context, OpenQuestion::of)
                     .iter()
-                    .any(|it| (&it.handle, it.number) == (&asked.0, asked.1))
+                    .any(|other| (&other.locator, other.index) == (&asked.0, asked.1))
                 {
-                    context.desk.changed().await;
+                    context.runtime.changed().await;
                 }
             };
             tokio::select! {
-                _ = question::settle(context, open) => tokio::task::yield_now().await,
+                _ = question::answer(context, open) => tokio::task::yield_now().await,
                 () = answered_elsewhere => output::note(""),
             }
             continue;
         }
         let mut waiting = pending_decisions(context);
-        told.retain(|wait| waiting.iter().any(|(it, _)| it == wait));
-        waiting.retain(|(wait, _)| !told.contains(wait));
-        let Some((wait, what)) = waiting.into_iter().next() else {
-            context.desk.changed().await;
+        announced.retain(|pending| waiting.iter().any(|(other, _)| other == pending));
+        waiting.retain(|(pending, _)| !announced.contains(pending));
+        let Some((pending, description)) = waiting.into_iter().next() else {
+            context.runtime.changed().await;
             continue;
         };
         _ = context.out.flush();
-        _ = write!(anstream::stderr(), "{what}\n{}", question(&wait, has_terminal));
+        _ = write!(anstream::stderr(), "{description}\n{}", question(&pending, has_terminal));
         if !has_terminal {
-            told.push(wait);
+            announced.push(pending);
             continue;
         }
         let decided_elsewhere = pin!(async {
-            while pending_decisions(context).iter().any(|(it, _)| *it == wait) {
-                context.desk.changed().await;
+            while pending_decisions(context).iter().any(|(other, _)| *other == pending) {
+                context.runtime.changed().await;
             }
         });
         tokio::select! {
             answer = lines::next() => {
-                let acted = async { Ok(context.desk.act(&wait.handle, 0, decide(&wait, answer)?).await?) };
-                acted.await.map(drop).unwrap_or_else(|error: anyhow::Error| output::error(&error.to_string()));
+                if let Err(error) = apply_answer(context, &pending, answer).await {
+                    output::error(&error.to_string());
+                }
+
             }
             () = decided_elsewhere => output::note(""),
         }
     }
+}
+
+async fn apply_answer(context: &Context, pending: &PendingDecision, line: Option<String>) -> Result<()> {
+    context.runtime.act(&pending.locator, 0, decide(pending, line)?).await?;
+    Ok(())
 }
 
 fn describe(session: &Session, call: &Call) -> String {
@@ -127,32 +136,35 @@ fn describe(session: &Session, call: &Call) -> String {
     }
     let arguments = session.arguments(call).map(|(json, _)| json).unwrap_or_default();
     let state = paint(DOUBT, if call.paused().is_some() { "‖ paused" } else { "‖ held" });
-    let (peer, name) = (truncate(&call.target.peer, 40), paint(BOLD, truncate(call.target.title(), 60)));
+    let peer = truncate(&call.target.peer, 40);
+    let name = paint(BOLD, truncate(call.target.title(), 60));
     format!("{state}  {peer} {name} {}", truncate(&arguments, MAX_SHOWN))
 }
 
-fn question(wait: &PendingDecision, has_terminal: bool) -> String {
-    let (command, asked) = match wait.point {
+fn question(pending: &PendingDecision, has_terminal: bool) -> String {
+    let (command, asked) = match pending.point {
         None => ("approve", "Send it? [y/N, or n REASON]"),
         Some(PausePoint::Call) => ("continue", "[c]ontinue, [s]tep, [e]dit JSON or [d]eny?"),
         Some(PausePoint::Result) => ("continue", "[c]ontinue, [s]tep or [e]dit TEXT?"),
     };
-    match has_terminal {
-        true => format!("{asked} {} ", paint(DIM, format!("(or `indoubt {command} {}`)", wait.handle.call))),
-        false => format!("It waits for `indoubt {command} {}`.\n", wait.handle.call),
+    if has_terminal {
+        format!("{asked} {} ", paint(DIM, format!("(or `indoubt {command} {}`)", pending.locator.call)))
+    } else {
+        format!("It waits for `indoubt {command} {}`.\n", pending.locator.call)
     }
 }
 
 /// For a hold, anything but a yes is a no. At the end of the input, nothing is sent.
-fn decide(wait: &PendingDecision, line: Option<String>) -> Result<Action> {
+fn decide(pending: &PendingDecision, line: Option<String>) -> Result<Action> {
     let Some(line) = line else {
-        let go_on = Action::Resume { edit: None, steps: false };
-        return Ok(if wait.point == Some(PausePoint::Result) { go_on } else { Action::Deny { reason: None } });
+        let resume = Action::Resume { edit: None, steps: false };
+        return Ok(if pending.point == Some(PausePoint::Result) { resume } else { Action::Deny { reason: None } });
     };
     let (word, rest) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
-    let (word, rest) = (word.to_lowercase(), rest.trim());
+    let word = word.to_lowercase();
+    let rest = rest.trim();
     let step = |edit: Option<Edit>| Action::Resume { edit, steps: true };
-    Ok(match (wait.point, word.as_str()) {
+    Ok(match (pending.point, word.as_str()) {
         (None, "y" | "yes") if rest.is_empty() => Action::Approve { arguments: None },
         (None, "n" | "no") | (Some(PausePoint::Call), "d" | "deny") if !rest.is_empty() => {
             Action::Deny { reason: Some(rest.into()) }

@@ -7,7 +7,7 @@ use crate::cli::exit::Exit;
 use crate::cli::outcome::apply_action;
 use crate::runtime::Action;
 
-/// Carries out a decision that takes no time.
+/// Applies a decision to the call whose id or key has this prefix.
 pub async fn decide(context: &Context, prefix: &str, action: Action) -> Result<Exit> {
-    apply_action(context, &context.desk.store.find(prefix)?, action).await.map(|()| Exit::Done)
+    apply_action(context, &context.runtime.store.find(prefix)?, action).await.map(|()| Exit::Done)
 }

@@ -10,7 +10,7 @@ use crate::cli::context::Context;
 use crate::cli::exit::Exit;
 use crate::cli::files::FileArgs;
 use crate::cli::flags::LimitArgs;
-use crate::cli::input::input;
+use crate::cli::input::read_arguments;
 use crate::cli::orphans;
 use crate::cli::outcome::{approval, start_and_report};
 use crate::engine::Key;
@@ -51,10 +51,13 @@ pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
         );
     }
     context.expect_questions(args.answers)?;
-    let (input, overrides) = (input(&args.args)?, Limits::from(args.limits).into());
+    let input = read_arguments(&args.args)?;
+    let overrides = Limits::from(args.limits).into();
     let new = NewCall { key: args.key, overrides, ..NewCall::new(peer, &args.tool, input, approval(args.yes)) };
-    let (exit, handle) = start_and_report(context, new).await?;
-    handle.iter().for_each(|handle| args.files.save_or_open(context, handle));
+    let (exit, locator) = start_and_report(context, new).await?;
+    if let Some(locator) = &locator {
+        args.files.save_or_open(context, locator);
+    }
     // This reads other sessions, which a script's call should not have to wait for.
     if io::stderr().is_terminal() {
         orphans::warn_of_orphans(context);

@@ -15,13 +15,16 @@ use crate::util::text::duration;
 pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -> Result<Exit> {
     let sessions = context.sessions(files)?;
     for session in &sessions {
-        let others = session.state.warnings.iter().map(String::as_str).filter(|_| !files.is_empty());
-        for warning in session.damage().chain(others) {
-            output::warn(&format!("{}: {warning}", session.path().display()));
+        output::warn_of_damage(session);
+        if !files.is_empty() {
+            for warning in &session.state.warnings {
+                output::warn(&format!("{}: {warning}", session.path().display()));
+            }
         }
     }
-    let (timeline, out) = (Timeline::new(sessions), &context.out);
-    let calls = timeline.order().iter().map(|spot| timeline.get(*spot));
+    let timeline = Timeline::new(sessions);
+    let out = &context.out;
+    let calls = timeline.order().iter().map(|call_ref| timeline.get(*call_ref));
     let calls = calls
         .filter(|(session, call)| !call.is_moved && (all || call.target.is_work()) && filter.matches(session, call));
     if out.is_json {
@@ -30,11 +33,11 @@ pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -
         }
         return Ok(Exit::Done);
     }
-    match calls.map(|(session, call)| row(session, call)).collect::<Vec<_>>() {
-        rows if rows.is_empty() => {
-            output::note(if filter.is_empty() { "There are no calls." } else { "No call matches." })
-        }
-        rows => out.table(["TIME", "ID", "PEER", "CALL", "KEY", "STATE", "RUNS", "TRIES", "TOOK", "FLAGS"], &rows),
+    let rows: Vec<_> = calls.map(|(session, call)| row(session, call)).collect();
+    if rows.is_empty() {
+        output::note(if filter.is_empty() { "There are no calls." } else { "No call matches." });
+    } else {
+        out.table(["TIME", "ID", "PEER", "CALL", "KEY", "STATE", "RUNS", "TRIES", "TOOK", "FLAGS"], &rows);
     }
     Ok(Exit::Done)
 }

@@ -6,7 +6,7 @@ use clap::Args;
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
 use crate::cli::follow::follow;
-use crate::cli::orphans::Orphans;
+use crate::cli::orphans::{Orphans, Search};
 use crate::cli::{outcome, output, story};
 use crate::engine::{Call, State};
 use crate::runtime::{self, Action};
@@ -34,17 +34,20 @@ pub struct CancelArgs {
 
 pub async fn cancel(context: &Context, CancelArgs { call, tree, task, against, .. }: CancelArgs) -> Result<Exit> {
     let action = Action::CancelTasks { only: task.clone(), against };
-    let handles = match call.map(|prefix| context.desk.store.find(&prefix)).transpose()? {
-        Some(handle) if !tree => return cancel_one(context, &handle, action, task.as_deref()).await,
-        Some(handle) => subtree(context, &handle)?,
-        None => Orphans::find(context, false)?.iter().map(|(session, call)| session.locator(call)).collect(),
+    let locators = match call.map(|prefix| context.runtime.store.find(&prefix)).transpose()? {
+        Some(locator) if !tree => return cancel_one(context, &locator, action, task.as_deref()).await,
+        Some(locator) => subtree(context, &locator)?,
+        None => {
+            Orphans::find(context, Search::AllSessions)?.iter().map(|(session, call)| session.locator(call)).collect()
+        }
     };
-    if handles.is_empty() {
+    if locators.is_empty() {
         output::note("There are no orphans.");
     }
-    // One agent that is slow to answer must not keep the others' tasks running.
-    let all =
-        futures_util::future::join_all(handles.iter().map(|handle| cancel_one(context, handle, action.clone(), None)));
+    // One peer that is slow to answer must not keep the others' tasks running.
+    let all = futures_util::future::join_all(
+        locators.iter().map(|locator| cancel_one(context, locator, action.clone(), None)),
+    );
     let exits = all
         .await
         .into_iter()
@@ -52,40 +55,45 @@ pub async fn cancel(context: &Context, CancelArgs { call, tree, task, against, .
     Ok(exits.max_by_key(|exit| exit.code()).unwrap_or(Exit::Done))
 }
 
-/// A request's cancellation is never confirmed. A task's is waited for, and is in doubt without it.
-async fn cancel_one(context: &Context, handle: &CallLocator, action: Action, only: Option<&str>) -> Result<Exit> {
-    if !Session::load(&handle.path)?.call(handle.call).is_some_and(Call::has_tasks) {
-        return outcome::apply_action(context, handle, action).await.map(|()| Exit::Done);
+/// A request's cancellation is never confirmed. A task's is awaited, and is in doubt unless it is confirmed.
+async fn cancel_one(context: &Context, locator: &CallLocator, action: Action, only: Option<&str>) -> Result<Exit> {
+    if !Session::load(&locator.path)?.call(locator.call).is_some_and(Call::has_tasks) {
+        return outcome::apply_action(context, locator, action).await.map(|()| Exit::Done);
     }
     let interruption = std::pin::pin!(runtime::wait_for_interrupt());
-    context.desk.act(handle, 0, action).await?;
+    context.runtime.act(locator, 0, action).await?;
     let is_pending = |call: &Call| match only {
         Some(_) => call.has_active_run() && call.is_cancelling(),
         None => call.has_active_run(),
     };
-    let session = follow(context, handle, is_pending, interruption).await?;
-    let call = session.call(handle.call).context("the call is no longer in its recording")?;
+    let session = follow(context, locator, is_pending, interruption).await?;
+    let call = session.call(locator.call).context("the call is no longer in its recording")?;
     if context.out.is_json {
         context.out.json(&Report::new(&session, call)?);
     } else {
         context.out.line(format!("{}\n{}", story::headline(&session, call), sanitize(&call.explain())));
     }
     let is_whole_id = call.tasks().iter().any(|task| Some(task.id.as_str()) == only);
-    let is_meant = |id: &str| only.is_none_or(|given| if is_whole_id { id == given } else { id.starts_with(given) });
-    let is_open = call.tasks().iter().any(|task| is_meant(task.id.as_str()) && task.phase.is_open());
-    let is_unfound = call.tasks().is_empty() && call.state() == State::InDoubt;
-    if is_unfound {
+    let is_selected = |id: &str| only.is_none_or(|given| if is_whole_id { id == given } else { id.starts_with(given) });
+    let is_open = call.tasks().iter().any(|task| is_selected(task.id.as_str()) && task.phase.is_open());
+    let has_no_task = call.tasks().is_empty() && call.state() == State::InDoubt;
+    if has_no_task {
         output::note(&format!("No task of call {} could be found, so nothing was cancelled.", call.id));
     }
-    Ok(if is_open || is_unfound { Exit::InDoubt } else { Exit::Done })
+    Ok(if is_open || has_no_task { Exit::InDoubt } else { Exit::Done })
 }
 
 fn subtree(context: &Context, root: &CallLocator) -> Result<Vec<CallLocator>> {
-    let timeline = Timeline::new(context.desk.store.load_all(|error| output::warn(&error.to_string()))?);
-    let is_root = |spot: &&CallRef| timeline.get(**spot).0.locator(timeline.get(**spot).1) == *root;
-    let spots = timeline.order().iter().find(is_root).map(|spot| timeline.cancellable(*spot)).unwrap_or_default();
-    if spots.is_empty() {
+    let timeline = Timeline::new(context.runtime.store.load_all(|error| output::warn(&error.to_string()))?);
+    let is_root = |call_ref: &&CallRef| timeline.get(**call_ref).0.locator(timeline.get(**call_ref).1) == *root;
+    let call_refs =
+        timeline.order().iter().find(is_root).map(|call_ref| timeline.cancellable(*call_ref)).unwrap_or_default();
+    if call_refs.is_empty() {
         bail!("nothing is left to cancel in call {} or under it", root.call);
     }
-    Ok(spots.into_iter().map(|spot| timeline.get(spot)).map(|(session, call)| session.locator(call)).collect())
+    Ok(call_refs
+        .into_iter()
+        .map(|call_ref| timeline.get(call_ref))
+        .map(|(session, call)| session.locator(call))
+        .collect())
 }

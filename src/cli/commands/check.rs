@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use serde::Serialize;
+use serde_json::json;
 
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
@@ -40,22 +41,24 @@ struct Row<'a> {
 }
 
 pub fn check(context: &Context, CheckArgs { files, fail_on, junit }: CheckArgs) -> Result<Exit> {
-    let (out, is_xml) = (&context.out, junit.as_ref().is_some_and(|path| path.as_os_str() == "-"));
+    let out = &context.out;
+    let is_xml = junit.as_ref().is_some_and(|path| path.as_os_str() == "-");
     if is_xml && out.is_json {
         bail!("--json and `--junit -` both want stdout; give --junit a file");
     }
     let files: Vec<PathBuf> = files.iter().map(|file| context.locate(file)).collect::<Result<_>>()?;
-    // A slip in a command line must not cost a recording.
+    // A typo on the command line must not overwrite a recording.
     let identity = |path: &PathBuf| platform::FileId::of(path);
     let is_input =
         |path: &PathBuf| identity(path).is_some_and(|own| files.iter().any(|file| identity(file) == Some(own)));
-    if let Some(path) = junit.as_ref().filter(|path| is_input(path) || path.extension().is_some_and(|it| it == "jsonl"))
+    if let Some(path) =
+        junit.as_ref().filter(|path| is_input(path) || path.extension().is_some_and(|extension| extension == "jsonl"))
     {
         bail!("--junit would overwrite {}; give it a file of its own, such as report.xml", path.display());
     }
-    let check = Check::run(&files, fail_on, Mask::new(context.desk.source.load()?.mask))?;
+    let check = Check::run(&files, fail_on, Mask::new(context.runtime.source.load()?.mask))?;
     for session in &check.timeline.sessions {
-        session.damage().for_each(|damage| output::warn(&format!("{}: {damage}", session.path().display())));
+        output::warn_of_damage(session);
     }
     if is_xml {
         let mut xml = Vec::new();
@@ -83,27 +86,29 @@ fn print(context: &Context, check: &Check) -> Result<()> {
             out.line(check.mask.report(call, &Row { file, findings, call: Report::new(session, call)? })?);
             continue;
         }
-        let place = if check.counts.len() > 1 { format!("  in {}", sanitize(&file)) } else { String::new() };
+        let location = if check.counts.len() > 1 { format!("  in {}", sanitize(&file)) } else { String::new() };
         out.line(format!(
             "{} {}{}",
             paint(BAD.bold(), format!("✗ {}:", names(&finding.rules))),
             check.name(finding),
-            paint(DIM, place)
+            paint(DIM, location)
         ));
         out.line(format!("  {}", sanitize(&check.why(finding))));
     }
-    for (number, session) in (0..).zip(&check.timeline.sessions) {
+    for (index, session) in (0..).zip(&check.timeline.sessions) {
         let file = session.path().to_string_lossy();
-        for (_, text) in check.session_findings(number).into_iter().filter(|(rule, _)| *rule == [Rule::Protocol]) {
-            let place = if check.counts.len() > 1 { format!("  in {}", sanitize(&file)) } else { String::new() };
-            match out.is_json {
-                true => out.json(&serde_json::json!({"file": file, "findings": ["protocol"], "id": null, "protocol_findings": [text]})),
-                false => out.line(format!("{} {}{}", paint(BAD.bold(), "✗ protocol:"), sanitize(&text), paint(DIM, place))),
+        for (_, text) in check.session_findings(index).into_iter().filter(|(rule, _)| *rule == [Rule::Protocol]) {
+            let location = if check.counts.len() > 1 { format!("  in {}", sanitize(&file)) } else { String::new() };
+            if out.is_json {
+                out.json(&json!({"file": file, "findings": ["protocol"], "id": null, "protocol_findings": [text]}));
+            } else {
+                out.line(format!("{} {}{}", paint(BAD.bold(), "✗ protocol:"), sanitize(&text), paint(DIM, location)));
             }
         }
     }
     if !out.is_json {
-        let (calls, files) = (plural(check.counts.iter().sum(), "call"), plural(check.counts.len(), "file"));
+        let calls = plural(check.counts.iter().sum(), "call");
+        let files = plural(check.counts.len(), "file");
         out.line(match (check.has_passed(), check.findings.len()) {
             (true, _) => format!("{} {calls} in {files}", paint(GOOD.bold(), "✓ passed:")),
             (false, 0) if check.timeline.sessions.iter().all(|session| session.damage().next().is_none()) => {

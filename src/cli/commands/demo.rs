@@ -16,55 +16,53 @@ use crate::util::text::sanitize;
 
 const ANSWER: &str = "With the neighbour";
 
-pub async fn play(context: &Context, stage: &DemoHome) -> Result<Exit> {
+pub async fn play(context: &Context, demo_home: &DemoHome) -> Result<Exit> {
     let mut interruption = std::pin::pin!(runtime::wait_for_interrupt());
-    let (desk, out) = (&context.desk, &context.out);
-    let say = |text: &str| {
+    let runtime = &context.runtime;
+    let out = &context.out;
+    let narrate = |text: &str| {
         if !out.is_json {
             out.line(format!("\n{}", paint(BOLD, text)));
         }
     };
-    let mut handles: Vec<CallLocator> = Vec::new();
+    let mut locators: Vec<CallLocator> = Vec::new();
     for scene in &SCENES {
-        say(scene.narration);
-        let handle = scene.begin(desk).await?;
+        narrate(scene.narration);
+        let locator = scene.begin(runtime).await?;
         tokio::select! {
-            rested = demo::wait_until_idle(desk, &handle) => rested?,
+            idle = demo::wait_until_idle(runtime, &locator) => idle?,
             () = &mut interruption => return Ok(Exit::Failed),
         }
-        print_call(context, &Session::load(&handle.path)?, &handle)?;
-        handles.push(handle);
+        print_call(context, &Session::load(&locator.path)?, &locator)?;
+        locators.push(locator);
     }
-    for mut handle in handles.clone() {
-        let session = Session::load(&handle.path)?;
-        let call = session.call(handle.call).context("the demo lost a call")?;
-        let (narration, action) = match call.state() {
-            _ if call.has(Flag::Orphan) => ("The operator cancels the orphan.", Some(Action::Cancel)),
-            State::InDoubt => ("The operator verifies the charge.", Some(Action::order(Goal::Verify, Approval::Ask))),
-            State::Held => ("The operator approves the refund.", Some(Action::Approve { arguments: None })),
-            State::NeedsInput => ("The operator answers the question.", None),
-            _ => continue,
-        };
-        say(narration);
+    for mut locator in locators.clone() {
+        let session = Session::load(&locator.path)?;
+        let call = session.call(locator.call).context("the demo lost a call")?;
+        let Some((narration, action)) = operator_step(call) else { continue };
+        narrate(narration);
         if let Some(action) = action {
-            desk.act(&handle, 0, action).await?;
+            runtime.act(&locator, 0, action).await?;
         } else {
-            handle = demo::send(desk, ANSWER, call.task().map(|task| task.id.as_str())).await?;
-            handles.push(handle.clone());
+            locator = demo::send(runtime, ANSWER, call.task().map(|task| task.id.as_str())).await?;
+            locators.push(locator.clone());
         }
-        print_call(context, &follow(context, &handle, Call::is_active, interruption.as_mut()).await?, &handle)?;
+        print_call(context, &follow(context, &locator, Call::is_active, interruption.as_mut()).await?, &locator)?;
     }
 
-    say("The true ledger, next to our verdicts:");
-    let (ledger, mut rows, mut exit) = (stage.ledger(), Vec::new(), Exit::Done);
-    for handle in &handles {
-        let session = Session::load(&handle.path)?;
-        let call = session.call(handle.call).context("the demo lost a call")?;
+    narrate("The true ledger, next to our verdicts:");
+    let ledger = demo_home.ledger();
+    let mut rows = Vec::new();
+    let mut exit = Exit::Done;
+    for locator in &locators {
+        let session = Session::load(&locator.path)?;
+        let call = session.call(locator.call).context("the demo lost a call")?;
         if out.is_json {
             out.json(&Report::new(&session, call)?);
         }
-        let (truth, runs) = (ledger.effects_of(call), call.runs());
-        if truth.is_some_and(|truth| !(runs.min..=runs.max).contains(&truth)) {
+        let effects = ledger.effects_of(call);
+        let runs = call.runs();
+        if effects.is_some_and(|effects| !(runs.min..=runs.max).contains(&effects)) {
             exit = Exit::Failed;
         }
         rows.push([
@@ -72,7 +70,7 @@ pub async fn play(context: &Context, stage: &DemoHome) -> Result<Exit> {
             (call.state().label().to_owned(), state_style(call.state())),
             (call.attempts.len().to_string(), PLAIN),
             (runs.to_string(), PLAIN),
-            truth.map_or(("none: it is a read".into(), DIM), |truth| (truth.to_string(), BOLD)),
+            effects.map_or(("none: it is a read".into(), DIM), |effects| (effects.to_string(), BOLD)),
         ]);
     }
     if !out.is_json {
@@ -81,8 +79,22 @@ pub async fn play(context: &Context, stage: &DemoHome) -> Result<Exit> {
     Ok(exit)
 }
 
-fn print_call(context: &Context, session: &Session, handle: &CallLocator) -> Result<()> {
-    let (call, out) = (session.call(handle.call).context("the demo lost a call")?, &context.out);
+/// What the operator does about a call, if anything. Without an action, the operator answers its question.
+fn operator_step(call: &Call) -> Option<(&'static str, Option<Action>)> {
+    if call.has(Flag::Orphan) {
+        return Some(("The operator cancels the orphan.", Some(Action::Cancel)));
+    }
+    match call.state() {
+        State::InDoubt => Some(("The operator verifies the charge.", Some(Action::order(Goal::Verify, Approval::Ask)))),
+        State::Held => Some(("The operator approves the refund.", Some(Action::Approve { arguments: None }))),
+        State::NeedsInput => Some(("The operator answers the question.", None)),
+        _ => None,
+    }
+}
+
+fn print_call(context: &Context, session: &Session, locator: &CallLocator) -> Result<()> {
+    let call = session.call(locator.call).context("the demo lost a call")?;
+    let out = &context.out;
     if !out.is_json {
         out.line(story::headline(session, call));
         story::steps(out, session, call);

@@ -1,4 +1,4 @@
-//! `diff`: two recordings side by side.
+//! `diff`: compares two recordings.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use clap::Args;
 
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
-use crate::cli::output::{self, Output, paint, tone_style};
+use crate::cli::output::{self, Output, paint, severity_style};
 use crate::replay::comparison::{Entry, Line, Tally};
 use crate::replay::json_diff::Ignore;
 use crate::session::Session;
@@ -26,7 +26,9 @@ pub struct DiffArgs {
 }
 
 pub fn diff(context: &Context, DiffArgs { before, after, ignore }: DiffArgs) -> Result<Exit> {
-    let (out, before, after) = (&context.out, load(&context.locate(&before)?)?, load(&context.locate(&after)?)?);
+    let out = &context.out;
+    let before = load(&context.locate(&before)?)?;
+    let after = load(&context.locate(&after)?)?;
     let tally = crate::replay::diff::diff(&before, &after, &ignore, |entry| print(out, &entry))?;
     Ok(print_summary(out, tally))
 }
@@ -34,14 +36,18 @@ pub fn diff(context: &Context, DiffArgs { before, after, ignore }: DiffArgs) -> 
 /// Reads a recording, and says what is damaged in it.
 pub fn load(file: &Path) -> Result<Session> {
     let session = Session::load(file)?;
-    session.damage().for_each(|damage| output::warn(&format!("{}: {damage}", file.display())));
+    for damage in session.damage() {
+        output::warn(&format!("{}: {damage}", file.display()));
+    }
     Ok(session)
 }
 
 pub fn print(out: &Output, entry: &Entry) {
-    match out.is_json {
-        true => out.json(entry),
-        false => entry.lines().into_iter().for_each(|line| print_line(out, line)),
+    if out.is_json {
+        return out.json(entry);
+    }
+    for line in entry.lines() {
+        print_line(out, line);
     }
 }
 
@@ -53,5 +59,5 @@ pub fn print_summary(out: &Output, tally: Tally) -> Exit {
 }
 
 fn print_line(out: &Output, Line { tone, text }: Line) {
-    out.line(paint(tone_style(tone), text));
+    out.line(paint(severity_style(tone), text));
 }

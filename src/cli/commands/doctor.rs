@@ -1,4 +1,4 @@
-//! `doctor`: tests the config, the storage and the peers, and says how to put right what it finds.
+//! `doctor`: tests the config, the storage and the peers, and says how to fix what it finds.
 
 use std::io::Write;
 use std::time::Instant;
@@ -14,12 +14,12 @@ use crate::cli::output::{BAD, BOLD, DOUBT, GOOD, paint};
 use crate::config::{Config, Origin, Peer, RuleOverrides, project};
 use crate::engine::{Contract, HintPolicy};
 use crate::protocol::mcp::{Catalog, Tool, key};
-use crate::session::{Index, Summary};
+use crate::session::{Index, Listing};
 use crate::util::commands;
 use crate::util::text::{duration, nearest, plural, sanitize_lines, size, truncate};
 use crate::{platform, runtime, tui};
 
-/// Less room than this is soon used up by a few large frames.
+/// Less space than this is soon used up by a few large frames.
 const MIN_FREE_BYTES: u64 = 256 << 20;
 const PEERS_AT_ONCE: usize = 8;
 
@@ -57,12 +57,16 @@ pub async fn doctor(context: &Context, names: &[String]) -> Result<Exit> {
     let mut has_failed = false;
     let mut report = |checks: Vec<Check>| {
         has_failed |= checks.iter().any(|check| check.status == Status::Failed);
-        checks.iter().for_each(|check| print(context, check));
+        for check in checks.iter() {
+            print(context, check);
+        }
         context.out.stream("");
     };
-    let loaded = context.desk.source.load();
+    let loaded = context.runtime.source.load();
     let config = loaded.inspect_err(|error| report(vec![Check::new("config", Status::Failed, error)])).ok();
-    config.iter().for_each(|config| report(check_config(context, config)));
+    if let Some(config) = &config {
+        report(check_config(context, config));
+    }
     report(check_storage(context));
 
     let peers: Vec<Peer> = match (&config, names) {
@@ -94,7 +98,8 @@ fn print(context: &Context, check: &Check) {
 }
 
 fn check_config(context: &Context, config: &Config) -> Vec<Check> {
-    let (source, file) = (&context.desk.source, context.desk.source.user_file());
+    let loader = &context.runtime.source;
+    let file = context.runtime.source.user_file();
     let found =
         if file.exists() { format!("{} loads", file.display()) } else { format!("there is no {} yet", file.display()) };
     let peers = plural(config.peers.len(), "peer");
@@ -110,37 +115,41 @@ fn check_config(context: &Context, config: &Config) -> Vec<Check> {
         if matches!(config.project, project::Status::Broken { .. }) { Status::Failed } else { Status::Warning };
     checks.extend(config.warnings.iter().map(|warning| Check::new("config", status, warning)));
     checks.extend(config.ignored_by_taps().iter().map(|notice| Check::new("config", Status::Warning, notice)));
-    let theme = config.theme.as_ref().and_then(|name| tui::check_theme(name, &source.home).err());
-    checks.extend(theme.map(|error| Check::new("config", Status::Failed, error)));
-    checks.extend(config.model.as_ref().map(|model| {
-        let addressed =
-            model.peer.address().map(|_| format!("{} is configured, and was not asked anything", model.name));
-        Check::of("model", addressed.map_err(Into::into))
-    }));
+    if let Some(name) = &config.theme
+        && let Err(error) = tui::check_theme(name, &loader.home)
+    {
+        checks.push(Check::new("config", Status::Failed, error));
+    }
+    if let Some(model) = &config.model {
+        let detail = model.peer.address().map(|_| format!("{} is configured, and was not asked anything", model.name));
+        checks.push(Check::of("model", detail.map_err(Into::into)));
+    }
     checks
 }
 
 fn check_storage(context: &Context) -> Vec<Check> {
-    let (store, directory) = (&context.desk.store, context.desk.store.home.sessions());
+    let store = &context.runtime.store;
+    let directory = context.runtime.store.home.sessions();
     let write = || {
         platform::create_private_directory(&directory)?;
-        let (mut file, began) = (tempfile::tempfile_in(&directory)?, Instant::now());
+        let mut file = tempfile::tempfile_in(&directory)?;
+        let began = Instant::now();
         file.write_all(b"{}\n").and_then(|()| file.sync_data()).and_then(|()| file.lock())?;
         Ok((began.elapsed(), platform::free_bytes(&directory)?))
     };
-    let (took, room) = match write() {
+    let (elapsed, free_bytes) = match write() {
         Ok(written) => written,
         Err(cause) => {
             return vec![Check::new("storage", Status::Failed, crate::journal::Error::writing(&directory)(cause))];
         }
     };
     let (status, advice) =
-        if room < MIN_FREE_BYTES { (Status::Warning, "; `indoubt prune` makes room") } else { (Status::Ok, "") };
+        if free_bytes < MIN_FREE_BYTES { (Status::Warning, "; `indoubt prune` makes room") } else { (Status::Ok, "") };
     let detail = format!(
         "{} takes a synced write in {}, and has {} free{advice}",
         directory.display(),
-        duration(took),
-        size(room)
+        duration(elapsed),
+        size(free_bytes)
     );
     let mut checks = vec![Check::new("storage", status, detail)];
     if !platform::is_private(&directory) {
@@ -151,61 +160,63 @@ fn check_storage(context: &Context) -> Vec<Check> {
         );
         checks.push(Check::new("storage", Status::Warning, detail));
     }
-    checks.extend(Index::lock(store).err().map(|error| Check::new("storage", Status::Failed, error)));
-    let mut unreadable = Vec::new();
-    let listed = store.list(|error| unreadable.push(Check::new("storage", Status::Warning, error)));
-    checks.extend(unreadable);
-    checks.push(listed.map_or_else(
-        |error| Check::new("storage", Status::Failed, error),
-        |listings| {
-            let sum = |count: fn(&Summary) -> usize| listings.iter().map(|it| count(&it.summary)).sum::<usize>();
-            let held =
-                format!("{} in {}", plural(listings.len(), "session"), size(listings.iter().map(|it| it.bytes).sum()));
-            match sum(|it| it.attention) {
-                0 => Check::new("storage", Status::Ok, held),
-                calls => Check::new(
-                    "storage",
-                    Status::Warning,
-                    format!("{held}; {} to attend to: run `indoubt`, and press 2", plural(calls, "call")),
-                ),
-            }
-        },
-    ));
+    if let Err(error) = Index::lock(store) {
+        checks.push(Check::new("storage", Status::Failed, error));
+    }
+    let listed = store.list(|error| checks.push(Check::new("storage", Status::Warning, error)));
+    checks.push(match listed {
+        Ok(listings) => check_sessions(&listings),
+        Err(error) => Check::new("storage", Status::Failed, error),
+    });
     checks
+}
+
+fn check_sessions(listings: &[Listing]) -> Check {
+    let bytes = listings.iter().map(|listing| listing.bytes).sum();
+    let total = format!("{} in {}", plural(listings.len(), "session"), size(bytes));
+    let needing_attention: usize = listings.iter().map(|listing| listing.summary.attention).sum();
+    if needing_attention == 0 {
+        return Check::new("storage", Status::Ok, total);
+    }
+    let detail = format!("{total}; {} to attend to: run `indoubt`, and press 2", plural(needing_attention, "call"));
+    Check::new("storage", Status::Warning, detail)
 }
 
 /// A project's peer starts only if it `is_named`.
 async fn check_peer(context: &Context, peer: &Peer, is_named: bool) -> Vec<Check> {
-    let (began, name) = (Instant::now(), &peer.name);
-    let findings = match &peer.origin {
-        _ if peer.is_only_rules() => vec![(Status::Ok, "it has only rules, for a tap of its name".into())],
-        Origin::Project(file) if !is_named => {
-            vec![(
-                Status::Warning,
-                format!(
-                    "it is from {}, and is not started unless you name it: `indoubt doctor {}`",
-                    file.display(),
-                    commands::peer(name)
-                ),
-            )]
-        }
-        _ => match with_slow_notice(name, context.desk.tools(peer.clone(), &RuleOverrides::default(), false)).await {
-            Err(runtime::Error::Unreachable { cause, .. }) => vec![(Status::Failed, cause)],
-            Err(error) => vec![(Status::Failed, error.to_string())],
-            Ok(catalog) => {
-                let offers = plural(catalog.tools.len(), peer.protocol.noun());
-                let reached = (Status::Ok, format!("answers in {} with {offers}", duration(began.elapsed())));
-                [reached]
-                    .into_iter()
-                    .chain(check_rules(peer, &catalog).into_iter().filter(|_| !peer.is_agent()))
-                    .collect()
-            }
-        },
-    };
+    let findings = contact_peer(context, peer, is_named).await;
     findings
         .into_iter()
-        .map(|(status, detail)| Check { check: "peer", peer: Some(name.clone()), status, detail })
+        .map(|(status, detail)| Check { check: "peer", peer: Some(peer.name.clone()), status, detail })
         .collect()
+}
+
+async fn contact_peer(context: &Context, peer: &Peer, is_named: bool) -> Vec<(Status, String)> {
+    if peer.is_only_rules() {
+        return vec![(Status::Ok, "it has only rules, for a tap of its name".into())];
+    }
+    if !is_named && let Origin::Project(file) = &peer.origin {
+        let detail = format!(
+            "it is from {}, and is not started unless you name it: `indoubt doctor {}`",
+            file.display(),
+            commands::peer(&peer.name)
+        );
+        return vec![(Status::Warning, detail)];
+    }
+    let began = Instant::now();
+    let catalog =
+        match with_slow_notice(&peer.name, context.runtime.tools(peer.clone(), &RuleOverrides::default(), false)).await
+        {
+            Ok(catalog) => catalog,
+            Err(runtime::Error::Unreachable { cause, .. }) => return vec![(Status::Failed, cause)],
+            Err(error) => return vec![(Status::Failed, error.to_string())],
+        };
+    let count = plural(catalog.tools.len(), peer.protocol.noun());
+    let mut findings = vec![(Status::Ok, format!("answers in {} with {count}", duration(began.elapsed())))];
+    if !peer.is_agent() {
+        findings.extend(check_rules(peer, &catalog));
+    }
+    findings
 }
 
 fn check_rules(peer: &Peer, catalog: &Catalog) -> Vec<(Status, String)> {
@@ -219,7 +230,8 @@ fn check_rules(peer: &Peer, catalog: &Catalog) -> Vec<(Status, String)> {
     }
     let mut unverified = Vec::new();
     for tool in &catalog.tools {
-        let (name, rules) = (tool.name(), peer.rules(tool.name(), &RuleOverrides::default()));
+        let name = tool.name();
+        let rules = peer.rules(tool.name(), &RuleOverrides::default());
         let mut claims = key::claims(tool, rules.key_arg.as_deref());
         claims.key_field = catalog.reads_key_field;
         let (contract, _) = rules.rules.contract(claims);
@@ -229,17 +241,19 @@ fn check_rules(peer: &Peer, catalog: &Catalog) -> Vec<(Status, String)> {
                 format!("`{name}` is at-most-once and reads no key; set `key_arg` or `key_header`"),
             ));
         }
-        let looker = rules.verify.as_ref().and_then(|verify| catalog.find(&verify.tool));
-        let writes = |it: &&Tool| {
-            it.definition()["annotations"]["readOnlyHint"] == false && rules.rules.hints != HintPolicy::Ignore
+        let verifier = rules.verify.as_ref().and_then(|verify| catalog.find(&verify.tool));
+        let writes = |tool: &&Tool| {
+            tool.definition()["annotations"]["readOnlyHint"] == false && rules.rules.hints != HintPolicy::Ignore
         };
-        if let Some(looker) = looker.filter(writes) {
+        if let Some(verifier) = verifier.filter(writes) {
             findings.push((
                 Status::Warning,
-                format!("`{name}` is verified with `{}`, which says that it writes", looker.name()),
+                format!("`{name}` is verified with `{}`, which says that it writes", verifier.name()),
             ));
         }
-        unverified.extend((contract == Contract::Unsafe && rules.verify.is_none()).then_some(name));
+        if contract == Contract::Unsafe && rules.verify.is_none() {
+            unverified.push(name);
+        }
     }
     if !unverified.is_empty() {
         let names = truncate(&unverified.join(", "), 120);

@@ -39,7 +39,8 @@ pub struct ExportArgs {
 }
 
 pub fn export(context: &Context, args: ExportArgs) -> Result<Exit> {
-    let (out, output) = (&context.out, args.output.filter(|path| path.as_os_str() != "-"));
+    let out = &context.out;
+    let output = args.output.filter(|path| path.as_os_str() != "-");
     if out.is_json && output.is_none() && args.format != Format::Jsonl {
         bail!("--json and this format both want stdout; add --output FILE, or use --format jsonl");
     }
@@ -52,13 +53,13 @@ pub fn export(context: &Context, args: ExportArgs) -> Result<Exit> {
     let options = Options { format: args.format, filter: args.filter.unwrap_or_default(), mask };
 
     let file = context.locate(&args.file)?;
-    // It takes a timeline to flag repeats.
+    // Repeats are flagged only in a timeline.
     let timeline = Timeline::new(vec![Session::load(&file)?]);
     let session = &timeline.sessions[0];
-    session.damage().for_each(|damage| output::warn(&format!("{}: {damage}", session.path().display())));
+    output::warn_of_damage(session);
     let Some(path) = output else {
         return match export::write(session, &options, io::stdout().lock()) {
-            // A reader that has seen enough, such as `head`, is no failure.
+            // A reader that closes the pipe early, such as `head`, is not an error.
             Err(export::Error::Write(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(Exit::Done),
             written => Ok(written.map(|_| Exit::Done)?),
         };
@@ -67,9 +68,10 @@ pub fn export(context: &Context, args: ExportArgs) -> Result<Exit> {
         return Err(export::Error::Occupied(path).into());
     }
     let calls = export::save(session, &options, &path)?;
-    match out.is_json {
-        true => out.json(&serde_json::json!({"path": path.to_string_lossy(), "calls": calls})),
-        false => output::note(&format!("Wrote {} to {}", plural(calls, "call"), path.display())),
+    if out.is_json {
+        out.json(&serde_json::json!({"path": path.to_string_lossy(), "calls": calls}))
+    } else {
+        output::note(&format!("Wrote {} to {}", plural(calls, "call"), path.display()))
     }
     Ok(Exit::Done)
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
-use crate::cli::login_prompt::show;
+use crate::cli::login_prompt::{PromptOptions, show};
 use crate::cli::output::{GOOD, paint};
 use crate::net::oauth::GrantLocation;
 use crate::runtime;
@@ -30,41 +30,51 @@ pub struct LoginArgs {
 }
 
 pub async fn login(context: &Context, args: LoginArgs) -> Result<Exit> {
-    let (peer, out) = (context.config()?.choose(&args.peer, &[])?, &context.out);
+    let peer = context.config()?.choose(&args.peer, &[])?;
+    let out = &context.out;
     let name = peer.name.clone();
-    let (grant, place) = tokio::select! {
-        done = context.desk.log_in(peer, &args.scope, |visit| show(visit, !args.no_browser, true)) => done?,
+    let options = PromptOptions { opens_browser: !args.no_browser, accepts_paste: true };
+    let (grant, location) = tokio::select! {
+        done = context.runtime.log_in(peer, &args.scope, |login| show(login, options)) => done?,
         () = runtime::wait_for_interrupt() => return Ok(Exit::NotRun),
     };
-    let file = match &place {
+    let file = match &location {
         GrantLocation::Keyring => None,
         GrantLocation::File(path) => Some(path.display().to_string()),
     };
     if out.is_json {
-        let (issuer, scopes, expires) = (grant.issuer(), &grant.scopes, grant.expires);
+        let issuer = grant.issuer();
+        let scopes = &grant.scopes;
+        let expires = grant.expires;
         out.json(&json!({"peer": name, "issuer": issuer, "scopes": scopes, "expires": expires, "file": file}));
         return Ok(Exit::Done);
     }
     out.line(format!("{} Logged in to {}.", paint(GOOD, "✓"), sanitize(&name)));
-    let life = grant.expires.map(|expires| Timestamp::now().duration_until(expires).try_into().unwrap_or_default());
-    let facts = [
+    let lifetime = grant.expires.map(|expires| Timestamp::now().duration_until(expires).try_into().unwrap_or_default());
+    let fields = [
         ("issuer", Some(grant.issuer().to_owned())),
         ("scopes", Some(grant.scopes.join(" ")).filter(|scopes| !scopes.is_empty())),
-        ("expires", life.map(|life| format!("in {}", duration(life)))),
+        ("expires", lifetime.map(|lifetime| format!("in {}", duration(lifetime)))),
         ("kept in", file.or(Some("the system's keyring".into()))),
     ];
-    for (label, fact) in facts {
-        fact.iter().for_each(|fact| out.line(format!("  {label:8} {}", sanitize(fact))));
+    for (label, value) in fields {
+        if let Some(value) = value {
+            out.line(format!("  {label:8} {}", sanitize(&value)));
+        }
     }
     Ok(Exit::Done)
 }
 
 pub async fn logout(context: &Context, peer: &str) -> Result<Exit> {
-    let (peer, out) = (context.config()?.choose(peer, &[])?, &context.out);
-    match context.desk.log_out(&peer).await? {
-        had_login if out.is_json => out.json(&json!({"peer": peer.name, "had_login": had_login})),
-        true => out.line(format!("Logged out of {}.", sanitize(&peer.name))),
-        false => out.line(format!("There was no login to {}.", sanitize(&peer.name))),
+    let peer = context.config()?.choose(peer, &[])?;
+    let out = &context.out;
+    let had_login = context.runtime.log_out(&peer).await?;
+    if out.is_json {
+        out.json(&json!({"peer": peer.name, "had_login": had_login}));
+    } else if had_login {
+        out.line(format!("Logged out of {}.", sanitize(&peer.name)));
+    } else {
+        out.line(format!("There was no login to {}.", sanitize(&peer.name)));
     }
     Ok(Exit::Done)
 }

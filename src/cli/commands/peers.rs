@@ -8,7 +8,7 @@ use crate::cli::context::Context;
 use crate::cli::exit::Exit;
 use crate::cli::follow::with_slow_notice;
 use crate::cli::output::{self, ACCENT, BOLD, DIM, DOUBT, PLAIN};
-use crate::config::clients::{self, DiscoveredEntry, Entry, Tap};
+use crate::config::clients::{self, DiscoveredEntry, Entry};
 use crate::config::{Origin, RuleOverrides, Target};
 use crate::engine::ContractSource;
 use crate::protocol::mcp::key;
@@ -16,29 +16,34 @@ use crate::runtime;
 use crate::util::schema;
 
 pub fn peers(context: &Context) -> Result<Exit> {
-    let (config, out) = (context.config()?, &context.out);
+    let config = context.config()?;
+    let out = &context.out;
     let mut rows = Vec::new();
     for peer in &config.peers {
         let transport = if matches!(peer.target, Target::Url { .. }) { "http" } else { "stdio" };
         let transport = peer.entry.as_ref().map_or(transport, |entry| entry.transport);
-        let (target, file) = (peer.target.summary(), peer.origin.file().map(|file| file.display().to_string()));
+        let target = peer.target.summary();
+        let file = peer.origin.file().map(|file| file.display().to_string());
         if out.is_json {
             let scope = if matches!(peer.origin, Origin::Project(_)) { "project" } else { "user" };
             let protocol = peer.protocol;
             let mut row = json!({"name": peer.name, "protocol": protocol, "transport": transport, "target": target, "source": file, "scope": scope});
-            peer.entry.iter().for_each(|entry| describe(entry, &mut row));
+            if let Some(entry) = &peer.entry {
+                describe(entry, &mut row);
+            }
             out.json(&row);
         }
         let status = peer.entry.as_deref().and_then(status).map(|status| format!(" ({status})"));
         let speaks = format!("{} {transport}{}", peer.protocol.name(), status.unwrap_or_default());
-        let (speaks, at) = match peer.is_only_rules() {
-            true => (String::new(), ("only rules, for a tap of its name".into(), DIM)),
-            false => (speaks, (target, PLAIN)),
+        let (speaks, at) = if peer.is_only_rules() {
+            (String::new(), ("only rules, for a tap of its name".into(), DIM))
+        } else {
+            (speaks, (target, PLAIN))
         };
         rows.push([(peer.name.clone(), BOLD), (speaks, PLAIN), at, (file.unwrap_or_default(), DIM)]);
     }
     if rows.is_empty() && config.warnings.is_empty() {
-        let file = context.desk.source.user_file();
+        let file = context.runtime.source.user_file();
         output::note(&format!(
             "No peer is configured. Add one to {}:\n\n  [peers.files]\n  command = \"npx\"\n  \
              args = [\"-y\", \"@modelcontextprotocol/server-filesystem\", \".\"]\n\n\
@@ -52,10 +57,11 @@ pub fn peers(context: &Context) -> Result<Exit> {
 }
 
 pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<Exit> {
-    let (peer, out) = (context.config()?.choose(name, command)?, &context.out);
+    let peer = context.config()?.choose(name, command)?;
+    let out = &context.out;
     let no_overrides = RuleOverrides::default();
     let catalog = tokio::select! {
-        listed = with_slow_notice(&peer.name, context.desk.tools(peer.clone(), &no_overrides, false)) => listed?,
+        listed = with_slow_notice(&peer.name, context.runtime.tools(peer.clone(), &no_overrides, false)) => listed?,
         () = runtime::wait_for_interrupt() => return Ok(Exit::NotRun),
     };
     let mut rows = Vec::new();
@@ -64,7 +70,9 @@ pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<
         let (contract, source) = rules.rules.contract(key::claims(tool, rules.key_arg.as_deref()));
         if out.is_json {
             let mut row = tool.definition().clone();
-            (row["peer"], row["contract"], row["contract_source"]) = (json!(peer.name), json!(contract), json!(source));
+            row["peer"] = json!(peer.name);
+            row["contract"] = json!(contract);
+            row["contract_source"] = json!(source);
             out.json(&row);
             continue;
         }
@@ -86,7 +94,8 @@ pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<
 }
 
 pub fn discover(context: &Context) -> Result<Exit> {
-    let (found, out) = (clients::discover(|error| output::warn(&error.to_string())), &context.out);
+    let found = clients::discover(|error| output::warn(&error.to_string()));
+    let out = &context.out;
     let mut rows = Vec::new();
     for DiscoveredEntry { entry, is_overridden } in &found {
         let target = entry.target.summary();
@@ -131,9 +140,11 @@ pub fn describe(entry: &Entry, row: &mut Value) {
 }
 
 pub fn status(entry: &Entry) -> Option<&'static str> {
-    match entry.tap.as_ref().map(Tap::is_guard) {
-        _ if entry.is_disabled => Some("disabled"),
-        _ if entry.why_unusable().is_some() => Some("unusable"),
-        is_guard => is_guard.map(|is_guard| if is_guard { "guarded" } else { "tapped" }),
+    if entry.is_disabled {
+        return Some("disabled");
     }
+    if entry.why_unusable().is_some() {
+        return Some("unusable");
+    }
+    entry.tap.as_ref().map(|tap| if tap.is_guard() { "guarded" } else { "tapped" })
 }

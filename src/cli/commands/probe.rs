@@ -10,7 +10,7 @@ use crate::cli::context::Context;
 use crate::cli::exit::Exit;
 use crate::cli::flags::DebugArgs;
 use crate::cli::input;
-use crate::cli::output::{self, Output, paint, tone_style};
+use crate::cli::output::{self, Output, paint, severity_style};
 use crate::cli::supervise::supervise;
 use crate::config::RuleOverrides;
 use crate::engine::{Approval, Contract};
@@ -60,45 +60,47 @@ enum Claim {
 
 pub async fn probe(context: &Context, args: ProbeArgs) -> Result<Exit> {
     let ProbeArgs { key_arg, budget, timeout, .. } = args;
-    let (peer, out) = (context.config()?.choose(&args.peer, &[])?, &context.out);
+    let peer = context.config()?.choose(&args.peer, &[])?;
+    let out = &context.out;
     let contract = args.contract.map(|claim| match claim {
         Claim::AtMostOnce => Contract::AtMostOnce,
         Claim::Idempotent => Contract::Idempotent,
     });
     let key_header = args.key_header.then_some(true);
     let overrides = RuleOverrides { contract, key_arg, key_header, budget, timeout, ..RuleOverrides::default() };
-    let new = NewCall { overrides, ..NewCall::new(peer, &args.tool, input::input(&args.args)?, Approval::Granted) };
+    let new =
+        NewCall { overrides, ..NewCall::new(peer, &args.tool, input::read_arguments(&args.args)?, Approval::Granted) };
     let changed = args.changed.as_deref().map(input::read_object).transpose()?;
     let probe = tokio::select! {
-        probe = probe::plan(&context.desk, new, changed) => probe?,
+        probe = probe::plan(&context.runtime, new, changed) => probe?,
         () = runtime::wait_for_interrupt() => return Ok(Exit::NotRun),
     };
 
     if !args.yes {
         let sends = probe.sends().into_iter().map(|(trial, arguments)| json!({"trial": trial, "arguments": arguments}));
-        match out.is_json {
-            true => out.json(
-                &json!({"verdict": Verdict::Unknown, "why": probe.describe(), "sends": sends.collect::<Value>()}),
-            ),
-            false => out.line(probe.describe()),
+        if out.is_json {
+            out.json(&json!({"verdict": Verdict::Unknown, "why": probe.describe(), "sends": sends.collect::<Value>()}))
+        } else {
+            out.line(probe.describe())
         }
         _ = out.flush();
         output::note("No write was sent. Add --yes to run the probe.");
         return Ok(Exit::NotRun);
     }
     output::note(&format!("{}\n", probe.describe()));
-    let Some(findings) = supervise(context, &DebugArgs::default(), probe.run(&context.desk)).await? else {
+    let Some(findings) = supervise(context, &DebugArgs::default(), probe.run(&context.runtime)).await? else {
         return Ok(Exit::InDoubt);
     };
     Ok(report(out, &findings?))
 }
 
 fn report(out: &Output, findings: &Findings) -> Exit {
-    match out.is_json {
-        true => out.json(findings),
-        false => findings.lines().iter().for_each(|line| out.line(paint(tone_style(line.tone), &line.text))),
-    }
-    if !out.is_json {
+    if out.is_json {
+        out.json(findings);
+    } else {
+        for line in findings.lines() {
+            out.line(paint(severity_style(line.tone), &line.text));
+        }
         _ = out.flush();
         output::note(&format!("\n`indoubt show {}` has the probe and its calls.", findings.handle.call));
     }

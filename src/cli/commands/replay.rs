@@ -13,6 +13,7 @@ use crate::cli::flags::CallTargetArgs;
 use crate::cli::input::read_object;
 use crate::cli::outcome::{approval, wait_and_report};
 use crate::cli::output;
+use crate::engine::Approval;
 use crate::replay::json_diff::Ignore;
 use crate::replay::rerun::{Options, rerun};
 use crate::runtime;
@@ -55,7 +56,7 @@ pub async fn replay(context: &Context, given: ReplayArgs) -> Result<Exit> {
             bail!("there is no file `{target}`; `indoubt sessions --json` gives the paths of your recordings");
         }
         context.expect_questions(answers)?;
-        return replay_call(context, CallTargetArgs { call: target, against }, args, yes).await;
+        return replay_call(context, CallTargetArgs { call: target, against }, args, approval(yes)).await;
     }
     if args.is_some() {
         bail!("`{target}` is a file, and --args edits one call; name that call by its id");
@@ -65,7 +66,9 @@ pub async fn replay(context: &Context, given: ReplayArgs) -> Result<Exit> {
             "`{target}` is a file, and the peer that it names is never started; say where to send with --against PEER"
         );
     };
-    let (out, against, session) = (&context.out, context.config()?.choose(&against, &command)?, diff::load(file)?);
+    let out = &context.out;
+    let against = context.config()?.choose(&against, &command)?;
+    let session = diff::load(file)?;
     let options = Options { against, recorded_peer: peer, sends_writes: writes, is_approved: yes, ignored: ignore };
     let report = |entry| {
         diff::print(out, &entry);
@@ -77,16 +80,21 @@ pub async fn replay(context: &Context, given: ReplayArgs) -> Result<Exit> {
             output::note("Interrupted. `indoubt calls` shows what was sent, and what became of it.");
             Ok(Exit::InDoubt)
         }
-        tally = rerun(&context.desk, &session, options, report) => Ok(diff::print_summary(out, tally?)),
+        tally = rerun(&context.runtime, &session, options, report) => Ok(diff::print_summary(out, tally?)),
     }
 }
 
-async fn replay_call(context: &Context, target: CallTargetArgs, args: Option<String>, yes: bool) -> Result<Exit> {
-    let handle = context.desk.store.find(&target.call)?;
+async fn replay_call(
+    context: &Context,
+    target: CallTargetArgs,
+    args: Option<String>,
+    approval: Approval,
+) -> Result<Exit> {
+    let locator = context.runtime.store.find(&target.call)?;
     let edit = args.as_deref().map(read_object).transpose()?;
-    let (mut interruption, approval) = (std::pin::pin!(runtime::wait_for_interrupt()), approval(yes));
+    let mut interruption = std::pin::pin!(runtime::wait_for_interrupt());
     let replay = tokio::select! {
-        replay = context.desk.replay(&handle, edit, target.against.as_deref(), approval) => replay?,
+        replay = context.runtime.replay(&locator, edit, target.against.as_deref(), approval) => replay?,
         () = &mut interruption => return Ok(Exit::InDoubt),
     };
     wait_and_report(context, &replay, approval, interruption).await

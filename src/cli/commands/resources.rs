@@ -57,7 +57,7 @@ pub struct ReadArgs {
     #[command(flatten)]
     launch: LaunchArgs,
     #[command(flatten)]
-    manner: FetchArgs,
+    options: FetchArgs,
 }
 
 #[derive(Args)]
@@ -71,7 +71,7 @@ pub struct PromptArgs {
     #[command(flatten)]
     launch: LaunchArgs,
     #[command(flatten)]
-    manner: FetchArgs,
+    options: FetchArgs,
 }
 
 #[derive(Args)]
@@ -104,17 +104,19 @@ impl ServerArgs {
     }
 }
 
-pub async fn list(context: &Context, args: ListArgs, shelves: &[ListKind]) -> Result<Exit> {
-    let (peer, out) = (args.server.choose(context, &args.launch)?, &context.out);
-    let Some(entries) = unless_interrupted(entries(context, &peer, shelves)).await? else { return Ok(Exit::NotRun) };
+pub async fn list(context: &Context, args: ListArgs, kinds: &[ListKind]) -> Result<Exit> {
+    let peer = args.server.choose(context, &args.launch)?;
+    let out = &context.out;
+    let Some(entries) = unless_interrupted(entries(context, &peer, kinds)).await? else { return Ok(Exit::NotRun) };
     if out.is_json {
-        for Entry { kind: shelf, mut definition } in entries {
-            (definition["peer"], definition["kind"]) = (json!(peer.name), json!(shelf.noun()));
+        for Entry { kind, mut definition } in entries {
+            definition["peer"] = json!(peer.name);
+            definition["kind"] = json!(kind.noun());
             out.json(&definition);
         }
     } else if entries.is_empty() {
-        output::note(&format!("{} lists no {}s.", peer.name, shelves[0].noun()));
-    } else if shelves == [ListKind::Prompts] {
+        output::note(&format!("{} lists no {}s.", peer.name, kinds[0].noun()));
+    } else if kinds == [ListKind::Prompts] {
         let row = |entry: &Entry| {
             let fields = schema::fields(&entry.schema());
             let names =
@@ -142,19 +144,21 @@ pub async fn list(context: &Context, args: ListArgs, shelves: &[ListKind]) -> Re
 }
 
 pub async fn read(context: &Context, args: ReadArgs) -> Result<Exit> {
-    let (peer, variables) = (args.server.choose(context, &args.launch)?, texts(&args.variables)?);
-    let uri = match args.uri.contains('{') || !variables.is_empty() {
-        true => resources::expand(&args.uri, &variables).map_err(|problem| anyhow!(problem))?,
-        false => args.uri,
+    let peer = args.server.choose(context, &args.launch)?;
+    let variables = string_arguments(&args.variables)?;
+    let uri = if args.uri.contains('{') || !variables.is_empty() {
+        resources::expand(&args.uri, &variables).map_err(|problem| anyhow!(problem))?
+    } else {
+        args.uri
     };
-    context.expect_questions(args.manner.answers.clone())?;
-    let read = async || fetch(context, &peer, FetchRequest::Resource(uri.clone()), &args.manner).await;
+    context.expect_questions(args.options.answers.clone())?;
+    let read = async || fetch(context, &peer, FetchRequest::Resource(uri.clone()), &args.options).await;
     if !args.watch {
         return read().await;
     }
     let mut interruption = pin!(runtime::wait_for_interrupt());
     // Subscribing first leaves no gap in which a change could be missed.
-    let Some(mut subscription) = unless_interrupted(context.desk.subscribe(peer.clone(), &uri)).await? else {
+    let Some(mut subscription) = unless_interrupted(context.runtime.subscribe(peer.clone(), &uri)).await? else {
         return Ok(Exit::NotRun);
     };
     loop {
@@ -169,46 +173,51 @@ pub async fn read(context: &Context, args: ReadArgs) -> Result<Exit> {
 }
 
 pub async fn prompt(context: &Context, args: PromptArgs) -> Result<Exit> {
-    let (peer, arguments) = (args.server.choose(context, &args.launch)?, texts(&args.args)?);
-    context.expect_questions(args.manner.answers.clone())?;
-    fetch(context, &peer, FetchRequest::Prompt(args.name, arguments), &args.manner).await
+    let peer = args.server.choose(context, &args.launch)?;
+    let arguments = string_arguments(&args.args)?;
+    context.expect_questions(args.options.answers.clone())?;
+    fetch(context, &peer, FetchRequest::Prompt(args.name, arguments), &args.options).await
 }
 
 pub async fn complete(context: &Context, mut args: CompleteArgs) -> Result<Exit> {
-    let (peer, last) = (args.server.choose(context, &args.launch)?, args.args.pop().unwrap_or_default());
-    let (others, argument) = (texts(&args.args)?, last.split_once('=').unwrap_or((&last, "")));
+    let peer = args.server.choose(context, &args.launch)?;
+    let last = args.args.pop().unwrap_or_default();
+    let others = string_arguments(&args.args)?;
+    let argument = last.split_once('=').unwrap_or((&last, ""));
     let completed = unless_interrupted(async {
-        let shelf = if args.of.contains('{') { ListKind::Templates } else { ListKind::Prompts };
-        let entries = context.desk.list_entries(peer.clone(), shelf).await?;
+        let kind = if args.of.contains('{') { ListKind::Templates } else { ListKind::Prompts };
+        let entries = context.runtime.list_entries(peer.clone(), kind).await?;
         let Some(entry) = entries.iter().find(|entry| entry.address() == args.of) else {
             let near =
                 nearest(&args.of, entries.iter().map(Entry::address)).map(|near| format!("; did you mean `{near}`?"));
-            bail!("{} lists no {} `{}`{}", peer.name, shelf.noun(), args.of, near.unwrap_or_default());
+            bail!("{} lists no {} `{}`{}", peer.name, kind.noun(), args.of, near.unwrap_or_default());
         };
-        Ok(context.desk.complete_argument(peer.clone(), entry, argument, others).await?)
+        Ok(context.runtime.complete_argument(peer.clone(), entry, argument, others).await?)
     });
     let Some(values) = completed.await? else { return Ok(Exit::NotRun) };
     for value in &values {
-        match context.out.is_json {
-            true => context.out.json(&json!({"name": argument.0, "value": value})),
-            false => context.out.line(sanitize(value)),
+        if context.out.is_json {
+            context.out.json(&json!({"name": argument.0, "value": value}))
+        } else {
+            context.out.line(sanitize(value))
         }
     }
     Ok(Exit::Done)
 }
 
-async fn fetch(context: &Context, peer: &Peer, fetch: FetchRequest, manner: &FetchArgs) -> Result<Exit> {
-    let (interruption, approval) = (pin!(runtime::wait_for_interrupt()), outcome::approval(false));
-    let handle = context.desk.fetch(peer.clone(), fetch, Limits::from(manner.limits).into(), approval)?;
-    let exit = outcome::wait_and_report(context, &handle, approval, interruption).await?;
-    manner.files.save_or_open(context, &handle);
+async fn fetch(context: &Context, peer: &Peer, fetch: FetchRequest, options: &FetchArgs) -> Result<Exit> {
+    let interruption = pin!(runtime::wait_for_interrupt());
+    let approval = outcome::approval(false);
+    let locator = context.runtime.fetch(peer.clone(), fetch, Limits::from(options.limits).into(), approval)?;
+    let exit = outcome::wait_and_report(context, &locator, approval, interruption).await?;
+    options.files.save_or_open(context, &locator);
     Ok(exit)
 }
 
-async fn entries(context: &Context, peer: &Peer, shelves: &[ListKind]) -> Result<Vec<Entry>> {
+async fn entries(context: &Context, peer: &Peer, kinds: &[ListKind]) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
-    for shelf in shelves {
-        entries.extend(with_slow_notice(&peer.name, context.desk.list_entries(peer.clone(), *shelf)).await?);
+    for kind in kinds {
+        entries.extend(with_slow_notice(&peer.name, context.runtime.list_entries(peer.clone(), *kind)).await?);
     }
     Ok(entries)
 }
@@ -221,8 +230,8 @@ async fn unless_interrupted<T, E>(work: impl Future<Output = Result<T, E>>) -> R
 }
 
 /// A prompt's arguments and a template's variables are all strings.
-fn texts(args: &[String]) -> Result<Object> {
-    let given = input::input(args)?.to_value(&Value::Null).map_err(|problem| anyhow!(problem))?;
+fn string_arguments(args: &[String]) -> Result<Object> {
+    let given = input::read_arguments(args)?.to_value(&Value::Null).map_err(|problem| anyhow!(problem))?;
     let text = |value: &Value| if value.is_string() { value.clone() } else { value.to_string().into() };
     Ok(given.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), text(value))).collect())
 }

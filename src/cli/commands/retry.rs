@@ -9,48 +9,74 @@ use crate::cli::flags::{CallTargetArgs, LimitArgs};
 use crate::cli::follow::watch;
 use crate::cli::outcome::{approval, report_outcome};
 use crate::cli::output;
-use crate::engine::{Goal, State};
+use crate::engine::{Approval, CallKind, Goal, State};
 use crate::runtime::{self, Action, Limits};
 
-pub async fn order(
+pub async fn retry(
     context: &Context,
     target: CallTargetArgs,
     goal: Goal,
-    yes: bool,
+    approval: Approval,
+    answers: AnswerArgs,
     limits: LimitArgs,
 ) -> Result<Exit> {
-    let limits = Limits { is_attended: context.desk.is_attended.get(), ..limits.into() };
+    context.expect_questions(answers)?;
+    run_engine(context, target, goal, approval, limits).await
+}
+
+pub async fn verify(context: &Context, target: CallTargetArgs, limits: LimitArgs) -> Result<Exit> {
+    run_engine(context, target, Goal::Verify, approval(false), limits).await
+}
+
+pub async fn attach(context: &Context, target: CallTargetArgs, answers: AnswerArgs, limits: LimitArgs) -> Result<Exit> {
+    context.expect_questions(answers)?;
+    run_engine(context, target, Goal::Attach, approval(false), limits).await
+}
+
+/// Starts an engine run towards `goal`, waits for it and prints the outcome.
+async fn run_engine(
+    context: &Context,
+    target: CallTargetArgs,
+    goal: Goal,
+    approval: Approval,
+    limits: LimitArgs,
+) -> Result<Exit> {
+    let limits = Limits { is_attended: context.runtime.is_attended.get(), ..limits.into() };
     let interruption = std::pin::pin!(runtime::wait_for_interrupt());
-    let (mut handle, approval) = (context.desk.store.find(&target.call)?, approval(yes));
-    // The operator's word that the account is the same has to be recorded, even for a pruned call.
+    let mut locator = context.runtime.store.find(&target.call)?;
+    // The operator's statement that the account is the same has to be recorded, even for a pruned call.
     if goal == Goal::Verify && target.against.is_some() {
-        handle = context.desk.store.unprune(handle)?;
+        locator = context.runtime.store.unprune(locator)?;
     }
-    let (before, was_asking) =
-        context.desk.read_call(&handle, |_, call| (call.attempts.len(), call.state() == State::NeedsInput))?;
-    let told =
-        context.desk.act(&handle, before, Action::Order { goal, approval, limits, against: target.against }).await?;
-    if !told.is_empty() && !was_asking {
+    let (attempts_before, needed_input) =
+        context.runtime.read_call(&locator, |_, call| (call.attempts.len(), call.state() == State::NeedsInput))?;
+    let message = context
+        .runtime
+        .act(&locator, attempts_before, Action::Order { goal, approval, limits, against: target.against })
+        .await?;
+    if !message.is_empty() && !needed_input {
         // The story of a doubt goes on to suggest a rule, which is all that follows the first line here.
-        let is_retold =
-            !context.out.is_json && context.desk.read_call(&handle, |_, call| call.state() == State::InDoubt)?;
-        output::note(told.split_once('\n').filter(|_| is_retold).map_or(&told, |(first, _)| first));
+        let story_follows =
+            !context.out.is_json && context.runtime.read_call(&locator, |_, call| call.state() == State::InDoubt)?;
+        match message.split_once('\n') {
+            Some((first_line, _)) if story_follows => output::note(first_line),
+            _ => output::note(&message),
+        }
     }
-    let watched = watch(context, &handle, approval, interruption).await?;
-    let call = watched.session.call(handle.call).context("the call is no longer in its recording")?;
-    if goal == Goal::Complete && !was_asking && call.attempts.len() == before && call.runs().max > 0 {
+    let watched = watch(context, &locator, approval, interruption).await?;
+    let call = watched.session.call(locator.call).context("the call is no longer in its recording")?;
+    if goal == Goal::Complete && !needed_input && call.attempts.len() == attempts_before && call.runs().max > 0 {
         let reason = if call.state() == State::Done { "it ran" } else { "it may have run" };
         output::note(&format!("Not sent again, because {reason}. With --force it is sent, and may run twice."));
     }
-    report_outcome(context, &watched, &handle).await
+    report_outcome(context, &watched, &locator).await
 }
 
-/// `indoubt answer`.
 pub async fn answer(context: &Context, target: CallTargetArgs, args: AnswerArgs, limits: LimitArgs) -> Result<Exit> {
     context.expect_questions(args)?;
-    let handle = context.desk.store.find(&target.call)?;
-    let goal = context.desk.read_call(&handle, |session, call| match call.state() {
-        State::NeedsInput if call.rules.finds_tasks() => {
+    let locator = context.runtime.store.find(&target.call)?;
+    let goal = context.runtime.read_call(&locator, |session, call| match call.state() {
+        State::NeedsInput if call.kind() == CallKind::Send => {
             bail!(
                 "call {} is a send; answer it with `indoubt send {} TEXT --task ID`",
                 call.id,
@@ -61,8 +87,8 @@ pub async fn answer(context: &Context, target: CallTargetArgs, args: AnswerArgs,
         State::NeedsInput if call.open_question().is_some() => Ok(Goal::Complete),
         _ => bail!("call {} has no question that you can answer; `indoubt show {0}` tells where it stands", call.id),
     })??;
-    if !context.desk.is_attended.get() {
+    if !context.runtime.is_attended.get() {
         bail!("there is no terminal to ask on; give --answer, --accept, --decline or --sample");
     }
-    order(context, target, goal, false, limits).await
+    run_engine(context, target, goal, approval(false), limits).await
 }

@@ -13,7 +13,7 @@ use crate::cli::output::{self, ACCENT, BOLD, DIM, paint, state_style};
 use crate::cli::supervise::supervise;
 use crate::cli::{outcome, story};
 use crate::config::playbook::Playbook;
-use crate::engine::{Call, State};
+use crate::engine::{Approval, Call, State};
 use crate::harness;
 use crate::harness::playbook::{self, HaltReason, Outcome, Progress, RunEvent};
 use crate::runtime;
@@ -54,36 +54,40 @@ struct Row<'a> {
 
 pub async fn run(context: &Context, args: &RunArgs) -> Result<Exit> {
     let playbook = Playbook::read(&args.playbook, &context.config()?)?;
-    let (id, out) = (args.id.clone().unwrap_or_else(playbook::new_id), &context.out);
-    // Whoever is cut off without a word needs the id in order to go on.
+    let id = args.id.clone().unwrap_or_else(playbook::new_id);
+    let out = &context.out;
+    // If this process is killed, the user needs the id in order to resume the run.
     if args.id.is_none() && !args.demo {
         output::note(&format!("This is run {id}."));
     }
     let width = playbook.steps.iter().map(|step| step.id.chars().count()).max().unwrap_or(0).min(MAX_ID_WIDTH);
-    let report = |news: RunEvent<'_>| {
-        let RunEvent::Finished(progress) = news else {
+    let report = |event: RunEvent<'_>| {
+        let RunEvent::Finished(progress) = event else {
             return output::note(&format!("Another process is at work on run {id}, so this one waits for it."));
         };
-        let printed = context.desk.read_call(progress.handle, |session, call| match out.is_json {
-            true => {
+        let printed = context.runtime.read_call(progress.handle, |session, call| {
+            if out.is_json {
                 out.json(&Row { call: Report::new(session, call)?, run: &id, step: Some(progress.step) });
                 Ok(())
+            } else {
+                print_step(context, session, call, &progress, width)
             }
-            false => print_step(context, session, call, &progress, width),
         });
         let printed = printed.map_err(anyhow::Error::from).flatten().and_then(|()| out.flush());
-        printed.unwrap_or_else(|error| output::warn(&error.to_string()));
+        if let Err(error) = printed {
+            output::warn(&error.to_string());
+        }
     };
-    let running = playbook::run(&context.desk, &playbook, &id, outcome::approval(args.yes), &report);
+    let running = playbook::run(&context.runtime, &playbook, &id, outcome::approval(args.yes), &report);
     let Some(outcome) = supervise(context, &args.debug, running).await? else { return Ok(Exit::InDoubt) };
-    let Outcome { handle, stop, can_resume: may_go_on } = outcome?;
+    let Outcome { handle: locator, stop, can_resume } = outcome?;
 
-    context.desk.read_call(&handle, |session, call| -> Result<()> {
+    context.runtime.read_call(&locator, |session, call| -> Result<()> {
         if out.is_json {
             out.json(&Row { call: Report::new(session, call)?, run: &id, step: None });
         } else {
-            let (state, name) =
-                (paint(state_style(call.state()).bold(), call.state().label()), sanitize(&playbook.name));
+            let state = paint(state_style(call.state()).bold(), call.state().label());
+            let name = sanitize(&playbook.name);
             out.line(format!("\n{state}  {}  {}", paint(BOLD, name), sanitize_lines(&call.explain())));
         }
         if stop == Some(HaltReason::InvalidStep) && out.is_json {
@@ -91,7 +95,7 @@ pub async fn run(context: &Context, args: &RunArgs) -> Result<Exit> {
         }
         Ok(())
     })??;
-    if may_go_on && !args.demo && !out.is_json {
+    if can_resume && !args.demo && !out.is_json {
         let playbook = args.playbook.to_string_lossy();
         let playbook =
             commands::quote(&if playbook.starts_with('-') { format!("./{playbook}") } else { playbook.into() });
@@ -109,7 +113,8 @@ pub async fn run(context: &Context, args: &RunArgs) -> Result<Exit> {
 fn print_step(context: &Context, session: &Session, call: &Call, progress: &Progress<'_>, width: usize) -> Result<()> {
     let mark = if call.compensates().is_some() { "↶" } else { " " };
     let earlier = if progress.was_known { paint(DIM, " · from an earlier run") } else { String::new() };
-    let (out, id) = (&context.out, paint(BOLD, cell(progress.step, width)));
+    let out = &context.out;
+    let id = paint(BOLD, cell(progress.step, width));
     out.line(format!("{mark} {id}  {}{earlier}", story::headline(session, call)));
     let indent = " ".repeat(width + 4);
     if !story::is_smooth(call) {
@@ -117,22 +122,24 @@ fn print_step(context: &Context, session: &Session, call: &Call, progress: &Prog
     }
     if call.state() != State::Done {
         let answer = session.answer(call)?.map(|answer| answer.readable()).unwrap_or_default();
-        answer.lines().take(10).for_each(|line| out.line(format!("{indent}{} {}", paint(DIM, "│"), sanitize(line))));
+        for line in answer.lines().take(10) {
+            out.line(format!("{indent}{} {}", paint(DIM, "│"), sanitize(line)));
+        }
         // Sending a step by itself would take it out of its run.
         let advice = story::advice(session, call, false).into_iter();
-        advice
-            .filter(|line| call.compensates().is_some() || !line.contains("indoubt retry"))
-            .for_each(|line| out.line(format!("{indent}{line}")));
+        for line in advice.filter(|line| call.compensates().is_some() || !line.contains("indoubt retry")) {
+            out.line(format!("{indent}{line}"));
+        }
     }
     Ok(())
 }
 
-pub async fn compensate(context: &Context, target: CallTargetArgs, yes: bool) -> Result<Exit> {
-    let (handle, approval) = (context.desk.store.find(&target.call)?, outcome::approval(yes));
+pub async fn compensate(context: &Context, target: CallTargetArgs, approval: Approval) -> Result<Exit> {
+    let locator = context.runtime.store.find(&target.call)?;
     let mut interruption = std::pin::pin!(runtime::wait_for_interrupt());
-    let (state, runs) = context.desk.read_call(&handle, |_, call| (call.state(), call.runs()))?;
+    let (state, runs) = context.runtime.read_call(&locator, |_, call| (call.state(), call.runs()))?;
     let started = tokio::select! {
-        started = harness::compensate(&context.desk, &handle, target.against.as_deref(), approval) => started,
+        started = harness::compensate(&context.runtime, &locator, target.against.as_deref(), approval) => started,
         () = &mut interruption => return Ok(Exit::InDoubt),
     };
     let started = match started {
@@ -146,7 +153,7 @@ pub async fn compensate(context: &Context, target: CallTargetArgs, yes: bool) ->
         output::note(&format!("Call {} already compensates it, so no new call is made.", started.handle.call));
     }
     if runs.max > 1 {
-        output::warn(&format!("call {} has runs {runs}, and a compensation undoes one run", handle.call));
+        output::warn(&format!("call {} has runs {runs}, and a compensation undoes one run", locator.call));
     }
     outcome::wait_and_report(context, &started.handle, approval, interruption).await
 }

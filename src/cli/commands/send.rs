@@ -17,7 +17,7 @@ use crate::engine::Key;
 use crate::net::MAX_FRAME_BYTES;
 use crate::protocol::a2a::{Card, Dialect, SEND_NAME};
 use crate::runtime::{self, ArgumentInput, Limits, MessageBuilder, NewCall};
-use crate::util::text::sanitize;
+use crate::util::text::{sanitize, without_bom};
 
 #[derive(Args)]
 pub struct SendArgs {
@@ -54,43 +54,51 @@ pub struct SendArgs {
 }
 
 pub async fn send(context: &Context, args: SendArgs) -> Result<Exit> {
-    let peer = agent(context, &args.peer)?;
+    let peer = choose_agent(context, &args.peer)?;
     let text = args.text.map(|text| if text == "-" { read_stdin() } else { Ok(text) }).transpose()?;
     let data = args.data.iter().map(|data| read_data(data)).collect::<Result<_>>()?;
-    let draft =
+    let builder =
         MessageBuilder { text, data, files: args.file, task: args.task, context: args.context, agent: args.agent };
-    let input = ArgumentInput::Json(draft.into_message().map_err(|problem| anyhow!(problem))?);
-    let (overrides, approval) = (Limits::from(args.limits).into(), outcome::approval(args.yes));
+    let input = ArgumentInput::Json(builder.into_message().map_err(|problem| anyhow!(problem))?);
+    let overrides = Limits::from(args.limits).into();
+    let approval = outcome::approval(args.yes);
     orphans::warn_of_orphans(context);
     let new = NewCall { key: args.key, overrides, ..NewCall::new(peer, SEND_NAME, input, approval) };
-    let (exit, handle) = outcome::start_and_report(context, new).await?;
-    handle.iter().for_each(|handle| args.files.save_or_open(context, handle));
+    let (exit, locator) = outcome::start_and_report(context, new).await?;
+    if let Some(locator) = &locator {
+        args.files.save_or_open(context, locator);
+    }
     Ok(exit)
 }
 
 pub async fn card(context: &Context, name: &str) -> Result<Exit> {
-    let (peer, out) = (agent(context, name)?, &context.out);
-    let terms = tokio::select! {
-        terms = follow::with_slow_notice(&peer.name, context.desk.card(peer.clone(), false)) => terms?,
+    let peer = choose_agent(context, name)?;
+    let out = &context.out;
+    let negotiated = tokio::select! {
+        negotiated = follow::with_slow_notice(&peer.name, context.runtime.card(peer.clone(), false)) => negotiated?,
         () = runtime::wait_for_interrupt() => return Ok(Exit::NotRun),
     };
-    let card: &Card = terms.card.as_ref().context("it has no card")?;
+    let card: &Card = negotiated.card.as_ref().context("it has no card")?;
     // An extended card may repeat the credentials that it was fetched with.
     let masked = Card::parse(&peer.address()?.secrets.mask_credentials(&card.json().to_string()));
     let card = masked.as_ref().unwrap_or(card);
-    let (dialect, url) = (terms.interface.dialect, crate::secrets::redact::url(&terms.interface.url));
+    let dialect = negotiated.interface.dialect;
+    let url = crate::secrets::redact::url(&negotiated.interface.url);
     let identity = peer.address()?.identity;
-    let vetted = context.desk.own_session()?.recorder.session().state.peer(identity).and_then(|peer| peer.card.clone());
+    let card_check =
+        context.runtime.own_session()?.recorder.session().state.peer(identity).and_then(|peer| peer.card.clone());
     if out.is_json && dialect == Dialect::ACP {
         let chosen = json!({"binding": dialect.binding.name(), "url": url});
         out.json(&json!({"agents": card.json()["agents"], "peer": peer.name, "negotiated": chosen}));
         return Ok(Exit::Done);
-    } else if out.is_json {
+    }
+    if out.is_json {
         let mut row = card.json().clone();
         let chosen = json!({"version": dialect.version.name(), "binding": dialect.binding.name(), "url": url});
-        (row["peer"], row["negotiated"]) = (json!(peer.name), chosen);
-        (row["signature"], row["changed"]) =
-            (json!(vetted.as_ref().map(|it| it.signature)), json!(vetted.map(|it| it.changed)));
+        row["peer"] = json!(peer.name);
+        row["negotiated"] = chosen;
+        row["signature"] = json!(card_check.as_ref().map(|check| check.signature));
+        row["changed"] = json!(card_check.map(|check| check.changed));
         out.json(&row);
         return Ok(Exit::Done);
     }
@@ -98,7 +106,7 @@ pub async fn card(context: &Context, name: &str) -> Result<Exit> {
     out.line(format!("{}\n", sanitize(card.text("description"))));
     for (label, text) in [("speaking", format!("{dialect} at {url}"))]
         .into_iter()
-        .chain(vetted.iter().flat_map(|it| it.facts()))
+        .chain(card_check.iter().flat_map(|check| check.facts()))
         .chain(card.summary())
     {
         out.line(format!("  {} {}", paint(DIM, format!("{label:<10}")), sanitize(&text)));
@@ -112,14 +120,14 @@ pub async fn card(context: &Context, name: &str) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-fn agent(context: &Context, name: &str) -> Result<Peer> {
-    match context.config()?.choose(name, &[])? {
-        peer if peer.is_agent() => Ok(peer),
-        peer if peer.origin == Origin::CommandLine => Ok(peer.into_agent()),
-        _ => bail!(
+fn choose_agent(context: &Context, name: &str) -> Result<Peer> {
+    let peer = context.config()?.choose(name, &[])?;
+    if !peer.is_agent() && peer.origin != Origin::CommandLine {
+        bail!(
             "`{name}` is an MCP server, whose tools `indoubt call` calls; if it is an agent, set `protocol = \"a2a\"`"
-        ),
+        );
     }
+    Ok(peer.into_agent())
 }
 
 fn read_stdin() -> Result<String> {
@@ -128,11 +136,10 @@ fn read_stdin() -> Result<String> {
         .take(MAX_FRAME_BYTES as u64)
         .read_to_string(&mut text)
         .context("cannot read stdin as UTF-8 text")?;
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+    Ok(without_bom(&text).trim_end_matches(['\r', '\n']).to_owned())
 }
 
 fn read_data(argument: &str) -> Result<Value> {
     let (place, text) = input::read_text(argument)?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| anyhow!("--data, {place}: not valid JSON: {error}"))
+    serde_json::from_str(without_bom(&text)).map_err(|error| anyhow!("--data, {place}: not valid JSON: {error}"))
 }

@@ -29,12 +29,12 @@ pub struct ServeArgs {
 }
 
 pub fn serve(file: &Path, ServeArgs { peer, listen, allow_host, allow_origin, .. }: ServeArgs) -> Result<Exit> {
-    let stand_in = MockPeer::new(file, peer.as_deref(), output::warn)?;
+    let mock = MockPeer::new(file, peer.as_deref(), output::warn)?;
     match listen {
         Some(listen) => {
-            serve_http(stand_in, &listen, Allowlist { hosts: allow_host, origins: allow_origin }, output::warn)?
+            serve_http(mock, &listen, Allowlist { hosts: allow_host, origins: allow_origin }, output::warn)?
         }
-        None => serve_stdio(stand_in)?,
+        None => serve_stdio(mock)?,
     }
     Ok(Exit::Done)
 }

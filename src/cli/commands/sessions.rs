@@ -23,9 +23,12 @@ pub struct PruneArgs {
 }
 
 pub fn sessions(context: &Context) -> Result<Exit> {
-    let (listings, out) = (context.desk.store.list(|error| output::warn(&error.to_string()))?, &context.out);
+    let listings = context.runtime.store.list(|error| output::warn(&error.to_string()))?;
+    let out = &context.out;
     if out.is_json {
-        listings.iter().for_each(|listing| out.json(listing));
+        for listing in listings.iter() {
+            out.json(listing);
+        }
     } else if listings.is_empty() {
         output::note("There are no sessions yet. Each `indoubt call`, `send` or `tap` records one.");
     } else {
@@ -41,15 +44,17 @@ pub fn sessions(context: &Context) -> Result<Exit> {
         });
         out.table(["SESSION", "STARTED", "PEERS", "CALLS", "SIZE", "STATUS"], &rows.collect::<Vec<_>>());
         out.stream("");
-        let directory = context.desk.store.home.sessions();
+        let directory = context.runtime.store.home.sessions();
         output::note(&format!("`indoubt open SESSION` opens one. Each is SESSION.jsonl in {}", directory.display()));
     }
     Ok(Exit::Done)
 }
 
 pub fn prune(context: &Context, args: &PruneArgs) -> Result<Exit> {
-    let (out, mut all, mut exit) = (&context.out, Vec::new(), Exit::Done);
-    context.desk.store.prune(args.older_than, args.dry_run, |outcome| match outcome {
+    let out = &context.out;
+    let mut all = Vec::new();
+    let mut exit = Exit::Done;
+    context.runtime.store.prune(args.older_than, args.dry_run, |outcome| match outcome {
         Ok(pruned) if out.is_json => out.json(&pruned),
         Ok(pruned) => all.push(pruned),
         Err(error) => {
@@ -59,7 +64,8 @@ pub fn prune(context: &Context, args: &PruneArgs) -> Result<Exit> {
     })?;
     if out.is_json {
         return Ok(exit);
-    } else if all.is_empty() {
+    }
+    if all.is_empty() {
         output::note(&format!("No session is older than {}.", humantime::format_duration(args.older_than)));
         return Ok(exit);
     }
@@ -71,11 +77,12 @@ pub fn prune(context: &Context, args: &PruneArgs) -> Result<Exit> {
     out.table(["SESSION", "SIZE", "FATE"], &all.iter().map(row).collect::<Vec<_>>());
     all.retain(|pruned| pruned.kept_for.is_none());
     let freed = size(all.iter().map(|pruned| pruned.bytes.saturating_sub(pruned.marker_bytes)).sum());
-    let (sessions, markers) =
-        (plural(all.len(), "session"), plural(all.iter().map(|it| it.markers).sum(), "done-marker"));
-    out.line(match args.dry_run {
-        true => format!("This would remove {sessions}, free {freed} and keep {markers}."),
-        false => format!("Removed {sessions}, freed {freed} and kept {markers}."),
+    let sessions = plural(all.len(), "session");
+    let markers = plural(all.iter().map(|pruned| pruned.markers).sum(), "done-marker");
+    out.line(if args.dry_run {
+        format!("This would remove {sessions}, free {freed} and keep {markers}.")
+    } else {
+        format!("Removed {sessions}, freed {freed} and kept {markers}.")
     });
     Ok(exit)
 }

@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
-use crate::cli::output::{BOLD, DIM, Output, paint, tone_style};
+use crate::cli::output::{BOLD, DIM, Output, paint, severity_style};
 use crate::cli::story::{headline, print_story};
 use crate::harness;
 use crate::session::{CallRef, Report, Session, Timeline, Waterfall, format_local_time};
@@ -22,25 +22,32 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
             let id = session.find(prefix)?;
             (session, id)
         }
-        None => context.desk.store.find(prefix).and_then(|it| Ok((Session::load(&it.path)?, it.call)))?,
+        None => {
+            let locator = context.runtime.store.find(prefix)?;
+            (Session::load(&locator.path)?, locator.call)
+        }
     };
-    let number = session.state.call_index(id).context("the call is no longer in its recording")?;
-    let (call, out) = (&session.calls()[number], &context.out);
+    let index = session.state.call_index(id).context("the call is no longer in its recording")?;
+    let call = &session.calls()[index];
+    let out = &context.out;
     if out.is_json {
         out.json(&Report::new(&session, call)?);
         return Ok(Exit::Done);
     }
     print_story(context, &session, call, true, "")?;
-    if let Some(Ok(Some(undoing))) = file.is_none().then(|| harness::compensation_of(&context.desk.store, id)) {
-        let told = context.desk.read_call(&undoing, headline)?;
-        out.line(format!("\n  {} {told}", paint(DIM, "its compensation:")));
+    if file.is_none()
+        && let Ok(Some(compensation)) = harness::compensation_of(&context.runtime.store, id)
+    {
+        let line = context.runtime.read_call(&compensation, headline)?;
+        out.line(format!("\n  {} {line}", paint(DIM, "its compensation:")));
     }
-    let session = waterfall(out, session, number);
+    let session = print_waterfall(out, session, index);
     if with_wire {
         out.line("");
-        for row in session.rows_of(number) {
+        for row in session.rows_of(index) {
             let line = session.wire_line(row)?;
-            let (time, text) = (paint(DIM, format_local_time(line.wall, "%T%.3f")), session.wire_text(row)?);
+            let time = paint(DIM, format_local_time(line.wall, "%T%.3f"));
+            let text = session.wire_text(row)?;
             out.line(format!(
                 "{time} {} {} {}",
                 line.direction.arrow(),
@@ -53,18 +60,20 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
 }
 
 /// Prints where a call spent its time, unless it all went on one attempt. Gives the session back.
-pub fn waterfall(out: &Output, session: Session, call: usize) -> Session {
+fn print_waterfall(out: &Output, session: Session, call: usize) -> Session {
     let mut timeline = Timeline::default();
     timeline.sessions.push(session);
     let waterfall = Waterfall::of(&timeline, CallRef { session: 0, call: call as u32 });
     if waterfall.lanes.len() > 2 {
-        let labels = Vec::from_iter(waterfall.lanes.iter().map(|it| "  ".repeat(it.depth) + &truncate(&it.label, 24)));
+        let labels =
+            Vec::from_iter(waterfall.lanes.iter().map(|lane| "  ".repeat(lane.depth) + &truncate(&lane.label, 24)));
         let width = labels.iter().map(|label| label.width()).max().unwrap_or(0);
         out.line(format!("\n  {}", paint(DIM, waterfall.summary())));
         for (lane, label) in waterfall.lanes.iter().zip(labels) {
-            let ((before, bar), took) = (waterfall.bar(lane, TRACK_CELLS), duration(lane.to.since(lane.from)));
-            let track = paint(tone_style(lane.severity), cell(&(" ".repeat(before) + &bar), TRACK_CELLS));
-            out.line(format!("  {} {took:>6} {1}{track}{1}", cell(&label, width), paint(DIM, "│")));
+            let (before, bar) = waterfall.bar(lane, TRACK_CELLS);
+            let elapsed = duration(lane.to.since(lane.from));
+            let track = paint(severity_style(lane.severity), cell(&(" ".repeat(before) + &bar), TRACK_CELLS));
+            out.line(format!("  {} {elapsed:>6} {1}{track}{1}", cell(&label, width), paint(DIM, "│")));
         }
         if waterfall.is_truncated {
             out.line(paint(DIM, "  The rest of the tree is left out."));

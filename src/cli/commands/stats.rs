@@ -18,12 +18,15 @@ const SPARK_CELLS: usize = 12;
 pub fn stats(context: &Context, files: &[PathBuf], filter: &Filter) -> Result<Exit> {
     let sessions = context.sessions(files)?;
     for session in &sessions {
-        session.damage().for_each(|damage| output::warn(&format!("{}: {damage}", session.path().display())));
+        output::warn_of_damage(session);
     }
-    let (stats, out) = (Stats::of(&Timeline::new(sessions), filter), &context.out);
+    let stats = Stats::of(&Timeline::new(sessions), filter);
+    let out = &context.out;
     let tallies = stats.groups().map(|group| stats.tally(group));
     if out.is_json {
-        tallies.for_each(|tally| out.json(&tally.json()));
+        for tally in tallies {
+            out.json(&tally.json());
+        }
     } else if stats.total().calls == 0 {
         output::note(if filter.is_empty() { "There are no calls." } else { "No call matches." });
     } else {

@@ -61,7 +61,7 @@ fn parse_approve(text: &str) -> Result<ApprovalPolicy, &'static str> {
     serde_json::from_value(text.into()).map_err(|_| "it is one of never, destructive, writes and always")
 }
 
-pub fn tap(source: ConfigLoader, args: TapArgs) -> Result<Exit> {
+pub fn tap(loader: ConfigLoader, args: TapArgs) -> Result<Exit> {
     let overrides =
         RuleOverrides { approve: args.approve, client_timeout: args.client_timeout, ..RuleOverrides::default() };
     let breakpoints = args.debug.breakpoints();
@@ -70,10 +70,10 @@ pub fn tap(source: ConfigLoader, args: TapArgs) -> Result<Exit> {
     }
     let options = tap::Options { name: args.name, is_guard: args.guard, overrides, breakpoints, faults: args.faults };
     let Some((listen, to)) = args.listen.zip(args.to) else {
-        return tap::serve_stdio(source, options, args.command).map(Exit::Server);
+        return tap::serve_stdio(loader, options, args.command).map(Exit::Server);
     };
-    let allowed = Allowlist { hosts: args.allow_host, origins: args.allow_origin };
-    tap::serve_http(source, options, &listen, to, allowed).map(|()| Exit::Done)
+    let allowlist = Allowlist { hosts: args.allow_host, origins: args.allow_origin };
+    tap::serve_http(loader, options, &listen, to, allowlist).map(|()| Exit::Done)
 }
 
 #[derive(Args)]
@@ -111,11 +111,12 @@ Examples:
 
 pub async fn fault(context: &Context, FaultArgs { rules, clear, session }: FaultArgs) -> Result<Exit> {
     let is_named =
-        |id: &str, peers: &[String]| session.as_ref().is_none_or(|it| id.starts_with(it) || peers.contains(it));
-    let listings = context.desk.store.list(drop)?.into_iter();
-    let named = listings.filter(|it| it.summary.live && is_named(&it.summary.id, &it.summary.peers));
+        |id: &str, peers: &[String]| session.as_ref().is_none_or(|name| id.starts_with(name) || peers.contains(name));
+    let listings = context.runtime.store.list(drop)?.into_iter();
+    let named =
+        listings.filter(|listing| listing.summary.live && is_named(&listing.summary.id, &listing.summary.peers));
     let mut taps: Vec<Session> =
-        named.filter_map(|it| Session::load(&it.path).ok()).filter(Session::has_live_tap).collect();
+        named.filter_map(|listing| Session::load(&listing.path).ok()).filter(Session::has_live_tap).collect();
     let is_change = clear || !rules.is_empty();
     match (&mut taps[..], &session) {
         ([], Some(name)) => {
@@ -127,10 +128,10 @@ pub async fn fault(context: &Context, FaultArgs { rules, clear, session }: Fault
         ([], None) => output::note("No tap is live."),
         ([tap], _) if is_change => {
             context
-                .desk
+                .runtime
                 .control_session(
                     tap.path(),
-                    SessionCommand::Faults(rules.iter().map(|it| it.active.to_string()).collect()),
+                    SessionCommand::Faults(rules.iter().map(|rule| rule.active.to_string()).collect()),
                 )
                 .await?;
             tap.poll(u64::MAX)?;
@@ -148,7 +149,8 @@ pub async fn fault(context: &Context, FaultArgs { rules, clear, session }: Fault
 fn list(context: &Context, taps: &[Session]) {
     let mut rows = Vec::new();
     for tap in taps {
-        let (rules, is_guard) = (&tap.state.faults.rules, tap.state.is_guard);
+        let rules = &tap.state.faults.rules;
+        let is_guard = tap.state.is_guard;
         if context.out.is_json {
             context.out.json(&json!({"session": tap.id(), "peer": peer(tap), "guard": is_guard, "rules": rules}));
             continue;
@@ -157,7 +159,9 @@ fn list(context: &Context, taps: &[Session]) {
             let kind = if is_guard { "guard" } else { "tap" };
             [(tap.id().into(), DIM), (peer(tap).into(), PLAIN), (kind.into(), PLAIN), (rule, style), (left, style)]
         };
-        rows.extend(rules.is_empty().then(|| row("none".into(), String::new(), DIM)));
+        if rules.is_empty() {
+            rows.push(row("none".into(), String::new(), DIM));
+        }
         rows.extend(rules.iter().map(|rule @ ActiveRule { tools, kind, left }| {
             let left = left.map_or("always".into(), |left| left.to_string());
             row(format!("{tools}:{kind}"), left, if rule.is_spent() { DIM } else { DOUBT })

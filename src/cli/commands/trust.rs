@@ -29,12 +29,13 @@ pub struct TrustArgs {
 }
 
 pub fn trust(context: &Context, args: &TrustArgs) -> Result<Exit> {
-    let (source, out) = (&context.desk.source, &context.out);
-    let store = TrustStore::new(&source.home);
+    let loader = &context.runtime.source;
+    let out = &context.out;
+    let store = TrustStore::new(&loader.home);
     if args.revoke {
         return revoke(context, &store);
     }
-    let Review { file, preview, is_trusted: was_trusted, ignored } = source.review_project()?;
+    let Review { file, preview, is_trusted: was_trusted, ignored } = loader.review_project()?;
     let path = file.path.to_string_lossy();
     if !out.is_json {
         out.line(format!("{}\n\n{preview}\n", paint(BOLD, sanitize(&path))));
@@ -67,7 +68,8 @@ pub fn trust(context: &Context, args: &TrustArgs) -> Result<Exit> {
 
 fn revoke(context: &Context, store: &TrustStore) -> Result<Exit> {
     let path = ProjectFile::path()?;
-    let (was_trusted, shown) = (store.remove(&path)?, path.to_string_lossy());
+    let was_trusted = store.remove(&path)?;
+    let shown = path.to_string_lossy();
     if context.out.is_json {
         context.out.json(&json!({"path": shown, "trusted": false, "was_trusted": was_trusted}));
     } else {

@@ -50,22 +50,32 @@ pub fn locate(entry: &Entry, row: &mut Value) {
 pub fn wrap(context: &Context, args: &WrapArgs) -> Result<Exit> {
     // A config that the taps cannot read would stop every server from starting.
     context.config()?;
-    let source = &context.desk.source;
-    wrap::xdg_warning(source).inspect(|warning| output::warn(warning));
-    edit(context, &args.edit, Some(&TapOptions::new(source, args.guard, args.approve.as_deref())?))
+    let loader = &context.runtime.source;
+    if let Some(warning) = wrap::xdg_warning(loader) {
+        output::warn(&warning);
+    }
+    edit(context, &args.edit, Some(&TapOptions::new(loader, args.guard, args.approve.as_deref())?))
+}
+
+pub fn unwrap(context: &Context, args: &EditArgs) -> Result<Exit> {
+    edit(context, args, None)
 }
 
 /// Wraps, or without `taps` unwraps.
-pub fn edit(context: &Context, args: &EditArgs, taps: Option<&TapOptions>) -> Result<Exit> {
+fn edit(context: &Context, args: &EditArgs, taps: Option<&TapOptions>) -> Result<Exit> {
     let out = &context.out;
     for plan in wrap::plan(&args.client, taps, &args.only)? {
-        let backup = (plan.is_change() && !args.dry_run).then(|| plan.save(&context.desk.source.home)).transpose()?;
+        let backup =
+            if plan.is_change() && !args.dry_run { Some(plan.save(&context.runtime.source.home)?) } else { None };
         if out.is_json {
-            plan.changes.iter().for_each(|change| out.json(&report(change, backup.as_deref(), args.dry_run)));
+            for change in plan.changes.iter() {
+                out.json(&report(change, backup.as_deref(), args.dry_run));
+            }
         } else {
             print(out, &plan, backup.as_deref(), taps.is_some());
         }
-        if plan.changes.iter().any(|it| it.outcome == Outcome::Wrapped && it.entry.scope == Scope::Project) {
+        if plan.changes.iter().any(|change| change.outcome == Outcome::Wrapped && change.entry.scope == Scope::Project)
+        {
             _ = out.flush();
             let file = short(&plan.path);
             output::warn(&format!(
@@ -110,15 +120,18 @@ fn print(out: &Output, plan: &Plan, backup: Option<&Path>, is_wrapping: bool) {
     out.line(paint(BOLD, sanitize(&short(&plan.path))));
     for Change { entry, outcome, commands } in &plan.changes {
         let project = entry.project.as_deref().filter(|_| entry.scope == Scope::Local);
-        let name = format!("{}{}", entry.name, project.map(|it| format!(" (in {})", short(it))).unwrap_or_default());
+        let name =
+            format!("{}{}", entry.name, project.map(|project| format!(" (in {})", short(project))).unwrap_or_default());
         let (style, remark) = match outcome {
             Outcome::Skipped(reason) => (DOUBT, format!("skipped: it {reason}")),
             Outcome::Remote { url, .. } => {
                 (DOUBT, format!("skipped: it is remote. Keep this running, and change its URL to {url}"))
             }
             Outcome::Unchanged => (DIM, if is_wrapping { "already wrapped" } else { "not wrapped" }.into()),
-            _ if backup.is_none() => (PLAIN, format!("would be {}", verb(outcome))),
-            _ => (PLAIN, verb(outcome).into()),
+            Outcome::Wrapped | Outcome::Rewrapped | Outcome::Unwrapped => {
+                let tense = if backup.is_none() { "would be " } else { "" };
+                (PLAIN, format!("{tense}{}", verb(outcome)))
+            }
         };
         out.line(format!("  {}  {}", paint(ACCENT, sanitize(&name)), paint(style, sanitize(&remark))));
         if let Some([before, after]) = commands {

@@ -19,7 +19,7 @@ use crate::engine::{Approval, CallId};
 use crate::harness::llm_loop::{Fork, LlmLoop, Outcome, Setup};
 use crate::journal::PromptEnd;
 use crate::session::{CallLocator, Session};
-use crate::util::text::parse_duration;
+use crate::util::text::{parse_duration, without_bom};
 use transcript::Transcript;
 
 pub const EXAMPLES: &str = "\
@@ -60,22 +60,23 @@ pub struct AgentArgs {
     debug: DebugArgs,
 }
 
-fn count(least: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(least..=LlmConfig::MAX_COUNT as u64)
+fn count(min: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(min..=LlmConfig::MAX_COUNT as u64)
 }
 
 pub async fn agent(context: &Context, args: AgentArgs) -> Result<Exit> {
-    let (desk, approval) = (&context.desk, outcome::approval(args.yes));
-    let mut setup = Setup::new(desk, &context.config()?, &args.peers, approval)?;
+    let runtime = &context.runtime;
+    let approval = outcome::approval(args.yes);
+    let mut setup = Setup::new(runtime, &context.config()?, &args.peers, approval)?;
     setup.model.budget = args.budget.unwrap_or(setup.model.budget);
     setup.model.max_turns = args.max_turns.unwrap_or(setup.model.max_turns);
     setup.model.max_calls = args.max_calls.unwrap_or(setup.model.max_calls);
     let read = |prompt: String| if prompt == "-" { input::read_text("-").map(|(_, text)| text) } else { Ok(prompt) };
     let prompt = args.prompt.map(read).transpose()?;
-    let prompt = prompt.as_deref().map(|text| text.trim_start_matches('\u{feff}'));
+    let prompt = prompt.as_deref().map(without_bom);
 
     let mut agent = match args.fork {
-        None => LlmLoop::start(desk, setup, prompt.unwrap_or_default())?,
+        None => LlmLoop::start(runtime, setup, prompt.unwrap_or_default())?,
         Some(from) => {
             let original = find(context, &from)?;
             let fork = Fork::at(original.path, original.call, args.turn)?;
@@ -83,68 +84,79 @@ pub async fn agent(context: &Context, args: AgentArgs) -> Result<Exit> {
             for name in fork.peers.iter().filter(|name| setup.peers.iter().all(|peer| peer.name != **name)) {
                 output::warn(&format!("the original had the peer {name}, which this goes without; --peer adds it"));
             }
-            LlmLoop::fork(desk, setup, fork, prompt)?
+            LlmLoop::fork(runtime, setup, fork, prompt)?
         }
     };
-    let (owner, scope) = (desk.own_session()?, agent.group_locator().call);
+    let live = runtime.own_session()?;
+    let group = agent.group_locator().call;
     let mut transcript = Transcript::new(&context.out, agent.conversation().call);
     let printing = async {
-        while transcript.print_new(&owner.recorder.session()).is_ok() {
-            desk.changed().await;
+        while transcript.print_new(&live.recorder.session()).is_ok() {
+            runtime.changed().await;
         }
         std::future::pending().await
     };
     let work = async {
         tokio::select! {
             biased;
-            outcome = agent.run(desk) => outcome,
+            outcome = agent.run(runtime) => outcome,
             never = printing => never,
         }
     };
     let outcome = supervise(context, &args.debug, work).await?;
-    let session = owner.recorder.session();
+    let session = live.recorder.session();
     _ = transcript.print_new(&session);
     let may_have_written = session.calls().iter().any(|call| call.is_write() && call.runs().max > 0);
     match outcome {
         Some(Ok(outcome)) => {
-            transcript.print_summary(&session, scope, &outcome)?;
+            transcript.print_summary(&session, group, &outcome)?;
             if !outcome.unapproved.is_empty() && approval == Approval::NobodyToAsk {
                 output::note("A call needed approval, and there is no terminal to ask on. Add --yes to give it.");
             }
             Ok(exit(&outcome))
         }
         Some(Err(error)) if !may_have_written => Err(error.into()),
-        cut_short => {
-            cut_short.and_then(Result::err).into_iter().for_each(|error| output::error(&error.to_string()));
+        unfinished => {
+            if let Some(Err(error)) = unfinished {
+                output::error(&error.to_string());
+            }
             Ok(if may_have_written { Exit::InDoubt } else { Exit::Failed })
         }
     }
 }
 
 fn exit(outcome: &Outcome) -> Exit {
-    match outcome.why {
-        _ if !outcome.doubts.is_empty() => Exit::InDoubt,
-        PromptEnd::Answered if !outcome.waiting.is_empty() => Exit::NeedsInput,
-        PromptEnd::Answered if !outcome.unapproved.is_empty() => Exit::NotRun,
-        PromptEnd::Answered => Exit::Done,
-        _ => Exit::Failed,
+    if !outcome.doubts.is_empty() {
+        Exit::InDoubt
+    } else if !matches!(outcome.why, PromptEnd::Answered) {
+        Exit::Failed
+    } else if !outcome.waiting.is_empty() {
+        Exit::NeedsInput
+    } else if !outcome.unapproved.is_empty() {
+        Exit::NotRun
+    } else {
+        Exit::Done
     }
 }
 
 /// The conversation of a call, or else the latest one in a file or a session.
 fn find(context: &Context, from: &str) -> Result<CallLocator> {
-    let (store, file) = (&context.desk.store, Path::new(from));
+    let store = &context.runtime.store;
+    let file = Path::new(from);
     let is_named = |path: &Path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(from));
     let mut sessions = store.paths()?;
     sessions.retain(|path| !from.is_empty() && is_named(path));
-    let (path, call): (_, Option<CallId>) = match &sessions[..] {
-        _ if file.exists() || from.contains('/') => (file.to_owned(), None),
-        [only] => (only.clone(), None),
-        [_, ..] => bail!("`{from}` fits several sessions; give more of the id that `indoubt sessions` lists"),
-        [] => match store.find(from) {
-            Ok(handle) => (handle.path, Some(handle.call)),
-            Err(error) => bail!("no file or session is named `{from}`, and {error}"),
-        },
+    let (path, call): (_, Option<CallId>) = if file.exists() || from.contains('/') {
+        (file.to_owned(), None)
+    } else {
+        match &sessions[..] {
+            [only] => (only.clone(), None),
+            [_, ..] => bail!("`{from}` fits several sessions; give more of the id that `indoubt sessions` lists"),
+            [] => match store.find(from) {
+                Ok(locator) => (locator.path, Some(locator.call)),
+                Err(error) => bail!("no file or session is named `{from}`, and {error}"),
+            },
+        }
     };
     let session = Session::load(&path)?;
     let found = match call.and_then(|call| session.state.call_index(call)) {

@@ -1,4 +1,4 @@
-//! Prints a conversation as it is recorded: the model's text on stdout, and the rest on stderr.
+//! Prints a conversation as it is recorded: the LLM's text on stdout, and the rest on stderr.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use crate::cli::output::{self, BAD, BOLD, DIM, DOUBT, Output, paint};
 use crate::cli::story::headline;
-use crate::engine::CallId;
 use crate::engine::guard::GuardResponse;
+use crate::engine::{Attempt, Call, CallId};
 use crate::harness::llm_loop::Outcome;
 use crate::journal::{ContextWindow, PromptEnd, ToolOutput};
 use crate::protocol::llm::Remedy;
@@ -36,8 +36,13 @@ struct TurnProgress {
 
 impl Transcript<'_> {
     pub fn new(out: &Output, conversation: CallId) -> Transcript<'_> {
-        let (next, shown, window) = Default::default();
-        Transcript { out, conversation: Conversation::new(conversation), next, shown, window }
+        Transcript {
+            out,
+            conversation: Conversation::new(conversation),
+            next: 0,
+            shown: TurnProgress::default(),
+            window: ContextWindow::default(),
+        }
     }
 
     pub fn print_new(&mut self, session: &Session) -> Result<()> {
@@ -57,19 +62,23 @@ impl Transcript<'_> {
                 }
                 _ => {}
             }
-            (self.next, self.shown) = (self.next + 1, TurnProgress::default());
+            self.next = self.next + 1;
+            self.shown = TurnProgress::default();
         }
         Ok(())
     }
 
-    pub fn print_summary(&self, session: &Session, scope: CallId, outcome: &Outcome) -> Result<()> {
-        let (conversation, usage) = (&self.conversation, self.conversation.usage());
+    pub fn print_summary(&self, session: &Session, group: CallId, outcome: &Outcome) -> Result<()> {
+        let conversation = &self.conversation;
+        let usage = self.conversation.usage();
         let turns = || conversation.turns().filter(|turn| turn.call.is_some());
-        let (count, calls) = (turns().count(), turns().map(|turn| turn.tool_uses.len()).sum());
+        let count = turns().count();
+        let calls = turns().map(|turn| turn.tool_uses.len()).sum();
         if self.out.is_json {
-            let (stop, doubts) = (outcome.why, &outcome.doubts);
+            let stop = outcome.why;
+            let doubts = &outcome.doubts;
             let more = json!({"stop": stop, "turns": count, "calls": calls, "usage": usage, "in_doubt": doubts});
-            print_json(self.out, "end", session, Some(scope), more)?;
+            print_json(self.out, "end", session, Some(group), more)?;
         }
         match outcome.why {
             PromptEnd::Answered if turns().next_back().is_some_and(|turn| !turn.reply.text().trim().is_empty()) => {}
@@ -79,11 +88,13 @@ impl Transcript<'_> {
         for call in &outcome.doubts {
             output::warn(&format!("call {call} may have run; `indoubt show {call}` says how to settle it"));
         }
-        let tokens = match turns().any(|turn| turn.reply.usage.is_some()) {
-            true => format!("{} tokens in, {} out", usage.input_tokens, usage.output_tokens),
-            false => "no tokens counted".into(),
+        let tokens = if turns().any(|turn| turn.reply.usage.is_some()) {
+            format!("{} tokens in, {} out", usage.input_tokens, usage.output_tokens)
+        } else {
+            "no tokens counted".into()
         };
-        let (turns, calls) = (plural(count, "turn"), plural(calls, "tool call"));
+        let turns = plural(count, "turn");
+        let calls = plural(calls, "tool call");
         if !self.out.is_json {
             print_stderr(&paint(DIM, format!("{turns} · {calls} · {tokens} · conversation {}", conversation.id)));
         }
@@ -94,7 +105,8 @@ impl Transcript<'_> {
 impl TurnProgress {
     /// Prints what is new of a turn. If it `is_past`, nothing more will be.
     fn add(&mut self, out: &Output, session: &Session, turn: &Turn, is_past: bool) -> Result<()> {
-        let (text, call) = (turn.reply.text(), turn.call.and_then(|id| session.call(id)));
+        let text = turn.reply.text();
+        let call = turn.call.and_then(|id| session.call(id));
         if self.attempts.max(1) < turn.attempts {
             self.end_line(out);
             let attempts = call.iter().flat_map(|call| &call.attempts).take(turn.attempts - 1);
@@ -109,43 +121,51 @@ impl TurnProgress {
         if self.is_over {
             return self.add_uses(out, session, turn);
         }
-        if let Some(news) = text.strip_prefix(&self.text).filter(|_| !out.is_json) {
-            out.stream(&news.replace('\t', "    "));
+        if !out.is_json
+            && let Some(new_text) = text.strip_prefix(&self.text)
+        {
+            out.stream(&new_text.replace('\t', "    "));
             self.text = text.clone();
         }
         if turn.is_complete || is_past {
             self.end_line(out);
         }
-        // Its line waits for its verdict.
-        self.is_over =
-            is_past || (turn.is_complete && (!out.is_json || turn.tool_uses.iter().any(|it| it.result.is_some())));
+        // With --json, the turn's line is printed only once its verdict is known.
+        self.is_over = is_past
+            || (turn.is_complete && (!out.is_json || turn.tool_uses.iter().any(|tool_use| tool_use.result.is_some())));
         if self.is_over && out.is_json {
             let Turn { number, window, reply, .. } = turn;
             let more = json!({"turn": number, "text": text, "usage": reply.usage, "window": window});
             print_json(out, "turn", session, turn.call, more)?;
         }
-        match turn.remedy.filter(|_| is_past) {
-            Some(Remedy::Shorten) => print_stderr(&paint(DOUBT, "The server says that the request is too long.")),
-            Some(Remedy::DropThinking) => {
-                print_stderr(&paint(DOUBT, "The server refuses a request with this thinking."))
+        if is_past {
+            match turn.remedy {
+                Some(Remedy::Shorten) => print_stderr(&paint(DOUBT, "The server says that the request is too long.")),
+                Some(Remedy::DropThinking) => {
+                    print_stderr(&paint(DOUBT, "The server refuses a request with this thinking."));
+                }
+                Some(Remedy::DropTokenCount) | None => {}
             }
-            Some(Remedy::DropTokenCount) | None => {}
         }
         if self.is_over { self.add_uses(out, session, turn) } else { Ok(()) }
     }
 
     fn add_uses(&mut self, out: &Output, session: &Session, turn: &Turn) -> Result<()> {
-        for (index, it) in turn.tool_uses.iter().enumerate() {
-            match it.result.as_ref().filter(|_| self.uses.insert(index)) {
-                Some(told) if out.is_json => {
-                    let (served_by, ToolOutput { text, is_error, edited, .. }) = (it.served_by.map(|by| by.call), told);
-                    let more = json!({"turn": turn.number, "tool": it.request.name, "asked": it.request.arguments,
-                        "call": served_by, "told": text, "is_error": is_error, "edited": edited});
-                    print_json(out, "tool", session, served_by, more)?;
-                }
-                Some(told) => print_stderr(&describe(session, it, told)),
-                None => {}
+        for (index, tool_use) in turn.tool_uses.iter().enumerate() {
+            let Some(result) = &tool_use.result else { continue };
+            if !self.uses.insert(index) {
+                continue;
             }
+            if !out.is_json {
+                print_stderr(&describe(session, tool_use, result));
+                continue;
+            }
+            let served_by = tool_use.served_by.map(|served_by| served_by.call);
+            let more = json!({
+                "turn": turn.number, "tool": tool_use.request.name, "asked": tool_use.request.arguments,
+                "call": served_by, "told": result.text, "is_error": result.is_error, "edited": result.edited,
+            });
+            print_json(out, "tool", session, served_by, more)?;
         }
         Ok(())
     }
@@ -159,54 +179,63 @@ impl TurnProgress {
 }
 
 /// A tool call with its verdict, and why, unless it simply ran.
-fn describe(session: &Session, tool_call: &ToolUse, told: &ToolOutput) -> String {
-    let said = || truncate(told.text.lines().next().unwrap_or_default().trim_start_matches("indoubt: "), 240);
-    let Some(call) = tool_call.served_by.and_then(|by| session.call(by.call)) else {
-        let is_held_back = told.is_error || tool_call.served_by.is_some();
+fn describe(session: &Session, tool_use: &ToolUse, result: &ToolOutput) -> String {
+    let first_line = || truncate(result.text.lines().next().unwrap_or_default().trim_start_matches("indoubt: "), 240);
+    let Some(call) = tool_use.served_by.and_then(|by| session.call(by.call)) else {
+        let is_held_back = result.is_error || tool_use.served_by.is_some();
         let label = if is_held_back { paint(BAD.bold(), "○ not sent") } else { paint(DIM, "· indoubt") };
-        let (name, arguments) =
-            (paint(BOLD, truncate(&tool_call.request.name, 64)), excerpt(&tool_call.request.arguments));
-        return format!("{label}  {name} {arguments}\n  {}", paint(DIM, said()));
+        let name = paint(BOLD, truncate(&tool_use.request.name, 64));
+        let arguments = excerpt(&tool_use.request.arguments);
+        return format!("{label}  {name} {arguments}\n  {}", paint(DIM, first_line()));
     };
-    let remark = match told.telling {
-        _ if told.edited => "The model was given the operator's result.".into(),
+    let line = format!("{} {}", headline(session, call), paint(DIM, truncate(&session.argument_summary(call), 80)));
+    match remark(call, result) {
+        Some(remark) => format!("{line}\n  {}", paint(DIM, sanitize(&remark))),
+        None => line,
+    }
+}
+
+fn remark(call: &Call, result: &ToolOutput) -> Option<String> {
+    if result.edited {
+        return Some("The model was given the operator's result.".into());
+    }
+    match result.telling {
         Some(GuardResponse::HandedOver | GuardResponse::AlreadyRan) => {
-            "The model asked for it again, and it was not sent.".into()
+            Some("The model asked for it again, and it was not sent.".into())
         }
         Some(GuardResponse::Unknown) if call.client_requests().len() > 1 => {
-            format!("The model asked for it again. {}", call.explain())
+            Some(format!("The model asked for it again. {}", call.explain()))
         }
-        _ if told.is_error || call.tries() > 1 || !call.attempts.iter().any(|it| it.succeeded()) => call.explain(),
         _ => {
-            return format!(
-                "{} {}",
-                headline(session, call),
-                paint(DIM, truncate(&session.argument_summary(call), 80))
-            );
+            let simply_ran = !result.is_error && call.tries() <= 1 && call.attempts.iter().any(Attempt::succeeded);
+            (!simply_ran).then(|| call.explain())
         }
-    };
-    let brief = paint(DIM, truncate(&session.argument_summary(call), 80));
-    format!("{} {brief}\n  {}", headline(session, call), paint(DIM, sanitize(&remark)))
+    }
 }
 
 fn print_trimming(before: ContextWindow, now: ContextWindow) {
-    let say = |text: String| print_stderr(&paint(DOUBT, format!("To fit the context window, {text}.")));
-    match before.dropped + 1 {
-        first if first == now.dropped => say(format!("turn {first} is dropped")),
-        first if first < now.dropped => say(format!("turns {first} to {} are dropped", now.dropped)),
-        _ => {}
+    let print = |text: String| print_stderr(&paint(DOUBT, format!("To fit the context window, {text}.")));
+    let first = before.dropped + 1;
+    if first == now.dropped {
+        print(format!("turn {first} is dropped"));
     }
-    if let Some(bytes) = now.result_bytes.filter(|_| now != before) {
-        say(format!("results are cut to {}", size(bytes as u64)));
+    if first < now.dropped {
+        print(format!("turns {first} to {} are dropped", now.dropped));
+    }
+    if now != before
+        && let Some(bytes) = now.result_bytes
+    {
+        print(format!("results are cut to {}", size(bytes as u64)));
     }
 }
 
-/// Prints a call as `--json` always does, if this session has it, with its `type` and `more` members.
+/// Prints a call as `--json` always does, if this session has it, with its `type` and `more` fields.
 fn print_json(out: &Output, kind: &str, session: &Session, call: Option<CallId>, more: Value) -> Result<()> {
     let report = call.and_then(|id| session.call(id)).map(|call| Report::new(session, call)).transpose()?;
     let parts = [json!({"type": kind}), serde_json::to_value(report).unwrap_or_default(), more];
-    let members = parts.into_iter().filter_map(|part| if let Value::Object(it) = part { Some(it) } else { None });
-    out.json(&members.flatten().collect::<crate::util::json::Object>());
+    let objects =
+        parts.into_iter().filter_map(|part| if let Value::Object(object) = part { Some(object) } else { None });
+    out.json(&objects.flatten().collect::<crate::util::json::Object>());
     out.stream("");
     Ok(())
 }
