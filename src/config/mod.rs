@@ -3,10 +3,13 @@
 //! Nothing here starts a peer or reads a variable until that peer is used.
 
 pub mod clients;
+mod error;
 mod export;
 mod file;
 mod home;
 mod llm;
+mod loader;
+mod origin;
 pub mod peer;
 pub mod playbook;
 pub mod project;
@@ -17,16 +20,14 @@ pub mod wrap;
 #[cfg(test)]
 mod tests;
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-use crate::engine::ApprovalPolicy;
-use crate::platform::FileVersion;
 pub use crate::secrets::{MaskRules, Secrets, redact};
 use crate::util::text::nearest;
+pub use error::Error;
 pub use export::{Collector, Otlp, parse_pattern, traces_url};
 pub use home::Home;
 pub use llm::{LlmApi, LlmConfig};
+pub use loader::ConfigLoader;
+pub use origin::Origin;
 pub use peer::a2a::{Acp, AgentOptions, Binding, Mode, Version};
 pub use peer::access::{Access, Network, Route};
 pub use peer::address::{Address, Endpoint, Target};
@@ -34,176 +35,10 @@ pub use peer::cloud::{Cloud, CredentialHelper, SigV4, Token};
 pub use peer::oauth::{ClientAuthMethod, Flow, OAuth, Prompt, Resource};
 pub use peer::revision::Revision;
 pub use peer::signatures::{KeySources, Push, Signing};
+pub use peer::{Peer, Protocol};
 pub use rules::verify::{Content, Lookup, Page, Verify};
 pub use rules::{OnCancel, RuleOverrides, ToolRules};
 pub use section::{Section, read_text};
-
-/// Something wrong with the config, or with how a peer was named. It says where and what to do.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Protocol {
-    #[default]
-    Mcp,
-    A2a,
-    Acp,
-    /// Only the server of `[model]` speaks this.
-    #[serde(skip)]
-    Model(LlmApi),
-}
-
-impl Protocol {
-    pub fn name(self) -> &'static str {
-        match self {
-            Protocol::Mcp => "mcp",
-            Protocol::A2a => "a2a",
-            Protocol::Acp => "acp",
-            Protocol::Model(api) => api.name(),
-        }
-    }
-
-    /// What it calls each of the things in a peer's list.
-    pub fn noun(self) -> &'static str {
-        match self {
-            Protocol::A2a => "skill",
-            Protocol::Acp => "agent",
-            Protocol::Mcp | Protocol::Model(_) => "tool",
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
-    /// The user's own config, or the file given with `--config`.
-    User(PathBuf),
-    /// A file that happened to be in the current directory. Its peers start only when chosen.
-    Project(PathBuf),
-    CommandLine,
-}
-
-impl Origin {
-    pub fn file(&self) -> Option<&Path> {
-        match self {
-            Origin::User(path) | Origin::Project(path) => Some(path),
-            Origin::CommandLine => None,
-        }
-    }
-}
-
-#[derive(Clone)]
-pub struct Peer {
-    pub name: String,
-    pub protocol: Protocol,
-    pub target: Target,
-    /// If its variables are those that a client gave to a tap: those of this process that its command does not inherit.
-    pub unset: Option<Vec<String>>,
-    pub agent: AgentOptions,
-    access: peer::access::RawAccess,
-    pub origin: Origin,
-    /// What it was read from, if that is another client's config.
-    pub entry: Option<Arc<clients::Entry>>,
-    /// The defaults with the peer's own rules on top.
-    rules: RuleOverrides,
-    /// Rules by tool name or glob, the least specific first.
-    tools: Vec<(String, RuleOverrides)>,
-    /// What an untrusted project's file makes stricter.
-    pub limits: project::Limits,
-}
-
-impl Peer {
-    /// The rules for one tool, with `overrides` from the command line on top.
-    pub fn rules(&self, tool: &str, overrides: &RuleOverrides) -> ToolRules {
-        match self.protocol {
-            Protocol::Mcp | Protocol::Model(_) => self.merged_rules(tool, overrides).finish(),
-            Protocol::A2a | Protocol::Acp => self.merged_rules(tool, overrides).finish_for_send(),
-        }
-    }
-
-    /// The same, for a call that an LLM makes. Its writes need approval unless the config says
-    /// otherwise, and a doubt blocks them for good unless the config sets `block_for`.
-    pub fn llm_rules(&self, tool: &str) -> ToolRules {
-        let RuleOverrides { approve, block_for, .. } = self.merged_rules(tool, &RuleOverrides::default());
-        let mut rules = self.rules(
-            tool,
-            &RuleOverrides { approve: approve.or(Some(ApprovalPolicy::Writes)), ..RuleOverrides::default() },
-        );
-        rules.rules.block_for = block_for;
-        rules
-    }
-
-    /// Whether it has a command or a URL, and not only rules for a tap of its name.
-    pub fn has_address(&self) -> bool {
-        !matches!(&self.target, Target::Command { command, .. } if command.is_empty())
-    }
-
-    /// Whether it is in the config only to give its rules to a tap of its name.
-    pub fn is_only_rules(&self) -> bool {
-        !self.has_address() && self.entry.is_none()
-    }
-
-    /// The same peer as an agent, which a URL on the command line or behind a tap does not show.
-    pub fn into_agent(self) -> Peer {
-        if self.is_agent() { self } else { Peer { protocol: Protocol::A2a, ..self } }
-    }
-
-    pub fn is_agent(&self) -> bool {
-        matches!(self.protocol, Protocol::A2a | Protocol::Acp)
-    }
-
-    /// The same, for a call that a tapped client makes.
-    pub fn tap_rules(&self, tool: &str, overrides: &RuleOverrides) -> ToolRules {
-        self.merged_rules(tool, overrides).finish_for_tap()
-    }
-
-    /// The names and globs that have rules, the least specific first.
-    pub fn globs(&self) -> impl Iterator<Item = &str> {
-        std::iter::once("*").chain(self.tools.iter().chain(self.limits.tools()).map(|(glob, _)| glob.as_str()))
-    }
-
-    fn merged_rules(&self, tool: &str, overrides: &RuleOverrides) -> RuleOverrides {
-        let matching = self.tools.iter().filter(|(glob, _)| wildmatch::WildMatch::new(glob).matches(tool));
-        let layer = matching.fold(self.rules.clone(), |below, (_, layer)| layer.over(&below));
-        let mut layer = overrides.over(&self.limits.apply(layer, Some(tool)));
-        // A rule for a whole peer also covers its own lookup, which must not run to verify itself.
-        layer.verify.take_if(|verify| verify.tool == tool);
-        layer
-    }
-
-    /// Adds the environment of a configured command, which the client is no longer there to give.
-    pub fn with_credentials_of(mut self, configured: Option<&Peer>) -> Peer {
-        let endpoint = configured.and_then(|peer| peer.address().ok()).map(|address| address.endpoint);
-        if let (Target::Command { env, .. }, Some(Endpoint::Process { env: given, .. })) = (&mut self.target, endpoint)
-        {
-            *env = given;
-        }
-        self
-    }
-
-    /// The tools that its rules name exactly, or verify with.
-    pub fn named_tools(&self) -> impl Iterator<Item = &str> {
-        let layers = self.tools.iter().map(|(_, layer)| layer).chain([&self.rules]);
-        let lookups = layers.filter_map(|layer| Some(layer.verify.as_ref()?.tool.as_str()));
-        self.tools.iter().map(|(name, _)| name.as_str()).filter(|name| !name.contains(['*', '?'])).chain(lookups)
-    }
-
-    /// The rules for the requests that make calls possible, such as a list of tools.
-    pub fn setup_rules(&self, overrides: &RuleOverrides) -> ToolRules {
-        overrides.over(&self.limits.apply(self.rules.clone(), None)).finish().for_reading()
-    }
-}
-
-/// Where the config comes from. It is read again for each action, so edits apply at once.
-#[derive(Clone, Debug)]
-pub struct ConfigLoader {
-    pub home: Home,
-    /// A file that replaces both the user's and the project's.
-    pub file: Option<PathBuf>,
-    /// The revision that the command line sets for every peer.
-    pub revision: Option<Revision>,
-}
 
 #[derive(Default)]
 pub struct Config {
@@ -215,38 +50,6 @@ pub struct Config {
     pub warnings: Vec<String>,
     pub project: project::Status,
     defaults: RuleOverrides,
-}
-
-impl ConfigLoader {
-    pub fn user_file(&self) -> PathBuf {
-        self.file.clone().unwrap_or_else(|| self.home.config_file())
-    }
-
-    /// Stays the same for as long as the files that it is read from do, and the trust in them.
-    pub fn file_versions(&self) -> [Option<FileVersion>; 3] {
-        let project = FileVersion::of(Path::new(project::FILE_NAME));
-        [
-            FileVersion::of(&self.user_file()),
-            project,
-            project.and_then(|_| project::TrustStore::new(&self.home).file_version()),
-        ]
-    }
-
-    fn load_user(&self) -> Result<Config, Error> {
-        let user = self.user_file();
-        if self.file.is_some() || user.exists() { file::read(&user) } else { Ok(Config::default()) }
-    }
-
-    pub fn load(&self) -> Result<Config, Error> {
-        let mut config = self.load_user()?;
-        if self.file.is_none() {
-            self.add_project(&mut config);
-        }
-        for rules in config.peers.iter_mut().map(|peer| &mut peer.rules).chain([&mut config.defaults]) {
-            rules.revision = self.revision.or(rules.revision);
-        }
-        Ok(config)
-    }
 }
 
 impl Config {
