@@ -1,4 +1,4 @@
-//! Saves or opens the files in a result: an agent's artifacts, and a server's images, sounds and resources.
+//! Saves or opens the files in a result: a task's artifacts, and a server's images, sounds and resources.
 
 use std::path::{Path, PathBuf};
 

@@ -33,7 +33,7 @@ pub struct Watched {
 }
 
 /// Returns once nobody is waiting for the call, or once we are interrupted. Meanwhile it asks for
-/// approval if it may, answers the peer's questions if it can, and prints an agent's output as that arrives.
+/// approval if it may, answers the peer's questions if it can, and prints a task's output as that arrives.
 pub async fn watch(
     context: &Context,
     locator: &CallLocator,
@@ -149,7 +149,7 @@ struct TaskOutput {
 }
 
 impl TaskOutput {
-    /// What is to be printed now. Output that the agent has replaced is printed afresh.
+    /// What is to be printed now. Output that the peer has replaced is printed again in full.
     fn take_new(&mut self, session: &Session, call: &Call, is_last: bool) -> Option<String> {
         let is_streaming = call.sent_task().is_some() && (!is_last || !self.shown.is_empty());
         let began = Instant::now();

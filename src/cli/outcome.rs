@@ -123,7 +123,7 @@ const WANTS_CREDENTIALS: &str =
 
 /// The setting that may help a send which its peer rejected.
 pub fn hint(call: &Call) -> Option<&'static str> {
-    if call.kind() != CallKind::Send || !call.tasks().is_empty() || call.state() == State::Done {
+    if !call.is_send() || !call.tasks().is_empty() || call.state() == State::Done {
         return None;
     }
     let outcome = call.attempts.last()?.describe_outcome().to_lowercase();

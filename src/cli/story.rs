@@ -1,5 +1,6 @@
 //! One call, printed for a person.
 
+use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::Result;
@@ -8,9 +9,31 @@ use super::context::Context;
 use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, severity_style, state_style};
 use super::question;
 use crate::engine::{Call, Flag, State, StopReason, Task};
-use crate::session::{Report, Session, format_local_time, timeline_entries};
-use crate::util::commands;
+use crate::protocol::mcp::elicitation::InputRequests;
+use crate::session::{
+    CallStory, NextAction, Report, Session, StoryField, SuggestedAction, next_actions, timeline_entries,
+};
 use crate::util::text::{duration, sanitize, sanitize_lines, truncate};
+use crate::util::{commands, json};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail<'a> {
+    /// Everything that is known of the call.
+    Full,
+    /// What a command prints as it ends. `shown` is the start of the result, if that was streamed.
+    Outcome { shown: &'a str },
+}
+
+impl Detail<'_> {
+    fn unprinted(self, result: &str) -> &str {
+        match self {
+            Detail::Outcome { shown } if !shown.is_empty() => {
+                result.strip_prefix(shown).map_or(result, |rest| rest.trim_start_matches('\n'))
+            }
+            _ => result,
+        }
+    }
+}
 
 /// Prints the outcome of a command: only the result if all went well, and otherwise the story.
 /// The start of the result may have been `shown` already.
@@ -24,7 +47,7 @@ pub fn outcome(context: &Context, session: &Session, call: &Call, shown: &str) -
         ));
     }
     if !context.out.is_json {
-        return print_story(context, session, call, false, shown);
+        return print_story(context, session, call, Detail::Outcome { shown });
     }
     // A script would take a mask for the value.
     let report = Report::new(session, call)?;
@@ -33,153 +56,157 @@ pub fn outcome(context: &Context, session: &Session, call: &Call, shown: &str) -
 }
 
 pub fn headline(session: &Session, call: &Call) -> String {
-    let took = call.elapsed(session.now()).map(|took| format!(" · {}", duration(took))).unwrap_or_default();
+    let elapsed = call.elapsed(session.now()).map(|elapsed| format!(" · {}", duration(elapsed))).unwrap_or_default();
     format!(
         "{}  {} {}  {}",
         paint(state_style(call.state()).bold(), call.state().label()),
         truncate(&call.target.peer, 40),
         paint(BOLD, truncate(call.target.title(), 60)),
-        paint(DIM, format!("runs {}{took} · call {}", call.runs(), call.id)),
+        paint(DIM, format!("runs {}{elapsed} · call {}", call.runs(), call.id)),
     )
 }
 
-pub fn print_story(context: &Context, session: &Session, call: &Call, is_whole: bool, shown: &str) -> Result<()> {
+pub fn print_story(context: &Context, session: &Session, call: &Call, detail: Detail) -> Result<()> {
     let out = &context.out;
-    let fact = |label: &str, text: String| out.line(format!("  {} {text}", paint(DIM, format!("{label:<10}"))));
-    let is_smooth = is_smooth(call);
+    let story = CallStory::new(session, call);
+    let is_brief = detail != Detail::Full && CallStory::is_smooth(call);
     out.line(headline(session, call));
-    if is_whole || !is_smooth {
-        out.line(sanitize(&call.explain()));
-        out.line("");
-        if is_whole {
-            fact(
-                "started",
-                format!("{} in session {}", format_local_time(call.opened.wall, "%F %T"), sanitize(session.id())),
-            );
-            for parent in call.parent {
-                fact("part of", format!("call {parent}"));
+    if is_brief {
+        // The task's id is what `send --task` needs in order to continue.
+        print_facts(out, story, &[StoryField::Task]);
+    } else {
+        print_history(out, session, call, detail)?;
+    }
+    for flag in call.flags() {
+        // A command that has printed its outcome goes on to close the connection that an orphan is on.
+        if detail == Detail::Full || flag != Flag::Orphan || call.has_tasks() {
+            print_fact(out, "flag", format!("{}: {}", paint(BAD, flag.name()), flag.meaning()));
+        }
+    }
+    for note in story.facts(&[StoryField::NotesAndViolations]) {
+        print_fact(out, note.label, paint(DOUBT, sanitize(&note.text)));
+    }
+
+    let requests = pending_requests(session, call)?;
+    for (_, request) in requests.iter().flat_map(|requests| requests.needing_operator()) {
+        let flags = paint(DIM, format!("({})", question::flags_for(request)));
+        out.line(format!("\n{}\n{flags}", question::describe(request).join("\n")));
+    }
+    // An answer that is only a question or a task's id has been printed above.
+    let is_printed = requests.is_some() || (call.deferred_task().is_some() && call.runs().min == 0);
+    if let Some(answer) = session.answer(call)?
+        && !is_printed
+    {
+        let text = answer.readable();
+        let text = detail.unprinted(&text);
+        if !text.is_empty() {
+            if !is_brief || call.sent_task().is_some() {
+                out.line("");
             }
-            for undone in call.compensates() {
-                fact("undoes", format!("call {undone}"));
-            }
-            let json = crate::util::json::compact(&session.arguments(call)?.0);
-            fact(
-                "arguments",
-                if call.gaps.arguments && json == "null" { "unknown".into() } else { truncate(&json, 4_096) },
-            );
+            out.line(sanitize_lines(text));
         }
-        for key in call.key.iter() {
-            fact("key", format!("{}{}", sanitize(key.as_str()), call.key_note()));
-        }
-        let dialect = session.state.call_index(call.id).and_then(|number| session.state.dialect(number));
-        for dialect in dialect {
-            fact("speaks", dialect.to_string());
-        }
-        for (label, text) in session.identity_lines(call)? {
-            fact(label, sanitize(&text).into_owned());
-        }
-        fact("contract", call.describe_contract());
-        if let Some(budget) = call.budget(session.now()) {
-            fact("budget", budget.describe());
-        }
-        steps(out, session, call);
-    } else if let Some(task) = call.sent_task() {
-        // It is what `send --task` needs in order to continue.
-        fact("task", sanitize(task.id.as_str()).into_owned());
-    }
-    // A command that has printed its outcome goes on to close the connection that an orphan is on.
-    let flags = call.flags().filter(|flag| is_whole || *flag != Flag::Orphan || call.has_tasks());
-    for flag in flags {
-        fact("flag", format!("{}: {}", paint(BAD, flag.name()), flag.meaning()));
-    }
-    let label = |note: &String| if call.violations().contains(note) { "protocol" } else { "note" };
-    for note in call.notes().iter() {
-        fact(label(note), paint(DOUBT, sanitize(note)));
-    }
-    let asked = call.questions().last().filter(|_| call.state() == State::NeedsInput);
-    let asked = call
-        .open_question()
-        .map(|(_, question)| question)
-        .or(asked)
-        .map(|question| session.input_requests(call, question))
-        .transpose()?;
-    for (_, need) in asked.iter().flat_map(|asked| asked.needing_operator()) {
-        out.line(format!(
-            "\n{}\n{}",
-            question::describe(need).join("\n"),
-            paint(DIM, format!("({})", question::flags_for(need)))
-        ));
-    }
-    // A question and a task's handle have been told of already.
-    let is_told = asked.is_some() || (call.deferred_task().is_some() && call.runs().min == 0);
-    let answer = session.answer(call)?.filter(|_| !is_told).map(|answer| answer.readable()).unwrap_or_default();
-    let answer =
-        answer.strip_prefix(shown).filter(|_| !shown.is_empty()).map_or(&*answer, |rest| rest.trim_start_matches('\n'));
-    if !answer.is_empty() {
-        if is_whole || !is_smooth || call.sent_task().is_some() {
-            out.line("");
-        }
-        out.line(sanitize_lines(answer));
     }
     if let Some(edit) = session.edited_result(call)? {
-        out.line(format!(
-            "\n{}\n{}",
-            paint(DOUBT, "The operator had this passed on instead:"),
-            sanitize_lines(&edit.readable())
-        ));
+        let heading = paint(DOUBT, "The operator had this passed on instead:");
+        out.line(format!("\n{heading}\n{}", sanitize_lines(&edit.readable())));
     }
-    if let Some(suggestion) = session.verify_suggestion(call).filter(|_| call.state() == State::InDoubt) {
-        let source = &context.runtime.source;
-        let config = context.runtime.source.load().unwrap_or_default();
-        let own =
-            if session.state.is_tap { config.find_trusted(&call.target.peer) } else { config.find(&call.target.peer) };
-        let own = own.and_then(|peer| peer.origin.file());
-        let file = own.map_or_else(|| source.user_file(), Path::to_owned);
-        let introduction = format!("{}\n  Add this to {}:", sanitize(&suggestion.introduction()), file.display());
-        out.line(format!("\n  {}", sanitize_lines(&introduction)));
-        for line in suggestion.config.lines() {
-            out.line(format!("    {}", paint(DIM, sanitize(line))));
-        }
+
+    if call.state() == State::InDoubt {
+        print_verify_suggestion(context, session, call);
     }
-    for (number, line) in advice(session, call, is_whole).into_iter().enumerate() {
-        out.line(format!("{}  {line}", if number == 0 { "\n" } else { "" }));
+    let actions = if detail == Detail::Full { next_actions(call) } else { actions_after_exit(call) };
+    if !actions.is_empty() {
+        out.line("");
+    }
+    for action in &actions {
+        out.line(format!("  {}", describe_action(session, call, action)));
     }
     Ok(())
 }
 
-/// Whether there is no more to say than that it is done.
-pub fn is_smooth(call: &Call) -> bool {
-    let is_once = matches!(&call.attempts[..], [only] if only.succeeded()) && call.runs().max == 1;
-    call.state() == State::Done && is_once && call.faults().is_empty() && call.compensates().is_none()
-}
-
-/// The commands that could come next, each with what it would do. Unless the call's connection
-/// `outlives` this command, cancelling a tool call is not among them.
-pub fn advice(session: &Session, call: &Call, outlives: bool) -> Vec<String> {
-    let line = |(action, effect): (&str, String)| {
-        let task = |task: Option<&Task>| commands::option("--task", task.map_or("", |task| task.id.as_str()));
-        let command = match (action, call.stop_reason()) {
-            ("resolve", _) => format!("resolve {} --ran|--not-run", call.id),
-            ("retry", Some(StopReason::Unapproved)) => format!("retry {} --yes", call.id),
-            ("answer", _) if call.rules.finds_tasks() => {
-                format!("send {} TEXT {}", commands::peer(&session.peer_argument(call)), task(call.task()))
-            }
-            ("cancel --task", _) => format!("cancel {} {}", call.id, task(call.spare_task())),
-            _ => format!("{action} {}", call.id),
-        };
-        format!("{}  {}", paint(ACCENT, format!("indoubt {command}")), paint(DIM, sanitize(&effect)))
-    };
-    let advice = crate::session::advice(call).into_iter();
-    advice
-        .filter(|(action, _)| outlives || *action != "cancel" || call.has_tasks() || call.state() == State::NeedsInput)
-        .map(line)
-        .collect()
-}
-
-pub fn steps(out: &Output, session: &Session, call: &Call) {
-    for beat in timeline_entries(call, session.now()) {
-        let when = paint(DIM, format!("{:>7}", format!("+{}", duration(beat.from.since(call.opened.steady)))));
-        let text = paint(severity_style(beat.severity), sanitize(&beat.text));
-        out.line(format!("  {} {when}  {text}", paint(DIM, format!("{:<10}", beat.label))));
+/// Prints the verdict's explanation, the facts about the call, and its steps.
+fn print_history(out: &Output, session: &Session, call: &Call, detail: Detail) -> Result<()> {
+    let story = CallStory::new(session, call);
+    out.line(sanitize(&call.explain()));
+    out.line("");
+    if detail == Detail::Full {
+        print_facts(out, story, &[StoryField::Started, StoryField::Parent, StoryField::Compensates]);
+        let json = json::compact(&session.arguments(call)?.0);
+        let is_unknown = call.gaps.arguments && json == "null";
+        print_fact(out, "arguments", if is_unknown { "unknown".into() } else { truncate(&json, 4_096) });
     }
+    print_facts(out, story, &[StoryField::Key, StoryField::Dialect]);
+    for (label, text) in session.identity_lines(call)? {
+        print_fact(out, label, sanitize(&text));
+    }
+    print_facts(out, story, &[StoryField::Contract, StoryField::Budget]);
+    print_steps(out, session, call);
+    Ok(())
+}
+
+fn print_facts(out: &Output, story: CallStory<'_>, fields: &[StoryField]) {
+    for fact in story.facts(fields) {
+        print_fact(out, fact.label, fact.text);
+    }
+}
+
+fn print_fact(out: &Output, label: &str, text: impl Display) {
+    out.line(format!("  {} {text}", paint(DIM, format!("{label:<10}"))));
+}
+
+pub fn print_steps(out: &Output, session: &Session, call: &Call) {
+    for entry in timeline_entries(call, session.now()) {
+        let offset = paint(DIM, format!("{:>7}", format!("+{}", duration(entry.from.since(call.opened.steady)))));
+        let text = paint(severity_style(entry.severity), sanitize(&entry.text));
+        print_fact(out, &entry.label, format!("{offset}  {text}"));
+    }
+}
+
+/// What the open question asks for, or the last one if the call ended for lack of an answer.
+fn pending_requests(session: &Session, call: &Call) -> Result<Option<InputRequests>> {
+    let question = match call.open_question() {
+        Some((_, question)) => Some(question),
+        None if call.state() == State::NeedsInput => call.questions().last(),
+        None => None,
+    };
+    Ok(question.map(|question| session.input_requests(call, question)).transpose()?)
+}
+
+fn print_verify_suggestion(context: &Context, session: &Session, call: &Call) {
+    let Some(suggestion) = session.verify_suggestion(call) else { return };
+    let loader = &context.runtime.source;
+    let config = loader.load().unwrap_or_default();
+    let peer =
+        if session.state.is_tap { config.find_trusted(&call.target.peer) } else { config.find(&call.target.peer) };
+    let file = peer.and_then(|peer| peer.origin.file()).map_or_else(|| loader.user_file(), Path::to_owned);
+    let introduction = format!("{}\n  Add this to {}:", sanitize(&suggestion.introduction()), file.display());
+    context.out.line(format!("\n  {}", sanitize_lines(&introduction)));
+    for line in suggestion.config.lines() {
+        context.out.line(format!("    {}", paint(DIM, sanitize(line))));
+    }
+}
+
+/// The next actions that remain once this command has closed its connection, after which a tool call cannot be
+/// cancelled.
+pub fn actions_after_exit(call: &Call) -> Vec<SuggestedAction> {
+    let mut actions = next_actions(call);
+    if !call.has_tasks() && call.state() != State::NeedsInput {
+        actions.retain(|suggested| suggested.action != NextAction::Cancel);
+    }
+    actions
+}
+
+/// The command for an action, and what it would do.
+pub fn describe_action(session: &Session, call: &Call, suggested: &SuggestedAction) -> String {
+    let task = |task: Option<&Task>| commands::option("--task", task.map_or("", |task| task.id.as_str()));
+    let command = match suggested.action {
+        NextAction::Resolve => format!("resolve {} --ran|--not-run", call.id),
+        NextAction::Retry if call.stop_reason() == Some(StopReason::Unapproved) => format!("retry {} --yes", call.id),
+        NextAction::Answer if call.is_send() => {
+            format!("send {} TEXT {}", commands::peer(&session.peer_argument(call)), task(call.task()))
+        }
+        NextAction::CancelSpareTask => format!("cancel {} {}", call.id, task(call.spare_task())),
+        action => format!("{action} {}", call.id),
+    };
+    format!("{}  {}", paint(ACCENT, format!("indoubt {command}")), paint(DIM, sanitize(&suggested.effect)))
 }

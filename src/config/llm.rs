@@ -12,7 +12,7 @@ use super::{AgentOptions, Error, Origin, Peer, Protocol, RuleOverrides, Target};
 use crate::util::json::Object;
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(3_600);
-/// A model on a small machine is silent for minutes while it reads a long prompt.
+/// An LLM on a small machine is silent for minutes while it reads a long prompt.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 const DEFAULT_ATTEMPTS: u32 = 4;
 const DEFAULT_MAX_TURNS: usize = 25;

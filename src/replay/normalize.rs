@@ -63,17 +63,13 @@ pub fn dialect(session: &Session, call: &Call) -> Dialect {
     session.state.call_index(call.id).and_then(|index| session.state.dialect(index)).unwrap_or(CANONICAL)
 }
 
-pub fn is_send(call: &Call) -> bool {
-    call.kind() == CallKind::Send
-}
-
 /// Equal for two calls of one name that ask for the same thing. It is null if a trace does not say.
 pub fn request(session: &Session, call: &Call) -> Result<Value, journal::Error> {
     let (arguments, key_at) = arguments(session, call)?;
     if call.gaps.arguments && arguments.is_null() {
         return Ok(arguments);
     }
-    Ok(if is_send(call) {
+    Ok(if call.is_send() {
         message_parts(&arguments, dialect(session, call))
     } else {
         mcp_arguments(&call.target.method, arguments, &key_at)
@@ -84,7 +80,7 @@ pub fn request(session: &Session, call: &Call) -> Result<Value, journal::Error> 
 pub fn response(session: &Session, call: &Call) -> Result<Option<Value>, journal::Error> {
     Ok(session.answer(call)?.map(|answer| match (&answer, parse(answer.json())) {
         (Answer::Error(_), error) => json!({"error": error}),
-        (_, result) if is_send(call) => {
+        (_, result) if call.is_send() => {
             let from = dialect(session, call);
             let artifacts = task::artifacts(&result)
                 .into_iter()

@@ -39,7 +39,7 @@ pub async fn rerun(
     let name = normalize::peer(session, options.recorded_peer.as_deref(), Some(&options.against.name));
     let name = name.map_err(Error::Refused)?;
     let calls = || session.calls().iter().filter(|call| call.is_own_work() && *call.target.peer == name);
-    if calls().any(normalize::is_send) {
+    if calls().any(Call::is_send) {
         options.against = options.against.into_agent();
     } else if options.against.is_agent() && calls().next().is_some() {
         let file = session.path().display();
@@ -149,7 +149,7 @@ impl Rerun<'_> {
         if let Some(contract) = rules.contract {
             return (contract != Contract::Read).then_some("Your config makes it a write.");
         }
-        if normalize::is_send(call) {
+        if call.is_send() {
             return Some("A message to an agent is a write.");
         }
         let hint = tool.and_then(|tool| tool.definition()["annotations"]["readOnlyHint"].as_bool());
@@ -232,7 +232,7 @@ impl Rerun<'_> {
         if let Some((before, after)) = old.task().zip(new.task()) {
             self.ids.insert(before.id.as_str().into(), after.id.as_str().into());
         }
-        if normalize::is_send(old)
+        if old.is_send()
             && let Some((before, after)) = self.session.answer(old)?.zip(live.answer(new)?)
             && let Some((before, after)) = message::context(&before.value()).zip(message::context(&after.value()))
         {

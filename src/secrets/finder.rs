@@ -26,7 +26,7 @@ const MIN_NUMBER_BYTES: usize = 3;
 /// The user's own rules for an export.
 #[derive(Clone, Debug, Default)]
 pub struct MaskRules {
-    /// Globs for the names of members and variables.
+    /// Globs for the names of fields and variables.
     pub names: Vec<WildMatch>,
     pub patterns: Vec<Regex>,
 }
@@ -55,7 +55,7 @@ impl Level {
     }
 }
 
-/// What some JSON is, which says which of its members are free to be masked.
+/// What some JSON is, which says which of its fields are free to be masked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// One of a recording's own records.
@@ -164,7 +164,7 @@ impl Finder {
                 has_learned |= self.known.add(names::label(&name), &spelling, Kind::Content);
             }
         }
-        // A repeat may come before the place that gives a secret away.
+        // A repeat may come before the position that gives a secret away.
         if has_learned {
             found = self.search(&text, scope).0;
         }

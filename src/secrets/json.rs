@@ -12,24 +12,24 @@ use crate::util::json;
 
 /// Deeper than this, a value has the context of its ancestor at this depth.
 const MAX_DEPTH: usize = 128;
-/// The members of a message that hold what a user or a tool wrote.
+/// The fields of a message that hold what a user or a tool wrote.
 const CONTENT: [&str; 9] =
     ["arguments", "args", "structuredContent", "data", "metadata", "input", "responses", "inputResponses", "json"];
-/// The members of a record that hold content, and those that hold part of a message.
+/// The fields of a record that hold content, and those that hold part of a message.
 const RECORD_CONTENT: [&str; 4] = ["json", "args", "responses", "content"];
 const RECORD_MESSAGE: [&str; 6] = ["result", "error", "headers", "command", "breakpoints", "told"];
-/// The members of a record that hold a sentence or an address, which may quote a peer.
+/// The fields of a record that hold a sentence or an address, which may quote a peer.
 const RECORD_TEXT: [&str; 8] = ["text", "reason", "problem", "failed", "says", "detail", "url", "subject"];
-/// The members of a schema whose own members are named for the fields that they describe.
+/// The fields of a schema whose own fields are named for the fields that they describe.
 const SCHEMA: [&str; 5] = ["properties", "patternProperties", "$defs", "definitions", "securitySchemes"];
-/// The last words of the members that hold a protocol's own vocabulary.
+/// The last words of the fields that hold a protocol's own vocabulary.
 const VOCABULARY: [&str; 11] =
     ["jsonrpc", "method", "state", "status", "role", "kind", "type", "action", "mode", "version", "support"];
-/// The members of a `delta` that hold a piece of what a model streams.
+/// The fields of a `delta` that hold a piece of what an LLM streams.
 const PIECES: [&str; 7] =
     ["text", "content", "arguments", "partial_json", "thinking", "reasoning", "reasoning_content"];
 const MAX_VOCABULARY_BYTES: usize = 40;
-/// The members that say what a secret beside them is.
+/// The fields that say what a secret beside them is.
 const LABELS: [&str; 7] = ["name", "id", "type", "at", "url", "status", "description"];
 
 /// How a string or a number is searched.
@@ -38,7 +38,7 @@ pub enum Treatment<'a> {
     /// An id or a cursor. Only a credential that a peer was reached with is masked in it.
     Opaque,
     Text,
-    /// A few characters of the text or the arguments that a model streams.
+    /// A few characters of the text or the arguments that an LLM streams.
     Piece,
     /// It has a secret's name.
     Named(Cow<'a, str>, Sensitivity),
@@ -48,21 +48,21 @@ pub enum Treatment<'a> {
 #[derive(Clone)]
 struct Context<'a> {
     scope: Scope,
-    /// The member that it is the value of. An item of a list has the list's.
+    /// The field that it is the value of. An item of a list has the list's.
     name: Cow<'a, str>,
-    /// The member whose value comes next.
+    /// The field whose value comes next.
     member: Option<Cow<'a, str>>,
     /// The name that makes everything in it a secret.
     secret: Option<(Cow<'a, str>, Sensitivity)>,
     /// What an earlier sibling announced, as in `{"name": "Cookie", "value": …}` and `["--password", …]`.
     label: Option<(Cow<'a, str>, Sensitivity)>,
-    /// The place of its member `value`, which a later label may make a secret.
+    /// The position of its field `value`, which a later label may make a secret.
     value: Option<Range<usize>>,
     is_delta: bool,
 }
 
-/// Calls `each` with the place, the text and the treatment of each string and number in valid JSON.
-/// A string's place includes its quotes.
+/// Calls `each` with the position, the text and the treatment of each string and number in valid JSON.
+/// A string's position includes its quotes.
 pub fn walk<'a>(text: &'a str, scope: Scope, level: &Level, mut each: impl FnMut(Range<usize>, &str, Treatment<'a>)) {
     let mut context =
         Context { scope, name: "".into(), member: None, secret: None, label: None, value: None, is_delta: false };

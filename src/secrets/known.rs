@@ -72,7 +72,7 @@ impl Known {
         })
     }
 
-    /// The start of a value at the very end of a text. Only a model's stream asks, so no index is kept for this.
+    /// The start of a value at the very end of a text. Only an LLM's stream asks, so no index is kept for this.
     pub fn find_unfinished(&self, text: &str) -> Option<Found> {
         const MIN_START_BYTES: usize = 4;
         self.values.keys().take(MAX_UNFINISHED).find_map(|value| {

@@ -36,7 +36,7 @@ pub type Positions = Vec<u32>;
 pub enum Reveal {
     /// The mask, as it is recorded.
     Nothing,
-    /// For a screen or a model: the value if it is a call's own content and is remembered, and otherwise the mask.
+    /// For a screen or an LLM: the value if it is a call's own content and is remembered, and otherwise the mask.
     Content,
     /// For sending: the value if it is remembered, and otherwise a marked mask, which [`first_ours`] finds.
     Everything,
@@ -49,7 +49,7 @@ static MARKED_PREFIX: LazyLock<String> = LazyLock::new(|| format!("{PREFIX}{}", 
 /// The value behind each tag.
 type Values = Recent<(Box<[u8]>, Kind)>;
 
-/// The TUI reads on one thread what the host has masked on another, so the process shares one set of values.
+/// The TUI reads on one thread what the runtime has masked on another, so the process shares one set of values.
 fn values() -> MutexGuard<'static, Values> {
     static VALUES: LazyLock<Mutex<Values>> = LazyLock::new(|| Mutex::new(Recent::new(MAX_VALUE_BYTES)));
     VALUES.lock().unwrap_or_else(PoisonError::into_inner)
@@ -157,7 +157,7 @@ pub fn first_ours(text: &str) -> Option<String> {
     Some(format!("{PREFIX}{}]", inside.split(':').next().unwrap_or_default()))
 }
 
-/// Text for a peer or its model, with words in place of each marked mask.
+/// Text for a peer or its LLM, with words in place of each marked mask.
 pub fn describe_ours(text: &str) -> String {
     let masks: Vec<Found> = ours(text.as_bytes()).map(|(range, _)| Found::content(range, "")).collect();
     super::replace_in_text(text, &masks, |_, _| "(a secret that was not kept)".into())
@@ -199,7 +199,7 @@ pub(super) fn around_ours(text: &str, found: Vec<Found>) -> Vec<Found> {
     parts
 }
 
-/// The places in some text that look like masks, whoever wrote them.
+/// The positions in some text that look like masks, whoever wrote them.
 pub fn lookalikes(text: &str) -> impl Iterator<Item = Range<usize>> {
     text.match_indices(PREFIX).filter_map(|(start, _)| {
         let inside = inside(&text.as_bytes()[start + PREFIX.len()..])?;
@@ -235,7 +235,7 @@ fn could_stand_for(recorded: &str, other: &str) -> bool {
     rest.ends_with(&recorded[done..])
 }
 
-/// Each marked mask's place, and its name and tag.
+/// Each marked mask's position, and its name and tag.
 fn ours(bytes: &[u8]) -> impl Iterator<Item = (Range<usize>, &str)> {
     memmem::find_iter(bytes, MARKED_PREFIX.as_bytes()).filter_map(|start| {
         let inside = inside(&bytes[start + MARKED_PREFIX.len()..])?;

@@ -31,7 +31,7 @@ pub use redact::Secrets;
 pub enum Kind {
     /// Part of a call's arguments or its result, which the caller may see.
     Content,
-    /// What a peer is reached with. Neither the screen nor a model is shown it.
+    /// What a peer is reached with. Neither the screen nor an LLM is shown it.
     Credential,
 }
 
@@ -39,7 +39,7 @@ pub enum Kind {
 #[derive(Clone, Debug)]
 pub struct Found {
     pub range: Range<usize>,
-    /// The member, variable or shape that made it one.
+    /// The field, variable or shape that made it one.
     pub name: Box<str>,
     pub kind: Kind,
     /// If it is a JSON number, how many strings it is nested in. Its mask needs quotes, escaped that often.
@@ -52,7 +52,7 @@ impl Found {
     }
 }
 
-/// Sorts secrets by their place, and joins those that overlap.
+/// Sorts secrets by their position, and joins those that overlap.
 pub fn merge(mut found: Vec<Found>) -> Vec<Found> {
     found.sort_by_key(|secret| secret.range.start);
     found.dedup_by(|next, first| {

@@ -1,11 +1,11 @@
-//! What the name of a JSON member, or of something assigned in text, says about its value.
+//! What the name of a JSON field, or of something assigned in text, says about its value.
 //!
 //! This is stricter than [`super::redact::is_secret_name`], which judges variables and headers, because payloads are
 //! full of names such as `key`, `max_tokens` and `session_id`.
 
 use compact_str::CompactString;
 
-/// Every name that [`Name::sensitivity`] accepts has one of these in it, in any case. A model's streamed text is a `delta`.
+/// Every name that [`Name::sensitivity`] accepts has one of these in it, in any case. An LLM's streamed text is a `delta`.
 pub const TRIGGERS: [&str; 17] = [
     "delta",
     "pass",
@@ -104,7 +104,7 @@ const MAX_MASK_NAME_BYTES: usize = 40;
 pub enum Sensitivity {
     /// The name has a secret's word in it, and describes that secret.
     Unlikely,
-    /// The name has other uses too, as `token` and `pwd` do, so the value has to look the part.
+    /// The name has other uses too, as `token` and `pwd` do, so the value has to look like a secret.
     Likely,
     Certain,
 }

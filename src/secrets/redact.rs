@@ -159,12 +159,17 @@ impl Secrets {
             match announced.take() {
                 Some(name) if bare.is_empty() || is_scheme(bare) => announced = Some(name),
                 Some(name) if !bare.starts_with('-') => return word.replace(bare, &self.hide_value(&name, bare)),
-                _ if is_scheme(bare) => announced = Some("token".into()),
-                _ if bare.contains('=') || bare.contains("://") => return self.hide_word(word),
-                _ if (bare.starts_with('-') || bare.ends_with(':')) && is_secret_name(bare) => {
-                    announced = Some(bare.to_owned());
+                _ => {
+                    let is_assignment_or_url = bare.contains('=') || bare.contains("://");
+                    let is_flag_or_header = bare.starts_with('-') || bare.ends_with(':');
+                    if is_scheme(bare) {
+                        announced = Some("token".into());
+                    } else if !is_assignment_or_url && is_flag_or_header && is_secret_name(bare) {
+                        announced = Some(bare.to_owned());
+                    } else {
+                        return self.hide_word(word);
+                    }
                 }
-                _ => return self.hide_word(word),
             }
             word.to_owned()
         };
@@ -209,9 +214,8 @@ impl Secrets {
             }
             None => shown += authority,
         }
-        let mut hide = |part: &str, is_secret: bool, name: &str| match is_secret || is_token(part) {
-            true => self.hide_value(name, part),
-            false => part.to_owned(),
+        let mut hide = |part: &str, is_secret: bool, name: &str| {
+            if is_secret || is_token(part) { self.hide_value(name, part) } else { part.to_owned() }
         };
         shown += &path.split('/').map(|segment| hide(segment, false, "token")).collect::<Vec<String>>().join("/");
         if let Some(query) = query {
@@ -263,15 +267,23 @@ pub fn header(name: &str, value: &[u8], is_response: bool) -> String {
         "x-amz-date",
     ];
     let value = String::from_utf8_lossy(value);
+    if !is_response && is_own_session(&value) {
+        return value.into_owned();
+    }
+    // A rate limit's headers count tokens, and hold none.
+    let is_harmless =
+        HARMLESS.contains(&name) || (is_response && (name.contains("ratelimit-") || !is_secret_name(name)));
     match name {
-        _ if !is_response && is_own_session(&value) => value.into_owned(),
         "location" => value.split('?').next().map(word).unwrap_or_default(),
         // A session's id is a credential, and yet it helps to see when it changes.
         "mcp-session-id" => format!("{HIDDEN}:{:.6}", String::from(crate::util::json::digest(&value.into()))),
-        // These count tokens, and hold none.
-        _ if is_response && name.contains("ratelimit-") => value.into_owned(),
-        _ if HARMLESS.contains(&name) || (is_response && !is_secret_name(name)) => value.into_owned(),
-        _ => HIDDEN.into(),
+        _ => {
+            if is_harmless {
+                value.into_owned()
+            } else {
+                HIDDEN.into()
+            }
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Finds the pieces of a secret that a model streams, a few characters to an event.
+//! Finds the pieces of a secret that an LLM streams, a few characters to an event.
 //!
 //! Each event is recorded before the next arrives. So a piece is judged by the text before it, and by what the two
 //! would be if a secret went on after them.

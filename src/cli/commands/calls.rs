@@ -26,7 +26,7 @@ pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -
     let out = &context.out;
     let calls = timeline.order().iter().map(|call_ref| timeline.get(*call_ref));
     let calls = calls
-        .filter(|(session, call)| !call.is_moved && (all || call.target.is_work()) && filter.matches(session, call));
+        .filter(|(session, call)| call.is_present() && (all || call.target.is_work()) && filter.matches(session, call));
     if out.is_json {
         for (session, call) in calls.take_while(|_| out.is_open()) {
             out.json(&Report::new(session, call)?);

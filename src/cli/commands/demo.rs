@@ -97,7 +97,7 @@ fn print_call(context: &Context, session: &Session, locator: &CallLocator) -> Re
     let out = &context.out;
     if !out.is_json {
         out.line(story::headline(session, call));
-        story::steps(out, session, call);
+        story::print_steps(out, session, call);
         out.line(format!("  {}", sanitize(&call.explain())));
         let output = session.answer(call)?.and_then(|answer| answer.a2a_result()).map(|task| a2a::task::output(&task));
         for line in output.unwrap_or_default().lines() {

@@ -76,7 +76,7 @@ pub async fn answer(context: &Context, target: CallTargetArgs, args: AnswerArgs,
     context.expect_questions(args)?;
     let locator = context.runtime.store.find(&target.call)?;
     let goal = context.runtime.read_call(&locator, |session, call| match call.state() {
-        State::NeedsInput if call.kind() == CallKind::Send => {
+        State::NeedsInput if call.is_send() => {
             bail!(
                 "call {} is a send; answer it with `indoubt send {} TEXT --task ID`",
                 call.id,

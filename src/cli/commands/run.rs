@@ -17,7 +17,7 @@ use crate::engine::{Approval, Call, State};
 use crate::harness;
 use crate::harness::playbook::{self, HaltReason, Outcome, Progress, RunEvent};
 use crate::runtime;
-use crate::session::{Report, Session};
+use crate::session::{CallStory, NextAction, Report, Session};
 use crate::util::commands;
 use crate::util::text::{cell, sanitize, sanitize_lines};
 
@@ -117,7 +117,7 @@ fn print_step(context: &Context, session: &Session, call: &Call, progress: &Prog
     let id = paint(BOLD, cell(progress.step, width));
     out.line(format!("{mark} {id}  {}{earlier}", story::headline(session, call)));
     let indent = " ".repeat(width + 4);
-    if !story::is_smooth(call) {
+    if !CallStory::is_smooth(call) {
         out.line(format!("{indent}{}", sanitize(&call.explain())));
     }
     if call.state() != State::Done {
@@ -125,10 +125,12 @@ fn print_step(context: &Context, session: &Session, call: &Call, progress: &Prog
         for line in answer.lines().take(10) {
             out.line(format!("{indent}{} {}", paint(DIM, "│"), sanitize(line)));
         }
-        // Sending a step by itself would take it out of its run.
-        let advice = story::advice(session, call, false).into_iter();
-        for line in advice.filter(|line| call.compensates().is_some() || !line.contains("indoubt retry")) {
-            out.line(format!("{indent}{line}"));
+        for suggested in story::actions_after_exit(call) {
+            // Sending a step by itself would take it out of its run.
+            let is_retry = matches!(suggested.action, NextAction::Retry | NextAction::ForceRetry);
+            if !is_retry || call.compensates().is_some() {
+                out.line(format!("{indent}{}", story::describe_action(session, call, &suggested)));
+            }
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
 use crate::cli::output::{BOLD, DIM, Output, paint, severity_style};
-use crate::cli::story::{headline, print_story};
+use crate::cli::story::{Detail, headline, print_story};
 use crate::harness;
 use crate::session::{CallRef, Report, Session, Timeline, Waterfall, format_local_time};
 use crate::util::text::{cell, duration, sanitize, truncate};
@@ -34,7 +34,7 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
         out.json(&Report::new(&session, call)?);
         return Ok(Exit::Done);
     }
-    print_story(context, &session, call, true, "")?;
+    print_story(context, &session, call, Detail::Full)?;
     if file.is_none()
         && let Ok(Some(compensation)) = harness::compensation_of(&context.runtime.store, id)
     {

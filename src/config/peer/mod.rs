@@ -99,7 +99,7 @@ impl Peer {
         !self.has_address() && self.entry.is_none()
     }
 
-    /// The same peer as an agent, which a URL on the command line or behind a tap does not show.
+    /// The same peer as an A2A one, since a URL on the command line or behind a tap does not say what it speaks.
     pub fn into_agent(self) -> Peer {
         if self.is_agent() { self } else { Peer { protocol: Protocol::A2a, ..self } }
     }

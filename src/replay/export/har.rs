@@ -48,7 +48,7 @@ fn entry(session: &Session, call: &Call, payloads: &Payloads<'_>, index: usize, 
     // The result of a task that failed, or was never seen to complete, would read back as a success.
     let is_misleading = |answer: &Answer| {
         let is_plain = matches!(answer, Answer::Result(_) if answer.parse_bounded().is_none_or(|result| result["isError"] != true));
-        is_plain && call.kind() != CallKind::Send && !call.tasks().is_empty() && !attempt.succeeded()
+        is_plain && !call.is_send() && !call.tasks().is_empty() && !attempt.succeeded()
     };
     let response = answer(session, call, payloads, attempt)?.filter(|answer| !is_misleading(answer)).map(|answer| {
         let field = match &answer {

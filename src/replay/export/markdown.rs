@@ -8,7 +8,7 @@ use std::io::Write;
 use super::{Error, Mask, Payloads};
 use crate::engine::{Call, CallKind, Flag, State, Time};
 use crate::protocol::a2a;
-use crate::session::{Answer, Session, advice, timeline_entries, timestamp};
+use crate::session::{Answer, NextAction, Session, next_actions, timeline_entries, timestamp};
 use crate::util::json::{self, Outline};
 use crate::util::text::{duration, plural, sanitize, sanitize_lines, truncate};
 
@@ -123,9 +123,10 @@ fn write_story(session: &Session, call: &Call, number: usize, mask: &Mask, to: &
     }
     let key = call.sent_key().map(|key| format!(", key {}", code(key.as_str()))).unwrap_or_default();
     writeln!(to, "- **Call:** {}{key}, contract {}", code(call.id.as_str()), call.contract().0.name())?;
-    for (action, effect) in advice(call).into_iter().filter(|(action, _)| *action != "answer") {
-        let (verb, flag) = action.split_at(action.find(' ').unwrap_or(action.len()));
-        writeln!(to, "- **Next:** `indoubt {verb} {}{flag}` {}.", call.id, masked_prose(&effect))?;
+    for suggested in next_actions(call).iter().filter(|suggested| suggested.action != NextAction::Answer) {
+        let option = suggested.action.option().map(|option| format!(" {option}")).unwrap_or_default();
+        let effect = masked_prose(&suggested.effect);
+        writeln!(to, "- **Next:** `indoubt {} {}{option}` {effect}.", suggested.action.verb(), call.id)?;
     }
 
     let steps = timeline_entries(call, session.now());
@@ -153,7 +154,7 @@ fn write_omitted(count: usize, shown: usize, noun: &str, to: &mut impl Write) ->
 }
 
 fn title(call: &Call, payloads: &Payloads<'_>) -> String {
-    let message = if call.kind() == CallKind::Send { a2a::message::brief(&payloads.arguments) } else { None };
+    let message = if call.is_send() { a2a::message::brief(&payloads.arguments) } else { None };
     let brief = message.unwrap_or_else(|| json::brief(&payloads.arguments, &payloads.key_at));
     truncate(format!("{} {brief}", payloads.masking.text(call.target.title())).trim_end(), 60)
 }

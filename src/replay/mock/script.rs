@@ -242,7 +242,7 @@ fn recorded_responses(session: &Session, call_index: usize, call: &Call) -> Vec<
             let has_fault = call.faults().iter().any(|fault| fault.attempt() == Some(at));
             let kind = match attempt.answer {
                 Some(reply) if has_fault => ResponseKind::Answer(reply, attempt.succeeded()),
-                _ => response_kind(at, attempt, call.gaps.frames || call.kind() != CallKind::Send),
+                _ => response_kind(at, attempt, call.gaps.frames || !call.is_send()),
             };
             responses.push(response(kind, task, attempt.started.steady));
         }
