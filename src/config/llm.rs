@@ -115,8 +115,8 @@ impl LlmConfig {
             LlmApi::Anthropic => ("x-api-key".to_owned(), format!("${{{variable}}}")),
         });
         let rules = RuleOverrides {
-            budget: defaults.default_limits.0,
-            timeout: timeout.or(defaults.default_limits.1).or(Some(DEFAULT_TIMEOUT)),
+            budget: defaults.default_budget,
+            timeout: timeout.or(defaults.default_timeout).or(Some(DEFAULT_TIMEOUT)),
             attempts: attempts.or(defaults.attempts).or(Some(DEFAULT_ATTEMPTS)),
             ..RuleOverrides::default()
         };

@@ -119,7 +119,7 @@ fn agent_keys(agent: &AgentOptions) -> impl Iterator<Item = &'static str> {
         binding,
         card,
         api_key,
-        rejects_client_contexts: keeps_contexts,
+        rejects_client_contexts,
         double_base64,
         is_polled,
         signing,
@@ -131,7 +131,7 @@ fn agent_keys(agent: &AgentOptions) -> impl Iterator<Item = &'static str> {
         ("binding", binding.is_some()),
         ("card", card.is_some()),
         ("api_key", api_key.is_some()),
-        ("mint_context", *keeps_contexts),
+        ("mint_context", *rejects_client_contexts),
         ("double_base64", double_base64.is_some()),
         ("streaming", *is_polled),
         ("signature", signing.trusts_any()),
@@ -157,7 +157,8 @@ fn tighten(rules: &mut RuleOverrides, asked: RuleOverrides) -> Vec<&'static str>
         on_cancel,
         budget,
         timeout,
-        default_limits,
+        default_budget,
+        default_timeout,
         key_arg,
         key_header,
         verify,
@@ -192,8 +193,8 @@ fn tighten(rules: &mut RuleOverrides, asked: RuleOverrides) -> Vec<&'static str>
         ("client_timeout", client_timeout.is_none_or(|new| new == own_client_timeout)),
         // `keep` holds back a user's abort. `forward`, and any limit, cuts writes off and leaves them in doubt.
         ("on_cancel", is_unchanged(&rules.on_cancel, &on_cancel)),
-        ("budget", is_unchanged(&rules.budget, &budget) && is_unchanged(&rules.default_limits.0, &default_limits.0)),
-        ("timeout", is_unchanged(&rules.timeout, &timeout) && is_unchanged(&rules.default_limits.1, &default_limits.1)),
+        ("budget", is_unchanged(&rules.budget, &budget) && is_unchanged(&rules.default_budget, &default_budget)),
+        ("timeout", is_unchanged(&rules.timeout, &timeout) && is_unchanged(&rules.default_timeout, &default_timeout)),
         // These change what is sent, or send calls of their own.
         ("key_arg", is_unchanged(&rules.key_arg, &key_arg)),
         ("key_header", is_unchanged(&rules.key_header, &key_header)),
@@ -220,7 +221,7 @@ fn is_unchanged<T: PartialEq>(own: &Option<T>, asked: &Option<T>) -> bool {
     asked.is_none() || own == asked
 }
 
-/// Whether a rule is absent, or is the user's own default showing through.
+/// Whether a rule is absent, or is the user's own default, inherited.
 fn is_inherited<T>(own: &Option<Arc<T>>, asked: &Option<Arc<T>>) -> bool {
     asked.as_ref().is_none_or(|asked| own.as_ref().is_some_and(|own| Arc::ptr_eq(own, asked)))
 }

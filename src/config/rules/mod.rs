@@ -24,7 +24,7 @@ pub(super) const DEFAULT_BLOCK_FOR: Duration = Duration::from_secs(600);
 /// Just under the minute after which most clients give up.
 pub(super) const DEFAULT_CLIENT_TIMEOUT: Duration = Duration::from_secs(55);
 
-/// What a guard does with an agent's cancellation of a write.
+/// What a guard does with a client's cancellation of a write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnCancel {
@@ -44,11 +44,12 @@ pub enum Record {
     Hash,
 }
 
-/// The rules that one place sets. What it leaves unset shows through from the layer below.
+/// The rules that one place sets. What it leaves unset is inherited from the layer below.
 #[derive(Clone, Debug, Default)]
 pub struct RuleOverrides {
     /// The budget and the timeout under `[defaults]`, which are kept apart since a guard ignores them.
-    pub default_limits: (Option<Duration>, Option<Duration>),
+    pub default_budget: Option<Duration>,
+    pub default_timeout: Option<Duration>,
     pub on_cancel: Option<OnCancel>,
     pub block_for: Option<Duration>,
     pub client_timeout: Option<Duration>,
@@ -75,7 +76,7 @@ pub struct RuleOverrides {
     pub is_attended: bool,
 }
 
-/// The rules in force for one tool: the engine's, and what the host needs to carry them out.
+/// The rules in force for one tool: the engine's, and what the runtime needs to carry them out.
 #[derive(Clone, Debug)]
 pub struct ToolRules {
     pub rules: Rules,
@@ -138,10 +139,8 @@ impl RuleOverrides {
 
     pub(super) fn over(&self, below: &RuleOverrides) -> RuleOverrides {
         RuleOverrides {
-            default_limits: (
-                self.default_limits.0.or(below.default_limits.0),
-                self.default_limits.1.or(below.default_limits.1),
-            ),
+            default_budget: self.default_budget.or(below.default_budget),
+            default_timeout: self.default_timeout.or(below.default_timeout),
             on_cancel: self.on_cancel.or(below.on_cancel),
             block_for: self.block_for.or(below.block_for),
             client_timeout: self.client_timeout.or(below.client_timeout),
@@ -168,12 +167,19 @@ impl RuleOverrides {
     }
 
     pub(super) fn into_defaults(self) -> RuleOverrides {
-        RuleOverrides { default_limits: (self.budget, self.timeout), budget: None, timeout: None, ..self }
+        RuleOverrides {
+            default_budget: self.budget,
+            default_timeout: self.timeout,
+            budget: None,
+            timeout: None,
+            ..self
+        }
     }
 
-    /// The rules for an agent's own calls, on which no limit is imposed by default.
+    /// The rules for a tapped client's own calls, on which no limit is imposed by default.
     pub(super) fn finish_for_tap(self) -> ToolRules {
-        let (budget, timeout) = (self.budget, self.timeout);
+        let budget = self.budget;
+        let timeout = self.timeout;
         let client_timeout = self.client_timeout.unwrap_or(DEFAULT_CLIENT_TIMEOUT);
         let client_timeout = Some(self.client_timeout_cap.map_or(client_timeout, |cap| cap.min(client_timeout)));
         let block_for = self.block_for.or(Some(DEFAULT_BLOCK_FOR));
@@ -183,7 +189,7 @@ impl RuleOverrides {
 
     /// The rules for a send, which may take hours, and so has a budget only if the user sets one.
     pub(super) fn finish_for_send(self) -> ToolRules {
-        let budget = self.budget.or(self.default_limits.0);
+        let budget = self.budget.or(self.default_budget);
         let finished = self.finish().for_sending();
         ToolRules { rules: Rules { budget, ..finished.rules }, ..finished }
     }
@@ -194,8 +200,8 @@ impl RuleOverrides {
             hints: self.hints.unwrap_or_default(),
             approve: self.approve.unwrap_or_default(),
             approval_timeout: self.approval_timeout.or(Some(DEFAULT_APPROVAL_TIMEOUT)),
-            budget: self.budget.or(self.default_limits.0).or(Some(DEFAULT_BUDGET)),
-            timeout: self.timeout.or(self.default_limits.1).or(Some(DEFAULT_TIMEOUT)),
+            budget: self.budget.or(self.default_budget).or(Some(DEFAULT_BUDGET)),
+            timeout: self.timeout.or(self.default_timeout).or(Some(DEFAULT_TIMEOUT)),
             attempts: self.attempts.unwrap_or(DEFAULT_ATTEMPTS),
             settle: self.settle,
             retention: self.retention,
@@ -205,8 +211,9 @@ impl RuleOverrides {
             ..Rules::default()
         };
         let RuleOverrides { key_arg, verify, compensate, on_cancel, client_timeout, task, roots, record, .. } = self;
-        let (on_cancel, wants_task, roots) =
-            (on_cancel.unwrap_or_default(), task == Some(true), roots.unwrap_or_default());
+        let on_cancel = on_cancel.unwrap_or_default();
+        let wants_task = task == Some(true);
+        let roots = roots.unwrap_or_default();
         ToolRules {
             rules,
             key_arg,
@@ -222,7 +229,7 @@ impl RuleOverrides {
 }
 
 impl Peer {
-    /// The revision to greet it in without a probe, if the user has chosen an older one.
+    /// The revision to use in its handshake without a probe, if the user has chosen an older one.
     pub fn older_revision(&self) -> Option<&'static str> {
         self.rules.revision?.legacy()
     }
@@ -235,7 +242,7 @@ impl Peer {
 }
 
 impl ConfigLoader {
-    /// What to go by where the config has a mistake. If that may have a rule to withhold something, everything is.
+    /// The config to use when the real one is invalid. If that may have a rule to withhold something, everything is.
     pub fn fallback(&self) -> Config {
         let user = self.user_file();
         let may_withhold =

@@ -14,7 +14,7 @@ use crate::util::json::digest;
 pub struct Content<'a> {
     pub structured: Option<&'a Value>,
     pub texts: &'a [&'a str],
-    /// The whole result, whose own members, such as `_meta`, may hold a cursor.
+    /// The whole result, whose own fields, such as `_meta`, may hold a cursor.
     pub envelope: &'a Value,
 }
 
@@ -31,7 +31,8 @@ impl Lookup {
         let finding = self.count(content.structured, content.texts);
         let (EffectCount::Effects(matches) | EffectCount::Signs(matches)) = finding else { return Page::from(finding) };
 
-        let (mut documents, mut prose) = (Vec::new(), Vec::new());
+        let mut documents = Vec::new();
+        let mut prose = Vec::new();
         // SDKs wrap a result that is not an object as {"result": …}, and it may be JSON in a string.
         let wrapped = content.structured.and_then(|structured| structured.get("result"));
         let strings = wrapped.or(content.structured).and_then(Value::as_str);
@@ -104,7 +105,7 @@ fn is_error(document: &Value) -> bool {
 }
 
 fn reads_as_error(text: &str) -> bool {
-    let first_word = text.split(|letter: char| !letter.is_alphabetic()).find(|word| !word.is_empty());
+    let first_word = text.split(|ch: char| !ch.is_alphabetic()).find(|word| !word.is_empty());
     first_word.is_some_and(|word| word.eq_ignore_ascii_case("error") || word.eq_ignore_ascii_case("failed"))
 }
 
@@ -112,7 +113,11 @@ fn reads_as_error(text: &str) -> bool {
 fn outer_lists<'a>(value: &'a Value, lists: &mut Vec<&'a Vec<Value>>) {
     match value {
         Value::Array(items) => lists.push(items),
-        Value::Object(members) => members.values().for_each(|inner| outer_lists(inner, lists)),
+        Value::Object(fields) => {
+            for inner in fields.values() {
+                outer_lists(inner, lists);
+            }
+        }
         _ => {}
     }
 }
@@ -174,16 +179,16 @@ mod tests {
         (0..count).map(|id| json!({"id": id, "total": 500, "next": "step"})).collect()
     }
 
-    fn list(count: usize, mut members: Value) -> Value {
-        members["items"] = items(count);
-        members
+    fn list(count: usize, mut fields: Value) -> Value {
+        fields["items"] = items(count);
+        fields
     }
 
     const WANTED: &str = "$.items[?@.id == 'wanted']";
 
     #[test]
     fn each_sign_of_more_makes_a_count_partial() {
-        for members in [
+        for fields in [
             json!({"has_more": true}),
             json!({"hasMore": "true"}),
             json!({"pageInfo": {"hasNextPage": true}}),
@@ -223,7 +228,7 @@ mod tests {
             json!({"nextSkip": 3}),
             json!({"size": 3, "page": 0}),
         ] {
-            let result = list(3, members);
+            let result = list(3, fields);
             assert!(by_path(WANTED, &result).sign().is_some(), "{result}");
             assert!(by_text(&result).sign().is_some(), "{result}");
         }
@@ -261,7 +266,8 @@ mod tests {
     fn a_page_that_is_exactly_full_may_have_a_next() {
         let sign =
             |count, args, schema| read(Matcher::Path("$[?@.id == 'x']".into()), args, schema, &items(count)).sign();
-        let (full, schema) = (Some(PagingSign::FullPage), json!({"properties": {"max_count": {"default": 7}}}));
+        let full = Some(PagingSign::FullPage);
+        let schema = json!({"properties": {"max_count": {"default": 7}}});
         assert_eq!(sign(30, json!({}), Value::Null), full);
         assert_eq!(sign(3, json!({"query": {"perPage": "3"}}), Value::Null), full);
         assert_eq!(sign(7, json!({}), schema.clone()), full);

@@ -14,7 +14,7 @@ use crate::engine::PagingSign;
 /// Page sizes that servers apply without saying so.
 const DEFAULT_PAGE_SIZES: [usize; 10] = [10, 20, 25, 30, 50, 100, 200, 250, 500, 1_000];
 
-/// What a member says about paging.
+/// What a field says about paging.
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     /// It is true if there is more.
@@ -33,7 +33,7 @@ enum Role {
     Size,
 }
 
-/// Patterns for the names of members, in lower case and without punctuation. The first that fits decides.
+/// Patterns for the names of fields, in lower case and without punctuation. The first that fits decides.
 const ROLES: [(Role, &str); 8] = [
     (
         Role::More,
@@ -120,9 +120,9 @@ impl Paging {
 
     fn add_limits(&mut self, arguments: &Value, schema: &Value) {
         let properties = &schema["properties"];
-        let omitted = members(properties).filter(|(name, _)| arguments[name].is_null());
+        let omitted = fields(properties).filter(|(name, _)| arguments[name].is_null());
         let defaults = omitted.map(|(name, property)| (name, &property["default"]));
-        for (name, value) in members(arguments).chain(defaults) {
+        for (name, value) in fields(arguments).chain(defaults) {
             if value.is_object() {
                 self.add_limits(value, &properties[name]);
             } else if PATTERNS.limits.is_match(&normalize(name)) {
@@ -135,7 +135,7 @@ impl Paging {
         self.lengths.push(length);
     }
 
-    /// Reads the members around a list of `shown` items. An item's own members are about that item, so they are read
+    /// Reads the fields around a list of `shown` items. An item's own fields are about that item, so they are read
     /// only if the rule `searches_items` for lists of their own.
     pub fn add_json(&mut self, value: &Value, shown: usize, searches_items: bool) {
         match value {
@@ -151,8 +151,8 @@ impl Paging {
             }
             Value::Object(object) => {
                 let own_list = object.values().filter_map(Value::as_array).map(Vec::len).max();
-                let shown = own_list.filter(|_| searches_items).unwrap_or(shown);
-                self.add_members(object, shown);
+                let shown = if searches_items { own_list.unwrap_or(shown) } else { shown };
+                self.add_fields(object, shown);
                 for inner in object.values() {
                     self.add_json(inner, shown, searches_items);
                 }
@@ -185,11 +185,11 @@ impl Paging {
                 "none" | "nil" | "no" => Value::Null,
                 word => serde_json::from_str(word).unwrap_or_else(|_| word.into()),
             };
-            self.add_members(&Map::from_iter([(pair[1].to_owned(), value)]), shown);
+            self.add_fields(&Map::from_iter([(pair[1].to_owned(), value)]), shown);
         }
     }
 
-    fn add_members(&mut self, object: &Map<String, Value>, shown: usize) {
+    fn add_fields(&mut self, object: &Map<String, Value>, shown: usize) {
         let roles: Vec<(Role, &Value)> = object.iter().filter_map(|(name, value)| Some((role(name)?, value))).collect();
         let says_no_more = roles.iter().any(|(role, value)| *role == Role::More && **value == false);
         let has_page_number = object.keys().any(|name| is_page_number(&normalize(name)));
@@ -248,10 +248,10 @@ fn is_page_number(name: &str) -> bool {
 fn has_unknown_total(description: &Value, shown: usize) -> bool {
     let is_unknown = |name: &str| role(name).is_none() && !is_page_number(&normalize(name));
     // The first page of an empty list may still be numbered 1.
-    members(description).any(|(name, value)| is_unknown(name) && number(value) > Some(shown.max(1)))
+    fields(description).any(|(name, value)| is_unknown(name) && number(value) > Some(shown.max(1)))
 }
 
-/// Whether a member says that this is the last page. A mere `count` may be of this page alone, and `truncated` or
+/// Whether a field says that this is the last page. A mere `count` may be of this page alone, and `truncated` or
 /// `incomplete_results` may be false of a page that has a next.
 fn marks_end(name: &str, value: &Value, shown: usize) -> bool {
     match name {
@@ -280,12 +280,12 @@ fn possible_lengths(text: &str, lines: &[&str]) -> Vec<usize> {
     vec![lines.len(), lines.len().saturating_sub(1), paragraphs, commonest, text.matches('{').count()]
 }
 
-fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+fn fields(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
 fn normalize(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase()).collect()
+    name.chars().filter(char::is_ascii_alphanumeric).map(|ch| ch.to_ascii_lowercase()).collect()
 }
 
 fn number(value: &Value) -> Option<usize> {
@@ -311,6 +311,6 @@ pub fn is_set(value: &Value) -> bool {
         Value::Number(_) => value.as_f64() > Some(0.0),
         Value::String(text) => !matches!(text.as_str(), "" | "0" | "false" | "False" | "null"),
         Value::Array(items) => !items.is_empty(),
-        Value::Object(members) => members.values().any(is_set),
+        Value::Object(fields) => fields.values().any(is_set),
     }
 }
