@@ -8,7 +8,7 @@ use super::context::Context;
 use super::exit::Exit;
 use super::follow::{Watched, watch, with_slow_notice};
 use super::{output, story};
-use crate::engine::{Approval, Call, CallKind, State, StopReason, VerifyPurpose, VerifyVerdict};
+use crate::engine::{Approval, Call, State, StopReason, VerifyPurpose, VerifyVerdict};
 use crate::runtime::{self, Action, NewCall};
 use crate::session::{CallLocator, Report, Session};
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::config::{Binding, LlmApi, Version};
-use crate::engine::{Call, CallKind, Key};
+use crate::engine::{Call, Key};
 use crate::journal;
 use crate::protocol::a2a::{Dialect, Part, task};
 use crate::protocol::mcp;

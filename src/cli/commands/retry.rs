@@ -9,7 +9,7 @@ use crate::cli::flags::{CallTargetArgs, LimitArgs};
 use crate::cli::follow::watch;
 use crate::cli::outcome::{approval, report_outcome};
 use crate::cli::output;
-use crate::engine::{Approval, CallKind, Goal, State};
+use crate::engine::{Approval, Goal, State};
 use crate::runtime::{self, Action, Limits};
 
 pub async fn retry(

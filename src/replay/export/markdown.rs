@@ -6,7 +6,7 @@
 use std::io::Write;
 
 use super::{Error, Mask, Payloads};
-use crate::engine::{Call, CallKind, Flag, State, Time};
+use crate::engine::{Call, Flag, State, Time};
 use crate::protocol::a2a;
 use crate::session::{Answer, NextAction, Session, next_actions, timeline_entries, timestamp};
 use crate::util::json::{self, Outline};

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use super::Notifier;
-use crate::engine::{Attempt, AttemptEnd, Call, CallKind, Digest, MessageRef, Outcome, Time};
+use crate::engine::{Attempt, AttemptEnd, Call, Digest, MessageRef, Outcome, Time};
 use crate::journal;
 use crate::protocol::mcp::key::KeyPath;
 use crate::protocol::{a2a, mcp};
