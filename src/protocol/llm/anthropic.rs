@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::reply::{FinishReason, LlmReply, MAX_BLOCKS, Usage, arguments_of};
+use super::parse_response::{FinishReason, LlmReply, MAX_BLOCKS, Usage, arguments_of};
 use super::request::{Message, ToolCallIds};
 use super::tool::{ToolSpec, sanitize_name};
 use crate::journal::{Block, ToolCall};

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::outcome::{self, Remedy, ResponseHead};
-use super::reply::{FinishReason, LlmReply, arguments_of};
+use super::parse_response::{FinishReason, LlmReply, arguments_of};
 use super::{anthropic, openai};
 use crate::config::LlmApi;
 use crate::engine::{Cause, Outcome, Time};

@@ -7,7 +7,7 @@ mod anthropic;
 mod decoder;
 mod openai;
 mod outcome;
-mod reply;
+mod parse_response;
 mod request;
 mod tool;
 
@@ -16,7 +16,7 @@ mod tests;
 
 pub use decoder::StreamDecoder;
 pub use outcome::Remedy;
-pub use reply::{FinishReason, LlmReply, Usage, arguments_of};
+pub use parse_response::{FinishReason, LlmReply, Usage, arguments_of};
 pub use request::{Message, RequestBody, RequestSettings, headers};
 pub use tool::{ToolNames, ToolSpec};
 

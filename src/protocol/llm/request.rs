@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::reply::LlmReply;
+use super::parse_response::LlmReply;
 use super::tool::{ToolSpec, is_plain};
 use super::{anthropic, openai};
 use crate::config::{LlmApi, LlmConfig};

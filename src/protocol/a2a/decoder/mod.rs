@@ -1,6 +1,6 @@
 //! Follows each exchange with an agent, and says what it shows about attempts and tasks.
 
-mod runs;
+mod acp_runs;
 
 use std::collections::HashMap;
 

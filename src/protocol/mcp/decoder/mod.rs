@@ -1,6 +1,6 @@
 //! Follows one link's frames, and ties each answer to the attempt that it belongs to.
 
-mod answers;
+mod responses;
 mod server_messages;
 
 use std::collections::HashMap;
