@@ -5,14 +5,18 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::Reading;
+use super::event_time::EventTime;
+use super::importer::{Format, Importer};
 use super::lenient_json::{Fields, Node};
-use super::scan::RawRecord;
+use super::observed::{Arguments, ObservedCall, Outcome, prefix_of, text_of};
+use super::scan::{Layout, RawRecord};
 use super::seen_ids::SeenCalls;
-use super::sink::{EventTime, Sink};
-use super::synthesize::{Arguments, ObservedCall, Outcome, prefix_of, text_of};
+use super::sink::Sink;
 use crate::journal::ReportedOutcomeKind;
 use crate::util::text::excerpt;
+
+pub const FORMAT: Format =
+    Format { name: CLIENT, layout: Layout::Sequence, detect, new: || Ok(Box::<ClaudeImporter>::default()) };
 
 const CLIENT: &str = "claude-code";
 const MAX_TURN_SPAN: Duration = Duration::from_secs(1);
@@ -85,26 +89,44 @@ pub struct ClaudeImporter {
     seen: SeenCalls,
 }
 
+fn detect(record: &Fields<'_>, _head: &str) -> bool {
+    match &*record.text("type") {
+        "user" | "assistant" if record.has("message") => true,
+        "file-history-snapshot" | "queue-operation" => true,
+        _ => record.has("leafUuid") || record.has("isSidechain"),
+    }
+}
+
 impl ClaudeImporter {
     fn start_call(&mut self, block: &Fields<'_>, thread: Option<&str>, sink: &mut Sink) {
-        let (id, name, server) = (block.text("id"), block.text("name"), block.text("server_name"));
-        let mut report = match server.is_empty() {
-            true => ObservedCall::of_tool(CLIENT, &name),
-            false => ObservedCall { peer: server.into(), name: name.to_string(), ..ObservedCall::default() },
+        let id = block.text("id");
+        let name = block.text("name");
+        let server = block.text("server_name");
+        let mut report = if server.is_empty() {
+            ObservedCall::of_tool(CLIENT, &name)
+        } else {
+            ObservedCall { peer: server.into(), name: name.to_string(), ..ObservedCall::default() }
         };
         report.is_read = report.is_built_in && READ_ONLY_TOOLS.contains(&&*name);
-        (report.arguments, report.started) = (Arguments::of(block.get("input")), self.now);
+        report.arguments = Arguments::of(block.get("input"));
+        report.started = self.now;
         // A resumed session copies earlier lines, and a message may be written again as it grows.
-        let is_copy =
-            !self.seen.add_call(&id, &report) || self.open.get(&*id).is_some_and(|it| it.report.name == report.name);
+        let is_copy = !self.seen.add_call(&id, &report)
+            || self.open.get(&*id).is_some_and(|open| open.report.name == report.name);
         if is_copy && !id.is_empty() {
-            let open = self.open.get_mut(&*id).filter(|it| it.report.arguments.json().is_none_or(|json| json == "{}"));
-            open.into_iter().for_each(|open| open.report.arguments = report.arguments.clone());
+            let open =
+                self.open.get_mut(&*id).filter(|open| open.report.arguments.json().is_none_or(|json| json == "{}"));
+            if let Some(open) = open {
+                open.report.arguments = report.arguments.clone();
+            }
             return;
         }
-        thread.into_iter().for_each(|thread| self.turns.entry_ref(thread).or_default().calls.push(id.to_string()));
-        let displaced = self.open.insert(id.into(), OpenCall { report, background_notice: None });
-        displaced.into_iter().for_each(|open| sink.report(&open.report));
+        if let Some(thread) = thread {
+            self.turns.entry_ref(thread).or_default().calls.push(id.to_string());
+        }
+        if let Some(displaced) = self.open.insert(id.into(), OpenCall { report, background_notice: None }) {
+            sink.report(&displaced.report);
+        }
     }
 
     fn finish_call(&mut self, block: &Fields<'_>, line: &Fields<'_>, sink: &mut Sink) {
@@ -117,7 +139,8 @@ impl ClaudeImporter {
         report.outcomes.clear();
         if !report.is_built_in && start.contains("is still running after") && start.contains("moved to the background")
         {
-            (report.note, report.was_sent) = (Some("it was moved to the background".into()), true);
+            report.note = Some("it was moved to the background".into());
+            report.was_sent = true;
             self.background.push(id.to_string());
             self.open.insert(id.into(), OpenCall { report, background_notice: Some(start.into()) });
             return;
@@ -134,35 +157,42 @@ impl ClaudeImporter {
 
     /// The conversation has gone on, so nobody waits for the calls of its last turn. A result may still turn up.
     fn end_turn(&mut self, thread: &str, outcome: &Outcome) {
-        for id in self.turns.get_mut(thread).into_iter().flat_map(|turn| turn.calls.drain(..)) {
-            let open =
-                self.open.get_mut(&id).filter(|it| it.background_notice.is_none() && it.report.outcomes.is_empty());
-            open.into_iter().for_each(|open| open.report.outcomes.push((self.now, outcome.clone())));
+        let Some(turn) = self.turns.get_mut(thread) else { return };
+        for id in turn.calls.drain(..) {
+            let open = self
+                .open
+                .get_mut(&id)
+                .filter(|open| open.background_notice.is_none() && open.report.outcomes.is_empty());
+            if let Some(open) = open {
+                open.report.outcomes.push((self.now, outcome.clone()));
+            }
         }
     }
 
-    /// Takes in any news of calls that were moved to the background.
+    /// Ends the background calls that the `<task-notification>` elements in a text report on.
     fn apply_task_notifications(&mut self, text: &str, sink: &mut Sink) {
         for notice in text.split("<task-notification>").skip(1) {
             let tag = |name: &str| {
                 let rest = notice.split_once(&format!("<{name}>"))?.1;
                 Some(rest.split_once(&format!("</{name}>"))?.0.trim()).filter(|text| !text.is_empty())
             };
-            let names_task = |receipt: &str| {
-                receipt.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).any(|it| Some(it) == tag("task-id"))
+            let names_task = |background_notice: &str| {
+                background_notice
+                    .split(|c: char| !c.is_alphanumeric() && !"-_".contains(c))
+                    .any(|word| Some(word) == tag("task-id"))
             };
-            let is_its = |id: &String| {
+            let is_notified = |id: &String| {
                 tag("tool-use-id") == Some(id)
-                    || self.open.get(id).and_then(|it| it.background_notice.as_deref()).is_some_and(names_task)
+                    || self.open.get(id).and_then(|open| open.background_notice.as_deref()).is_some_and(names_task)
             };
-            let said = tag("result").or(tag("summary")).unwrap_or_default();
+            let summary = tag("result").or(tag("summary")).unwrap_or_default();
             let outcome = match tag("status") {
-                Some("completed") => Outcome::text(said, false),
-                Some("failed") => classify_error_text(said).unwrap_or_else(|| Outcome::text(said, true)),
-                Some("killed" | "stopped" | "cancelled") => Outcome::Reported(ReportedOutcomeKind::Quit, excerpt(said)),
+                Some("completed") => Outcome::text(summary, false),
+                Some("failed") => classify_error_text(summary).unwrap_or_else(|| Outcome::text(summary, true)),
+                Some("killed" | "stopped" | "cancelled") => Outcome::quit(excerpt(summary)),
                 _ => continue,
             };
-            let id = self.background.iter().position(is_its).map(|at| self.background.remove(at));
+            let id = self.background.iter().position(is_notified).map(|at| self.background.remove(at));
             if let Some(OpenCall { mut report, .. }) = id.and_then(|id| self.open.remove(&id)) {
                 report.outcomes.push((self.now, outcome));
                 sink.report(&report);
@@ -171,11 +201,12 @@ impl ClaudeImporter {
     }
 }
 
-impl Reading for ClaudeImporter {
+impl Importer for ClaudeImporter {
     fn read_record(&mut self, _: &RawRecord, _: &str, line: Fields<'_>, sink: &mut Sink) {
         self.now = self.now.next(line.get("timestamp").time());
         sink.name_session(&line.any(&["sessionId", "session_id"]).text());
-        let (kind, message) = (line.text("type"), line.get("message").fields());
+        let kind = line.text("type");
+        let message = line.get("message").fields();
         let content = message.get("content");
         if !self.background.is_empty() && kind != "assistant" {
             self.apply_task_notifications(
@@ -188,11 +219,10 @@ impl Reading for ClaudeImporter {
         }
         // Early releases mix all subagents into one file, with nothing to tell their turns apart.
         let thread = line.any(&["agentId", "parent_tool_use_id"]).text();
-        let thread = Some(&*thread).filter(|it| !it.is_empty() || !line.get("isSidechain").is_true());
+        let thread = Some(&*thread).filter(|id| !id.is_empty() || !line.get("isSidechain").is_true());
         let blocks: Vec<Fields<'_>> = content.items().into_iter().map(Node::fields).collect();
         let is_result = |block: &Fields<'_>| block.text("type").ends_with("tool_result");
-        let lost =
-            || Outcome::Reported(ReportedOutcomeKind::Lost, "the conversation went on without its result".into());
+        let lost = || Outcome::lost("the conversation went on without its result");
         match thread {
             Some(thread) if kind == "assistant" => {
                 let id = message.text("id");
@@ -208,15 +238,18 @@ impl Reading for ClaudeImporter {
                 }
             }
             Some(thread) if !blocks.iter().any(is_result) && !line.get("isMeta").is_true() => {
-                let is_interrupt = text_of(content).starts_with("[Request interrupted by user");
-                let quit = is_interrupt
-                    .then(|| Outcome::Reported(ReportedOutcomeKind::Quit, "the user interrupted it".into()));
-                self.end_turn(thread, &quit.unwrap_or_else(lost));
+                let outcome = if text_of(content).starts_with("[Request interrupted by user") {
+                    Outcome::quit("the user interrupted it")
+                } else {
+                    lost()
+                };
+                self.end_turn(thread, &outcome);
             }
             _ => {}
         }
         // What a line says beside its blocks can be tied to a result only if there is just one.
-        let beside = if blocks.iter().filter(|it| is_result(it)).count() == 1 { &line } else { &Fields::default() };
+        let beside =
+            if blocks.iter().filter(|block| is_result(block)).count() == 1 { &line } else { &Fields::default() };
         for block in &blocks {
             if is_result(block) {
                 self.finish_call(block, beside, sink);
@@ -229,49 +262,41 @@ impl Reading for ClaudeImporter {
     fn finish(&mut self, sink: &mut Sink) -> io::Result<()> {
         let mut open: Vec<(String, OpenCall)> = self.open.drain().collect();
         open.sort_by(|(a, _), (b, _)| a.cmp(b));
-        open.iter().for_each(|(_, open)| sink.report(&open.report));
+        for (_, call) in &open {
+            sink.report(&call.report);
+        }
         sink.warnings.extend(self.seen.warning());
         Ok(())
     }
 }
 
 fn classify_result(block: &Fields<'_>, line: &Fields<'_>, start: &str, is_built_in: bool) -> Outcome {
-    let (content, denial) = (block.get("content"), line.text("toolDenialKind"));
+    let content = block.get("content");
+    let denial = line.text("toolDenialKind");
     let is_error = block.get("is_error").is_true() || content.get("type").text().ends_with("_error");
-    let begins = |signs: &[&str]| signs.iter().any(|sign| start.starts_with(sign));
+    let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| start.starts_with(prefix));
     let is_denied = denial == "permission-rule" || line.get("permissionDecision").get("decision").text() == "reject";
     let is_forbidden = begins(&["Permission to use ", "Permission for this action "]) && start.contains("denied");
-    // A shell's own words come before the command's, which may be anything.
-    let heading = |sign: &str| start.lines().take(2).any(|line| line.trim_start_matches("Error: ").starts_with(sign));
-    match () {
-        () if is_error && (is_denied || is_forbidden || begins(&NOT_SENT_PREFIXES)) && denial != "interrupted" => {
-            Outcome::Reported(
-                ReportedOutcomeKind::NotSent,
-                format!("Claude Code stopped it first ({})", excerpt(start)),
-            )
-        }
-        () if (is_error || start.len() < 64) && begins(&INTERRUPTED_PREFIXES) || !denial.is_empty() => {
-            Outcome::Reported(
-                ReportedOutcomeKind::Quit,
-                "it was refused or interrupted, and the transcript does not show whether it had begun".into(),
-            )
-        }
-        () if is_error && (heading("Command timed out") || heading("<error>Command timed out")) => {
-            Outcome::Reported(ReportedOutcomeKind::TimedOut, excerpt(start))
-        }
-        () if line.get("toolUseResult").get("interrupted").is_true()
-            || is_error && heading("[Request interrupted by user") =>
-        {
-            Outcome::Reported(ReportedOutcomeKind::Quit, "it was interrupted while it ran".into())
-        }
-        () if begins(&["<tool_use_error>Sibling tool call", "<tool_use_error>Cancelled", "[Tool result missing"]) => {
-            Outcome::Reported(ReportedOutcomeKind::Lost, format!("Claude Code dropped it ({})", excerpt(start)))
-        }
+    // The shell's own message comes before the command's output, which may be anything.
+    let heading =
+        |prefix: &str| start.lines().take(2).any(|line| line.trim_start_matches("Error: ").starts_with(prefix));
+    if is_error && (is_denied || is_forbidden || begins(&NOT_SENT_PREFIXES)) && denial != "interrupted" {
+        Outcome::not_sent(format!("Claude Code stopped it first ({})", excerpt(start)))
+    } else if (is_error || start.len() < 64) && begins(&INTERRUPTED_PREFIXES) || !denial.is_empty() {
+        Outcome::quit("it was refused or interrupted, and the transcript does not show whether it had begun")
+    } else if is_error && (heading("Command timed out") || heading("<error>Command timed out")) {
+        Outcome::timed_out(excerpt(start))
+    } else if line.get("toolUseResult").get("interrupted").is_true()
+        || is_error && heading("[Request interrupted by user")
+    {
+        Outcome::quit("it was interrupted while it ran")
+    } else if begins(&["<tool_use_error>Sibling tool call", "<tool_use_error>Cancelled", "[Tool result missing"]) {
+        Outcome::lost(format!("Claude Code dropped it ({})", excerpt(start)))
+    } else if !is_built_in && (is_error || begins(&["MCP error -", "Error: MCP error -"])) {
         // Some releases leave out `is_error` on the client's own errors.
-        () if !is_built_in && (is_error || begins(&["MCP error -", "Error: MCP error -"])) => {
-            classify_error_text(start).unwrap_or_else(|| Outcome::from_content(content, true))
-        }
-        () => Outcome::from_content(content, is_error),
+        classify_error_text(start).unwrap_or_else(|| Outcome::from_content(content, true))
+    } else {
+        Outcome::from_content(content, is_error)
     }
 }
 

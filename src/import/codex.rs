@@ -6,15 +6,19 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::Reading;
+use super::event_time::EventTime;
+use super::importer::{Format, Importer};
 use super::lenient_json::{Fields, Node, quote};
-use super::scan::RawRecord;
+use super::observed::{Arguments, ObservedCall, Outcome, prefix_of, text_of};
+use super::scan::{Layout, RawRecord};
 use super::seen_ids::SeenCalls;
-use super::sink::{EventTime, Sink};
-use super::synthesize::{Arguments, ObservedCall, Outcome, prefix_of, text_of};
+use super::sink::Sink;
 use crate::journal::ReportedOutcomeKind;
 use crate::util::json;
 use crate::util::text::excerpt;
+
+pub const FORMAT: Format =
+    Format { name: CLIENT, layout: Layout::Sequence, detect, new: || Ok(Box::<CodexImporter>::default()) };
 
 const CLIENT: &str = "codex";
 /// The built-in tools that change nothing beyond the conversation.
@@ -60,27 +64,49 @@ pub struct CodexImporter {
     last_ended_id: String,
 }
 
+/// Which end of a call an event reports.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Begin,
+    End,
+}
+
+fn detect(record: &Fields<'_>, _head: &str) -> bool {
+    match &*record.text("type") {
+        "session_meta" | "response_item" | "event_msg" | "turn_context" => record.has("payload"),
+        "function_call" | "local_shell_call" => record.has("call_id"),
+        "thread.started" | "item.started" | "item.completed" => true,
+        "" => record.has("record_type") || ["instructions", "id", "timestamp"].iter().all(|name| record.has(name)),
+        _ => false,
+    }
+}
+
 impl CodexImporter {
     fn start_call(&mut self, id: &str, name: &str, arguments: Arguments, sink: &mut Sink) {
         let mut report = ObservedCall::of_tool(CLIENT, name);
         // Early releases put no `mcp__` in front.
-        if let Some((peer, name)) = name.split_once("__").filter(|_| report.is_built_in) {
+        if report.is_built_in
+            && let Some((peer, name)) = name.split_once("__")
+        {
             report = ObservedCall { peer: peer.into(), name: name.into(), ..ObservedCall::default() };
         }
         report.is_read = report.is_built_in && READ_ONLY_TOOLS.contains(&name);
-        (report.arguments, report.started) = (arguments, self.now);
+        report.arguments = arguments;
+        report.started = self.now;
         let is_known = self.open.get(id).is_some_and(|open| normalized_names(open) == normalized_names(&report))
             || self.last_ended_id == id;
         if id.is_empty() || (self.seen.add_call(id, &report) && !is_known) {
             self.turn.push(id.into());
-            self.open.insert(id.into(), report).into_iter().for_each(|displaced| self.report_call(displaced, sink));
+            if let Some(displaced) = self.open.insert(id.into(), report) {
+                self.report_call(displaced, sink);
+            }
         }
     }
 
     fn report_call(&mut self, mut report: ObservedCall, sink: &mut Sink) {
         match self.names.get(&normalized_names(&report)) {
             Some(names) => (report.peer, report.name) = names.clone(),
-            None if !report.is_built_in && report.outcomes.iter().all(|(_, it)| it.is_no_response()) => {
+            None if !report.is_built_in && report.outcomes.iter().all(|(_, outcome)| outcome.is_no_response()) => {
                 return self.unnamed.push(report);
             }
             None => {}
@@ -102,20 +128,28 @@ impl CodexImporter {
         self.report_call(report, sink);
     }
 
-    /// Takes in the end of a call, which may be all that there is of it.
-    fn end_call(&mut self, id: &str, told: ObservedCall, took: Option<Duration>, outcome: Outcome, sink: &mut Sink) {
+    /// Records the end of a call, which may be the only trace of that call.
+    fn end_call(
+        &mut self,
+        id: &str,
+        from_event: ObservedCall,
+        elapsed: Option<Duration>,
+        outcome: Outcome,
+        sink: &mut Sink,
+    ) {
         let mut report = match self.open.remove(id) {
-            Some(asked) if told.is_built_in => asked,
-            Some(asked) if told.arguments.json().is_none() => {
-                ObservedCall { arguments: asked.arguments, started: asked.started, ..told }
+            Some(requested) if from_event.is_built_in => requested,
+            Some(requested) if from_event.arguments.json().is_none() => {
+                ObservedCall { arguments: requested.arguments, started: requested.started, ..from_event }
             }
-            Some(asked) => ObservedCall { started: asked.started, ..told },
+            Some(requested) => ObservedCall { started: requested.started, ..from_event },
             None if self.seen.contains(id) && !id.is_empty() => return,
             None => {
-                let time = self.now.time - took.filter(|_| !self.now.is_estimate).unwrap_or_default();
+                let time =
+                    if self.now.is_estimate { self.now.time } else { self.now.time - elapsed.unwrap_or_default() };
                 let report = ObservedCall {
-                    started: EventTime { time, is_estimate: self.now.is_estimate || took.is_none(), ..self.now },
-                    ..told
+                    started: EventTime { time, is_estimate: self.now.is_estimate || elapsed.is_none(), ..self.now },
+                    ..from_event
                 };
                 self.seen.add_call(id, &report);
                 self.last_ended_id = id.into();
@@ -130,21 +164,21 @@ impl CodexImporter {
         sink.report(&report);
     }
 
-    /// Takes in an event or an item that is about a call, in any of their spellings.
-    fn read_event(&mut self, kind: &str, item: &Fields<'_>, is_over: bool, sink: &mut Sink) {
+    /// Reads an event or an item that is about a call, under any of the names that releases give it.
+    fn read_event(&mut self, kind: &str, item: &Fields<'_>, stage: Stage, sink: &mut Sink) {
         let id = item.any(&["call_id", "id"]).text();
-        let built_in = |name: &str, members: &[&str]| {
-            let members = members.iter().filter(|it| item.get(it).is_some());
-            let members: Vec<String> =
-                members.map(|it| format!("{}:{}", quote(it), json::compact(item.get(it).json()))).collect();
-            let arguments = if members.is_empty() {
+        let built_in = |name: &str, fields: &[&str]| {
+            let fields = fields.iter().filter(|field| item.get(field).is_some());
+            let fields: Vec<String> =
+                fields.map(|field| format!("{}:{}", quote(field), json::compact(item.get(field).json()))).collect();
+            let arguments = if fields.is_empty() {
                 Arguments::Unknown
             } else {
-                Arguments::Exact(format!("{{{}}}", members.join(",")))
+                Arguments::Exact(format!("{{{}}}", fields.join(",")))
             };
             ObservedCall { arguments, is_read: READ_ONLY_TOOLS.contains(&name), ..ObservedCall::of_tool(CLIENT, name) }
         };
-        let told = match &*kind.replace('_', "").to_ascii_lowercase() {
+        let from_event = match &*kind.replace('_', "").to_ascii_lowercase() {
             "mcptoolcall" => {
                 let invocation = item.get("invocation").fields();
                 let get = |name: &str| invocation.get(name).or(item.get(name));
@@ -152,7 +186,7 @@ impl CodexImporter {
                 let arguments = if is_bare { Arguments::Exact("{}".into()) } else { Arguments::of(get("arguments")) };
                 let is_read = get("read_only_hint").or(get("readOnlyHint")).is_true();
                 match (get("server").text(), get("tool").text(), self.open.get(&*id)) {
-                    (_, name, Some(asked)) if name.is_empty() => ObservedCall { is_read, ..asked.clone() },
+                    (_, name, Some(requested)) if name.is_empty() => ObservedCall { is_read, ..requested.clone() },
                     // Codex reports its own tools for resources as calls to the server that they ask.
                     (peer, name, _) => {
                         let is_read = is_read || name.contains("_mcp_resource") && READ_ONLY_TOOLS.contains(&&*name);
@@ -170,8 +204,8 @@ impl CodexImporter {
             "filechange" | "patchapply" => built_in("apply_patch", &["changes"]),
             _ => return,
         };
-        if !is_over {
-            let report = ObservedCall { started: self.now, ..told };
+        if stage == Stage::Begin {
+            let report = ObservedCall { started: self.now, ..from_event };
             if self.seen.add_call(&id, &report) && !self.open.contains_key(&*id) {
                 self.turn.push(id.to_string());
                 self.open.insert(id.into(), report);
@@ -182,17 +216,13 @@ impl CodexImporter {
         let seconds =
             duration.get("secs").number().map(|secs| secs + duration.get("nanos").number().unwrap_or(0.0) / 1e9);
         let seconds = seconds.or(item.any(&["duration_ms", "durationMs"]).number().map(|millis| millis / 1e3));
-        let took = seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).filter(|it| it.as_secs() < 1 << 24);
-        if let Some(outcome) = classify_event(item, told.is_built_in) {
-            self.end_call(&id, told, took, outcome, sink);
+        let elapsed = seconds
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+            .filter(|elapsed| elapsed.as_secs() < 1 << 24);
+        if let Some(outcome) = classify_event(item, from_event.is_built_in) {
+            self.end_call(&id, from_event, elapsed, outcome, sink);
         } else if !self.seen.contains(&id) {
-            self.end_call(
-                &id,
-                told,
-                took,
-                Outcome::Reported(ReportedOutcomeKind::Lost, "the rollout does not say how it ended".into()),
-                sink,
-            );
+            self.end_call(&id, from_event, elapsed, Outcome::lost("the rollout does not say how it ended"), sink);
         }
     }
 
@@ -200,25 +230,31 @@ impl CodexImporter {
     fn end_turn(&mut self, outcome: &Outcome) {
         for id in self.turn.drain(..) {
             let open = self.open.get_mut(&id).filter(|report| report.outcomes.is_empty());
-            open.into_iter().for_each(|report| report.outcomes.push((self.now, outcome.clone())));
+            if let Some(report) = open {
+                report.outcomes.push((self.now, outcome.clone()));
+            }
         }
     }
 }
 
-impl Reading for CodexImporter {
+impl Importer for CodexImporter {
     fn read_record(&mut self, _: &RawRecord, _: &str, line: Fields<'_>, sink: &mut Sink) {
         self.now = self.now.next(line.get("timestamp").time());
-        let (outer, payload) = (line.text("type"), line.get("payload"));
+        let outer = line.text("type");
+        let payload = line.get("payload");
         // The earliest rollouts have no envelope.
         let item = if payload.is_object() { payload.fields() } else { line };
-        let (kind, id) = (item.text("type"), item.any(&["call_id", "id"]).text());
-        let lost =
-            || Outcome::Reported(ReportedOutcomeKind::Lost, "the conversation went on without its result".into());
+        let kind = item.text("type");
+        let id = item.any(&["call_id", "id"]).text();
+        let lost = || Outcome::lost("the conversation went on without its result");
+        if outer == "session_meta" {
+            return sink.name_session(&id);
+        }
         match &*kind {
-            _ if outer == "session_meta" => sink.name_session(&id),
             "thread.started" => sink.name_session(&item.text("thread_id")),
             "function_call" | "custom_tool_call" => {
-                let (space, name) = (item.text("namespace"), item.text("name"));
+                let space = item.text("namespace");
+                let name = item.text("name");
                 let name = if space.starts_with("mcp__") {
                     format!("{}__{name}", space.trim_end_matches("__"))
                 } else {
@@ -230,14 +266,11 @@ impl Reading for CodexImporter {
             "tool_search_call" => self.start_call(&id, "tool_search", Arguments::of(item.get("arguments")), sink),
             "web_search_call" => {
                 let outcome = match &*item.text("status") {
-                    "completed" => Outcome::Reported(ReportedOutcomeKind::Success, String::new()),
-                    _ => Outcome::Reported(
-                        ReportedOutcomeKind::Lost,
-                        "the rollout does not say that it completed".into(),
-                    ),
+                    "completed" => Outcome::success(),
+                    _ => Outcome::lost("the rollout does not say that it completed"),
                 };
-                let (arguments, started) =
-                    (Arguments::of(item.get("action")), EventTime { is_estimate: true, ..self.now });
+                let arguments = Arguments::of(item.get("action"));
+                let started = EventTime { is_estimate: true, ..self.now };
                 let outcomes = vec![(self.now, outcome)];
                 sink.report(&ObservedCall {
                     arguments,
@@ -252,16 +285,20 @@ impl Reading for CodexImporter {
             }
             "item_completed" | "item.completed" | "item_started" | "item.started" => {
                 let inner = item.get("item").fields();
-                self.read_event(&inner.text("type"), &inner, kind.ends_with("completed"), sink);
+                let stage = if kind.ends_with("completed") { Stage::End } else { Stage::Begin };
+                self.read_event(&inner.text("type"), &inner, stage, sink);
             }
-            "turn_aborted" => self.end_turn(&Outcome::Reported(
-                ReportedOutcomeKind::Quit,
-                format!("its turn was aborted ({})", excerpt(&item.text("reason"))),
-            )),
+            "turn_aborted" => {
+                self.end_turn(&Outcome::quit(format!("its turn was aborted ({})", excerpt(&item.text("reason")))))
+            }
             "task_started" | "turn_started" | "turn.started" | "user_message" => self.end_turn(&lost()),
-            _ if let Some(kind) = kind.strip_suffix("_end") => self.read_event(kind, &item, true, sink),
-            _ if let Some(kind) = kind.strip_suffix("_begin") => self.read_event(kind, &item, false, sink),
-            _ => {}
+            other => {
+                if let Some(kind) = other.strip_suffix("_end") {
+                    self.read_event(kind, &item, Stage::End, sink);
+                } else if let Some(kind) = other.strip_suffix("_begin") {
+                    self.read_event(kind, &item, Stage::Begin, sink);
+                }
+            }
         }
     }
 
@@ -281,36 +318,39 @@ impl Reading for CodexImporter {
 }
 
 fn normalized_names(report: &ObservedCall) -> (String, String) {
-    let spell = |name: &str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-    (spell(&report.peer), spell(&report.name))
+    let normalize = |name: &str| name.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
+    (normalize(&report.peer), normalize(&report.name))
 }
 
 /// What an event says became of its call.
 fn classify_event(item: &Fields<'_>, is_built_in: bool) -> Option<Outcome> {
-    let (result, error, status) = (item.get("result"), item.get("error"), item.text("status"));
-    let members = result.fields();
-    let (result, error) = (members.get("Ok").or(result), members.get("Err").or(error.get("message")).or(error));
+    let result = item.get("result");
+    let error = item.get("error");
+    let status = item.text("status");
+    let fields = result.fields();
+    let result = fields.get("Ok").or(result);
+    let error = fields.get("Err").or(error.get("message")).or(error);
     let has_failed = status == "failed" || item.get("success").json() == "false";
     let code = item.any(&["exit_code", "exitCode"]).number();
     let output = item.any(&["aggregated_output", "formatted_output", "stdout"]);
-    Some(match () {
-        () if status == "declined" => {
-            Outcome::Reported(ReportedOutcomeKind::NotSent, "its approval was declined".into())
-        }
-        () if error.is_some() => classify_error_text(&error.string().unwrap_or(error.json().into())),
-        () if is_built_in && code == Some(124.0) => Outcome::Reported(ReportedOutcomeKind::TimedOut, String::new()),
-        () if is_built_in && (code.is_some() || has_failed || status == "completed" || item.has("success")) => {
-            Outcome::from_content(output, has_failed || code.is_some_and(|code| code != 0.0))
-        }
-        () if result.is_object() && (has_failed || result.get("is_error").is_true()) => {
-            Outcome::from_content(result.get("content"), true)
-        }
-        () if result.is_object() => Outcome::Result(json::compact(result.json())),
-        () if has_failed => {
-            Outcome::Reported(ReportedOutcomeKind::Unclear, "it failed, and the rollout does not say how".into())
-        }
-        () if status == "completed" => Outcome::Reported(ReportedOutcomeKind::Success, String::new()),
-        () => return None,
+    Some(if status == "declined" {
+        Outcome::not_sent("its approval was declined")
+    } else if error.is_some() {
+        classify_error_text(&error.string().unwrap_or(error.json().into()))
+    } else if is_built_in && code == Some(124.0) {
+        Outcome::timed_out(String::new())
+    } else if is_built_in && (code.is_some() || has_failed || status == "completed" || item.has("success")) {
+        Outcome::from_content(output, has_failed || code.is_some_and(|code| code != 0.0))
+    } else if result.is_object() && (has_failed || result.get("is_error").is_true()) {
+        Outcome::from_content(result.get("content"), true)
+    } else if result.is_object() {
+        Outcome::Result(json::compact(result.json()))
+    } else if has_failed {
+        Outcome::unclear("it failed, and the rollout does not say how")
+    } else if status == "completed" {
+        Outcome::success()
+    } else {
+        return None;
     })
 }
 
@@ -319,62 +359,64 @@ fn classify_error_text(text: &str) -> Outcome {
     let coded = text.split_once("Mcp error: ").and_then(|(_, rest)| rest.split_once(':'));
     let code = coded.and_then(|(code, _)| code.parse().ok());
     // The first lines name the tool, and a tool may be named `set_timeout`.
-    let cause = coded.map_or(text.rsplit_once("Caused by:").map_or(text, |it| it.1), |it| it.1).trim();
-    match () {
-        () if NOT_SENT_PREFIXES.iter().any(|sign| text.starts_with(sign)) => not_sent(text),
-        () if code.is_some() => Outcome::from_error_text(code, cause).unwrap_or_else(|| Outcome::text(text, true)),
-        () => Outcome::from_no_response(cause).unwrap_or_else(|| {
-            Outcome::Reported(ReportedOutcomeKind::Unclear, format!("Codex reported an error ({})", excerpt(cause)))
-        }),
+    let cause = coded.or_else(|| text.rsplit_once("Caused by:")).map_or(text, |(_, cause)| cause).trim();
+    if NOT_SENT_PREFIXES.iter().any(|prefix| text.starts_with(prefix)) {
+        not_sent(text)
+    } else if code.is_some() {
+        Outcome::from_error_text(code, cause).unwrap_or_else(|| Outcome::text(text, true))
+    } else {
+        Outcome::from_no_response(cause)
+            .unwrap_or_else(|| Outcome::unclear(format!("Codex reported an error ({})", excerpt(cause))))
     }
 }
 
 fn not_sent(text: &str) -> Outcome {
-    Outcome::Reported(ReportedOutcomeKind::NotSent, format!("Codex stopped it first ({})", excerpt(text)))
+    Outcome::not_sent(format!("Codex stopped it first ({})", excerpt(text)))
 }
 
 /// What the output for the model shows.
 fn classify_output(output: Node<'_>, is_built_in: bool) -> Outcome {
     let text = text_of(output.get("content").or(output));
     // The output may be JSON in a string, and either may be under a heading of a few lines.
-    let (heading, body) = text.split_once("Output:\n").filter(|(it, _)| it.len() < 200).unwrap_or(("", &text));
-    let (inner, wrapped) = (Node::parse(body), Node::parse(body).fields());
-    let blocks = Some(text_of(wrapped.get("content").or(inner))).filter(|it| !is_built_in && !it.is_empty());
+    let (heading, body) =
+        text.split_once("Output:\n").filter(|(heading, _)| heading.len() < 200).unwrap_or(("", &text));
+    let inner = Node::parse(body);
+    let wrapped = Node::parse(body).fields();
+    let blocks = Some(text_of(wrapped.get("content").or(inner))).filter(|blocks| !is_built_in && !blocks.is_empty());
     let start = prefix_of(blocks.as_deref().unwrap_or(body));
     let stated = heading.lines().chain(prefix_of(&text).lines().take(1)).find_map(|line| {
         line.strip_prefix("Exit code: ").or(line.strip_prefix("Process exited with code "))?.trim().parse().ok()
     });
-    let code = wrapped.get("metadata").get("exit_code").number().or(stated).filter(|_| is_built_in);
+    let code = if is_built_in { wrapped.get("metadata").get("exit_code").number().or(stated) } else { None };
     let is_aborted = |line: &str| line == "aborted" || line.starts_with("aborted by user");
-    let is_refused = |text: &str| NOT_SENT_PREFIXES.iter().any(|sign| text.starts_with(sign));
-    let is_clients = ["tool call error", "tool call failed", "err: ", "timed out awaiting", "user cancelled"];
-    match () {
-        () if code.is_none() && (is_refused(prefix_of(&text)) || !is_built_in && is_refused(start)) => not_sent(start),
-        () if start.len() < 100 && start.lines().any(is_aborted) => {
-            Outcome::Reported(ReportedOutcomeKind::Quit, excerpt(start))
-        }
-        () if code == Some(124.0) || is_built_in && code != Some(0.0) && start.starts_with("command timed out") => {
-            Outcome::Reported(ReportedOutcomeKind::TimedOut, String::new())
-        }
-        () if !is_built_in && is_clients.iter().any(|sign| start.starts_with(sign)) => classify_error_text(start),
-        () => {
-            let failures = [
-                "apply_patch verification failed",
-                "execution error",
-                "exec_command failed",
-                "write_stdin failed",
-                "failed ",
-                "Script failed",
-            ];
-            let has_failed = code.is_some_and(|code| code != 0.0)
-                || is_built_in && failures.iter().any(|sign| text.starts_with(sign))
-                || output.get("success").json() == "false"
-                || wrapped.get("isError").is_true();
-            match wrapped.get("output").string().filter(|_| wrapped.has("metadata")) {
-                Some(inner) => Outcome::text(&inner, has_failed),
-                None if text.is_empty() => Outcome::from_content(output, has_failed),
-                None => Outcome::text(&text, has_failed),
-            }
+    let is_refused = |text: &str| NOT_SENT_PREFIXES.iter().any(|prefix| text.starts_with(prefix));
+    let client_errors = ["tool call error", "tool call failed", "err: ", "timed out awaiting", "user cancelled"];
+    if code.is_none() && (is_refused(prefix_of(&text)) || !is_built_in && is_refused(start)) {
+        not_sent(start)
+    } else if start.len() < 100 && start.lines().any(is_aborted) {
+        Outcome::quit(excerpt(start))
+    } else if code == Some(124.0) || is_built_in && code != Some(0.0) && start.starts_with("command timed out") {
+        Outcome::timed_out(String::new())
+    } else if !is_built_in && client_errors.iter().any(|prefix| start.starts_with(prefix)) {
+        classify_error_text(start)
+    } else {
+        let failures = [
+            "apply_patch verification failed",
+            "execution error",
+            "exec_command failed",
+            "write_stdin failed",
+            "failed ",
+            "Script failed",
+        ];
+        let has_failed = code.is_some_and(|code| code != 0.0)
+            || is_built_in && failures.iter().any(|prefix| text.starts_with(prefix))
+            || output.get("success").json() == "false"
+            || wrapped.get("isError").is_true();
+        let inner = if wrapped.has("metadata") { wrapped.get("output").string() } else { None };
+        match inner {
+            Some(inner) => Outcome::text(&inner, has_failed),
+            None if text.is_empty() => Outcome::from_content(output, has_failed),
+            None => Outcome::text(&text, has_failed),
         }
     }
 }

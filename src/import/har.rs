@@ -7,11 +7,12 @@ use std::time::Duration;
 use hashbrown::{HashMap, HashSet};
 use url::Url;
 
-use super::Reading;
-use super::har_entry::{Entry, headers_of, report_from_mcpsnoop, session_in};
+use super::event_time::EventTime;
+use super::har_entry::{Entry, Side, headers_of, report_from_mcpsnoop, session_in};
+use super::importer::{Format, Importer};
 use super::lenient_json::{Fields, Node, quote};
 use super::scan::{Layout, RawRecord};
-use super::sink::{EventTime, Sink, named_peer};
+use super::sink::{Sink, named_peer};
 use crate::engine::TraceGaps;
 use crate::journal::{
     End, Event, ExchangeEnding, ExchangeId, Frame, Headers, HttpRequest, LinkId, Peer, ReportedOutcome,
@@ -24,7 +25,12 @@ use crate::protocol::mcp::SESSION_HEADER;
 use crate::secrets::{Secrets, mask, redact};
 use crate::util::text::plural;
 
-pub const LAYOUT: Layout = Layout::Nested { roots: &["log"], names: &["entries"] };
+pub const FORMAT: Format = Format {
+    name: "har",
+    layout: Layout::Nested { roots: &["log"], names: &["entries"] },
+    detect,
+    new: || Ok(Box::<HarImporter>::default()),
+};
 
 /// A server's origin, and the digest of a session with it, which may be empty.
 type Channel = (String, String);
@@ -45,7 +51,7 @@ pub struct HarImporter {
     now: EventTime,
     exchanges: u64,
     entries: usize,
-    /// The origins that have shown themselves to be A2A agents.
+    /// The origins that are known to be A2A peers.
     a2a_origins: HashSet<String>,
     waiting: Vec<PendingRequest>,
     /// The answers that came on such streams, by their ids, each with its time or else its stream's.
@@ -54,6 +60,10 @@ pub struct HarImporter {
     /// How many requests to MCP servers had no body in the file.
     requests_without_body: usize,
     is_own_export: bool,
+}
+
+fn detect(record: &Fields<'_>, head: &str) -> bool {
+    record.has("log") && head.contains(r#""entries""#) && !record.get("log").json().starts_with(['"', '['])
 }
 
 impl HarImporter {
@@ -65,16 +75,17 @@ impl HarImporter {
     /// Keeps the answers on a stream that was opened to wait for them.
     fn collect_streamed_answers(&mut self, entry: &Entry<'_>, mut channel: Channel) {
         let frames = entry.frames().into_iter().filter(|(_, shape, _)| shape.is_some());
-        for (at, data) in frames.flat_map(|(at, _, block)| sse::data(&block).into_iter().map(move |it| (at, it))) {
+        for (at, data) in frames.flat_map(|(at, _, block)| sse::data(&block).into_iter().map(move |data| (at, data))) {
             let messages = Message::parse(&data);
             // The older transport begins by saying where to post, and that names the session.
-            if let Some(session) =
-                entry.url.join(&data).ok().filter(|_| messages.is_empty()).and_then(|it| session_in(&it))
+            if messages.is_empty()
+                && let Ok(url) = entry.url.join(&data)
+                && let Some(session) = session_in(&url)
             {
                 channel.1 = session;
             }
             let answers = self.streamed.entry(channel.clone()).or_default();
-            if let Some(id) = messages.iter().find(|it| it.method.is_none()).and_then(|it| it.id) {
+            if let Some(id) = messages.iter().find(|message| message.method.is_none()).and_then(|message| message.id) {
                 answers.entry_ref(id.get()).or_default().push_back((at.unwrap_or(entry.started), data.clone()));
                 self.has_timed_events |= at.is_some();
             }
@@ -82,11 +93,12 @@ impl HarImporter {
     }
 
     fn open_stream(&mut self, link: LinkId, session: &str, at: EventTime, sink: &mut Sink) -> ExchangeId {
-        let headers = (!session.is_empty()).then(|| (SESSION_HEADER.into(), session.into())).into_iter().collect();
-        let (exchange, http) = (
-            self.next_exchange(),
-            HttpRequest { method: "GET".into(), url: String::new(), headers, ..HttpRequest::default() },
-        );
+        let mut headers = Headers::new();
+        if !session.is_empty() {
+            headers.insert(SESSION_HEADER.into(), session.into());
+        }
+        let exchange = self.next_exchange();
+        let http = HttpRequest { method: "GET".into(), url: String::new(), headers, ..HttpRequest::default() };
         sink.record(
             at,
             Event::Send(Frame { link, exchange: Some(exchange), http: Some(http.into()), ..Frame::default() }),
@@ -97,8 +109,9 @@ impl HarImporter {
     }
 
     fn read_websocket(&mut self, entry: &Entry<'_>, sink: &mut Sink) {
-        let messages = entry.members.get("_webSocketMessages").items().into_iter().map(Node::fields);
-        let (mut link, mut at) = (None, entry.started);
+        let messages = entry.fields.get("_webSocketMessages").items().into_iter().map(Node::fields);
+        let mut link = None;
+        let mut at = entry.started;
         for message in messages {
             let data = entry.secrets.mask_credentials(&message.text("data"));
             if Node::parse(&data).get("jsonrpc").is_some() {
@@ -113,92 +126,101 @@ impl HarImporter {
     }
 
     fn read_request(&mut self, entry: &Entry<'_>, sink: &mut Sink) {
-        let (method, mut headers) =
-            (entry.request.text("method").to_ascii_uppercase(), headers_of(&entry.request, false));
+        let method = entry.request.text("method").to_ascii_uppercase();
+        let mut headers = headers_of(&entry.request, Side::Request);
         let session = headers.get(SESSION_HEADER).cloned().or_else(|| session_in(&entry.url));
-        headers.extend(session.clone().map(|session| (SESSION_HEADER.into(), session)));
+        if let Some(session) = &session {
+            headers.insert(SESSION_HEADER.into(), session.clone());
+        }
         let channel = (entry.url.origin().ascii_serialization(), session.unwrap_or_default());
-        let (url, mut body) = (redact::url(&entry.url), entry.body(entry.request.get("postData")).unwrap_or_default());
+        let url = redact::url(&entry.url);
+        let mut body = entry.body(entry.request.get("postData")).unwrap_or_default();
         let is_mcp = headers.keys().any(|name| name.starts_with("mcp-"));
         let version = headers.get(a2a::VERSION_HEADER).map(String::as_str);
         // Many an API has a `/tasks`.
-        let is_agent =
-            a2a::ParsedRequest::new(&method, &url, version, &body).filter(|_| !is_mcp).is_some_and(|asking| {
-                let is_card = asking.op == a2a::Op::Card;
-                asking.op.is_send()
+        let is_a2a = !is_mcp
+            && a2a::ParsedRequest::new(&method, &url, version, &body).is_some_and(|request| {
+                let is_card = request.op == a2a::Op::Card;
+                request.op.is_send()
                     || is_card
-                    || asking.id.is_some()
+                    || request.id.is_some()
                     || version.is_some()
                     || self.a2a_origins.contains(&channel.0)
             });
         let times = entry.ended.is_estimate || entry.status == 202 && !self.has_timed_events;
         // Our own export says what the trace that it was made from lacked.
         let stated: TraceGaps =
-            serde_json::from_str(entry.members.get("_indoubt").get("gaps").json()).unwrap_or_default();
+            serde_json::from_str(entry.fields.get("_indoubt").get("gaps").json()).unwrap_or_default();
         let mut gaps = TraceGaps { times: times || stated.times, ..stated };
         // Two requests that an export has masked alike may have differed.
         gaps.arguments |= body.contains(mask::EXPORTED);
-        if is_agent {
+        if is_a2a {
             self.a2a_origins.insert(channel.0.clone());
         } else if method == "GET" {
             let kind = entry.response.get("content").get("mimeType").text();
-            let is_stream = kind.contains("event-stream") || entry.members.has("_eventSourceMessages");
+            let is_stream = kind.contains("event-stream") || entry.fields.has("_eventSourceMessages");
             return if is_stream {
                 self.collect_streamed_answers(entry, channel)
             } else {
                 self.read_websocket(entry, sink)
             };
-        } else if let Some(asked) =
-            headers.get("mcp-method").filter(|it| body.is_empty() && !it.starts_with("notifications/"))
+        } else if let Some(mcp_method) =
+            headers.get("mcp-method").filter(|method| body.is_empty() && !method.starts_with("notifications/"))
         {
             let texts = entry
                 .frames()
                 .into_iter()
-                .flat_map(|(_, shape, it)| if shape.is_some() { sse::data(&it) } else { vec![it] });
-            let id = texts.filter_map(|it| Some(Node::parse(&it).get("id").raw()?.get().to_owned())).next_back();
-            let (id, name) = (id.unwrap_or("0".into()), quote(headers.get("mcp-name").map_or("", String::as_str)));
-            body = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":{},"params":{{"name":{name}}}}}"#, quote(asked));
+                .flat_map(|(_, shape, text)| if shape.is_some() { sse::data(&text) } else { vec![text] });
+            let id = texts.filter_map(|text| Some(Node::parse(&text).get("id").raw()?.get().to_owned())).next_back();
+            let id = id.unwrap_or("0".into());
+            let name = quote(headers.get("mcp-name").map_or("", String::as_str));
+            body =
+                format!(r#"{{"jsonrpc":"2.0","id":{id},"method":{},"params":{{"name":{name}}}}}"#, quote(mcp_method));
             gaps.arguments = true;
         } else if !body.contains(r#""jsonrpc""#) || Message::parse(&body).is_empty() {
             self.requests_without_body += usize::from(is_mcp && method == "POST");
             return;
         }
 
-        let link = match is_agent {
-            true => sink.link(&entry.peer(), "a2a", &channel.0),
-            false => sink.link(&entry.peer(), "mcp", &entry.endpoint()),
+        let link = if is_a2a {
+            sink.link(&entry.peer(), "a2a", &channel.0)
+        } else {
+            sink.link(&entry.peer(), "mcp", &entry.endpoint())
         };
-        let (exchange, http) =
-            (self.next_exchange(), Some(Box::new(HttpRequest { method, url, headers, ..HttpRequest::default() })));
+        let exchange = self.next_exchange();
+        let http = Some(Box::new(HttpRequest { method, url, headers, ..HttpRequest::default() }));
         let reported = (gaps != TraceGaps::default()).then_some(ReportedRequest { gaps, is_read: false });
         sink.record(
             entry.started,
             Event::Send(Frame { exchange: Some(exchange), http, reported, ..Frame::new(link, body.as_bytes()) }),
         );
         // An archive cannot show that a caller left before an answer that came all the same. Ours says so.
-        let left = entry.members.get("_indoubt").get("left_ms").number().filter(|_| !is_agent);
+        let left = if is_a2a { None } else { entry.fields.get("_indoubt").get("left_ms").number() };
         if let Some(after) = left.and_then(|millis| Duration::try_from_secs_f64(millis.min(1e9) / 1e3).ok()) {
-            let fate = ReportedOutcome {
+            let outcome = ReportedOutcome {
                 link,
                 exchange: Some(exchange),
                 id: None,
                 how: ReportedOutcomeKind::TimedOut,
                 text: String::new(),
             };
-            sink.record(entry.started.after(after).min(entry.ended), Event::Fate(fate));
+            sink.record(entry.started.after(after).min(entry.ended), Event::Fate(outcome));
         }
-        self.is_own_export |= entry.members.has("_indoubt");
-        let asked = Message::parse(&body).into_iter().filter(|it| it.method.is_some() && !is_agent);
-        let ids = asked.filter_map(|it| it.id).map(|id| id.get().to_owned()).collect();
-        let (times, is_accepted) = ((entry.started, entry.ended), entry.status == 202);
-        self.read_response(entry, PendingRequest { channel, ids, link, exchange, times, is_accepted }, is_agent, sink);
+        self.is_own_export |= entry.fields.has("_indoubt");
+        let requests = Message::parse(&body).into_iter().filter(|message| message.method.is_some() && !is_a2a);
+        let ids = requests.filter_map(|message| message.id).map(|id| id.get().to_owned()).collect();
+        let times = (entry.started, entry.ended);
+        let is_accepted = entry.status == 202;
+        self.read_response(entry, PendingRequest { channel, ids, link, exchange, times, is_accepted }, is_a2a, sink);
     }
 
-    fn read_response(&mut self, entry: &Entry<'_>, request: PendingRequest, is_agent: bool, sink: &mut Sink) {
+    fn read_response(&mut self, entry: &Entry<'_>, request: PendingRequest, is_a2a: bool, sink: &mut Sink) {
         let PendingRequest { link, exchange, is_accepted, .. } = request;
-        let (frames, status, mut at) = (entry.frames(), entry.status, entry.ended);
+        let frames = entry.frames();
+        let status = entry.status;
+        let mut at = entry.ended;
         if status > 0 {
-            let mut headers = headers_of(&entry.response, true);
+            let mut headers = headers_of(&entry.response, Side::Response);
             let kind = entry.response.get("content").get("mimeType").string();
             headers.entry("content-type".into()).or_insert_with(|| kind.unwrap_or("application/json".into()).into());
             let first = frames.iter().filter_map(|(at, ..)| *at).chain([at]).min().unwrap_or(at);
@@ -215,7 +237,7 @@ impl HarImporter {
             shape.is_some() && !text.contains("\"result\"") && !text.contains("\"error\"")
         };
         let is_elsewhere = is_accepted || status == 200 && !frames.is_empty() && frames.iter().all(is_pending);
-        let fault = entry.failure();
+        let failure = entry.failure();
         if is_elsewhere && !request.ids.is_empty() {
             self.waiting.push(PendingRequest { times: (entry.started, at), ..request });
             if is_accepted {
@@ -224,14 +246,16 @@ impl HarImporter {
         }
         // Browsers call a stream aborted when its reader stops, also after the answer that they then do not keep.
         let is_uncaptured =
-            frames.is_empty() && status == 200 && fault.as_ref().is_none_or(|(how, _)| *how == ExchangeEnding::Left);
+            frames.is_empty() && status == 200 && failure.as_ref().is_none_or(|(how, _)| *how == ExchangeEnding::Left);
         let text = "HTTP 200 came back, and the archive does not hold its body";
-        let (how, reason) = match fault {
-            _ if is_uncaptured && is_agent => (ExchangeEnding::Broken, Some(text.into())),
-            Some((how, reason)) => (how, Some(reason)),
-            None => (ExchangeEnding::Complete, None),
+        let (how, reason) = if is_uncaptured && is_a2a {
+            (ExchangeEnding::Broken, Some(text.into()))
+        } else if let Some((how, reason)) = failure {
+            (how, Some(reason))
+        } else {
+            (ExchangeEnding::Complete, None)
         };
-        if is_uncaptured && !is_agent {
+        if is_uncaptured && !is_a2a {
             sink.record(
                 at,
                 Event::Fate(ReportedOutcome {
@@ -247,22 +271,24 @@ impl HarImporter {
     }
 }
 
-impl Reading for HarImporter {
-    fn read_record(&mut self, piece: &RawRecord, _: &str, members: Fields<'_>, sink: &mut Sink) {
+impl Importer for HarImporter {
+    fn read_record(&mut self, record: &RawRecord, _: &str, fields: Fields<'_>, sink: &mut Sink) {
         self.entries += 1;
-        self.now = self.now.next(members.get("startedDateTime").time());
-        let took = members.get("time").number().and_then(|millis| Duration::try_from_secs_f64(millis / 1e3).ok());
-        let took = took.filter(|it| it.as_secs() < 1 << 24 && !self.now.is_estimate);
-        let (started, ended) =
-            (self.now, took.map_or(EventTime { is_estimate: true, ..self.now }, |it| self.now.after(it)));
-        let (request, response) = (members.get("request").fields(), members.get("response").fields());
-        let (url, status) = (request.text("url"), response.get("status").number().unwrap_or(0.0) as u16);
+        self.now = self.now.next(fields.get("startedDateTime").time());
+        let elapsed = fields.get("time").number().and_then(|millis| Duration::try_from_secs_f64(millis / 1e3).ok());
+        let elapsed = elapsed.filter(|elapsed| elapsed.as_secs() < 1 << 24 && !self.now.is_estimate);
+        let started = self.now;
+        let ended = elapsed.map_or(EventTime { is_estimate: true, ..self.now }, |elapsed| self.now.after(elapsed));
+        let request = fields.get("request").fields();
+        let response = fields.get("response").fields();
+        let url = request.text("url");
+        let status = response.get("status").number().unwrap_or(0.0) as u16;
         if let Some(place) = url.strip_prefix("mcp://") {
             return sink.report(&report_from_mcpsnoop(place, &request, &response, (started, ended)));
         }
         let Ok(parsed) = Url::parse(url.split('#').next().unwrap_or_default()) else {
             if !request.has("url") {
-                sink.warn_damaged(piece.line, "its entry has no request");
+                sink.warn_damaged(record.line, "its entry has no request");
             }
             return;
         };
@@ -270,17 +296,19 @@ impl Reading for HarImporter {
         let mut secrets = Secrets::default();
         secrets.hide_url(&url);
         for header in request.get("headers").items().into_iter().map(Node::fields) {
-            let (name, value) = (header.text("name").to_ascii_lowercase(), header.text("value"));
+            let name = header.text("name").to_ascii_lowercase();
+            let value = header.text("value");
             if redact::is_secret_name(&name) && name != "idempotency-key" {
                 secrets.add_header(&name, &value);
             }
         }
-        self.read_request(&Entry { members, request, response, url: parsed, status, started, ended, secrets }, sink);
+        self.read_request(&Entry { fields, request, response, url: parsed, status, started, ended, secrets }, sink);
     }
 
     fn finish(&mut self, sink: &mut Sink) -> io::Result<()> {
-        let (mut waiting, mut streams) = (std::mem::take(&mut self.waiting), HashMap::new());
-        waiting.sort_by_key(|it| it.times.0);
+        let mut waiting = std::mem::take(&mut self.waiting);
+        let mut streams = HashMap::new();
+        waiting.sort_by_key(|request| request.times.0);
         for PendingRequest { channel, ids, link, exchange, times: (started, mut at), is_accepted } in waiting {
             let session = channel.1.clone();
             let channel = if self.streamed.contains_key(&channel) { channel } else { (channel.0, String::new()) };

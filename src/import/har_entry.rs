@@ -4,22 +4,22 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use url::Url;
 
+use super::event_time::EventTime;
 use super::lenient_json::{Fields, Node};
-use super::sink::EventTime;
-use super::synthesize::{Arguments, ObservedCall, Outcome};
+use super::observed::{Arguments, ObservedCall, Outcome};
 use crate::config::Secrets;
-use crate::journal::{ExchangeEnding, Headers, ReportedOutcomeKind, Shape};
+use crate::journal::{ExchangeEnding, Headers, Shape};
 use crate::protocol::mcp;
 use crate::secrets::redact;
 use crate::util::json;
-use crate::util::text::excerpt;
+use crate::util::text::{excerpt, without_bom};
 
 /// What browsers say of a request that had no connection to leave on.
 const NOT_SENT_ERRORS: [&str; 6] =
     ["CONNECTION_REFUSED", "ECONNREFUSED", "NAME_NOT_RESOLVED", "ENOTFOUND", "ERR_CERT_", "ERR_BLOCKED_BY_CLIENT"];
 
 pub struct Entry<'a> {
-    pub members: Fields<'a>,
+    pub fields: Fields<'a>,
     pub request: Fields<'a>,
     pub response: Fields<'a>,
     pub url: Url,
@@ -33,7 +33,7 @@ impl Entry<'_> {
     /// A body, or `None` if it was not captured.
     pub fn body(&self, holder: Node<'_>) -> Option<String> {
         let holder = holder.fields();
-        let text = holder.get("text").string().filter(|it| !it.is_empty())?;
+        let text = holder.get("text").string().filter(|text| !text.is_empty())?;
         if holder.any(&["encoding", "_encoding"]).text() != "base64" {
             return Some(self.secrets.mask_credentials(&text));
         }
@@ -43,16 +43,18 @@ impl Entry<'_> {
 
     /// The response in frames, each with its time if that is known.
     pub fn frames(&self) -> Vec<(Option<EventTime>, Option<Shape>, String)> {
-        let events = self.members.get("_eventSourceMessages").items().into_iter().map(Node::fields);
+        let events = self.fields.get("_eventSourceMessages").items().into_iter().map(Node::fields);
         let events = events.filter(|event| !event.text("data").is_empty()).map(|event| {
             let data = self.secrets.mask_credentials(&event.text("data")).replace('\n', "\ndata: ");
             let at = event.get("time").time().map(|time| EventTime { time, ..self.started }.max(self.started));
             (at, Some(Shape::Event), format!("data: {data}\n\n"))
         });
         let events: Vec<_> = events.collect();
-        let body = self.body(self.response.get("content")).filter(|_| events.is_empty());
-        let Some(body) = body else { return events };
-        let start = body.trim_start_matches(['\u{feff}', '\r', '\n']);
+        if !events.is_empty() {
+            return events;
+        }
+        let Some(body) = self.body(self.response.get("content")) else { return Vec::new() };
+        let start = without_bom(body.trim_start_matches(['\r', '\n'])).trim_start_matches(['\r', '\n']);
         if !["data:", "event:", "id:", "retry:", ":"].iter().any(|field| start.starts_with(field)) {
             return vec![(None, None, body)];
         }
@@ -73,20 +75,31 @@ impl Entry<'_> {
 
     /// How its exchange ended, if no whole response came.
     pub fn failure(&self) -> Option<(ExchangeEnding, String)> {
-        let error = self.response.any(&["_error", "_failureText"]).or(self.members.get("_error")).text();
-        let how = match () {
-            () if self.status == 0 && NOT_SENT_ERRORS.iter().any(|sign| error.contains(sign)) => ExchangeEnding::Unsent,
-            () if error.contains("ABORTED") => ExchangeEnding::Left,
-            () if self.status == 0 || !error.is_empty() => ExchangeEnding::Broken,
-            () => return None,
+        let error = self.response.any(&["_error", "_failureText"]).or(self.fields.get("_error")).text();
+        let how = if self.status == 0 && NOT_SENT_ERRORS.iter().any(|sign| error.contains(sign)) {
+            ExchangeEnding::Unsent
+        } else if error.contains("ABORTED") {
+            ExchangeEnding::Left
+        } else if self.status == 0 || !error.is_empty() {
+            ExchangeEnding::Broken
+        } else {
+            return None;
         };
         let error = error.split(' ').map(redact::word).collect::<Vec<String>>().join(" ");
         Some((how, if error.is_empty() { "the archive has no response".into() } else { excerpt(&error) }))
     }
 }
 
-pub fn headers_of(message: &Fields<'_>, is_response: bool) -> Headers {
+/// Which message of an entry is meant.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    Request,
+    Response,
+}
+
+pub fn headers_of(message: &Fields<'_>, side: Side) -> Headers {
     const OF_RESPONSES: [&str; 4] = ["content-type", "retry-after", "www-authenticate", mcp::SESSION_HEADER];
+    let is_response = side == Side::Response;
     let headers = message.get("headers").items().into_iter().map(Node::fields).filter_map(|header| {
         let name = header.text("name").to_ascii_lowercase();
         let value = redact::header(&name, header.text("value").as_bytes(), is_response);
@@ -111,38 +124,50 @@ pub fn report_from_mcpsnoop(
 ) -> ObservedCall {
     const FAMILIES: [&str; 5] = ["/tools/", "/resources/", "/prompts/", "/tasks/", "/server/"];
     // A label may have a slash in it.
-    let at = FAMILIES.iter().filter_map(|it| place.find(it)).min().or(place.find('/')).unwrap_or(place.len());
-    let (peer, rest) = (&place[..at], place.get(at + 1..).unwrap_or_default());
+    let at = FAMILIES.iter().filter_map(|family| place.find(family)).min().or(place.find('/')).unwrap_or(place.len());
+    let peer = &place[..at];
+    let rest = place.get(at + 1..).unwrap_or_default();
     let (method, tool) = rest.strip_prefix("tools/call/").map_or((rest, ""), |tool| (mcp::CALL_TOOL, tool));
-    let (asked, said) = (request.get("postData").get("text").text(), response.get("content").get("text").text());
-    let (params, answer) = (Node::parse(&asked), Node::parse(&said));
-    let arguments = match params.get("arguments") {
-        given if given.json().contains("[REDACTED]") => Arguments::Partial(json::compact(given.json())),
-        given if given.is_some() || !params.is_object() => Arguments::of(given),
-        _ if matches!(method, mcp::CALL_TOOL | "prompts/get") => Arguments::Exact("{}".into()),
-        _ => Arguments::Unknown,
+    let request_body = request.get("postData").get("text").text();
+    let response_body = response.get("content").get("text").text();
+    let params = Node::parse(&request_body);
+    let answer = Node::parse(&response_body);
+    let given = params.get("arguments");
+    let arguments = if given.json().contains("[REDACTED]") {
+        Arguments::Partial(json::compact(given.json()))
+    } else if given.is_some() || !params.is_object() {
+        Arguments::of(given)
+    } else if matches!(method, mcp::CALL_TOOL | mcp::GET_PROMPT) {
+        Arguments::Exact("{}".into())
+    } else {
+        Arguments::Unknown
     };
-    let fate = |how: ReportedOutcomeKind, text: &str| Outcome::Reported(how, text.into());
-    let (status, title) = (response.get("status").number().unwrap_or(0.0) as u16, response.text("statusText"));
+    let status = response.get("status").number().unwrap_or(0.0) as u16;
+    let title = response.text("statusText");
     let is_rpc_error = answer.get("code").number().is_some() && answer.get("message").is_some();
     let outcome = match status {
         200 | 500 if is_rpc_error && title != "OK" => Outcome::Error(json::compact(answer.json())),
         200 if answer.is_object() => Outcome::Result(json::compact(answer.json())),
-        200 if title == "OK" => fate(ReportedOutcomeKind::Success, ""),
+        200 if title == "OK" => Outcome::success(),
         500 if answer.get("isError").is_true() => Outcome::Result(json::compact(answer.json())),
-        200 | 500 => fate(ReportedOutcomeKind::Unclear, "an answer came that the archive does not hold in full"),
-        _ if title == "Cancelled" => fate(ReportedOutcomeKind::Quit, ""),
-        _ => fate(ReportedOutcomeKind::Lost, "the archive holds no answer"),
+        200 | 500 => Outcome::unclear("an answer came that the archive does not hold in full"),
+        _ => {
+            if title == "Cancelled" {
+                Outcome::quit("")
+            } else {
+                Outcome::lost("the archive holds no answer")
+            }
+        }
     };
     // The export does not say when the caller cancelled, only that it was before the answer.
-    let left = (title == "Late Result")
-        .then(|| (times.0, fate(ReportedOutcomeKind::Quit, "the archive does not say when it was cancelled")));
+    let left =
+        (title == "Late Result").then(|| (times.0, Outcome::quit("the archive does not say when it was cancelled")));
     let ended = EventTime { is_estimate: times.1.is_estimate || left.is_some() || outcome.is_no_response(), ..times.1 };
     ObservedCall {
         peer: peer.into(),
         method: method.into(),
         name: params.get("name").or(params.get("uri")).string().map_or(tool.into(), String::from),
-        meta: Some(params.get("_meta")).filter(|it| it.is_object()).map(|it| json::compact(it.json())),
+        meta: Some(params.get("_meta")).filter(|meta| meta.is_object()).map(|meta| json::compact(meta.json())),
         outcomes: left.into_iter().chain([(ended, outcome)]).collect(),
         was_sent: true,
         started: times.0,

@@ -1,6 +1,6 @@
 //! A lenient view of JSON from other programs.
 //!
-//! Their members change type from release to release, so one of the wrong type reads as absent and
+//! Their fields change type from release to release, so one of the wrong type reads as absent and
 //! hides no other. Nothing is rewritten, so numbers stay exact and nesting may be of any depth.
 
 use std::borrow::Cow;
@@ -17,7 +17,7 @@ use crate::engine::Time;
 #[derive(Clone, Copy, Default)]
 pub struct Node<'a>(Option<&'a RawValue>);
 
-/// An object's members, one level deep.
+/// An object's fields, one level deep.
 #[derive(Default)]
 pub struct Fields<'a>(Vec<(Cow<'a, str>, Node<'a>)>);
 
@@ -51,8 +51,10 @@ impl<'a> Node<'a> {
     }
 
     pub fn string(self) -> Option<Cow<'a, str>> {
-        let text = self.json().starts_with('"').then(|| serde_json::from_str::<LossyString<'a>>(self.json()));
-        text?.ok().map(|text| text.0)
+        if !self.json().starts_with('"') {
+            return None;
+        }
+        serde_json::from_str::<LossyString<'a>>(self.json()).ok().map(|text| text.0)
     }
 
     /// A string's text or a number's digits, and otherwise nothing.
@@ -84,8 +86,11 @@ impl<'a> Node<'a> {
     }
 
     pub fn items(self) -> Vec<Node<'a>> {
-        let items = self.json().starts_with('[').then(|| serde_json::from_str::<Vec<Option<&RawValue>>>(self.json()));
-        items.and_then(Result::ok).unwrap_or_default().into_iter().map(Node).collect()
+        if !self.json().starts_with('[') {
+            return Vec::new();
+        }
+        let items: Vec<Option<&RawValue>> = serde_json::from_str(self.json()).unwrap_or_default();
+        items.into_iter().map(Node).collect()
     }
 
     pub fn fields(self) -> Fields<'a> {
@@ -100,13 +105,13 @@ impl<'a> Node<'a> {
 impl<'a> Fields<'a> {
     pub fn parse(text: &'a str) -> Result<Fields<'a>, String> {
         match Fields::parse_partial(text) {
-            (members, None) => Ok(members),
+            (fields, None) => Ok(fields),
             // Serde's own line and column would be those of one record without its white space.
             (_, Some(error)) => Err(error.to_string().split(" at line ").next().unwrap_or_default().to_owned()),
         }
     }
 
-    /// The members up to the first fault. One whose value is cut short is there, as absent.
+    /// The fields up to the first syntax error. One whose value is cut short is there, as absent.
     pub fn parse_partial(text: &'a str) -> (Fields<'a>, Option<serde_json::Error>) {
         struct Collect<'a, 'b>(&'b mut Fields<'a>);
 
@@ -127,17 +132,17 @@ impl<'a> Fields<'a> {
             }
         }
 
-        let mut members = Fields::default();
-        let fault = serde_json::Deserializer::from_str(text).deserialize_map(Collect(&mut members)).err();
-        (members, fault)
+        let mut fields = Fields::default();
+        let error = serde_json::Deserializer::from_str(text).deserialize_map(Collect(&mut fields)).err();
+        (fields, error)
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|(it, _)| it == name)
+        self.0.iter().any(|(key, _)| key == name)
     }
 
     pub fn get(&self, name: &str) -> Node<'a> {
-        self.0.iter().rfind(|(it, _)| it == name).map(|(_, value)| *value).unwrap_or_default()
+        self.0.iter().rfind(|(key, _)| key == name).map(|(_, value)| *value).unwrap_or_default()
     }
 
     /// The first of several spellings that is there.
@@ -155,8 +160,8 @@ impl<'a> Fields<'a> {
 }
 
 impl<'a> FromIterator<(Cow<'a, str>, Node<'a>)> for Fields<'a> {
-    fn from_iter<I: IntoIterator<Item = (Cow<'a, str>, Node<'a>)>>(members: I) -> Fields<'a> {
-        Fields(members.into_iter().collect())
+    fn from_iter<I: IntoIterator<Item = (Cow<'a, str>, Node<'a>)>>(fields: I) -> Fields<'a> {
+        Fields(fields.into_iter().collect())
     }
 }
 

@@ -5,20 +5,26 @@ use std::io;
 
 use hashbrown::{DefaultHashBuilder, HashMap};
 
-use super::Reading;
+use super::event_time::EventTime;
+use super::importer::{Format, Importer};
 use super::lenient_json::Fields;
+use super::observed::{Arguments, ObservedCall, Outcome};
 use super::otlp_span::{Attributes, Role, Span};
 use super::scan::{Layout, RawRecord};
-use super::sink::{EventTime, Sink};
+use super::sink::Sink;
 use super::spool::Spool;
-use super::synthesize::{Arguments, ObservedCall, Outcome};
 use crate::engine::Time;
 use crate::journal::{LineSpan, ReportedOutcomeKind};
 use crate::util::text::plural;
 
-pub const LAYOUT: Layout =
-    Layout::Nested { roots: &["resourceSpans", "resource_spans", "batches"], names: &["spans", "resource"] };
-/// How many spans up, through such as HTTP's, a span of the same call is looked for.
+pub const FORMAT: Format = Format {
+    name: "otlp",
+    layout: Layout::Nested { roots: &["resourceSpans", "resource_spans", "batches"], names: &["spans", "resource"] },
+    detect,
+    new: || Ok(Box::new(OtlpImporter::new()?)),
+};
+
+/// How many ancestors are searched for a span of the same call. Others, such as HTTP's, may lie between.
 const MAX_HOPS: usize = 16;
 
 /// What has to be known of a call's span in order to find the others.
@@ -26,7 +32,7 @@ struct CallSpan {
     place: LineSpan,
     started: Time,
     role: Role,
-    /// These two are numbers in `Otlp::words`.
+    /// These two are indices into `OtlpImporter::strings`.
     method: u32,
     name: u32,
     group: u32,
@@ -40,7 +46,7 @@ struct CallSpan {
 pub struct OtlpImporter {
     spool: Spool,
     call_spans: Vec<CallSpan>,
-    /// Every span's parent, and its mark if it has one.
+    /// Every span's parent, and its index in `call_spans` if it is a call's.
     spans: HashMap<u64, (u64, Option<u32>)>,
     /// Each group's service, and the label that mcpsnoop gave its server.
     resources: HashMap<u32, (u32, u32)>,
@@ -50,26 +56,34 @@ pub struct OtlpImporter {
     has_own_spans: bool,
 }
 
+fn detect(record: &Fields<'_>, head: &str) -> bool {
+    record.has("resourceSpans") || record.has("resource_spans") || (record.has("batches") && head.contains("Spans\""))
+}
+
+/// Whether a file is OTLP that a tracing backend has wrapped in an object of its own.
+pub fn is_wrapped(head: &str) -> bool {
+    head.trim_start().starts_with(['{', '[']) && head.contains(r#""resourceSpans""#)
+}
+
 impl OtlpImporter {
     pub fn new() -> io::Result<OtlpImporter> {
-        let (marks, spans, resources, numbers, hasher) = Default::default();
         let mut otlp = OtlpImporter {
             spool: Spool::new()?,
-            call_spans: marks,
-            spans,
-            resources,
+            call_spans: Vec::new(),
+            spans: HashMap::new(),
+            resources: HashMap::new(),
             strings: Vec::new(),
-            string_ids: numbers,
-            hasher,
+            string_ids: HashMap::new(),
+            hasher: DefaultHashBuilder::default(),
             has_own_spans: false,
         };
         otlp.intern("");
         Ok(otlp)
     }
 
-    fn intern(&mut self, word: &str) -> u32 {
-        *self.string_ids.entry_ref(word).or_insert_with(|| {
-            self.strings.push(word.to_owned());
+    fn intern(&mut self, text: &str) -> u32 {
+        *self.string_ids.entry_ref(text).or_insert_with(|| {
+            self.strings.push(text.to_owned());
             self.strings.len() as u32 - 1
         })
     }
@@ -78,36 +92,41 @@ impl OtlpImporter {
         self.hasher.hash_one(what)
     }
 
-    fn resource(&self, mark: &CallSpan) -> (u32, u32) {
-        self.resources.get(&mark.group).copied().unwrap_or_default()
+    fn resource(&self, call_span: &CallSpan) -> (u32, u32) {
+        self.resources.get(&call_span.group).copied().unwrap_or_default()
     }
 
     /// The span of the same call that a span is directly within.
-    fn find_outer(&self, mark: &CallSpan) -> Option<u32> {
-        let above = std::iter::successors(self.spans.get(&mark.parent), |(parent, _)| self.spans.get(parent));
-        let number = above.take(MAX_HOPS).find_map(|(_, mark)| *mark)?;
-        let outer = &self.call_spans[number as usize];
-        let (name, outers) = (&self.strings[mark.name as usize], &self.strings[outer.name as usize]);
-        // An agent often puts the server's name before the tool's.
-        let is_prefixed = outers.strip_suffix(name).is_some_and(|start| start.ends_with(['_', '-', '.', '/', ':']));
-        let is_same =
-            name == outers || (outer.role < mark.role && (is_prefixed || name.is_empty() || outers.is_empty()));
+    fn find_outer(&self, call_span: &CallSpan) -> Option<u32> {
+        let above = std::iter::successors(self.spans.get(&call_span.parent), |(parent, _)| self.spans.get(parent));
+        let index = above.take(MAX_HOPS).find_map(|(_, call_span)| *call_span)?;
+        let outer = &self.call_spans[index as usize];
+        let name = &self.strings[call_span.name as usize];
+        let outer_name = &self.strings[outer.name as usize];
+        // A client often puts the server's name before the tool's.
+        let is_prefixed = outer_name.strip_suffix(name).is_some_and(|start| start.ends_with(['_', '-', '.', '/', ':']));
+        let is_same = name == outer_name
+            || (outer.role < call_span.role && (is_prefixed || name.is_empty() || outer_name.is_empty()));
         // A tool may call itself, and then the model gave each call its own id.
-        let is_other = outer.role == mark.role && outer.request.zip(mark.request).is_some_and(|(a, b)| a != b);
-        (is_same && !is_other && outer.method == mark.method).then_some(number)
+        let is_other =
+            outer.role == call_span.role && outer.request.zip(call_span.request).is_some_and(|(a, b)| a != b);
+        (is_same && !is_other && outer.method == call_span.method).then_some(index)
     }
 
     fn link_spans(&mut self) {
-        let clients = (0..).zip(&self.call_spans).filter(|(_, mark)| mark.role == Role::Client);
-        let clients: HashMap<u64, u32> = clients.filter_map(|(number, mark)| Some((mark.request?, number))).collect();
-        for number in 0..self.call_spans.len() {
-            let mark = &self.call_spans[number];
-            let by_request = || clients.get(&mark.request.filter(|_| mark.role == Role::Server)?).copied();
-            let outer = self.find_outer(mark).or_else(by_request);
-            // Parents from outside may go round in a circle.
-            let is_circle = self.chain(outer).any(|it| it as usize == number);
-            if let Some(outer) = outer.filter(|_| !is_circle) {
-                self.call_spans[number].outer = Some(outer);
+        let clients = (0..).zip(&self.call_spans).filter(|(_, call_span)| call_span.role == Role::Client);
+        let clients: HashMap<u64, u32> =
+            clients.filter_map(|(index, call_span)| Some((call_span.request?, index))).collect();
+        for index in 0..self.call_spans.len() {
+            let call_span = &self.call_spans[index];
+            let mut outer = self.find_outer(call_span);
+            if outer.is_none() && call_span.role == Role::Server {
+                outer = call_span.request.and_then(|request| clients.get(&request).copied());
+            }
+            // Parent ids come from outside, and may form a cycle.
+            let is_cycle = self.chain(outer).any(|ancestor| ancestor as usize == index);
+            if !is_cycle && let Some(outer) = outer {
+                self.call_spans[index].outer = Some(outer);
                 self.call_spans[outer as usize].inner_count += 1;
             }
         }
@@ -115,7 +134,7 @@ impl OtlpImporter {
 
     /// A span and those of its call around it, the innermost first.
     fn chain(&self, from: Option<u32>) -> impl Iterator<Item = u32> {
-        std::iter::successors(from, |it| self.call_spans[*it as usize].outer).take(MAX_HOPS)
+        std::iter::successors(from, |ancestor| self.call_spans[*ancestor as usize].outer).take(MAX_HOPS)
     }
 
     /// One attempt, from its spans, the innermost first.
@@ -124,97 +143,111 @@ impl OtlpImporter {
         chain: &[(&CallSpan, Span<'_>)],
         servers: &HashMap<(u32, u32), Option<u32>>,
     ) -> Option<ObservedCall> {
-        let at = chain.iter().position(|(mark, _)| mark.role == Role::Client).unwrap_or(chain.len().checked_sub(1)?);
-        let (mark, caller) = &chain[at];
+        let at = chain
+            .iter()
+            .position(|(call_span, _)| call_span.role == Role::Client)
+            .unwrap_or(chain.len().checked_sub(1)?);
+        let (call_span, caller) = &chain[at];
         let spans = || chain.iter().map(|(_, span)| span);
-        let (service, label) = self.resource(mark);
-        let word = |number: u32| Some(self.strings[number as usize].clone()).filter(|word| !word.is_empty());
+        let (service, label) = self.resource(call_span);
+        let string = |index: u32| Some(self.strings[index as usize].clone()).filter(|string| !string.is_empty());
 
-        let name = chain.iter().find_map(|(mark, _)| word(mark.name)).unwrap_or_default();
-        let mut report = ObservedCall::of_tool(&word(service).unwrap_or_else(|| "agent".into()), &name);
-        let named = chain.last().and_then(|(mark, _)| word(mark.name)).map(|name| ObservedCall::of_tool("", &name));
-        let named = named.filter(|it| !it.is_built_in).map(|it| it.peer);
-        let told = spans().find_map(|it| it.attributes.first(&["mcp.server.name", "mcp.server", "peer.service"]));
-        let served = servers.get(&(service, mark.name)).copied().flatten().and_then(word);
-        let address = caller.attributes.first(&["server.address"]).filter(|_| mark.role == Role::Client).map(|host| {
-            let (host, port) = (crate::secrets::redact::word(&host), caller.attributes.first(&["server.port"]));
+        let name = chain.iter().find_map(|(call_span, _)| string(call_span.name)).unwrap_or_default();
+        let mut report = ObservedCall::of_tool(&string(service).unwrap_or_else(|| "agent".into()), &name);
+        let named =
+            chain.last().and_then(|(call_span, _)| string(call_span.name)).map(|name| ObservedCall::of_tool("", &name));
+        let named = named.filter(|call| !call.is_built_in).map(|call| call.peer);
+        let declared =
+            spans().find_map(|span| span.attributes.first(&["mcp.server.name", "mcp.server", "peer.service"]));
+        let served = servers.get(&(service, call_span.name)).copied().flatten().and_then(string);
+        let host = if call_span.role == Role::Client { caller.attributes.first(&["server.address"]) } else { None };
+        let address = host.map(|host| {
+            let host = crate::secrets::redact::word(&host);
+            let port = caller.attributes.first(&["server.port"]);
             port.filter(|port| port != "443" && port != "80").map_or(host.clone(), |port| format!("{host}:{port}"))
         });
-        report.was_sent = chain.iter().any(|(mark, _)| mark.role != Role::Tool);
-        report.is_built_in &= !report.was_sent && told.is_none();
-        report.peer = word(label).or(told.map(String::from)).or(named).or(address).or(served).unwrap_or(report.peer);
-        report.method = word(mark.method).unwrap_or_default();
-        report.arguments = spans().map(Span::arguments).find(|it| it.json().is_some()).unwrap_or(Arguments::Unknown);
+        report.was_sent = chain.iter().any(|(call_span, _)| call_span.role != Role::Tool);
+        report.is_built_in &= !report.was_sent && declared.is_none();
+        report.peer =
+            string(label).or(declared.map(String::from)).or(named).or(address).or(served).unwrap_or(report.peer);
+        report.method = string(call_span.method).unwrap_or_default();
+        report.arguments =
+            spans().map(Span::arguments).find(|arguments| arguments.json().is_some()).unwrap_or(Arguments::Unknown);
         report.started = caller.started();
 
         // A span around several attempts tells only how the last of them went.
-        let own = at + 1 + chain[at + 1..].iter().take_while(|(mark, _)| mark.inner_count == 1).count();
+        let own = at + 1 + chain[at + 1..].iter().take_while(|(call_span, _)| call_span.inner_count == 1).count();
         let outcomes: Vec<(EventTime, Outcome)> =
-            chain[..own].iter().map(|(mark, span)| (span.ended(), span.outcome(mark.role))).collect();
-        let cancelled = caller.attributes.get("mcpsnoop.call.cancelled_at").time().map(|time| {
-            (
-                EventTime::at(time),
-                Outcome::Reported(
-                    ReportedOutcomeKind::Quit,
-                    caller.attributes.text("mcpsnoop.call.cancel_reason").into(),
-                ),
-            )
-        });
-        let left = outcomes[at..].iter().filter(|(_, it)| it.is_no_response()).min_by_key(|(at, _)| *at).cloned();
-        let is_failure =
-            |it: &&(EventTime, Outcome)| matches!(it.1, Outcome::Reported(ReportedOutcomeKind::Failure, _));
-        let heard =
-            outcomes[..=at].iter().find(is_failure).or(outcomes[..=at].iter().rfind(|it| !it.1.is_no_response()));
-        let shown = outcomes.iter().map(|(_, it)| it).find(|it| matches!(it, Outcome::Result(_)));
+            chain[..own].iter().map(|(call_span, span)| (span.ended(), span.outcome(call_span.role))).collect();
+        let cancelled =
+            caller.attributes.get("mcpsnoop.call.cancelled_at").time().map(|time| {
+                (EventTime::at(time), Outcome::quit(caller.attributes.text("mcpsnoop.call.cancel_reason")))
+            });
+        let left =
+            outcomes[at..].iter().filter(|(_, outcome)| outcome.is_no_response()).min_by_key(|(at, _)| *at).cloned();
+        let is_failure = |(_, outcome): &&(EventTime, Outcome)| {
+            matches!(outcome, Outcome::Reported(ReportedOutcomeKind::Failure, _))
+        };
+        let answer = outcomes[..=at]
+            .iter()
+            .find(is_failure)
+            .or(outcomes[..=at].iter().rfind(|(_, outcome)| !outcome.is_no_response()));
+        let result = outcomes.iter().map(|(_, outcome)| outcome).find(|outcome| matches!(outcome, Outcome::Result(_)));
         report.outcomes.extend(cancelled.or(left));
-        report.outcomes.extend(heard.map(|(_, outcome)| {
-            let outcome = shown
-                .filter(|_| matches!(outcome, Outcome::Reported(ReportedOutcomeKind::Success, _)))
-                .unwrap_or(outcome);
+        if let Some((_, outcome)) = answer {
+            let outcome = match (outcome, result) {
+                (Outcome::Reported(ReportedOutcomeKind::Success, _), Some(result)) => result,
+                _ => outcome,
+            };
             // The server's clock is not the caller's, so its end counts only if the caller had gone.
-            (if outcomes[at].1.is_no_response() { outcomes[0].0 } else { outcomes[at].0 }, outcome.clone())
-        }));
+            let ended = if outcomes[at].1.is_no_response() { outcomes[0].0 } else { outcomes[at].0 };
+            report.outcomes.push((ended, outcome.clone()));
+        }
         Some(report)
     }
 }
 
-impl Reading for OtlpImporter {
-    fn read_record(&mut self, piece: &RawRecord, json: &str, members: Fields<'_>, sink: &mut Sink) {
-        if piece.name == "resource" {
-            let attributes = Attributes::of(&members);
+impl Importer for OtlpImporter {
+    fn read_record(&mut self, record: &RawRecord, json: &str, fields: Fields<'_>, sink: &mut Sink) {
+        if record.name == "resource" {
+            let attributes = Attributes::of(&fields);
             sink.name_session(&attributes.text("mcpsnoop.session.id"));
             let [service, label] =
-                ["service.name", "mcpsnoop.session.label"].map(|it| self.intern(&attributes.text(it)));
-            self.resources.insert(piece.group, (service, label));
+                ["service.name", "mcpsnoop.session.label"].map(|name| self.intern(&attributes.text(name)));
+            self.resources.insert(record.group, (service, label));
             return;
         }
-        if super::own_otlp::read_span(json, &members, sink) {
+        if super::own_otlp::read_span(json, &fields, sink) {
             self.has_own_spans = true;
             return;
         }
-        let span = Span::new(members);
-        let (trace, id) = (span.trace(), span.id());
+        let span = Span::new(fields);
+        let trace = span.trace();
+        let id = span.id();
         let parent = self.hash((&trace, span.parent()));
         // An exporter that retries sends a span twice.
         let key =
             if id.is_empty() { self.hash(self.spans.len()) } else { self.hash((&trace, &id, span.started().time.0)) };
         let first = if id.is_empty() { key } else { self.hash((&trace, &id)) };
-        let earlier = self.spans.get(&first).map(|(_, mark)| mark.map(|it| self.call_spans[it as usize].started));
-        let key = if earlier.is_some_and(|it| it != Some(span.started().time)) { key } else { first };
+        let earlier =
+            self.spans.get(&first).map(|(_, call_span)| call_span.map(|index| self.call_spans[index as usize].started));
+        let key = if earlier.is_some_and(|started| started != Some(span.started().time)) { key } else { first };
         if self.spans.contains_key(&key) {
             return;
         }
         let role = span.role();
         self.spans.insert(key, (parent, role.map(|_| self.call_spans.len() as u32)));
         let Some(role) = role else { return };
-        let method = span.method().filter(|it| it != crate::protocol::mcp::CALL_TOOL).unwrap_or_default();
-        let (method, name) = (self.intern(&method), self.intern(&span.name()));
+        let method = span.method().filter(|method| method != crate::protocol::mcp::CALL_TOOL).unwrap_or_default();
+        let method = self.intern(&method);
+        let name = self.intern(&span.name());
         let session = span.attributes.first(&["mcp.session.id"]).unwrap_or(trace);
         let request = span.attributes.first(&["jsonrpc.request.id", "mcp.request.id", "gen_ai.tool.call.id"]);
         let request = request.map(|id| self.hash((session, id, method, name)));
         let place = self.spool.put(json.as_bytes()).map_err(|error| sink.fail(error));
-        let (place, started) = (place.unwrap_or(LineSpan { offset: 0, len: 0 }), span.started().time);
-        let group = piece.group;
+        let place = place.unwrap_or(LineSpan { offset: 0, len: 0 });
+        let started = span.started().time;
+        let group = record.group;
         self.call_spans.push(CallSpan {
             place,
             started,
@@ -236,26 +269,30 @@ impl Reading for OtlpImporter {
         self.link_spans();
         // An attempt that never reached its server has to name the same peer as one that did.
         let mut servers: HashMap<(u32, u32), Option<u32>> = HashMap::new();
-        for mark in self.call_spans.iter().filter(|mark| mark.role == Role::Server) {
-            let Some(outer) = mark.outer.map(|it| &self.call_spans[it as usize]) else { continue };
-            let server = Some(self.resource(mark).0);
+        for call_span in self.call_spans.iter().filter(|call_span| call_span.role == Role::Server) {
+            let Some(outer) = call_span.outer.map(|index| &self.call_spans[index as usize]) else { continue };
+            let server = Some(self.resource(call_span).0);
             let known = servers.entry((self.resource(outer).0, outer.name)).or_insert(server);
-            *known = known.filter(|_| *known == server);
+            if *known != server {
+                *known = None;
+            }
         }
         let mut innermost: Vec<u32> =
-            (0..).zip(&self.call_spans).filter(|(_, it)| it.inner_count == 0).map(|(at, _)| at).collect();
-        innermost.sort_by_key(|it| self.call_spans[*it as usize].started);
-        for number in innermost {
-            let chain: Vec<u32> = self.chain(Some(number)).collect();
+            (0..).zip(&self.call_spans).filter(|(_, call_span)| call_span.inner_count == 0).map(|(at, _)| at).collect();
+        innermost.sort_by_key(|index| self.call_spans[*index as usize].started);
+        for index in innermost {
+            let chain: Vec<u32> = self.chain(Some(index)).collect();
             let mut texts = Vec::new();
-            for number in &chain {
+            for index in &chain {
                 texts.push(
-                    String::from_utf8_lossy(self.spool.get(self.call_spans[*number as usize].place)?).into_owned(),
+                    String::from_utf8_lossy(self.spool.get(self.call_spans[*index as usize].place)?).into_owned(),
                 );
             }
             let spans = texts.iter().map(|text| Span::new(Fields::parse_partial(text).0));
-            let chain: Vec<_> = chain.iter().map(|it| &self.call_spans[*it as usize]).zip(spans).collect();
-            self.report(&chain, &servers).into_iter().for_each(|report| sink.report(&report));
+            let chain: Vec<_> = chain.iter().map(|index| &self.call_spans[*index as usize]).zip(spans).collect();
+            if let Some(report) = self.report(&chain, &servers) {
+                sink.report(&report);
+            }
         }
         Ok(())
     }

@@ -2,10 +2,9 @@
 
 use std::borrow::Cow;
 
+use super::event_time::EventTime;
 use super::lenient_json::{Fields, Node, quote};
-use super::sink::EventTime;
-use super::synthesize::{Arguments, Outcome};
-use crate::journal::ReportedOutcomeKind;
+use super::observed::{Arguments, Outcome};
 use crate::protocol::mcp;
 use crate::util::json;
 use crate::util::text::excerpt;
@@ -67,7 +66,11 @@ impl<'a> Attributes<'a> {
     /// A plain value, out of its wrapper.
     pub fn get(&self, name: &str) -> Node<'a> {
         let value = self.0.get(name);
-        if value.is_object() { value.fields().iter().next().map(|(_, it)| *it).unwrap_or_default() } else { value }
+        if value.is_object() {
+            value.fields().iter().next().map(|(_, inner)| *inner).unwrap_or_default()
+        } else {
+            value
+        }
     }
 
     pub fn text(&self, name: &str) -> Cow<'a, str> {
@@ -81,13 +84,13 @@ impl<'a> Attributes<'a> {
 
     /// The first of these that is there, as ordinary JSON, unless it is nested too deeply.
     pub fn json(&self, names: &[&str]) -> Option<String> {
-        to_plain_json(Some(self.0.any(names)).filter(|it| it.is_some())?, 0)
+        to_plain_json(Some(self.0.any(names)).filter(|node| node.is_some())?, 0)
     }
 }
 
 fn to_plain_json(value: Node<'_>, depth: usize) -> Option<String> {
-    let members = value.fields();
-    let Some((kind, inner)) = members.iter().next() else {
+    let fields = value.fields();
+    let Some((kind, inner)) = fields.iter().next() else {
         return Some(if value.is_object() { "null" } else { value.json() }.into());
     };
     let values = || (depth < MAX_DEPTH).then(|| inner.get("values").items().into_iter());
@@ -95,17 +98,17 @@ fn to_plain_json(value: Node<'_>, depth: usize) -> Option<String> {
         "arrayValue" | "array_value" => {
             format!(
                 "[{}]",
-                values()?.map(|it| to_plain_json(it, depth + 1)).collect::<Option<Vec<String>>>()?.join(",")
+                values()?.map(|item| to_plain_json(item, depth + 1)).collect::<Option<Vec<String>>>()?.join(",")
             )
         }
         "kvlistValue" | "kvlist_value" => {
-            let pair = |it: Fields<'_>| {
-                Some(format!("{}:{}", quote(&it.text("key")), to_plain_json(it.get("value"), depth + 1)?))
+            let pair = |entry: Fields<'_>| {
+                Some(format!("{}:{}", quote(&entry.text("key")), to_plain_json(entry.get("value"), depth + 1)?))
             };
             format!("{{{}}}", values()?.map(Node::fields).map(pair).collect::<Option<Vec<String>>>()?.join(","))
         }
         "intValue" | "int_value" if let Ok(number) = inner.text().parse::<i128>() => number.to_string(),
-        _ if kind.ends_with("Value") || kind.ends_with("_value") => inner.json().into(),
+        other if other.ends_with("Value") || other.ends_with("_value") => inner.json().into(),
         _ => value.json().into(),
     })
 }
@@ -116,8 +119,8 @@ pub struct Span<'a> {
 }
 
 impl<'a> Span<'a> {
-    pub fn new(members: Fields<'a>) -> Span<'a> {
-        Span { attributes: Attributes::of(&members), fields: members }
+    pub fn new(fields: Fields<'a>) -> Span<'a> {
+        Span { attributes: Attributes::of(&fields), fields }
     }
 
     pub fn trace(&self) -> Cow<'a, str> {
@@ -144,10 +147,10 @@ impl<'a> Span<'a> {
 
     /// Its MCP method, if it is an MCP span.
     pub fn method(&self) -> Option<Cow<'a, str>> {
-        let is_mcp = || self.attributes.first(&["rpc.system", "rpc.system.name"]).is_some_and(|it| it == "mcp");
+        let is_mcp = || self.attributes.first(&["rpc.system", "rpc.system.name"]).is_some_and(|system| system == "mcp");
         self.attributes
             .first(&["mcp.method.name"])
-            .or_else(|| self.attributes.first(&["rpc.method"]).filter(|_| is_mcp()))
+            .or_else(|| if is_mcp() { self.attributes.first(&["rpc.method"]) } else { None })
     }
 
     /// `None` if it is no call, as a model's turn or a notification is not.
@@ -173,7 +176,8 @@ impl<'a> Span<'a> {
 
     /// The name of its tool or prompt, or the URI of its resource. It is empty if it is not known.
     pub fn name(&self) -> String {
-        let (title, method) = (self.fields.text("name"), self.method());
+        let title = self.fields.text("name");
+        let method = self.method();
         let target = match &method {
             Some(method) if !mcp::is_work(method) => return String::new(),
             Some(method) => title.strip_prefix(&**method).unwrap_or_default(),
@@ -194,66 +198,62 @@ impl<'a> Span<'a> {
     /// Its result, if that was captured.
     pub fn result(&self, is_error: bool) -> Option<Outcome> {
         let json = self.attributes.json(&RESULT)?;
-        let (node, text) = (Node::parse(&json), Node::parse(&json).string());
+        let node = Node::parse(&json);
+        let text = Node::parse(&json).string();
         let inner = text.as_deref().map_or(node, Node::parse);
-        let members = inner.fields();
-        let is_flagged = members.any(&["isError", "is_error"]).is_true();
-        let is_whole = members.get("content").json().starts_with('[') || members.has("structuredContent");
-        let is_faithful = members.get("isError").is_true() == (is_error || is_flagged);
-        Some(match is_whole && is_faithful {
-            true => Outcome::Result(json::compact(inner.json())),
-            false => Outcome::from_content(node, is_error || is_flagged),
+        let fields = inner.fields();
+        let is_flagged = fields.any(&["isError", "is_error"]).is_true();
+        let is_whole = fields.get("content").json().starts_with('[') || fields.has("structuredContent");
+        let is_faithful = fields.get("isError").is_true() == (is_error || is_flagged);
+        Some(if is_whole && is_faithful {
+            Outcome::Result(json::compact(inner.json()))
+        } else {
+            Outcome::from_content(node, is_error || is_flagged)
         })
     }
 
     pub fn outcome(&self, role: Role) -> Outcome {
-        let fate = |how: ReportedOutcomeKind, text: &str| Outcome::Reported(how, text.into());
-        match &*self.attributes.text("mcpsnoop.call.status") {
-            _ if self.attributes.get("mcpsnoop.call.tool_error").is_true() => {
-                return fate(ReportedOutcomeKind::Failure, "the tool reported an error");
-            }
-            _ if self.attributes.get("mcpsnoop.call.is_error").is_true() => {
-                return fate(
-                    ReportedOutcomeKind::Unclear,
-                    "the peer answered with an error that the trace does not hold",
-                );
-            }
-            "" | "ok" | "late_result" | "error" => {}
-            _ => return fate(ReportedOutcomeKind::Lost, "the trace holds no answer"),
+        if self.attributes.get("mcpsnoop.call.tool_error").is_true() {
+            return Outcome::failure("the tool reported an error");
+        }
+        if self.attributes.get("mcpsnoop.call.is_error").is_true() {
+            return Outcome::unclear("the peer answered with an error that the trace does not hold");
+        }
+        if !matches!(&*self.attributes.text("mcpsnoop.call.status"), "" | "ok" | "late_result" | "error") {
+            return Outcome::lost("the trace holds no answer");
         }
         let status = self.fields.get("status").fields();
         let events = self.fields.get("events").items().into_iter().map(Node::fields);
-        let thrown =
-            events.rev().find(|it| it.text("name") == "exception").map(|it| Attributes::of(&it)).unwrap_or_default();
-        let (class, message) = (self.attributes.text("error.type"), status.text("message"));
+        let thrown = events
+            .rev()
+            .find(|event| event.text("name") == "exception")
+            .map(|event| Attributes::of(&event))
+            .unwrap_or_default();
+        let class = self.attributes.text("error.type");
+        let message = status.text("message");
         let code = self.attributes.first(&["rpc.response.status_code", "rpc.jsonrpc.error_code", "error.type"]);
         let code = code.and_then(|code| code.parse::<i64>().ok()).filter(|code| *code < 0);
         let stated = status.text("code").to_ascii_uppercase();
         let has_failed = stated == "2" || stated.ends_with("ERROR");
         let is_ok = stated == "1" || stated.ends_with("OK");
-        let words = [class.clone(), message.clone(), thrown.text("exception.type"), thrown.text("exception.message")];
-        let words = words.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(": ");
-        let said = if words.is_empty() { String::new() } else { format!(" ({})", excerpt(&words)) };
-        let failure = || {
-            self.result(true)
-                .unwrap_or(fate(ReportedOutcomeKind::Failure, &format!("the tool reported an error{said}")))
-        };
+        let details = [class.clone(), message.clone(), thrown.text("exception.type"), thrown.text("exception.message")];
+        let details = details.into_iter().filter(|detail| !detail.is_empty()).collect::<Vec<_>>().join(": ");
+        let quoted = if details.is_empty() { String::new() } else { format!(" ({})", excerpt(&details)) };
+        let failure = || self.result(true).unwrap_or(Outcome::failure(format!("the tool reported an error{quoted}")));
+        if class == "tool_error" {
+            return failure();
+        }
         match code {
-            _ if class == "tool_error" => failure(),
             None if !has_failed && class.is_empty() && (is_ok || thrown.first(&["exception.type"]).is_none()) => {
                 match self.result(false) {
                     Some(result) => result,
-                    None if self.ended().is_estimate && !is_ok => {
-                        fate(ReportedOutcomeKind::Lost, "its span has no end")
-                    }
-                    None => fate(ReportedOutcomeKind::Success, ""),
+                    None if self.ended().is_estimate && !is_ok => Outcome::lost("its span has no end"),
+                    None => Outcome::success(),
                 }
             }
-            None | Some(-32000 | -32001) if let Some(silence) = Outcome::from_no_response(&words) => silence,
+            None | Some(-32000 | -32001) if let Some(no_response) = Outcome::from_no_response(&details) => no_response,
             Some(code) => Outcome::error(code, &message),
-            None if role == Role::Client => {
-                fate(ReportedOutcomeKind::Unclear, &format!("it ended with an error{said}"))
-            }
+            None if role == Role::Client => Outcome::unclear(format!("it ended with an error{quoted}")),
             None => failure(),
         }
     }

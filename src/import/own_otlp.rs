@@ -2,9 +2,10 @@
 
 use jiff::Timestamp;
 
+use super::event_time::EventTime;
 use super::lenient_json::Fields;
 use super::otlp_span::Attributes;
-use super::sink::{EventTime, Sink};
+use super::sink::Sink;
 use crate::engine::Time;
 use crate::journal::{Clock, Event, Transcript};
 use crate::util::json::raw;
@@ -20,7 +21,7 @@ pub const PROTOCOL: &str = "indoubt.protocol";
 pub const SESSION: &str = "indoubt.session";
 pub const REVISION: &str = "indoubt.revision";
 
-/// Takes in a span if it is one of ours, and says whether it did. One whose record a backend has
+/// Reads a span if it is one of ours, and returns whether it was. One whose record a backend has
 /// shortened is left to be read as any other tool's span is.
 pub(super) fn read_span(json: &str, span: &Fields<'_>, sink: &mut Sink) -> bool {
     if !json.contains(RECORD) {
@@ -31,22 +32,29 @@ pub(super) fn read_span(json: &str, span: &Fields<'_>, sink: &mut Sink) -> bool 
         let text = attributes.first(names)?;
         serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok().then(|| raw(&text))
     };
-    let (record, arguments, result, error) = (attributes.text(RECORD), body(&ARGUMENTS), body(&RESULT), body(&[ERROR]));
+    let record = attributes.text(RECORD);
+    let arguments = body(&ARGUMENTS);
+    let result = body(&RESULT);
+    let error = body(&[ERROR]);
     let Ok(mut copy) = serde_json::from_str::<Transcript<'_>>(&record) else { return false };
 
-    // A scope is known by having no peer.
+    // A group is known by having no peer.
     let protocol = attributes.text(PROTOCOL);
     let link = (protocol != "indoubt").then(|| sink.link(&attributes.text(PEER), &protocol, ""));
     sink.name_session(&attributes.text(SESSION));
     copy.inherit.peer = link.map(|link| sink.identity(link)).unwrap_or_default();
     copy.inherit.arguments.json = arguments.as_deref().unwrap_or(copy.inherit.arguments.json);
-    (copy.inherit.result, copy.inherit.error, copy.restore.marks) = (result.as_deref(), error.as_deref(), None);
+    copy.inherit.result = result.as_deref();
+    copy.inherit.error = error.as_deref();
+    copy.restore.marks = None;
 
     // Of a call that was streamed more than once, the last copy in the recording counts.
     let order = attributes.text(REVISION).parse().unwrap_or(0);
-    let (at, ended) =
-        (EventTime { order, ..EventTime::at(Time(copy.restore.opened.as_microsecond())) }, copy.last_event_at());
-    copy.into_events().into_iter().for_each(|event| sink.record(at, event));
+    let at = EventTime { order, ..EventTime::at(Time(copy.restore.opened.as_microsecond())) };
+    let ended = copy.last_event_at();
+    for event in copy.into_events() {
+        sink.record(at, event);
+    }
     // The session lasts at least as long as the call.
     if let Ok(wall) = Timestamp::from_microsecond(ended.0) {
         sink.record(EventTime::at(ended), Event::Clock(Clock { wall }));

@@ -1,6 +1,6 @@
-//! Cuts JSON into records one at a time, however it is laid out, and finds its feet after damage.
+//! Cuts JSON into records one at a time, however it is laid out, and recovers after damage.
 //!
-//! Serde cannot do this part: it stops for good at the first fault.
+//! Serde cannot do this part: it stops at the first syntax error.
 
 use std::io::{self, BufRead};
 
@@ -24,7 +24,7 @@ pub struct RawRecord {
     pub line: u64,
     /// The name that it is under, in a nested layout.
     pub name: &'static str,
-    /// Counts the objects directly under a root, so that pieces of one of them can be told from another's.
+    /// Counts the objects directly under a root, so that records of one of them can be told from another's.
     pub group: u32,
     /// Its text without white space, or what is wrong with it.
     pub json: Result<String, &'static str>,
@@ -36,7 +36,7 @@ pub struct Scanner<R> {
     pub line: u64,
     /// For each open bracket, the name that the objects directly in it are under.
     open: Vec<&'static str>,
-    /// The latest member's name, if it is one of the layout's.
+    /// The latest field's name, if it is one of the layout's.
     name: &'static str,
     group: u32,
     /// The line of the latest token.
@@ -50,8 +50,9 @@ impl<R: BufRead> Scanner<R> {
 
     pub fn next(&mut self) -> io::Result<Option<RawRecord>> {
         while let Some(byte) = self.peek()? {
-            let (line, is_outside) = (self.line, self.open.is_empty());
-            let fault = match (byte, self.layout) {
+            let line = self.line;
+            let is_outside = self.open.is_empty();
+            let damage = match (byte, self.layout) {
                 (b'\n' | b'\r', _) => {
                     self.end_line()?;
                     if is_outside || !self.is_at_document()? {
@@ -69,7 +70,7 @@ impl<R: BufRead> Scanner<R> {
                 (b'{', Layout::Sequence) => return self.read_record("").map(Some),
                 (b'[' | b']' | b',', _) if is_outside => self.step(None),
                 (b'{', Layout::Nested { roots, names }) => {
-                    let under = self.open.last().copied().filter(|it| !it.is_empty()).unwrap_or(self.name);
+                    let under = self.open.last().copied().filter(|name| !name.is_empty()).unwrap_or(self.name);
                     self.name = "";
                     if names.contains(&under) {
                         return self.read_record(under).map(Some);
@@ -89,10 +90,11 @@ impl<R: BufRead> Scanner<R> {
                 (b'"', Layout::Nested { roots, names }) => {
                     let mut text = Vec::new();
                     let is_whole = self.copy_string(&mut text)?;
-                    let known = roots.iter().chain(names).find(|it| text.get(1..text.len() - 1) == Some(it.as_bytes()));
+                    let known =
+                        roots.iter().chain(names).find(|name| text.get(1..text.len() - 1) == Some(name.as_bytes()));
                     self.name = known.copied().unwrap_or_default();
-                    // A root within a list of records is the next document, after one that was torn.
-                    if roots.contains(&self.name) && self.open.iter().any(|it| !it.is_empty()) {
+                    // A root within a list of records is the next document, after one that was truncated.
+                    if roots.contains(&self.name) && self.open.iter().any(|name| !name.is_empty()) {
                         self.open = vec![""];
                         return Ok(Some(self.raw_record(line.saturating_sub(1).max(1), "", Err(TRUNCATED))));
                     }
@@ -101,13 +103,13 @@ impl<R: BufRead> Scanner<R> {
                 _ => self.step(None),
             };
             self.last_line = line;
-            if let Some(fault) = fault {
+            if let Some(damage) = damage {
                 self.recover()?;
-                return Ok(Some(self.raw_record(line, "", Err(fault))));
+                return Ok(Some(self.raw_record(line, "", Err(damage))));
             }
         }
-        let is_torn = !std::mem::take(&mut self.open).is_empty();
-        Ok(is_torn.then(|| self.raw_record(self.last_line, "", Err(TRUNCATED))))
+        let is_truncated = !std::mem::take(&mut self.open).is_empty();
+        Ok(is_truncated.then(|| self.raw_record(self.last_line, "", Err(TRUNCATED))))
     }
 
     fn raw_record(&self, line: u64, name: &'static str, json: Result<String, &'static str>) -> RawRecord {
@@ -139,7 +141,7 @@ impl<R: BufRead> Scanner<R> {
         Ok(roots.iter().any(|root| name.strip_prefix(root.as_bytes()).is_some_and(|rest| rest.starts_with(b"\""))))
     }
 
-    /// Gives up on the document that had a fault if nothing of it is left, so that it is reported once.
+    /// Gives up on the document that was damaged if nothing of it is left, so that it is reported once.
     fn recover(&mut self) -> io::Result<()> {
         while matches!(self.peek()?, Some(b'\n' | b'\r')) {
             self.end_line()?;
@@ -196,8 +198,11 @@ impl<R: BufRead> Scanner<R> {
     }
 
     fn read_record(&mut self, name: &'static str) -> io::Result<RawRecord> {
-        let (line, mut json, mut depth, mut is_spread) = (self.line, Vec::with_capacity(512), 0_usize, false);
-        let fault = loop {
+        let line = self.line;
+        let mut json = Vec::with_capacity(512);
+        let mut depth = 0_usize;
+        let mut is_spread = false;
+        let damage = loop {
             match self.peek()? {
                 None => break Some(TRUNCATED),
                 Some(b'"') if self.copy_string(&mut json)? => {}
@@ -214,9 +219,12 @@ impl<R: BufRead> Scanner<R> {
                 }
                 Some(b' ' | b'\t') => self.source.consume(1),
                 Some(byte) => {
-                    // An editor leaves a comma behind when the last member is deleted.
+                    // An editor leaves a comma behind when the last field is deleted.
                     json.pop_if(|last| *last == b',' && matches!(byte, b'}' | b']'));
-                    json.extend(self.step(json.len() <= MAX_RECORD_BYTES).then_some(byte));
+                    if json.len() <= MAX_RECORD_BYTES {
+                        json.push(byte);
+                    }
+                    self.source.consume(1);
                     depth = depth + usize::from(matches!(byte, b'{' | b'[')) - usize::from(matches!(byte, b'}' | b']'));
                     if depth == 0 {
                         break (json.len() > MAX_RECORD_BYTES).then_some("it is over the limit of 128 MiB");
@@ -225,11 +233,12 @@ impl<R: BufRead> Scanner<R> {
             }
         };
         self.last_line = self.line;
-        if let Some(fault) = fault {
+        if let Some(damage) = damage {
             self.recover()?;
-            return Ok(self.raw_record(line, name, Err(fault)));
+            return Ok(self.raw_record(line, name, Err(damage)));
         }
-        let text = String::from_utf8(json).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into_owned());
+        let text =
+            String::from_utf8(json).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
         Ok(self.raw_record(line, name, Ok(crate::protocol::jsonrpc::replace_non_finite(&text).unwrap_or(text))))
     }
 }

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashSet};
 
-use super::synthesize::ObservedCall;
+use super::observed::ObservedCall;
 use crate::util::text::plural;
 
 #[derive(Default)]
@@ -32,7 +32,9 @@ impl SeenCalls {
     }
 
     pub fn warning(&self) -> Option<String> {
-        (self.unmatched_results > 0)
-            .then(|| format!("left out: {} for which the file holds no call", plural(self.unmatched_results, "result")))
+        if self.unmatched_results == 0 {
+            return None;
+        }
+        Some(format!("left out: {} for which the file holds no call", plural(self.unmatched_results, "result")))
     }
 }

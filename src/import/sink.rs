@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::time::Duration;
 
 use hashbrown::HashMap;
 use jiff::Timestamp;
 
+use super::event_time::EventTime;
 use super::spool::Spool;
 use crate::engine::{Digest, Time};
 use crate::journal::{Close, Event, FORMAT, Header, LineSpan, LinkId, Open, Peer};
@@ -17,31 +17,6 @@ const MAX_WARNINGS: usize = 90;
 const MAX_PEERS: usize = 4_096;
 /// A call's id comes from its time, and finding a free one is slow if many requests share an instant.
 const MAX_SIMULTANEOUS: usize = 16;
-
-/// When something happened. Of two things at one time, the one that is earlier in the file is first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct EventTime {
-    /// Zero while the file has given no time at all.
-    pub time: Time,
-    pub order: u32,
-    /// The file gives no time for it, and this is that of something near it.
-    pub is_estimate: bool,
-}
-
-impl EventTime {
-    pub fn at(time: Time) -> EventTime {
-        EventTime { time, ..EventTime::default() }
-    }
-
-    /// The stamp of the next record in a file.
-    pub fn next(self, time: Option<Time>) -> EventTime {
-        EventTime { time: time.unwrap_or(self.time), order: self.order.saturating_add(1), is_estimate: time.is_none() }
-    }
-
-    pub fn after(self, span: Duration) -> EventTime {
-        EventTime { time: self.time + span, ..self }
-    }
-}
 
 struct Row {
     time: Time,
@@ -64,6 +39,8 @@ pub struct Sink {
     /// The name that the file gives its session.
     pub session: Option<String>,
     pub warnings: Vec<String>,
+    /// The line that the latest warning of damage is about, so that a line is named once.
+    last_damaged_line: Option<u64>,
 }
 
 impl Sink {
@@ -79,6 +56,7 @@ impl Sink {
             requests: 0,
             session: None,
             warnings: Vec::new(),
+            last_damaged_line: None,
         })
     }
 
@@ -89,9 +67,9 @@ impl Sink {
     }
 
     pub fn warn_damaged(&mut self, line: u64, cause: &str) {
-        let start = format!("line {line} ");
-        if self.warnings.len() < MAX_WARNINGS && !self.warnings.last().is_some_and(|it| it.starts_with(&start)) {
-            self.warnings.push(format!("{start}is damaged and was skipped: {cause}"));
+        if self.warnings.len() < MAX_WARNINGS && self.last_damaged_line != Some(line) {
+            self.last_damaged_line = Some(line);
+            self.warnings.push(format!("line {line} is damaged and was skipped: {cause}"));
         }
     }
 
@@ -111,7 +89,7 @@ impl Sink {
         self.links.push(peer.identity);
         if self.peers.len() == MAX_PEERS {
             self.fail(io::Error::other(format!("it names {MAX_PEERS} peers or more; split it")));
-        } else if self.peers.iter().all(|it| it.identity != peer.identity) {
+        } else if self.peers.iter().all(|known| known.identity != peer.identity) {
             self.peers.push(peer);
         }
         LinkId(self.links.len() as u32)
@@ -144,7 +122,9 @@ impl Sink {
 
     /// Writes the recording. If the file gave no session's name, `format` begins one.
     pub fn finish(mut self, format: &str) -> io::Result<(File, Vec<String>)> {
-        self.failure.take().map_or(Ok(()), Err)?;
+        if let Some(error) = self.failure.take() {
+            return Err(error);
+        }
         self.rows.sort_unstable_by_key(|row| (row.time, row.order, row.offset));
         let started = self.rows.iter().map(|row| row.time).find(|time| time.0 > 0).unwrap_or_default();
         let session = match (self.session, self.rows.first()) {
@@ -156,7 +136,8 @@ impl Sink {
                 format!("{format}-{:.8}", String::from(digest))
             }
         };
-        let (version, start) = (env!("CARGO_PKG_VERSION").into(), Timestamp::from_microsecond(started.0));
+        let version = env!("CARGO_PKG_VERSION").into();
+        let start = Timestamp::from_microsecond(started.0);
         let mut file = BufWriter::with_capacity(256 << 10, tempfile::tempfile()?);
         serde_json::to_writer(
             &mut file,
@@ -172,14 +153,19 @@ impl Sink {
         for event in self.peers.into_iter().map(Event::Peer).chain(opens) {
             write(0, &serde_json::to_vec(&event)?)?;
         }
-        let (mut t, mut simultaneous) = (0, 0);
+        let mut t = 0;
+        let mut simultaneous = 0;
         for row in &self.rows {
             let own = row.time.since(started).as_micros() as u64;
-            (t, simultaneous) = match simultaneous {
-                _ if own > t => (own, 0),
-                MAX_SIMULTANEOUS => (t + 1, 0),
-                _ => (t, simultaneous + 1),
-            };
+            if own > t {
+                t = own;
+                simultaneous = 0;
+            } else if simultaneous == MAX_SIMULTANEOUS {
+                t += 1;
+                simultaneous = 0;
+            } else {
+                simultaneous += 1;
+            }
             write(t, self.spool.get(LineSpan { offset: row.offset, len: row.len })?)?;
         }
         for (link, _) in links() {
@@ -194,7 +180,8 @@ impl Sink {
 /// A peer of which nothing is known but its name.
 pub fn named_peer(name: &str, protocol: &str) -> Peer {
     let name = if name.is_empty() { "unknown".into() } else { crate::util::text::truncate(name, 120) };
-    let (protocol, identity) = (protocol.into(), Digest::default());
+    let protocol = protocol.into();
+    let identity = Digest::default();
     Peer {
         name,
         protocol,

@@ -4,10 +4,11 @@ use std::io;
 
 use hashbrown::HashMap;
 
-use super::Reading;
+use super::event_time::EventTime;
+use super::importer::{Format, Importer};
 use super::lenient_json::{Fields, quote};
-use super::scan::RawRecord;
-use super::sink::{EventTime, Sink, named_peer};
+use super::scan::{Layout, RawRecord};
+use super::sink::{Sink, named_peer};
 use crate::config::Secrets;
 use crate::engine::TraceGaps;
 use crate::journal::{
@@ -15,6 +16,9 @@ use crate::journal::{
     ReportedOutcomeKind, ReportedRequest, Response,
 };
 use crate::util::text::plural;
+
+pub const FORMAT: Format =
+    Format { name: "mcpsnoop", layout: Layout::Sequence, detect, new: || Ok(Box::<SnoopImporter>::default()) };
 
 /// How many unanswered requests of one connection are searched for the one that an answer is for.
 const MAX_OPEN: usize = 1_024;
@@ -38,9 +42,14 @@ pub struct SnoopImporter {
     dropped: u64,
 }
 
+fn detect(record: &Fields<'_>, _head: &str) -> bool {
+    record.has("direction") && (record.has("session_id") || record.has("server_label"))
+}
+
 impl Session {
     fn begin(line: &Fields<'_>, sink: &mut Sink) -> Session {
-        let (mut secrets, meta) = (Secrets::default(), line.get("raw").fields());
+        let mut secrets = Secrets::default();
+        let meta = line.get("raw").fields();
         let command: Vec<String> = meta.get("command").items().into_iter().map(|word| word.text().into()).collect();
         let url = meta.any(&["target", "url"]).text().parse().ok().map(|url| crate::secrets::redact::url(&url));
         let link = sink.connect(Peer {
@@ -52,13 +61,13 @@ impl Session {
     }
 
     fn send(&mut self, line: &Fields<'_>, text: &str, exchange: Option<ExchangeId>, sink: &mut Sink) {
-        let (message, fault) = Fields::parse_partial(text);
-        let is_cut = fault.is_some() && line.get("truncated").is_true();
-        let stand_in = is_cut.then(|| {
+        let (message, error) = Fields::parse_partial(text);
+        let is_cut = error.is_some() && line.get("truncated").is_true();
+        let substitute = is_cut.then(|| {
             let params =
                 text.split_once(r#""params":"#).map(|(_, rest)| Fields::parse_partial(rest).0).unwrap_or_default();
-            let (method, name) =
-                (message.get("method").or(line.get("mcp_method")), params.get("name").or(line.get("mcp_name")));
+            let method = message.get("method").or(line.get("mcp_method"));
+            let name = params.get("name").or(line.get("mcp_name"));
             // Some clients write the id last, and then the answer cannot be told from another's.
             let id =
                 message.get("id").raw().map_or_else(|| quote(&format!("cut-{}", self.now.order)), |id| id.get().into());
@@ -74,7 +83,8 @@ impl Session {
             Box::new(HttpRequest { method: "POST".into(), url: String::new(), headers, ..HttpRequest::default() })
         });
         // What is not a request has no answer, and needs no exchange.
-        let exchange = exchange.filter(|_| is_cut || message.has("id") && message.has("method"));
+        let is_request = is_cut || (message.has("id") && message.has("method"));
+        let exchange = if is_request { exchange } else { None };
         self.latest.remove(&*line.text("conn_id"));
         if let Some(exchange) = exchange {
             self.latest.insert(line.text("conn_id").into(), exchange);
@@ -82,21 +92,25 @@ impl Session {
             open.drain(..open.len().saturating_sub(MAX_OPEN));
             open.push((message.get("id").json().into(), exchange));
         }
-        let frame = Frame::new(self.link, stand_in.as_deref().unwrap_or(text).as_bytes());
+        let frame = Frame::new(self.link, substitute.as_deref().unwrap_or(text).as_bytes());
         sink.record(self.now, Event::Send(Frame { exchange, reported, http, ..frame }));
     }
 
     fn receive(&mut self, line: &Fields<'_>, text: &str, sink: &mut Sink) {
-        let ((message, fault), link, at) = (Fields::parse_partial(text), self.link, self.now);
+        let (message, error) = Fields::parse_partial(text);
+        let link = self.link;
+        let at = self.now;
         let status = line.get("status").number().map(|status| status as u16);
-        let id = message.get("id").raw().filter(|_| !message.has("method"));
+        let id = if message.has("method") { None } else { message.get("id").raw() };
         let connection = line.text("conn_id");
         // A 405 is most likely for a GET, which leaves no frame.
         let is_error = id.is_none() && status.is_some_and(|status| status >= 300 && status != 405);
-        let refused = self.latest.remove(&*connection).filter(|_| is_error);
+        let latest = self.latest.remove(&*connection);
         let exchange = self.open.get_mut(&*connection).and_then(|open| {
-            let refused = refused.filter(|_| !connection.is_empty() || open.len() == 1);
-            let at = open.iter().rposition(|(own, it)| refused == Some(*it) || id.is_some_and(|id| id.get() == own))?;
+            let refused = if is_error && (!connection.is_empty() || open.len() == 1) { latest } else { None };
+            let at = open
+                .iter()
+                .rposition(|(own, exchange)| refused == Some(*exchange) || id.is_some_and(|id| id.get() == own))?;
             Some(open.remove(at).1)
         });
         if self.open.get(&*connection).is_some_and(Vec::is_empty) {
@@ -104,10 +118,15 @@ impl Session {
         }
         if let Some(exchange) = exchange {
             let mut headers = Headers::from([("content-type".into(), "application/json".into())]);
-            headers.extend(line.get("auth_challenge").string().map(|it| ("www-authenticate".into(), it.into())));
+            if let Some(challenge) = line.get("auth_challenge").string() {
+                headers.insert("www-authenticate".into(), challenge.into());
+            }
             sink.record(at, Event::Response(Response { link, exchange, status: status.unwrap_or(200), headers }));
         }
-        if let Some(id) = id.filter(|_| fault.is_some() && line.get("truncated").is_true()) {
+        if let Some(id) = id
+            && error.is_some()
+            && line.get("truncated").is_true()
+        {
             let text = "an answer came, of which the recording holds only the start".into();
             sink.record(
                 at,
@@ -128,11 +147,12 @@ impl Session {
     }
 }
 
-impl Reading for SnoopImporter {
-    fn read_record(&mut self, piece: &RawRecord, _: &str, line: Fields<'_>, sink: &mut Sink) {
-        let (id, direction) = (line.text("session_id"), line.text("direction"));
+impl Importer for SnoopImporter {
+    fn read_record(&mut self, record: &RawRecord, _: &str, line: Fields<'_>, sink: &mut Sink) {
+        let id = line.text("session_id");
+        let direction = line.text("direction");
         if direction.is_empty() {
-            return sink.warn_damaged(piece.line, "it has no `direction`");
+            return sink.warn_damaged(record.line, "it has no `direction`");
         }
         sink.name_session(&id);
         self.now = self.now.next(line.get("ts").time());

@@ -10,7 +10,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 const HEAD_BYTES: u64 = 4 << 20;
 const BUFFER_BYTES: usize = 128 << 10;
 
-/// A compressed file may unpack to `free` bytes and `ratio` times its size, and nothing to more than `most`.
+/// A compressed file may unpack to `always_allowed_bytes` plus `max_ratio` times its size. No file may exceed `max_bytes`.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub always_allowed_bytes: u64,
@@ -25,14 +25,16 @@ pub type SharedError = Rc<Cell<Option<io::Error>>>;
 
 pub struct Source {
     pub head: String,
-    /// All of it, the head included. Only going over a limit is an error: any other fault ends it.
+    /// All of it, the head included. Only going over a limit is an error: any other failure ends it.
     pub text: Box<dyn BufRead>,
     pub error: SharedError,
 }
 
 impl Source {
     pub fn new(mut file: impl Read + 'static, limits: Limits) -> io::Result<Source> {
-        let (mut magic, packed, fault) = (Vec::new(), Rc::new(Cell::new(0)), SharedError::default());
+        let mut magic = Vec::new();
+        let packed = Rc::new(Cell::new(0));
+        let error = SharedError::default();
         file.by_ref().take(4).read_to_end(&mut magic)?;
         let file = CountingReader(Cursor::new(magic.clone()).chain(file), packed.clone());
         let bytes: Box<dyn Read> = match magic[..] {
@@ -40,14 +42,14 @@ impl Source {
             [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Box::new(zstd::Decoder::new(file)?),
             _ => Box::new(file),
         };
-        let bytes = BoundedReader { bytes, limits, packed, unpacked: 0, error: Some(fault.clone()) };
+        let bytes = BoundedReader { bytes, limits, packed, unpacked: 0, error: Some(error.clone()) };
         let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
         let mut head = Vec::new();
         text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
         Ok(Source {
             head: String::from_utf8_lossy(&head).into_owned(),
             text: Box::new(BufReader::with_capacity(BUFFER_BYTES, Cursor::new(head).chain(text))),
-            error: fault,
+            error,
         })
     }
 }
@@ -65,28 +67,30 @@ struct BoundedReader {
     limits: Limits,
     packed: Rc<Cell<u64>>,
     unpacked: u64,
-    /// It is given up at the first fault.
+    /// Where the first error goes. `None` after that, and nothing more is read.
     error: Option<SharedError>,
 }
 
 impl Read for BoundedReader {
     fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
         let read = loop {
-            match self.error.is_some().then(|| self.bytes.read(to)) {
-                None => break 0,
-                Some(Ok(read)) => break read,
-                Some(Err(error)) if error.kind() == ErrorKind::Interrupted => {}
-                Some(Err(error)) => self.error.take().unwrap_or_default().set(Some(error)),
+            if self.error.is_none() {
+                break 0;
+            }
+            match self.bytes.read(to) {
+                Ok(read) => break read,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => self.error.take().unwrap_or_default().set(Some(error)),
             }
         };
         self.unpacked += read as u64;
-        let Limits { always_allowed_bytes: free, max_ratio: ratio, max_bytes: most } = self.limits;
-        let excess = match self.unpacked {
-            len if len > most => format!("it is over the limit of {}; split it", crate::util::text::size(most)),
-            len if len > free + ratio * self.packed.get() => {
-                format!("it unpacks to over {ratio} times its size; if you trust it, unpack it first")
-            }
-            _ => return Ok(read),
+        let Limits { always_allowed_bytes, max_ratio, max_bytes } = self.limits;
+        let excess = if self.unpacked > max_bytes {
+            format!("it is over the limit of {}; split it", crate::util::text::size(max_bytes))
+        } else if self.unpacked > always_allowed_bytes + max_ratio * self.packed.get() {
+            format!("it unpacks to over {max_ratio} times its size; if you trust it, unpack it first")
+        } else {
+            return Ok(read);
         };
         Err(io::Error::new(ErrorKind::FileTooLarge, excess))
     }

@@ -19,7 +19,8 @@ fn read(bytes: &[u8]) -> Option<(Vec<String>, Vec<String>)> {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(bytes).unwrap();
     let session = Session::load(file.path()).ok()?;
-    assert!(!session.is_live && session.path() == file.path());
+    assert!(!session.is_live);
+    assert!(session.path() == file.path());
     let report = |call| serde_json::to_string(&Report::new(&session, call).unwrap()).unwrap();
     Some((session.calls().iter().map(report).collect(), session.damage().map(String::from).collect()))
 }
@@ -34,7 +35,8 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 fn every_way_of_saving_a_file_gives_the_same_calls() {
     for text in FIXTURES {
         let plain = read(text.as_bytes()).unwrap();
-        assert!(!plain.0.is_empty() && plain.1.is_empty(), "{plain:?}");
+        assert!(!plain.0.is_empty(), "{plain:?}");
+        assert!(plain.1.is_empty(), "{plain:?}");
         let documents: Vec<Value> = serde_json::Deserializer::from_str(text).into_iter().map(Result::unwrap).collect();
         let (first, second) = text.as_bytes().split_at(text.len() / 2);
         let forms: [Vec<u8>; 9] = [
@@ -42,8 +44,8 @@ fn every_way_of_saving_a_file_gives_the_same_calls() {
             text.replace('\n', "\r").into(),
             format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
             gzip(&format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<u8>>()),
-            documents.iter().flat_map(|it| format!("{it:#}\n").into_bytes()).collect(),
-            documents.iter().flat_map(|it| it.to_string().into_bytes()).collect(),
+            documents.iter().flat_map(|document| format!("{document:#}\n").into_bytes()).collect(),
+            documents.iter().flat_map(|document| document.to_string().into_bytes()).collect(),
             format!("{:#}", Value::from(documents.clone())).into(),
             [gzip(first), gzip(second)].concat(),
             zstd::encode_all(text.as_bytes(), 1).unwrap(),
@@ -57,7 +59,8 @@ fn every_way_of_saving_a_file_gives_the_same_calls() {
 #[test]
 fn a_line_that_is_cut_anywhere_is_named_and_hides_no_other() {
     for text in &FIXTURES[..4] {
-        let (plain, lines) = (read(text.as_bytes()).unwrap().0, text.lines().collect::<Vec<&str>>());
+        let plain = read(text.as_bytes()).unwrap().0;
+        let lines = text.lines().collect::<Vec<&str>>();
         // Its copy is whole, so the calls have to come out the same.
         let line = if text.contains("batches") { lines[0] } else { lines[2] };
         for len in (1..line.len()).step_by(5).filter(|len| line.is_char_boundary(*len)) {
@@ -73,7 +76,8 @@ fn a_line_that_is_cut_anywhere_is_named_and_hides_no_other() {
 fn a_packed_file_that_is_cut_short_opens_as_far_as_it_goes() {
     let packed = gzip(FIXTURES[0].as_bytes());
     let (calls, damage) = read(&packed[..packed.len() * 3 / 4]).unwrap();
-    assert!(!calls.is_empty() && damage.last().unwrap().contains("all after it"), "{damage:?}");
+    assert!(!calls.is_empty(), "{damage:?}");
+    assert!(damage.last().unwrap().contains("all after it"), "{damage:?}");
 }
 
 #[test]
@@ -124,7 +128,7 @@ fn no_mutation_of_a_trace_panics() {
                 1 => bytes.extend_from_within(at..to),
                 2 => bytes.insert(at, rng.u8(..)),
                 _ => {
-                    let Some(colon) = memchr::memmem::find(&bytes[at..], b"\":").map(|it| at + it + 2) else {
+                    let Some(colon) = memchr::memmem::find(&bytes[at..], b"\":").map(|offset| at + offset + 2) else {
                         continue;
                     };
                     let value = format!(r#"{},"was":"#, VALUES[rng.usize(..VALUES.len())]);

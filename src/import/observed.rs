@@ -1,0 +1,234 @@
+//! A call that another program reports without its frames.
+
+use std::borrow::Cow;
+
+use super::event_time::EventTime;
+use super::lenient_json::{Node, quote};
+use crate::journal::ReportedOutcomeKind;
+use crate::util::json;
+use crate::util::text::excerpt;
+
+/// How much of a text is searched for what a client says of a call. The rest is the tool's own.
+const PREFIX_BYTES: usize = 400;
+
+#[derive(Clone, Default)]
+pub enum Arguments {
+    #[default]
+    Unknown,
+    /// A JSON object that is worth showing, but was masked or shortened, so equal ones prove nothing.
+    Partial(String),
+    Exact(String),
+}
+
+impl Arguments {
+    /// Reads an object, or a string that holds one. Anything else becomes the field `input`.
+    pub fn of(node: Node<'_>) -> Arguments {
+        let text = node.string();
+        let object = text.as_deref().map(Node::parse).unwrap_or(node);
+        if object.is_object() {
+            Arguments::Exact(json::compact(object.json()))
+        } else if !node.is_some() || text.as_deref() == Some("") {
+            Arguments::Unknown
+        } else {
+            Arguments::Exact(format!(r#"{{"input":{}}}"#, json::compact(node.json())))
+        }
+    }
+
+    /// The same, from a tool that may mask or shorten what it passes on.
+    pub fn of_telemetry(node: Node<'_>) -> Arguments {
+        const MASKS: [&str; 6] = ["redacted", "[scrubbed", "truncated", "[masked", "[secret:", "***"];
+        let is_object = node.is_object() || node.string().is_some_and(|text| Node::parse(&text).is_object());
+        let is_masked = |json: String| MASKS.iter().any(|mask| json.contains(mask));
+        match Arguments::of(node) {
+            Arguments::Exact(json) if !is_object || is_masked(json.to_ascii_lowercase()) => Arguments::Partial(json),
+            other => other,
+        }
+    }
+
+    pub fn json(&self) -> Option<&str> {
+        match self {
+            Arguments::Unknown => None,
+            Arguments::Partial(json) | Arguments::Exact(json) => Some(json),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub enum Outcome {
+    /// An MCP result, as JSON on one line.
+    Result(String),
+    /// A JSON-RPC error, likewise.
+    Error(String),
+    /// What is known where there is no answer to show, with a clause for the "why" sentence.
+    Reported(ReportedOutcomeKind, String),
+}
+
+impl Outcome {
+    /// The call succeeded, and the file does not hold its result.
+    pub fn success() -> Outcome {
+        Outcome::Reported(ReportedOutcomeKind::Success, String::new())
+    }
+
+    /// The tool reported an error, which the file does not hold.
+    pub fn failure(reason: impl Into<String>) -> Outcome {
+        Outcome::Reported(ReportedOutcomeKind::Failure, reason.into())
+    }
+
+    /// An answer came, and the file does not show what it was.
+    pub fn unclear(reason: impl Into<String>) -> Outcome {
+        Outcome::Reported(ReportedOutcomeKind::Unclear, reason.into())
+    }
+
+    /// The client stopped the call before it reached the tool.
+    pub fn not_sent(reason: impl Into<String>) -> Outcome {
+        Outcome::Reported(ReportedOutcomeKind::NotSent, reason.into())
+    }
+
+    /// The client stopped waiting at its timeout.
+    pub fn timed_out(reason: impl Into<String>) -> Outcome {
+        Outcome::Reported(ReportedOutcomeKind::TimedOut, reason.into())
+    }
+
+    /// The user or the client cancelled the call.
+    pub fn quit(reason: impl Into<String>) -> Outcome {
+        Outcome::Reported(ReportedOutcomeKind::Quit, reason.into())
+    }
+
+    /// No answer reached the client.
+    pub fn lost(reason: impl Into<String>) -> Outcome {
+        Outcome::Reported(ReportedOutcomeKind::Lost, reason.into())
+    }
+
+    /// A tool's result with this content: a text, MCP's content blocks, or any other JSON.
+    pub fn from_content(content: Node<'_>, is_error: bool) -> Outcome {
+        let is_block = |block: &Node<'_>| matches!(&*block.get("type").text(), "text" | "image" | "audio" | "resource");
+        let blocks = match content.json().as_bytes() {
+            b"null" => "[]".into(),
+            [b'"', ..] => format!(r#"[{{"type":"text","text":{}}}]"#, quote(&content.text())),
+            [b'[', ..] if content.items().iter().all(is_block) => json::compact(content.json()),
+            _ => format!(r#"[{{"type":"text","text":{}}}]"#, quote(content.json())),
+        };
+        Outcome::Result(format!(r#"{{"content":{blocks}{}}}"#, if is_error { r#","isError":true"# } else { "" }))
+    }
+
+    pub fn text(text: &str, is_error: bool) -> Outcome {
+        Outcome::from_content(Node::parse(&quote(text)), is_error)
+    }
+
+    /// What an error shows that a client passed on as text, unless it is simply the tool's own.
+    pub fn from_error_text(code: Option<i64>, text: &str) -> Option<Outcome> {
+        const NO_RESPONSE_ERRORS: [&str; 9] = [
+            "request timed out",
+            "operation timed out",
+            "timed out after",
+            "no response or progress",
+            "aborterror",
+            "connection closed",
+            "fetch failed",
+            "socket hang up",
+            "econnreset",
+        ];
+        const TRANSPORT_ERRORS: [&str; 4] =
+            ["error posting to endpoint", "streamable http error", "transport dropped", "session expired"];
+        let prefix = prefix_of(text).to_ascii_lowercase();
+        match code {
+            // A tool can pass on a refusal from further along, so in a text that proves nothing.
+            Some(-32700 | -32600 | -32601 | -32602 | -32020 | -32022) => None,
+            Some(-32000 | -32001) if let Some(no_response) = Outcome::from_no_response(text) => Some(no_response),
+            Some(code) => Some(Outcome::error(code, text)),
+            None if NO_RESPONSE_ERRORS.iter().any(|phrase| prefix.contains(phrase)) => Outcome::from_no_response(text),
+            None if TRANSPORT_ERRORS.iter().any(|phrase| prefix.contains(phrase)) => {
+                Some(Outcome::lost(format!("no answer came ({})", excerpt(text))))
+            }
+            None => None,
+        }
+    }
+
+    pub fn error(code: i64, message: &str) -> Outcome {
+        Outcome::Error(format!(r#"{{"code":{code},"message":{}}}"#, quote(message)))
+    }
+
+    /// The outcome of an error's text or class name, if that says that the client got no answer.
+    pub fn from_no_response(error: &str) -> Option<Outcome> {
+        const TIMED_OUT: [&str; 5] = ["timed out", "timeout", "deadline", "no response or progress", "etimedout"];
+        const QUIT: [&str; 5] = ["aborterror", "was aborted", "cancelled", "canceled", "interrupted"];
+        const LOST: [&str; 12] = [
+            "connection closed",
+            "connection reset",
+            "connection lost",
+            "connectionerror",
+            "transport closed",
+            "transport error",
+            "transport send error",
+            "closedresource",
+            "socket hang up",
+            "broken pipe",
+            "econnreset",
+            "fetch failed",
+        ];
+        let prefix = prefix_of(error).to_ascii_lowercase();
+        let quoted = excerpt(error);
+        let has = |phrases: &[&str]| phrases.iter().any(|phrase| prefix.contains(phrase));
+        if has(&TIMED_OUT) {
+            Some(Outcome::timed_out(quoted))
+        } else if has(&QUIT) {
+            Some(Outcome::quit(quoted))
+        } else if has(&LOST) {
+            Some(Outcome::lost(format!("no answer came ({quoted})")))
+        } else {
+            None
+        }
+    }
+
+    /// Whether the caller received nothing from the peer.
+    pub fn is_no_response(&self) -> bool {
+        matches!(
+            self,
+            Outcome::Reported(ReportedOutcomeKind::TimedOut | ReportedOutcomeKind::Quit | ReportedOutcomeKind::Lost, _)
+        )
+    }
+}
+
+/// One attempt, from its start to its end.
+#[derive(Clone, Default)]
+pub struct ObservedCall {
+    pub peer: String,
+    /// It is a tool of the client itself, and no MCP server's.
+    pub is_built_in: bool,
+    /// Empty for a tool call.
+    pub method: String,
+    pub name: String,
+    pub arguments: Arguments,
+    /// The request's `_meta`, as JSON.
+    pub meta: Option<String>,
+    pub is_read: bool,
+    /// The file shows that the request left, and not only that the client asked for it.
+    pub was_sent: bool,
+    pub started: EventTime,
+    /// What became of it, in order. An answer may follow the caller's leaving.
+    pub outcomes: Vec<(EventTime, Outcome)>,
+    pub note: Option<String>,
+}
+
+impl ObservedCall {
+    /// A tool by the name that a model calls it: `mcp__SERVER__TOOL`, or else one of the client's own.
+    pub fn of_tool(client: &str, name: &str) -> ObservedCall {
+        match name.strip_prefix("mcp__").and_then(|rest| rest.split_once("__")) {
+            Some((peer, name)) => ObservedCall { peer: peer.into(), name: name.into(), ..ObservedCall::default() },
+            None => {
+                ObservedCall { peer: client.into(), name: name.into(), is_built_in: true, ..ObservedCall::default() }
+            }
+        }
+    }
+}
+
+/// The start of a text.
+pub fn prefix_of(text: &str) -> &str {
+    text[..text.floor_char_boundary(PREFIX_BYTES)].trim_start()
+}
+
+/// The text of some content, which is a string or a list of blocks.
+pub fn text_of(content: Node<'_>) -> Cow<'_, str> {
+    let texts = || content.items().into_iter().filter_map(|block| block.get("text").string());
+    content.string().unwrap_or_else(|| texts().collect::<Vec<_>>().join("\n").into())
+}
