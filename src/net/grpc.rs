@@ -50,7 +50,8 @@ pub fn frame(message: &[u8]) -> Vec<u8> {
 
 /// The message in a frame. We offer no compression, so a frame that has some holds none that we can read.
 pub fn unframe(framed: &[u8]) -> Option<&[u8]> {
-    framed.get(PREFIX_BYTES..).filter(|_| framed[0] == 0)
+    let (&[is_compressed, ..], message) = framed.split_first_chunk::<PREFIX_BYTES>()?;
+    if is_compressed == 0 { Some(message) } else { None }
 }
 
 /// A `grpc-timeout`, which has at most eight digits. It is rounded up, so that our own budget ends first.
@@ -62,7 +63,7 @@ pub fn timeout(left: Duration) -> String {
     format!("{count}{unit}")
 }
 
-/// How a call ended, by its server's word.
+/// How a call ended, according to its server.
 pub struct Status {
     pub code: u32,
     pub message: String,
@@ -97,7 +98,8 @@ struct Detail {
 impl Status {
     fn of(headers: &HeaderMap) -> Option<Status> {
         let code = headers.get(STATUS_HEADER)?.to_str().ok().and_then(|code| code.parse().ok()).unwrap_or(UNKNOWN);
-        let [message, details] = ENCODED_HEADERS.map(|name| headers.get(name).map_or(&[][..], |it| it.as_bytes()));
+        let [message, details] =
+            ENCODED_HEADERS.map(|name| headers.get(name).map_or(&[][..], |value| value.as_bytes()));
         let details = BASE64_STANDARD_NO_PAD.decode(details.split(|byte| *byte == b'=').next().unwrap_or_default());
         let details = Details::decode(&details.unwrap_or_default()[..]).unwrap_or_default().all;
         let infos = details.iter().filter(|detail| detail.type_url.ends_with("/google.rpc.ErrorInfo"));
@@ -144,20 +146,25 @@ impl Messages {
                 }
             }
             self.pending.drain(..take(&mut self.taken));
-            match self.body.frame().await.map(|frame| frame.map(|it| it.into_data())) {
+            match self.body.frame().await.map(|frame| frame.map(hyper::body::Frame::into_data)) {
                 Some(Ok(Ok(data))) => self.pending.extend_from_slice(&data),
                 Some(Ok(Err(last))) => self.status = last.trailers_ref().and_then(Status::of),
                 Some(Err(error)) if self.status.is_none() => return Err(root_cause(&error.without_url())),
                 // A message shows that the call was dispatched, whatever status comes after its start.
-                _ if !self.pending.is_empty() => return Err("the response ended within a message".into()),
-                _ => return self.status.take().map(Item::End).ok_or("the response ended with no gRPC status".into()),
+                Some(Err(_)) | None if !self.pending.is_empty() => {
+                    return Err("the response ended within a message".into());
+                }
+                Some(Err(_)) | None => {
+                    return self.status.take().map(Item::End).ok_or("the response ended with no gRPC status".into());
+                }
             }
         }
     }
 
     /// The start of what has arrived and was not passed on.
     pub fn take_partial(&mut self) -> Vec<u8> {
-        let (pending, taken) = (take(&mut self.pending), take(&mut self.taken));
+        let pending = take(&mut self.pending);
+        let taken = take(&mut self.taken);
         pending[taken..pending.len().min(taken + CUT_BYTES)].to_vec()
     }
 }

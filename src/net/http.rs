@@ -1,4 +1,4 @@
-//! One HTTP request, sent at most once, and its response piece by piece.
+//! One HTTP request, sent at most once, and its response as it arrives.
 
 use std::collections::VecDeque;
 use std::error::Error;
@@ -15,7 +15,7 @@ use url::Url;
 
 use super::grpc::{self, Messages};
 use super::network::{self, RestrictedResolver};
-use super::sse::Blocks;
+use super::sse::{self, Blocks};
 use super::{CUT_BYTES, MAX_FRAME_BYTES, Segment, SendGate};
 use crate::config::Network;
 
@@ -42,8 +42,8 @@ impl Client {
         network: &Network,
         allows: impl Fn(IpAddr) -> bool + Send + Sync + 'static,
     ) -> Result<Client, String> {
-        let fence = RestrictedResolver { host: url.host_str().unwrap_or_default().into(), allows: Arc::new(allows) };
-        Client::build(reqwest::Client::builder().dns_resolver(fence), url, network)
+        let resolver = RestrictedResolver { host: url.host_str().unwrap_or_default().into(), allows: Arc::new(allows) };
+        Client::build(reqwest::Client::builder().dns_resolver(resolver), url, network)
     }
 
     /// The same client for gRPC, which begins in HTTP/2 even where there is no TLS to agree on that.
@@ -79,7 +79,8 @@ impl Client {
             gate.release();
         } else {
             // A stream is polled only when the connection is ready for it, and cannot be replayed.
-            let (len, gate) = (request.body.len(), gate.clone());
+            let len = request.body.len();
+            let gate = gate.clone();
             let body = async move { gate.release().then_some(request.body).ok_or("the request was withdrawn") };
             builder = builder.header(CONTENT_LENGTH, len).body(Body::wrap_stream(futures_util::stream::once(body)));
         }
@@ -132,8 +133,8 @@ pub struct ResponseReader {
 
 impl ResponseReader {
     fn new(response: Response) -> ResponseReader {
-        let kind = response.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
-        let blocks = kind.is_some_and(|kind| kind.starts_with(b"text/event-stream")).then(Blocks::default);
+        let is_stream = response.headers().get(CONTENT_TYPE).is_some_and(|kind| sse::is_event_stream(kind.as_bytes()));
+        let blocks = is_stream.then(Blocks::default);
         ResponseReader { response, blocks, body: Vec::new(), ready: VecDeque::new(), reported: 0, end_result: None }
     }
 
@@ -163,13 +164,13 @@ impl ResponseReader {
             if let Some(part) = self.ready.pop_front() {
                 return Ok(Some(part));
             }
-            if let Some(ending) = &self.end_result {
-                return ending.clone().map(|()| None);
+            if let Some(result) = &self.end_result {
+                return result.clone().map(|()| None);
             }
             let is_error = !self.status().is_success();
             let is_unreported = self.reported == 0 && self.blocks.as_ref().and_then(Blocks::unterminated).is_some();
-            let patience = if is_error || is_unreported { STALL_TIMEOUT } else { Duration::MAX };
-            match timeout(patience, self.response.chunk()).await {
+            let wait = if is_error || is_unreported { STALL_TIMEOUT } else { Duration::MAX };
+            match timeout(wait, self.response.chunk()).await {
                 Ok(Ok(Some(chunk))) => self.push(&chunk),
                 Ok(Ok(None)) => self.end(Ok(())),
                 Ok(Err(error)) => self.end(Err(root_cause(&error.without_url()))),
@@ -184,21 +185,21 @@ impl ResponseReader {
     /// bytes go on and the parts stop. It is cancel safe.
     pub async fn relay(&mut self) -> (Result<Option<Bytes>, String>, VecDeque<ResponsePart>) {
         let chunk = self.response.chunk().await.map_err(|error| root_cause(&error.without_url()));
-        match &chunk {
-            _ if self.end_result.is_some() => {}
-            Ok(Some(chunk)) => {
+        if self.end_result.is_none() {
+            if let Ok(Some(chunk)) = &chunk {
                 self.push(chunk);
                 // The receiver has a whole body with these bytes, so it must be on record before them.
                 if self.response.content_length() == Some(0) {
                     self.end(Ok(()));
                 }
+            } else {
+                self.end(Ok(()));
             }
-            _ => self.end(Ok(())),
         }
         (chunk, take(&mut self.ready))
     }
 
-    /// Hangs up, and returns what had arrived but was not yet passed on.
+    /// Closes the response, and returns what had arrived but was not yet passed on.
     pub fn abandon(mut self) -> VecDeque<ResponsePart> {
         if self.end_result.is_none() {
             self.end(Ok(()));
@@ -230,12 +231,12 @@ impl ResponseReader {
         }
     }
 
-    fn end(&mut self, ending: Result<(), String>) {
+    fn end(&mut self, result: Result<(), String>) {
         self.report_unterminated();
         if !self.body.is_empty() {
             self.ready.push_back(ResponsePart::Body(Segment::Whole(take(&mut self.body))));
         }
-        self.end_result = Some(ending);
+        self.end_result = Some(result);
     }
 
     fn report_unterminated(&mut self) {

@@ -51,10 +51,10 @@ mod tests {
         let stream = b"one\r\n0123456789\n\ntwo";
         for size in 1..stream.len() {
             let mut lines = Lines::new(8);
-            let mut pieces: Vec<Segment> = stream.chunks(size).flat_map(|chunk| lines.push(chunk)).collect();
-            pieces.extend(lines.finish());
-            assert!(matches!(pieces.remove(1), Segment::Truncated(start) if start.starts_with(b"012345678")));
-            assert_eq!(pieces, ["one\r", "", "two"].map(|line| Segment::Whole(line.into())));
+            let mut segments: Vec<Segment> = stream.chunks(size).flat_map(|chunk| lines.push(chunk)).collect();
+            segments.extend(lines.finish());
+            assert!(matches!(segments.remove(1), Segment::Truncated(start) if start.starts_with(b"012345678")));
+            assert_eq!(segments, ["one\r", "", "two"].map(|line| Segment::Whole(line.into())));
         }
     }
 }

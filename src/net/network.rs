@@ -1,4 +1,4 @@
-//! The way to a host: its proxy, the certificates of both ends, and the addresses that it may have.
+//! How a host is reached: its proxy, the certificates of both ends, and the addresses that it may have.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -32,7 +32,7 @@ pub fn apply(builder: ClientBuilder, url: &Url, network: &Network) -> reqwest::R
     Ok(builder)
 }
 
-/// Adds the way out to the cause of a failure, where a key of the config is one.
+/// Appends advice to the cause of a failure, where a key of the config can fix it.
 pub fn add_advice(cause: String) -> String {
     const ADVICE: [(&str, &str); 4] = [
         ("UnknownIssuer", "if you trust its CA, name that in the peer's `ca_file`"),
@@ -55,10 +55,11 @@ pub struct RestrictedResolver {
 
 impl Resolve for RestrictedResolver {
     fn resolve(&self, name: Name) -> Resolving {
-        let (is_fenced, allows) = (name.as_str() == self.host, self.allows.clone());
+        let is_restricted = name.as_str() == self.host;
+        let allows = self.allows.clone();
         Box::pin(async move {
             let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
-            let allowed: Vec<SocketAddr> = found.filter(|address| !is_fenced || allows(address.ip())).collect();
+            let allowed: Vec<SocketAddr> = found.filter(|address| !is_restricted || allows(address.ip())).collect();
             if allowed.is_empty() {
                 return Err("its name leads to an address that a server may not send us to".into());
             }

@@ -19,20 +19,26 @@ impl Allowlist {
     pub fn check(&self, headers: &HeaderMap, bound: IpAddr) -> Result<(), &'static str> {
         let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text(HOST).and_then(|host| Url::parse(&format!("http://{host}")).ok());
-        let is_known_host = host.is_some_and(|url| match url.host() {
-            _ if is_loopback(&url) => true,
+        let is_known_host = host.is_some_and(|url| {
             // An address cannot be pointed somewhere else, as a name can.
-            Some(Host::Ipv4(_) | Host::Ipv6(_)) if !bound.is_loopback() => true,
-            _ => self.hosts.iter().any(|allowed| url.host_str().is_some_and(|it| it.eq_ignore_ascii_case(allowed))),
+            let is_address = matches!(url.host(), Some(Host::Ipv4(_) | Host::Ipv6(_)));
+            is_loopback(&url)
+                || (is_address && !bound.is_loopback())
+                || self
+                    .hosts
+                    .iter()
+                    .any(|allowed| url.host_str().is_some_and(|host| host.eq_ignore_ascii_case(allowed)))
         });
         let is_known_origin = text(ORIGIN).is_none_or(|origin| {
             Url::parse(origin).is_ok_and(|url| is_loopback(&url))
                 || self.origins.iter().any(|allowed| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin))
         });
-        match (is_known_host, is_known_origin) {
-            (false, _) => Err("This Host is not allowed. Start indoubt with --allow-host to allow it."),
-            (_, false) => Err("This Origin is not allowed. Start indoubt with --allow-origin to allow it."),
-            _ => Ok(()),
+        if !is_known_host {
+            return Err("This Host is not allowed. Start indoubt with --allow-host to allow it.");
         }
+        if !is_known_origin {
+            return Err("This Origin is not allowed. Start indoubt with --allow-origin to allow it.");
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! A pipe that a relay thread and the host both write whole lines to.
+//! A pipe that a relay thread and the runtime both write whole lines to.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::SendGate;
 use crate::platform;
 
-/// How many of the host's lines may wait for a reader that is not reading.
+/// How many of the runtime's lines may wait for a reader that is not reading.
 const MAX_QUEUED_LINES: usize = 4_096;
 
 enum WriteJob {
@@ -21,9 +21,9 @@ enum WriteJob {
 
 pub struct PipeWriter {
     pipe: Mutex<Option<File>>,
-    /// The host must never block on a pipe, so a line that might have to wait goes by way of a thread.
+    /// The runtime must never block on a pipe, so a line that might have to wait goes by way of a thread.
     jobs: OnceLock<SyncSender<WriteJob>>,
-    /// How many errands the thread has yet to finish.
+    /// How many jobs the thread has yet to finish.
     backlog: AtomicUsize,
 }
 
@@ -52,7 +52,9 @@ impl PipeWriter {
             && let Ok(mut pipe) = self.pipe.try_lock()
             && let Some(pipe) = pipe.as_mut().filter(|pipe| platform::can_write_without_blocking(pipe, line.len()))
         {
-            _ = write_gated(pipe, &line, gate).map(|()| written.send(()));
+            if write_gated(pipe, &line, gate).is_ok() {
+                _ = written.send(());
+            }
         } else if !self.defer(WriteJob::Line(line, gate.clone(), written)) {
             gate.revoke();
             return None;
@@ -66,23 +68,34 @@ impl PipeWriter {
     }
 
     /// Returns false if the queue is full.
-    fn defer(self: &Arc<PipeWriter>, errand: WriteJob) -> bool {
+    fn defer(self: &Arc<PipeWriter>, job: WriteJob) -> bool {
         self.backlog.fetch_add(1, SeqCst);
-        self.job_sender().try_send(errand).inspect_err(|_| _ = self.backlog.fetch_sub(1, SeqCst)).is_ok()
+        let is_queued = self.job_sender().try_send(job).is_ok();
+        if !is_queued {
+            self.backlog.fetch_sub(1, SeqCst);
+        }
+        is_queued
     }
 
     fn job_sender(self: &Arc<PipeWriter>) -> &SyncSender<WriteJob> {
         self.jobs.get_or_init(|| {
-            let ((errands, queue), inlet) = (sync_channel(MAX_QUEUED_LINES), self.clone());
-            std::thread::spawn(move || queue.into_iter().for_each(|errand| inlet.run(errand)));
-            errands
+            let (sender, jobs) = sync_channel(MAX_QUEUED_LINES);
+            let writer = self.clone();
+            std::thread::spawn(move || {
+                for job in jobs {
+                    writer.run(job);
+                }
+            });
+            sender
         })
     }
 
-    fn run(&self, errand: WriteJob) {
-        match errand {
+    fn run(&self, job: WriteJob) {
+        match job {
             WriteJob::Line(line, gate, written) => {
-                _ = self.with_lock(|pipe| write_gated(pipe, &line, &gate)).map(|()| written.send(()));
+                if self.with_lock(|pipe| write_gated(pipe, &line, &gate)).is_ok() {
+                    _ = written.send(());
+                }
             }
             WriteJob::Close => drop(self.pipe.lock().unwrap_or_else(PoisonError::into_inner).take()),
         }
@@ -91,8 +104,11 @@ impl PipeWriter {
 }
 
 fn write_gated(pipe: &mut File, line: &[u8], gate: &SendGate) -> io::Result<()> {
-    let first = gate.release().then(|| pipe.write(line).inspect_err(|_| gate.revoke()));
-    pipe.write_all(&line[first.ok_or(io::ErrorKind::Interrupted)??..])
+    if !gate.release() {
+        return Err(io::ErrorKind::Interrupted.into());
+    }
+    let written = pipe.write(line).inspect_err(|_| gate.revoke())?;
+    pipe.write_all(&line[written..])
 }
 
 #[cfg(test)]
@@ -102,10 +118,12 @@ mod tests {
     #[test]
     fn lines_keep_their_order_and_never_wait_for_a_full_pipe() {
         let (reader, writer) = io::pipe().unwrap();
-        let inlet = PipeWriter::new(platform::into_file(writer));
+        let writer = PipeWriter::new(platform::into_file(writer));
         let lines: Vec<String> = (0..2_000).map(|number| format!("{number:0>200}")).collect();
-        lines.iter().for_each(|line| assert!(inlet.queue(line.clone().into(), &SendGate::default()).is_some()));
-        inlet.close();
+        for line in &lines {
+            assert!(writer.queue(line.clone().into(), &SendGate::default()).is_some());
+        }
+        writer.close();
         assert!(io::read_to_string(reader).unwrap().lines().eq(&lines));
     }
 }

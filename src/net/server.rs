@@ -1,4 +1,4 @@
-//! The listening side of HTTP, for a tap and for a stand-in.
+//! The listening side of HTTP, for a tap and for a mock.
 
 use std::error::Error;
 use std::net::{IpAddr, SocketAddr};
@@ -46,7 +46,8 @@ pub async fn accept<F, E>(
             continue;
         };
         _ = stream.set_nodelay(true);
-        let (stream, service) = (hyper_util::rt::TokioIo::new(stream), hyper::service::service_fn(respond.clone()));
+        let stream = hyper_util::rt::TokioIo::new(stream);
+        let service = hyper::service::service_fn(respond.clone());
         spawn_local(
             hyper::server::conn::http1::Builder::new().auto_date_header(false).serve_connection(stream, service),
         );
@@ -80,15 +81,14 @@ fn with_json(status: StatusCode, json: Bytes) -> Response<Body> {
     response
 }
 
-/// A response whose body follows piece by piece, with at most `room` pieces waiting.
-pub fn streamed(status: StatusCode, headers: HeaderMap, room: usize) -> (Response<Body>, BodySender) {
-    let (feed, mut pieces) = mpsc::channel::<std::io::Result<Bytes>>(room);
-    let frames = futures_util::stream::poll_fn(move |cx| {
-        pieces.poll_recv(cx).map(|it| it.map(|it| it.map(hyper::body::Frame::data)))
-    });
+/// A response whose body follows in chunks, with at most `capacity` of them waiting.
+pub fn streamed(status: StatusCode, headers: HeaderMap, capacity: usize) -> (Response<Body>, BodySender) {
+    let (sender, mut chunks) = mpsc::channel::<std::io::Result<Bytes>>(capacity);
+    let frames = futures_util::stream::poll_fn(move |cx| chunks.poll_recv(cx).map_ok(hyper::body::Frame::data));
     let mut response = Response::new(BodyExt::boxed(StreamBody::new(frames)));
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
-    (response, feed)
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
+    (response, sender)
 }
 
 pub fn event(message: &str) -> Bytes {

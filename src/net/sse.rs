@@ -7,6 +7,7 @@ use eventsource_stream::Eventsource;
 use futures_util::{FutureExt, StreamExt, stream};
 
 use super::{MAX_FRAME_BYTES, Segment};
+use crate::util::text::without_bom;
 
 /// Whether a `Content-Type` is that of an event stream, in any case and with any parameters.
 pub fn is_event_stream(content_type: &[u8]) -> bool {
@@ -55,9 +56,9 @@ impl Blocks {
 /// eventsource-stream takes quadratic time unless it is fed one whole line at a time, panics on
 /// a leading byte order mark, and never finishes a line that ends in a lone CR. Hence the guard.
 pub fn data(text: &str) -> Vec<String> {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let text = without_bom(text);
     let lines = text.lines().flat_map(|line| line.split('\r')).map(|line| format!("{line}\n"));
-    // The opening comment keeps a second byte order mark away from the panic.
+    // The opening comment keeps any other byte order mark away from the panic.
     let guarded = std::iter::once(":\n".to_owned()).chain(lines).chain(["\n".to_owned()]);
     let events = stream::iter(guarded.map(Ok::<String, Infallible>)).eventsource();
     let data = events.take_while(|event| std::future::ready(event.is_ok())).collect::<Vec<_>>().now_or_never();
@@ -66,14 +67,17 @@ pub fn data(text: &str) -> Vec<String> {
 
 /// The last value of one of an event's fields. The parser above reports none from an event without data.
 pub fn field<'a>(event: &'a str, name: &str) -> Option<&'a str> {
-    let lines = event.trim_start_matches('\u{feff}').split(['\r', '\n']);
+    let lines = without_bom(event).split(['\r', '\n']);
     let value = lines.rev().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
     Some(value.strip_prefix(' ').unwrap_or(value))
 }
 
 /// Where to POST, if this is the event that opens a stream of the HTTP+SSE transport.
 pub fn endpoint(event: &str) -> Option<&str> {
-    field(event, "data").filter(|_| field(event, "event") == Some("endpoint")).map(str::trim)
+    if field(event, "event") != Some("endpoint") {
+        return None;
+    }
+    field(event, "data").map(str::trim)
 }
 
 #[cfg(test)]
@@ -86,9 +90,9 @@ mod tests {
             let stream = "\u{feff}data: {\"a\":|data: 1}||id: 0|data:||: hi||data: é||".replace('|', ending);
             for size in 1..stream.len() {
                 let mut blocks = Blocks::default();
-                let pieces = stream.as_bytes().chunks(size).flat_map(|chunk| blocks.push(chunk));
-                let texts: Vec<String> = pieces
-                    .map(|piece| match piece {
+                let segments = stream.as_bytes().chunks(size).flat_map(|chunk| blocks.push(chunk));
+                let texts: Vec<String> = segments
+                    .map(|segment| match segment {
                         Segment::Whole(bytes) => String::from_utf8(bytes).unwrap(),
                         Segment::Truncated(_) => panic!("nothing here is large"),
                     })

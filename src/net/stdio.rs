@@ -51,7 +51,9 @@ impl Process {
     pub fn spawn(program: &Program) -> io::Result<(Process, mpsc::Receiver<Output>)> {
         let (name, args) = program.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(name);
-        program.unset.iter().for_each(|name| _ = command.env_remove(name));
+        for name in &program.unset {
+            command.env_remove(name);
+        }
         command.args(args).envs(program.env.iter().cloned()).current_dir(&program.cwd);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let (child, group) = ProcessGroup::spawn(command)?;
@@ -98,15 +100,16 @@ async fn supervise(
         _ = &mut lines => EXIT_GRACE,
         grace = stop.wait_for(Option::is_some) => grace.ok().and_then(|grace| *grace).unwrap_or_default(),
     };
-    let mut status = timeout(grace, leader.wait()).await.ok().and_then(Result::ok);
-    let left_by_itself = status.is_some();
+    // Only an exit that comes before our signals says anything about the server.
+    let own_status = timeout(grace, leader.wait()).await.ok().and_then(Result::ok);
     writer.abort();
 
     group.signal(Signal::SIGTERM);
     let emptied = async {
         while group.signal(None) {
             sleep(Duration::from_millis(5)).await;
-            status = status.or(leader.try_wait().ok().flatten());
+            // The group is not empty until its leader has been reaped.
+            _ = leader.try_wait();
         }
     };
     _ = timeout(TERM_GRACE, emptied).await;
@@ -121,7 +124,7 @@ async fn supervise(
             }
         }
     }
-    _ = outputs.send(Output::Ended(describe_exit(status.filter(|_| left_by_itself)))).await;
+    _ = outputs.send(Output::Ended(describe_exit(own_status))).await;
 }
 
 async fn write_frames(
@@ -148,7 +151,8 @@ async fn write_frames(
 }
 
 async fn read_lines(mut stdout: impl AsyncRead + Unpin, outputs: mpsc::Sender<Output>) {
-    let (mut lines, mut buffer) = (Lines::new(MAX_FRAME_BYTES), vec![0; 64 << 10]);
+    let mut lines = Lines::new(MAX_FRAME_BYTES);
+    let mut buffer = vec![0; 64 << 10];
     while let Ok(len @ 1..) = stdout.read(&mut buffer).await {
         for line in lines.push(&buffer[..len]) {
             _ = outputs.send(Output::Line(line)).await;
@@ -162,19 +166,22 @@ async fn read_lines(mut stdout: impl AsyncRead + Unpin, outputs: mpsc::Sender<Ou
 /// Passes on whole lines, as many at a time as have arrived, so that a credential is never split
 /// between two records where masking would miss it.
 async fn read_stderr(mut stderr: impl AsyncRead + Unpin, outputs: mpsc::Sender<Output>) {
-    let (mut lines, mut buffer, mut total) = (Lines::new(1 << 20), vec![0; 64 << 10], 0);
+    let mut lines = Lines::new(1 << 20);
+    let mut buffer = vec![0; 64 << 10];
+    let mut total = 0;
     while let Ok(len @ 1..) = stderr.read(&mut buffer).await {
         if total > MAX_STDERR_BYTES {
             continue;
         }
         total += len;
-        let pieces = lines.push(&buffer[..len]);
-        let is_cut = total > MAX_STDERR_BYTES || pieces.iter().any(|piece| matches!(piece, Segment::Truncated(_)));
+        let segments = lines.push(&buffer[..len]);
+        let is_cut =
+            total > MAX_STDERR_BYTES || segments.iter().any(|segment| matches!(segment, Segment::Truncated(_)));
         let batch: Vec<Vec<u8>> =
-            pieces.into_iter().map(|(Segment::Whole(line) | Segment::Truncated(line))| line).collect();
+            segments.into_iter().map(|(Segment::Whole(line) | Segment::Truncated(line))| line).collect();
         if is_cut || !batch.is_empty() {
-            let piece = if is_cut { Segment::Truncated } else { Segment::Whole };
-            _ = outputs.send(Output::Stderr(piece(batch.join(&b'\n')))).await;
+            let segment = if is_cut { Segment::Truncated } else { Segment::Whole };
+            _ = outputs.send(Output::Stderr(segment(batch.join(&b'\n')))).await;
         }
     }
     if let Some(line) = lines.finish() {

@@ -38,10 +38,10 @@ impl Account {
             None if peer.protocol == Protocol::Mcp => OAuth::default(),
             None => return Err("has no `oauth` table in its config"),
         };
-        let web = Arc::new(OAuthHttp::new(url, headers.clone(), address.access.network.clone(), &settings));
+        let http = Arc::new(OAuthHttp::new(url, headers.clone(), address.access.network.clone(), &settings));
         // An identity leaves out any part of a URL that looks like a credential, and that may be its host.
-        let vault = TokenStore::new(home, digest(&json!([address.identity, web.resource.as_str()])).into());
-        Ok(Account { peer: peer.name.clone(), settings, http: web, store: vault, secrets: address.secrets.clone() })
+        let store = TokenStore::new(home, digest(&json!([address.identity, http.resource.as_str()])).into());
+        Ok(Account { peer: peer.name.clone(), settings, http, store, secrets: address.secrets.clone() })
     }
 
     pub fn is_interactive(&self) -> bool {
@@ -66,7 +66,7 @@ impl Account {
         self.store.delete().await
     }
 
-    /// Replaces a grant without a person's help. `None` if that cannot be done.
+    /// Replaces a grant without the user's help. `None` if that cannot be done.
     pub async fn renew(&self, old: Option<&Grant>, challenge: Option<&Challenge>) -> Result<Option<Grant>, Error> {
         if self.is_interactive() && old.is_none_or(|old| old.refresh_token.is_none()) {
             return Ok(None);
@@ -74,27 +74,26 @@ impl Account {
         let lock = self.store.lock().await?;
         let stored = self.load().await?;
         // Another process may have done it meanwhile.
-        if stored.as_ref().is_some_and(|it| it.header() != old.and_then(Grant::header) && !it.is_due()) {
+        if stored.as_ref().is_some_and(|stored| stored.header() != old.and_then(Grant::header) && !stored.is_due()) {
             return Ok(stored);
         }
-        let grant = match stored {
-            _ if !self.is_interactive() => self.request_client_token(stored.as_ref(), challenge, &[]).await?,
-            Some(stored) if stored.refresh_token.is_some() => {
-                let (mut authority, header) = self.discover(Some(&stored), challenge).await?;
-                if authority.issuer() != stored.issuer() {
-                    return Ok(None);
-                }
-                let Some(response) = authority.refresh(&stored).await? else {
-                    return self.store.save(&Grant { refresh_token: None, ..stored }, &lock).await.map(|_| None);
-                };
-                Grant::new(GrantTerms { challenge: header, ..stored.terms }, &response)?
+        let grant = if self.is_interactive() {
+            let Some(stored) = stored.filter(|stored| stored.refresh_token.is_some()) else { return Ok(None) };
+            let (mut server, header) = self.discover(Some(&stored), challenge).await?;
+            if server.issuer() != stored.issuer() {
+                return Ok(None);
             }
-            _ => return Ok(None),
+            let Some(response) = server.refresh(&stored).await? else {
+                return self.store.save(&Grant { refresh_token: None, ..stored }, &lock).await.map(|_| None);
+            };
+            Grant::new(GrantTerms { challenge: header, ..stored.terms }, &response)?
+        } else {
+            self.request_client_token(stored.as_ref(), challenge, &[]).await?
         };
         self.store.save(&grant, &lock).await.map(|_| Some(grant))
     }
 
-    /// Gets a new grant, for the scopes of the `old` one and `more`. If it takes a person, `show` sends them.
+    /// Gets a new grant, for the scopes of the `old` one and `more`. If the flow is interactive, `show` opens its page.
     pub async fn log_in(
         &self,
         old: Option<&Grant>,
@@ -102,9 +101,10 @@ impl Account {
         more: &[String],
         show: impl FnOnce(Rc<PendingLogin>),
     ) -> Result<(Grant, GrantLocation), Error> {
-        let grant = match self.is_interactive() {
-            true => self.authorize_interactively(old, challenge, more, show).await?,
-            false => self.request_client_token(old, challenge, more).await?,
+        let grant = if self.is_interactive() {
+            self.authorize_interactively(old, challenge, more, show).await?
+        } else {
+            self.request_client_token(old, challenge, more).await?
         };
         let place = self.store.save(&grant, &self.store.lock().await?).await?;
         Ok((grant, place))
@@ -117,11 +117,11 @@ impl Account {
         more: &[String],
         show: impl FnOnce(Rc<PendingLogin>),
     ) -> Result<Grant, Error> {
-        let (mut authority, mut terms) = self.negotiate(old, challenge, more).await?;
-        let door = CallbackListener::open(self.settings.redirect_uri.as_ref()).await?;
-        (terms.client_id, terms.client_secret) = authority.register_client(&door.url, &terms.asked).await?;
-        let callback = door.wait(&self.peer, authority.authorization_url(&terms.asked).await?, show).await?;
-        Grant::new(terms, &authority.exchange_code(callback).await?)
+        let (mut server, mut terms) = self.negotiate(old, challenge, more).await?;
+        let listener = CallbackListener::open(self.settings.redirect_uri.as_ref()).await?;
+        (terms.client_id, terms.client_secret) = server.register_client(&listener.url, &terms.asked).await?;
+        let callback = listener.wait(&self.peer, server.authorization_url(&terms.asked).await?, show).await?;
+        Grant::new(terms, &server.exchange_code(callback).await?)
     }
 
     async fn request_client_token(
@@ -130,63 +130,68 @@ impl Account {
         challenge: Option<&Challenge>,
         more: &[String],
     ) -> Result<Grant, Error> {
-        let (mut authority, terms) = self.negotiate(old, challenge, more).await?;
-        let response = authority.request_client_token(&terms.client_id, &terms.asked).await?;
+        let (mut server, terms) = self.negotiate(old, challenge, more).await?;
+        let response = server.request_client_token(&terms.client_id, &terms.asked).await?;
         Grant::new(terms, &response)
     }
 
-    /// Settles whom to ask, and for what.
+    /// Decides which authorization server to ask, and for which scopes.
     async fn negotiate(
         &self,
         old: Option<&Grant>,
         challenge: Option<&Challenge>,
         more: &[String],
     ) -> Result<(AuthServer<'_>, GrantTerms), Error> {
-        let (authority, header) = self.discover(old, challenge).await?;
-        let issuer = authority.issuer().to_owned();
+        let (server, header) = self.discover(old, challenge).await?;
+        let issuer = server.issuer().to_owned();
         // A configured client belongs to one issuer, and its secret is not for another.
         if let Some(old) = old.filter(|old| old.issuer() != issuer && self.settings.client_id.is_some()) {
-            return Err(authority.error(&format!(
+            return Err(server.error(&format!(
                 "its authorization server was {} and is now {issuer}; if your client is for that one, \
                  set the peer's `oauth.issuer` to it",
                 old.issuer()
             )));
         }
-        if old.is_none() && !may_send_secret(&self.settings, authority.token_endpoint()) {
-            return Err(authority.error(&format!(
+        if old.is_none() && !may_send_secret(&self.settings, server.token_endpoint()) {
+            return Err(server.error(&format!(
                 "only the peer names {issuer} as its authorization server, so the `client_secret` was not sent there; \
                  if you registered your client with that one, set the peer's `oauth.issuer` to it"
             )));
         }
-        let (challenged, lacks_scope) = challenge.map_or((&[][..], false), |it| (&it.scopes, it.lacks_scope));
+        let (challenged, lacks_scope) =
+            challenge.map_or((&[][..], false), |challenge| (&challenge.scopes, challenge.lacks_scope));
         let earlier = old.filter(|old| old.issuer() == issuer).into_iter().flat_map(|old| &old.terms.asked);
-        let usual = authority.default_scopes(challenged).await;
-        let asked = union(earlier.chain(&usual).chain(challenged.iter().filter(|_| lacks_scope)).chain(more));
-        let (settings, client_id) = (self.fingerprint(), self.settings.client_id.clone().unwrap_or_default());
-        Ok((authority, GrantTerms { issuer, settings, challenge: header, client_id, client_secret: None, asked }))
+        let defaults = server.default_scopes(challenged).await;
+        let missing: &[String] = if lacks_scope { challenged } else { &[] };
+        let asked = union(earlier.chain(&defaults).chain(missing).chain(more));
+        let settings = self.fingerprint();
+        let client_id = self.settings.client_id.clone().unwrap_or_default();
+        Ok((server, GrantTerms { issuer, settings, challenge: header, client_id, client_secret: None, asked }))
     }
 
-    /// Its authorization server as of today, and the header that led there.
+    /// Its current authorization server, and the header that led there.
     async fn discover(
         &self,
         old: Option<&Grant>,
         challenge: Option<&Challenge>,
     ) -> Result<(AuthServer<'_>, Option<String>), Error> {
         // A challenge need not repeat where the metadata is.
-        let latest = challenge.and_then(|it| it.header.clone());
+        let latest = challenge.and_then(|challenge| challenge.header.clone());
         let earlier = old.and_then(|old| old.terms.challenge.clone());
-        let header = latest.clone().filter(|it| it.contains("resource_metadata")).or(earlier).or(latest);
+        let header = latest.clone().filter(|header| header.contains("resource_metadata")).or(earlier).or(latest);
         let mut secrets = self.secrets.clone();
-        old.iter().for_each(|old| secrets.extend(&old.secrets()));
+        if let Some(old) = old {
+            secrets.extend(&old.secrets());
+        }
         Ok((AuthServer::discover(&self.http, &self.settings, header.as_deref(), secrets).await?, header))
     }
 
     fn fingerprint(&self) -> String {
         let OAuth { flow, client_id, client_metadata_url, scopes, issuer, token_url, audience, resource, .. } =
             &self.settings;
-        let usual = json!([flow, client_id, client_metadata_url, scopes, issuer, token_url]);
-        let is_aimed = audience.is_some() || *resource != Resource::Peer;
-        digest(&if is_aimed { json!([usual, audience, resource]) } else { usual }).into()
+        let base = json!([flow, client_id, client_metadata_url, scopes, issuer, token_url]);
+        let has_target = audience.is_some() || *resource != Resource::Peer;
+        digest(&if has_target { json!([base, audience, resource]) } else { base }).into()
     }
 }
 
@@ -204,10 +209,12 @@ mod tests {
 
     #[test]
     fn a_secret_leaves_this_machine_only_for_a_server_that_the_user_named() {
-        let (remote, local) = ("https://id.example/token", "http://127.0.0.1:9000/token");
+        let remote = "https://id.example/token";
+        let local = "http://127.0.0.1:9000/token";
         let secret = OAuth { client_secret: Some("made-up".into()), ..OAuth::default() };
         assert!(!may_send_secret(&secret, remote));
-        assert!(may_send_secret(&secret, local) && may_send_secret(&OAuth::default(), remote));
+        assert!(may_send_secret(&secret, local));
+        assert!(may_send_secret(&OAuth::default(), remote));
         assert!(may_send_secret(&OAuth { issuer: Some("https://id.example".into()), ..secret }, remote));
     }
 }

@@ -41,21 +41,23 @@ enum EndpointSource {
 
 impl<'a> AuthServer<'a> {
     pub async fn discover(
-        web: &'a Arc<OAuthHttp>,
+        http: &'a Arc<OAuthHttp>,
         settings: &'a OAuth,
         challenge: Option<&str>,
         secrets: Secrets,
     ) -> Result<AuthServer<'a>, Error> {
         let failed = |error| explain("finding its authorization server", &error, &secrets);
-        let manage = async |url: &str| AuthorizationManager::new_with_oauth_http_client(url, web.clone()).await;
-        let mut manager = manage(web.resource.as_str()).await.map_err(failed)?;
+        let manage = async |url: &str| AuthorizationManager::new_with_oauth_http_client(url, http.clone()).await;
+        let mut manager = manage(http.resource.as_str()).await.map_err(failed)?;
         let (mut metadata, source) = if let Some(token_url) = &settings.token_url {
             let mut metadata = endpoints(settings.authorization_url.as_ref().unwrap_or(token_url), token_url);
             metadata.issuer = settings.issuer.clone();
             (metadata, EndpointSource::Config)
         } else {
             let mut found = manager.resolve_metadata_from_challenge(challenge).await.map_err(failed)?;
-            if let Some(issuer) = settings.issuer.as_ref().filter(|_| !found.source.is_discovered()) {
+            if !found.source.is_discovered()
+                && let Some(issuer) = &settings.issuer
+            {
                 found = manage(issuer).await.map_err(failed)?.resolve_metadata().await.map_err(failed)?;
             }
             (
@@ -63,17 +65,19 @@ impl<'a> AuthServer<'a> {
                 if found.source.is_discovered() { EndpointSource::Metadata } else { EndpointSource::Guess },
             )
         };
-        let place = match settings.client_auth {
+        let method = match settings.client_auth {
             Some(ClientAuthMethod::Post) => Some("client_secret_post"),
             Some(ClientAuthMethod::Basic) => Some("client_secret_basic"),
             None => (!metadata.additional_fields.contains_key(AUTH_METHODS)).then_some("client_secret_basic"),
         };
-        if let Some(place) = place.filter(|_| settings.private_key.is_none()) {
-            metadata.additional_fields.insert(AUTH_METHODS.into(), json!([place]));
+        if settings.private_key.is_none()
+            && let Some(method) = method
+        {
+            metadata.additional_fields.insert(AUTH_METHODS.into(), json!([method]));
         }
         manager.set_metadata(metadata.clone());
-        let authority = AuthServer { manager, metadata, source, http: web, settings, secrets };
-        authority.check().map(|()| authority)
+        let server = AuthServer { manager, metadata, source, http, settings, secrets };
+        server.check().map(|()| server)
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -121,14 +125,15 @@ impl<'a> AuthServer<'a> {
         scopes
     }
 
-    /// Settles who the client is. Returns its id, and its secret if that is new.
+    /// Chooses or registers the OAuth client. Returns its id, and its secret if that is new.
     pub async fn register_client(
         &mut self,
         redirect: &Url,
         scopes: &[String],
     ) -> Result<(String, Option<String>), Error> {
         let takes_documents = self.metadata.additional_fields.get("client_id_metadata_document_supported");
-        let document = self.settings.client_metadata_url.as_ref().filter(|_| takes_documents == Some(&json!(true)));
+        let document =
+            if takes_documents == Some(&json!(true)) { self.settings.client_metadata_url.as_ref() } else { None };
         if let Some(id) = self.settings.client_id.as_ref().or(document) {
             return self.configure_client(id, None, redirect).map(|()| (id.clone(), None));
         }
@@ -144,7 +149,9 @@ impl<'a> AuthServer<'a> {
             }
             _ => Error(format!("{}; {BY_HAND}", self.explain("registering", &error))),
         })?;
-        client.client_secret.iter().for_each(|secret| self.secrets.add("client_secret", secret));
+        if let Some(secret) = &client.client_secret {
+            self.secrets.add("client_secret", secret);
+        }
         Ok((client.client_id, client.client_secret))
     }
 
@@ -154,7 +161,7 @@ impl<'a> AuthServer<'a> {
         self.manager.configure_client(client).map_err(|error| self.explain("reading its metadata", &error))
     }
 
-    /// The page at which a person grants these scopes.
+    /// The page at which the user grants these scopes.
     pub async fn authorization_url(&self, scopes: &[String]) -> Result<Url, Error> {
         let scopes: Vec<&str> = scopes.iter().map(String::as_str).collect();
         let page = self.manager.get_authorization_url(&scopes).await.and_then(|page| Ok(Url::parse(&page)?));
@@ -162,8 +169,9 @@ impl<'a> AuthServer<'a> {
         if let Some(query) = self.http.with_target(page.query().unwrap_or_default().as_bytes()) {
             page.set_query(Some(&query));
         }
-        let unfit = |why| self.error(&format!("its login page is {}, and {why}", self.metadata.authorization_endpoint));
-        self.http.check(&page).map_err(unfit).map(|()| page)
+        let refuse =
+            |why| self.error(&format!("its login page is {}, and {why}", self.metadata.authorization_endpoint));
+        self.http.check(&page).map_err(refuse).map(|()| page)
     }
 
     pub async fn exchange_code(
@@ -172,9 +180,10 @@ impl<'a> AuthServer<'a> {
     ) -> Result<OAuthTokenResponse, Error> {
         self.secrets.add("code", &code);
         // Endpoints that the user named cannot have been mixed up, and have no issuer to compare with.
-        let issuer = issuer.filter(|_| self.source != EndpointSource::Config || self.metadata.issuer.is_some());
-        let redeemed = self.manager.exchange_code_for_token_with_issuer(&code, &state, issuer.as_deref()).await;
-        redeemed.map_err(|error| self.explain("getting a token", &error))
+        let checks_issuer = self.source != EndpointSource::Config || self.metadata.issuer.is_some();
+        let issuer = if checks_issuer { issuer } else { None };
+        let response = self.manager.exchange_code_for_token_with_issuer(&code, &state, issuer.as_deref()).await;
+        response.map_err(|error| self.explain("getting a token", &error))
     }
 
     /// `None` if only a new login will do.
@@ -195,9 +204,11 @@ impl<'a> AuthServer<'a> {
         }
     }
 
-    /// A token for the client itself, with no person involved.
+    /// A token for the client itself, with no user involved.
     pub async fn request_client_token(&mut self, id: &str, scopes: &[String]) -> Result<OAuthTokenResponse, Error> {
-        let (client_id, scopes, resource) = (id.to_owned(), scopes.to_vec(), self.resource().await);
+        let client_id = id.to_owned();
+        let scopes = scopes.to_vec();
+        let resource = self.resource().await;
         let client = match &self.settings.private_key {
             Some(key) => ClientCredentialsConfig::PrivateKeyJwt {
                 client_id,
@@ -218,12 +229,12 @@ impl<'a> AuthServer<'a> {
                 ClientCredentialsConfig::ClientSecret { client_id, client_secret, scopes, resource }
             }
         };
-        let asking = async {
+        let exchange = async {
             self.manager.validate_client_credentials_metadata(&client)?;
             self.manager.configure_client_credentials(&client)?;
             self.manager.exchange_client_credentials(&client).await
         };
-        asking.await.map_err(|error| self.explain("getting a token", &error))
+        exchange.await.map_err(|error| self.explain("getting a token", &error))
     }
 
     /// The peer's name for itself. The manager shows that only in the URL of a login page.
@@ -243,16 +254,17 @@ impl<'a> AuthServer<'a> {
 
     fn explain(&self, doing: &str, error: &AuthError) -> Error {
         // The manager keeps only "Request failed" of a request for a token that got no answer.
-        match self.http.last_failure().filter(|_| error.to_string().ends_with("Request failed")) {
-            Some(why) => self.error(&format!("{doing} failed: {why}")),
-            None => explain(doing, error, &self.secrets),
+        match self.http.last_failure() {
+            Some(why) if error.to_string().ends_with("Request failed") => self.error(&format!("{doing} failed: {why}")),
+            _ => explain(doing, error, &self.secrets),
         }
     }
 }
 
 fn endpoints(authorization: &str, token: &str) -> AuthorizationMetadata {
     let mut metadata = AuthorizationMetadata::default();
-    (metadata.authorization_endpoint, metadata.token_endpoint) = (authorization.into(), token.into());
+    metadata.authorization_endpoint = authorization.into();
+    metadata.token_endpoint = token.into();
     metadata
 }
 

@@ -1,4 +1,4 @@
-//! A person's visit to a login page. It ends when their browser comes back, or they paste where it went.
+//! A login in the user's browser. It ends when the browser is redirected to us, or the user pastes its last URL.
 
 use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -37,7 +37,7 @@ pub struct PendingLogin {
     result: watch::Sender<Option<Result<Callback, Error>>>,
 }
 
-/// Ends a visit that nobody waits for any more.
+/// Ends a login that nobody waits for any more.
 struct CancelOnDrop(Rc<PendingLogin>);
 
 impl Drop for CancelOnDrop {
@@ -63,13 +63,13 @@ impl CallbackListener {
         Ok(CallbackListener { listener, url })
     }
 
-    /// Has the page shown to a person, and waits for their return.
+    /// Has the page shown to the user, and waits for the redirect.
     pub async fn wait(self, peer: &str, page: Url, show: impl FnOnce(Rc<PendingLogin>)) -> Result<Callback, Error> {
-        let visit = CancelOnDrop(Rc::new(PendingLogin { peer: peer.into(), page, result: watch::Sender::default() }));
-        show(visit.0.clone());
-        let visited = visit.0.clone();
-        let serving = server::accept(self.listener, visit.0.finished(), move |request| {
-            let (status, text) = match visited.handle_callback(request.uri().query().unwrap_or_default()) {
+        let guard = CancelOnDrop(Rc::new(PendingLogin { peer: peer.into(), page, result: watch::Sender::default() }));
+        show(guard.0.clone());
+        let login = guard.0.clone();
+        let serving = server::accept(self.listener, guard.0.finished(), move |request| {
+            let (status, text) = match login.handle_callback(request.uri().query().unwrap_or_default()) {
                 Ok(()) => (StatusCode::OK, "You can close this tab, and go back to indoubt."),
                 Err(problem) => (StatusCode::BAD_REQUEST, problem),
             };
@@ -78,13 +78,13 @@ impl CallbackListener {
             std::future::ready(Ok::<_, Infallible>(response))
         });
         _ = tokio::time::timeout(LOGIN_TIMEOUT, serving).await;
-        let ending = visit.0.result.borrow().clone();
-        ending.unwrap_or_else(|| Err(Error(format!("nobody logged in within {}", duration(LOGIN_TIMEOUT)))))
+        let result = guard.0.result.borrow().clone();
+        result.unwrap_or_else(|| Err(Error(format!("nobody logged in within {}", duration(LOGIN_TIMEOUT)))))
     }
 }
 
 impl PendingLogin {
-    /// Takes the URL that the browser ended at. After an error, the visit goes on.
+    /// Takes the URL that the browser ended at. After an error, the login goes on.
     pub fn paste(&self, text: &str) -> Result<(), &'static str> {
         let query = text.trim().trim_matches(['"', '\'']).split_once('?').map(|(_, query)| query);
         let query = query.ok_or("That is not the whole address. Copy it from the browser's address bar.")?;
@@ -95,18 +95,18 @@ impl PendingLogin {
         self.end(Err(Error("the login was cancelled".into())));
     }
 
-    /// Waits until the person is no longer waited for, whatever the reason.
+    /// Waits until the login has ended, whatever the reason.
     pub async fn finished(&self) {
         _ = self.result.subscribe().wait_for(Option::is_some).await;
     }
 
-    /// Any page or program can knock at the door, and only this login's `state` opens it.
+    /// Any page or program can call the listener, so only this login's `state` is accepted.
     fn handle_callback(&self, query: &str) -> Result<(), &'static str> {
-        let state = parameter(query, "state").filter(|it| Some(it) == self.state().as_ref());
+        let state = parameter(query, "state").filter(|state| Some(state) == self.state().as_ref());
         let state = state.ok_or("That address does not belong to the login that indoubt is waiting for.")?;
         self.end(match (parameter(query, "error"), parameter(query, "code")) {
             (Some(error), _) => {
-                let detail = parameter(query, "error_description").map(|it| format!(" ({})", excerpt(&it)));
+                let detail = parameter(query, "error_description").map(|text| format!(" ({})", excerpt(&text)));
                 Err(Error(format!("the login was turned down: {}{}", excerpt(&error), detail.unwrap_or_default())))
             }
             (None, Some(code)) => Ok(Callback { code, state, issuer: parameter(query, "iss") }),
@@ -119,8 +119,8 @@ impl PendingLogin {
         parameter(self.page.query()?, "state")
     }
 
-    fn end(&self, ending: Result<Callback, Error>) {
-        self.result.send_modify(|known| _ = known.get_or_insert(ending));
+    fn end(&self, result: Result<Callback, Error>) {
+        self.result.send_modify(|known| _ = known.get_or_insert(result));
     }
 }
 

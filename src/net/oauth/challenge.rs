@@ -1,4 +1,4 @@
-//! What a server says when it turns a request away for its token.
+//! The `WWW-Authenticate` challenge with which a server refuses a request's token.
 
 use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, WWW_AUTHENTICATE};
@@ -24,9 +24,9 @@ impl Challenge {
         }
         let values: Vec<&str> = headers.get_all(WWW_AUTHENTICATE).iter().flat_map(|value| value.to_str()).collect();
         let header = Some(values.join(", ")).filter(|header| (1..=MAX_HEADER_BYTES).contains(&header.len()));
-        let said = WWWAuthenticateParams::parse(header.as_deref().unwrap_or_default(), from);
-        let lacks_scope = status == StatusCode::FORBIDDEN || said.is_insufficient_scope();
-        Some(Challenge { header, scopes: union(&said.scope), lacks_scope })
+        let params = WWWAuthenticateParams::parse(header.as_deref().unwrap_or_default(), from);
+        let lacks_scope = status == StatusCode::FORBIDDEN || params.is_insufficient_scope();
+        Some(Challenge { header, scopes: union(&params.scope), lacks_scope })
     }
 
     pub fn is_bearer(&self) -> bool {

@@ -6,6 +6,7 @@ use reqwest::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderValue, PROXY_AUTHO
 use serde_json::Value;
 
 use crate::journal::{Credential, Identity, Principal};
+use crate::util::json::parse_bounded;
 
 const MAX_TOKEN_BYTES: usize = 64 << 10;
 const MAX_CLAIM_BYTES: usize = 512;
@@ -24,7 +25,7 @@ impl Claims {
         }
         let [_, payload, _] = token.split('.').collect::<Vec<&str>>()[..] else { return None };
         let json = BASE64_URL_SAFE_NO_PAD.decode(payload.trim_end_matches('=')).ok()?;
-        serde_json::from_slice(&json).ok().filter(Value::is_object).map(Claims)
+        parse_bounded(str::from_utf8(&json).ok()?).ok().filter(Value::is_object).map(Claims)
     }
 
     pub fn expiry(&self) -> Option<Timestamp> {
@@ -48,9 +49,11 @@ impl Claims {
     fn identity(&self) -> Identity {
         let names = ["upn", "preferred_username", "email", "username", "app_displayname"];
         let audience = self.0["aud"].as_array().map_or(std::slice::from_ref(&self.0["aud"]), Vec::as_slice);
-        let actors = std::iter::successors(self.0.get("act"), |actor| actor.get("act")).filter(|it| it.is_object());
-        let actor =
-            |it: &Value| ["sub"].iter().chain(&CLIENT_CLAIMS).find_map(|name| it[name].as_str()).map(truncate_claim);
+        let actors =
+            std::iter::successors(self.0.get("act"), |actor| actor.get("act")).filter(|actor| actor.is_object());
+        let actor = |claims: &Value| {
+            ["sub"].iter().chain(&CLIENT_CLAIMS).find_map(|name| claims[name].as_str()).map(truncate_claim)
+        };
         Identity {
             kind: self.kind(),
             credential: Credential::Jwt,
@@ -58,7 +61,7 @@ impl Claims {
             name: names.into_iter().find_map(|name| self.text(name)).map(truncate_claim),
             issuer: self.text("iss").map(truncate_claim),
             audience: audience.iter().filter_map(Value::as_str).take(MAX_LISTED).map(truncate_claim).collect(),
-            actors: actors.take(MAX_LISTED).map(|it| actor(it).unwrap_or("unnamed".into())).collect(),
+            actors: actors.take(MAX_LISTED).map(|claims| actor(claims).unwrap_or("unnamed".into())).collect(),
         }
     }
 
@@ -70,7 +73,8 @@ impl Claims {
         let [subject, email, login, issuer] =
             ["sub", "email", "preferred_username", "iss"].map(|name| self.text(name).unwrap_or_default());
         // Entra gives `scp` only to a delegated token, and other issuers give it to any.
-        let (is_entra, is_google) = (has("tid"), issuer.trim_start_matches("https://") == "accounts.google.com");
+        let is_entra = has("tid");
+        let is_google = issuer.trim_start_matches("https://") == "accounts.google.com";
         let is_workload = matches!(self.text("idtyp"), Some("app" | "device"))
             || (is_entra && is_subject("oid") && !has("scp"))
             || CLIENT_CLAIMS.into_iter().any(is_subject)
@@ -84,10 +88,12 @@ impl Claims {
             || (is_google && has("email"))
             || ["upn", "preferred_username", "username", "cognito:username"].into_iter().any(has)
             || methods.any(|method| ["pwd", "mfa", "otp"].contains(&method));
-        match () {
-            () if is_workload => Principal::Workload,
-            () if is_user => Principal::User,
-            () => Principal::Unknown,
+        if is_workload {
+            Principal::Workload
+        } else if is_user {
+            Principal::User
+        } else {
+            Principal::Unknown
         }
     }
 }
@@ -97,9 +103,10 @@ pub fn identity(headers: &HeaderMap) -> Option<Identity> {
     let jwt = |value: &HeaderValue| Some(Claims::of(value.to_str().ok()?.rsplit(' ').next()?)?.identity());
     match headers.get(AUTHORIZATION) {
         Some(value) => Some(sigv4_identity(value).or_else(|| jwt(value)).unwrap_or_default()),
-        None => {
-            headers.iter().filter(|(name, _)| ![PROXY_AUTHORIZATION, COOKIE].contains(name)).find_map(|it| jwt(it.1))
-        }
+        None => headers
+            .iter()
+            .filter(|(name, _)| ![PROXY_AUTHORIZATION, COOKIE].contains(name))
+            .find_map(|(_, value)| jwt(value)),
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a login leaves behind. It is stored as JSON, so its fields are a promise.
+//! The tokens of a login. A grant is stored as JSON, so its field names are a released format.
 
 use jiff::{SignedDuration, Timestamp};
 use reqwest::header::HeaderValue;
@@ -43,20 +43,21 @@ impl Grant {
     pub(super) fn new(terms: GrantTerms, response: &OAuthTokenResponse) -> Result<Grant, Error> {
         let response = serde_json::to_value(response).unwrap_or_default();
         let text = |name: &str| response[name].as_str().map(str::to_owned).filter(|text| !text.is_empty());
-        let is_fit = |token: &String| token.len() <= MAX_TOKEN_BYTES && token.bytes().all(|it| it.is_ascii_graphic());
-        let access_token = text("access_token").filter(is_fit);
+        let is_valid =
+            |token: &String| token.len() <= MAX_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic());
+        let access_token = text("access_token").filter(is_valid);
         let access_token = access_token.ok_or(Error("the token that was issued cannot go in a header".into()))?;
         if text("token_type").is_some_and(|kind| kind.eq_ignore_ascii_case("dpop")) {
             return Err(Error("the token that was issued needs DPoP, and indoubt has only bearer tokens".into()));
         }
-        let life = response["expires_in"].as_i64().map(SignedDuration::from_secs);
+        let lifetime = response["expires_in"].as_i64().map(SignedDuration::from_secs);
         let after = |span: SignedDuration| Timestamp::now().checked_add(span).ok();
         Ok(Grant {
             access_token,
             refresh_token: text("refresh_token"),
             scopes: text("scope").map_or_else(|| terms.asked.clone(), |scope| union([&scope])),
-            expires: life.and_then(after),
-            due: life.and_then(|life| after(life - EXPIRY_MARGIN.min(life / 2))),
+            expires: lifetime.and_then(after),
+            due: lifetime.and_then(|lifetime| after(lifetime - EXPIRY_MARGIN.min(lifetime / 2))),
             terms,
         })
     }
@@ -83,8 +84,12 @@ impl Grant {
     pub fn secrets(&self) -> Secrets {
         let mut secrets = Secrets::default();
         secrets.add("access_token", &self.access_token);
-        self.refresh_token.iter().for_each(|token| secrets.add("refresh_token", token));
-        self.terms.client_secret.iter().for_each(|secret| secrets.add("client_secret", secret));
+        if let Some(token) = &self.refresh_token {
+            secrets.add("refresh_token", token);
+        }
+        if let Some(secret) = &self.terms.client_secret {
+            secrets.add("client_secret", secret);
+        }
         secrets
     }
 }

@@ -1,4 +1,4 @@
-//! Makes the requests of a login, by the peer's own way and only to where a server may send us.
+//! Makes the requests of a login, with the peer's network settings and only to where a server may send us.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -10,8 +10,8 @@ use url::{Url, form_urlencoded};
 
 use crate::config::peer::hosts::is_loopback;
 use crate::config::{Network, OAuth, Resource};
-use crate::net::SendGate;
 use crate::net::http::{Client, Failure, Request};
+use crate::net::{SendGate, sse};
 use crate::secrets::redact;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -43,19 +43,22 @@ impl OAuthHttp {
 
     /// The parameters of a login page or of a request for a token, with the target that the user gave, if any.
     pub fn with_target(&self, form: &[u8]) -> Option<String> {
+        if self.target == Default::default() {
+            return None;
+        }
         let (resource, audience) = &self.target;
         let is_kept = |name: &str| match name {
             "resource" => *resource == Resource::Peer,
             "audience" => audience.is_none(),
             _ => true,
         };
-        let mut aimed = form_urlencoded::Serializer::new(String::new());
-        aimed.extend_pairs(form_urlencoded::parse(form).filter(|(name, _)| is_kept(name)));
+        let mut params = form_urlencoded::Serializer::new(String::new());
+        params.extend_pairs(form_urlencoded::parse(form).filter(|(name, _)| is_kept(name)));
         if let Resource::Named(name) = resource {
-            aimed.append_pair("resource", name);
+            params.append_pair("resource", name);
         }
-        aimed.extend_pairs(audience.iter().map(|audience| ("audience", audience)));
-        (self.target != Default::default()).then(|| aimed.finish())
+        params.extend_pairs(audience.iter().map(|audience| ("audience", audience)));
+        Some(params.finish())
     }
 
     /// Why the latest request that got no answer got none.
@@ -70,34 +73,42 @@ impl OAuthHttp {
 
     /// Refuses a URL that neither we nor a browser should be sent to.
     pub fn check(&self, url: &Url) -> Result<(), &'static str> {
-        let is_local = is_loopback(&self.resource);
-        match url.scheme() {
-            _ if self.configured_origins.contains(&url.origin()) => Ok(()),
-            scheme if !matches!(scheme, "http" | "https") => Err("it is not an http(s) URL"),
-            _ if !self.policy().allows_url(url) || (is_loopback(url) && !is_local) => {
-                Err("it is an address that a server may not send us to")
-            }
-            "http" if self.resource.scheme() == "https" && !is_loopback(url) => Err("it is not https, as the peer is"),
-            _ => Ok(()),
+        if self.configured_origins.contains(&url.origin()) {
+            return Ok(());
         }
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err("it is not an http(s) URL");
+        }
+        if !self.policy().allows_url(url) || (is_loopback(url) && !is_loopback(&self.resource)) {
+            return Err("it is an address that a server may not send us to");
+        }
+        if url.scheme() == "http" && self.resource.scheme() == "https" && !is_loopback(url) {
+            return Err("it is not https, as the peer is");
+        }
+        Ok(())
     }
 
     async fn fetch(&self, mut request: Request) -> Result<hyper::Response<Vec<u8>>, String> {
         self.check(&request.url)?;
-        let (origin, policy) = (request.url.origin(), self.policy());
-        let client = match self.configured_origins.contains(&origin) {
-            true => Client::new(&request.url, &self.network)?,
-            false => Client::restricted(&request.url, &self.network, move |ip| policy.allows_resolved_ip(ip))?,
+        let origin = request.url.origin();
+        let policy = self.policy();
+        let client = if self.configured_origins.contains(&origin) {
+            Client::new(&request.url, &self.network)?
+        } else {
+            Client::restricted(&request.url, &self.network, move |ip| policy.allows_resolved_ip(ip))?
         };
-        for (name, value) in self.headers.iter().filter(|_| origin == self.resource.origin()) {
-            request.headers.entry(name).or_insert(value.clone());
+        if origin == self.resource.origin() {
+            for (name, value) in &self.headers {
+                request.headers.entry(name).or_insert(value.clone());
+            }
         }
         let sent = client.send(request, &SendGate::default()).await;
         let mut reply = sent.map_err(|(Failure::Unsent(why) | Failure::Refused(why) | Failure::Broken(why))| why)?;
         let mut response = hyper::Response::new(Vec::new());
-        (*response.status_mut(), *response.headers_mut()) = (reply.status(), reply.headers().clone());
+        *response.status_mut() = reply.status();
+        *response.headers_mut() = reply.headers().clone();
         // A server that needs no token for a GET may answer it with a stream that never ends.
-        if reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
+        if reply.headers().get(CONTENT_TYPE).is_some_and(|kind| sse::is_event_stream(kind.as_bytes())) {
             return Ok(response);
         }
         while let Some(chunk) = reply.relay().await.0? {
@@ -113,18 +124,22 @@ impl OAuthHttp {
 impl OAuthHttpClient for OAuthHttp {
     fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
         Box::pin(async move {
-            let (head, body) = request.request.into_parts();
+            let (head, mut body) = request.request.into_parts();
             let url = Url::parse(&head.uri.to_string())?;
             let shown = redact::url(&url);
             let is_form =
                 head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/x-www-form-urlencoded");
-            let body = is_form.then(|| self.with_target(&body)).flatten().map_or(body, String::into_bytes);
+            if is_form && let Some(form) = self.with_target(&body) {
+                body = form.into_bytes();
+            }
             let request = Request { method: head.method, url, headers: head.headers, body: body.into() };
             let fetched = tokio::time::timeout(REQUEST_TIMEOUT, self.fetch(request)).await;
             let fetched = fetched.unwrap_or_else(|_| Err("no answer came in time".into()));
             fetched.map_err(|why| {
                 let failure = format!("cannot use {shown}: {why}");
-                _ = self.last_failure.lock().map(|mut last| last.replace(failure.clone()));
+                if let Ok(mut last) = self.last_failure.lock() {
+                    *last = Some(failure.clone());
+                }
                 failure.into()
             })
         })
@@ -139,10 +154,11 @@ mod tests {
     fn a_remote_server_cannot_send_us_to_this_machine_or_away_from_https() {
         let allows = |peer: &str, issuer: Option<&str>, url: &str| {
             let settings = OAuth { issuer: issuer.map(Into::into), ..OAuth::default() };
-            let web = OAuthHttp::new(&peer.parse().unwrap(), HeaderMap::new(), Network::default(), &settings);
-            web.check(&url.parse().unwrap()).is_ok()
+            let http = OAuthHttp::new(&peer.parse().unwrap(), HeaderMap::new(), Network::default(), &settings);
+            http.check(&url.parse().unwrap()).is_ok()
         };
-        let (remote, local) = ("https://shop.example/mcp", "http://127.0.0.1:8000/mcp");
+        let remote = "https://shop.example/mcp";
+        let local = "http://127.0.0.1:8000/mcp";
         for url in ["https://127.0.0.1/a", "https://localhost/a", "https://[fe80::1]/a", "http://id.example/a"] {
             assert!(!allows(remote, None, url), "{url}");
             assert!(allows(remote, Some(url), url), "{url}");
@@ -150,6 +166,7 @@ mod tests {
         for url in ["file:///a", "javascript:a", "ssh://id.example"] {
             assert!(!allows(local, None, url), "{url}");
         }
-        assert!(allows(remote, None, "https://id.example/a") && allows(local, None, "http://localhost:9/a"));
+        assert!(allows(remote, None, "https://id.example/a"));
+        assert!(allows(local, None, "http://localhost:9/a"));
     }
 }

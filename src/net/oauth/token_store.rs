@@ -1,7 +1,7 @@
 //! Keeps one peer's grant: in the system's keyring, or else in a file that only the user can read.
 //!
 //! The file exists either way, and says when the grant is in the keyring. So a peer that was never
-//! logged in to costs no visit to a keyring, which may be slow or ask to be unlocked.
+//! logged in to costs no call to a keyring, which may be slow or ask to be unlocked.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
@@ -75,11 +75,13 @@ impl TokenStore {
             }
         };
         let locked = timeout(TIMEOUT, locking).await;
-        locked.unwrap_or_else(|_| Err(io::Error::other("another indoubt has it locked"))).map_err(|it| self.failure(it))
+        locked
+            .unwrap_or_else(|_| Err(io::Error::other("another indoubt has it locked")))
+            .map_err(|error| self.failure(error))
     }
 
     pub async fn load(&self) -> Result<Option<Grant>, Error> {
-        // Serde's own words may quote a token.
+        // Serde's own message may quote a token.
         let damaged = |_| Error(format!("the login in {} is damaged", self.path().display()));
         match self.read()?.map(|text| serde_json::from_str(&text)).transpose().map_err(damaged)? {
             None => Ok(None),
@@ -93,20 +95,23 @@ impl TokenStore {
 
     pub async fn save(&self, grant: &Grant, _: &Lock) -> Result<GrantLocation, Error> {
         let json = serde_json::to_string(grant).map_err(|error| self.failure(error.into()))?;
-        let (kept, place) = match self.has_keyring {
-            true if matches!(self.in_keyring(move |entry| entry.set_password(&json)).await, Ok(Some(()))) => {
-                (StoredGrant::Keyring, GrantLocation::Keyring)
-            }
-            _ => (StoredGrant::Here(Box::new(grant.clone())), GrantLocation::File(self.path())),
+        let is_in_keyring =
+            self.has_keyring && matches!(self.in_keyring(move |entry| entry.set_password(&json)).await, Ok(Some(())));
+        let (stored, location) = if is_in_keyring {
+            (StoredGrant::Keyring, GrantLocation::Keyring)
+        } else {
+            (StoredGrant::Here(Box::new(grant.clone())), GrantLocation::File(self.path()))
         };
-        let write = || {
-            // A temporary file has mode 0600 from the start.
-            let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
-            file.write_all(&serde_json::to_vec(&kept)?)?;
-            file.as_file().sync_all()?;
-            Ok(file.persist(self.path())?)
-        };
-        write().map(|_| place).map_err(|error| self.failure(error))
+        self.write(&stored).map_err(|error| self.failure(error))?;
+        Ok(location)
+    }
+
+    fn write(&self, stored: &StoredGrant) -> io::Result<()> {
+        let path = self.path();
+        // Its temporary file has mode 0600 from the start.
+        let file = platform::AtomicFile::create(&path)?;
+        file.file().write_all(&serde_json::to_vec(stored)?)?;
+        file.commit()
     }
 
     /// Returns whether there was anything to forget.
@@ -115,11 +120,11 @@ impl TokenStore {
             return Ok(false);
         }
         let _lock = self.lock().await?;
-        let kept = self.read().ok().flatten().and_then(|text| serde_json::from_str(&text).ok());
+        let stored = self.read().ok().flatten().and_then(|text| serde_json::from_str(&text).ok());
         // An earlier grant may be in the keyring, even if this one was saved while that was out of reach.
         if self.has_keyring
             && let Err(error) = self.in_keyring(|entry| entry.delete_credential()).await
-            && matches!(kept, Some(StoredGrant::Keyring))
+            && matches!(stored, Some(StoredGrant::Keyring))
         {
             return Err(error);
         }
