@@ -1,22 +1,24 @@
-//! What the adapters share: JSON-RPC messages, and the little that HTTP says about them.
+//! JSON-RPC messages, and lenient readers for the JSON in them.
 //!
 //! Messages are read lazily, so that a large result is never taken apart just to be counted.
 
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::time::Duration;
 
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{MapAccess, Visitor};
+use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::engine::Time;
-use crate::journal::{Frame, Response, Shape};
+pub use super::http::status_line;
+use crate::journal::{Frame, Shape};
 use crate::net::sse;
+use crate::util::json::{ParseError, parse_bounded};
+use crate::util::text::{excerpt, without_bom};
 
-/// One attempt of one call, by their numbers in a session.
+/// One attempt of one call, by their indices in a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AttemptRef {
     pub call: usize,
@@ -56,16 +58,24 @@ impl<'a> Message<'a> {
             let message = object::<Message>(text)?;
             (message.method.is_some() || message.id.is_some() || message.error.is_some()).then_some(message)
         };
-        let text = text.trim_start_matches('\u{feff}').trim_start();
+        let text = without_bom(text).trim_start();
         if text.starts_with('[') {
             let batch: Vec<&RawValue> = serde_json::from_str(text).unwrap_or_default();
-            return batch.into_iter().filter_map(|member| one(member.get())).collect();
+            return batch.into_iter().filter_map(|item| one(item.get())).collect();
         }
         one(text).into_iter().collect()
     }
 
     pub fn params<T: Deserialize<'a> + Default>(&self) -> T {
         self.params.and_then(|params| object(params.get())).unwrap_or_default()
+    }
+
+    /// Its parameters as a value, which is null unless they are an object.
+    pub fn params_value(&self) -> Result<Value, ParseError> {
+        match self.params.map(RawValue::get) {
+            Some(json) if json.starts_with('{') => parse_bounded(json),
+            _ => Ok(Value::Null),
+        }
     }
 }
 
@@ -80,41 +90,71 @@ pub fn texts_of<'a>(frame: &'a Frame<'_>) -> (Vec<Cow<'a, str>>, bool) {
         None if text.trim().is_empty() => Vec::new(),
         None => vec![text],
     };
-    let mended = |text: Cow<'a, str>| replace_non_finite(&text).map_or(text, Cow::Owned);
-    (if frame.json.is_some() { texts } else { texts.into_iter().map(mended).collect() }, is_lossy)
+    let repaired = |text: Cow<'a, str>| replace_non_finite(&text).map_or(text, Cow::Owned);
+    (if frame.json.is_some() { texts } else { texts.into_iter().map(repaired).collect() }, is_lossy)
 }
 
 /// The text with `null` for each bare `NaN` and `Infinity`, if it has any. Python writes and reads
 /// those, so a message that holds one still has to be tied to its request.
 pub fn replace_non_finite(text: &str) -> Option<String> {
-    const WORDS: [&str; 3] = ["NaN", "-Infinity", "Infinity"];
+    const NON_FINITE: [&str; 3] = ["NaN", "-Infinity", "Infinity"];
     if !text.trim_start().starts_with(['{', '[']) || !(text.contains("NaN") || text.contains("Infinity")) {
         return None;
     }
-    let (mut mended, mut copied, mut is_in_string, mut is_escaped) = (String::new(), 0, false, false);
+    let mut repaired = String::new();
+    let mut copied = 0;
+    let mut is_in_string = false;
+    let mut is_escaped = false;
     for (at, byte) in text.bytes().enumerate() {
+        if is_escaped {
+            is_escaped = false;
+            continue;
+        }
         match byte {
-            _ if is_escaped => is_escaped = false,
             b'\\' => is_escaped = is_in_string,
             b'"' => is_in_string = !is_in_string,
             b'N' | b'-' | b'I' if !is_in_string && at >= copied => {
-                if let Some(word) = WORDS.iter().find(|word| text[at..].starts_with(**word)) {
-                    mended.extend([&text[copied..at], "null"]);
+                if let Some(word) = NON_FINITE.iter().find(|word| text[at..].starts_with(**word)) {
+                    repaired.extend([&text[copied..at], "null"]);
                     copied = at + word.len();
                 }
             }
             _ => {}
         }
     }
-    (copied > 0).then(|| mended + &text[copied..])
+    (copied > 0).then(|| repaired + &text[copied..])
 }
 
 /// Reads a struct from an object only. Serde alone would fill it from an array too.
 pub fn object<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
-    text.starts_with('{').then(|| serde_json::from_str(text).ok()).flatten()
+    if !text.starts_with('{') {
+        return None;
+    }
+    serde_json::from_str(text).ok()
 }
 
-/// A member that is read as [`object`] would read it.
+/// The same for a struct that holds a [`Value`], which is refused if it is over the token limit.
+pub fn bounded_object<T: DeserializeOwned>(text: &str) -> Option<T> {
+    if !text.starts_with('{') {
+        return None;
+    }
+    parse_bounded(text).ok()
+}
+
+/// A field's value. It is null if the field is absent or over the token limit.
+pub fn value(raw: Option<&RawValue>) -> Value {
+    raw.and_then(|raw| parse_bounded(raw.get()).ok()).unwrap_or_default()
+}
+
+/// Parses a whole document, such as a card. The error says what is wrong with it.
+pub fn parse_document(json: &str) -> Result<Value, String> {
+    parse_bounded(without_bom(json)).map_err(|error| match error {
+        ParseError::TooManyTokens => error.to_string(),
+        ParseError::Invalid(error) => format!("it is not JSON ({error}); it begins `{}`", excerpt(json)),
+    })
+}
+
+/// A field that is read as [`object`] would read it.
 pub struct ObjectOnly<T>(pub T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for ObjectOnly<T> {
@@ -137,24 +177,11 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for ObjectOnly<T> {
     }
 }
 
-/// A member's text, if it is a string.
+/// A field's text, if it is a string.
 pub fn text(raw: Option<&RawValue>) -> Option<Cow<'_, str>> {
     let json = raw?.get();
     serde_json::from_str::<&str>(json)
         .map(Cow::Borrowed)
         .or_else(|_| serde_json::from_str::<String>(json).map(Cow::Owned))
         .ok()
-}
-
-pub fn status_line(status: u16) -> String {
-    let reason = reqwest::StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
-    format!("HTTP {status} {}", reason.unwrap_or_default()).trim_end().to_owned()
-}
-
-/// Reads `Retry-After`, which is a number of seconds or a date.
-pub fn retry_after(response: &Response, wall: Time) -> Duration {
-    let Some(value) = response.headers.get("retry-after") else { return Duration::ZERO };
-    let date = || jiff::fmt::rfc2822::parse(value).ok().map(|date| Time(date.timestamp().as_microsecond()).since(wall));
-    let seconds = value.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.or_else(date).unwrap_or_default()
 }

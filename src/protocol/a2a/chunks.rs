@@ -1,4 +1,4 @@
-//! Notices a chunk that does not follow from what its stream has said of that artifact.
+//! Detects an artifact chunk that is out of sequence in its stream.
 
 use std::collections::HashMap;
 
@@ -28,11 +28,11 @@ struct ArtifactId {
 pub struct ChunkChecker(Option<HashMap<String, bool>>);
 
 impl ChunkChecker {
-    /// Takes in an event, and returns what is wrong with it.
-    pub fn check(&mut self, said: &ParsedResponse<'_>) -> Option<String> {
-        let ArtifactFields { artifact, artifacts, append, last_chunk } = jsonrpc::object(said.json)?;
-        if said.is_whole() {
-            self.0 = Some(artifacts.into_iter().map(|it| (it.artifact_id, false)).collect());
+    /// Records an event, and returns what is wrong with it.
+    pub fn check(&mut self, response: &ParsedResponse<'_>) -> Option<String> {
+        let ArtifactFields { artifact, artifacts, append, last_chunk } = jsonrpc::object(response.json)?;
+        if response.is_whole() {
+            self.0 = Some(artifacts.into_iter().map(|artifact| (artifact.artifact_id, false)).collect());
         }
         let id = artifact?.artifact_id;
         let problem = match self.0.as_mut()?.insert(id.clone(), last_chunk) {

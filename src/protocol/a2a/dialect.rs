@@ -1,4 +1,4 @@
-//! The ways to say the same thing, and what each calls its operations.
+//! The combinations of version and binding, and what each calls its operations.
 
 use std::fmt;
 
@@ -22,7 +22,7 @@ impl Dialect {
         self == Dialect { version: Version::V0_3, binding: Binding::JsonRpc }
     }
 
-    /// 0.3's HTTP+JSON follows an older protobuf schema than 1.0's, with other names and fewer members.
+    /// 0.3's HTTP+JSON follows an older protobuf schema than 1.0's, with other names and fewer fields.
     pub fn is_old_rest(self) -> bool {
         self == Dialect { version: Version::V0_3, binding: Binding::Rest }
     }

@@ -3,13 +3,12 @@
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
 
-use super::part::WRAPPED;
 use super::{Content, Dialect, Part};
 use crate::config::{Binding, Version};
 use crate::engine::{CallId, Digest, Key, TaskId};
-use crate::util::json::Object;
+use crate::util::json::{Object, parse_bounded};
 
-/// The member that carries the key.
+/// The field that carries the key.
 pub const KEY: &str = "messageId";
 const LATEST: Dialect = Dialect { version: Version::V1_0, binding: Binding::JsonRpc };
 const OLD_REST: Dialect = Dialect { version: Version::V0_3, binding: Binding::Rest };
@@ -18,14 +17,14 @@ const OLD_REST: Dialect = Dialect { version: Version::V0_3, binding: Binding::Re
 pub fn new(parts: Vec<Part>, task: Option<&str>, context: Option<&str>) -> Object {
     let parts: Vec<Value> = parts.into_iter().map(|part| part.to_json(LATEST)).collect();
     let ids = [("taskId", task), ("contextId", context)].into_iter().filter_map(|(name, id)| Some((name, id?.into())));
-    let members = [("role", "ROLE_USER".into()), ("parts", parts.into())].into_iter().chain(ids);
-    members.map(|(name, value): (&str, Value)| (name.to_owned(), value)).collect()
+    let fields = [("role", "ROLE_USER".into()), ("parts", parts.into())].into_iter().chain(ids);
+    fields.map(|(name, value): (&str, Value)| (name.to_owned(), value)).collect()
 }
 
-/// A member that is a non-empty string, under its name in JSON or in protobuf.
+/// A field that is a non-empty string, under its name in JSON or in protobuf.
 fn id<'a>(holder: &'a Value, name: &str) -> Option<&'a str> {
-    let spelled = holder.get(name).or_else(|| holder.get(name.replace("Id", "_id")));
-    spelled?.as_str().filter(|id| !id.is_empty())
+    let value = holder.get(name).or_else(|| holder.get(name.replace("Id", "_id")));
+    value?.as_str().filter(|id| !id.is_empty())
 }
 
 pub fn key(message: &Value) -> Option<&str> {
@@ -47,7 +46,7 @@ pub fn own_context(call: CallId, key: &Key) -> String {
     uuid::Builder::from_random_bytes(crate::util::json::digest(&json!([call, key])).0).into_uuid().to_string()
 }
 
-/// The W3C trace context that a call begins, under which the calls that its agent makes can be nested.
+/// The W3C trace context that a call begins, under which the calls that its peer makes can be nested.
 pub fn own_trace(call: CallId, key: &Key) -> String {
     let bits = String::from(crate::util::json::digest(&json!([key, call])));
     format!("00-{bits}-{}-01", &bits[16..])
@@ -55,26 +54,29 @@ pub fn own_trace(call: CallId, key: &Key) -> String {
 
 /// Gives a message its key and a context, unless it has them.
 pub fn complete(message: &mut Value, key: &Key, context: Option<&str>) {
-    let missing = [(KEY, Some(key.as_str())), ("contextId", context)]
-        .map(|(name, it)| (name, it.filter(|_| id(message, name).is_none())));
-    if let Some(members) = message.as_object_mut() {
-        members.extend(missing.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.into()))));
+    for (name, value) in [(KEY, Some(key.as_str())), ("contextId", context)] {
+        if id(message, name).is_none()
+            && let Some(value) = value
+            && let Some(fields) = message.as_object_mut()
+        {
+            fields.insert(name.into(), value.into());
+        }
     }
 }
 
 /// Turns an answer to a task that has ended into the start of a new one, which refers to it.
 pub fn continue_after(message: &mut Value, task: &TaskId) {
-    if let Some(members) = message.as_object_mut() {
-        members.shift_remove("taskId");
-        members.insert("referenceTaskIds".into(), json!([task]));
+    if let Some(fields) = message.as_object_mut() {
+        fields.shift_remove("taskId");
+        fields.insert("referenceTaskIds".into(), json!([task]));
     }
 }
 
 /// The message without what a call added to it: its key, and the context that is its `own`.
 pub fn without_generated_ids(mut message: Value, own: Option<&str>) -> Value {
     let is_own = own.is_some() && context(&message) == own;
-    if let Some(members) = message.as_object_mut() {
-        members.retain(|name, _| !(matches!(name.as_str(), KEY | "message_id") || (is_own && name == "contextId")));
+    if let Some(fields) = message.as_object_mut() {
+        fields.retain(|name, _| !(matches!(name.as_str(), KEY | "message_id") || (is_own && name == "contextId")));
     }
     message
 }
@@ -82,41 +84,38 @@ pub fn without_generated_ids(mut message: Value, own: Option<&str>) -> Value {
 /// Equal for two sends that ask the same peer for the same thing. Naming a task says which
 /// context and agent are meant, and whether it is then answered or continued is the task's doing.
 pub fn fingerprint(peer: Digest, message: &Value) -> Digest {
-    let mut asked = without_generated_ids(message.clone(), None);
-    task(message).into_iter().for_each(|task| continue_after(&mut asked, &task));
-    if let Some(members) =
-        asked.as_object_mut().filter(|it| it.get("referenceTaskIds").is_some_and(|ids| ids[0].is_string()))
-    {
-        members.shift_remove("contextId");
-        members.shift_remove(crate::protocol::acp::AGENT);
+    let mut canonical = without_generated_ids(message.clone(), None);
+    if let Some(task) = task(message) {
+        continue_after(&mut canonical, &task);
     }
-    crate::util::json::digest(&json!([peer, super::SEND, asked]))
+    if let Some(fields) =
+        canonical.as_object_mut().filter(|fields| fields.get("referenceTaskIds").is_some_and(|ids| ids[0].is_string()))
+    {
+        fields.shift_remove("contextId");
+        fields.shift_remove(crate::protocol::acp::AGENT);
+    }
+    crate::util::json::digest(&json!([peer, super::SEND, canonical]))
 }
 
 /// The same message in another dialect. One that is in it already is left exactly as it is.
 pub fn to_dialect(message: Value, dialect: Dialect) -> Value {
-    let (has_kinds, has_content) =
-        (message["role"] == "user" || message["kind"].is_string(), message["content"].is_array());
-    let Value::Object(mut members) = message else { return message };
+    let has_kinds = message["role"] == "user" || message["kind"].is_string();
+    let has_content = message["content"].is_array();
+    let Value::Object(mut fields) = message else { return message };
     if (has_kinds, has_content) == (dialect.has_kinds(), dialect.is_old_rest()) {
-        return members.into();
+        return fields.into();
     }
-    let parts = members.shift_remove("parts").or_else(|| members.shift_remove("content")).unwrap_or_default();
-    let respell = |given: &Value| {
-        let mut spelled = Part::parse(given).unwrapped(if has_content { OLD_REST } else { LATEST }).to_json(dialect);
-        for (name, value) in given["metadata"].as_object().into_iter().flatten().filter(|(name, _)| *name != WRAPPED) {
-            spelled["metadata"][name] = value.clone();
-        }
-        spelled
-    };
-    let parts: Vec<Value> = parts.as_array().into_iter().flatten().map(respell).collect();
-    members.insert(if dialect.is_old_rest() { "content" } else { "parts" }.into(), parts.into());
-    members.insert("role".into(), if dialect.has_kinds() { "user" } else { "ROLE_USER" }.into());
-    members.shift_remove("kind");
-    members.extend(dialect.has_kinds().then(|| ("kind".to_owned(), "message".into())));
-    // That dialect has no such member, and a strict server refuses a message that has it.
-    members.retain(|name, _| !(dialect.is_old_rest() && name == "referenceTaskIds"));
-    members.into()
+    let parts = fields.shift_remove("parts").or_else(|| fields.shift_remove("content")).unwrap_or_default();
+    let parts = Part::convert_all(&parts, if has_content { OLD_REST } else { LATEST }, dialect);
+    fields.insert(if dialect.is_old_rest() { "content" } else { "parts" }.into(), parts);
+    fields.insert("role".into(), if dialect.has_kinds() { "user" } else { "ROLE_USER" }.into());
+    fields.shift_remove("kind");
+    if dialect.has_kinds() {
+        fields.insert("kind".into(), "message".into());
+    }
+    // That dialect has no such field, and a strict server refuses a message that has it.
+    fields.retain(|name, _| !(dialect.is_old_rest() && name == "referenceTaskIds"));
+    fields.into()
 }
 
 /// Whether a message of the user's carries the bytes of a file.
@@ -136,14 +135,17 @@ pub fn encode_twice(message: &mut Value) {
 /// What a message says, in a few words for a list.
 pub fn brief(message: &str) -> Option<String> {
     const MAX_PARSED_BYTES: usize = 1 << 20;
-    let message: Value = serde_json::from_str(Some(message).filter(|it| it.len() <= MAX_PARSED_BYTES)?).ok()?;
+    if message.len() > MAX_PARSED_BYTES {
+        return None;
+    }
+    let message: Value = parse_bounded(message).ok()?;
     let describe = |part: Part| match part.content {
         Content::Data(data) => data.to_string(),
         _ => part.describe(),
     };
-    let mut words = Part::all_of(&message).into_iter().map(describe).collect::<Vec<String>>().join(" ");
-    words.truncate(words.floor_char_boundary(256));
-    Some(words)
+    let mut text = Part::all_of(&message).into_iter().map(describe).collect::<Vec<String>>().join(" ");
+    text.truncate(text.floor_char_boundary(256));
+    Some(text)
 }
 
 #[cfg(test)]
@@ -167,7 +169,8 @@ mod tests {
 
     #[test]
     fn what_a_call_adds_to_its_message_changes_no_fingerprint() {
-        let (peer, key) = (Digest::default(), "k".parse().unwrap());
+        let peer = Digest::default();
+        let key = "k".parse().unwrap();
         let mut sent = sample();
         complete(&mut sent, &key, Some("own"));
         assert_eq!(fingerprint(peer, &without_generated_ids(sent.clone(), Some("own"))), fingerprint(peer, &sample()));

@@ -1,8 +1,8 @@
-//! What a failure proves. An agent's own code can raise almost any error after it has acted, so
+//! What a failure proves. A peer's own code can raise almost any error after it has acted, so
 //! very few of them prove "not run".
 //!
 //! The Python SDK passes on the status of any `HTTPException` but 413, and answers a `JSONDecodeError` with -32700 and
-//! a null id. The Go SDK turns an agent's errors into 401 and 403, and into their gRPC statuses.
+//! a null id. The Go SDK turns a handler's errors into 401 and 403, and into their gRPC statuses.
 
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use crate::config::Binding;
 use crate::engine::{Cause, Outcome, Retryability, Time};
 use crate::journal::Response;
 use crate::net::grpc;
-use crate::protocol::jsonrpc::{retry_after, status_line};
+use crate::protocol::http::{retry_after, status_line};
+use crate::util::json::parse_bounded;
 use crate::util::text::excerpt;
 
 const TASK_NOT_FOUND: i64 = -32001;
@@ -110,30 +111,28 @@ pub struct PeerError {
 }
 
 impl PeerError {
-    /// The result in one body or event, or else its fault. One that is not JSON has neither.
+    /// The result in one body or event, or else its error. One that is not JSON has neither.
     pub fn classify(text: &str, head: ResponseHead) -> Option<Result<&str, PeerError>> {
-        let (error, is_anonymous) = match Envelope::open(text, head.is_failure()) {
+        let (error, has_null_id) = match Envelope::open(text, head.is_failure()) {
             Some(Envelope::Result(result)) => return Some(Ok(result)),
-            Some(Envelope::Error(error, is_anonymous)) => {
-                (serde_json::from_str(error).unwrap_or_default(), is_anonymous)
-            }
+            Some(Envelope::Error(error, has_null_id)) => (parse_bounded(error).unwrap_or_default(), has_null_id),
             None if head.is_failure() => (Value::Null, false),
             None => return None,
         };
         let details = error["details"].as_array().or(error["data"].as_array());
-        let mut reasons =
-            details.into_iter().flatten().filter_map(|it| REASONS.iter().position(|name| it["reason"] == *name));
+        let mut reasons = details
+            .into_iter()
+            .flatten()
+            .filter_map(|detail| REASONS.iter().position(|name| detail["reason"] == *name));
         let code =
             error["code"].as_i64().filter(|code| *code < 0).or(reasons.next().map(|at| TASK_NOT_FOUND - at as i64));
-        let grpc = error["code"].as_u64().and_then(|it| it.try_into().ok()).filter(|_| head.is_grpc).map(grpc::name);
+        let grpc = if head.is_grpc {
+            error["code"].as_u64().and_then(|code| code.try_into().ok()).map(grpc::name)
+        } else {
+            None
+        };
         let head = grpc.map_or(head, |name| head.after_grpc(name));
-        Some(Err(PeerError {
-            head,
-            code,
-            message: error["message"].as_str().map(excerpt),
-            has_null_id: is_anonymous,
-            grpc,
-        }))
+        Some(Err(PeerError { head, code, message: error["message"].as_str().map(excerpt), has_null_id, grpc }))
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -156,10 +155,10 @@ impl PeerError {
 
     /// The refusal that it has turned out to be, as a read has failed alike.
     pub fn confirmed_refusal(&self) -> Outcome {
-        let again = if self.head.status == 401 { Retryability::WithCredentials } else { Retryability::Never };
+        let retryability = if self.head.status == 401 { Retryability::WithCredentials } else { Retryability::Never };
         Outcome::Refused(Box::new(Cause {
             text: format!("{}, to a read as well", self.cause().text).into(),
-            retryability: again,
+            retryability,
         }))
     }
 
@@ -172,11 +171,16 @@ impl PeerError {
             (None, 200) => "an error".into(),
             (None, status) => status_line(status),
         };
-        let said = self.message.as_ref().filter(|it| !it.is_empty()).map(|it| format!(" ({it})")).unwrap_or_default();
-        let can_pass = matches!(self.head.status, 408 | 424 | 425 | 429 | 500..)
+        let quoted = self
+            .message
+            .as_ref()
+            .filter(|message| !message.is_empty())
+            .map(|message| format!(" ({message})"))
+            .unwrap_or_default();
+        let is_transient = matches!(self.head.status, 408 | 424 | 425 | 429 | 500..)
             || (self.head.status < 300 && !self.is_definite());
-        let again = if can_pass { Retryability::After(self.head.retry_after) } else { Retryability::Never };
-        Box::new(Cause { text: format!("the agent answered with {what}{said}").into(), retryability: again })
+        let retryability = if is_transient { Retryability::After(self.head.retry_after) } else { Retryability::Never };
+        Box::new(Cause { text: format!("the agent answered with {what}{quoted}").into(), retryability })
     }
 
     /// Whether it is about the request, rather than about something that broke.
@@ -189,23 +193,31 @@ impl PeerError {
 
     /// What it means for the send that it answers.
     pub fn outcome(&self, dialect: Dialect) -> Outcome {
-        let (cause, is_agents) = (self.cause(), self.code.is_some() || self.message.is_some());
+        let cause = self.cause();
+        let is_from_peer = self.code.is_some() || self.message.is_some();
         // ACP's SDK runs an agent apart from the request, and reports its errors in the run.
         let is_acp = dialect == Dialect::ACP;
         let is_access_check = is_acp || self.head.is_challenge;
-        match self.head.status {
-            401 if is_access_check => {
-                Outcome::Refused(Box::new(Cause { retryability: Retryability::WithCredentials, ..*cause }))
-            }
-            403 if is_access_check => Outcome::Refused(cause),
-            413 => Outcome::Refused(cause),
-            405 | 415 if is_acp => Outcome::Refused(cause),
-            404 if is_acp && !is_agents => Outcome::Refused(cause),
-            _ if cause.retryability != Retryability::Never && is_agents => Outcome::Unclear(cause),
-            _ if self.has_null_id => Outcome::Unclear(cause),
-            _ if self.is_definite() => Outcome::Failure(cause),
-            _ if is_agents => Outcome::Unclear(cause),
-            _ => Outcome::Lost(cause),
+        let is_refusal = match self.head.status {
+            401 | 403 => is_access_check,
+            413 => true,
+            405 | 415 => is_acp,
+            404 => is_acp && !is_from_peer,
+            _ => false,
+        };
+        let is_transient = is_from_peer && cause.retryability != Retryability::Never;
+        if is_refusal && self.head.status == 401 {
+            Outcome::Refused(Box::new(Cause { retryability: Retryability::WithCredentials, ..*cause }))
+        } else if is_refusal {
+            Outcome::Refused(cause)
+        } else if is_transient || self.has_null_id {
+            Outcome::Unclear(cause)
+        } else if self.is_definite() {
+            Outcome::Failure(cause)
+        } else if is_from_peer {
+            Outcome::Unclear(cause)
+        } else {
+            Outcome::Lost(cause)
         }
     }
 }
@@ -214,9 +226,9 @@ impl PeerError {
 mod tests {
     use super::*;
 
-    fn judge(status: u16, body: &str) -> &'static str {
-        let fault = PeerError::classify(body, ResponseHead::plain(status)).unwrap().unwrap_err();
-        match fault.outcome(Dialect::GRPC) {
+    fn verdict(status: u16, body: &str) -> &'static str {
+        let error = PeerError::classify(body, ResponseHead::plain(status)).unwrap().unwrap_err();
+        match error.outcome(Dialect::GRPC) {
             Outcome::Refused(_) => "not run",
             Outcome::Failure(_) => "failed",
             _ => "in doubt",
@@ -229,18 +241,18 @@ mod tests {
             |id: &str, code: i64| format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":{code},"message":"no"}}}}"#);
         let rest =
             |reason: &str| format!(r#"{{"error":{{"code":400,"message":"no","details":[{{"reason":"{reason}"}}]}}}}"#);
-        assert_eq!(judge(413, "<html>"), "not run");
+        assert_eq!(verdict(413, "<html>"), "not run");
         for status in [307, 400, 401, 403, 404, 405, 408, 415, 429, 500, 502, 503, 504] {
-            assert_eq!(judge(status, "<html>"), "in doubt", "{status}");
+            assert_eq!(verdict(status, "<html>"), "in doubt", "{status}");
         }
         for code in [-32600, -32601, -32602, -32001, -32004, -32005, -32008, -32009] {
-            assert_eq!(judge(200, &error("1", code)), "failed", "{code}");
+            assert_eq!(verdict(200, &error("1", code)), "failed", "{code}");
         }
-        assert_eq!(judge(200, &error("null", -32700)), "in doubt");
-        assert_eq!(judge(200, &error("null", -32603)), "in doubt");
-        assert_eq!(judge(502, &error("null", -32600)), "in doubt");
-        assert_eq!(judge(404, &rest("TASK_NOT_FOUND")), "failed");
-        assert_eq!(judge(415, &rest("CONTENT_TYPE_NOT_SUPPORTED")), "failed");
-        assert_eq!(judge(500, &rest("INVALID_AGENT_RESPONSE")), "in doubt");
+        assert_eq!(verdict(200, &error("null", -32700)), "in doubt");
+        assert_eq!(verdict(200, &error("null", -32603)), "in doubt");
+        assert_eq!(verdict(502, &error("null", -32600)), "in doubt");
+        assert_eq!(verdict(404, &rest("TASK_NOT_FOUND")), "failed");
+        assert_eq!(verdict(415, &rest("CONTENT_TYPE_NOT_SUPPORTED")), "failed");
+        assert_eq!(verdict(500, &rest("INVALID_AGENT_RESPONSE")), "in doubt");
     }
 }

@@ -11,10 +11,11 @@ use crate::config::{Binding, Version};
 use crate::engine::{Key, TaskId};
 use crate::journal::Frame;
 use crate::net::grpc;
-use crate::protocol::acp::request::Route;
-use crate::protocol::jsonrpc::{self, Message};
+use crate::protocol::jsonrpc::{self, Message, value};
+use crate::util::json::parse_bounded;
+use crate::util::text::without_bom;
 
-/// Every member is taken raw, so that one of the wrong type does not hide the others.
+/// Every field is taken raw, so that one of the wrong type does not hide the others.
 #[derive(Default, Deserialize)]
 struct Params<'a> {
     #[serde(borrow)]
@@ -37,7 +38,7 @@ pub struct ParsedRequest<'a> {
     /// Its parameters as they were written.
     pub json: &'a str,
     params: Params<'a>,
-    /// It resumes an ACP run.
+    /// Its URL shows that it answers a task, although its message does not.
     resumes: bool,
 }
 
@@ -46,7 +47,8 @@ impl<'a> ParsedRequest<'a> {
     pub fn of(frame: &Frame<'_>, text: &'a str) -> Option<ParsedRequest<'a>> {
         let http = frame.http.as_ref().filter(|http| !http.headers.contains_key("mcp-protocol-version"))?;
         if http.headers.get("content-type").is_some_and(|kind| kind == grpc::CONTENT_TYPE) {
-            let (op, params) = (proto::op_at(&http.url)?, jsonrpc::object::<Params<'a>>(text).unwrap_or_default());
+            let op = proto::op_at(&http.url)?;
+            let params = jsonrpc::object::<Params<'a>>(text).unwrap_or_default();
             let task = jsonrpc::text(params.id).map(|id| TaskId::from(&*id));
             return Some(ParsedRequest {
                 op,
@@ -61,33 +63,19 @@ impl<'a> ParsedRequest<'a> {
         ParsedRequest::new(&http.method, &http.url, http.headers.get(super::VERSION_HEADER).map(String::as_str), text)
     }
 
-    /// Reads a request of ours to an ACP server.
-    pub fn of_acp(frame: &Frame<'_>, text: &'a str) -> Option<ParsedRequest<'a>> {
-        let http = frame.http.as_ref()?;
-        let route = Route::of(&http.method, &http.url);
-        let is_streamed = http.headers.get("accept").is_some_and(|kinds| kinds.contains("text/event-stream"));
-        let (op, run) = match route {
-            _ if frame.call.is_none() => (Op::Card, None),
-            Route::Start | Route::Resume(_) => (if is_streamed { Op::Stream } else { Op::Send }, None),
-            Route::Get(run) => (Op::Get, Some(run)),
-            Route::Cancel(run) => (Op::Cancel, Some(run)),
-            Route::Session(_) | Route::Agents(_) => (Op::List, None),
-        };
-        let task = run.map(|id| TaskId::from(&*percent_encoding::percent_decode_str(id).decode_utf8_lossy()));
-        let resumes = matches!(route, Route::Resume(_));
-        Some(ParsedRequest {
-            op,
-            dialect: Dialect::ACP,
-            task,
-            id: None,
-            json: text,
-            params: Params::default(),
-            resumes,
-        })
+    /// A request whose operation and task are known from its URL alone.
+    pub(super) fn from_route(
+        op: Op,
+        dialect: Dialect,
+        task: Option<TaskId>,
+        json: &'a str,
+        resumes: bool,
+    ) -> ParsedRequest<'a> {
+        ParsedRequest { op, dialect, task, id: None, json, params: Params::default(), resumes }
     }
 
     pub fn new(method: &str, url: &str, version: Option<&str>, body: &'a str) -> Option<ParsedRequest<'a>> {
-        let body = body.trim_start_matches('\u{feff}').trim_start();
+        let body = without_bom(body).trim_start();
         if let Some(message) = jsonrpc::object::<Message<'a>>(body).filter(|message| message.method.is_some()) {
             return ParsedRequest::over_rpc(&message);
         }
@@ -109,8 +97,8 @@ impl<'a> ParsedRequest<'a> {
         if version == Version::V0_3 && matches!(op, Op::Get | Op::Cancel) && task.is_none() {
             return None;
         }
-        let (dialect, json) =
-            (Dialect { version, binding: Binding::JsonRpc }, message.params.map_or("{}", RawValue::get));
+        let dialect = Dialect { version, binding: Binding::JsonRpc };
+        let json = message.params.map_or("{}", RawValue::get);
         Some(ParsedRequest { op, dialect, task, id: message.id, json, params, resumes: false })
     }
 
@@ -119,9 +107,9 @@ impl<'a> ParsedRequest<'a> {
         self.params.message.map_or(if self.json.is_empty() { "{}" } else { self.json }, RawValue::get)
     }
 
-    /// Its message, or the text of that if it is crowded or nested too deeply to parse.
+    /// Its message, or the text of that if it is too large or nested too deeply to parse.
     pub fn message(&self) -> Value {
-        crate::util::json::parse_bounded(self.arguments()).unwrap_or_else(|_| self.arguments().into())
+        parse_bounded(self.arguments()).unwrap_or_else(|_| self.arguments().into())
     }
 
     pub fn key(&self) -> Option<Key> {
@@ -167,10 +155,6 @@ struct Ids {
     task_id: Option<String>,
 }
 
-fn value(raw: Option<&RawValue>) -> Value {
-    raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
-}
-
 /// The operation at a path, the task that the path names, and the part of the path before both.
 pub(super) fn route<'a>(method: &str, path: &'a str) -> Option<(Op, Option<TaskId>, &'a str)> {
     let (before, last) = path.trim_end_matches('/').rsplit_once('/')?;
@@ -202,8 +186,10 @@ mod tests {
     use super::*;
 
     fn read(method: &str, url: &str, body: &str) -> String {
-        let asking = ParsedRequest::new(method, url, None, body);
-        asking.map_or("no".into(), |it| format!("{:?} {:?} {}", it.op, it.task.map(|id| id.to_string()), it.dialect))
+        let request = ParsedRequest::new(method, url, None, body);
+        request.map_or("no".into(), |request| {
+            format!("{:?} {:?} {}", request.op, request.task.map(|id| id.to_string()), request.dialect)
+        })
     }
 
     #[test]

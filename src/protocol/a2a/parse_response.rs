@@ -1,4 +1,4 @@
-//! One body or event from an agent, read lazily so that a large artifact is never taken apart to be counted.
+//! One body or event from an A2A peer, read lazily so that a large artifact is not parsed just to be counted.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -6,9 +6,10 @@ use serde_json::value::RawValue;
 
 use super::Part;
 use crate::engine::{TaskId, TaskPhase};
-use crate::protocol::acp::run::RunResponse;
+use crate::protocol::acp;
 use crate::protocol::jsonrpc::{self, Message};
-use crate::util::text::excerpt;
+use crate::util::json::parse_bounded;
+use crate::util::text::{excerpt, without_bom};
 
 /// What is around an answer: JSON-RPC's envelope, or nothing.
 pub enum Envelope<'a> {
@@ -20,15 +21,13 @@ pub enum Envelope<'a> {
 impl<'a> Envelope<'a> {
     /// Returns `None` for anything but a JSON object. With a status that `is_failure`, so is the body.
     pub fn open(text: &'a str, is_failure: bool) -> Option<Envelope<'a>> {
-        let text = text.trim_start_matches('\u{feff}').trim();
+        let text = without_bom(text).trim();
         let message: Message<'a> = jsonrpc::object(text)?;
         Some(match (message.error, message.result) {
             // An ACP run that has failed has an `error` of its own.
-            (Some(_), _) if !is_failure && matches!(RunResponse::parse(text), Ok(RunResponse::Run { .. })) => {
-                Envelope::Result(text)
-            }
+            (Some(_), _) if !is_failure && acp::whole_run(text).is_some() => Envelope::Result(text),
             (Some(error), _) => Envelope::Error(error.get(), message.id.is_some_and(|id| id.get() == "null")),
-            _ if is_failure => Envelope::Error(text, false),
+            (None, _) if is_failure => Envelope::Error(text, false),
             (None, result) => Envelope::Result(result.map_or(text, RawValue::get)),
         })
     }
@@ -43,7 +42,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Its member in a stream's event, and its `kind` in 0.3.
+    /// Its field in a stream's event, and its `kind` in 0.3.
     pub(super) fn names(self) -> (&'static str, &'static str) {
         match self {
             Kind::Task => ("task", "task"),
@@ -98,7 +97,7 @@ impl<'a> ParsedResponse<'a> {
             (Kind::Status, outer.status_update),
             (Kind::Artifact, outer.artifact_update),
         ];
-        let (kind, json, members) = match wrapped.into_iter().find_map(|(kind, it)| Some((kind, it?.get()))) {
+        let (kind, json, fields) = match wrapped.into_iter().find_map(|(kind, raw)| Some((kind, raw?.get()))) {
             Some((kind, json)) => (kind, json, jsonrpc::object(json).ok_or(UNKNOWN)?),
             None if outer.role.is_some() => (Kind::Message, result, outer),
             None if outer.artifact.is_some() => (Kind::Artifact, result, outer),
@@ -106,36 +105,56 @@ impl<'a> ParsedResponse<'a> {
             None if outer.status.is_some() => (Kind::Status, result, outer),
             None => return Err(UNKNOWN),
         };
-        let id = jsonrpc::text(if kind == Kind::Task { members.id } else { members.task_id });
+        let id = jsonrpc::text(if kind == Kind::Task { fields.id } else { fields.task_id });
         let task = id.filter(|id| !id.is_empty() && kind != Kind::Message).map(|id| TaskId::from(&*id));
-        let is_object = |member: Option<&RawValue>| member.is_some_and(|it| it.get().starts_with('{'));
+        let is_object = |field: Option<&RawValue>| field.is_some_and(|raw| raw.get().starts_with('{'));
         match kind {
-            Kind::Message if members.role.is_none() => Err("is a message with no role"),
+            Kind::Message if fields.role.is_none() => Err("is a message with no role"),
             Kind::Task | Kind::Status | Kind::Artifact if task.is_none() => Err("names no task"),
-            Kind::Status if !is_object(members.status) => Err("is a status update with no status"),
-            Kind::Artifact if !is_object(members.artifact) => Err("is an artifact update with no artifact"),
-            _ => Ok(ParsedResponse { kind, json, task, status: members.status }),
+            Kind::Status if !is_object(fields.status) => Err("is a status update with no status"),
+            Kind::Artifact if !is_object(fields.artifact) => Err("is an artifact update with no artifact"),
+            _ => Ok(ParsedResponse { kind, json, task, status: fields.status }),
         }
     }
 
-    /// The phase that it reports, and the start of what the agent says about that.
+    /// The phase that it reports, and the start of the peer's message about that.
     pub fn status(&self) -> Option<(TaskPhase, Option<Box<str>>)> {
-        Some(parse_status(&serde_json::from_str(self.status?.get()).unwrap_or_default()))
+        // The fields are parsed apart, so that a message which is too large does not hide the state.
+        #[derive(Default, Deserialize)]
+        struct Status<'a> {
+            #[serde(borrow)]
+            state: Option<&'a RawValue>,
+            #[serde(borrow)]
+            message: Option<&'a RawValue>,
+        }
+        let Status { state, message } = jsonrpc::object(self.status?.get()).unwrap_or_default();
+        Some((phase(&jsonrpc::value(state)), summarize(&jsonrpc::value(message))))
     }
 
     pub fn is_whole(&self) -> bool {
         self.kind == Kind::Task
     }
 
+    /// Its JSON, or null if that is over the token limit.
     pub fn value(&self) -> Value {
+        parse_bounded(self.json).unwrap_or_default()
+    }
+
+    /// Its JSON at any size, for a caller that would otherwise lose a task's output.
+    pub fn value_unbounded(&self) -> Value {
         serde_json::from_str(self.json).unwrap_or_default()
     }
 }
 
 pub(super) fn parse_status(status: &Value) -> (TaskPhase, Option<Box<str>>) {
-    let words: Vec<String> = Part::all_of(&status["message"]).iter().map(Part::describe).collect();
-    let says = Some(excerpt(&words.join(" "))).filter(|says| !says.is_empty());
-    (phase(&status["state"]), says.map(Into::into))
+    (phase(&status["state"]), summarize(&status["message"]))
+}
+
+/// The start of a message's text, if it has any.
+fn summarize(message: &Value) -> Option<Box<str>> {
+    let parts: Vec<String> = Part::all_of(message).iter().map(Part::describe).collect();
+    let text = excerpt(&parts.join(" "));
+    if text.is_empty() { None } else { Some(text.into()) }
 }
 
 /// A state that is not known here is no ending, so the task counts as working.
@@ -152,8 +171,24 @@ pub(super) fn phase(state: &Value) -> TaskPhase {
     }
 }
 
-/// What a body or an event is, in a word, if it is one of an agent's.
+/// What a body or an event is, in a word, if it is an A2A peer's.
 pub fn label(text: &str) -> Option<&'static str> {
     let Envelope::Result(result) = Envelope::open(text, false)? else { return None };
-    ParsedResponse::parse(result).ok().map(|said| said.kind.names().0)
+    ParsedResponse::parse(result).ok().map(|response| response.kind.names().0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::a2a::task;
+
+    #[test]
+    fn a_task_over_the_token_limit_keeps_its_state_and_is_not_parsed() {
+        let message = format!(r#"{{"parts": [{{"data": [{}0]}}]}}"#, "0,".repeat(1_000_000));
+        let json = format!(r#"{{"id": "t", "status": {{"state": "completed", "message": {message}}}}}"#);
+        let response = ParsedResponse::parse(&json).unwrap();
+        assert_eq!(response.status(), Some((TaskPhase::Completed, None)));
+        assert_eq!(response.value(), Value::Null);
+        assert_eq!(task::whole(&json), None);
+    }
 }

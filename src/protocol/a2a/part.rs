@@ -9,8 +9,8 @@ use super::Dialect;
 use crate::config::Version;
 use crate::util::text::size;
 
-/// The member of a part's metadata by which the official SDKs mark data that they wrapped for 0.3.
-pub(super) const WRAPPED: &str = "data_part_compat";
+/// The field of a part's metadata by which the official SDKs mark data that they wrapped for 0.3.
+const WRAPPED: &str = "data_part_compat";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
@@ -42,14 +42,30 @@ impl Part {
         holder["parts"].as_array().or(holder["content"].as_array()).into_iter().flatten().map(Part::parse).collect()
     }
 
+    /// A list of parts in another dialect, each with its metadata.
+    pub(super) fn convert_all(parts: &Value, from: Dialect, to: Dialect) -> Value {
+        let convert = |part: &Value| {
+            let mut converted = Part::parse(part).unwrapped(from).to_json(to);
+            for (name, value) in part["metadata"].as_object().into_iter().flatten() {
+                if name != WRAPPED {
+                    converted["metadata"][name] = value.clone();
+                }
+            }
+            converted
+        };
+        parts.as_array().into_iter().flatten().map(convert).collect()
+    }
+
     pub(super) fn parse(part: &Value) -> Part {
         let text = |names: &[&str]| {
-            let found =
-                [part, &part["file"]].into_iter().flat_map(|it| names.iter().filter_map(|name| it[name].as_str()));
+            let found = [part, &part["file"]]
+                .into_iter()
+                .flat_map(|holder| names.iter().filter_map(|name| holder[name].as_str()));
             found.into_iter().find(|text| !text.is_empty()).map(str::to_owned)
         };
         let data = part.get("data").unwrap_or(part);
-        let data = data.get("value").filter(|_| part["metadata"][WRAPPED] == true).unwrap_or(data);
+        let is_wrapped = part["metadata"][WRAPPED] == true;
+        let data = if is_wrapped { data.get("value").unwrap_or(data) } else { data };
         let content = (part["text"].as_str().map(|text| Content::Text(text.to_owned())))
             .or_else(|| text(&["raw", "bytes"]).map(Content::Raw))
             .or_else(|| text(&["fileWithBytes"]).map(encoded_once).map(Content::Raw))
@@ -61,7 +77,8 @@ impl Part {
     /// Takes off what a dialect puts around data, where only the dialect tells that from the data itself.
     pub fn unwrapped(mut self, dialect: Dialect) -> Part {
         if let Content::Data(data) = &mut self.content
-            && let Some(inner) = data.get_mut("data").filter(|_| dialect.is_old_rest())
+            && dialect.is_old_rest()
+            && let Some(inner) = data.get_mut("data")
         {
             *data = inner.take();
         }
@@ -84,14 +101,15 @@ impl Part {
             Content::Raw(raw) => ("file", if is_old { json!({"file": {bytes: raw}}) } else { json!({"raw": raw}) }),
             Content::Url(at) => ("file", if is_old { json!({"file": {url: at}}) } else { json!({"url": at}) }),
         };
-        let (about, names) = match is_old {
-            true => (part.get_mut("file"), ["name", "mimeType"]),
-            false => (Some(&mut part), ["filename", "mediaType"]),
+        let (holder, names) = if is_old {
+            (part.get_mut("file"), ["name", "mimeType"])
+        } else {
+            (Some(&mut part), ["filename", "mediaType"])
         };
-        let facts = names.into_iter().zip([self.filename, self.media_type]);
-        let facts = facts.filter_map(|(name, value)| Some((name.to_owned(), Value::from(value?))));
-        if let Some(about) = about.and_then(Value::as_object_mut) {
-            about.extend(facts);
+        let details = names.into_iter().zip([self.filename, self.media_type]);
+        let details = details.filter_map(|(name, value)| Some((name.to_owned(), Value::from(value?))));
+        if let Some(holder) = holder.and_then(Value::as_object_mut) {
+            holder.extend(details);
         }
         if dialect.has_kinds() {
             part["kind"] = kind.into();
@@ -116,7 +134,7 @@ impl Part {
     /// How the name of a file that holds it should end.
     pub fn extension(&self) -> &'static str {
         let media_type = self.media_type.as_deref().unwrap_or_default().split(';').next().unwrap_or_default().trim();
-        let known = mime_guess::get_mime_extensions_str(media_type).filter(|_| !media_type.contains('*'));
+        let known = if media_type.contains('*') { None } else { mime_guess::get_mime_extensions_str(media_type) };
         let known = known.unwrap_or_default().iter().copied();
         // That list is in alphabetical order, and has some very obscure ones.
         let subtype = media_type.split(['/', '+']).nth(1).unwrap_or_default();
@@ -124,7 +142,9 @@ impl Part {
         match self.content {
             Content::Text(_) => "txt",
             Content::Data(_) => "json",
-            _ => known.min_by_key(|it| usual.iter().take_while(|usual| *usual != it).count()).unwrap_or("bin"),
+            _ => known
+                .min_by_key(|extension| usual.iter().take_while(|usual| *usual != extension).count())
+                .unwrap_or("bin"),
         }
     }
 
@@ -136,8 +156,8 @@ impl Part {
             Content::Raw(raw) => size(raw.trim_end_matches('=').len() as u64 * 3 / 4),
             Content::Url(url) => url.clone(),
         };
-        let facts = [self.filename.as_deref().or(Some("file")), self.media_type.as_deref(), Some(&extent)];
-        format!("({})", facts.into_iter().flatten().collect::<Vec<&str>>().join(", "))
+        let details = [self.filename.as_deref().or(Some("file")), self.media_type.as_deref(), Some(&extent)];
+        format!("({})", details.into_iter().flatten().collect::<Vec<&str>>().join(", "))
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) const SERVICE: &str = "lf.a2a.v1.A2AService";
 const MAX_EXACT: u64 = (1 << f64::MANTISSA_DIGITS) - 1;
 /// A field of two bytes may take up hundreds once it is decoded. Each takes two or three steps to read.
 const MAX_STEPS: usize = 2_000_000;
-/// There is room for a whole frame in base64, and not for one of controls, which JSON spells in six bytes each.
+/// There is room for a whole frame in base64, and not for one of controls, which JSON escapes in six bytes each.
 const MAX_JSON_BYTES: usize = MAX_FRAME_BYTES / 2 * 3;
 
 /// Why a message has no JSON.
@@ -57,7 +57,7 @@ pub(super) fn encode(op: Op, mut params: Value) -> Result<Vec<u8>, String> {
 /// Says why a message cannot be sent as it is, if it cannot.
 pub fn check(message: &Value) -> Result<(), String> {
     let body = encode(Op::Send, json!({"message": message}));
-    let explain = |unread| match unread {
+    let explain = |error| match error {
         DecodeError::Malformed => "it is nested too deeply for protobuf".into(),
         DecodeError::TooLarge => "it has too many values".into(),
     };
@@ -92,7 +92,8 @@ pub fn response(op: Op, framed: &[u8]) -> Result<String, DecodeError> {
 
 /// A status other than OK, as the error of a JSON body.
 pub fn error(status: &Status) -> String {
-    let details = Value::from_iter(status.reasons.iter().map(|it| json!({"reason": it.reason, "domain": it.domain})));
+    let details =
+        Value::from_iter(status.reasons.iter().map(|info| json!({"reason": info.reason, "domain": info.domain})));
     let name = grpc::name(status.code);
     json!({"error": {"code": status.code, "status": name, "message": status.message, "details": details}}).to_string()
 }
@@ -155,15 +156,15 @@ impl io::Write for BoundedWriter {
     }
 }
 
-/// Our numbers are exact text, and one that no double spells would be taken for an object.
+/// Our numbers are exact text, and one that no double represents would be taken for an object.
 fn to_doubles(value: &mut Value) -> Result<(), String> {
     match value {
         Value::Array(items) => items.iter_mut().try_for_each(to_doubles),
-        Value::Object(members) => members.values_mut().try_for_each(to_doubles),
+        Value::Object(fields) => fields.values_mut().try_for_each(to_doubles),
         Value::Number(number) if number.as_i64().is_some_and(|whole| whole.unsigned_abs() <= MAX_EXACT) => Ok(()),
         Value::Number(number) => {
             let is_whole = !number.as_str().contains(['.', 'e', 'E']) && number.as_f64() != Some(0.0);
-            let double = number.as_f64().and_then(Number::from_f64).filter(|_| !is_whole);
+            let double = if is_whole { None } else { number.as_f64().and_then(Number::from_f64) };
             *number = double.ok_or_else(|| {
                 format!("{} is more than a double holds exactly, and has to be a string", excerpt(number.as_str()))
             })?;
@@ -173,20 +174,26 @@ fn to_doubles(value: &mut Value) -> Result<(), String> {
     }
 }
 
-/// Spells whole numbers as such, and sorts the members of protobuf's maps, which have no order.
+/// Writes whole numbers without a fraction, and sorts the fields of protobuf's maps, which have no order.
 fn normalize(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(normalize),
-        Value::Object(members) => {
-            for (name, member) in members {
-                normalize(member);
+        Value::Array(items) => {
+            for item in items {
+                normalize(item);
+            }
+        }
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                normalize(field);
                 if ["data", "metadata", "params", "header", "securitySchemes", "schemes"].contains(&name.as_str()) {
-                    member.sort_all_objects();
+                    field.sort_all_objects();
                 }
             }
         }
         Value::Number(number) => {
-            if let Some(whole) = number.as_f64().filter(|it| it.fract() == 0.0 && it.abs() <= MAX_EXACT as f64) {
+            if let Some(whole) =
+                number.as_f64().filter(|double| double.fract() == 0.0 && double.abs() <= MAX_EXACT as f64)
+            {
                 *number = (whole as i64).into();
             }
         }

@@ -1,4 +1,4 @@
-//! What the host says, in any dialect.
+//! Builds the requests that indoubt sends, in any dialect.
 
 use std::time::Duration;
 
@@ -10,7 +10,6 @@ use super::{Dialect, Interface, Op, message, proto};
 use crate::config::{Binding, Version};
 use crate::engine::TaskId;
 use crate::net::grpc;
-use crate::protocol::acp::request::Route;
 use crate::util::json::Object;
 
 /// Unset, the length of a history is the server's choice, and a short one hides the opening message.
@@ -42,11 +41,11 @@ pub struct SendRequest<'a> {
 pub struct Webhook {
     pub url: Url,
     pub secret: String,
-    /// The secret may travel as a bearer token too. It does not where that header is for the agent's own JWT.
+    /// The secret may travel as a bearer token too. It does not where that header is for the peer's own JWT.
     pub is_bearer: bool,
 }
 
-/// A tapped agent's own send, which a guard's attempts follow in all but the message and the budget.
+/// A tapped client's own send, which a guard's attempts follow in all but the message and the budget.
 pub struct Template {
     /// Its JSON-RPC id.
     pub id: Option<Value>,
@@ -64,9 +63,16 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
-    pub fn to_acp(interface: &Interface, route: Route<'_>, body: Option<Value>, is_stream: bool) -> Outgoing {
-        let ((method, url), mut headers) = (route.to_request_line(&interface.url), vec![accept(is_stream)]);
-        headers.extend(body.is_some().then(|| ("content-type", "application/json".into())));
+    /// A request with a JSON body, or with none.
+    pub(super) fn json(
+        method: Method,
+        url: Url,
+        mut headers: Vec<(&'static str, String)>,
+        body: Option<Value>,
+    ) -> Outgoing {
+        if body.is_some() {
+            headers.push(("content-type", "application/json".into()));
+        }
         Outgoing { method, url, headers, body: body.map(|body| body.to_string().into_bytes()).unwrap_or_default() }
     }
 }
@@ -74,7 +80,9 @@ impl Outgoing {
 impl A2aRequest<'_> {
     pub fn op(&self) -> Op {
         match self {
-            A2aRequest::Send(it) if it.template.map_or(it.is_streamed, |template| template.is_streamed) => Op::Stream,
+            A2aRequest::Send(send) if send.template.map_or(send.is_streamed, |template| template.is_streamed) => {
+                Op::Stream
+            }
             A2aRequest::Send(_) => Op::Send,
             A2aRequest::Get { .. } => Op::Get,
             A2aRequest::List { .. } => Op::List,
@@ -84,29 +92,33 @@ impl A2aRequest<'_> {
         }
     }
 
-    /// In ACP, a list is of the one session that it names. A send over gRPC has to have passed [`proto::check`].
+    /// A send over gRPC has to have passed [`proto::check`].
     pub fn encode(self, interface: &Interface, id: u64) -> Outgoing {
-        let route = match &self {
-            A2aRequest::Get { task, .. } => Some((Route::Get(task.as_str()), None)),
-            A2aRequest::Cancel(task) => Some((Route::Cancel(task.as_str()), Some(json!({})))),
-            A2aRequest::List { context: Some(session), .. } => Some((Route::Session(session), None)),
-            _ => None,
-        };
-        if let Some((route, body)) = route.filter(|_| interface.dialect == Dialect::ACP) {
-            return Outgoing::to_acp(interface, route, body, false);
+        if let Some(outgoing) = self.encode_for_acp(interface) {
+            return outgoing;
         }
-        let (op, dialect) = (self.op(), interface.dialect);
+        let op = self.op();
+        let dialect = interface.dialect;
         let mut headers = vec![(super::VERSION_HEADER, dialect.version.name().into())];
-        headers.extend((dialect != Dialect::GRPC).then(|| accept(op.is_stream())));
-        let (mut task, mut own_url, mut id) = (None, None, Value::from(id));
+        if dialect != Dialect::GRPC {
+            headers.push(accept(op.is_stream()));
+        }
+        let mut task = None;
+        let mut own_url = None;
+        let mut id = Value::from(id);
         let mut params = match self {
-            A2aRequest::Send(sending) => {
-                headers.extend(sending.traceparent.map(|trace| ("traceparent", trace.to_owned())));
-                let deadline = sending.budget.filter(|_| dialect == Dialect::GRPC);
-                headers.extend(deadline.map(|left| (grpc::TIMEOUT_HEADER, grpc::timeout(left))));
-                id = sending.template.and_then(|template| template.id.clone()).unwrap_or(id);
-                own_url = sending.template.map(|template| template.url.clone());
-                sending.params(interface)
+            A2aRequest::Send(send) => {
+                if let Some(trace) = send.traceparent {
+                    headers.push(("traceparent", trace.to_owned()));
+                }
+                if dialect == Dialect::GRPC
+                    && let Some(left) = send.budget
+                {
+                    headers.push((grpc::TIMEOUT_HEADER, grpc::timeout(left)));
+                }
+                id = send.template.and_then(|template| template.id.clone()).unwrap_or(id);
+                own_url = send.template.map(|template| template.url.clone());
+                send.params(interface)
             }
             A2aRequest::Get { task: id, wants_history } => {
                 task = Some(id);
@@ -126,7 +138,7 @@ impl A2aRequest<'_> {
         };
 
         let ids = [("id", task.map(|id| id.as_str().into())), ("tenant", interface.tenant.clone().map(Value::from))];
-        let (method, mut url, body) = match dialect.binding {
+        let (method, url, body) = match dialect.binding {
             Binding::Grpc => {
                 params.extend(object(ids));
                 headers.extend([("content-type", grpc::CONTENT_TYPE.into()), ("te", "trailers".into())]);
@@ -151,9 +163,7 @@ impl A2aRequest<'_> {
                 }
             }
         };
-        url = own_url.unwrap_or(url);
-        headers.extend(body.is_some().then(|| ("content-type", "application/json".into())));
-        Outgoing { method, url, headers, body: body.map(|body| body.to_string().into_bytes()).unwrap_or_default() }
+        Outgoing::json(method, own_url.unwrap_or(url), headers, body)
     }
 }
 
@@ -210,7 +220,7 @@ impl Interface {
     }
 }
 
-fn accept(is_stream: bool) -> (&'static str, String) {
+pub(super) fn accept(is_stream: bool) -> (&'static str, String) {
     ("accept", if is_stream { "text/event-stream, application/json" } else { "application/json" }.into())
 }
 
@@ -221,6 +231,6 @@ fn with_query(mut url: Url, params: &Object) -> Url {
     url
 }
 
-fn object<const N: usize>(members: [(&str, Option<Value>); N]) -> Object {
-    members.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+fn object<const N: usize>(fields: [(&str, Option<Value>); N]) -> Object {
+    fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
 }

@@ -11,7 +11,7 @@ use crate::secrets::mask;
 /// One search for the tasks that a message started.
 pub struct Search<'a> {
     message: &'a Value,
-    /// Its key, and any other under which a tapped agent sent it again.
+    /// Its key, and any other under which a tapped client sent it again.
     keys: &'a [Key],
     /// Nothing but this message has named its context.
     has_own_context: bool,
@@ -34,25 +34,25 @@ pub struct Pager {
 }
 
 impl Pager {
-    /// Takes in the next page, and returns the token of the one after it, or why the list cannot be read to its end.
+    /// Counts the next page, and returns the token of the one after it, or why the list cannot be read to its end.
     pub fn advance(&mut self, page: &Value) -> Result<Option<String>, &'static str> {
         // Protobuf's JSON leaves out an empty list, but then nothing that is not part of a page is there.
         let is_pages = |name: &String| ["tasks", "nextPageToken", "pageSize", "totalSize"].contains(&name.as_str());
         let count = match (&page["tasks"], page.as_object()) {
             (Value::Array(tasks), _) => tasks.len() as u64,
-            (Value::Null, Some(members)) if members.keys().all(is_pages) => 0,
+            (Value::Null, Some(fields)) if fields.keys().all(is_pages) => 0,
             _ => return Err("the agent's answer is not a list of tasks"),
         };
         self.listed += count;
-        let member = |name: &str, in_proto: &str| page.get(name).or(page.get(in_proto));
-        let token = member("nextPageToken", "next_page_token");
+        let field = |name: &str, in_proto: &str| page.get(name).or(page.get(in_proto));
+        let token = field("nextPageToken", "next_page_token");
         if let Some(token) = token.and_then(Value::as_str).filter(|token| !token.is_empty()) {
             return Ok(Some(token.to_owned()));
         }
-        let total = member("totalSize", "total_size").and_then(Value::as_u64);
-        let page_size = member("pageSize", "page_size").and_then(Value::as_u64);
+        let total = field("totalSize", "total_size").and_then(Value::as_u64);
+        let page_size = field("pageSize", "page_size").and_then(Value::as_u64);
         let is_full = count > 0 && (count >= PAGE_SIZE.into() || page_size == Some(count));
-        let has_flag = member("hasMore", "has_more").is_some_and(|flag| *flag == true);
+        let has_flag = field("hasMore", "has_more").is_some_and(|flag| *flag == true);
         if has_flag || total > Some(self.listed) || (is_full && token.is_none() && total.is_none()) {
             return Err("the agent may have more tasks than it lists, and gives no token for the rest");
         }
@@ -65,33 +65,40 @@ impl<'a> Search<'a> {
         Search { message, keys, has_own_context, found: Vec::new(), unclear: Vec::new() }
     }
 
-    /// Takes in a page of the message's own context.
+    /// Adds a page of the message's own context.
     pub fn add_page(&mut self, page: &Value) {
         for task in page["tasks"].as_array().into_iter().flatten() {
             self.add(task);
         }
     }
 
-    /// Takes in the task that the message answers. Once that has moved on, the message may be why.
+    /// Adds the task that the message answers. Once that has moved on, the message may be why.
     pub fn add_answered(&mut self, task: &Value) {
         self.has_own_context = !super::task::phase_of(task).is_interrupted();
         self.add(task);
-        self.unclear.iter_mut().for_each(|(_, is_anonymous)| *is_anonymous = false);
+        for (_, is_anonymous) in &mut self.unclear {
+            *is_anonymous = false;
+        }
     }
 
-    /// Takes in a page from beyond the message's context, where a stranger may have used the same key.
+    /// Adds a page from beyond the message's context, where another client may have used the same key.
     pub fn add_keyed(&mut self, page: &Value) {
-        let (keys, parts) = (self.keys, Part::all_of(self.message));
+        let keys = self.keys;
+        let parts = Part::all_of(self.message);
         // Without its parts, a task that has its key may be its own, and that is not "absent".
         if self.message.get(placeholder::FIELD).is_some() || mask::holds_ours(&self.message.to_string()) {
             let has_key = |task: &&Value| keys_in(task).any(|key| keys.iter().any(|own| own.as_str() == key));
             let tasks = page["tasks"].as_array().into_iter().flatten().filter(has_key);
             return self.unclear.extend(tasks.map(|task| (task["id"].as_str().unwrap_or_default().into(), false)));
         }
-        let is_own =
-            |it: &Value| keys.iter().any(|key| message::key(it) == Some(key.as_str())) && Part::all_of(it) == parts;
-        let holds_it = |task: &&Value| task["history"].as_array().is_some_and(|history| history.iter().any(is_own));
-        page["tasks"].as_array().into_iter().flatten().filter(holds_it).for_each(|task| self.add(task));
+        let is_own = |entry: &Value| {
+            keys.iter().any(|key| message::key(entry) == Some(key.as_str())) && Part::all_of(entry) == parts
+        };
+        let holds_message =
+            |task: &&Value| task["history"].as_array().is_some_and(|history| history.iter().any(is_own));
+        for task in page["tasks"].as_array().into_iter().flatten().filter(holds_message) {
+            self.add(task);
+        }
     }
 
     pub fn has_found(&self) -> bool {
@@ -104,7 +111,9 @@ impl<'a> Search<'a> {
         let is_elsewhere = message::context(self.message).zip(message::context(task)).is_some_and(|(a, b)| a != b);
         let is_earlier = self.message["referenceTaskIds"].as_array().is_some_and(|ids| ids.contains(&task["id"]));
         if self.found.contains(&id) {
-        } else if keys_in(task).any(|key| self.keys.iter().any(|own| own.as_str() == key)) && !id.as_str().is_empty() {
+            return;
+        }
+        if keys_in(task).any(|key| self.keys.iter().any(|own| own.as_str() == key)) && !id.as_str().is_empty() {
             self.found.push(id);
         } else if (is_anonymous || self.has_own_context) && !is_elsewhere && !is_earlier {
             self.unclear.retain(|(other, _)| *other != id);
@@ -115,9 +124,10 @@ impl<'a> Search<'a> {
     /// The message's tasks, given those that are `known` to be, or why that cannot be told.
     pub fn finish(mut self, known: &[TaskId]) -> Result<Vec<TaskId>, &'static str> {
         self.found.extend(self.unclear.extract_if(.., |(id, _)| known.contains(id)).map(|(id, _)| id));
+        if self.unclear.is_empty() || self.found.len() > known.len() {
+            return Ok(self.found);
+        }
         match &self.unclear[..] {
-            [] => Ok(self.found),
-            _ if self.found.len() > known.len() => Ok(self.found),
             [(only, true)] if self.has_own_context && known.is_empty() && !only.as_str().is_empty() => {
                 Ok(vec![only.clone()])
             }
@@ -133,7 +143,8 @@ mod tests {
     use super::*;
 
     fn search(has_own_context: bool, tasks: &[(&str, &str, Option<&str>)]) -> Option<Vec<String>> {
-        let (message, key) = (json!({"contextId": "c"}), ["k".parse().unwrap()]);
+        let message = json!({"contextId": "c"});
+        let key = ["k".parse().unwrap()];
         let task = |(id, context, key): &(&str, &str, Option<&str>)| json!({"id": id, "contextId": context, "history": Vec::from_iter(key.map(|key| json!({"messageId": key})))});
         let mut search = Search::new(&message, &key, has_own_context);
         search.add_page(&json!({"tasks": tasks.iter().map(task).collect::<Vec<_>>()}));

@@ -7,7 +7,7 @@ use crate::util::json::Object;
 /// The most signatures that are tried on one card.
 const MAX_SIGNATURES: usize = 8;
 
-/// The members of one kind of object, each with what it holds. A name that ends in `!` is kept at its default value,
+/// The fields of one kind of object, each with what it holds. A name that ends in `!` is kept at its default value,
 /// since the protocol requires it or tells it from one that is not set.
 type Shape = &'static [(&'static str, FieldShape)];
 
@@ -76,14 +76,16 @@ const FLOW: Shape = &[
 /// Each signature's protected header and its value.
 pub fn signatures(card: &Value) -> Vec<(&str, &str)> {
     let entries = card["signatures"].as_array().into_iter().flatten().take(MAX_SIGNATURES);
-    entries.map(|it| ["protected", "signature"].map(|name| it[name].as_str().unwrap_or_default()).into()).collect()
+    entries
+        .map(|entry| ["protected", "signature"].map(|name| entry[name].as_str().unwrap_or_default()).into())
+        .collect()
 }
 
 /// What may have been signed, the fullest first: the card as it is, the specification's form without
 /// default values, and the SDKs' of 0.3 and of 1.0, without anything that is empty or, in 1.0, unknown.
 pub fn signed_forms(card: &Value) -> Vec<Value> {
     let mut whole = card.clone();
-    whole.as_object_mut().and_then(|members| members.shift_remove("signatures"));
+    whole.as_object_mut().and_then(|fields| fields.shift_remove("signatures"));
     let bare = |form: Value| without_empty(form).unwrap_or_default();
     let mut forms = vec![whole.clone(), trim(&whole, CARD, true), bare(whole.clone()), bare(trim(&whole, CARD, false))];
     forms.dedup();
@@ -91,11 +93,11 @@ pub fn signed_forms(card: &Value) -> Vec<Value> {
 }
 
 fn trim(value: &Value, shape: Shape, keeps_unknown: bool) -> Value {
-    let member = |(name, value): (&String, &Value)| {
-        let Some((known, holds)) = shape.iter().find(|(known, _)| known.trim_end_matches('!') == name) else {
+    let field = |(name, value): (&String, &Value)| {
+        let Some((known, field_shape)) = shape.iter().find(|(known, _)| known.trim_end_matches('!') == name) else {
             return keeps_unknown.then(|| (name.clone(), value.clone()));
         };
-        let value = match (holds, value) {
+        let value = match (field_shape, value) {
             (Each(shape), _) => trim(value, shape, keeps_unknown),
             (Named(shape), Value::Object(all)) => {
                 all.iter().map(|(name, inner)| (name.clone(), trim(inner, shape, keeps_unknown))).collect()
@@ -106,8 +108,8 @@ fn trim(value: &Value, shape: Shape, keeps_unknown: bool) -> Value {
         (!value.is_null() && (known.ends_with('!') || !is_default)).then(|| (name.clone(), value))
     };
     match value {
-        Value::Array(all) => all.iter().map(|it| trim(it, shape, keeps_unknown)).collect(),
-        Value::Object(members) => members.iter().filter_map(member).collect::<Object>().into(),
+        Value::Array(all) => all.iter().map(|item| trim(item, shape, keeps_unknown)).collect(),
+        Value::Object(fields) => fields.iter().filter_map(field).collect::<Object>().into(),
         other => other.clone(),
     }
 }
@@ -115,8 +117,8 @@ fn trim(value: &Value, shape: Shape, keeps_unknown: bool) -> Value {
 fn without_empty(value: Value) -> Option<Value> {
     let value = match value {
         Value::Array(all) => all.into_iter().filter_map(without_empty).collect(),
-        Value::Object(members) => {
-            members.into_iter().filter_map(|(name, it)| Some((name, without_empty(it)?))).collect()
+        Value::Object(fields) => {
+            fields.into_iter().filter_map(|(name, item)| Some((name, without_empty(item)?))).collect()
         }
         other => other,
     };

@@ -1,4 +1,4 @@
-//! A task put together from its pieces, and read for a person or retold to a client.
+//! A task assembled from its events, and read for display or replayed to a client.
 
 use serde_json::{Value, json};
 
@@ -6,25 +6,27 @@ use super::parse_response::{Kind, phase};
 use super::{Content, Dialect, ParsedResponse, Part};
 use crate::config::Version;
 use crate::engine::TaskPhase;
-use crate::protocol::acp::run::{self, RunResponse, as_task};
-use crate::util::json::compact;
+use crate::protocol::acp::{self, as_task};
+use crate::util::json::{ParseError, compact, parse_bounded};
 
 /// A task as it stands after some events, in the dialect that they came in.
 #[derive(Default)]
 pub struct Assembly(Value);
 
 impl Assembly {
-    pub fn add(&mut self, said: &ParsedResponse<'_>) {
-        let mut event = said.value();
-        if matches!(said.kind, Kind::Task | Kind::Message) || !event.is_object() {
+    pub fn add(&mut self, response: &ParsedResponse<'_>) {
+        let mut event = response.value_unbounded();
+        if matches!(response.kind, Kind::Task | Kind::Message) || !event.is_object() {
             self.0 = event;
             return;
         }
         if !self.0.is_object() {
-            self.0 = json!({"id": said.task, "contextId": event["contextId"], "status": {}});
-            event.get("kind").into_iter().for_each(|_| self.0["kind"] = "task".into());
+            self.0 = json!({"id": response.task, "contextId": event["contextId"], "status": {}});
+            if event.get("kind").is_some() {
+                self.0["kind"] = "task".into();
+            }
         }
-        match said.kind {
+        match response.kind {
             Kind::Status => self.0["status"] = event["status"].take(),
             _ => self.add_artifact(event["artifact"].take(), event["append"] == true),
         }
@@ -47,7 +49,7 @@ impl Assembly {
                 .as_array()
                 .into_iter()
                 .flatten()
-                .filter_map(|it| it["parts"].as_array())
+                .filter_map(|artifact| artifact["parts"].as_array())
                 .map(Vec::len)
                 .sum()
         };
@@ -66,14 +68,18 @@ impl Assembly {
         for mut artifact in
             now["artifacts"].as_array().cloned().unwrap_or_default().into_iter().filter(Value::is_object)
         {
-            let had =
-                list(&mut self.0["artifacts"]).iter().find(|it| it["artifactId"] == artifact["artifactId"]).map(parts);
+            let had = list(&mut self.0["artifacts"])
+                .iter()
+                .find(|known| known["artifactId"] == artifact["artifactId"])
+                .map(parts);
             let more = had.as_ref().and_then(|had| parts(&artifact).strip_prefix(&had[..]).map(<[Value]>::to_vec));
             // One stream may lag behind another.
             if had.is_some_and(|had| had.starts_with(&parts(&artifact))) {
                 continue;
             }
-            more.iter().for_each(|more| artifact["parts"] = more.clone().into());
+            if let Some(more) = &more {
+                artifact["parts"] = more.clone().into();
+            }
             let mut update = event("artifact", artifact.clone());
             update["append"] = more.is_some().into();
             update["lastChunk"] = (phase_of(&now) == TaskPhase::Completed).into();
@@ -103,11 +109,15 @@ fn list(value: &mut Value) -> &mut Vec<Value> {
     value.as_array_mut().expect("it has just been made an array")
 }
 
-/// The task that an answer is, if it is a whole one or a run.
+/// The task that an answer is, if it is a whole one or a run, and within the token limit.
 pub fn whole(result: &str) -> Option<Value> {
-    match RunResponse::parse(result) {
-        Ok(RunResponse::Run { json, .. }) => Some(as_task(&serde_json::from_str(json).ok()?).into_owned()),
-        _ => ParsedResponse::parse(result).ok().filter(ParsedResponse::is_whole).map(|said| said.value()),
+    if let Some(run) = acp::whole_run(result) {
+        return Some(as_task(&parse_bounded(run).ok()?).into_owned());
+    }
+    let response = ParsedResponse::parse(result).ok().filter(ParsedResponse::is_whole)?;
+    match parse_bounded(response.json) {
+        Err(ParseError::TooManyTokens) => None,
+        parsed => Some(parsed.unwrap_or_default()),
     }
 }
 
@@ -122,7 +132,7 @@ pub struct Artifact {
     pub parts: Vec<Part>,
 }
 
-/// What an agent produced: a task's artifacts, or the message that it answered with.
+/// What a peer produced: a task's artifacts, or the message that it answered with.
 pub fn artifacts(result: &Value) -> Vec<Artifact> {
     let result = &*as_task(result);
     let all = result["artifacts"].as_array().into_iter().flatten().chain(result.get("role").map(|_| result));
@@ -144,7 +154,7 @@ pub fn artifacts(result: &Value) -> Vec<Artifact> {
 pub fn is_result(result: &Value) -> bool {
     (result["id"].is_string() && result["status"].is_object())
         || (result["role"].is_string() && result["messageId"].is_string())
-        || run::is_run(result)
+        || acp::is_run(result)
 }
 
 /// The output so far, as text. While chunks are only appended, this only grows at its end.
@@ -153,7 +163,7 @@ pub fn output(result: &Value) -> String {
     parts.map(|part| part.describe()).collect::<Vec<String>>().join("\n")
 }
 
-/// What the agent says about the state that its task is in: a question, a reason or a summary.
+/// What the peer says about the state that its task is in: a question, a reason or a summary.
 pub fn status_text(result: &Value) -> String {
     Part::all_of(&as_task(result)["status"]["message"]).iter().map(Part::describe).collect::<Vec<String>>().join("\n")
 }
@@ -165,22 +175,24 @@ pub fn as_send_result(result: &Value, dialect: Dialect) -> Value {
 
 /// The same for JSON that cannot be taken apart, and came in this dialect.
 pub fn as_send_result_verbatim(json: &str, dialect: Dialect) -> String {
-    let (json, kind) = (compact(json), ParsedResponse::parse(json).map_or(Kind::Task, |said| said.kind));
+    let (json, kind) = (compact(json), ParsedResponse::parse(json).map_or(Kind::Task, |response| response.kind));
     if dialect.has_kinds() { json } else { format!(r#"{{"{}":{json}}}"#, kind.names().0) }
 }
 
-/// Adds a member to the metadata of a task or a message.
+/// Adds a field to the metadata of a task or a message.
 pub fn annotate(result: &mut Value, name: &str, note: Value) {
-    let metadata = result.as_object_mut().map(|members| members.entry("metadata").or_insert(json!({})));
-    metadata.and_then(Value::as_object_mut).into_iter().for_each(|it| _ = it.insert(name.into(), note.clone()));
+    let metadata = result.as_object_mut().map(|fields| fields.entry("metadata").or_insert(json!({})));
+    if let Some(metadata) = metadata.and_then(Value::as_object_mut) {
+        metadata.insert(name.into(), note);
+    }
 }
 
 fn wrap(kind: Kind, mut inner: Value, dialect: Dialect) -> Value {
-    let (member, tag) = kind.names();
-    match inner.as_object_mut().filter(|_| dialect.has_kinds()) {
-        Some(members) => _ = members.insert("kind".into(), tag.into()),
-        None => inner = json!({member: inner}),
+    let (field, tag) = kind.names();
+    if !dialect.has_kinds() || !inner.is_object() {
+        return json!({field: inner});
     }
+    inner["kind"] = tag.into();
     inner
 }
 

@@ -3,27 +3,28 @@
 use serde_json::{Value, json};
 
 use crate::config::Binding;
+use crate::protocol::jsonrpc;
 use crate::util::text::{excerpt, truncate};
 
 /// A card with a skill for each agent, made from a list of manifests or from one. The error says what is wrong.
 pub fn card(json: &str, url: &str) -> Result<Value, String> {
-    let given: Value = serde_json::from_str(json.trim_start_matches('\u{feff}'))
-        .map_err(|error| format!("it is not JSON ({error}); it begins `{}`", excerpt(json)))?;
+    let given = jsonrpc::parse_document(json)?;
     let all = given["agents"].as_array().map_or(std::slice::from_ref(&given), Vec::as_slice);
-    let agents: Vec<&Value> = all.iter().filter(|it| it["name"].as_str().is_some_and(|it| !it.is_empty())).collect();
+    let agents: Vec<&Value> =
+        all.iter().filter(|agent| agent["name"].as_str().is_some_and(|name| !name.is_empty())).collect();
     let (name, description) = match agents[..] {
         [] => return Err("it holds no manifest with a `name`".into()),
         [only] => (only["name"].clone(), only["description"].clone()),
         _ => ("ACP server".into(), format!("It has {} agents, and a message goes to one.", agents.len()).into()),
     };
-    let modes = |member: &str| {
+    let modes = |field: &str| {
         let mut modes: Vec<&str> =
-            agents.iter().filter_map(|it| it[member].as_array()).flatten().filter_map(Value::as_str).collect();
+            agents.iter().filter_map(|agent| agent[field].as_array()).flatten().filter_map(Value::as_str).collect();
         modes.sort_unstable();
         modes.dedup();
         modes
     };
-    let skills = agents.iter().map(|it| json!({"id": it["name"], "description": it["description"]}));
+    let skills = agents.iter().map(|agent| json!({"id": agent["name"], "description": agent["description"]}));
     Ok(json!({
         "name": name,
         "description": description,

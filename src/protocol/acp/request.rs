@@ -1,4 +1,4 @@
-//! What the host says to an ACP server.
+//! Builds the requests that indoubt sends to an ACP server.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -20,7 +20,7 @@ pub enum Route<'a> {
     Session(&'a str),
 }
 
-impl<'a> Route<'a> {
+impl Route<'_> {
     pub fn to_request_line(self, base: &Url) -> (Method, Url) {
         let (method, path): (Method, &[&str]) = match self {
             Route::Agents(None) => (Method::GET, &["agents"]),
@@ -39,19 +39,6 @@ impl<'a> Route<'a> {
             url.query_pairs_mut().append_pair("limit", MAX_AGENTS);
         }
         (method, url)
-    }
-
-    /// The route of a request of ours, with its id still percent-encoded. Manifests may have been redirected to anywhere.
-    pub fn of(method: &str, url: &'a str) -> Route<'a> {
-        let mut path = url.split(['?', '#']).next().unwrap_or_default().rsplit('/');
-        match (method, [(); 3].map(|()| path.next().unwrap_or_default())) {
-            ("POST", ["cancel", run, "runs"]) => Route::Cancel(run),
-            ("POST", ["runs", ..]) => Route::Start,
-            ("POST", [run, ..]) => Route::Resume(run),
-            (_, [run, "runs", _]) => Route::Get(run),
-            (_, [session, "sessions", _]) => Route::Session(session),
-            _ => Route::Agents(None),
-        }
     }
 
     /// What it does, in a word or two.

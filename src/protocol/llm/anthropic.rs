@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::conversation::{Message, ToolCallIds};
 use super::parse_response::{FinishReason, LlmReply, MAX_BLOCKS, Usage, arguments_of};
-use super::request::{Message, ToolCallIds};
 use super::tool::{ToolSpec, sanitize_name};
 use crate::journal::{Block, ToolCall};
-use crate::util::json::Object;
+use crate::util::json::{Object, parse_bounded};
 
 pub(super) const VERSION: &str = "2023-06-01";
 pub(super) const LAST_EVENT: &str = "message_stop";
@@ -22,7 +22,7 @@ pub(super) struct Assembly {
 
 struct PartialBlock {
     index: Option<u64>,
-    members: Object,
+    fields: Object,
     /// The JSON of its `input`, which comes in pieces.
     input: String,
 }
@@ -48,9 +48,10 @@ impl Assembly {
     fn add_message(&mut self, message: &Value) -> Result<(), &'static str> {
         self.finish = FinishReason::parse(&message["stop_reason"]).or(self.finish);
         self.add_usage(&message["usage"]);
-        (0..)
-            .zip(message["content"].as_array().into_iter().flatten())
-            .try_for_each(|(at, it)| self.start_block(Some(at), it))
+        for (index, block) in (0..).zip(message["content"].as_array().into_iter().flatten()) {
+            self.start_block(Some(index), block)?;
+        }
+        Ok(())
     }
 
     fn add_usage(&mut self, usage: &Value) {
@@ -59,8 +60,8 @@ impl Assembly {
     }
 
     fn start_block(&mut self, index: Option<u64>, block: &Value) -> Result<(), &'static str> {
-        let members = block.as_object().cloned().ok_or("one of its blocks is not an object")?;
-        self.blocks.push(PartialBlock { index, members, input: String::new() });
+        let fields = block.as_object().cloned().ok_or("one of its blocks is not an object")?;
+        self.blocks.push(PartialBlock { index, fields, input: String::new() });
         if self.blocks.len() > MAX_BLOCKS { Err("it has over 1,024 blocks") } else { Ok(()) }
     }
 
@@ -69,12 +70,14 @@ impl Assembly {
         if !self.blocks.iter().any(fits) && delta["text"].is_string() {
             self.start_block(index, &json!({"type": "text"}))?;
         }
-        let block = self.blocks.iter_mut().rfind(|it| fits(it)).ok_or("it continues a block that never began")?;
+        let block = self.blocks.iter_mut().rfind(|block| fits(block)).ok_or("it continues a block that never began")?;
         block.input += delta["partial_json"].as_str().unwrap_or_default();
         for name in ["text", "thinking", "signature"] {
-            match (delta[name].as_str(), block.members.get_mut(name)) {
+            match (delta[name].as_str(), block.fields.get_mut(name)) {
                 (Some(more), Some(Value::String(text))) => *text += more,
-                (Some(first), _) => _ = block.members.insert(name.into(), first.into()),
+                (Some(first), _) => {
+                    block.fields.insert(name.into(), first.into());
+                }
                 (None, _) => {}
             }
         }
@@ -92,42 +95,48 @@ impl Assembly {
 
 impl PartialBlock {
     fn block(&self) -> Block {
-        let text = |name: &str| self.members.get(name).and_then(Value::as_str).unwrap_or_default().to_owned();
+        let text = |name: &str| self.fields.get(name).and_then(Value::as_str).unwrap_or_default().to_owned();
         match text("type").as_str() {
             "text" => Block::Text { text: text("text") },
             "tool_use" => {
-                let given = self.members.get("input").filter(|input| self.input.is_empty() && !input.is_null());
+                let given = self.fields.get("input").filter(|input| self.input.is_empty() && !input.is_null());
                 let arguments = given.map_or_else(|| self.input.clone(), Value::to_string);
                 Block::ToolCall(ToolCall { id: text("id"), name: text("name"), arguments, echo: Value::Null })
             }
             _ => {
-                let mut echo = self.members.clone();
-                echo.extend(serde_json::from_str(&self.input).map(|input| ("input".to_owned(), input)));
+                let mut echo = self.fields.clone();
+                if let Ok(input) = parse_bounded(&self.input) {
+                    echo.insert("input".into(), input);
+                }
                 Block::Thinking { thinking: text("thinking"), echo: echo.into() }
             }
         }
     }
 }
 
-pub(super) fn tool(offer: &ToolSpec) -> Value {
-    json!({"name": offer.name, "description": offer.description, "input_schema": offer.schema})
+pub(super) fn tool(spec: &ToolSpec) -> Value {
+    json!({"name": spec.name, "description": spec.description, "input_schema": spec.schema})
 }
 
 pub(super) fn messages(conversation: &[Message<'_>]) -> Vec<Value> {
     let mut messages: Vec<(&str, Vec<Value>)> = Vec::new();
     // Roles alternate, and no message is empty.
-    let mut push = |role: &'static str, blocks: Vec<Value>| match messages.last_mut() {
-        Some((last, earlier)) if *last == role => earlier.extend(blocks),
-        _ if blocks.is_empty() => {}
-        _ => messages.push((role, blocks)),
+    let mut push = |role: &'static str, blocks: Vec<Value>| {
+        if let Some((last, earlier)) = messages.last_mut()
+            && *last == role
+        {
+            earlier.extend(blocks);
+        } else if !blocks.is_empty() {
+            messages.push((role, blocks));
+        }
     };
     let mut ids = ToolCallIds::default();
     for message in conversation {
         match message {
             Message::User(text) => push("user", vec![json!({"type": "text", "text": text})]),
-            Message::Turn { reply, includes_thinking: echoes, results, .. } => {
+            Message::Turn { reply, includes_thinking, results, .. } => {
                 let ids: Vec<String> = reply.tool_calls().map(|call| ids.assign(&call.id, false)).collect();
-                push("assistant", assistant(reply, *echoes, &ids));
+                push("assistant", assistant(reply, *includes_thinking, &ids));
                 let result = |(id, (text, is_error)): (&String, &(String, bool))| json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": is_error});
                 push("user", ids.iter().zip(results).map(result).collect());
             }
@@ -142,17 +151,17 @@ pub(super) fn messages(conversation: &[Message<'_>]) -> Vec<Value> {
     messages.into_iter().map(|(role, content)| json!({"role": role, "content": content})).collect()
 }
 
-fn assistant(reply: &LlmReply, echoes: bool, ids: &[String]) -> Vec<Value> {
+fn assistant(reply: &LlmReply, includes_thinking: bool, ids: &[String]) -> Vec<Value> {
     let mut ids = ids.iter();
-    let spelled = reply.content.iter().filter_map(|block| match block {
+    let encoded = reply.content.iter().filter_map(|block| match block {
         Block::Text { text } => (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text})),
-        Block::Thinking { echo, .. } => (echoes && echo.is_object()).then(|| echo.clone()),
+        Block::Thinking { echo, .. } => (includes_thinking && echo.is_object()).then(|| echo.clone()),
         Block::ToolCall(call) => {
             let input = arguments_of(call).unwrap_or_default();
             Some(json!({"type": "tool_use", "id": ids.next(), "name": sanitize_name(&call.name), "input": input}))
         }
     });
-    let mut blocks: Vec<Value> = spelled.collect();
+    let mut blocks: Vec<Value> = encoded.collect();
     // A reply that was cut off may end in thinking, and a message may not.
     while blocks.pop_if(|last| last["type"] == "thinking").is_some() {}
     blocks

@@ -1,6 +1,7 @@
 //! Follows the response to one request, record by record, until it is known what came of it.
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::outcome::{self, Remedy, ResponseHead};
 use super::parse_response::{FinishReason, LlmReply, arguments_of};
@@ -9,14 +10,15 @@ use crate::config::LlmApi;
 use crate::engine::{Cause, Outcome, Time};
 use crate::journal::{End, Event, ExchangeEnding, Frame, Shape};
 use crate::net::{MAX_FRAME_BYTES, sse};
-use crate::util::text::excerpt;
+use crate::util::json::{ParseError, parse_bounded};
+use crate::util::text::{excerpt, without_bom};
 
 enum Assembly {
     OpenAi(openai::Assembly),
     Anthropic(anthropic::Assembly),
 }
 
-/// A reply counts only once [`Hearing::outcome`] is a success. Until then any part of it may be missing.
+/// A reply counts only once [`StreamDecoder::outcome`] is a success. Until then any part of it may be missing.
 pub struct StreamDecoder {
     assembly: Assembly,
     head: ResponseHead,
@@ -35,14 +37,23 @@ impl StreamDecoder {
             LlmApi::OpenAi => Assembly::OpenAi(Default::default()),
             LlmApi::Anthropic => Assembly::Anthropic(Default::default()),
         };
-        let (head, bytes, pending, is_lossy, outcome, remedy) = Default::default();
-        StreamDecoder { assembly, head, bytes, pending, is_lossy, outcome, remedy }
+        StreamDecoder {
+            assembly,
+            head: ResponseHead::default(),
+            bytes: 0,
+            pending: String::new(),
+            is_lossy: false,
+            outcome: None,
+            remedy: None,
+        }
     }
 
-    /// Takes in the next record of its exchange.
+    /// Applies the next record of its exchange.
     pub fn apply(&mut self, event: &Event<'_>, wall: Time) {
+        if self.outcome.is_some() {
+            return;
+        }
         match event {
-            _ if self.outcome.is_some() => {}
             Event::Response(response) => self.head = ResponseHead::of(response, wall),
             Event::Recv(frame) => self.outcome = self.receive(frame),
             Event::End(end) => self.outcome = Some(self.end(end)),
@@ -58,7 +69,7 @@ impl StreamDecoder {
         self.remedy
     }
 
-    /// Whether the server has taken the request on.
+    /// Whether the server has accepted the request, and is still replying.
     pub fn is_streaming(&self) -> bool {
         self.head.is_success() && self.outcome.is_none()
     }
@@ -74,34 +85,40 @@ impl StreamDecoder {
     fn receive(&mut self, frame: &Frame<'_>) -> Option<Outcome> {
         let (text, is_lossy) = frame.payload().lossy();
         self.bytes += text.len();
-        match frame.shape {
-            _ if !self.head.is_success() && frame.shape != Some(Shape::Unterminated) => return Some(self.fail(&text)),
-            Some(Shape::Unterminated) => self.pending = text.into_owned(),
-            _ if frame.shape == Some(Shape::Cut) || self.bytes > MAX_FRAME_BYTES => {
-                return Some(Outcome::Unclear(Cause::permanent("the reply was over the limit of 64 MiB")));
-            }
-            // Only the end of its exchange shows whether a body is all there.
-            None => (self.pending, self.is_lossy) = (text.into_owned(), is_lossy),
-            _ => {
-                (self.pending, self.is_lossy) = (String::new(), self.is_lossy || is_lossy);
-                return self.read(&text);
-            }
+        if frame.shape == Some(Shape::Unterminated) {
+            self.pending = text.into_owned();
+            return None;
         }
-        None
+        if !self.head.is_success() {
+            return Some(self.fail(&text));
+        }
+        if frame.shape == Some(Shape::Cut) || self.bytes > MAX_FRAME_BYTES {
+            return Some(Outcome::Unclear(Cause::permanent("the reply was over the limit of 64 MiB")));
+        }
+        if frame.shape.is_none() {
+            // Only the end of its exchange shows whether a body is all there.
+            self.pending = text.into_owned();
+            self.is_lossy = is_lossy;
+            return None;
+        }
+        self.pending = String::new();
+        self.is_lossy |= is_lossy;
+        self.read(&text)
     }
 
     /// Reads events, or JSON where that is what came, whatever the content type said.
     fn read(&mut self, text: &str) -> Option<Outcome> {
-        let text = text.trim_start_matches('\u{feff}').trim_start();
+        let text = without_bom(text).trim_start();
         if let Some(error) = text.strip_prefix("error:") {
             return Some(self.fail(error));
         } else if !text.starts_with('{') {
-            let is_error = text.lines().any(|line| line.strip_prefix("event:").is_some_and(|it| it.trim() == "error"));
+            let is_error =
+                text.lines().any(|line| line.strip_prefix("event:").is_some_and(|name| name.trim() == "error"));
             let read = |data: &String| if is_error { Some(self.fail(data)) } else { self.read_json(data.trim()) };
             return sse::data(text).iter().find_map(read);
         }
-        let is_whole = |it: Value| it["choices"][0]["message"].is_object() || it["content"].is_array();
-        self.read_json(text).or_else(|| serde_json::from_str(text).is_ok_and(is_whole).then(|| self.conclude()))
+        let is_whole = |body: Value| body["choices"][0]["message"].is_object() || body["content"].is_array();
+        self.read_json(text).or_else(|| parse_bounded(text).is_ok_and(is_whole).then(|| self.conclude()))
     }
 
     fn read_json(&mut self, text: &str) -> Option<Outcome> {
@@ -113,10 +130,18 @@ impl StreamDecoder {
         // An event that is skipped could leave arguments that are valid, and not what the model wrote.
         let garbled =
             |problem: &str| Some(Outcome::Unclear(Cause::transient(format!("the reply is garbled: {problem}"))));
-        for message in serde_json::Deserializer::from_str(text).into_iter::<Value>() {
-            let Ok(message) = message else { return garbled(&format!("`{}` is not JSON", excerpt(text))) };
+        for json in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
+            let message: Value = match json.map_err(ParseError::from).and_then(|json| parse_bounded(json.get())) {
+                Ok(message) => message,
+                Err(ParseError::Invalid(_)) => return garbled(&format!("`{}` is not JSON", excerpt(text))),
+                Err(error @ ParseError::TooManyTokens) => {
+                    return Some(Outcome::Unclear(Cause::permanent(format!("the reply cannot be read: {error}"))));
+                }
+            };
+            if outcome::is_error(&message) {
+                return Some(self.fail(&message.to_string()));
+            }
             let added = match &mut self.assembly {
-                _ if outcome::is_error(&message) => return Some(self.fail(&message.to_string())),
                 Assembly::Anthropic(_) if message["type"] == anthropic::LAST_EVENT => return Some(self.conclude()),
                 Assembly::Anthropic(assembly) => assembly.add(&message),
                 Assembly::OpenAi(assembly) => assembly.add(&message),
@@ -128,16 +153,17 @@ impl StreamDecoder {
         None
     }
 
-    /// The server says that the reply is over.
+    /// The outcome of a reply that the server has declared complete.
     fn conclude(&self) -> Outcome {
-        let (reply, unclear) = (self.reply(), |text: &str| Outcome::Unclear(Cause::transient(text)));
+        let reply = self.reply();
+        let unclear = |text: &str| Outcome::Unclear(Cause::transient(text));
         // A gateway ends a stream in good order even if its own source has broken off.
         let is_whole = |call| arguments_of(call).is_ok() && !call.arguments.trim().is_empty();
         match reply.finish {
             Some(FinishReason::Error) => unclear("the server gave up on the reply"),
             None if reply.content.is_empty() => unclear("the response ended with no reply in it"),
             None if !reply.tool_calls().all(is_whole) => unclear("the reply ended in the middle of a tool call"),
-            _ if self.is_lossy && reply.tool_calls().next().is_some() => unclear("the reply is not UTF-8"),
+            Some(_) | None if self.is_lossy && reply.tool_calls().next().is_some() => unclear("the reply is not UTF-8"),
             _ => Outcome::Success,
         }
     }
@@ -150,14 +176,20 @@ impl StreamDecoder {
     }
 
     fn end(&mut self, end: &End) -> Outcome {
-        let (pending, reason) = (std::mem::take(&mut self.pending), end.reason.as_deref().unwrap_or_default());
+        let pending = std::mem::take(&mut self.pending);
+        let reason = end.reason.as_deref().unwrap_or_default();
         let lost = |text: &str| Outcome::Lost(Cause::transient(text));
+        let is_http_error = self.head.status != 0 && !self.head.is_success();
         match end.how {
             ExchangeEnding::Unsent => Outcome::NotSent(Cause::transient(reason)),
             ExchangeEnding::Refused => {
                 Outcome::Refused(Cause::transient(format!("HTTP/2 refused the request ({reason})")))
             }
-            _ if self.head.status != 0 && !self.head.is_success() => self.fail(&pending),
+            ExchangeEnding::Broken | ExchangeEnding::Closed | ExchangeEnding::Left | ExchangeEnding::Complete
+                if is_http_error =>
+            {
+                self.fail(&pending)
+            }
             ExchangeEnding::Broken => lost(&format!("the connection broke before the reply was complete ({reason})")),
             ExchangeEnding::Closed | ExchangeEnding::Left => {
                 lost("the connection was closed before the reply was complete")

@@ -1,12 +1,15 @@
-//! The adapter for language models: a conversation into a request, and a response into facts.
+//! The APIs of LLMs: OpenAI's chat completions, which many servers copy, and Anthropic's messages.
 //!
-//! It speaks OpenAI's chat completions, as the many servers that copy it do, and Anthropic's
-//! messages. It must never know what to do about a reply.
+//! - `request`, `parse_request`, `parse_response`, `decoder` and `outcome` have the jobs that [`super`] lists.
+//! - `openai` and `anthropic` hold what differs between the APIs, in both directions.
+//! - `conversation` is the input of a request, and `tool` fits a tool's name and schema to both APIs.
 
 mod anthropic;
+mod conversation;
 mod decoder;
 mod openai;
 mod outcome;
+mod parse_request;
 mod parse_response;
 mod request;
 mod tool;
@@ -14,10 +17,11 @@ mod tool;
 #[cfg(test)]
 mod tests;
 
+pub use conversation::Message;
 pub use decoder::StreamDecoder;
 pub use outcome::Remedy;
 pub use parse_response::{FinishReason, LlmReply, Usage, arguments_of};
-pub use request::{Message, RequestBody, RequestSettings, headers};
+pub use request::{RequestBody, RequestSettings, headers};
 pub use tool::{ToolNames, ToolSpec};
 
 /// The method of a call that asks a model for one turn.

@@ -1,10 +1,10 @@
-//! OpenAI's chat completions, and the ways in which compatible servers stray from them.
+//! OpenAI's chat completions, and the ways in which compatible servers deviate from them.
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::conversation::{Message, ToolCallIds};
 use super::parse_response::{FinishReason, LlmReply, MAX_BLOCKS, Usage, arguments_of};
-use super::request::{Message, ToolCallIds};
 use super::tool::{ToolSpec, sanitize_name};
 use crate::journal::{Block, ToolCall};
 use crate::util::json::Object;
@@ -16,7 +16,7 @@ pub(super) const LAST_EVENT: &str = "[DONE]";
 pub(super) struct Assembly {
     text: String,
     thinking: String,
-    /// The members of the message that carry its thinking, which some servers demand back.
+    /// The fields of the message that carry its thinking, which some servers demand back.
     echo: Object,
     /// Each with the index that the server gave it.
     calls: Vec<(Option<u64>, ToolCall)>,
@@ -36,35 +36,37 @@ impl Assembly {
         self.finish = FinishReason::parse(&choice["finish_reason"]).or(self.finish);
         let is_whole = choice["message"].is_object() && choice["delta"].as_object().is_none_or(Object::is_empty);
         if is_whole {
-            // After deltas, it says again what they have said.
+            // A whole message after deltas repeats them.
             *self = Assembly { finish: self.finish, usage: self.usage, ..Assembly::default() };
         }
-        let said = &choice[if is_whole { "message" } else { "delta" }];
-        self.add_text(said);
-        for part in said["tool_calls"].as_array().into_iter().flatten().filter(|part| part.is_object()) {
+        let delta = &choice[if is_whole { "message" } else { "delta" }];
+        self.add_text(delta);
+        for part in delta["tool_calls"].as_array().into_iter().flatten().filter(|part| part.is_object()) {
             self.add_call(part, is_whole)?;
         }
-        match &said["function_call"] {
-            function @ Value::Object(_) if said["tool_calls"][0].is_null() => {
+        match &delta["function_call"] {
+            function @ Value::Object(_) if delta["tool_calls"][0].is_null() => {
                 self.add_call(&json!({"function": function}), is_whole)
             }
             _ => Ok(()),
         }
     }
 
-    fn add_text(&mut self, said: &Value) {
-        self.text += said["content"].as_str().unwrap_or_default();
-        self.text.extend(said["content"].as_array().into_iter().flatten().filter_map(|part| part["text"].as_str()));
-        if let Some(refusal) = said["refusal"].as_str().filter(|text| !text.is_empty()) {
+    fn add_text(&mut self, delta: &Value) {
+        self.text += delta["content"].as_str().unwrap_or_default();
+        self.text.extend(delta["content"].as_array().into_iter().flatten().filter_map(|part| part["text"].as_str()));
+        if let Some(refusal) = delta["refusal"].as_str().filter(|text| !text.is_empty()) {
             self.text += refusal;
             self.is_refusal = true;
         }
-        self.thinking += said["reasoning_content"].as_str().or(said["reasoning"].as_str()).unwrap_or_default();
+        self.thinking += delta["reasoning_content"].as_str().or(delta["reasoning"].as_str()).unwrap_or_default();
         for name in ["reasoning_content", "reasoning_details"] {
-            match (self.echo.get_mut(name), &said[name]) {
+            match (self.echo.get_mut(name), &delta[name]) {
                 (Some(Value::String(text)), Value::String(more)) => *text += more,
                 (Some(Value::Array(items)), Value::Array(more)) => items.extend(more.iter().cloned()),
-                (None, first) if !first.is_null() => _ = self.echo.insert(name.into(), first.clone()),
+                (None, first) if !first.is_null() => {
+                    self.echo.insert(name.into(), first.clone());
+                }
                 _ => {}
             }
         }
@@ -76,41 +78,46 @@ impl Assembly {
             Value::String(text) => text.clone(),
             other => other.to_string(),
         };
-        let (index, function) = (part["index"].as_u64(), &part["function"]);
-        let (id, name, arguments) = (text(&part["id"]), text(&function["name"]), text(&function["arguments"]));
-        let piece = ToolCall { id, name, arguments, echo: part["extra_content"].clone() };
-        let Some(call) = self.continued_by(index, &piece).filter(|_| !is_whole) else {
-            self.calls.push((index, piece));
+        let index = part["index"].as_u64();
+        let function = &part["function"];
+        let id = text(&part["id"]);
+        let name = text(&function["name"]);
+        let arguments = text(&function["arguments"]);
+        let fragment = ToolCall { id, name, arguments, echo: part["extra_content"].clone() };
+        let continued = if is_whole { None } else { self.continued_by(index, &fragment) };
+        let Some(call) = continued else {
+            self.calls.push((index, fragment));
             return if self.calls.len() > MAX_BLOCKS { Err("it has over 1,024 tool calls") } else { Ok(()) };
         };
         if call.id.is_empty() {
-            call.id = piece.id;
+            call.id = fragment.id;
         }
-        // Some servers repeat the name in each piece, and some stream it.
-        if call.name != piece.name {
-            call.name += &piece.name;
+        // Some servers repeat the name in each fragment, and some stream it.
+        if call.name != fragment.name {
+            call.name += &fragment.name;
         }
-        call.arguments += &piece.arguments;
-        if !piece.echo.is_null() {
-            call.echo = piece.echo;
+        call.arguments += &fragment.arguments;
+        if !fragment.echo.is_null() {
+            call.echo = fragment.echo;
         }
         Ok(())
     }
 
-    /// The call that a piece belongs to, unless it begins one. Servers leave out the index or the
-    /// id, give every call the same, or give every piece a new id.
-    fn continued_by(&mut self, index: Option<u64>, piece: &ToolCall) -> Option<&mut ToolCall> {
+    /// The call that a fragment belongs to, unless it begins one. Servers leave out the index or the
+    /// id, give every call the same, or give every fragment a new id.
+    fn continued_by(&mut self, index: Option<u64>, fragment: &ToolCall) -> Option<&mut ToolCall> {
         let fits = |(at, _): &(Option<u64>, ToolCall)| index.is_none() || at.is_none() || *at == index;
-        let named = self.calls.iter().rposition(|it| fits(it) && !piece.id.is_empty() && it.1.id == piece.id);
-        let number = named.or_else(|| self.calls.iter().rposition(fits))?;
-        let call = &mut self.calls[number].1;
-        let has_other_id = named.is_none() && !piece.id.is_empty() && !call.id.is_empty();
-        let is_over = || serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok();
-        // Where it is not clear, pieces are joined: that can spoil a call, but never makes one up.
-        let begins = match piece.name.as_str() {
+        let named =
+            self.calls.iter().rposition(|entry| fits(entry) && !fragment.id.is_empty() && entry.1.id == fragment.id);
+        let position = named.or_else(|| self.calls.iter().rposition(fits))?;
+        let call = &mut self.calls[position].1;
+        let has_other_id = named.is_none() && !fragment.id.is_empty() && !call.id.is_empty();
+        let is_complete = || serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok();
+        // Where it is not clear, fragments are joined: that can corrupt a call, but never makes one up.
+        let begins = match fragment.name.as_str() {
             "" => false,
-            name if name != call.name || (has_other_id && index.is_none()) => has_other_id || is_over(),
-            _ => (has_other_id || !piece.arguments.trim().is_empty()) && is_over(),
+            name if name != call.name || (has_other_id && index.is_none()) => has_other_id || is_complete(),
+            _ => (has_other_id || !fragment.arguments.trim().is_empty()) && is_complete(),
         };
         (!begins).then_some(call)
     }
@@ -130,8 +137,8 @@ impl Assembly {
     }
 }
 
-pub(super) fn tool(offer: &ToolSpec) -> Value {
-    let ToolSpec { name, description, schema, .. } = offer;
+pub(super) fn tool(spec: &ToolSpec) -> Value {
+    let ToolSpec { name, description, schema, .. } = spec;
     json!({"type": "function", "function": {"name": name, "description": description, "parameters": schema}})
 }
 
@@ -145,9 +152,9 @@ pub(super) fn messages(system: Option<&str>, conversation: &[Message<'_>]) -> Ve
                 Some(last) => last["content"] = format!("{}\n\n{text}", last["content"].as_str().unwrap_or("")).into(),
                 None => messages.push(json!({"role": "user", "content": text})),
             },
-            Message::Turn { reply, includes_thinking: echoes, is_native, results } => {
+            Message::Turn { reply, includes_thinking, is_native, results } => {
                 let ids: Vec<String> = reply.tool_calls().map(|call| ids.assign(&call.id, *is_native)).collect();
-                messages.extend(assistant(reply, *echoes, &ids));
+                messages.extend(assistant(reply, *includes_thinking, &ids));
                 let result = |(id, (text, _)): (&String, &(String, bool))| json!({"role": "tool", "tool_call_id": id, "content": text});
                 messages.extend(ids.iter().zip(results).map(result));
             }
@@ -156,26 +163,32 @@ pub(super) fn messages(system: Option<&str>, conversation: &[Message<'_>]) -> Ve
     messages
 }
 
-fn assistant(reply: &LlmReply, echoes: bool, ids: &[String]) -> Option<Value> {
+fn assistant(reply: &LlmReply, includes_thinking: bool, ids: &[String]) -> Option<Value> {
     let call = |(call, id): (&ToolCall, &String)| {
         // Servers parse the arguments of earlier calls, and refuse the request if they cannot.
         let arguments = Value::from(arguments_of(call).unwrap_or_default()).to_string();
         let function = json!({"name": sanitize_name(&call.name), "arguments": arguments});
-        let mut spelled = json!({"id": id, "type": "function", "function": function});
-        if echoes && !call.echo.is_null() {
-            spelled["extra_content"] = call.echo.clone();
+        let mut encoded = json!({"id": id, "type": "function", "function": function});
+        if includes_thinking && !call.echo.is_null() {
+            encoded["extra_content"] = call.echo.clone();
         }
-        spelled
+        encoded
     };
-    let (text, calls) = (reply.text(), Vec::from_iter(reply.tool_calls().zip(ids).map(call)));
+    let text = reply.text();
+    let calls = Vec::from_iter(reply.tool_calls().zip(ids).map(call));
     let mut message = match (text.is_empty(), calls.is_empty()) {
         (true, true) => return None,
         (false, true) => json!({"role": "assistant", "content": text}),
-        (is_mute, false) => json!({"role": "assistant", "content": (!is_mute).then_some(text), "tool_calls": calls}),
+        (has_no_text, false) => {
+            json!({"role": "assistant", "content": (!has_no_text).then_some(text), "tool_calls": calls})
+        }
     };
-    for block in reply.content.iter().filter(|_| echoes) {
-        if let Block::Thinking { echo: Value::Object(members), .. } = block {
-            members.iter().for_each(|(name, value)| message[name] = value.clone());
+    if includes_thinking {
+        for block in &reply.content {
+            let Block::Thinking { echo: Value::Object(fields), .. } = block else { continue };
+            for (name, value) in fields {
+                message[name] = value.clone();
+            }
         }
     }
     Some(message)

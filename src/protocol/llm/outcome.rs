@@ -1,4 +1,4 @@
-//! What a server's error means: whether it will pass, and whether another request would do better.
+//! What a server's error means: whether it is transient, and whether another request would do better.
 
 use std::time::Duration;
 
@@ -6,10 +6,11 @@ use serde_json::Value;
 
 use crate::engine::{Cause, Outcome, Retryability, Time};
 use crate::journal::Response;
-use crate::protocol::jsonrpc;
+use crate::protocol::http;
+use crate::util::json::parse_bounded;
 use crate::util::text::{duration, truncate};
 
-/// The least pause after a server has said that it is busy, and not for how long.
+/// The shortest pause after a server has said that it is busy, and not for how long.
 const BUSY_PAUSE: Duration = Duration::from_secs(1);
 /// How much of an error is searched, and how much of its message is quoted.
 const MAX_SEARCHED_BYTES: usize = 8 << 10;
@@ -73,7 +74,7 @@ impl ResponseHead {
         let exact = millis.and_then(|millis| Duration::try_from_secs_f64(millis / 1_000.0).ok());
         ResponseHead {
             status: response.status,
-            retry_after: exact.unwrap_or_else(|| jsonrpc::retry_after(response, wall)),
+            retry_after: exact.unwrap_or_else(|| http::retry_after(response, wall)),
             should_retry: header("x-should-retry").and_then(|word| word.parse().ok()),
         }
     }
@@ -92,48 +93,55 @@ pub(super) fn is_error(message: &Value) -> bool {
         || message["object"] == "error"
 }
 
-/// Judges an error: the body of a response that failed, or an event in one that began well.
+/// Classifies an error: the body of a response that failed, or an event in one that began well.
 pub(super) fn classify_error(head: ResponseHead, text: &str) -> (Outcome, Option<Remedy>) {
-    let body: Value = serde_json::from_str(text).unwrap_or_default();
+    let body: Value = parse_bounded(text).unwrap_or_default();
     let body = body.get(0).unwrap_or(&body);
-    let error = [&body["error"], &body["choices"][0]["error"]].into_iter().find(|it| !it.is_null()).unwrap_or(body);
-    let words = text[..text.floor_char_boundary(MAX_SEARCHED_BYTES)].to_lowercase();
-    let says = |signs: &[&str]| signs.iter().any(|sign| words.contains(sign));
+    let error =
+        [&body["error"], &body["choices"][0]["error"]].into_iter().find(|error| !error.is_null()).unwrap_or(body);
+    let lowercase = text[..text.floor_char_boundary(MAX_SEARCHED_BYTES)].to_lowercase();
+    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| lowercase.contains(phrase));
     // Within a stream, a gateway gives the status that it would have sent as the code.
     let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
     let code = code.and_then(|code| u16::try_from(code).ok()).filter(|code| (400..600).contains(code));
     let status = if head.is_success() { code } else { Some(head.status) };
 
-    let is_busy = matches!(status, Some(429 | 503 | 529)) || says(&["overloaded", "rate_limit"]);
+    let is_busy = matches!(status, Some(429 | 503 | 529)) || mentions(&["overloaded", "rate_limit"]);
     let remedy = match status {
         // A rate limit advises shorter prompts too. Only a request that is over the whole limit never passes.
-        Some(429) => says(&["request too large"]).then_some(Remedy::Shorten),
+        Some(429) => mentions(&["request too large"]).then_some(Remedy::Shorten),
         Some(300..=399 | 401..=404) => None,
         Some(413) => Some(Remedy::Shorten),
-        _ if says(&CONTEXT_LENGTH_ERRORS) => Some(Remedy::Shorten),
-        Some(400 | 422) if says(&["stream_options", "include_usage"]) => Some(Remedy::DropTokenCount),
-        Some(400 | 422) if says(&["thinking", "reasoning_", "signature"]) => Some(Remedy::DropThinking),
+        Some(_) | None if mentions(&CONTEXT_LENGTH_ERRORS) => Some(Remedy::Shorten),
+        Some(400 | 422) if mentions(&["stream_options", "include_usage"]) => Some(Remedy::DropTokenCount),
+        Some(400 | 422) if mentions(&["thinking", "reasoning_", "signature"]) => Some(Remedy::DropThinking),
         _ => None,
     };
-    let passes = match status {
-        _ if remedy.is_some() || says(&QUOTA_ERRORS) => false,
-        _ if let Some(should_retry) = head.should_retry.filter(|_| !head.is_success()) => should_retry,
-        Some(status) => matches!(status, 408 | 409 | 425 | 429 | 500 | 502..),
-        None => !says(&PERMANENT_ERRORS),
+    let is_transient = if remedy.is_some() || mentions(&QUOTA_ERRORS) {
+        false
+    } else if !head.is_success()
+        && let Some(should_retry) = head.should_retry
+    {
+        should_retry
+    } else if let Some(status) = status {
+        matches!(status, 408 | 409 | 425 | 429 | 500 | 502..)
+    } else {
+        !mentions(&PERMANENT_ERRORS)
     };
     let pause = if head.retry_after.is_zero() && is_busy { BUSY_PAUSE } else { head.retry_after };
-    let again = if passes { Retryability::After(pause) } else { Retryability::Never };
+    let retryability = if is_transient { Retryability::After(pause) } else { Retryability::Never };
 
     let message = [&error["message"], error, &body["detail"]].into_iter().find_map(Value::as_str).unwrap_or(text);
     let message = message[..message.floor_char_boundary(MAX_SEARCHED_BYTES)].split_whitespace();
-    let said = Some(truncate(&message.collect::<Vec<&str>>().join(" "), MAX_QUOTED)).filter(|said| !said.is_empty());
-    let said = said.map(|said| format!(" ({said})")).unwrap_or_default();
-    let wait = (passes && !head.retry_after.is_zero()).then(|| format!(", to try again in {}", duration(pause)));
-    let line = format!("{}{said}{}", jsonrpc::status_line(head.status), wait.unwrap_or_default());
-    let cause = |text: String| Box::new(Cause { text: text.into(), retryability: again });
+    let quoted =
+        Some(truncate(&message.collect::<Vec<&str>>().join(" "), MAX_QUOTED)).filter(|quoted| !quoted.is_empty());
+    let quoted = quoted.map(|quoted| format!(" ({quoted})")).unwrap_or_default();
+    let wait = (is_transient && !head.retry_after.is_zero()).then(|| format!(", to try again in {}", duration(pause)));
+    let line = format!("{}{quoted}{}", http::status_line(head.status), wait.unwrap_or_default());
+    let cause = |text: String| Box::new(Cause { text: text.into(), retryability });
     let outcome = match head.status {
-        200..=299 if passes => Outcome::Unclear(cause(format!("the server reported an error{said}"))),
-        200..=299 => Outcome::Failure(cause(format!("the server reported an error{said}"))),
+        200..=299 if is_transient => Outcome::Unclear(cause(format!("the server reported an error{quoted}"))),
+        200..=299 => Outcome::Failure(cause(format!("the server reported an error{quoted}"))),
         400..=407 | 409..=499 | 529 => Outcome::Refused(cause(format!("the server refused it with {line}"))),
         _ => Outcome::Unclear(cause(format!("the server answered with {line}"))),
     };

@@ -1,10 +1,10 @@
-//! What a model said in one turn, whichever API it came by.
+//! An LLM's reply in one turn, whichever API it came by.
 
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::journal::{Block, ToolCall};
-use crate::util::json::Object;
+use crate::util::json::{Object, parse_bounded};
 
 /// The most blocks in one reply. A model that is stuck can go on making tool calls for ever.
 pub(super) const MAX_BLOCKS: usize = 1_024;
@@ -19,7 +19,7 @@ pub struct LlmReply {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FinishReason {
-    /// It said what it had to say. Whether it calls tools shows in its content, since servers mix the two up.
+    /// It ended normally. Whether it calls tools shows in its content, since servers mix the two up.
     Stop,
     /// It ran into the limit on its output, or the end of its context window.
     Length,
@@ -79,18 +79,20 @@ impl FinishReason {
 
 impl std::iter::Sum for Usage {
     fn sum<I: Iterator<Item = Usage>>(all: I) -> Usage {
-        all.fold(Usage::default(), |sum, it| Usage {
-            input_tokens: sum.input_tokens.saturating_add(it.input_tokens),
-            output_tokens: sum.output_tokens.saturating_add(it.output_tokens),
+        all.fold(Usage::default(), |sum, usage| Usage {
+            input_tokens: sum.input_tokens.saturating_add(usage.input_tokens),
+            output_tokens: sum.output_tokens.saturating_add(usage.output_tokens),
         })
     }
 }
 
 /// A tool call's arguments. Nothing is repaired, since a guess could be a write that nobody meant.
 pub fn arguments_of(call: &ToolCall) -> Result<Object, String> {
-    match serde_json::from_str(&call.arguments) {
-        // Either API streams no text at all for a call with no arguments.
-        _ if call.arguments.trim().is_empty() => Ok(Object::new()),
+    // Either API streams no text at all for a call with no arguments.
+    if call.arguments.trim().is_empty() {
+        return Ok(Object::new());
+    }
+    match parse_bounded(&call.arguments) {
         Ok(Value::Object(object)) => Ok(object),
         Ok(_) => Err("are not a JSON object".into()),
         Err(error) => Err(format!("are not valid JSON ({error})")),

@@ -1,32 +1,15 @@
 //! A conversation as the body of a request.
 
-use std::collections::HashSet;
-
 use serde_json::{Value, json};
 
-use super::parse_response::LlmReply;
-use super::tool::{ToolSpec, is_plain};
+use super::conversation::Message;
+use super::tool::ToolSpec;
 use super::{anthropic, openai};
 use crate::config::{LlmApi, LlmConfig};
 use crate::util::json::Object;
 
 /// Anthropic's API demands a limit, and each of its current models allows this one.
 const DEFAULT_MAX_TOKENS: u64 = 8_192;
-/// OpenAI's API takes no longer id.
-const MAX_ID_BYTES: usize = 40;
-
-pub enum Message<'a> {
-    User(String),
-    Turn {
-        reply: &'a LlmReply,
-        /// Whether it came by the API that it is now sent to.
-        is_native: bool,
-        /// Whether its thinking goes back with it.
-        includes_thinking: bool,
-        /// For each of its tool calls, a text and whether that is an error.
-        results: Vec<(String, bool)>,
-    },
-}
 
 /// What stays the same from turn to turn.
 pub struct RequestSettings<'a> {
@@ -69,12 +52,6 @@ impl RequestSettings<'_> {
 }
 
 impl RequestBody {
-    pub fn parse(json: &str) -> Option<RequestBody> {
-        let mut settings: Object = serde_json::from_str(json).ok()?;
-        let Value::Array(messages) = settings.shift_remove("messages")? else { return None };
-        Some(RequestBody { settings, messages })
-    }
-
     pub fn to_json(&self) -> String {
         #[derive(serde::Serialize)]
         struct Whole<'a> {
@@ -88,15 +65,15 @@ impl RequestBody {
     /// How many messages it begins with that an `earlier` body began with, and what it has besides.
     /// Bodies with different settings have nothing in common.
     pub fn split_after(&self, earlier: &RequestBody) -> Option<(usize, RequestBody)> {
-        // Values are equal whatever the order of their members, and bytes are not.
-        let spelled = |settings: &Object| serde_json::to_string(settings).ok();
+        // Values are equal whatever the order of their fields, and bytes are not.
+        let serialized = |settings: &Object| serde_json::to_string(settings).ok();
         let is_same = |(ours, theirs): &(&Value, &Value)| ours.to_string().as_bytes() == theirs.to_string().as_bytes();
         let shared = self.messages.iter().zip(&earlier.messages).take_while(is_same).count();
         let rest = RequestBody { settings: Object::new(), messages: self.messages[shared..].to_vec() };
-        (spelled(&self.settings) == spelled(&earlier.settings)).then_some((shared, rest))
+        (serialized(&self.settings) == serialized(&earlier.settings)).then_some((shared, rest))
     }
 
-    /// The reverse of [`Body::beyond`].
+    /// The reverse of [`RequestBody::split_after`].
     pub fn followed_by(mut self, shared: usize, rest: RequestBody) -> RequestBody {
         self.messages.truncate(shared);
         self.messages.extend(rest.messages);
@@ -109,20 +86,4 @@ pub fn headers(api: LlmApi) -> Vec<(String, String)> {
     let common = [("content-type", "application/json"), ("accept", "text/event-stream, application/json")];
     let version = (api == LlmApi::Anthropic).then_some(("anthropic-version", anthropic::VERSION));
     common.into_iter().chain(version).map(|(name, value)| (name.into(), value.into())).collect()
-}
-
-/// Gives each tool call an id that ties it to its result, where the server's own will not do.
-/// Some servers count from the start in each turn, and others refuse an id that is in a request twice.
-#[derive(Default)]
-pub(super) struct ToolCallIds(HashSet<String>);
-
-impl ToolCallIds {
-    /// One that `is_native` goes back to the server that made it, and so may have any form.
-    pub fn assign(&mut self, given: &str, is_native: bool) -> String {
-        let fits = is_native || (given.len() <= MAX_ID_BYTES && given.chars().all(is_plain));
-        let kept = (fits && !given.is_empty()).then(|| given.to_owned());
-        // Nine letters and digits are the one form that every server takes.
-        let made_up = (self.0.len()..).map(|number| format!("c{number:08}"));
-        kept.into_iter().chain(made_up).find(|id| self.0.insert(id.clone())).unwrap_or_default()
-    }
 }

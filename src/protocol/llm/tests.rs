@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::conversation::ToolCallIds;
 use super::outcome::{self, ResponseHead};
-use super::request::ToolCallIds;
 use super::*;
 use crate::config::LlmApi;
 use crate::engine::{Outcome, Retryability, Time};
@@ -13,17 +13,17 @@ fn response(status: u16, headers: Value) -> crate::journal::Response {
     serde_json::from_value(json!({"link": 1, "exchange": 1, "status": status, "headers": headers})).unwrap()
 }
 
-/// Hears a stream with these `data` fields, which then ends in good order.
+/// Decodes a stream with these `data` fields, which then ends cleanly.
 fn decode(api: LlmApi, events: &[String]) -> StreamDecoder {
-    let mut hearing = StreamDecoder::new(api);
-    hearing.apply(&Event::Response(response(200, json!({}))), Time::default());
+    let mut decoder = StreamDecoder::new(api);
+    decoder.apply(&Event::Response(response(200, json!({}))), Time::default());
     for event in events {
         let frame = json!({"link": 1, "shape": "event", "text": format!("data: {event}\n\n")}).to_string();
-        hearing.apply(&Event::Recv(serde_json::from_str(&frame).unwrap()), Time::default());
+        decoder.apply(&Event::Recv(serde_json::from_str(&frame).unwrap()), Time::default());
     }
     let end = serde_json::from_value(json!({"link": 1, "exchange": 1, "how": "complete"})).unwrap();
-    hearing.apply(&Event::End(end), Time::default());
-    hearing
+    decoder.apply(&Event::End(end), Time::default());
+    decoder
 }
 
 fn tool_call_chunk(index: Option<u64>, id: &str, name: &str, arguments: &str) -> String {
@@ -35,17 +35,18 @@ fn finish(reason: &str) -> String {
     json!({"choices": [{"delta": {}, "finish_reason": reason}]}).to_string()
 }
 
-fn calls(hearing: &StreamDecoder) -> String {
-    Vec::from_iter(hearing.reply().tool_calls().map(|it| format!("{}{}", it.name, it.arguments))).join(" ")
+fn calls(decoder: &StreamDecoder) -> String {
+    Vec::from_iter(decoder.reply().tool_calls().map(|call| format!("{}{}", call.name, call.arguments))).join(" ")
 }
 
-fn is_whole(hearing: &StreamDecoder) -> bool {
-    hearing.outcome() == Some(&Outcome::Success)
+fn is_whole(decoder: &StreamDecoder) -> bool {
+    decoder.outcome() == Some(&Outcome::Success)
 }
 
 #[test]
 fn chunks_find_their_calls_however_a_server_numbers_them() {
-    let (first, second) = (Some(0), Some(1));
+    let first = Some(0);
+    let second = Some(1);
     let cases: [(&[_], &str); 7] = [
         (&[(first, "a", "f", "{"), (second, "b", "g", "["), (first, "", "", "}"), (second, "", "", "]")], "f{} g[]"),
         (&[(None, "a", "f", "{"), (None, "", "", "}"), (None, "b", "f", "{}")], "f{} f{}"),
@@ -55,16 +56,17 @@ fn chunks_find_their_calls_however_a_server_numbers_them() {
         (&[(first, "a", "f", "{}"), (first, "a", "f", "")], "f{}"),
         (&[(first, "a", "sh", ""), (first, "", "op", "{}")], "shop{}"),
     ];
-    for (pieces, expected) in cases {
-        let pieces = pieces.iter().map(|(index, id, name, arguments)| tool_call_chunk(*index, id, name, arguments));
-        let hearing = decode(LlmApi::OpenAi, &Vec::from_iter(pieces.chain([finish("tool_calls")])));
-        assert_eq!((calls(&hearing).as_str(), is_whole(&hearing)), (expected, true));
+    for (chunks, expected) in cases {
+        let chunks = chunks.iter().map(|(index, id, name, arguments)| tool_call_chunk(*index, id, name, arguments));
+        let decoder = decode(LlmApi::OpenAi, &Vec::from_iter(chunks.chain([finish("tool_calls")])));
+        assert_eq!((calls(&decoder).as_str(), is_whole(&decoder)), (expected, true));
     }
 }
 
 #[test]
 fn a_reply_counts_only_if_its_server_completed_it() {
-    let (call, done) = (|arguments| tool_call_chunk(Some(0), "a", "f", arguments), || openai::LAST_EVENT.to_owned());
+    let call = |arguments| tool_call_chunk(Some(0), "a", "f", arguments);
+    let done = || openai::LAST_EVENT.to_owned();
     assert!(is_whole(&decode(LlmApi::OpenAi, &[call("{}"), done()])));
     let broken = [
         vec![],
@@ -104,26 +106,28 @@ fn anthropic_reply() -> Vec<Value> {
 fn anthropics_blocks_go_back_with_their_signatures_and_digits() {
     let events = Vec::from_iter(anthropic_reply().iter().map(Value::to_string));
     assert!((0..events.len()).all(|cut| !is_whole(&decode(LlmApi::Anthropic, &events[..cut]))));
-    let hearing = decode(LlmApi::Anthropic, &events);
-    let reply = hearing.reply();
-    assert!(is_whole(&hearing));
-    assert_eq!(calls(&hearing), r#"f{} g{"n":12345678901234567890.10}"#);
+    let decoder = decode(LlmApi::Anthropic, &events);
+    let reply = decoder.reply();
+    assert!(is_whole(&decoder));
+    assert_eq!(calls(&decoder), r#"f{} g{"n":12345678901234567890.10}"#);
     assert_eq!(reply.usage, Some(Usage { input_tokens: 105, output_tokens: 9 }));
 
     let results = vec![("one".into(), false), ("two".into(), true)];
     let turn = Message::Turn { reply: &reply, is_native: true, includes_thinking: true, results };
     let messages = anthropic::messages(&[Message::User("Go".into()), turn, Message::User("More".into())]);
-    let (said, told) = (&messages[1]["content"], &messages[2]["content"]);
-    assert_eq!(said[0], json!({"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}));
-    assert_eq!(said[2]["input"].to_string(), r#"{"n":12345678901234567890.10}"#);
-    assert!(said[1]["id"] != said[2]["id"] && said[2]["id"] == told[1]["tool_use_id"]);
-    assert_eq!((messages.len(), &told[2]["text"]), (3, &json!("More")));
+    let assistant = &messages[1]["content"];
+    let user = &messages[2]["content"];
+    assert_eq!(assistant[0], json!({"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}));
+    assert_eq!(assistant[2]["input"].to_string(), r#"{"n":12345678901234567890.10}"#);
+    assert!(assistant[1]["id"] != assistant[2]["id"]);
+    assert!(assistant[2]["id"] == user[1]["tool_use_id"]);
+    assert_eq!((messages.len(), &user[2]["text"]), (3, &json!("More")));
 }
 
 /// Each way to put `odd` in place of one part of a value.
 fn corruptions(value: &Value, odd: &Value) -> Vec<Value> {
     let names: Vec<String> = match value {
-        Value::Object(members) => members.keys().map(|name| format!("/{name}")).collect(),
+        Value::Object(fields) => fields.keys().map(|name| format!("/{name}")).collect(),
         Value::Array(items) => (0..items.len()).map(|at| format!("/{at}")).collect(),
         _ => Vec::new(),
     };
@@ -144,26 +148,30 @@ fn odd_values() -> [Value; 8] {
 fn a_stream_with_any_part_corrupted_has_an_outcome_and_can_be_sent_back() {
     let thought = json!({"choices": [{"index": 0, "delta": {"content": "a", "reasoning_content": "b"}}],
         "usage": {"prompt_tokens": 1, "completion_tokens": 1}});
-    let rest = [tool_call_chunk(Some(0), "a", "f", "{}"), finish("stop")].map(|it| serde_json::from_str(&it).unwrap());
+    let rest =
+        [tool_call_chunk(Some(0), "a", "f", "{}"), finish("stop")].map(|text| serde_json::from_str(&text).unwrap());
     let streams =
         [(LlmApi::OpenAi, [thought].into_iter().chain(rest).collect()), (LlmApi::Anthropic, anthropic_reply())];
     for (api, stream) in streams {
         for events in odd_values().iter().flat_map(|odd| corruptions(&stream.clone().into(), odd)) {
-            let hearing = decode(api, &Vec::from_iter(events.as_array().into_iter().flatten().map(Value::to_string)));
-            let reply = hearing.reply();
+            let decoder = decode(api, &Vec::from_iter(events.as_array().into_iter().flatten().map(Value::to_string)));
+            let reply = decoder.reply();
             let results = vec![(String::from("told"), false); reply.tool_calls().count()];
-            let (count, turn) =
-                (results.len(), [Message::Turn { reply: &reply, is_native: true, includes_thinking: true, results }]);
+            let count = results.len();
+            let turn = [Message::Turn { reply: &reply, is_native: true, includes_thinking: true, results }];
             let sent = Value::from([anthropic::messages(&turn), openai::messages(None, &turn)].concat()).to_string();
-            assert!(hearing.outcome().is_some() && sent.matches("told").count() == 2 * count, "{events}");
+            assert!(decoder.outcome().is_some(), "{events}");
+            assert!(sent.matches("told").count() == 2 * count, "{events}");
         }
     }
 }
 
 #[test]
 fn errors_are_told_apart() {
-    let (now, busy) = (Retryability::After(Duration::ZERO), Retryability::After(Duration::from_secs(1)));
-    let (never, shorten) = ((Retryability::Never, None), (Retryability::Never, Some(Remedy::Shorten)));
+    let now = Retryability::After(Duration::ZERO);
+    let busy = Retryability::After(Duration::from_secs(1));
+    let never = (Retryability::Never, None);
+    let shorten = (Retryability::Never, Some(Remedy::Shorten));
     let cases = [
         (429, r#"{"error":{"code":"rate_limit_exceeded","message":"Reduce the length, or wait"}}"#, (busy, None)),
         (429, r#"{"error":{"code":"insufficient_quota"}}"#, never),
@@ -185,22 +193,23 @@ fn errors_are_told_apart() {
         (200, r#"{"error":{"code":402,"message":"Pay up"}}"#, never),
         (200, r#"{"error":{"type":"invalid_request_error"}}"#, never),
     ];
-    let judge = |status: u16, headers: Value, body: &str| {
+    let classify = |status: u16, headers: Value, body: &str| {
         let (outcome, remedy) =
             outcome::classify_error(ResponseHead::of(&response(status, headers), Time::default()), body);
         (outcome.cause().unwrap().retryability, remedy)
     };
     for (status, body, expected) in cases {
-        assert_eq!(judge(status, json!({}), body), expected, "{status} {body}");
+        assert_eq!(classify(status, json!({}), body), expected, "{status} {body}");
     }
-    let pause = |millis: &str| judge(429, json!({"retry-after": "2", "retry-after-ms": millis}), "").0;
+    let pause = |millis: &str| classify(429, json!({"retry-after": "2", "retry-after-ms": millis}), "").0;
     let expected = [250, 2_000, 2_000].map(|millis| Retryability::After(Duration::from_millis(millis)));
     assert_eq!(["250", "-1", "inf"].map(pause), expected);
 }
 
 #[test]
 fn names_and_ids_fit_and_never_collide() {
-    let (mut names, long) = (ToolNames::default(), "é".repeat(70));
+    let mut names = ToolNames::default();
+    let long = "é".repeat(70);
     let given = ["a.b", "a_b", "a_b", "", &long, &long].map(|name| names.assign(name));
     assert!(given.iter().all(|name| tool::sanitize_name(name) == *name), "{given:?}");
     assert_eq!((given[0].as_str(), std::collections::HashSet::from(given.clone()).len()), ("a_b", 6));
@@ -217,17 +226,18 @@ fn a_schema_becomes_a_plain_valid_object() {
         "oneOf": [
             {"properties": {"n": {"type": "integer", "exclusiveMinimum": true}}, "required": ["n"]},
             {"properties": {"bad": {"type": "text", "description": "Kept."}, "far": {"$ref": "other.json"}}}]});
-    let offer = ToolSpec::new("f".into(), "", &schema);
+    let spec = ToolSpec::new("f".into(), "", &schema);
     let properties = json!({"a_b": {"type": "array", "items": {}}, "n": {"type": "integer"},
         "bad": {"description": "Kept."}, "far": {}});
-    assert_eq!((&offer.schema["properties"], &offer.schema["required"]), (&properties, &json!(["a_b"])));
-    let restored = offer.restore(crate::util::json::parse_object(r#"{"a_b": [], "n": 1}"#).unwrap());
+    assert_eq!((&spec.schema["properties"], &spec.schema["required"]), (&properties, &json!(["a_b"])));
+    let restored = spec.restore(crate::util::json::parse_object(r#"{"a_b": [], "n": 1}"#).unwrap());
     assert_eq!(Value::from(restored), json!({"a b": [], "n": 1}));
 
     for schema in odd_values().iter().flat_map(|odd| corruptions(&schema, odd)) {
         let offered = ToolSpec::new("f".into(), "", &schema).schema;
         let is_plain = offered["type"] == "object" && offered["properties"].is_object();
-        assert!(is_plain && jsonschema::draft202012::meta::is_valid(&offered), "{schema} became {offered}");
+        assert!(is_plain, "{schema} became {offered}");
+        assert!(jsonschema::draft202012::meta::is_valid(&offered), "{schema} became {offered}");
     }
 }
 
@@ -251,27 +261,33 @@ fn a_real_conversation_reads_back_with_its_whole_requests() {
     assert_eq!((&*first.request.name, &*first.request.arguments), ("shop__charge", r#"{"order": "A-17"}"#));
 
     let records = (0..session.row_count()).filter_map(|row| serde_json::from_str(&session.wire_text(row).ok()?).ok());
-    let request = records.map(|record: Value| record["send"].clone()).rfind(|it| it["repeats"].is_object()).unwrap();
-    let (messages, told) = (&request["json"]["messages"], &first.result.as_ref().unwrap().text);
-    assert!(request["json"]["tools"].is_array() && messages[0]["role"] == "user" && messages[2]["content"] == **told);
+    let request =
+        records.map(|record: Value| record["send"].clone()).rfind(|send| send["repeats"].is_object()).unwrap();
+    let messages = &request["json"]["messages"];
+    let result = &first.result.as_ref().unwrap().text;
+    assert!(request["json"]["tools"].is_array());
+    assert!(messages[0]["role"] == "user");
+    assert!(messages[2]["content"] == **result);
 }
 
 #[test]
 fn any_stream_has_an_outcome() {
-    let pieces = [
+    let chunks = [
         tool_call_chunk(Some(0), "a", "f", "{"),
         tool_call_chunk(Some(1), "a", "g", "{}"),
         tool_call_chunk(Some(0), "", "", "}"),
     ];
-    let openai = Vec::from_iter(pieces.into_iter().chain([finish("tool_calls"), openai::LAST_EVENT.into()]));
+    let openai = Vec::from_iter(chunks.into_iter().chain([finish("tool_calls"), openai::LAST_EVENT.into()]));
     let anthropic = Vec::from_iter(anthropic_reply().iter().map(Value::to_string));
     for (api, events) in [(LlmApi::OpenAi, openai), (LlmApi::Anthropic, anthropic)] {
         crate::properties::for_texts(&[events.join("\n")], 150, |text, _| {
-            let hearing = decode(api, &Vec::from_iter(text.lines().map(String::from)));
-            let reply = hearing.reply();
-            reply.tool_calls().for_each(|call| _ = arguments_of(call));
-            assert!(hearing.outcome().is_some());
-            is_whole(&hearing)
+            let decoder = decode(api, &Vec::from_iter(text.lines().map(String::from)));
+            let reply = decoder.reply();
+            for call in reply.tool_calls() {
+                _ = arguments_of(call);
+            }
+            assert!(decoder.outcome().is_some());
+            is_whole(&decoder)
         });
     }
 }

@@ -43,25 +43,25 @@ impl ToolNames {
     }
 }
 
-pub(super) fn is_plain(letter: char) -> bool {
-    letter.is_ascii_alphanumeric() || letter == '_' || letter == '-'
+pub(super) fn is_plain(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_' || character == '-'
 }
 
 /// A name with only the characters, and no more than the length, that both APIs allow.
 pub(super) fn sanitize_name(name: &str) -> String {
-    let plain = name.chars().take(MAX_NAME_BYTES).map(|letter| if is_plain(letter) { letter } else { '_' });
+    let plain = name.chars().take(MAX_NAME_BYTES).map(|character| if is_plain(character) { character } else { '_' });
     if name.is_empty() { "_".into() } else { plain.collect() }
 }
 
 impl ToolSpec {
     pub fn new(name: String, description: &str, schema: &Value) -> ToolSpec {
         let description = description[..description.floor_char_boundary(MAX_DESCRIPTION_BYTES)].to_owned();
-        let mut offer = ToolSpec { name, description, schema: flatten(schema), renamed: Vec::new() };
-        let root = offer.schema.clone();
-        normalize_schema(&mut offer.schema, &root);
-        offer.drop_what_is_invalid();
-        offer.rename_arguments();
-        offer
+        let mut spec = ToolSpec { name, description, schema: flatten(schema), renamed: Vec::new() };
+        let root = spec.schema.clone();
+        normalize_schema(&mut spec.schema, &root);
+        spec.drop_what_is_invalid();
+        spec.rename_arguments();
+        spec
     }
 
     /// Takes out an argument that is not the model's to give.
@@ -73,7 +73,7 @@ impl ToolSpec {
             properties.shift_remove(name);
         }
         if let Some(Value::Array(required)) = holder.get_mut("required") {
-            required.retain(|it| it != name);
+            required.retain(|entry| entry != name);
         }
     }
 
@@ -89,27 +89,31 @@ impl ToolSpec {
         if is_valid(&self.schema) {
             return;
         }
-        let Value::Object(members) = &mut self.schema else { return };
+        let Value::Object(fields) = &mut self.schema else { return };
         let groups =
-            members.iter_mut().filter(|(name, _)| ["properties", "$defs", "definitions"].contains(&name.as_str()));
+            fields.iter_mut().filter(|(name, _)| ["properties", "$defs", "definitions"].contains(&name.as_str()));
         for inner in groups.filter_map(|(_, group)| group.as_object_mut()).flat_map(Object::values_mut) {
             if !is_valid(inner) {
                 *inner = inner["description"].as_str().map_or(json!({}), |text| json!({"description": text}));
             }
         }
-        members.retain(|name, value| is_valid(&json!({name: value})));
+        fields.retain(|name, value| is_valid(&json!({name: value})));
     }
 
     fn rename_arguments(&mut self) {
         let fits = |name: &str| sanitize_name(name) == name.replace('.', "_");
         let Value::Object(properties) = self.schema["properties"].take() else { return };
         let mut names = ToolNames(properties.keys().filter(|name| fits(name)).cloned().collect());
-        let mut rename = |name: String| match fits(&name) {
-            true => name,
-            false => self.renamed.push_mut((names.assign(&name), name)).0.clone(),
+        let mut rename = |name: String| {
+            if fits(&name) {
+                return name;
+            }
+            let alias = names.assign(&name);
+            self.renamed.push((alias.clone(), name));
+            alias
         };
         self.schema["properties"] =
-            Object::from_iter(properties.into_iter().map(|(name, it)| (rename(name), it))).into();
+            Object::from_iter(properties.into_iter().map(|(name, property)| (rename(name), property))).into();
         for name in self.schema.get_mut("required").and_then(Value::as_array_mut).into_iter().flatten() {
             if let Some((alias, _)) = self.renamed.iter().find(|(_, real)| name == real) {
                 *name = alias.as_str().into();
@@ -120,26 +124,33 @@ impl ToolSpec {
 
 /// The top of a schema has to be a plain object, so the properties of its choices are pooled.
 fn flatten(schema: &Value) -> Value {
-    let (mut properties, mut required) = (Object::new(), Vec::new());
+    let mut properties = Object::new();
+    let mut required = Vec::new();
     let mut branches = vec![(schema, true, 0)];
-    for number in 0..MAX_BRANCHES {
-        let Some((branch, always_holds, depth)) = branches.get(number).copied() else { break };
+    for index in 0..MAX_BRANCHES {
+        let Some((branch, always_holds, depth)) = branches.get(index).copied() else { break };
         for (name, property) in branch["properties"].as_object().into_iter().flatten() {
             match properties.get_mut(name) {
                 Some(known) if known != property && !always_holds => *known = any_of(known.take(), property),
                 Some(_) => {}
-                None => _ = properties.insert(name.clone(), property.clone()),
+                None => {
+                    properties.insert(name.clone(), property.clone());
+                }
             }
         }
-        for name in branch["required"].as_array().into_iter().flatten().filter(|it| always_holds && it.is_string()) {
-            required.extend((!required.contains(name)).then(|| name.clone()));
+        for name in branch["required"].as_array().into_iter().flatten() {
+            if always_holds && name.is_string() && !required.contains(name) {
+                required.push(name.clone());
+            }
         }
         let referred = branch["$ref"].as_str().and_then(|path| schema.pointer(path.strip_prefix('#')?));
         let choices = CHOICES.into_iter().flat_map(|word| {
             branch[word].as_array().into_iter().flatten().map(move |inner| (inner, always_holds && word == "allOf"))
         });
         let inner = referred.map(|inner| (inner, always_holds)).into_iter().chain(choices);
-        branches.extend(inner.filter(|_| depth < MAX_DEPTH).map(|(inner, holds)| (inner, holds, depth + 1)));
+        if depth < MAX_DEPTH {
+            branches.extend(inner.map(|(inner, holds)| (inner, holds, depth + 1)));
+        }
     }
     let mut flat = json!({"type": "object", "properties": properties});
     if !required.is_empty() {
@@ -147,7 +158,10 @@ fn flatten(schema: &Value) -> Value {
     }
     let is_pooled = branches.len() > 1;
     for name in ["description", "$defs", "definitions", "patternProperties", "additionalProperties"] {
-        if let Some(value) = schema.get(name).filter(|_| !(is_pooled && name == "additionalProperties")) {
+        if is_pooled && name == "additionalProperties" {
+            continue;
+        }
+        if let Some(value) = schema.get(name) {
             flat[name] = value.clone();
         }
     }
@@ -155,7 +169,11 @@ fn flatten(schema: &Value) -> Value {
 }
 
 fn any_of(mut known: Value, other: &Value) -> Value {
-    match known.as_object_mut().filter(|it| it.len() == 1).and_then(|it| it.get_mut("anyOf")?.as_array_mut()) {
+    match known
+        .as_object_mut()
+        .filter(|fields| fields.len() == 1)
+        .and_then(|fields| fields.get_mut("anyOf")?.as_array_mut())
+    {
         Some(choices) => choices.push(other.clone()),
         None => known = json!({"anyOf": [known, other]}),
     }
@@ -165,28 +183,32 @@ fn any_of(mut known: Value, other: &Value) -> Value {
 /// Rewrites what older drafts allow, and what the APIs refuse although it is valid. The parser
 /// of JSON has already limited the depth.
 fn normalize_schema(schema: &mut Value, root: &Value) {
-    let Value::Object(members) = schema else { return };
-    members.retain(|name, value| match name.as_str() {
+    let Value::Object(fields) = schema else { return };
+    fields.retain(|name, value| match name.as_str() {
         "$schema" | "$id" => false,
         "$ref" => value.as_str().and_then(|path| root.pointer(path.strip_prefix('#')?)).is_some(),
         "required" => value.is_array(),
         "exclusiveMinimum" | "exclusiveMaximum" => value.is_number(),
         _ => true,
     });
-    if let Some(tuple) = members.get_mut("items").filter(|items| items.is_array()) {
+    if let Some(tuple) = fields.get_mut("items").filter(|items| items.is_array()) {
         *tuple = json!({"anyOf": tuple.take()});
     }
-    let kind = members.get("type").unwrap_or(&Value::Null);
+    let kind = fields.get("type").unwrap_or(&Value::Null);
     if kind == "array" || kind.as_array().is_some_and(|kinds| kinds.iter().any(|kind| kind == "array")) {
-        members.entry("items").or_insert(json!({}));
+        fields.entry("items").or_insert(json!({}));
     }
-    for (name, value) in members {
+    for (name, value) in fields {
         match (name.as_str(), value) {
             ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(group)) => {
-                group.values_mut().for_each(|inner| normalize_schema(inner, root));
+                for inner in group.values_mut() {
+                    normalize_schema(inner, root);
+                }
             }
             ("allOf" | "anyOf" | "oneOf" | "prefixItems", Value::Array(group)) => {
-                group.iter_mut().for_each(|inner| normalize_schema(inner, root));
+                for inner in group {
+                    normalize_schema(inner, root);
+                }
             }
             ("items" | "additionalProperties" | "not", inner) => normalize_schema(inner, root),
             _ => {}

@@ -73,9 +73,9 @@ pub struct Catalog {
     pub paging: Paging,
     /// Its server reads `params.idempotencyKey`.
     pub reads_key_field: bool,
-    /// The tools that were taken out, each with its flaw.
+    /// The tools that were taken out, each with the reason.
     pub dropped: Vec<(String, String)>,
-    /// What an agent's card says beside its skills, as labels and lines. A server has none.
+    /// An A2A peer's card apart from its skills, as labels and lines. An MCP server has none.
     pub card_summary: Vec<(&'static str, String)>,
     names: HashSet<String>,
 }
@@ -95,10 +95,12 @@ impl Catalog {
         tools.into_iter().filter_map(Tool::new).collect()
     }
 
-    /// Takes out the tools that cannot be called over HTTP in the modern era.
+    /// Takes out the tools that cannot be called over HTTP in the modern generation.
     pub fn drop_invalid_tools(&mut self) {
         self.tools.retain(|tool| {
-            tool.header_problem().map(|flaw| self.dropped.push((tool.name().to_owned(), flaw))).is_none()
+            let Some(problem) = tool.header_problem() else { return true };
+            self.dropped.push((tool.name().to_owned(), problem));
+            false
         });
     }
 

@@ -7,7 +7,7 @@ use url::Url;
 use super::ToolResult;
 use crate::engine::Round;
 use crate::journal::placeholder;
-use crate::protocol::jsonrpc::object;
+use crate::protocol::jsonrpc::bounded_object;
 use crate::secrets::mask;
 use crate::util::json::{Object, digest_of};
 use crate::util::schema;
@@ -63,12 +63,12 @@ impl InputRequest {
         }
     }
 
-    /// The start of what it asks a person, if it needs one.
+    /// The start of what it asks the operator, if it needs one.
     pub fn summary(&self) -> Option<String> {
         match self {
             InputRequest::Form { message, .. } | InputRequest::Url { message, .. } => Some(excerpt(message)),
-            InputRequest::Sampling(it) => {
-                Some(format!("a model's reply to: {}", excerpt(it.messages.last().map_or("", |(_, text)| text))))
+            InputRequest::Sampling(sampling) => {
+                Some(format!("a model's reply to: {}", excerpt(sampling.messages.last().map_or("", |(_, text)| text))))
             }
             InputRequest::Roots => None,
             InputRequest::Other(method) => Some(format!("{}, which indoubt does not offer", excerpt(method))),
@@ -91,7 +91,9 @@ impl InputRequest {
             _ => return Err("it is not a form".into()),
         };
         for field in schema::fields(schema) {
-            field.default.into_iter().for_each(|default| _ = content.entry(&field.name).or_insert(default));
+            if let Some(default) = field.default {
+                content.entry(&field.name).or_insert(default);
+            }
         }
         let content = Value::Object(content);
         let describe = |(name, problem): (Option<String>, String)| match name {
@@ -99,10 +101,11 @@ impl InputRequest {
             Some(name) => format!("`{name}`: {problem}"),
             None => problem,
         };
-        match schema::problems(schema, &content).into_iter().map(describe).collect::<Vec<String>>() {
-            problems if problems.is_empty() => Ok(json!({"action": "accept", "content": content})),
-            problems => Err(problems.join("; ")),
+        let problems: Vec<String> = schema::problems(schema, &content).into_iter().map(describe).collect();
+        if !problems.is_empty() {
+            return Err(problems.join("; "));
         }
+        Ok(json!({"action": "accept", "content": content}))
     }
 }
 
@@ -155,23 +158,23 @@ impl InputRequests {
     pub fn parse(result: &str) -> InputRequests {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
-        struct Asked {
+        struct Fields {
             input_requests: Value,
             request_state: Value,
         }
-        let Asked { input_requests, request_state } = object(result).unwrap_or_default();
+        let Fields { input_requests, request_state } = bounded_object(result).unwrap_or_default();
         let requests = input_requests.as_object().into_iter().flatten();
-        let need =
+        let input =
             |request: &Value| InputRequest::parse(request["method"].as_str().unwrap_or_default(), &request["params"]);
         InputRequests {
-            requests: requests.map(|(key, request)| (key.clone(), need(request))).collect(),
+            requests: requests.map(|(key, request)| (key.clone(), input(request))).collect(),
             state: request_state.as_str().map(str::to_owned),
         }
     }
 
     /// The same for a request of the server's own, which has no key.
-    pub fn single(need: InputRequest) -> InputRequests {
-        InputRequests { requests: vec![(String::new(), need)], state: None }
+    pub fn single(input: InputRequest) -> InputRequests {
+        InputRequests { requests: vec![(String::new(), input)], state: None }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -179,31 +182,37 @@ impl InputRequests {
     }
 
     pub fn summary(&self) -> Option<Box<str>> {
-        self.requests.iter().find_map(|(_, need)| need.summary()).map(Into::into)
+        self.requests.iter().find_map(|(_, input)| input.summary()).map(Into::into)
     }
 
-    /// What only a person can give.
+    /// The requests that only the operator can answer.
     pub fn needing_operator(&self) -> impl Iterator<Item = &(String, InputRequest)> {
-        self.requests.iter().filter(|(_, need)| *need != InputRequest::Roots)
+        self.requests.iter().filter(|(_, input)| *input != InputRequest::Roots)
     }
 
     /// A result for each key: the operator's, and the roots wherever those are asked for.
     pub fn responses(&self, given: &Object, all_roots: &[Url]) -> Object {
-        let respond = |(key, need): &(String, InputRequest)| match need {
+        let respond = |(key, input): &(String, InputRequest)| match input {
             InputRequest::Roots => (key.clone(), roots(all_roots)),
-            _ => (key.clone(), given.get(key).cloned().unwrap_or_else(|| need.refusal())),
+            _ => (key.clone(), given.get(key).cloned().unwrap_or_else(|| input.refusal())),
         };
         self.requests.iter().map(respond).collect()
     }
 
     /// The parameters that make a request its next round.
     pub fn next_round(self, responses: Object) -> Object {
-        let responses = (!responses.is_empty()).then(|| ("inputResponses".into(), responses.into()));
-        responses.into_iter().chain(self.state.map(|state| ("requestState".into(), state.into()))).collect()
+        let mut params = Object::new();
+        if !responses.is_empty() {
+            params.insert("inputResponses".into(), responses.into());
+        }
+        if let Some(state) = self.state {
+            params.insert("requestState".into(), state.into());
+        }
+        params
     }
 }
 
-/// The result or the error for a request that no person is going to see.
+/// The result or the error for a request that no operator is going to see.
 pub fn unattended(method: &str, all_roots: &[Url]) -> Result<Value, Value> {
     match method {
         "ping" => Ok(json!({})),

@@ -36,13 +36,16 @@ pub fn find_path(tool: Option<&Tool>, configured: Option<&str>, arguments: &Valu
     };
     let known =
         KEY_ARGUMENTS.into_iter().chain(IF_DESCRIBED.iter().filter(|name| is_described(name)).map(slice::from_ref));
-    let mut candidates = configured.iter().map(slice::from_ref).chain(known.filter(|_| configured.is_none()));
-    // A configured name that the schema lacks is a slip, and the peer would never read the key.
+    let candidates: Vec<&[&str]> = match &configured {
+        Some(name) => vec![slice::from_ref(name)],
+        None => known.collect(),
+    };
+    // A configured name that the schema lacks is a mistake, and the peer would never read the key.
     let fits = |path: &&[&str]| match schema {
         Some(schema) => declared(path).is_some_and(|field| ArgumentType::of(schema, field).takes_text()),
         None => configured.is_some() || get(arguments, path).is_some(),
     };
-    candidates.find(fits).unwrap_or_default().iter().copied().map(String::from).collect()
+    candidates.into_iter().find(fits).unwrap_or_default().iter().copied().map(String::from).collect()
 }
 
 /// What a tool claims of itself, its key argument included.
@@ -60,13 +63,13 @@ pub fn may_be_given(configured: Option<&str>, arguments: &Value) -> bool {
     })
 }
 
-pub fn get<'a>(arguments: &'a Value, slot: &[impl AsRef<str>]) -> Option<&'a str> {
-    slot.iter().try_fold(arguments, |value, name| value.get(name.as_ref()))?.as_str()
+pub fn get<'a>(arguments: &'a Value, path: &[impl AsRef<str>]) -> Option<&'a str> {
+    path.iter().try_fold(arguments, |value, name| value.get(name.as_ref()))?.as_str()
 }
 
-/// Puts the key in, unless something is there already. Returns whether the slot now holds it.
-pub fn fill(arguments: &mut Value, slot: &[String], key: &Key) -> bool {
-    let Some((last, parents)) = slot.split_last() else { return false };
+/// Puts the key in, unless something is there already. Returns whether the path now holds it.
+pub fn fill(arguments: &mut Value, path: &[String], key: &Key) -> bool {
+    let Some((last, parents)) = path.split_last() else { return false };
     let empty = || Value::Object(serde_json::Map::new());
     let parent = parents
         .iter()
@@ -77,8 +80,8 @@ pub fn fill(arguments: &mut Value, slot: &[String], key: &Key) -> bool {
 }
 
 /// The arguments without the key, which is no part of what is asked for.
-pub fn without(mut arguments: Value, slot: &[String]) -> Value {
-    if let Some(((first, rest), object)) = slot.split_first().zip(arguments.as_object_mut())
+pub fn without(mut arguments: Value, path: &[String]) -> Value {
+    if let Some(((first, rest), object)) = path.split_first().zip(arguments.as_object_mut())
         && let Some(inner) = object.get_mut(first)
     {
         *inner = without(inner.take(), rest);
@@ -91,8 +94,8 @@ pub fn without(mut arguments: Value, slot: &[String]) -> Value {
 }
 
 /// Equal for two calls that ask the same peer for the same thing, whatever their keys.
-pub fn fingerprint(peer: Digest, method: &str, name: &str, arguments: &Value, key_at: &[String]) -> Digest {
-    let bare = (!key_at.is_empty()).then(|| without(arguments.clone(), key_at));
+pub fn fingerprint(peer: Digest, method: &str, name: &str, arguments: &Value, key_path: &[String]) -> Digest {
+    let bare = (!key_path.is_empty()).then(|| without(arguments.clone(), key_path));
     digest_of(&(peer, method, name, Sorted(bare.as_ref().unwrap_or(arguments))))
 }
 
@@ -121,9 +124,10 @@ mod tests {
 
     #[test]
     fn a_callers_value_is_never_overwritten() {
-        let (slot, key) = (["k".to_owned()], "ours".parse().unwrap());
+        let path = ["k".to_owned()];
+        let key = "ours".parse().unwrap();
         let mut arguments = json!({"k": "theirs"});
-        assert!(!fill(&mut arguments, &slot, &key));
+        assert!(!fill(&mut arguments, &path, &key));
         assert_eq!(arguments, json!({"k": "theirs"}));
     }
 }

@@ -1,6 +1,10 @@
-//! The Model Context Protocol: requests into bytes, and bytes into facts.
+//! The Model Context Protocol.
 //!
-//! This adapter decides what each answer proves, and never what to do about it.
+//! - `request`, `parse_request`, `parse_response`, `decoder` and `outcome` have the jobs that [`super`] lists.
+//! - `server` reads a handshake, `catalog` the list of tools, and `resources` the other lists.
+//! - `key` finds the argument for an execution key, and `param_headers` those that are repeated in headers.
+//! - `elicitation` is a server's questions, and `task` a call that goes on in the background.
+//! - `pending` holds the decoder's open requests, and `preparsed` is its fast path for common frames.
 
 mod catalog;
 mod decoder;
@@ -14,6 +18,7 @@ mod pending;
 mod preparsed;
 pub mod request;
 pub mod resources;
+mod server;
 pub mod task;
 
 pub use catalog::{Catalog, Tool};
@@ -23,7 +28,7 @@ pub use parse_request::{ParsedRequest, trace};
 pub use parse_response::ToolResult;
 pub use pending::{Id, RequestKey};
 pub use preparsed::Preparsed;
-pub use request::{ProtocolGeneration, Server};
+pub use server::{ProtocolGeneration, Server};
 
 pub const CALL_TOOL: &str = "tools/call";
 pub const LIST_TOOLS: &str = "tools/list";

@@ -13,8 +13,9 @@ use serde_json::value::RawValue;
 use super::ToolResult;
 use super::task::Status;
 use crate::engine::{Cause, Outcome, Retryability};
-use crate::protocol::jsonrpc::{self, Message, object};
-use crate::util::json::{exceeds_token_limit, parse_bounded};
+use crate::protocol::http::status_line;
+use crate::protocol::jsonrpc::{Message, object};
+use crate::util::json::parse_bounded;
 use crate::util::text::excerpt;
 
 const PARSE_ERROR: i64 = -32700;
@@ -26,10 +27,10 @@ const UNSUPPORTED_VERSION: i64 = -32022;
 
 /// How long to leave an earlier attempt with the same key to finish.
 const IN_PROGRESS_PAUSE: Duration = Duration::from_secs(1);
-/// How many of the pages that an error names are told of.
+/// How many of the pages that an error names are reported.
 const MAX_PAGES: usize = 4;
 
-/// How the SDKs' clients end their word for a lost reply, which a bridge passes on as the tool's own error.
+/// How the SDKs' clients end their error for a lost reply, which a bridge passes on as the tool's own error.
 const LOST_REPLY_SUFFIXES: [&str; 4] =
     ["connection closed", "stream ended without a response", "-32001: request timed out", "'tools/call' timed out"];
 /// What servers say of a tool that asks questions in the older way, when it is called in the newer.
@@ -60,8 +61,8 @@ pub struct RequestContext {
 
 impl RequestContext {
     /// Whether one of the dispatcher's codes may have come from a handler here.
-    fn may_be_handlers(self, code: i64, status: u16, tie: IdMatch) -> bool {
-        if tie != IdMatch::Own {
+    fn may_be_handlers(self, code: i64, status: u16, id_match: IdMatch) -> bool {
+        if id_match != IdMatch::Own {
             return self.may_have_asked && status < 300;
         }
         self.is_work && !(code == UNSUPPORTED_VERSION && self.is_version_rejected)
@@ -92,18 +93,18 @@ impl HttpContext {
 
     /// The outcome that the status settles whatever the body says, if it does.
     fn refusal(&self, body: &str) -> Option<Outcome> {
-        let again = match self.status? {
+        let retryability = match self.status? {
             401 => Retryability::WithCredentials,
             403 if self.lacks_scope || body.contains("insufficient_scope") => Retryability::WithCredentials,
             405 | 406 | 413 | 415 => Retryability::Never,
             _ => return None,
         };
         let text = format!("the server refused it with {}", self.status_line());
-        Some(Outcome::Refused(Box::new(Cause { text: text.into(), retryability: again })))
+        Some(Outcome::Refused(Box::new(Cause { text: text.into(), retryability })))
     }
 
     fn status_line(&self) -> String {
-        jsonrpc::status_line(self.status.unwrap_or_default())
+        status_line(self.status.unwrap_or_default())
     }
 
     /// The outcome of an exchange that is over, and held no JSON-RPC answer.
@@ -148,7 +149,7 @@ impl RpcError {
             is_key_in_progress: error["data"]["type"] == "idempotency_key_in_progress",
             is_key_conflict: error["data"]["type"] == "idempotency_key_conflict",
             pages: pages
-                .filter_map(|it| it["url"].as_str())
+                .filter_map(|page| page["url"].as_str())
                 .take(MAX_PAGES)
                 .map(|url| crate::util::text::truncate(url, 2_048))
                 .collect(),
@@ -167,14 +168,19 @@ impl RpcError {
     }
 }
 
-pub fn response(message: &Message<'_>, http: Option<&HttpContext>, tie: IdMatch, known: RequestContext) -> Outcome {
+pub fn response(
+    message: &Message<'_>,
+    http: Option<&HttpContext>,
+    id_match: IdMatch,
+    context: RequestContext,
+) -> Outcome {
     let unclear = |text: &str| Outcome::Unclear(Cause::transient(text));
     match (message.result, message.error) {
         (Some(_), Some(_)) => unclear("the peer answered with both a result and an error"),
         (None, None) => unclear("the peer answered with neither a result nor an error"),
-        (Some(_), None) if tie != IdMatch::Own => unclear("a result came back under another request's id"),
+        (Some(_), None) if id_match != IdMatch::Own => unclear("a result came back under another request's id"),
         (Some(result), None) => classify_result(result),
-        (None, Some(error)) => classify_error(error, http.unwrap_or(&HttpContext::default()), tie, known),
+        (None, Some(error)) => classify_error(error, http.unwrap_or(&HttpContext::default()), id_match, context),
     }
 }
 
@@ -188,17 +194,18 @@ pub fn framing_problem(message: &Message<'_>) -> Option<&'static str> {
     }
 }
 
-/// Judges the result that a task ended with, which has to be final.
+/// Classifies the result that a task ended with, which has to be final.
 pub fn task_result(result: &RawValue) -> Outcome {
     // The Python SDK answers so for a task that has failed.
     let is_bare = || {
-        let members = object::<HashMap<String, &RawValue>>(result.get());
-        members.is_some_and(|members| members.keys().all(|name| name == "_meta" || name == "resultType"))
+        let fields = object::<HashMap<String, &RawValue>>(result.get());
+        fields.is_some_and(|fields| fields.keys().all(|name| name == "_meta" || name == "resultType"))
     };
-    match classify_result(result) {
-        outcome if !matches!(outcome, Outcome::NeedsInput | Outcome::Deferred) && !is_bare() => outcome,
-        _ => Outcome::Unclear(Cause::permanent("its task ended without a result")),
+    let outcome = classify_result(result);
+    if matches!(outcome, Outcome::NeedsInput | Outcome::Deferred) || is_bare() {
+        return Outcome::Unclear(Cause::permanent("its task ended without a result"));
     }
+    outcome
 }
 
 /// Whether an answer refuses its request's protocol version.
@@ -224,24 +231,24 @@ pub struct ResultFlags<'a> {
 
 impl ResultFlags<'_> {
     pub fn is_plain_success(&self) -> bool {
-        let is = |mark: Option<&RawValue>, plain: &str| mark.is_none_or(|mark| mark.get() == plain);
+        let is = |flag: Option<&RawValue>, plain: &str| flag.is_none_or(|flag| flag.get() == plain);
         is(self.result_type, r#""complete""#) && is(self.is_error, "false") && self.task.is_none()
     }
 }
 
 fn classify_result(result: &RawValue) -> Outcome {
     let unclear = |text: String| Outcome::Unclear(Cause::permanent(text));
-    let Some(marks) = object::<ResultFlags>(result.get()) else {
+    let Some(flags) = object::<ResultFlags>(result.get()) else {
         return unclear("the peer answered with a malformed result".into());
     };
     let handle = || match Status::parse(result.get()) {
         Some(_) => Outcome::Deferred,
         None => unclear("the peer started a task, and did not give its id".into()),
     };
-    match marks.result_type.map_or(r#""complete""#, RawValue::get) {
+    match flags.result_type.map_or(r#""complete""#, RawValue::get) {
         r#""input_required""# => Outcome::NeedsInput,
-        r#""complete""# if marks.is_error.is_some_and(|flag| flag.get() != "false") => classify_failure(result.get()),
-        r#""complete""# if marks.task.is_some_and(|task| task.get().contains(r#""taskId""#)) => handle(),
+        r#""complete""# if flags.is_error.is_some_and(|flag| flag.get() != "false") => classify_failure(result.get()),
+        r#""complete""# if flags.task.is_some_and(|task| task.get().contains(r#""taskId""#)) => handle(),
         r#""task""# => handle(),
         r#""complete""# => Outcome::Success,
         other => unclear(format!("the peer answered with a result of type {}, which is not final", excerpt(other))),
@@ -249,13 +256,12 @@ fn classify_result(result: &RawValue) -> Outcome {
 }
 
 fn classify_failure(result: &str) -> Outcome {
-    let parsed = Some(result).filter(|json| !exceeds_token_limit(json)).and_then(ToolResult::parse);
-    let text = parsed.map(|result| result.texts().join(" ")).unwrap_or_default();
-    let said = if text.is_empty() { String::new() } else { format!(" ({})", excerpt(&text)) };
+    let text = ToolResult::parse(result).map(|result| result.texts().join(" ")).unwrap_or_default();
+    let quoted = if text.is_empty() { String::new() } else { format!(" ({})", excerpt(&text)) };
     if reported_loss(&text).is_some() {
-        return Outcome::Unclear(Cause::permanent(format!("the peer reported a reply as lost further along{said}")));
+        return Outcome::Unclear(Cause::permanent(format!("the peer reported a reply as lost further along{quoted}")));
     }
-    Outcome::Failure(Cause::permanent(format!("the tool reported an error{said}{}", advice(&text))))
+    Outcome::Failure(Cause::permanent(format!("the tool reported an error{quoted}{}", advice(&text))))
 }
 
 /// The words by which a tool's error says that a reply was lost further along, if it ends with such.
@@ -264,16 +270,18 @@ pub fn reported_loss(text: &str) -> Option<&'static str> {
     LOST_REPLY_SUFFIXES.into_iter().find(|loss| ending.trim_end_matches(['.', ' ', '\n']).ends_with(loss))
 }
 
-fn advice(said: &str) -> &'static str {
-    match LEGACY_ELICITATION_ERRORS.iter().any(|it| said.contains(it)) {
-        true => ", so the tool needs `--revision 2025-11-25`, or that `revision` in the config",
-        false => "",
+fn advice(error: &str) -> &'static str {
+    if LEGACY_ELICITATION_ERRORS.iter().any(|phrase| error.contains(phrase)) {
+        ", so the tool needs `--revision 2025-11-25`, or that `revision` in the config"
+    } else {
+        ""
     }
 }
 
-fn classify_error(raw: &RawValue, http: &HttpContext, tie: IdMatch, known: RequestContext) -> Outcome {
+fn classify_error(raw: &RawValue, http: &HttpContext, id_match: IdMatch, context: RequestContext) -> Outcome {
     let error = RpcError::parse(raw);
-    let (status, text) = (http.status.unwrap_or(200), error.text());
+    let status = http.status.unwrap_or(200);
+    let text = error.text();
     let refused = || format!("the server refused it with {text}");
     let answered = || match status {
         200 => format!("the peer answered with {text}"),
@@ -281,25 +289,25 @@ fn classify_error(raw: &RawValue, http: &HttpContext, tie: IdMatch, known: Reque
     };
     // A gateway's error, or one that is meant for another request, speaks for no dispatcher.
     let is_dispatchers =
-        matches!(status, 400..=499) && !matches!(status, 408 | 429) || (status < 300 && tie != IdMatch::Other);
+        matches!(status, 400..=499) && !matches!(status, 408 | 429) || (status < 300 && id_match != IdMatch::Other);
     // A handler's error about some session of its own has the request's id, and neither of these codes gets a 4xx.
     let is_about_transport_session =
-        error.is_about_session() && (tie != IdMatch::Own || matches!(error.code, Some(-32000 | -32001)));
+        error.is_about_session() && (id_match != IdMatch::Own || matches!(error.code, Some(-32000 | -32001)));
     if let Some(refusal) = http.refusal(raw.get()) {
         return refusal;
     }
+    if matches!(status, 400 | 404) && !http.is_modern && is_about_transport_session {
+        return Outcome::Refused(http.transient(refused()));
+    }
+    if http.is_session_lost(None) {
+        return Outcome::Unclear(http.transient(answered()));
+    }
+    if error.is_key_in_progress {
+        let text = format!("{}: an earlier request with its key is still running", answered());
+        let retryability = Retryability::After(IN_PROGRESS_PAUSE);
+        return Outcome::Unclear(Box::new(Cause { text: text.into(), retryability }));
+    }
     match error.code {
-        _ if matches!(status, 400 | 404) && !http.is_modern && is_about_transport_session => {
-            Outcome::Refused(http.transient(refused()))
-        }
-        _ if http.is_session_lost(None) => Outcome::Unclear(http.transient(answered())),
-        _ if error.is_key_in_progress => {
-            let text = format!("{}: an earlier request with its key is still running", answered());
-            Outcome::Unclear(Box::new(Cause {
-                text: text.into(),
-                retryability: Retryability::After(IN_PROGRESS_PAUSE),
-            }))
-        }
         Some(INVALID_PARAMS) if is_dispatchers && error.is_key_conflict => {
             Outcome::Failure(Cause::permanent(format!("{}, as it knows its key from another request", answered())))
         }
@@ -308,16 +316,16 @@ fn classify_error(raw: &RawValue, http: &HttpContext, tie: IdMatch, known: Reque
             if is_dispatchers =>
         {
             // A new list that changes the request's headers shows that the dispatcher refused the old ones.
-            let again =
+            let retryability =
                 if code == HEADER_MISMATCH && http.is_modern { Retryability::WithNewList } else { Retryability::Never };
-            if !known.may_be_handlers(code, status, tie) {
-                Outcome::Refused(Box::new(Cause { text: refused().into(), retryability: again }))
-            } else if code == METHOD_NOT_FOUND && !known.is_listed && !known.may_have_asked {
+            if !context.may_be_handlers(code, status, id_match) {
+                Outcome::Refused(Box::new(Cause { text: refused().into(), retryability }))
+            } else if code == METHOD_NOT_FOUND && !context.is_listed && !context.may_have_asked {
                 // Most likely there is no such tool, but a server may run tools that it does not list.
                 Outcome::Failure(Cause::permanent(answered()))
             } else {
                 let text = format!("{}, which the tool itself may have raised{}", answered(), advice(raw.get()));
-                Outcome::Unclear(Box::new(Cause { text: text.into(), retryability: again }))
+                Outcome::Unclear(Box::new(Cause { text: text.into(), retryability }))
             }
         }
         Some(-32042) if !error.pages.is_empty() => Outcome::Unclear(Cause::permanent(format!(
@@ -326,7 +334,6 @@ fn classify_error(raw: &RawValue, http: &HttpContext, tie: IdMatch, known: Reque
             error.pages.join(" and ")
         ))),
         Some(-32021 | -32042) => Outcome::Unclear(Cause::permanent(answered())),
-        _ if status == 403 => Outcome::Unclear(Cause::permanent(answered())),
-        _ => Outcome::Unclear(http.transient(answered())),
+        _ => Outcome::Unclear(if status == 403 { Cause::permanent(answered()) } else { http.transient(answered()) }),
     }
 }

@@ -1,8 +1,8 @@
 //! The arguments that a tool wants repeated in HTTP headers, as its schema says with `x-mcp-header`.
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::Value;
 
-use super::request::header_text;
 use crate::util::text::excerpt;
 
 const KEYWORD: &str = "x-mcp-header";
@@ -11,46 +11,55 @@ pub const PREFIX: &str = "mcp-param-";
 /// A header's name, and the path of its argument.
 type HeaderBinding<'a> = (String, Vec<&'a str>);
 
+/// Any text as a header's value: as it is where that is safe, and otherwise in MCP's wrapper.
+pub(super) fn header_text(text: &str) -> String {
+    let is_plain = text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text;
+    if is_plain && !(text.starts_with("=?base64?") && text.ends_with("?=")) {
+        return text.to_owned();
+    }
+    format!("=?base64?{}?=", BASE64_STANDARD.encode(text))
+}
+
 /// The headers for these arguments, or how the schema breaks the rules for them.
 pub fn headers(schema: &Value, arguments: &Value) -> Result<Vec<(String, String)>, String> {
-    let mut mirrors = Vec::new();
-    gather(schema, Some(Vec::new()), &mut mirrors)?;
+    let mut bindings = Vec::new();
+    gather(schema, Some(Vec::new()), &mut bindings)?;
     let header = |(name, path): HeaderBinding<'_>| {
         let text = match path.into_iter().try_fold(arguments, |value, step| value.get(step))? {
             Value::String(text) => header_text(text),
             Value::Bool(flag) => flag.to_string(),
             // To JSON Schema, 7.0 and 7e0 are integers too.
             Value::Number(number) => {
-                number.as_i64().map_or_else(|| Some(number.as_f64()?.to_string()), |it| Some(it.to_string()))?
+                number.as_i64().map_or_else(|| Some(number.as_f64()?.to_string()), |whole| Some(whole.to_string()))?
             }
             _ => return None,
         };
         Some((format!("{PREFIX}{name}"), text))
     };
-    Ok(mirrors.into_iter().filter_map(header).collect())
+    Ok(bindings.into_iter().filter_map(header).collect())
 }
 
 /// `path` leads to `schema` through `properties` alone, if any does.
 fn gather<'a>(
     schema: &'a Value,
     path: Option<Vec<&'a str>>,
-    mirrors: &mut Vec<HeaderBinding<'a>>,
+    bindings: &mut Vec<HeaderBinding<'a>>,
 ) -> Result<(), String> {
     if let Some(list) = schema.as_array() {
-        return list.iter().try_for_each(|inner| gather(inner, None, mirrors));
+        return list.iter().try_for_each(|inner| gather(inner, None, bindings));
     }
     for (keyword, value) in schema.as_object().into_iter().flatten() {
-        let members = || value.as_object().into_iter().flatten();
+        let fields = || value.as_object().into_iter().flatten();
         match keyword.as_str() {
-            KEYWORD => mirrors.push(check(schema, value, path.clone(), mirrors)?),
-            "properties" => members().try_for_each(|(name, inner)| {
-                gather(inner, path.as_ref().map(|path| [path.as_slice(), &[name.as_str()]].concat()), mirrors)
+            KEYWORD => bindings.push(check(schema, value, path.clone(), bindings)?),
+            "properties" => fields().try_for_each(|(name, inner)| {
+                gather(inner, path.as_ref().map(|path| [path.as_slice(), &[name.as_str()]].concat()), bindings)
             })?,
             "$defs" | "definitions" | "patternProperties" | "dependentSchemas" => {
-                members().try_for_each(|(_, inner)| gather(inner, None, mirrors))?;
+                fields().try_for_each(|(_, inner)| gather(inner, None, bindings))?;
             }
             "const" | "default" | "enum" | "examples" => {}
-            _ => gather(value, None, mirrors)?,
+            _ => gather(value, None, bindings)?,
         }
     }
     Ok(())
@@ -68,9 +77,9 @@ fn check<'a>(
         return refuse("is not a header's name");
     };
     let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
-    let mut types = types.iter().filter(|it| *it != "null").peekable();
+    let mut types = types.iter().filter(|kind| *kind != "null").peekable();
     let is_plain =
-        types.peek().is_some() && types.all(|it| matches!(it.as_str(), Some("string" | "integer" | "boolean")));
+        types.peek().is_some() && types.all(|kind| matches!(kind.as_str(), Some("string" | "integer" | "boolean")));
     match path.filter(|path| !path.is_empty()) {
         None => refuse("is on something that `properties` alone does not lead to"),
         Some(_) if !is_plain => refuse("is on an argument that is not a string, an integer or a boolean"),

@@ -13,7 +13,7 @@ use crate::engine::{Digest, Key, Round};
 use crate::protocol::jsonrpc::{Message, object, text};
 use crate::util::json::parse_bounded;
 
-/// Every member is taken raw, so that one of the wrong type does not hide the others.
+/// Every field is taken raw, so that one of the wrong type does not hide the others.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Params<'a> {
@@ -52,6 +52,33 @@ struct Meta<'a> {
     key: Option<&'a RawValue>,
 }
 
+impl<'a> Message<'a> {
+    /// The token of the request that a progress notification reports on.
+    pub fn progress_token(&self) -> Option<&'a RawValue> {
+        #[derive(Default, Deserialize)]
+        struct Progress<'a> {
+            #[serde(borrow, rename = "progressToken")]
+            token: Option<&'a RawValue>,
+        }
+        if self.method.as_deref() != Some(super::PROGRESS) {
+            return None;
+        }
+        self.params::<Progress>().token
+    }
+
+    /// A request's arguments: a tool's or a prompt's own, and otherwise all its parameters.
+    pub fn arguments(&self) -> &'a str {
+        #[derive(Default, Deserialize)]
+        struct Call<'a> {
+            #[serde(borrow)]
+            arguments: Option<&'a RawValue>,
+        }
+        let has_own = matches!(self.method.as_deref(), Some(CALL_TOOL | super::GET_PROMPT));
+        let arguments = if has_own { self.params::<Call>().arguments } else { self.params };
+        arguments.map_or("{}", RawValue::get)
+    }
+}
+
 pub struct ParsedRequest<'a> {
     pub method: &'a str,
     params: Params<'a>,
@@ -75,7 +102,7 @@ impl<'a> ParsedRequest<'a> {
         self.precomputed = arguments.map(|arguments| (peer, self.fingerprint(peer, &arguments)));
     }
 
-    /// Its fingerprint, with its key as [`Asking::key`] gives it.
+    /// Its fingerprint, with its key as [`ParsedRequest::key`] gives it.
     pub fn identify(
         &self,
         peer: Digest,
@@ -100,7 +127,10 @@ impl<'a> ParsedRequest<'a> {
 
     /// Which `input_required` result it answers, if it answers one.
     pub fn round(&self) -> Option<Round> {
-        self.params.input_responses.or(self.params.request_state).filter(|_| super::is_work(self.method))?;
+        let is_answer = self.params.input_responses.is_some() || self.params.request_state.is_some();
+        if !is_answer || !super::is_work(self.method) {
+            return None;
+        }
         Some(super::elicitation::round(self.request_state().as_deref()))
     }
 
@@ -110,7 +140,10 @@ impl<'a> ParsedRequest<'a> {
 
     /// For a cancellation: which request, and why.
     pub fn cancels(&self) -> Option<(&'a RawValue, Cow<'a, str>)> {
-        let id = self.params.request_id.filter(|_| self.method == super::CANCELLED)?;
+        if self.method != super::CANCELLED {
+            return None;
+        }
+        let id = self.params.request_id?;
         Some((id, text(self.params.reason).unwrap_or_default()))
     }
 
@@ -135,10 +168,13 @@ impl<'a> ParsedRequest<'a> {
 
     /// The key that its sender gave it, and whether that is among its arguments.
     pub fn key(&self, arguments: &Value, configured: Option<&str>, header: Option<&str>) -> Option<(Key, bool)> {
-        let slot = (self.method == CALL_TOOL && key::may_be_given(configured, arguments))
-            .then(|| key::find_path(None, configured, arguments));
-        let carried = slot.and_then(|slot| key::get(arguments, &slot)?.parse().ok()).map(|key| (key, true));
-        carried.or_else(|| self.key_outside_arguments(header))
+        if self.method == CALL_TOOL && key::may_be_given(configured, arguments) {
+            let path = key::find_path(None, configured, arguments);
+            if let Some(key) = key::get(arguments, &path).and_then(|key| key.parse().ok()) {
+                return Some((key, true));
+            }
+        }
+        self.key_outside_arguments(header)
     }
 
     fn key_outside_arguments(&self, header: Option<&str>) -> Option<(Key, bool)> {

@@ -1,36 +1,11 @@
-//! What MCP puts into a JSON-RPC message.
+//! The result of a tool call, a resource or a prompt.
 
 use serde::Deserialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-use crate::protocol::jsonrpc::{Message, object};
+use crate::protocol::jsonrpc::bounded_object;
 
-impl<'a> Message<'a> {
-    /// The token of the request that a progress notification reports on.
-    pub fn progress_token(&self) -> Option<&'a RawValue> {
-        #[derive(Default, Deserialize)]
-        struct Params<'a> {
-            #[serde(borrow, rename = "progressToken")]
-            token: Option<&'a RawValue>,
-        }
-        self.params::<Params>().token.filter(|_| self.method.as_deref() == Some(super::PROGRESS))
-    }
-
-    /// A request's arguments: a tool's or a prompt's own, and otherwise all its parameters.
-    pub fn arguments(&self) -> &'a str {
-        #[derive(Default, Deserialize)]
-        struct Params<'a> {
-            #[serde(borrow)]
-            arguments: Option<&'a RawValue>,
-        }
-        let has_own = matches!(self.method.as_deref(), Some(super::CALL_TOOL | super::GET_PROMPT));
-        let arguments = if has_own { self.params::<Params>().arguments } else { self.params };
-        arguments.map_or("{}", RawValue::get)
-    }
-}
-
-/// What a tool said, for reading and for verify rules. A resource and a prompt are made of the same blocks.
+/// A tool's result, for reading and for verify rules. A resource and a prompt are made of the same blocks.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct ToolResult {
@@ -42,14 +17,15 @@ pub struct ToolResult {
 }
 
 impl ToolResult {
+    /// `None` if it is no object, or is over the token limit.
     pub fn parse(result: &str) -> Option<ToolResult> {
-        object(result)
+        bounded_object(result)
     }
 
     /// Its blocks, each with the role that says it in a prompt.
     pub fn blocks(&self) -> impl Iterator<Item = (Option<&str>, &Value)> {
-        let said = self.messages.iter().map(|message| (message["role"].as_str(), &message["content"]));
-        self.content.iter().chain(&self.contents).map(|block| (None, block)).chain(said)
+        let messages = self.messages.iter().map(|message| (message["role"].as_str(), &message["content"]));
+        self.content.iter().chain(&self.contents).map(|block| (None, block)).chain(messages)
     }
 
     /// The part of a block that holds a file.
@@ -68,8 +44,8 @@ impl ToolResult {
         let encoded = inner["data"].as_str().or(inner["blob"].as_str());
         let size = encoded.map(|base64| crate::util::text::size(base64.trim_end_matches('=').len() as u64 * 3 / 4));
         let kind = block["type"].as_str().or(encoded.map(|_| "blob"));
-        let facts = [kind, inner["uri"].as_str(), inner["mimeType"].as_str(), size.as_deref()];
-        format!("({})", facts.into_iter().flatten().collect::<Vec<&str>>().join(", "))
+        let details = [kind, inner["uri"].as_str(), inner["mimeType"].as_str(), size.as_deref()];
+        format!("({})", details.into_iter().flatten().collect::<Vec<&str>>().join(", "))
     }
 
     pub fn texts(&self) -> Vec<&str> {

@@ -13,6 +13,7 @@ use super::task::Op;
 use crate::engine::TaskId;
 use crate::journal::ExchangeId;
 use crate::protocol::jsonrpc::AttemptRef;
+use crate::util::json::parse_bounded;
 
 /// How many answered requests are remembered, for a cancellation that crosses its answer.
 const MAX_ANSWERED: usize = 256;
@@ -23,9 +24,13 @@ pub struct Id(CompactString);
 
 impl Id {
     pub fn of(raw: &RawValue) -> Id {
-        // One string has many spellings, and a peer may pick another than ours.
-        let respelled = raw.get().contains('\\').then(|| serde_json::from_str::<Value>(raw.get()).ok()).flatten();
-        Id(respelled.map_or_else(|| raw.get().into(), |text| text.to_string().into()))
+        // A string can be escaped in many ways, and a peer may pick another than ours.
+        if raw.get().contains('\\')
+            && let Ok(value) = parse_bounded::<Value>(raw.get())
+        {
+            return Id(value.to_string().into());
+        }
+        Id(raw.get().into())
     }
 
     pub fn null() -> Id {
@@ -37,7 +42,7 @@ impl Id {
     }
 
     pub fn value(&self) -> Value {
-        serde_json::from_str(&self.0).unwrap_or_default()
+        parse_bounded(&self.0).unwrap_or_default()
     }
 
     /// What is left if its type is ignored.
@@ -73,13 +78,13 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn of(asking: &ParsedRequest<'_>) -> Kind {
-        match asking.method {
+    pub fn of(request: &ParsedRequest<'_>) -> Kind {
+        match request.method {
             method if super::is_work(method) => Kind::Work,
             super::INITIALIZE | super::DISCOVER => Kind::Handshake,
             super::LIST_TOOLS => Kind::Tools,
             super::LISTEN => Kind::Listen,
-            method => Op::of(method).map_or(Kind::Other, |op| Kind::Task(op, (&*asking.name()).into())),
+            method => Op::of(method).map_or(Kind::Other, |op| Kind::Task(op, (&*request.name()).into())),
         }
     }
 }
@@ -91,28 +96,31 @@ pub struct Pending {
 }
 
 impl Pending {
-    pub fn attempt(&self, handle: &RequestKey) -> Option<AttemptRef> {
-        self.open.get(handle).map(|request| request.attempt)
+    pub fn attempt(&self, key: &RequestKey) -> Option<AttemptRef> {
+        self.open.get(key).map(|request| request.attempt)
     }
 
     pub fn attempts(&self) -> Vec<AttemptRef> {
-        let mut tickets: Vec<AttemptRef> = self.open.values().map(|request| request.attempt).collect();
-        tickets.sort();
-        tickets
+        let mut attempts: Vec<AttemptRef> = self.open.values().map(|request| request.attempt).collect();
+        attempts.sort();
+        attempts
     }
 
-    pub fn settle(&mut self, handle: RequestKey) {
+    pub fn settle(&mut self, key: RequestKey) {
         if self.answered.len() == MAX_ANSWERED {
             self.answered.pop_front();
         }
-        self.answered.extend(self.open.remove(&handle).map(|request| (handle.1, request)));
+        if let Some(request) = self.open.remove(&key) {
+            self.answered.push_back((key.1, request));
+        }
     }
 
     /// The one open request in a session that fits, if exactly one does.
     pub fn only(&self, session: Option<&str>, fits: impl Fn(&Id, &Request) -> bool) -> Option<RequestKey> {
         let mut fitting =
-            self.open.iter().filter(|(handle, it)| it.session.as_deref() == session && fits(&handle.1, it));
-        fitting.next().filter(|_| fitting.next().is_none()).map(|(handle, _)| handle.clone())
+            self.open.iter().filter(|(key, request)| request.session.as_deref() == session && fits(&key.1, request));
+        let (key, _) = fitting.next()?;
+        if fitting.next().is_some() { None } else { Some(key.clone()) }
     }
 
     /// The open requests in a session that have this id. Clients with no session may have several.
@@ -120,10 +128,10 @@ impl Pending {
         if let Some(on_stdio) = self.attempt(&(None, id.clone())) {
             return vec![on_stdio];
         }
-        let fitting = self.open.iter().filter(|(handle, it)| it.session.as_deref() == session && handle.1 == *id);
-        let mut tickets: Vec<AttemptRef> = fitting.map(|(_, request)| request.attempt).collect();
-        tickets.sort();
-        tickets
+        let fitting = self.open.iter().filter(|(key, request)| request.session.as_deref() == session && key.1 == *id);
+        let mut attempts: Vec<AttemptRef> = fitting.map(|(_, request)| request.attempt).collect();
+        attempts.sort();
+        attempts
     }
 
     /// The latest request in a session that had this id, and was answered.

@@ -1,6 +1,6 @@
 //! What a frame says by itself. Reading that needs no state, so any thread can do it ahead of the decoder.
 //!
-//! The decoder reads a message and then its members. Here both are read in one pass, which gives up at
+//! The decoder reads a message and then its fields. Here both are read in one pass, which gives up at
 //! anything unusual.
 
 use serde::Deserialize;
@@ -37,19 +37,22 @@ impl<'a> Preparsed<'a> {
     /// `peer` is a guess at where a request went, and a wrong one costs only time.
     pub fn of_sent(frame: &Frame<'a>, peer: Digest) -> Option<Preparsed<'a>> {
         let Message { id, method, params, .. } = message(frame)?;
-        let mut asking = ParsedRequest::read(method?, params?.0);
+        let mut request = ParsedRequest::read(method?, params?.0);
         if frame.call.is_none() {
-            asking.precompute_fingerprint(peer);
+            request.precompute_fingerprint(peer);
         }
-        Some(Preparsed::Request { id, request: asking })
+        Some(Preparsed::Request { id, request })
     }
 
     pub fn of_received(frame: &Frame<'a>) -> Option<Preparsed<'a>> {
-        let Message { id, method: None, result: Some(marks), error: None, .. } = message(frame)? else { return None };
-        marks.0.is_plain_success().then_some(Preparsed::Success { id })
+        let Message { id, method: None, result: Some(flags), error: None, .. } = message(frame)? else { return None };
+        flags.0.is_plain_success().then_some(Preparsed::Success { id })
     }
 }
 
 fn message<'a>(frame: &Frame<'a>) -> Option<Message<'a>> {
-    object(frame.json.filter(|_| frame.shape.is_none())?.get())
+    if frame.shape.is_some() {
+        return None;
+    }
+    object(frame.json?.get())
 }

@@ -32,13 +32,15 @@ impl ListKind {
 
     /// The entries on one page of its list.
     pub fn entries(self, page: &Value) -> impl Iterator<Item = Entry> {
-        let member = match self {
+        let field = match self {
             ListKind::Resources => "resources",
             ListKind::Templates => "resourceTemplates",
             ListKind::Prompts => "prompts",
         };
-        let entries = page[member].as_array().into_iter().flatten();
-        entries.map(move |it| Entry { kind: self, definition: it.clone() }).filter(|it| !it.address().is_empty())
+        let entries = page[field].as_array().into_iter().flatten();
+        entries
+            .map(move |definition| Entry { kind: self, definition: definition.clone() })
+            .filter(|entry| !entry.address().is_empty())
     }
 }
 
@@ -59,15 +61,15 @@ impl Entry {
         })
     }
 
-    pub fn text(&self, member: &str) -> &str {
-        self.definition[member].as_str().unwrap_or_default()
+    pub fn text(&self, field: &str) -> &str {
+        self.definition[field].as_str().unwrap_or_default()
     }
 
     pub fn description(&self) -> &str {
         ["description", "title", "name"]
-            .map(|it| self.text(it).trim())
+            .map(|field| self.text(field).trim())
             .into_iter()
-            .find(|it| !it.is_empty())
+            .find(|text| !text.is_empty())
             .unwrap_or("")
     }
 
@@ -80,7 +82,9 @@ impl Entry {
                 variables(self.address()).map(|(name, is_required)| (name, is_required, &Value::Null)).collect()
             }
             ListKind::Prompts => arguments
-                .filter_map(|it| Some((it["name"].as_str()?, it["required"] == true, &it["description"])))
+                .filter_map(|argument| {
+                    Some((argument["name"].as_str()?, argument["required"] == true, &argument["description"]))
+                })
                 .collect(),
         };
         let property = |description: &Value| serde_json::json!({"type": "string", "description": description.as_str().unwrap_or("")});

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::elicitation::InputRequests;
 use super::outcome;
 use crate::engine::{Outcome, TaskId, TaskPhase};
-use crate::protocol::jsonrpc::object;
+use crate::protocol::jsonrpc::{object, text, value};
 use crate::util::text::excerpt;
 
 pub const EXTENSION: &str = "io.modelcontextprotocol/tasks";
@@ -39,7 +38,7 @@ impl Op {
     }
 }
 
-/// A task as a server tells of it.
+/// A task as a server reports it.
 #[derive(Debug)]
 pub struct Status {
     pub id: TaskId,
@@ -60,14 +59,14 @@ struct RawFields<'a> {
     #[serde(borrow)]
     task: Option<&'a RawValue>,
     task_id: Option<String>,
-    #[serde(default)]
-    created_at: Value,
-    #[serde(default)]
-    status: Value,
-    #[serde(default)]
-    status_message: Value,
-    #[serde(default, alias = "pollIntervalMs")]
-    poll_interval: Value,
+    #[serde(borrow)]
+    created_at: Option<&'a RawValue>,
+    #[serde(borrow)]
+    status: Option<&'a RawValue>,
+    #[serde(borrow)]
+    status_message: Option<&'a RawValue>,
+    #[serde(borrow, alias = "pollIntervalMs")]
+    poll_interval: Option<&'a RawValue>,
     #[serde(borrow)]
     result: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -79,7 +78,7 @@ impl Status {
     pub fn parse(json: &str) -> Option<Status> {
         let outer: RawFields<'_> = object(json)?;
         let task = if outer.task_id.is_some() { outer } else { object(outer.task?.get())? };
-        let phase = match task.status.as_str() {
+        let phase = match text(task.status).as_deref() {
             Some("working") => Some(TaskPhase::Working),
             Some("input_required") => Some(TaskPhase::InputRequired),
             Some("completed") => Some(TaskPhase::Completed),
@@ -96,15 +95,17 @@ impl Status {
         };
         Some(Status {
             id: task.task_id?.as_str().into(),
-            created: task.created_at.as_str().map(excerpt),
+            created: text(task.created_at).as_deref().map(excerpt),
             phase,
-            status_text: task.status_message.as_str().filter(|it| !it.is_empty()).map(|it| excerpt(it).into()),
-            interval: task.poll_interval.as_f64().map(|millis| Duration::from_millis(millis as u64)),
+            status_text: text(task.status_message)
+                .filter(|message| !message.is_empty())
+                .map(|message| excerpt(&message).into()),
+            interval: value(task.poll_interval).as_f64().map(|millis| Duration::from_millis(millis as u64)),
             outcome,
             input_requests: if phase == Some(TaskPhase::InputRequired) {
                 InputRequests::parse(json)
             } else {
-                Default::default()
+                InputRequests::default()
             },
         })
     }
@@ -112,6 +113,6 @@ impl Status {
 
 /// The tool's result or error inside a result that is a task.
 pub fn embedded(json: &str) -> Option<Result<&str, &str>> {
-    let task = object::<RawFields<'_>>(json).filter(|it| it.task_id.is_some() && it.status.is_string())?;
+    let task = object::<RawFields<'_>>(json).filter(|task| task.task_id.is_some() && text(task.status).is_some())?;
     task.error.map(|error| Err(error.get())).or(task.result.map(|result| Ok(result.get())))
 }

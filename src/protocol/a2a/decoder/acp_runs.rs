@@ -2,15 +2,25 @@
 
 use super::{Exchange, Signal};
 use crate::engine::{CallEvent, ChunkRef, MessageRef, Outcome, TaskId, TaskPhase, TaskUpdate};
-use crate::protocol::a2a::parse_response;
-use crate::protocol::acp::run::RunResponse;
+use crate::journal::Response;
+use crate::protocol::a2a::{Dialect, parse_response};
+use crate::protocol::acp::{self, run::RunResponse};
 use crate::util::text::excerpt;
 
 impl Exchange {
-    /// Takes in the id of the run that a send started or resumed.
-    pub(super) fn set_run_id(&mut self, id: TaskId, reply: Option<MessageRef>, signals: &mut Vec<Signal>) {
+    /// An ACP server names a run in a header, before the body does.
+    pub(super) fn handle_run_header(&mut self, response: &Response, signals: &mut Vec<Signal>) {
+        if self.dialect == Dialect::ACP
+            && let Some(id) = response.headers.get(acp::RUN_HEADER).and_then(|id| acp::parse_run_id(id))
+        {
+            self.set_run_id(id, None, signals);
+        }
+    }
+
+    /// Records the id of the run that a send started or resumed.
+    fn set_run_id(&mut self, id: TaskId, reply: Option<MessageRef>, signals: &mut Vec<Signal>) {
         if self.op.is_send() && self.task.is_none() {
-            let named = TaskUpdate::Named { attempt: self.origin.attempt.filter(|_| !self.has_responded) };
+            let named = TaskUpdate::Named { attempt: if self.has_responded { None } else { self.origin.attempt } };
             signals.push(Signal::Event(self.origin.call, CallEvent::Task(id.clone(), named)));
             self.task = Some((id, true));
             self.conclude(Outcome::Accepted, reply, signals);
@@ -29,16 +39,17 @@ impl Exchange {
         };
         self.set_run_id(id.clone(), Some(reply), signals);
         self.conclude(Outcome::Success, Some(reply), signals);
-        let piece = ChunkRef { message: reply, source: self.source, is_whole: status.is_some() };
+        let chunk = ChunkRef { message: reply, source: self.source, is_whole: status.is_some() };
         // What comes back at once from an answer may still show the question that it answers.
         let is_early = self.op.is_stream() || self.head.is_some_and(|head| head.status == 202);
         status.take_if(|(phase, _)| phase.is_interrupted() && self.is_answer && is_early && !self.has_reported_status);
         if let (Some((own, is_working)), Some((phase, _))) = (&mut self.task, &status)
             && *own == id
         {
-            (*is_working, self.is_complete) = (*phase == TaskPhase::Working, phase.is_terminal());
+            *is_working = *phase == TaskPhase::Working;
+            self.is_complete = phase.is_terminal();
         }
         self.has_reported_status = true;
-        signals.push(Signal::TaskUpdate(id, TaskUpdate::Reported { status, chunk: piece }));
+        signals.push(Signal::TaskUpdate(id, TaskUpdate::Reported { status, chunk }));
     }
 }

@@ -1,4 +1,4 @@
-//! An answer: which request it is for, and what it says of that.
+//! Matches a response to its request, and reports what it shows about that attempt.
 
 use serde_json::value::RawValue;
 
@@ -10,6 +10,7 @@ use crate::protocol::mcp::Catalog;
 use crate::protocol::mcp::elicitation::InputRequests;
 use crate::protocol::mcp::outcome::{self, HttpContext, IdMatch};
 use crate::protocol::mcp::pending::{Id, Kind, Request, RequestKey};
+use crate::protocol::mcp::server;
 use crate::protocol::mcp::task::{Op, Status};
 use crate::util::text::excerpt;
 
@@ -17,20 +18,22 @@ use crate::util::text::excerpt;
 const MAX_LISTED: usize = 100_000;
 
 impl Decoder {
-    /// Takes in a success of which there is no more to say, and returns whether it was one.
+    /// Handles a success of which there is no more to report, and returns whether it was one.
     pub(super) fn try_plain_success(&mut self, id: Id, exchange: Option<ExchangeId>, body: RecordRef) -> bool {
         let is_in_order = |http: &HttpContext| http.status == Some(200) && http.is_json_or_events;
-        let is_plain = exchange.is_none_or(|it| self.exchanges.get(&it).is_some_and(|it| is_in_order(&it.http)));
-        let handle = (exchange, id);
-        let Some(&Request { attempt: ticket, kind: Kind::Work | Kind::Other, .. }) =
-            self.pending.open.get(&handle).filter(|_| is_plain)
-        else {
+        let is_plain = exchange
+            .is_none_or(|exchange| self.exchanges.get(&exchange).is_some_and(|carrier| is_in_order(&carrier.http)));
+        if !is_plain {
+            return false;
+        }
+        let key = (exchange, id);
+        let Some(&Request { attempt, kind: Kind::Work | Kind::Other, .. }) = self.pending.open.get(&key) else {
             return false;
         };
-        self.pending.settle(handle);
+        self.pending.settle(key);
         self.emit(
-            ticket,
-            CallEvent::Concluded { attempt: ticket.attempt, outcome: Outcome::Success, answer: Some((body, 0)) },
+            attempt,
+            CallEvent::Concluded { attempt: attempt.attempt, outcome: Outcome::Success, answer: Some((body, 0)) },
         );
         true
     }
@@ -40,8 +43,10 @@ impl Decoder {
         match exchange.and_then(|exchange| self.exchanges.get(&exchange)).map(|carrier| &carrier.requests[..]) {
             Some([only]) => Some((exchange, only.clone())),
             Some([_, ..]) => Some((exchange, id.clone())),
-            _ if self.pending.open.contains_key(&(None, id.clone())) => Some((None, id.clone())),
-            _ => self.pending.only(self.session(exchange), |request, _| request.untyped() == id.untyped()),
+            None | Some([]) if self.pending.open.contains_key(&(None, id.clone())) => Some((None, id.clone())),
+            None | Some([]) => {
+                self.pending.only(self.session(exchange), |request, _| request.untyped() == id.untyped())
+            }
         }
     }
 
@@ -57,8 +62,8 @@ impl Decoder {
         if http.is_some_and(|http| http.is_session_lost(message.error)) {
             self.signals.push(Signal::SessionLost);
         }
-        let found = self.request_for(&id, exchange).and_then(|handle| Some((self.pending.open.get(&handle)?, handle)));
-        let Some((&Request { attempt: ticket, context: known, ref kind, .. }, handle)) = found else {
+        let found = self.request_for(&id, exchange).and_then(|key| Some((self.pending.open.get(&key)?, key)));
+        let Some((&Request { attempt, context, ref kind, .. }, key)) = found else {
             if http.is_none_or(|http| http.status == Some(200)) {
                 self.report_unmatched(&id, exchange);
             }
@@ -66,41 +71,53 @@ impl Decoder {
         };
 
         // The status of a stream that resumes another says nothing about the request.
-        let http = http.filter(|_| handle.0 == exchange);
-        let has_own_id = handle.1 == id || handle.1.untyped() == id.untyped();
-        let is_anonymous = id.json() == "null" && message.error.is_some();
-        let (kind, is_modern) = (kind.clone(), http.is_some_and(|http| http.is_modern));
-        let tie = match (has_own_id, is_anonymous) {
+        let http = if key.0 == exchange { http } else { None };
+        let has_own_id = key.1 == id || key.1.untyped() == id.untyped();
+        let has_null_id = id.json() == "null" && message.error.is_some();
+        let kind = kind.clone();
+        let is_modern = http.is_some_and(|http| http.is_modern);
+        let id_match = match (has_own_id, has_null_id) {
             (true, _) => IdMatch::Own,
             (false, true) => IdMatch::Null,
             (false, false) => IdMatch::Other,
         };
-        let outcome = outcome::response(message, http, tie, known);
+        let outcome = outcome::response(message, http, id_match, context);
         if matches!(kind, Kind::Handshake | Kind::Tools) {
             self.is_version_rejected = outcome::rejects_version(message);
         }
         let is_mislabelled = outcome == Outcome::Success && http.is_some_and(|http| !http.is_json_or_events);
         let is_plain_refusal = matches!(outcome, Outcome::Refused(_)) && http.is_some();
-        let notes = [
-            (handle.1 != id && !is_anonymous && !is_plain_refusal).then(|| {
-                format!("the answer's id is {}, and the request's was {}", excerpt(id.json()), excerpt(handle.1.json()))
-            }),
-            is_lossy.then(|| "the answer is not valid UTF-8; the recording keeps its bytes".into()),
-            is_mislabelled
-                .then(|| "the answer has the wrong content type, so strict clients will report failure".into()),
-            outcome::framing_problem(message).map(Into::into),
-        ];
-        notes.into_iter().flatten().for_each(|note| self.emit(ticket, CallEvent::ProtocolViolated(note)));
+        let mut violations: Vec<String> = Vec::new();
+        if key.1 != id && !has_null_id && !is_plain_refusal {
+            violations.push(format!(
+                "the answer's id is {}, and the request's was {}",
+                excerpt(id.json()),
+                excerpt(key.1.json())
+            ));
+        }
+        if is_lossy {
+            violations.push("the answer is not valid UTF-8; the recording keeps its bytes".into());
+        }
+        if is_mislabelled {
+            violations.push("the answer has the wrong content type, so strict clients will report failure".into());
+        }
+        if let Some(problem) = outcome::framing_problem(message) {
+            violations.push(problem.into());
+        }
+        for violation in violations {
+            self.emit(attempt, CallEvent::ProtocolViolated(violation));
+        }
         // After an answer under the wrong id, the right one may still follow on the same stream.
-        if has_own_id || is_anonymous {
-            self.pending.settle(handle);
+        if has_own_id || has_null_id {
+            self.pending.settle(key);
         }
         self.emit(
-            ticket,
-            CallEvent::Concluded { attempt: ticket.attempt, outcome: outcome.clone(), answer: Some(reply) },
+            attempt,
+            CallEvent::Concluded { attempt: attempt.attempt, outcome: outcome.clone(), answer: Some(reply) },
         );
-        match (kind, message.result.filter(|_| has_own_id && message.error.is_none())) {
-            (Kind::Work, Some(result)) => self.handle_unfinished(ticket, &outcome, result, reply),
+        let result = if has_own_id && message.error.is_none() { message.result } else { None };
+        match (kind, result) {
+            (Kind::Work, Some(result)) => self.handle_unfinished(attempt, &outcome, result, reply),
             (Kind::Tools, Some(page)) => {
                 let tools = Catalog::parse_tools(page);
                 let room = MAX_LISTED.saturating_sub(self.listed.len());
@@ -108,39 +125,41 @@ impl Decoder {
                 self.signals.push(Signal::Listed(tools, is_modern));
             }
             (Kind::Handshake, Some(result)) => {
-                self.revision = crate::protocol::mcp::request::revision(result).or(self.revision.take())
+                self.revision = server::revision(result).or(self.revision.take());
             }
             (Kind::Task(op, task), _) if has_own_id => {
-                let news = task_event(op, message, &outcome)
-                    .filter(|it| !matches!(it, TaskEvent::Status(it) if it.id != task));
-                self.signals.extend(news.map(|news| Signal::Task(task, news.into(), Some(ticket), reply)));
+                let Some(event) = task_event(op, message, &outcome) else { return };
+                let is_other_task = matches!(&event, TaskEvent::Status(status) if status.id != task);
+                if !is_other_task {
+                    self.signals.push(Signal::Task(task, event.into(), Some(attempt), reply));
+                }
             }
             _ => {}
         }
     }
 
-    /// Takes in a result that is a question or a task.
-    fn handle_unfinished(&mut self, ticket: AttemptRef, outcome: &Outcome, result: &RawValue, reply: MessageRef) {
+    /// Handles a result that is a question or a task.
+    fn handle_unfinished(&mut self, attempt: AttemptRef, outcome: &Outcome, result: &RawValue, reply: MessageRef) {
         match outcome {
             Outcome::NeedsInput => match InputRequests::parse(result.get()) {
                 // The next round would be the very same request.
-                asked if asked.is_empty() => {
+                requests if requests.is_empty() => {
                     self.emit(
-                        ticket,
+                        attempt,
                         CallEvent::ProtocolViolated("its `input_required` result asks for nothing".into()),
                     );
                 }
-                asked => {
-                    let mut question = Question::new(QuestionChannel::Round, reply, asked.summary());
-                    question.round = crate::protocol::mcp::elicitation::round(asked.state.as_deref());
-                    self.signals.push(Signal::Round(ticket, question));
+                requests => {
+                    let mut question = Question::new(QuestionChannel::Round, reply, requests.summary());
+                    question.round = crate::protocol::mcp::elicitation::round(requests.state.as_deref());
+                    self.signals.push(Signal::Round(attempt, question));
                 }
             },
             Outcome::Deferred if let Some(status) = Status::parse(result.get()) => {
                 self.signals.push(Signal::Task(
                     status.id.clone(),
                     TaskEvent::Started(status).into(),
-                    Some(ticket),
+                    Some(attempt),
                     reply,
                 ));
             }

@@ -1,0 +1,38 @@
+//! The conversation that a request is built from.
+
+use std::collections::HashSet;
+
+use super::parse_response::LlmReply;
+use super::tool::is_plain;
+
+/// OpenAI's API takes no longer id.
+const MAX_ID_BYTES: usize = 40;
+
+pub enum Message<'a> {
+    User(String),
+    Turn {
+        reply: &'a LlmReply,
+        /// Whether it came by the API that it is now sent to.
+        is_native: bool,
+        /// Whether its thinking goes back with it.
+        includes_thinking: bool,
+        /// For each of its tool calls, a text and whether that is an error.
+        results: Vec<(String, bool)>,
+    },
+}
+
+/// Gives each tool call an id that ties it to its result, where the server's own will not do.
+/// Some servers count from the start in each turn, and others refuse an id that is in a request twice.
+#[derive(Default)]
+pub(super) struct ToolCallIds(HashSet<String>);
+
+impl ToolCallIds {
+    /// One that `is_native` goes back to the server that made it, and so may have any form.
+    pub fn assign(&mut self, given: &str, is_native: bool) -> String {
+        let fits = is_native || (given.len() <= MAX_ID_BYTES && given.chars().all(is_plain));
+        let kept = (fits && !given.is_empty()).then(|| given.to_owned());
+        // Nine letters and digits are the one form that every server takes.
+        let made_up = (self.0.len()..).map(|number| format!("c{number:08}"));
+        kept.into_iter().chain(made_up).find(|id| self.0.insert(id.clone())).unwrap_or_default()
+    }
+}
