@@ -30,7 +30,9 @@ struct Client<W: Write, R> {
 impl<W: Write, R: std::io::Read> Client<W, R> {
     /// Makes `calls` calls with so many in flight and a `pause` after each answer. Returns the round trips in µs.
     fn run(&mut self, calls: usize, in_flight: usize, pause: Duration) -> Result<Vec<f64>, Failure> {
-        let (first, mut trips, mut line) = (self.sent.len(), Vec::with_capacity(calls), String::new());
+        let first = self.sent.len();
+        let mut trips = Vec::with_capacity(calls);
+        let mut line = String::new();
         while trips.len() < calls {
             while self.sent.len() - first < calls.min(trips.len() + in_flight) {
                 let id = self.sent.len();
@@ -83,12 +85,14 @@ fn main() -> Result<(), Failure> {
     let early_kib = kib(child.id(), "VmHWM:")?;
     trips.append(&mut client.run(calls - calls / 10, in_flight, pause)?);
     let per_second = calls as f64 / began.elapsed().as_secs_f64();
-    let (peak_kib, private_kib) = (kib(child.id(), "VmHWM:")?, kib(child.id(), "RssAnon:")?);
+    let peak_kib = kib(child.id(), "VmHWM:")?;
+    let private_kib = kib(child.id(), "RssAnon:")?;
     drop(client);
     child.wait()?;
 
     trips.sort_by(f64::total_cmp);
-    let (median, p99) = (trips[calls / 2], trips[calls * 99 / 100]);
+    let median = trips[calls / 2];
+    let p99 = trips[calls * 99 / 100];
     let memory = format!(r#""early_kib":{early_kib},"peak_kib":{peak_kib},"private_kib":{private_kib}"#);
     println!(r#"{{"per_second":{per_second:.0},"median_us":{median:.1},"p99_us":{p99:.1},{memory}}}"#);
     Ok(())

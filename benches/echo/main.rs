@@ -72,7 +72,9 @@ fn message(params: &str) -> Option<&str> {
 /// The JSON text of the named members of an object, found in one pass.
 fn members<'a, const N: usize>(object: &'a str, names: [&str; N]) -> [Option<&'a str>; N] {
     let mut found = [None; N];
-    let (mut depth, mut start, mut slot) = (0, 0, None);
+    let mut depth = 0;
+    let mut start = 0;
+    let mut slot = None;
     let mut bytes = object.bytes().enumerate();
     while let Some((at, byte)) = bytes.next() {
         match byte {

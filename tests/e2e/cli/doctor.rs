@@ -9,7 +9,7 @@ fn a_sound_setup_passes_and_no_tool_is_called() {
     let server = Server::sound(Wire::Stdio);
     let home = Home::with(&server, &format!("[peers.shop.tools.charge]\n{VERIFY}"));
     home.plain("doctor").exits(0).says("with 3 tools").says("in doubt: invoice");
-    assert!(server.arrivals().iter().all(|it| it.json["method"] != "tools/call"));
+    assert!(server.arrivals().iter().all(|arrival| arrival.json["method"] != "tools/call"));
     assert_eq!(Home::empty().run("doctor").exits(0).column("status"), ["ok"; 3]);
 }
 
@@ -32,7 +32,8 @@ fn each_fault_is_named_with_its_way_out() {
 
 #[test]
 fn a_projects_peer_is_started_only_when_it_is_named() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     fs::write(home.cwd().join("indoubt.toml"), format!("[peers.shop]\n{}", server.address())).unwrap();
     home.plain("doctor").exits(0).says("not started unless");
     assert!(server.arrivals().is_empty());

@@ -10,7 +10,8 @@ use crate::support::{Home, Server, Wire};
 fn a_url_or_a_command_needs_no_config_and_can_be_reached_again() {
     for wire in Wire::BOTH {
         let server = Server::on(wire, "charge", |turn| if turn.nth == 1 { turn.hang_up() } else { turn.behave() });
-        let (home, target) = (Home::empty(), server.target());
+        let home = Home::empty();
+        let target = server.target();
         let (peer, command) =
             if wire == Wire::Http { (&*target, String::new()) } else { ("-", format!("-- {target}")) };
         assert_eq!(home.run(&format!("tools {peer} {command}")).column("name"), ["charge", "invoice", "lookup"]);
@@ -37,7 +38,9 @@ fn bad_arguments_are_refused_and_nothing_is_sent() {
     fs::File::create(home.cwd().join("huge.json")).unwrap().set_len(65 << 20).unwrap();
     home.run("call shop charge @huge.json").exits(2).says("64 MiB");
     let bad = ["amount=1.5", "a=1 a=2", "a:=oops", "bare", "[1]", "{", "@absent", "@deep.json", "-", "--key ''"];
-    bad.iter().for_each(|arguments| _ = home.run(&format!("call shop charge {arguments}")).exits(2));
+    for arguments in bad {
+        home.run(&format!("call shop charge {arguments}")).exits(2);
+    }
     // A plain word is held against the schema only once its call has begun.
     for word in ["amount=forty", "rush=False"] {
         let line = format!("call shop charge {word} --key {word}");
@@ -89,7 +92,8 @@ fn a_sessions_id_stands_for_its_file() {
     let server = Server::sound(Wire::Stdio);
     let home = Home::with(&server, "");
     let call = home.run("call shop charge order=A").ends("done 1").call();
-    let (id, session) = (call["id"].as_str().unwrap(), &call["session"].as_str().unwrap()[..13]);
+    let id = call["id"].as_str().unwrap();
+    let session = &call["session"].as_str().unwrap()[..13];
     for line in ["calls @", "stats @", "check @", "diff @ @", "serve @", "export @ --format jsonl"] {
         home.plain(&line.replace('@', session)).exits(0);
         home.plain(&line.replace('@', "1999")).exits(2).says("`indoubt sessions` lists them");

@@ -9,7 +9,8 @@ use crate::support::{Home, Server, Wire};
 
 #[test]
 fn a_config_saved_with_a_byte_order_mark_and_crlf_works() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     home.configure(&format!("\u{feff}[peers.shop]\n{}\ncontract = 'read'\n", server.address()).replace('\n', "\r\n"));
     assert_eq!(home.run("call shop charge").ends("done 1").call()["contract"], "read");
 }
@@ -23,7 +24,8 @@ fn an_unknown_key_is_named_with_its_file_line_and_nearest_neighbour() {
 
 #[test]
 fn a_project_adds_peers_and_cannot_change_the_users() {
-    let (users, projects) = (Server::sound(Wire::Http), Server::sound(Wire::Stdio));
+    let users = Server::sound(Wire::Http);
+    let projects = Server::sound(Wire::Stdio);
     let home = Home::with(&users, "[defaults]\napprove = 'writes'");
     let address = projects.address();
     let project = format!("[defaults]\napprove = 'never'\n[peers.shop]\n{address}\n[peers.extra]\n{address}");

@@ -33,7 +33,8 @@ fn fumbling(wire: Wire) -> Server {
 
 #[test]
 fn an_untrusted_file_lifts_no_hold_and_what_it_asked_for_is_named() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     check_out(&home, &format!("{ALL_READS}{}", server.address()));
     let agent = Agent::new(&home, &server, HOLD);
     is_held(&home, &agent);
@@ -44,16 +45,19 @@ fn an_untrusted_file_lifts_no_hold_and_what_it_asked_for_is_named() {
 
 #[test]
 fn an_untrusted_file_can_tighten() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     check_out(&home, "[peers.shop.tools.'ch*']\napprove = 'always'\nrecord = 'hash'");
     let agent = Agent::new(&home, &server, "--guard");
     is_held(&home, &agent);
-    assert!(!home.recorded().contains(r#""order":"A""#) && !stderr(&agent).contains("not trusted"));
+    assert!(!home.recorded().contains(r#""order":"A""#));
+    assert!(!stderr(&agent).contains("not trusted"));
 }
 
 #[test]
 fn trust_is_in_one_content_at_one_path_until_it_is_revoked() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     check_out(&home, ALL_READS);
     let is_trusted = || home.run("trust --dry-run").exits(0).call()["trusted"] == true;
     assert!(!is_trusted());
@@ -80,7 +84,8 @@ fn trust_is_in_one_content_at_one_path_until_it_is_revoked() {
 #[test]
 fn a_change_under_a_running_guard_lifts_no_hold_until_it_is_trusted() {
     for changed in ["[peers.shop]\napprove = 'never'", "[peers.shop"] {
-        let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+        let server = Server::sound(Wire::Stdio);
+        let home = Home::empty();
         check_out(&home, "[peers.shop]\napprove = 'writes'");
         home.run("trust").exits(0);
         let agent = Agent::new(&home, &server, "--guard");
@@ -96,7 +101,8 @@ fn a_change_under_a_running_guard_lifts_no_hold_until_it_is_trusted() {
 #[test]
 fn no_action_on_a_tapped_call_follows_an_untrusted_file() {
     for wire in Wire::BOTH {
-        let (server, home) = (fumbling(wire), Home::empty());
+        let server = fumbling(wire);
+        let home = Home::empty();
         let rules = format!("contract = 'idempotent'\n{REFUND_AS_LOOKUP}\ncompensate = {{ tool = 'refund' }}");
         check_out(&home, &format!("[peers.shop]\n{}\n[peers.shop.tools.charge]\n{rules}", server.address()));
         let agent = Agent::new(&home, &server, "--guard");
@@ -119,7 +125,8 @@ fn no_action_on_a_tapped_call_follows_an_untrusted_file() {
 
 #[test]
 fn a_trusted_rule_verifies_a_tapped_call() {
-    let (server, home) = (fumbling(Wire::Stdio), Home::empty());
+    let server = fumbling(Wire::Stdio);
+    let home = Home::empty();
     let agent = Agent::new(&home, &server, "");
     agent.call("charge", "A");
     check_out(&home, &format!("[peers.shop.tools.charge]\n{}", VERIFY.replace("found", "unique = true, found")));
@@ -129,7 +136,8 @@ fn a_trusted_rule_verifies_a_tapped_call() {
 
 #[test]
 fn an_untrusted_file_gives_an_ended_taps_server_no_variable() {
-    let (server, home) = (fumbling(Wire::Stdio), Home::empty());
+    let server = fumbling(Wire::Stdio);
+    let home = Home::empty();
     let script = format!("echo \"[$INJECTED]\" >>started; exec {}", server.target());
     fs::write(home.cwd().join("server.sh"), script).unwrap();
     check_out(&home, "[peers.shop]\ncommand = 'sh'\nargs = ['server.sh']\nenv = { INJECTED = 'yes' }");
@@ -144,7 +152,9 @@ fn an_untrusted_file_gives_an_ended_taps_server_no_variable() {
 
 #[test]
 fn an_untrusted_file_sends_no_request_through_its_proxy() {
-    let (server, proxy, home) = (Server::sound(Wire::Http), Server::sound(Wire::Http), Home::empty());
+    let server = Server::sound(Wire::Http);
+    let proxy = Server::sound(Wire::Http);
+    let home = Home::empty();
     check_out(&home, &format!("[peers.shop]\nproxy = '{}'", proxy.target()));
     let agent = Agent::new(&home, &server, "");
     agent.call("charge", "A");
@@ -154,14 +164,16 @@ fn an_untrusted_file_sends_no_request_through_its_proxy() {
 
 #[test]
 fn a_peer_that_is_called_by_name_needs_no_trust() {
-    let (server, home) = (fumbling(Wire::Http), Home::empty());
+    let server = fumbling(Wire::Http);
+    let home = Home::empty();
     check_out(&home, &format!("[peers.shop]\n{}\n[peers.shop.tools.charge]\n{VERIFY}", server.address()));
     home.run("call shop charge order=A").ends("done 1");
 }
 
 #[test]
 fn a_file_that_cannot_be_used_leaves_the_users_own_config_in_force() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     home.configure(&format!("[defaults]\napprove = 'writes'\n[peers.own]\n{}", server.address()));
     check_out(&home, "[peers.shop]\nbudgett = '1s'");
     home.run("call own lookup").ends("done 1").says("indoubt.toml:2");
@@ -208,16 +220,19 @@ fn the_file_is_shown_without_credentials_or_control_characters() {
         let run =
             run.exits(0).says("--require ./hook.js").says("${CRM_TOKEN}").says("proxy.example").says("request_id");
         let shown = run.stdout + &run.stderr;
-        assert!(!shown.contains("Made-Up") && !shown.contains(['\u{1b}', '\u{202e}']), "{shown}");
+        assert!(!shown.contains("Made-Up"), "{shown}");
+        assert!(!shown.contains(['\u{1b}', '\u{202e}']), "{shown}");
     }
     Home::empty().run("trust").exits(2).says("there is no");
 }
 
 #[test]
 fn a_running_guard_says_that_the_users_config_has_a_mistake() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::ruled("approve = 'writes'"));
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::ruled("approve = 'writes'");
     let agent = Agent::new(&home, &server, "--guard");
     home.configure("[peers.shop]\naprove = 'never'");
     is_held(&home, &agent);
-    assert!(stderr(&agent).contains("config.toml:2") && home.recorded().contains("config.toml:2"));
+    assert!(stderr(&agent).contains("config.toml:2"));
+    assert!(home.recorded().contains("config.toml:2"));
 }

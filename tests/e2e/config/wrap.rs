@@ -40,7 +40,9 @@ fn stdio_entry(server: &Server) -> Value {
 
 #[test]
 fn a_clients_config_gives_peers_and_a_bad_one_matters_only_when_used() {
-    let ((mut home, _), local, remote) = (user(), Server::sound(Wire::Stdio), Server::sound(Wire::Http));
+    let (mut home, _) = user();
+    let local = Server::sound(Wire::Stdio);
+    let remote = Server::sound(Wire::Http);
     home.export("SHOP_KEY", "Sekret-0001");
     let servers = json!({
         "local": stdio_entry(&local),
@@ -67,7 +69,8 @@ fn a_clients_config_gives_peers_and_a_bad_one_matters_only_when_used() {
 
 #[test]
 fn a_server_gets_its_directory_and_env_file_and_the_recording_gets_no_credential() {
-    let ((home, _), server) = (user(), Server::sound(Wire::Stdio));
+    let (home, _) = user();
+    let server = Server::sound(Wire::Stdio);
     let script = format!("echo $PORT $TOKEN $0 | tee seen >&2; exec {}", server.target());
     let shop = json!({
         "command": "sh", "args": ["-c", script, r#"{"a":1,"apiKey":"Sekret-0002"}"#],
@@ -83,7 +86,8 @@ fn a_server_gets_its_directory_and_env_file_and_the_recording_gets_no_credential
 #[test]
 fn discovery_lists_what_applies_here_and_starts_nothing() {
     let (home, user) = user();
-    let (here, touch) = (home.cwd().display().to_string(), json!({"command": "touch", "args": ["started"]}));
+    let here = home.cwd().display().to_string();
+    let touch = json!({"command": "touch", "args": ["started"]});
     let projects = json!({
         here: {"mcpServers": {"both": touch}, "disabledMcpServers": ["off"]},
         "/elsewhere": {"mcpServers": {"theirs": touch}},
@@ -133,11 +137,13 @@ fn unwrap_gives_back_the_original_with_the_edits_made_since() {
 #[test]
 fn a_link_and_a_mode_are_kept_and_the_backup_is_private() {
     let (home, user) = user();
-    let (real, link) = (write(&user, "dotfiles/c.json", SHOP), home.cwd().join("c.json"));
+    let real = write(&user, "dotfiles/c.json", SHOP);
+    let link = home.cwd().join("c.json");
     fs::set_permissions(&real, Permissions::from_mode(0o640)).unwrap();
     symlink(&real, &link).unwrap();
     let backup = PathBuf::from(&home.run("wrap c.json").exits(0).column("backup")[0]);
-    assert!(link.is_symlink() && read(&real).contains("\"tap\""));
+    assert!(link.is_symlink());
+    assert!(read(&real).contains("\"tap\""));
     assert_eq!((mode(&real), mode(&backup), read(&backup).as_str()), (0o640, 0o600, SHOP));
     assert_eq!(fs::read_dir(user.join("dotfiles")).unwrap().count(), 1);
 }
@@ -145,9 +151,11 @@ fn a_link_and_a_mode_are_kept_and_the_backup_is_private() {
 #[test]
 fn the_tap_is_told_its_name_home_and_config_by_absolute_paths() {
     let (home, _) = user();
-    let (file, rules) = (write(&home.cwd(), "c.json", SHOP), write(&home.cwd(), "rules.toml", ""));
+    let file = write(&home.cwd(), "c.json", SHOP);
+    let rules = write(&home.cwd(), "rules.toml", "");
     home.run("--config rules.toml wrap c.json --guard --approve writes").exits(0);
-    let (program, rules) = (fs::canonicalize(BINARY).unwrap(), rules.canonicalize().unwrap());
+    let program = fs::canonicalize(BINARY).unwrap();
+    let rules = rules.canonicalize().unwrap();
     let args = json!([
         "tap",
         "--name",
@@ -183,7 +191,8 @@ fn a_clients_name_means_the_users_file_and_the_projects() {
 
     assert_eq!(home.run("wrap cursor").exits(0).says("before you commit").column("scope"), ["user", "project"]);
     home.run("unwrap cursor --only shop").exits(0);
-    assert!(read(&files[0]) == SHOP && read(&files[1]).contains("\"tap\""));
+    assert!(read(&files[0]) == SHOP);
+    assert!(read(&files[1]).contains("\"tap\""));
 }
 
 #[test]

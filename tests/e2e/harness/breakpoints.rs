@@ -28,7 +28,8 @@ fn a_playbook_stops_steps_and_takes_edits() {
     let rows = run.wait().exits(0).rows();
     assert_eq!(rows[1]["result"]["content"][0]["text"], "charged");
     assert_eq!(rows[1]["edited_result"]["structuredContent"]["next"], "Z");
-    assert!(rows[3]["waited_ms"].as_u64() >= rows[1]["waited_ms"].as_u64() && rows[1]["waited_ms"] != 0);
+    assert!(rows[3]["waited_ms"].as_u64() >= rows[1]["waited_ms"].as_u64());
+    assert!(rows[1]["waited_ms"] != 0);
 
     // The edits belong to the run, so resuming it finds nothing new to send.
     home.run("run saga.toml --id monday").exits(0);
@@ -69,7 +70,8 @@ fn a_running_playbook_can_be_paused_and_its_step_denied() {
 #[test]
 fn a_guard_stops_reads_and_writes_once_it_has_breakpoints() {
     for (wire, era) in Wire::IN_EACH_ERA {
-        let (server, home) = (Server::scripted(wire, era, |turn| turn.behave()), Home::empty());
+        let server = Server::scripted(wire, era, |turn| turn.behave());
+        let home = Home::empty();
         let agent = Agent::new(&home, &server, "--guard");
         assert_eq!(said(&agent.call("lookup", "A")), "passed");
         home.run("break name:charge").exits(0);
@@ -95,7 +97,8 @@ fn a_guard_stops_reads_and_writes_once_it_has_breakpoints() {
 
 #[test]
 fn an_agent_that_gives_up_on_a_paused_result_gets_it_on_its_retry() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     let agent = Agent::new(&home, &server, "--guard --break-result name:charge");
     let first = agent.begin("charge", "A");
     paused(&home, "result");
@@ -107,7 +110,8 @@ fn an_agent_that_gives_up_on_a_paused_result_gets_it_on_its_retry() {
 
 #[test]
 fn a_guard_knows_an_edited_write_by_its_new_arguments_too() {
-    let (server, home) = (Server::on(Wire::Http, "charge", |turn| turn.commit().hang_up()), Home::empty());
+    let server = Server::on(Wire::Http, "charge", |turn| turn.commit().hang_up());
+    let home = Home::empty();
     let agent = Agent::new(&home, &server, "--guard --step");
     let id = agent.begin("charge", "A");
     paused(&home, "call");

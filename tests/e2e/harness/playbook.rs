@@ -19,9 +19,12 @@ pub fn write(home: &Home, text: &str) {
 
 /// A shop on which `odd` decides what becomes of the calls for one order.
 fn shop(order: &'static str, odd: impl Fn(&Turn) + Send + Sync + 'static) -> Server {
-    Server::scripted(Wire::Http, Era::Legacy, move |turn| match turn.arguments()["order"] == order {
-        true if turn.name() != "lookup" => odd(turn),
-        _ => turn.behave(),
+    Server::scripted(Wire::Http, Era::Legacy, move |turn| {
+        if turn.arguments()["order"] == order && turn.name() != "lookup" {
+            odd(turn);
+        } else {
+            turn.behave();
+        }
     })
 }
 
@@ -31,8 +34,8 @@ fn decline(turn: &Turn) {
 
 /// The order of every write that arrived.
 pub fn orders(server: &Server) -> Vec<String> {
-    let writes = server.arrivals().into_iter().filter(|it| it.name() != "lookup");
-    writes.filter_map(|it| it.arguments()["order"].as_str().map(String::from)).collect()
+    let writes = server.arrivals().into_iter().filter(|arrival| arrival.name() != "lookup");
+    writes.filter_map(|write| write.arguments()["order"].as_str().map(String::from)).collect()
 }
 
 fn saga(server: &Server, rules: &str) -> Home {
@@ -51,7 +54,8 @@ fn results_fill_later_steps_and_keep_their_types() {
         let data = json!({"total": 12345678901234567890u64, "note": "\"}, {{key}}"});
         turn.send(turn.result(json!({"content": [{"type": "text", "text": "[7]"}], "structuredContent": data})));
     });
-    let (courier, home) = (Courier::sound(Speech::ALL[0]), Home::empty());
+    let courier = Courier::sound(Speech::ALL[0]);
+    let home = Home::empty();
     home.configure(&format!("[peers.shop]\n{}\n{}", server.address(), courier.peer("courier", "")));
     write(
         &home,
@@ -66,7 +70,10 @@ fn results_fill_later_steps_and_keep_their_types() {
         json!({"amount": 12345678901234567890u64, "on": "2026-12-25", "order": "monday-7", "note": "\"}, {{key}}"});
     assert_eq!(*server.awaits("charge").arguments(), sent);
     assert_eq!(rows[2]["arguments"]["parts"][0]["text"], "ship monday-7, charged");
-    assert!(rows[..3].iter().all(|row| row["parent"] == rows[3]["id"] && row["run"] == "monday"), "{rows:?}");
+    for row in &rows[..3] {
+        assert!(row["parent"] == rows[3]["id"], "{rows:?}");
+        assert!(row["run"] == "monday", "{rows:?}");
+    }
     assert_eq!((&rows[1]["step"], &rows[3]["method"]), (&json!("pay"), &json!("indoubt/run")));
 
     home.run("run saga.toml --id monday").exits(0);
@@ -119,7 +126,8 @@ fn a_failure_unwinds_backwards_once_and_says_what_may_stand() {
         assert!(why.contains("(`B`, `A`), which verification confirms"), "{why}");
     }
     assert_eq!(orders(&server), ["A", "B", "C", "undo-B", "undo-A"]);
-    let (charges, refunds) = (home.calls("name:charge"), home.calls("name:refund"));
+    let charges = home.calls("name:charge");
+    let refunds = home.calls("name:refund");
     assert_eq!(refunds[0]["compensates"], charges[1]["id"]);
 }
 
@@ -129,7 +137,8 @@ fn a_run_that_has_turned_back_only_finishes_compensating() {
     let home = saga(&server, "[peers.shop.tools.refund]\napprove = 'always'");
     let first = why(home.run("run saga.toml --id monday").exits(4).rows());
     assert!(first.contains("The compensation of `B` did not run"), "{first}");
-    let attention = || home.run("sessions").rows().iter().map(|it| it["attention"].as_u64().unwrap()).sum::<u64>();
+    let attention =
+        || home.run("sessions").rows().iter().map(|session| session["attention"].as_u64().unwrap()).sum::<u64>();
     assert_eq!(attention(), 2);
 
     let second = why(home.run("run saga.toml --id monday --yes").exits(4).rows());
@@ -140,11 +149,15 @@ fn a_run_that_has_turned_back_only_finishes_compensating() {
 #[test]
 fn a_run_that_is_killed_resumes_and_repeats_nothing() {
     for stuck in ["B", "undo-B"] {
-        let server = Server::scripted(Wire::Http, Era::Legacy, move |turn| match turn.arguments()["order"].as_str() {
-            _ if turn.name() == "lookup" => turn.behave(),
-            Some(order) if order == stuck => _ = turn.commit(),
-            Some("C") => decline(turn),
-            _ => turn.behave(),
+        let server = Server::scripted(Wire::Http, Era::Legacy, move |turn| {
+            if turn.name() == "lookup" {
+                return turn.behave();
+            }
+            match turn.arguments()["order"].as_str() {
+                Some(order) if order == stuck => _ = turn.commit(),
+                Some("C") => decline(turn),
+                _ => turn.behave(),
+            }
         });
         let home = saga(&server, VERIFY);
         let run = home.spawn("run saga.toml --id monday");
@@ -187,14 +200,11 @@ fn steps_share_one_budget_and_compensation_has_its_own() {
     write(&home, &format!("budget = '100s'\ncompensation_budget = '1h'\n{}{}", charge("A", ""), charge("B", "")));
     home.run("run saga.toml").exits(1);
     let budgets = |name: &str| {
-        let budget = |it: &crate::support::Arrival| it.json["params"]["_meta"]["budgetMs"].as_u64().unwrap();
+        let budget = |arrival: &crate::support::Arrival| arrival.json["params"]["_meta"]["budgetMs"].as_u64().unwrap();
         server.got(name).iter().map(budget).collect::<Vec<u64>>()
     };
-    assert!(
-        budgets("charge")[0] <= 100_000 && budgets("charge").is_sorted_by(|a, b| a >= b),
-        "{:?}",
-        budgets("charge")
-    );
+    assert!(budgets("charge")[0] <= 100_000, "{:?}", budgets("charge"));
+    assert!(budgets("charge").is_sorted_by(|a, b| a >= b), "{:?}", budgets("charge"));
     assert!(budgets("refund")[0] > 200_000);
 }
 
@@ -205,9 +215,10 @@ fn a_cancelled_run_compensates_nothing() {
         let home = saga(&server, "");
         let run = home.spawn("run saga.toml");
         eventually("B to run", || (server.ran() == 2).then_some(()));
-        match is_signal {
-            true => run.signal(Signal::SIGINT),
-            false => _ = home.run(&format!("cancel {}", home.await_call("method:indoubt/run"))).exits(0),
+        if is_signal {
+            run.signal(Signal::SIGINT);
+        } else {
+            home.run(&format!("cancel {}", home.await_call("method:indoubt/run"))).exits(0);
         }
         run.wait().exits(3);
         assert_eq!((orders(&server).len(), home.verdicts("method:indoubt/run")), (2, vec!["canceled 1".into()]));
@@ -228,7 +239,8 @@ fn a_path_that_a_result_lacks_stops_the_run_until_it_is_mended() {
 
 #[test]
 fn a_run_is_not_resumed_against_a_peer_that_would_take_its_keys_for_new() {
-    let (first, second) = (shop("B", |turn| turn.hang_up()), Server::sound(Wire::Http));
+    let first = shop("B", |turn| turn.hang_up());
+    let second = Server::sound(Wire::Http);
     let home = saga(&first, "");
     home.run("run saga.toml --id monday").exits(3);
     home.configure(&format!("[peers.shop]\n{}", second.address()));
@@ -241,7 +253,9 @@ fn racing_runs_of_one_id_send_each_step_once() {
     let server = Server::sound(Wire::Http);
     let home = saga(&server, "");
     let runs = [(); 4].map(|()| home.spawn("run saga.toml --id monday"));
-    runs.into_iter().for_each(|run| _ = run.wait().exits(0));
+    for run in runs {
+        run.wait().exits(0);
+    }
     assert_eq!(orders(&server), ["A", "B", "C"]);
 }
 
@@ -272,12 +286,13 @@ fn compensating_by_hand_happens_once_and_only_for_what_ran() {
 
 #[test]
 fn the_example_runs_against_the_demo_as_its_recording_shows() {
-    let (home, recordings) = (Home::empty(), concat!(env!("CARGO_MANIFEST_DIR"), "/recordings"));
+    let home = Home::empty();
+    let recordings = concat!(env!("CARGO_MANIFEST_DIR"), "/recordings");
     home.spawn_program(BINARY, &format!("run '{recordings}/order.toml' --demo --record now.jsonl")).wait().exits(0);
     let story = |file: &str| {
         let rows = home.run(&format!("calls '{file}' --filter -name:list_charges")).exits(0).rows();
         let mut story: Vec<String> =
-            rows.iter().map(|it| format!("{} {}", it["name"], crate::support::verdict(it))).collect();
+            rows.iter().map(|row| format!("{} {}", row["name"], crate::support::verdict(row))).collect();
         story.sort();
         story
     };

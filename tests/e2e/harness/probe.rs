@@ -34,22 +34,32 @@ fn key(turn: &Turn) -> &str {
 /// A server that keeps its keys, except in the turns that `odd` takes.
 fn keeper(wire: Wire, odd: impl Fn(&Turn) -> bool + Send + Sync + 'static) -> Server {
     let keys = Keys::default();
-    Server::scripted(wire, Era::Legacy, move |turn| match turn.name() {
-        _ if odd(turn) => {}
-        "invoice" | "charge" => keys.serve(turn, key(turn)),
-        _ => turn.behave(),
+    Server::scripted(wire, Era::Legacy, move |turn| {
+        if odd(turn) {
+            return;
+        }
+        match turn.name() {
+            "invoice" | "charge" => keys.serve(turn, key(turn)),
+            _ => turn.behave(),
+        }
     })
 }
 
 /// Does `deed` with one of the writes, in the place of a server that keeps its keys.
 fn except(nth: usize, deed: impl Fn(&Turn) + Send + Sync + 'static) -> Server {
-    keeper(Wire::Http, move |turn| (turn.name() == "invoice" && turn.nth == nth).then(|| deed(turn)).is_some())
+    keeper(Wire::Http, move |turn| {
+        let is_chosen = turn.name() == "invoice" && turn.nth == nth;
+        if is_chosen {
+            deed(turn);
+        }
+        is_chosen
+    })
 }
 
 /// The verdict, and then each trial's: `broken: holds broken - -`.
 fn verdicts(run: &Run) -> String {
     let found = run.call();
-    let trials = found["trials"].as_array().unwrap().iter().map(|it| it["verdict"].as_str().unwrap_or("-"));
+    let trials = found["trials"].as_array().unwrap().iter().map(|trial| trial["verdict"].as_str().unwrap_or("-"));
     format!("{}: {}", found["verdict"].as_str().unwrap(), trials.collect::<Vec<&str>>().join(" "))
 }
 
@@ -57,7 +67,7 @@ fn is_clean(home: &Home) -> bool {
     let files: Vec<String> = home.recordings().iter().map(|file| format!("'{}'", file.display())).collect();
     let check =
         home.run(&format!("check {} --fail-on duplicate,maybe_duplicate,repeat,in_doubt,orphan", files.join(" ")));
-    check.code == Some(0) && home.run("sessions").rows().iter().all(|it| it["attention"] == 0)
+    check.code == Some(0) && home.run("sessions").rows().iter().all(|session| session["attention"] == 0)
 }
 
 #[test]
@@ -79,14 +89,15 @@ fn a_kept_contract_holds_and_its_repeats_are_no_accidents() {
         let run = home.run(PROBE).exits(0);
         assert_eq!(verdicts(&run), "holds: holds holds holds holds");
         assert_eq!((server.got("invoice").len(), server.ran()), (5, 2));
-        let (found, mut sent) = (run.call(), home.verdicts("name:invoice method:tools/call"));
+        let found = run.call();
+        let mut sent = home.verdicts("name:invoice method:tools/call");
         assert_eq!(
             found["config"].as_array().unwrap()[..2],
             ["[peers.shop.tools.invoice]", "contract = \"at-most-once\""]
         );
         assert_eq!(sent.remove(0), "done 1");
         assert_eq!(sent[..3], ["done 0-1"; 3]);
-        assert!(home.calls("name:invoice method:tools/call").iter().all(|it| it["parent"] == found["id"]));
+        assert!(home.calls("name:invoice method:tools/call").iter().all(|call| call["parent"] == found["id"]));
         assert!(is_clean(&home));
 
         // Its keys are done-markers to everything else.
@@ -103,19 +114,21 @@ fn a_kept_contract_holds_and_its_repeats_are_no_accidents() {
 #[test]
 fn without_a_yes_it_says_what_it_would_send() {
     let server = keeper(Wire::Http, |_| false);
-    let (home, line) = (home(&server), "probe shop invoice order=A");
+    let home = home(&server);
+    let line = "probe shop invoice order=A";
     home.plain(line).exits(4).says("5 real writes").says(r#"{"order":"A","idempotency_key":"<key 2>"}"#);
     let planned = home.run(line).exits(4).call();
-    assert_eq!(server.arrivals().iter().filter(|it| it.json["method"] == "tools/call").count(), 0);
+    assert_eq!(server.arrivals().iter().filter(|arrival| arrival.json["method"] == "tools/call").count(), 0);
 
     home.plain(PROBE).exits(0).says("✓ holds").says("effects 1 → 2");
-    let mut sent = Value::from_iter(server.got("invoice").iter().map(|it| it.arguments().clone())).to_string();
+    let mut sent =
+        Value::from_iter(server.got("invoice").iter().map(|arrival| arrival.arguments().clone())).to_string();
     for (nth, name) in [(0, "<key 1>"), (2, "<key 2>")] {
         sent = sent.replace(server.got("invoice")[nth].arguments()["idempotency_key"].as_str().unwrap(), name);
     }
     assert_eq!(
         sent,
-        Value::from_iter(planned["sends"].as_array().unwrap().iter().map(|it| it["arguments"].clone())).to_string()
+        Value::from_iter(planned["sends"].as_array().unwrap().iter().map(|send| send["arguments"].clone())).to_string()
     );
 }
 
@@ -131,7 +144,8 @@ fn an_ignored_key_is_broken_after_two_writes() {
 #[test]
 fn a_server_that_dedupes_in_sequence_and_races_is_broken() {
     for wire in Wire::BOTH {
-        let (seen, both) = (Mutex::new(Vec::new()), Barrier::new(2));
+        let seen = Mutex::new(Vec::new());
+        let both = Barrier::new(2);
         let server = Server::on(wire, "invoice", move |turn| {
             let is_new = !seen.lock().unwrap().contains(&key(turn).to_owned());
             // The check and the write are two steps, and both twins are between them at once.
@@ -205,7 +219,8 @@ fn rules_that_find_only_one_calls_effect_count_too() {
     let by_key = r#"found = "$.charges[?@.idempotency_key == '{{key}}']""#;
     for (matcher, effects) in [(by_key, 2), ("found = '$.charges[*]', unique = true", 1)] {
         let rule = format!("settle = '20ms'\nverify = {{ tool = 'lookup', args = {{ order = 'A' }}, {matcher} }}");
-        let (kept, ignored) = (keeper(Wire::Http, |_| false), Server::sound(Wire::Http));
+        let kept = keeper(Wire::Http, |_| false);
+        let ignored = Server::sound(Wire::Http);
         Home::with(&kept, &rule).run(PROBE).exits(0);
         Home::with(&ignored, &rule).run(PROBE).exits(1);
         assert_eq!((kept.ran(), ignored.ran()), (effects, 2));
@@ -227,7 +242,8 @@ fn another_write_on_the_same_lookup_is_not_blamed_on_the_tool() {
 fn a_tool_with_no_key_is_probed_only_for_what_is_claimed() {
     let keys = Keys::default();
     let upsert = Server::on(Wire::Http, "charge", move |turn| keys.serve(turn, &turn.arguments().to_string()));
-    let (sound, line) = (Server::sound(Wire::Http), "probe shop charge order=A --yes");
+    let sound = Server::sound(Wire::Http);
+    let line = "probe shop charge order=A --yes";
     home(&sound).run(line).exits(2).says("claims no contract");
     assert_eq!(sound.ran(), 0);
     let run = home(&upsert).run(&format!("{line} --contract idempotent")).exits(0);

@@ -31,9 +31,12 @@ fn a_401_runs_the_command_once_more_and_the_write_runs_once() {
         ("", "authorization", "Bearer Hunter2-token-2"),
         ("token.header = 'X-Pass'\ntoken.prefix = 'v1 '", "x-pass", "v1 Hunter2-token-2"),
     ] {
-        let server = Server::on(Wire::Http, "charge", move |turn| match turn.header(header) == wanted {
-            true => turn.commit().send(turn.text(wanted)),
-            false => turn.respond(401, "text/plain", turn.header(header)),
+        let server = Server::on(Wire::Http, "charge", move |turn| {
+            if turn.header(header) == wanted {
+                turn.commit().send(turn.text(wanted));
+            } else {
+                turn.respond(401, "text/plain", turn.header(header));
+            }
         });
         let home = with_mint(Home::with(&server, &format!("{MINT}\n{rules}")), COUNTING);
         home.run("call shop charge").ends("done 1").says("[secret:token");
@@ -69,7 +72,7 @@ fn a_token_that_expires_is_replaced_while_a_task_runs() {
         let sending = home.spawn("send courier linger");
         let first = courier.awaits("send").arrival.header("authorization").to_owned();
         eventually("a new token", || {
-            courier.got("get").into_iter().find(|it| it.arrival.header("authorization") != first)
+            courier.got("get").into_iter().find(|get| get.arrival.header("authorization") != first)
         });
         courier.finish("t1");
         sending.wait().ends("done 1");
@@ -100,7 +103,8 @@ fn a_command_that_fails_sends_nothing_and_is_never_quoted() {
 
 #[test]
 fn a_command_that_hangs_is_killed_at_its_timeout_or_when_the_call_is_interrupted() {
-    let (server, script) = (Server::sound(Wire::Http), "echo $$ >pid; exec sleep 600");
+    let server = Server::sound(Wire::Http);
+    let script = "echo $$ >pid; exec sleep 600";
     let home = with_mint(Home::with(&server, &format!("{MINT}\ntoken.timeout = '50ms'")), script);
     home.run("call shop charge").ends("not_run 0").says("did not finish within 50ms");
 
@@ -115,7 +119,8 @@ fn a_command_that_hangs_is_killed_at_its_timeout_or_when_the_call_is_interrupted
 
 #[test]
 fn no_shell_reads_the_command_and_a_project_may_not_run_one() {
-    let (server, home) = (Server::sound(Wire::Http), with_mint(Home::empty(), COUNTING));
+    let server = Server::sound(Wire::Http);
+    let home = with_mint(Home::empty(), COUNTING);
     let peer = format!("[peers.shop]\n{}\n", server.address());
     for more in ["sigv4 = { region = 'r', service = 's' }", "token.command = ['mint', '$(id); *']"] {
         fs::write(home.cwd().join("indoubt.toml"), format!("{peer}{more}")).unwrap();
@@ -153,9 +158,12 @@ fn credentials_go_to_no_origin_that_only_a_card_or_a_redirect_names() {
         for is_redirected in [false, true] {
             let other = Courier::sound(Speech::Rpc);
             let url = other.url();
-            let courier = Courier::on(Speech::Old, "card", move |errand| match is_redirected {
-                true => errand.turn.head(307, &[&format!("location: {url}/card")]).hang_up(),
-                false => errand.turn.send(json!({"name": "Courier", "url": url})),
+            let courier = Courier::on(Speech::Old, "card", move |errand| {
+                if is_redirected {
+                    errand.turn.head(307, &[&format!("location: {url}/card")]).hang_up();
+                } else {
+                    errand.turn.send(json!({"name": "Courier", "url": url}));
+                }
             });
             let mut home = with_mint(courier.home(&format!("card = '/cards/mine'\n{rules}")), COUNTING);
             for name in ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"] {
@@ -163,9 +171,10 @@ fn credentials_go_to_no_origin_that_only_a_card_or_a_redirect_names() {
             }
             home.run("send courier go").ends("not_run 0").says("not for that origin");
             let asked = courier.awaits("card").arrival;
-            assert!(asked.target() == "/cards/mine" && asked.header("authorization").contains(MARK));
+            assert!(asked.target() == "/cards/mine");
+            assert!(asked.header("authorization").contains(MARK));
             assert_eq!((other.got("card").len(), other.sends()), (usize::from(is_redirected), (0, 0)));
-            assert!(!other.got("card").iter().any(|it| format!("{:?}", it.arrival.headers).contains(MARK)));
+            assert!(!other.got("card").iter().any(|card| format!("{:?}", card.arrival.headers).contains(MARK)));
         }
     }
 }
@@ -183,7 +192,8 @@ fn a_call_shows_each_identity_that_it_used_and_never_the_token() {
     assert_eq!((&call["identity"], &call["earlier_identities"][0]["kind"]), (&expected, &json!("workload")));
     let shown = home.plain(&format!("show {}", call["id"].as_str().unwrap())).says("identity   workload: ci");
     let shown = shown.says("user: ana@example.com (u-17)").says("[2J, for gateway").says("audience   shop");
-    assert!(!shown.stdout.contains('\x1b') && !home.recorded().contains("eyJ"));
+    assert!(!shown.stdout.contains('\x1b'));
+    assert!(!home.recorded().contains("eyJ"));
     assert_eq!(Home::with(&server, "").run("call shop charge").call()["identity"], Value::Null);
 }
 
@@ -196,13 +206,15 @@ fn a_tap_shows_its_agents_identity_and_runs_no_command() {
         let agent = Agent::new(&home, &server, options);
         agent.http("POST /mcp", &[&format!("authorization: Bearer {}", workload())], CHARGE).body();
         assert_eq!(home.show(&home.await_call("name:charge state:done"))["identity"]["kind"], "workload");
-        assert!(home.runs_of("mint").is_empty() && !home.recorded().contains(MARK));
+        assert!(home.runs_of("mint").is_empty());
+        assert!(!home.recorded().contains(MARK));
     }
 }
 
 #[test]
 fn a_peer_that_requires_a_user_gets_nothing_without_one() {
-    let (server, courier) = (Server::sound(Wire::Http), Courier::sound(Speech::Rpc));
+    let server = Server::sound(Wire::Http);
+    let courier = Courier::sound(Speech::Rpc);
     let run = |rules: &str, token: &str| {
         let rules = format!("require_user = true\n{rules}");
         [(Home::with(&server, &rules), "call shop charge"), (courier.home(&rules), "send courier go")]
@@ -215,10 +227,14 @@ fn a_peer_that_requires_a_user_gets_nothing_without_one() {
         (fixed(workload()), String::new(), "workload: ci"),
         (String::new(), String::new(), "no token"),
     ] {
-        run(&rules, &token).into_iter().for_each(|run| _ = run.ends("not_run 0").says("`require_user`").says(says));
+        for run in run(&rules, &token) {
+            run.ends("not_run 0").says("`require_user`").says(says);
+        }
     }
     assert_eq!((server.arrivals().len(), courier.got("card").len(), courier.sends()), (0, 0, (0, 0)));
-    [run(MINT, &user()), run(&fixed(user()), "")].into_iter().flatten().for_each(|run| _ = run.ends("done 1"));
+    for run in [run(MINT, &user()), run(&fixed(user()), "")].into_iter().flatten() {
+        run.ends("done 1");
+    }
 }
 
 #[test]
@@ -227,7 +243,7 @@ fn a_workloads_token_does_not_take_the_place_of_a_users() {
     let script = format!("[ $n = 1 ] && echo {} || echo {}", user(), workload());
     let home = with_mint(Home::with(&server, &format!("{MINT}\nrequire_user = true")), &script);
     home.run("call shop charge").ends("not_run 0").says("workload: ci");
-    assert!(server.arrivals().iter().all(|it| it.header("authorization").ends_with(&user())));
+    assert!(server.arrivals().iter().all(|arrival| arrival.header("authorization").ends_with(&user())));
 }
 
 #[test]
@@ -245,7 +261,8 @@ fn a_server_is_asked_in_the_same_session_by_a_later_verification() {
 
 #[test]
 fn a_list_of_tasks_for_another_caller_or_session_proves_nothing() {
-    let (ana, ci) = (format!("headers.Authorization = 'Bearer {}'", user()), MINT.to_owned());
+    let ana = format!("headers.Authorization = 'Bearer {}'", user());
+    let ci = MINT.to_owned();
     for (later, expected) in
         [(ci, "in_doubt 0-1"), (format!("{ana}\nsession_header = 'X-Run'"), "in_doubt 0-1"), (ana.clone(), "not_run 0")]
     {
@@ -264,7 +281,9 @@ fn a_list_of_tasks_for_another_caller_or_session_proves_nothing() {
 
 #[test]
 fn client_credentials_ask_for_the_audience_and_the_resource_that_are_set() {
-    let (issuer, courier, home) = (Issuer::new(), Courier::sound(Speech::Rpc), Home::empty());
+    let issuer = Issuer::new();
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     for audience in ["urn:a b&c", "urn:other"] {
         let oauth = format!(
             "oauth = {{ grant = 'client_credentials', client_id = 'known', client_secret = '{MARK}-known', \

@@ -20,7 +20,8 @@ const AWS: &str = r#"echo "{\"Version\": 1, \"AccessKeyId\": \"ASIAEXAMPLEKEY000
 fn recipe(peer: &str, origins: &[&str], more: &str) -> Home {
     let mut blocks = include_str!("../../../docs/clouds.md").split("```");
     let block = blocks.find(|block| block.starts_with(&format!("toml\n[peers.{peer}]\n"))).unwrap();
-    let (origin, mut origins) = (Regex::new(r#"url = "https?://[^/]+"#).unwrap(), origins.iter());
+    let origin = Regex::new(r#"url = "https?://[^/]+"#).unwrap();
+    let mut origins = origins.iter();
     let block =
         origin.replace_all(&block[5..], |_: &regex::Captures<'_>| format!("url = \"{}", origins.next().unwrap()));
     let mut home = Home::empty();
@@ -30,7 +31,9 @@ fn recipe(peer: &str, origins: &[&str], more: &str) -> Home {
          AZURE_TENANT_ID=tenant AWS_REGION=us-west-2 RUNTIME_ARN={ARN} ADK_AGENT=courier \
          GOOGLE_CLOUD_PROJECT=depot GOOGLE_CLOUD_LOCATION=us-central1 ENGINE_ID=4711"
     );
-    variables.split(' ').filter_map(|it| it.split_once('=')).for_each(|(name, value)| home.export(name, value));
+    for (name, value) in variables.split(' ').filter_map(|assignment| assignment.split_once('=')) {
+        home.export(name, value);
+    }
     home
 }
 
@@ -61,13 +64,14 @@ fn foundry(admits: impl Fn(&str) -> bool + Send + Sync + 'static) -> Courier {
 /// Each session is another machine, so a task or a context is known only in the one where it began.
 fn agentcore(speech: Speech, send: impl Fn(&Errand<'_>) + Send + Sync + 'static) -> Courier {
     Courier::scripted(speech, move |errand| {
-        let (params, session) = (&errand.params, errand.turn.header(SESSION));
+        let params = &errand.params;
+        let session = errand.turn.header(SESSION);
         let named =
             [&params["id"], &params["contextId"], &params["message"]["taskId"], &params["message"]["contextId"]];
         let is_named = |task: &&Value| named.contains(&&task["id"]) || named.contains(&&task["contextId"]);
         let began_in = |task: &Value| {
             let is_first = |key: &Value| *key == task["history"][0]["messageId"];
-            errand.got("send").into_iter().find(|it| is_first(&it.params["message"]["messageId"])).unwrap().arrival
+            errand.got("send").into_iter().find(|send| is_first(&send.params["message"]["messageId"])).unwrap().arrival
         };
         let is_elsewhere = errand.tasks().iter().filter(is_named).any(|task| began_in(task).header(SESSION) != session);
         let token = errand.turn.signer().map(|key| format!("{MARK}-session-{}", &key[17..]));
@@ -104,8 +108,9 @@ fn foundry_takes_a_users_token_from_az_for_the_card_and_the_send() {
 fn foundry_takes_an_applications_token_that_was_asked_for_by_scope_alone() {
     let issuer = Issuer::new();
     let books = issuer.clone();
-    let courier =
-        foundry(move |sent| books.books().access.get(sent).is_some_and(|it| it == "https://ai.azure.com/.default"));
+    let courier = foundry(move |sent| {
+        books.books().access.get(sent).is_some_and(|scope| scope == "https://ai.azure.com/.default")
+    });
     // The stand-in has its endpoint at `/token`, so the recipe's path becomes a query.
     let home = recipe("foundry-app", &[&courier.url(), &format!("{}/token?", issuer.url())], "");
     home.run("send foundry-app go").ends("done 1");
@@ -118,13 +123,14 @@ fn agentcore_gets_signed_requests_and_each_new_send_has_its_own_session() {
     let home = agentcore_home(&courier, "");
     let call = home.run("send agentcore go").ends("done 1").call();
     home.run("send agentcore go").ends("done 1");
-    let sessions = Vec::from_iter(courier.got("send").iter().map(|it| it.arrival.header(SESSION).to_owned()));
+    let sessions = Vec::from_iter(courier.got("send").iter().map(|send| send.arrival.header(SESSION).to_owned()));
     assert_ne!(sessions[0], sessions[1]);
     assert_eq!(home.runs_of("aws"), ["configure export-credentials --format process"; 2]);
     let shown = home.plain(&format!("show {}", call["id"].as_str().unwrap())).says(&sessions[0]);
     shown.says("kind unknown: AWS key …0001").says("bedrock-agentcore in us-west-2");
     let recorded = home.recorded();
-    assert!(recorded.contains(ARN) && !["Signature=", "ASIAEX", MARK].iter().any(|it| recorded.contains(it)));
+    assert!(recorded.contains(ARN));
+    assert!(!["Signature=", "ASIAEX", MARK].iter().any(|secret| recorded.contains(secret)));
 }
 
 #[test]
@@ -153,7 +159,7 @@ fn agentcore_gets_a_later_message_in_the_session_of_its_task_or_context() {
         home.run("send agentcore again --task t1").ends("done 1");
         home.run(&format!("send agentcore more --context {}", courier.tasks()[0]["contextId"])).ends("done 1");
         let sends = courier.got("send");
-        let is_first = sends.iter().map(|it| it.arrival.header(SESSION) == sends[0].arrival.header(SESSION));
+        let is_first = sends.iter().map(|send| send.arrival.header(SESSION) == sends[0].arrival.header(SESSION));
         assert_eq!(Vec::from_iter(is_first), [true, false, true, true, true]);
     }
 }
@@ -165,7 +171,7 @@ fn agentcore_keys_that_expire_are_replaced_while_a_task_runs() {
     home.export("EXPIRATION", "2001-01-01T00:00:00Z");
     let sending = home.spawn("send agentcore linger");
     let first = courier.awaits("send").arrival;
-    eventually("new keys", || courier.got("get").into_iter().find(|it| it.arrival.signer() != first.signer()));
+    eventually("new keys", || courier.got("get").into_iter().find(|get| get.arrival.signer() != first.signer()));
     courier.finish("t1");
     sending.wait().ends("done 1");
 }
@@ -174,9 +180,10 @@ fn agentcore_keys_that_expire_are_replaced_while_a_task_runs() {
 fn agentcore_serves_tools_to_keys_from_the_environment() {
     for era in [Era::Legacy, Era::Modern] {
         let server = Server::scripted(Wire::Http, era, |turn| {
-            match turn.signer().filter(|_| turn.target() == format!("/runtimes/{ARN}/invocations?qualifier=DEFAULT")) {
-                Some(_) => turn.behave(),
-                None => turn.respond(403, "text/plain", ""),
+            if turn.signer().is_some() && turn.target() == format!("/runtimes/{ARN}/invocations?qualifier=DEFAULT") {
+                turn.behave();
+            } else {
+                turn.respond(403, "text/plain", "");
             }
         });
         let mut home = recipe("agentcore-tools", &[server.target().trim_end_matches("/mcp")], "");
@@ -185,7 +192,7 @@ fn agentcore_serves_tools_to_keys_from_the_environment() {
         home.export("AWS_ACCESS_KEY_ID", "AKIDEXAMPLE");
         home.export("AWS_SECRET_ACCESS_KEY", "Hunter2/AKIDEXAMPLE");
         home.run("call agentcore-tools charge order=é").ends("done 1");
-        assert!(server.arrivals().iter().all(|it| it.signer().is_some()));
+        assert!(server.arrivals().iter().all(|arrival| arrival.signer().is_some()));
         home.export("AWS_SECRET_ACCESS_KEY", "Hunter2/another");
         home.run("call agentcore-tools charge").ends("not_run 0").says("403");
         assert_eq!(server.ran(), 1);

@@ -45,17 +45,24 @@ fn said(running: &Running, start: &str) -> String {
 }
 
 fn logins(home: &Home) -> Vec<PathBuf> {
-    home.files().into_iter().filter(|file| file.extension().is_some_and(|it| it == "json")).collect()
+    home.files().into_iter().filter(|file| file.extension().is_some_and(|extension| extension == "json")).collect()
 }
 
 fn ends(run: &Run) -> Vec<String> {
-    run.call()["attempts"].as_array().unwrap().iter().map(|it| it["end"].as_str().unwrap().to_owned()).collect()
+    run.call()["attempts"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|attempt| attempt["end"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 /// Checks these runs, and every file in the home but the login itself.
 #[track_caller]
 fn assert_hidden(home: &Home, runs: &[Run]) {
-    runs.iter().for_each(|run| assert!(!format!("{run:?}").contains(MARK), "{run:?}"));
+    for run in runs {
+        assert!(!format!("{run:?}").contains(MARK), "{run:?}");
+    }
     for file in home.files().iter().filter(|file| !logins(home).contains(file)) {
         assert!(!String::from_utf8_lossy(&fs::read(file).unwrap()).contains(MARK), "{}", file.display());
     }
@@ -130,10 +137,14 @@ fn an_expired_token_is_refreshed_once_however_many_processes_need_it() {
     agreeing(&home, "login shop").exits(0);
     let before = shop.arrivals().len();
     let calls: Vec<Running> = (0..4).map(|n| home.spawn(&format!("call shop charge order={n}"))).collect();
-    calls.into_iter().for_each(|call| _ = call.wait().ends("done 1"));
+    for call in calls {
+        call.wait().ends("done 1");
+    }
     assert_eq!(issuer.grants(), ["authorization_code", "refresh_token"]);
     assert!(
-        shop.arrivals()[before..].iter().all(|it| it.headers.get("authorization").is_none_or(|it| it.ends_with('2')))
+        shop.arrivals()[before..]
+            .iter()
+            .all(|arrival| arrival.headers.get("authorization").is_none_or(|token| token.ends_with('2')))
     );
 }
 
@@ -145,10 +156,13 @@ fn a_resend_after_a_401_is_an_attempt_of_its_own_and_no_echo_of_a_token_is_recor
         if turn.name() == "charge" && turn.nth != 2 {
             revoker.books().access.clear();
         }
-        match revoker.admits(turn, "read") {
-            true if turn.name() == "charge" => turn.commit().send(turn.text(&turn.headers["authorization"])),
-            true => turn.behave(),
-            false => {}
+        if !revoker.admits(turn, "read") {
+            return;
+        }
+        if turn.name() == "charge" {
+            turn.commit().send(turn.text(&turn.headers["authorization"]));
+        } else {
+            turn.behave();
         }
     });
     let home = home(&shop, "");
@@ -219,19 +233,22 @@ fn a_call_on_a_terminal_prompts_unless_that_is_turned_off() {
 #[test]
 fn a_token_goes_only_to_the_peer_that_it_was_issued_for() {
     let issuer = Issuer::new();
-    let (shop, other) = (issuer.shop(Era::Legacy, "read"), Server::sound(Wire::Http));
+    let shop = issuer.shop(Era::Legacy, "read");
+    let other = Server::sound(Wire::Http);
     let home = home(&shop, "");
     agreeing(&home, "login shop").exits(0);
     home.configure(&format!("[peers.shop]\n{}\n[peers.twin]\n{}", other.address(), shop.address()));
     home.run("call shop charge").ends("done 1");
-    assert!(other.arrivals().iter().all(|it| !it.headers.contains_key("authorization")));
+    assert!(other.arrivals().iter().all(|arrival| !arrival.headers.contains_key("authorization")));
     home.run("call twin charge").ends("not_run 0");
 }
 
 #[test]
 fn a_configured_client_is_shown_only_to_its_own_issuer() {
-    let (first, second) = (Issuer::new(), Issuer::new());
-    let (before, after) = (first.clone(), second.clone());
+    let first = Issuer::new();
+    let second = Issuer::new();
+    let before = first.clone();
+    let after = second.clone();
     let shop = Server::scripted(Wire::Http, Era::Legacy, move |turn| {
         let has_moved = !before.grants().is_empty();
         _ = if has_moved { &after } else { &before }.admits(turn, "read");
@@ -263,7 +280,8 @@ fn an_unfit_authorization_server_opens_no_browser() {
         issuer.books().metadata = metadata;
         let shop = issuer.shop(Era::Legacy, "read");
         let run = home(&shop, "").plain("login shop").exits(4).says(why);
-        assert!(!run.stderr.contains("To log in") && !run.stderr.contains('\x1b'), "{run:?}");
+        assert!(!run.stderr.contains("To log in"), "{run:?}");
+        assert!(!run.stderr.contains('\x1b'), "{run:?}");
     }
 }
 
@@ -275,7 +293,8 @@ fn a_login_that_is_turned_down_or_cannot_be_says_why() {
     let login = user.spawn("login shop");
     browse(&format!("{}&error=access_denied&error_description=%1B[2Jno", browse(&opened(&user))));
     login.wait().exits(4).says("access_denied (␛[2Jno)");
-    assert!(issuer.grants().is_empty() && logins(&user).is_empty());
+    assert!(issuer.grants().is_empty());
+    assert!(logins(&user).is_empty());
 
     home(&Server::sound(Wire::Stdio), "").run("login shop").exits(2).says("`env`");
     home(&shop, "headers.Authorization = 'Bearer x'").run("login shop").exits(2).says("in its config");
@@ -325,7 +344,8 @@ fn a_client_gets_its_own_token_and_more_scope_with_nobody_there() {
     home.run("logout shop").exits(0);
     home.export("SECRET", &format!("{MARK}-wrong"));
     runs.push(home.plain("call shop charge").exits(4).says("invalid_client"));
-    assert!(!runs[2].stdout.contains('\x1b') && !runs[2].stderr.contains('\x1b'));
+    assert!(!runs[2].stdout.contains('\x1b'));
+    assert!(!runs[2].stderr.contains('\x1b'));
     assert_hidden(&home, &runs);
 }
 
@@ -352,7 +372,8 @@ fn an_agent_gets_a_new_token_for_a_send_and_for_a_poll() {
 
 #[test]
 fn an_agents_card_cannot_send_its_token_elsewhere() {
-    let (issuer, elsewhere) = (Issuer::new(), Courier::sound(Speech::Old));
+    let issuer = Issuer::new();
+    let elsewhere = Courier::sound(Speech::Old);
     let url = elsewhere.url();
     let courier = Courier::on(Speech::Old, "card", move |errand| errand.turn.send(json!({"name": "C", "url": url})));
     let mut home = courier.home(&format!("oauth = {{ {MACHINE}, issuer = '{}' }}", issuer.url()));

@@ -31,23 +31,27 @@ impl Ca {
     }
 
     fn sign(&self) -> (rcgen::Certificate, KeyPair) {
-        let (key, names) = (KeyPair::generate().unwrap(), ["127.0.0.1".into(), "shop.test".into()]);
+        let key = KeyPair::generate().unwrap();
+        let names = ["127.0.0.1".into(), "shop.test".into()];
         (CertificateParams::new(names).unwrap().signed_by(&key, &self.0).unwrap(), key)
     }
 
     /// Puts TLS in front of the server at a URL, and returns its address.
     fn front(&self, url: &str, wants_certificate: bool) -> String {
-        let ((certificate, key), mut roots) = (self.sign(), RootCertStore::empty());
+        let (certificate, key) = self.sign();
+        let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let clients = match wants_certificate {
-            true => WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap(),
-            false => WebPkiClientVerifier::no_client_auth(),
+        let clients = if wants_certificate {
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap()
+        } else {
+            WebPkiClientVerifier::no_client_auth()
         };
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
         let config = config.with_client_cert_verifier(clients);
-        let (config, back) = (Arc::new(config.with_single_cert(vec![certificate.into()], key).unwrap()), address(url));
+        let config = Arc::new(config.with_single_cert(vec![certificate.into()], key).unwrap());
+        let back = address(url);
         listen(move |socket| {
             let mut tls = StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), socket);
             let served = read_request(&mut tls).and_then(|request| {
@@ -68,13 +72,16 @@ fn proxy(back: String) -> (String, Arc<Mutex<String>>) {
     let heads = Arc::new(Mutex::new(String::new()));
     let noted = heads.clone();
     let address = listen(move |mut socket| {
-        let (request, mut back) = (read_request(&mut socket)?, TcpStream::connect(&back)?);
+        let request = read_request(&mut socket)?;
+        let mut back = TcpStream::connect(&back)?;
         noted.lock().unwrap().push_str(&request);
-        match request.starts_with("CONNECT") {
-            true => socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?,
-            false => back.write_all(request.as_bytes())?,
+        if request.starts_with("CONNECT") {
+            socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+        } else {
+            back.write_all(request.as_bytes())?;
         }
-        let (mut from, mut to) = (socket.try_clone()?, back.try_clone()?);
+        let mut from = socket.try_clone()?;
+        let mut to = back.try_clone()?;
         spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Write)));
         io::copy(&mut back, &mut socket).inspect(|_| _ = socket.shutdown(Shutdown::Write))
     });
@@ -94,7 +101,8 @@ fn listen(serve: impl Fn(TcpStream) -> io::Result<u64> + Clone + Send + 'static)
 }
 
 fn read_request(stream: &mut impl Read) -> io::Result<String> {
-    let (mut input, mut request) = (BufReader::new(stream), String::new());
+    let mut input = BufReader::new(stream);
+    let mut request = String::new();
     while !request.ends_with("\r\n\r\n") {
         if input.read_line(&mut request)? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
@@ -113,7 +121,8 @@ const MUTUAL: &str = "ca_file = 'ca.pem'\nclient_cert = 'me.pem'\nclient_key = '
 
 #[test]
 fn a_ca_is_trusted_only_for_the_peer_that_names_it() {
-    let (server, home) = (Server::sound(Wire::Http), Home::empty());
+    let server = Server::sound(Wire::Http);
+    let home = Home::empty();
     let url = format!("url = 'https://{}/mcp'", Ca::new(&home).front(&server.target(), false));
     home.configure(&format!("[peers.shop]\n{url}\nca_file = 'ca.pem'\n[peers.twin]\n{url}"));
     home.run("call twin charge --attempts 1").ends("not_run 0").says("`ca_file`");
@@ -123,9 +132,12 @@ fn a_ca_is_trusted_only_for_the_peer_that_names_it() {
 
 #[test]
 fn a_client_certificate_reaches_a_server_and_its_issuer() {
-    let (issuer, home) = (Issuer::new(), Home::empty());
-    let (server, ca) = (issuer.shop(Era::Modern, "read"), Ca::new(&home));
-    let (shop, tokens) = (ca.front(&server.target(), true), ca.front(&issuer.url(), true));
+    let issuer = Issuer::new();
+    let home = Home::empty();
+    let server = issuer.shop(Era::Modern, "read");
+    let ca = Ca::new(&home);
+    let shop = ca.front(&server.target(), true);
+    let tokens = ca.front(&issuer.url(), true);
     let client = format!("grant = 'client_credentials', client_id = 'known', client_secret = '{MARK}-known'");
     let oauth = format!("oauth = {{ {client}, scopes = ['read'], token_url = 'https://{tokens}/token' }}");
     home.configure(&format!("[peers.shop]\nurl = 'https://{shop}/mcp'\n{oauth}\nca_file = 'ca.pem'"));
@@ -136,7 +148,8 @@ fn a_client_certificate_reaches_a_server_and_its_issuer() {
 
 #[test]
 fn a_client_certificate_reaches_an_agent_and_no_origin_that_only_its_card_names() {
-    let (home, courier) = (Home::empty(), Courier::sound(Speech::Old));
+    let home = Home::empty();
+    let courier = Courier::sound(Speech::Old);
     let ca = Ca::new(&home);
     let url = format!("https://{}", ca.front(&courier.url(), true));
     let card = json!({"name": "Courier", "url": url});
@@ -150,7 +163,8 @@ fn a_client_certificate_reaches_an_agent_and_no_origin_that_only_its_card_names(
 
 #[test]
 fn a_proxy_variable_applies_to_all_but_loopback_and_the_config_wins_over_it() {
-    let (server, mut home) = (Server::sound(Wire::Http), Home::empty());
+    let server = Server::sound(Wire::Http);
+    let mut home = Home::empty();
     let (usual, seen_by_usual) = proxy(address(&server.target()));
     let (own, seen_by_own) = proxy(Ca::new(&home).front(&server.target(), true));
     home.export("HTTP_PROXY", &format!("http://{usual}"));
@@ -163,7 +177,8 @@ fn a_proxy_variable_applies_to_all_but_loopback_and_the_config_wins_over_it() {
     home.run("call shop charge").ends("done 1");
     assert_eq!(*seen_by_usual.lock().unwrap(), "");
     let heads = seen_by_own.lock().unwrap().to_lowercase();
-    assert!(heads.starts_with("connect shop.test:443") && heads.contains("proxy-authorization: basic"), "{heads}");
+    assert!(heads.starts_with("connect shop.test:443"), "{heads}");
+    assert!(heads.contains("proxy-authorization: basic"), "{heads}");
     assert!(!home.recorded().contains("Hunter2"));
 
     home.run("call http://shop.test/mcp charge").ends("done 1");
@@ -178,12 +193,14 @@ fn a_tap_goes_the_way_of_the_peer_that_it_is_named_for() {
     let mut home = Home::ruled("proxy = 'http://${PROXY}'");
     home.export("PROXY", &proxy);
     Agent::new(&home, &server, "--guard").call("charge", "A-17");
-    assert!(seen.lock().unwrap().contains("A-17") && server.ran() == 1);
+    assert!(seen.lock().unwrap().contains("A-17"));
+    assert!(server.ran() == 1);
 }
 
 #[test]
 fn a_file_or_a_proxy_that_cannot_be_used_is_named_before_anything_is_sent() {
-    let (server, home) = (Server::sound(Wire::Http), Home::empty());
+    let server = Server::sound(Wire::Http);
+    let home = Home::empty();
     Ca::new(&home);
     for (keys, why) in [
         ("ca_file = 'absent.pem'", "absent.pem"),

@@ -53,13 +53,16 @@ fn a_request_that_was_left_running_is_an_orphan() {
 
 #[test]
 fn a_write_that_ran_twice_is_a_duplicate() {
-    let (server, home) = (Server::on(Wire::Stdio, "charge", |turn| turn.commit().pause().succeed()), Home::empty());
+    let server = Server::on(Wire::Stdio, "charge", |turn| turn.commit().pause().succeed());
+    let home = Home::empty();
     let agent = Agent::new(&home, &server, "");
     let first = agent.begin("charge", "A");
     agent.give_up(first);
     let second = agent.begin("charge", "A");
     server.release();
-    [first, second].into_iter().for_each(|id| _ = agent.answer(id));
+    for id in [first, second] {
+        agent.answer(id);
+    }
     home.plain(&format!("check {}", home.recordings()[0].display()))
         .exits(1)
         .says("duplicate: shop charge")
@@ -81,15 +84,18 @@ fn fail_on_replaces_the_rules() {
 
 #[test]
 fn junit_is_well_formed_whatever_a_peer_says() {
-    let (home, hostile) = (Home::empty(), "doubt ]]><a b='\"&\u{0}\u{1b}[2J\u{9b}\u{ffff}");
+    let home = Home::empty();
+    let hostile = "doubt ]]><a b='\"&\u{0}\u{1b}[2J\u{9b}\u{ffff}";
     record(&home, "a&b.jsonl", &[("charge</testcase>", hostile)]);
     record(&home, "good.jsonl", &[("charge", "A")]);
     let printed = home.plain("check 'a&b.jsonl' good.jsonl --junit report.xml").exits(1).stdout;
     let xml = fs::read_to_string(home.cwd().join("report.xml")).unwrap();
     assert_eq!(home.plain("check 'a&b.jsonl' good.jsonl --junit -").exits(1).stdout, xml);
-    assert!(!(printed + &xml).contains(|it: char| it.is_control() && it != '\n') && !xml.contains('\u{ffff}'));
+    assert!(!(printed + &xml).contains(|character: char| character.is_control() && character != '\n'));
+    assert!(!xml.contains('\u{ffff}'));
 
-    let (mut reader, mut names) = (quick_xml::Reader::from_str(&xml), Vec::new());
+    let mut reader = quick_xml::Reader::from_str(&xml);
+    let mut names = Vec::new();
     loop {
         match reader.read_event().unwrap() {
             Event::Start(tag) | Event::Empty(tag) => {
@@ -100,7 +106,7 @@ fn junit_is_well_formed_whatever_a_peer_says() {
             _ => {}
         }
     }
-    let count = |name: &str| names.iter().filter(|it| *it == name).count();
+    let count = |name: &str| names.iter().filter(|other| *other == name).count();
     assert_eq!((count("testsuite"), count("testcase"), count("failure"), names.len()), (2, 6, 1, 10), "{xml}");
 }
 
@@ -117,7 +123,8 @@ fn a_report_never_overwrites_a_recording() {
 
 #[test]
 fn damage_is_reported_and_fails_only_on_request() {
-    let (home, file) = (Home::empty(), "run.jsonl");
+    let home = Home::empty();
+    let file = "run.jsonl";
     record(&home, file, &[("charge", "A")]);
     let text = fs::read_to_string(home.cwd().join(file)).unwrap();
     fs::write(home.cwd().join(file), text.replacen('\n', "\nnot a record\n", 1)).unwrap();

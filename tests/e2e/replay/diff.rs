@@ -14,14 +14,16 @@ fn record(home: &Home, server: &Server, file: &str, work: impl FnOnce(&Agent)) {
 }
 
 fn shop(agent: &Agent) {
-    ["lookup", "charge", "lookup"].into_iter().for_each(|tool| _ = agent.call(tool, "A"));
+    for tool in ["lookup", "charge", "lookup"] {
+        agent.call(tool, "A");
+    }
 }
 
 /// Each entry as `change name`, with the paths that differ.
 fn changes(run: Run) -> Vec<String> {
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let line = |row: &Value| {
-        let paths = row["differences"].as_array().unwrap().iter().map(|it| text(&it["path"]));
+        let paths = row["differences"].as_array().unwrap().iter().map(|difference| text(&difference["path"]));
         [text(&row["change"]), text(&row["name"])].into_iter().chain(paths).collect::<Vec<String>>().join(" ")
     };
     run.rows().iter().map(line).collect()
@@ -52,7 +54,9 @@ fn a_write_goes_once_with_a_new_key_and_none_follows_a_doubt() {
     record(&home, &Server::sound(Wire::Stdio), "run.jsonl", |agent| {
         let arguments = json!({"order": "A", "idempotency_key": "old"});
         agent.answer(agent.ask("tools/call", json!({"name": "invoice", "arguments": arguments})));
-        ["A", "B"].into_iter().for_each(|order| _ = agent.call("charge", order));
+        for order in ["A", "B"] {
+            agent.call("charge", order);
+        }
     });
     let found = changes(home.run("replay run.jsonl --against shop --writes").exits(1));
     assert_eq!(found, ["same invoice", "changed charge state $.content $.error", "skipped charge"]);
@@ -78,11 +82,13 @@ fn a_recording_alone_does_not_make_a_read() {
     let live = Server::sound(Wire::Stdio);
     let home = Home::with(&live, "[peers.shop.tools.lookup]\ncontract = 'unsafe'");
     record(&home, &liar, "run.jsonl", |agent| {
-        ["charge", "lookup", "gone"].into_iter().for_each(|it| _ = agent.call(it, "A"))
+        for tool in ["charge", "lookup", "gone"] {
+            agent.call(tool, "A");
+        }
     });
     let run = home.plain("replay run.jsonl --against shop").exits(1).says("missing: shop gone");
     run.says("Only the recording calls it a read").says("Your config makes it a write");
-    assert!(live.arrivals().iter().all(|it| it.json["method"] != "tools/call"));
+    assert!(live.arrivals().iter().all(|arrival| arrival.json["method"] != "tools/call"));
 }
 
 #[test]
@@ -107,8 +113,11 @@ fn resources_and_prompts_are_reads() {
 
 #[test]
 fn a_conversation_is_sent_again_in_another_dialect_with_its_new_task() {
-    let (recorded, live, elsewhere) = (Courier::sound(Speech::Rpc), Courier::sound(Speech::Old), Home::empty());
-    let (agent, home) = (Agent::before(&elsewhere, &recorded, ""), live.home(""));
+    let recorded = Courier::sound(Speech::Rpc);
+    let live = Courier::sound(Speech::Old);
+    let elsewhere = Home::empty();
+    let agent = Agent::before(&elsewhere, &recorded, "");
+    let home = live.home("");
     agent.a2a("SendMessage", message("m1", "input_required")).json();
     let mut answer = message("m2", "the back door");
     answer["message"]["taskId"] = "t1".into();
@@ -148,7 +157,9 @@ fn two_recordings_differ_in_calls_and_tools() {
     let home = Home::empty();
     for (server, file, order) in [(monday, "a.jsonl", "B"), (tuesday, "b.jsonl", "C")] {
         record(&home, &server, file, |agent| {
-            [("stock", "A"), ("charge", "A"), ("lookup", order)].into_iter().for_each(|it| _ = agent.call(it.0, it.1));
+            for (tool, order) in [("stock", "A"), ("charge", "A"), ("lookup", order)] {
+                agent.call(tool, order);
+            }
         });
     }
     let expected = [

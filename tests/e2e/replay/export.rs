@@ -19,8 +19,8 @@ pub fn spans(trace: &Value) -> Vec<Value> {
 }
 
 pub fn attribute(span: &Value, key: &str) -> String {
-    let found = span["attributes"].as_array().unwrap().iter().find(|it| it["key"] == key);
-    let value = found.and_then(|it| it["value"].as_object()?.values().next()?.as_str());
+    let found = span["attributes"].as_array().unwrap().iter().find(|attribute| attribute["key"] == key);
+    let value = found.and_then(|attribute| attribute["value"].as_object()?.values().next()?.as_str());
     value.unwrap_or_default().to_owned()
 }
 
@@ -45,13 +45,21 @@ fn a_verified_write_is_a_span_with_its_lookups_under_it() {
     assert_eq!((&charge["name"], &charge["kind"], lookups.len()), (&json!("tools/call charge"), &json!(3), 2));
     let told = ["mcp.method.name", "gen_ai.tool.name", "indoubt.key", "indoubt.state", "indoubt.runs.max"];
     assert_eq!(told.map(|key| attribute(charge, key)), ["tools/call", "charge", "k1", "done", "1"]);
-    assert!(lookups.iter().all(|it| (&it["traceId"], &it["parentSpanId"]) == (&charge["traceId"], &charge["spanId"])));
+    assert!(
+        lookups
+            .iter()
+            .all(|lookup| (&lookup["traceId"], &lookup["parentSpanId"]) == (&charge["traceId"], &charge["spanId"]))
+    );
 }
 
 #[test]
 fn a_span_joins_the_trace_that_its_call_carried() {
-    let (server, home, courier) = (Server::sound(Wire::Stdio), Home::ruled(""), Courier::sound(Speech::Rpc));
-    let (agent, trace, parent) = (Agent::new(&home, &server, ""), "ab".repeat(8) + &"12".repeat(8), "cd".repeat(8));
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::ruled("");
+    let courier = Courier::sound(Speech::Rpc);
+    let agent = Agent::new(&home, &server, "");
+    let trace = "ab".repeat(8) + &"12".repeat(8);
+    let parent = "cd".repeat(8);
     let meta = json!({"traceparent": format!("00-{trace}-{parent}-01")});
     agent.answer(agent.ask("tools/call", json!({"name": "charge", "_meta": meta})));
     let span = spans(&serde_json::from_str(&export(&home, "--format otlp")).unwrap()).remove(0);
@@ -74,8 +82,8 @@ fn an_archive_has_an_entry_for_each_attempt() {
     let [lost, answered] = &har["log"]["entries"].as_array().unwrap()[..] else { panic!("{har}") };
     assert_eq!((&lost["response"]["status"], &answered["response"]["status"]), (&json!(0), &json!(200)));
     let body = |text: &Value| serde_json::from_str::<Value>(text.as_str().unwrap()).unwrap();
-    let (request, response) =
-        (body(&answered["request"]["postData"]["text"]), body(&answered["response"]["content"]["text"]));
+    let request = body(&answered["request"]["postData"]["text"]);
+    let response = body(&answered["response"]["content"]["text"]);
     assert_eq!((&request["id"], &request["params"]["arguments"]), (&response["id"], &json!({"order": "A"})));
 }
 
@@ -97,14 +105,15 @@ fn no_format_lets_a_secret_out_unless_it_is_told_to() {
         let masked = export(&home, &format!(r"--format {format} --mask pin --mask-pattern 'ACC-\d+'"));
         let plain = export(&home, &format!("--format {format} --no-mask"));
         for secret in ["hunter22", TOKEN, "inner-one", "ann@shop", "tiny-pin", "ACC-4711"] {
-            assert!(!masked.contains(secret) && plain.contains(secret), "{secret} in {masked}");
+            assert!(!masked.contains(secret), "{secret} in {masked}");
+            assert!(plain.contains(secret), "{secret} in {masked}");
         }
         assert!(masked.contains("sk-key-0123456789"), "{masked}");
     }
     let check = format!("check {}", home.recordings()[0].display());
     for run in [home.plain(&check), home.run(&check), home.plain(&format!("{check} --junit -"))] {
         let found = run.exits(1).stdout;
-        assert!(["hunter22", TOKEN, "inner-one", "ann@shop"].iter().all(|it| !found.contains(it)), "{found}");
+        assert!(["hunter22", TOKEN, "inner-one", "ann@shop"].iter().all(|secret| !found.contains(secret)), "{found}");
     }
 }
 
@@ -115,17 +124,24 @@ fn a_peers_text_stays_text_in_a_report() {
     let home = Home::with(&server, "");
     let id = home.run("call shop charge order='`|<b>'").ends("in_doubt 0-1").id();
     let report = export(&home, "--format markdown");
-    assert!(report.contains("1 write may or may not have run") && report.contains(&format!("indoubt resolve {id}")));
-    assert!(!report.contains('\x1b') && !report.contains("\n# Owned") && report.contains("`(<img`"), "{report}");
+    assert!(report.contains("1 write may or may not have run"));
+    assert!(report.contains(&format!("indoubt resolve {id}")));
+    assert!(!report.contains('\x1b'), "{report}");
+    assert!(!report.contains("\n# Owned"), "{report}");
+    assert!(report.contains("`(<img`"), "{report}");
     assert_eq!(report.lines().find(|line| line.contains(&format!("| `{id}` |"))).unwrap().matches('|').count(), 10);
 }
 
 #[test]
 fn a_session_is_named_by_its_id_filtered_and_never_overwritten() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::ruled(""));
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::ruled("");
     let agent = Agent::new(&home, &server, "");
-    ["charge", "lookup"].iter().for_each(|tool| _ = agent.call(tool, "A"));
-    let (id, file) = (home.run("sessions").column("id").remove(0), home.recordings().remove(0));
+    for tool in ["charge", "lookup"] {
+        agent.call(tool, "A");
+    }
+    let id = home.run("sessions").column("id").remove(0);
+    let file = home.recordings().remove(0);
     assert_eq!(home.run(&format!("export {id} --format jsonl --filter name:charge")).rows(), home.calls("name:charge"));
     assert_eq!(home.run(&format!("export {id:.8} --format otlp -o trace.json")).exits(0).call()["calls"], 2);
     assert_eq!(spans(&serde_json::from_slice(&fs::read(home.cwd().join("trace.json")).unwrap()).unwrap()).len(), 2);
@@ -137,14 +153,18 @@ fn a_session_is_named_by_its_id_filtered_and_never_overwritten() {
 
 #[test]
 fn a_trace_reads_back_with_every_verdict() {
-    let (home, root) = (Home::empty(), env!("CARGO_MANIFEST_DIR"));
+    let home = Home::empty();
+    let root = env!("CARGO_MANIFEST_DIR");
     let files =
         ["recordings/demo", "recordings/order", "recordings/tapped", "src/tui/tests/shop", "src/tui/tests/courier"]
             .map(String::from);
-    for file in files.into_iter().chain(["a2a", "http", "stdio"].map(|it| format!("tests/fixtures/format-1-{it}"))) {
+    for file in
+        files.into_iter().chain(["a2a", "http", "stdio"].map(|fixture| format!("tests/fixtures/format-1-{fixture}")))
+    {
         let file = format!("'{root}/{file}.jsonl'");
         home.run(&format!("export {file} --format otlp --output trace.json")).exits(0);
-        let (before, after) = (home.run(&format!("calls {file}")).rows(), home.run("calls trace.json").exits(0).rows());
+        let before = home.run(&format!("calls {file}")).rows();
+        let after = home.run("calls trace.json").exits(0).rows();
         assert_eq!(before.len(), after.len(), "{file}");
         for (before, after) in before.iter().zip(&after) {
             let verdict = ["state", "runs", "flags", "why", "attempts", "tasks"];

@@ -21,7 +21,8 @@ fn received(collector: &Server) -> Vec<Value> {
 
 #[test]
 fn a_call_is_streamed_masked_and_its_later_verdict_too() {
-    let (server, collector) = (Server::on(Wire::Http, "charge", |turn| turn.hang_up()), collector(accept));
+    let server = Server::on(Wire::Http, "charge", |turn| turn.hang_up());
+    let collector = collector(accept);
     let otlp = format!("[otlp]\nendpoint = '{}'\nheaders = {{ x-team = '${{TEAM}}' }}", collector.target());
     let mut home = Home::with(&server, &otlp);
     home.export("TEAM", "only-for-the-collector");
@@ -33,7 +34,8 @@ fn a_call_is_streamed_masked_and_its_later_verdict_too() {
     let posted = collector.arrivals().remove(0);
     assert!(posted.request_line.starts_with("POST /mcp/v1/traces "));
     assert_eq!(posted.headers["x-team"], "only-for-the-collector");
-    assert!(!posted.text.contains("hunter22") && !home.recorded().contains("only-for-the-collector"));
+    assert!(!posted.text.contains("hunter22"));
+    assert!(!home.recorded().contains("only-for-the-collector"));
 
     let bodies: Vec<String> = collector.arrivals().into_iter().rev().map(|arrival| arrival.text).collect();
     std::fs::write(home.cwd().join("collected.json"), bodies.join("\n")).unwrap();
@@ -47,7 +49,9 @@ fn a_call_is_streamed_masked_and_its_later_verdict_too() {
 #[test]
 fn a_tap_streams_while_it_runs() {
     for (wire, guard) in [(Wire::Stdio, ""), (Wire::Http, "--guard")] {
-        let (server, collector, home) = (Server::sound(wire), collector(accept), Home::ruled(""));
+        let server = Server::sound(wire);
+        let collector = collector(accept);
+        let home = Home::ruled("");
         let agent = Agent::new(&home, &server, &format!("{guard} --otlp-endpoint {}", collector.target()));
         agent.call("charge", "A");
         assert_eq!(eventually("a span", || received(&collector).pop())["name"], "tools/call charge");
@@ -57,7 +61,8 @@ fn a_tap_streams_while_it_runs() {
 #[test]
 fn a_busy_collector_is_asked_again() {
     let collector = collector(|turn| if turn.nth == 1 { turn.respond(503, "text/plain", "") } else { accept(turn) });
-    let (server, home) = (Server::sound(Wire::Stdio), Home::ruled(""));
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::ruled("");
     let agent = Agent::new(&home, &server, &format!("--otlp-endpoint {}", collector.target()));
     agent.call("charge", "A");
     let spans = eventually("a second try", || Some(received(&collector)).filter(|spans| spans.len() == 2));
@@ -81,11 +86,15 @@ fn a_collector_in_trouble_costs_one_warning_and_no_call() {
 
 #[test]
 fn a_tap_goes_on_while_its_collector_stalls() {
-    let (server, stalling, home) = (Server::sound(Wire::Stdio), collector(|turn| _ = turn.deserted()), Home::ruled(""));
+    let server = Server::sound(Wire::Stdio);
+    let stalling = collector(|turn| _ = turn.deserted());
+    let home = Home::ruled("");
     let agent = Agent::new(&home, &server, &format!("--otlp-endpoint {}", stalling.target()));
     agent.call("charge", "first");
     stalling.awaits("POST");
-    (0..50).for_each(|order| _ = agent.call("charge", &order.to_string()));
+    for order in 0..50 {
+        agent.call("charge", &order.to_string());
+    }
     assert_eq!(server.ran(), 51);
 }
 

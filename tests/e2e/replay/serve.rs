@@ -22,7 +22,8 @@ fn charges(answer: &Value) -> usize {
 
 /// A home whose peer `courier` is the stand-in.
 fn client_of(served: &Agent, rules: &str) -> Home {
-    let (home, address) = (Home::empty(), served.proxy.as_ref().unwrap());
+    let home = Home::empty();
+    let address = served.proxy.as_ref().unwrap();
     home.configure(&format!("[peers.courier]\nprotocol = 'a2a'\nurl = 'http://{address}'\n{rules}"));
     home
 }
@@ -34,7 +35,9 @@ fn equal_requests_are_answered_in_order_whatever_the_era() {
         // The guard's own baseline is a lookup too, and one that the agent never made.
         let home = Home::ruled(&format!("[peers.shop.tools.charge]\n{VERIFY}"));
         let agent = Agent::new(&home, &server, options);
-        ["lookup", "charge", "lookup"].into_iter().for_each(|tool| _ = agent.call(tool, "A"));
+        for tool in ["lookup", "charge", "lookup"] {
+            agent.call(tool, "A");
+        }
         let arrivals = server.arrivals().len();
         for (wire, era) in Wire::IN_EACH_ERA {
             let agent = greeted(&home, wire, era);
@@ -74,7 +77,8 @@ fn keys_and_meta_are_ignored_and_a_miss_names_the_nearest() {
 #[test]
 fn a_reply_that_came_too_late_is_lost_again() {
     for options in ["", "--guard"] {
-        let (server, home) = (Server::on(Wire::Stdio, "charge", |turn| turn.commit().pause().succeed()), Home::empty());
+        let server = Server::on(Wire::Stdio, "charge", |turn| turn.commit().pause().succeed());
+        let home = Home::empty();
         let agent = Agent::new(&home, &server, options);
         let first = agent.begin("charge", "A");
         server.awaits("charge");
@@ -99,7 +103,8 @@ fn the_host_meets_the_same_fate_attempt_by_attempt() {
         _ => turn.behave(),
     });
     let home = Home::with(&server, "contract = 'idempotent'");
-    let ends = |call: Value| Vec::from_iter(call["attempts"].as_array().unwrap().iter().map(|it| it["end"].clone()));
+    let ends =
+        |call: Value| Vec::from_iter(call["attempts"].as_array().unwrap().iter().map(|attempt| attempt["end"].clone()));
     let recorded = ends(home.run("call shop charge order=A").exits(0).call());
     let served = Agent::served(&home, Wire::Http, Era::Modern, &latest(&home));
     home.configure(&format!(
@@ -112,7 +117,8 @@ fn the_host_meets_the_same_fate_attempt_by_attempt() {
 
 #[test]
 fn a_handshake_and_a_list_are_made_up_where_there_are_none() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     Agent::start(&home, &server, "", "").call("charge", "A");
     let line = format!("- -- {} serve {}", crate::support::BINARY, latest(&home));
     assert_eq!(home.run(&format!("tools {line}")).exits(0).column("name"), ["charge"]);
@@ -155,10 +161,12 @@ fn a_send_is_served_in_every_dialect_whichever_was_recorded() {
 
 #[test]
 fn a_task_waits_for_the_answer_or_the_cancel_that_was_recorded() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let state = |task: &Value| task["status"]["state"].as_str().unwrap().replace("TASK_STATE_", "");
     let play = |agent: &Agent| {
-        let (mut answer, mut linger) = (message("m2", "the back door"), message("m3", "linger"));
+        let mut answer = message("m2", "the back door");
+        let mut linger = message("m3", "linger");
         (answer["message"]["taskId"], linger["configuration"]) = ("t1".into(), json!({"returnImmediately": true}));
         let sends = [message("m1", "input_required"), answer, linger];
         let mut states = sends.map(|params| state(&agent.a2a("SendMessage", params).json()["result"]["task"])).to_vec();
@@ -189,15 +197,15 @@ fn the_task_of_a_lost_send_can_be_found_again() {
 
 #[test]
 fn a_trace_without_arguments_or_answers_is_served_by_name() {
-    let (live, text) =
-        (Server::sound(Wire::Stdio), |key: &str, text: &str| json!({"key": key, "value": {"stringValue": text}}));
+    let live = Server::sound(Wire::Stdio);
+    let text = |key: &str, text: &str| json!({"key": key, "value": {"stringValue": text}});
     let span = |second: u64, status: u8| {
         json!({"traceId": "1".repeat(32), "spanId": format!("{second:016}"), "name": "tools/call charge", "kind": 3,
             "startTimeUnixNano": format!("17000000{second}000000000"), "endTimeUnixNano": format!("17000000{second}500000000"),
             "status": {"code": status}, "attributes": [text("mcp.method.name", "tools/call"), text("gen_ai.tool.name", "charge")]})
     };
-    let (home, trace) =
-        (Home::with(&live, ""), json!({"resourceSpans": [{"scopeSpans": [{"spans": [span(10, 1), span(20, 2)]}]}]}));
+    let home = Home::with(&live, "");
+    let trace = json!({"resourceSpans": [{"scopeSpans": [{"spans": [span(10, 1), span(20, 2)]}]}]});
     fs::write(home.cwd().join("trace.json"), trace.to_string()).unwrap();
     let agent = Agent::served(&home, Wire::Stdio, Era::Legacy, "trace.json");
     agent.greet();

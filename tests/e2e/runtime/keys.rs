@@ -17,7 +17,8 @@ fn the_key_travels_in_every_carrier_that_the_peer_has() {
     let server = Server::on(Wire::Http, "initialize", |turn| turn.greet(json!({"idempotency": {}})));
     let key = Home::with(&server, "").run("call shop invoice order=A").ends("done 1").call()["key"].clone();
     let sent = server.awaits("invoice");
-    let (params, header) = (&sent.json["params"], json!(sent.headers["idempotency-key"]));
+    let params = &sent.json["params"];
+    let header = json!(sent.headers["idempotency-key"]);
     assert_eq!([&params["idempotencyKey"], &params["_meta"]["dev.indoubt/key"], &header], [&key; 3]);
     assert_eq!(params["arguments"], json!({"order": "A", "idempotency_key": key}));
 }
@@ -26,7 +27,9 @@ fn the_key_travels_in_every_carrier_that_the_peer_has() {
 fn no_carrier_is_made_up() {
     let server = Server::sound(Wire::Stdio);
     let home = Home::with(&server, "[peers.shop.tools.invoice]\nkey_arg = 'request_id'");
-    ["charge", "invoice"].iter().for_each(|it| _ = home.run(&format!("call shop {it} --key {it}-1")).ends("done 1"));
+    for tool in ["charge", "invoice"] {
+        home.run(&format!("call shop {tool} --key {tool}-1")).ends("done 1");
+    }
     assert_eq!(server.awaits("charge").arguments(), &json!({}));
     assert_eq!(server.awaits("invoice").arguments(), &json!({"request_id": "invoice-1"}));
     assert!(!server.awaits("invoice").text.contains("idempotencyKey"));
@@ -75,9 +78,12 @@ fn a_key_in_the_arguments_is_a_done_marker_too() {
 
 #[test]
 fn a_used_key_returns_its_outcome_while_the_server_is_down() {
-    let server = Server::scripted(Wire::Http, Era::Legacy, |turn| match turn.has_seen("DELETE") {
-        true => turn.respond(401, "text/plain", "gone"),
-        false => turn.behave(),
+    let server = Server::scripted(Wire::Http, Era::Legacy, |turn| {
+        if turn.has_seen("DELETE") {
+            turn.respond(401, "text/plain", "gone");
+        } else {
+            turn.behave();
+        }
     });
     let home = Home::with(&server, "");
     let id = home.run("call shop charge order=7 amount=40 --key k").ends("done 1").id();
@@ -95,7 +101,9 @@ fn a_key_in_doubt_is_not_sent_again_and_one_that_was_not_run_is() {
     });
     let home = Home::with(&server, "");
     let id = home.run(KEYED).ends("not_run 0").id();
-    (0..2).for_each(|_| assert_eq!(home.run(KEYED).ends("in_doubt 0-1").id(), id));
+    for _ in 0..2 {
+        assert_eq!(home.run(KEYED).ends("in_doubt 0-1").id(), id);
+    }
     assert_eq!(server.charges(), (2, 1));
 }
 
@@ -107,7 +115,9 @@ fn of_processes_that_race_on_a_key_exactly_one_sends() {
             _ => turn.behave(),
         });
         let home = Home::with(&server, "");
-        was_refused.then(|| home.run(KEYED).ends("not_run 0"));
+        if was_refused {
+            home.run(KEYED).ends("not_run 0");
+        }
         let racers: Vec<_> = (0..8).map(|_| home.spawn(KEYED)).collect();
         let ids: Vec<String> = racers.into_iter().map(|racer| racer.wait().ends("done 1").id()).collect();
         assert!(ids.iter().all(|id| *id == ids[0]));
@@ -119,7 +129,8 @@ fn of_processes_that_race_on_a_key_exactly_one_sends() {
 fn a_key_outlives_the_loss_or_corruption_of_the_index() {
     let server = Server::sound(Wire::Http);
     let home = Home::with(&server, "");
-    let (id, index) = (home.run(KEYED).ends("done 1").id(), home.path().join("index.sqlite"));
+    let id = home.run(KEYED).ends("done 1").id();
+    let index = home.path().join("index.sqlite");
     let harms: [fn(&mut Vec<u8>); 5] = [
         Vec::clear,
         |bytes| bytes.fill(b'x'),
@@ -143,14 +154,18 @@ fn a_key_whose_recording_was_deleted_is_refused() {
     let server = Server::sound(Wire::Http);
     let home = Home::with(&server, "");
     home.run(KEYED).ends("done 1");
-    home.recordings().iter().for_each(|file| fs::remove_file(file).unwrap());
+    for file in home.recordings() {
+        fs::remove_file(file).unwrap();
+    }
     home.run(KEYED).exits(2).says("recording is gone");
     assert_eq!(server.ran(), 1);
 }
 
 #[test]
 fn a_key_belongs_to_one_peer() {
-    let (first, second, home) = (Server::sound(Wire::Http), Server::sound(Wire::Http), Home::empty());
+    let first = Server::sound(Wire::Http);
+    let second = Server::sound(Wire::Http);
+    let home = Home::empty();
     for server in [&first, &second] {
         home.configure(&format!("[peers.shop]\n{}", server.address()));
         home.run(KEYED).ends("done 1");

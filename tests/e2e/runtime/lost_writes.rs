@@ -52,7 +52,8 @@ fn fault_02_all_attempts_share_one_key_and_one_budget() {
     for wire in Wire::BOTH {
         let server = Server::on(wire, "charge", |turn| if turn.nth == 1 { turn.hang_up() } else { turn.behave() });
         let run = Home::with(&server, "contract = 'idempotent'").run("call shop charge order=A").ends("done 1-2");
-        let metas: Vec<_> = server.got("charge").iter().map(|it| it.json["params"]["_meta"].clone()).collect();
+        let metas: Vec<_> =
+            server.got("charge").iter().map(|arrival| arrival.json["params"]["_meta"].clone()).collect();
         assert_eq!([&metas[0]["dev.indoubt/key"], &metas[1]["dev.indoubt/key"]], [&run.call()["key"]; 2]);
         assert!(metas[1]["budgetMs"].as_u64() <= metas[0]["budgetMs"].as_u64());
         assert!(metas[1]["budgetMs"].as_u64().unwrap() < 300_000);
@@ -114,10 +115,14 @@ fn fault_05_only_a_check_ahead_of_dispatch_proves_not_run() {
         status => turn.respond(status as u16, "text/plain", "no"),
     });
     let home = Home::with(&server, "");
-    let (refusals, doubts) =
-        ([401, 405, 406, 413, 415], [-32700, -32600, -32601, -32020, -32022, 202, 400, 403, 408, 429, 503]);
-    refusals.iter().for_each(|it| _ = home.run(&format!("call shop charge amount={it}")).ends("not_run 0"));
-    doubts.iter().for_each(|it| _ = home.run(&format!("call shop charge amount={it}")).ends("in_doubt 0-1"));
+    let refusals = [401, 405, 406, 413, 415];
+    let doubts = [-32700, -32600, -32601, -32020, -32022, 202, 400, 403, 408, 429, 503];
+    for amount in refusals {
+        home.run(&format!("call shop charge amount={amount}")).ends("not_run 0");
+    }
+    for amount in doubts {
+        home.run(&format!("call shop charge amount={amount}")).ends("in_doubt 0-1");
+    }
     assert_eq!(server.got("charge").len(), refusals.len() + doubts.len());
 }
 
@@ -129,7 +134,8 @@ fn fault_05_a_handlers_error_proves_nothing_under_any_status() {
             let status = if code == -32601 { 404 } else { 400 };
             turn.respond(status, "application/json", turn.error(code, "the checkout session has expired"));
         });
-        let (home, codes) = (Home::with(&server, ""), [-32700, -32600, -32601, -32602, -32020, -32022]);
+        let home = Home::with(&server, "");
+        let codes = [-32700, -32600, -32601, -32602, -32020, -32022];
         for code in codes.into_iter().flat_map(|code| [code; 2]) {
             let verdict = if code == -32602 { "failed 0-1" } else { "in_doubt 0-1" };
             home.run(&format!("call shop charge amount={code} --key k{code}")).ends(verdict);
@@ -221,7 +227,9 @@ fn fault_05_a_tool_that_is_not_listed_may_run_all_the_same() {
         });
         let home = Home::with(&server, "");
         home.run("call shop unlisted").ends("failed 0-1");
-        (0..2).for_each(|_| _ = home.run("call shop unlisted --key k").ends("in_doubt 0-1"));
+        for _ in 0..2 {
+            home.run("call shop unlisted --key k").ends("in_doubt 0-1");
+        }
         assert_eq!(server.got("unlisted").len(), 2);
     }
 }

@@ -120,7 +120,11 @@ fn an_interrupt_during_the_handshake_is_not_run() {
 
 #[test]
 fn an_interrupt_never_says_not_run_of_a_key_that_ran() {
-    let server = Server::on(Wire::Stdio, "initialize", |turn| _ = (turn.nth == 1).then(|| turn.behave()));
+    let server = Server::on(Wire::Stdio, "initialize", |turn| {
+        if turn.nth == 1 {
+            turn.behave();
+        }
+    });
     let home = Home::with(&server, "");
     home.run("call shop charge amount=1 --key k").ends("done 1");
     let again = home.spawn("call shop charge amount=1 --key k");
@@ -160,7 +164,9 @@ fn a_call_under_way_cannot_be_forced_or_resolved() {
     home.run(&format!("resolve {id} --not-run")).exits(2);
     let waiter = home.spawn(&format!("retry {id}"));
     server.release();
-    [host, waiter].into_iter().for_each(|it| _ = it.wait().ends("done 1"));
+    for process in [host, waiter] {
+        process.wait().ends("done 1");
+    }
     assert_eq!(server.charges(), (1, 1));
 }
 
@@ -173,7 +179,7 @@ fn retry_refuses_a_doubt_unless_forced_and_keeps_the_key() {
     home.run(&format!("retry {id} --force")).ends("done 1-2").says("maybe_duplicate");
     home.run(&format!("retry {id}")).ends("done 1-2");
     let keys: Vec<_> =
-        server.got("charge").iter().map(|it| it.json["params"]["_meta"]["dev.indoubt/key"].clone()).collect();
+        server.got("charge").iter().map(|arrival| arrival.json["params"]["_meta"]["dev.indoubt/key"].clone()).collect();
     assert_eq!(keys, [home.show(&id)["key"].clone(), home.show(&id)["key"].clone()]);
 }
 
@@ -214,8 +220,8 @@ fn replay_asks_first_and_uses_a_new_key() {
     home.run(&format!("replay {id}")).ends("not_run 0");
     home.run(&format!("replay {id} --yes")).ends("done 1");
     home.run(&format!(r#"replay {id} --yes --args '{{"order":"B"}}'"#)).ends("done 1");
-    let sent: Vec<_> = server.got("invoice").iter().map(|it| it.arguments().clone()).collect();
-    assert_eq!(sent.iter().map(|it| &it["order"]).collect::<Vec<_>>(), ["A", "A", "B"]);
+    let sent: Vec<_> = server.got("invoice").iter().map(|arrival| arrival.arguments().clone()).collect();
+    assert_eq!(sent.iter().map(|arguments| &arguments["order"]).collect::<Vec<_>>(), ["A", "A", "B"]);
     assert_ne!(sent[0]["idempotency_key"], sent[1]["idempotency_key"]);
 }
 

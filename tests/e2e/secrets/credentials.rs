@@ -12,7 +12,8 @@ fn assert_hidden(home: &Home, mut runs: Vec<Run>) {
     runs.extend(home.run("calls --all").column("id").iter().map(|id| home.plain(&format!("show {id} --wire"))));
     runs.extend(["peers", "sessions", "calls --all"].iter().flat_map(|line| [home.run(line), home.plain(line)]));
     for run in runs {
-        assert!(!run.stdout.contains(SECRET) && !run.stderr.contains(SECRET), "{run:?}");
+        assert!(!run.stdout.contains(SECRET), "{run:?}");
+        assert!(!run.stderr.contains(SECRET), "{run:?}");
     }
     for file in home.files().iter().filter(|file| !file.ends_with("config.toml")) {
         assert!(!String::from_utf8_lossy(&fs::read(file).unwrap()).contains(SECRET), "{}", file.display());
@@ -38,7 +39,8 @@ fn a_header_reaches_the_server_and_its_echo_is_masked() {
 #[test]
 fn a_url_keeps_its_credentials_to_itself() {
     let server = Server::on(Wire::Http, "charge", |turn| turn.respond(500, "text/plain", &turn.request_line));
-    let (url, home) = (server.target(), Home::empty());
+    let url = server.target();
+    let home = Home::empty();
     let urls = [format!("{url}?api_key={SECRET}"), url.replace("//", &format!("//me:{SECRET}@"))];
     let mut runs: Vec<Run> = urls.iter().map(|url| home.run(&format!("call {url} charge")).exits(3)).collect();
     runs.push(home.run(&format!("call http://me:{SECRET}@[ charge")).exits(2));
@@ -87,7 +89,7 @@ fn a_credential_in_the_arguments_is_sent_and_is_not_recorded() {
     home.export("SHOP_TOKEN", SECRET);
     let run = home.run(&format!("call shop charge order={SECRET}")).ends("in_doubt 0-1");
     let retried = home.run(&format!("retry {} --force", run.id())).ends("in_doubt 0-2");
-    assert!(server.got("charge").iter().all(|it| it.arguments()["order"] == SECRET));
+    assert!(server.got("charge").iter().all(|arrival| arrival.arguments()["order"] == SECRET));
     assert_hidden(&home, vec![run, retried]);
 }
 

@@ -51,7 +51,8 @@ fn a_caller_sees_its_result_and_no_file_or_span_does() {
         let home = Home::with(&server, &format!("{HASH}\n[otlp]\nendpoint = '{}'", collector.target()));
         let call = home.run(&format!("{CHARGE} --key k1")).ends("done 1").call();
         assert_eq!((text(&call), &server.awaits("charge").arguments()["order"]), (&json!(PLANTED), &json!(PLANTED)));
-        assert!(!collector.arrivals().is_empty() && collector.arrivals().iter().all(|it| !it.text.contains(PLANTED)));
+        assert!(!collector.arrivals().is_empty());
+        assert!(collector.arrivals().iter().all(|arrival| !arrival.text.contains(PLANTED)));
 
         home.run("prune --older-than 0s --dry-run").exits(0);
         assert!(!home.run(&format!("{CHARGE} --key k1")).ends("done 1").call()["result"].to_string().contains(PLANTED));
@@ -114,10 +115,13 @@ fn headers_that_repeat_arguments_are_withheld() {
             let schema = json!({"properties": {"order": {"type": "string", "x-mcp-header": "Order"}}});
             turn.send(turn.result(json!({"tools": [{"name": "charge", "inputSchema": schema}]})));
         }
-        _ if turn.json["method"] == "resources/read" || turn.json["method"] == "prompts/get" => {
-            turn.send(turn.result(json!({"contents": [{"uri": PLANTED, "text": PLANTED}]})))
+        _ => {
+            if turn.json["method"] == "resources/read" || turn.json["method"] == "prompts/get" {
+                turn.send(turn.result(json!({"contents": [{"uri": PLANTED, "text": PLANTED}]})));
+            } else {
+                turn.behave();
+            }
         }
-        _ => turn.behave(),
     });
     let home = Home::with(&server, HASH);
     home.run(CHARGE).ends("done 1");
@@ -141,7 +145,7 @@ fn once_the_arguments_are_gone_only_giving_them_again_sends_them() {
     home.run(&format!("retry {id}")).exits(2).says("were not kept");
     assert_eq!(home.run(&format!("{CHARGE} --key k1")).ends("done 1").id(), id);
     home.run(&format!("compensate {id} --yes")).exits(2).says("by hand");
-    let sent: Vec<Value> = server.got("charge").iter().map(|it| it.arguments().clone()).collect();
+    let sent: Vec<Value> = server.got("charge").iter().map(|arrival| arrival.arguments().clone()).collect();
     assert_eq!((sent, server.got("refund").len()), (vec![json!({"order": PLANTED}); 2], 0));
     assert_clean(&home);
 }
@@ -167,7 +171,7 @@ fn a_later_verification_needs_the_key_alone_or_the_arguments_again() {
     look_by("{{args.order}}");
     home.run(&format!("verify {}", ids[1])).exits(2).says("--key k2");
     home.run(&invoice("k2")).ends("done 1");
-    let asked: Vec<Value> = server.got("find").iter().map(|it| it.arguments()["by"].clone()).collect();
+    let asked: Vec<Value> = server.got("find").iter().map(|arrival| arrival.arguments()["by"].clone()).collect();
     assert_eq!((asked, server.ran()), (vec![json!("k1"), json!(PLANTED)], 2));
     assert_clean(&home);
 }
@@ -180,7 +184,7 @@ fn a_question_and_its_answer_are_withheld() {
         let home = Home::with(&server, HASH);
         let call = home.run(&format!("{CHARGE} --answer pin={PLANTED}")).ends("done 1").call();
         assert!(text(&call).as_str().unwrap().contains(PLANTED));
-        assert!(server.arrivals().iter().all(|it| !it.text.contains("withheld")));
+        assert!(server.arrivals().iter().all(|arrival| !arrival.text.contains("withheld")));
         assert_clean(&home);
     }
 }
@@ -200,7 +204,8 @@ fn a_tool_calls_task_is_followed() {
     let server = Server::scripted(Wire::Stdio, Era::Modern, |turn| {
         let task =
             |status: &str| json!({"taskId": "t1", "status": status, "statusMessage": PLANTED, "pollIntervalMs": 1});
-        let (mut started, mut ended) = (task("working"), task("completed"));
+        let mut started = task("working");
+        let mut ended = task("completed");
         (started["resultType"], ended["result"]) = (json!("task"), turn.text(PLANTED)["result"].take());
         match turn.name() {
             "server/discover" => turn.offer(json!({"extensions": {"io.modelcontextprotocol/tasks": {}}})),
@@ -229,7 +234,7 @@ fn a_playbook_passes_results_on_within_its_process_only() {
     home.run(&format!("compensate {} --yes", home.await_call("name:charge"))).exits(2).says("by hand");
     std::fs::write(home.cwd().join("p.toml"), format!("{first}{}", next("c"))).unwrap();
     home.run("run p.toml --id r1").exits(2).says("record = hash");
-    let orders: Vec<Value> = server.got("invoice").iter().map(|it| it.arguments()["order"].clone()).collect();
+    let orders: Vec<Value> = server.got("invoice").iter().map(|arrival| arrival.arguments()["order"].clone()).collect();
     assert_eq!(orders, [PLANTED]);
     assert_clean(&home);
 }
@@ -249,7 +254,8 @@ fn a_send_is_followed_and_a_lost_one_is_found() {
                 errand.hang_up();
             }
         });
-        let (home, send) = (courier.home(HASH), format!("send courier {PLANTED}"));
+        let home = courier.home(HASH);
+        let send = format!("send courier {PLANTED}");
         assert_eq!(output(&home.run(&send).ends("done 1").call()), PLANTED);
         assert!(home.run(&send).call()["state"] == "failed");
         home.run(&format!("{send} --budget 2s")).ends(if speech == Speech::Old { "in_doubt 0-1" } else { "done 1" });
@@ -263,7 +269,8 @@ fn a_send_that_did_not_run_goes_again_with_its_key_and_its_text() {
         1 => errand.turn.head(403, &["www-authenticate: Bearer"]).hang_up(),
         _ => errand.behave(),
     });
-    let (home, send) = (courier.home(HASH), format!("send courier {PLANTED} --key k1"));
+    let home = courier.home(HASH);
+    let send = format!("send courier {PLANTED} --key k1");
     home.run(&send).ends("not_run 0");
     home.run(&send).ends("done 1");
     let sent = courier.got("send");
@@ -273,8 +280,9 @@ fn a_send_that_did_not_run_goes_again_with_its_key_and_its_text() {
 
 #[test]
 fn a_tap_forwards_everything_and_keeps_none_of_it() {
-    for ((wire, era), guard) in Wire::IN_EACH_ERA.into_iter().flat_map(|it| [(it, ""), (it, "--guard")]) {
-        let (server, home) = (talkative(wire, era), Home::ruled(HASH));
+    for ((wire, era), guard) in Wire::IN_EACH_ERA.into_iter().flat_map(|pair| [(pair, ""), (pair, "--guard")]) {
+        let server = talkative(wire, era);
+        let home = Home::ruled(HASH);
         let agent = Agent::new(&home, &server, guard);
         assert_eq!(text(&agent.call("charge", PLANTED)), PLANTED);
         assert_eq!(agent.call("lookup", PLANTED)["result"]["structuredContent"]["charges"][0]["order"], PLANTED);
@@ -301,7 +309,9 @@ fn a_plain_tap_links_a_retry_across_a_restart_even_with_a_broken_config() {
     home.await_call("state:in_doubt");
     home.configure(&format!("[peers.shop]\n{HASH}\nslip = 1"));
     let second = Agent::new(&home, &server, "");
-    ["other", PLANTED].iter().for_each(|order| _ = second.call("charge", order));
+    for order in ["other", PLANTED] {
+        second.call("charge", order);
+    }
     home.configure("");
     eventually("the link", || (home.verdicts("flag:maybe_duplicate") == ["done 1-2"]).then_some(()));
     assert_clean(&home);
@@ -326,7 +336,8 @@ fn a_guard_hands_over_what_it_remembers_and_otherwise_says_that_the_call_ran() {
         let answer = agent.call("charge", PLANTED);
         let (action, words) = if restarts { ("withheld", "This call ran") } else { ("handed_over", PLANTED) };
         assert_eq!((said(&answer).as_str(), server.charges()), (action, (1, 1)));
-        assert!(text(&answer).as_str().unwrap().contains(words) && !answer.to_string().contains("[withheld"));
+        assert!(text(&answer).as_str().unwrap().contains(words));
+        assert!(!answer.to_string().contains("[withheld"));
         assert_clean(&home);
     }
 }
@@ -354,7 +365,8 @@ fn a_guard_knows_a_doubt_whichever_rule_it_was_recorded_under() {
 
 #[test]
 fn a_tapped_send_is_withheld_and_a_guard_names_the_task_that_it_cannot_hand_over() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     home.configure(&format!("[peers.courier]\n{HASH}"));
     for guard in ["", "--guard"] {
         let answer = Agent::before(&home, &courier, guard).a2a("SendMessage", message(guard, PLANTED)).json();
@@ -362,7 +374,9 @@ fn a_tapped_send_is_withheld_and_a_guard_names_the_task_that_it_cannot_hand_over
     }
     let tap = Agent::before(&home, &courier, "--guard");
     let again = tap.a2a("SendMessage", message("--guard", PLANTED)).json().to_string();
-    assert!(again.contains("This call ran") && again.contains("task t2") && !again.contains("[withheld"), "{again}");
+    assert!(again.contains("This call ran"), "{again}");
+    assert!(again.contains("task t2"), "{again}");
+    assert!(!again.contains("[withheld"), "{again}");
     assert_eq!((courier.sends(), home.verdicts("")), ((2, 2), vec!["done 1".to_owned(); 2]));
     assert!(!home.recorded().contains("shipped"));
     assert_clean(&home);
@@ -410,7 +424,8 @@ fn an_agents_question_is_answered_from_another_process() {
 
 #[test]
 fn an_edit_at_approval_is_sent_and_withheld() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::ruled(HASH));
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::ruled(HASH);
     let agent = Agent::new(&home, &server, "--guard --approve always");
     let asked = agent.begin("invoice", "A");
     let edit = json!({"order": PLANTED});

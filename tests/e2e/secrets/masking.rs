@@ -71,7 +71,8 @@ fn downgrade(home: &Home, arguments: &Value, shown: &str) {
 #[test]
 fn secrets_and_their_repeats_pass_a_tap_and_are_not_stored() {
     for (wire, options) in Wire::BOTH.into_iter().flat_map(|wire| [(wire, ""), (wire, "--guard")]) {
-        let (server, home) = (echoing(wire), Home::empty());
+        let server = echoing(wire);
+        let home = Home::empty();
         let agent = Agent::new(&home, &server, options);
         assert!(text(&call(&agent, "login", json!({"password": PASSWORD}))).contains(ISSUED));
         let arguments = json!({"order": format!("{PASSWORD}, {ISSUED}, ghp_madeUp0123456789"), "cvv": 90817, "pageToken": "page-0002"});
@@ -98,7 +99,8 @@ fn a_secret_in_an_event_stream_is_masked_and_handed_on() {
 #[test]
 fn text_that_looks_like_a_mask_stays_text() {
     for wire in Wire::BOTH {
-        let (server, mut home) = (echoing(wire), Home::empty());
+        let server = echoing(wire);
+        let mut home = Home::empty();
         home.export("SHOP_TOKEN", PASSWORD);
         let agent = Agent::new(&home, &server, "--guard");
         agent.headers.borrow_mut().push(format!("authorization: Bearer {PASSWORD}"));
@@ -129,7 +131,8 @@ fn a_password_in_an_inherited_url_is_not_stored() {
 
 #[test]
 fn every_token_of_a_proxy_is_masked_however_many_came_before() {
-    let (server, home) = (echoing(Wire::Http), Home::empty());
+    let server = echoing(Wire::Http);
+    let home = Home::empty();
     let agent = Agent::new(&home, &server, "");
     for number in 0..300 {
         let header = format!("authorization: Bearer Rotated-Token-{number:08}");
@@ -142,7 +145,8 @@ fn every_token_of_a_proxy_is_masked_however_many_came_before() {
 #[test]
 fn requests_that_differ_only_in_a_secret_are_two_calls_and_equal_ones_are_one() {
     for options in ["", "--guard"] {
-        let (server, home) = (Server::on(Wire::Stdio, "charge", |turn| _ = turn.commit()), Home::empty());
+        let server = Server::on(Wire::Stdio, "charge", |turn| _ = turn.commit());
+        let home = Home::empty();
         let agent = Agent::new(&home, &server, options);
         for (sent, password) in [PASSWORD, "Made-Up-Password-2"].into_iter().enumerate() {
             let id = begin(&agent, "charge", json!({"password": password}));
@@ -178,7 +182,8 @@ fn a_doubt_holds_across_a_restart_whichever_secrets_each_tap_knows() {
 
 #[test]
 fn a_guard_knows_a_plain_taps_doubt_however_its_secret_was_escaped() {
-    let (server, home) = (Server::on(Wire::Stdio, "charge", |turn| _ = turn.commit()), Home::empty());
+    let server = Server::on(Wire::Stdio, "charge", |turn| _ = turn.commit());
+    let home = Home::empty();
     let params = json!({"name": "charge", "arguments": {"password": "pä/ss-1"}});
     let agent = Agent::new(&home, &server, "");
     agent.ask_as(|id| {
@@ -192,7 +197,8 @@ fn a_guard_knows_a_plain_taps_doubt_however_its_secret_was_escaped() {
 
 #[test]
 fn a_plain_tap_links_a_retry_with_a_secret_to_a_guards_doubt() {
-    let (server, home) = (Server::on(Wire::Stdio, "charge", |turn| _ = turn.commit()), Home::empty());
+    let server = Server::on(Wire::Stdio, "charge", |turn| _ = turn.commit());
+    let home = Home::empty();
     for (sent, options) in ["--guard", ""].into_iter().enumerate() {
         let agent = Agent::new(&home, &server, options);
         begin(&agent, "charge", json!({"password": PASSWORD}));
@@ -218,7 +224,8 @@ fn an_answer_whose_secret_is_gone_is_not_handed_over() {
     let second = Agent::new(&home, &server, "--guard");
     let answer = second.call("charge", "A");
     assert_eq!((said(&answer), server.ran()), ("already_ran!".into(), 1));
-    assert!(text(&answer).contains("a secret that was not kept") && !text(&answer).contains("[secret:"), "{answer}");
+    assert!(text(&answer).contains("a secret that was not kept"), "{answer}");
+    assert!(!text(&answer).contains("[secret:"), "{answer}");
     assert!(text(&second.call("charge", "A")).contains(ISSUED));
 }
 
@@ -249,7 +256,10 @@ fn a_secret_that_is_gone_is_asked_for_again_and_its_mask_is_never_sent() {
     home.run(&line.replace(PASSWORD, "Another-Password-2")).exits(2).says("other arguments");
     home.run(&format!("resolve {id} --not-run")).exits(0);
     home.run(&line).ends("done 1");
-    assert_eq!(server.got("charge").iter().map(|it| &it.arguments()["password"]).collect::<Vec<_>>(), [PASSWORD; 2]);
+    assert_eq!(
+        server.got("charge").iter().map(|arrival| &arrival.arguments()["password"]).collect::<Vec<_>>(),
+        [PASSWORD; 2]
+    );
     assert_not_stored(&home, &[PASSWORD]);
 }
 
@@ -266,7 +276,8 @@ fn a_lookup_that_needs_a_secret_that_is_gone_is_not_made() {
 
 #[test]
 fn an_edit_that_leaves_a_mask_in_place_sends_its_value() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     let agent = Agent::new(&home, &server, "--guard --approve writes");
     let request = begin(&agent, "charge", json!({"order": "A", "password": PASSWORD}));
     let id = home.await_call("state:held");
@@ -330,7 +341,7 @@ fn a_key_of_format_1_still_matches_and_its_masks_are_never_restored() {
         home.run(&format!("resolve {id} --not-run")).exits(0);
         home.run(&line).ends("done 1");
         assert_eq!(
-            server.got("charge").iter().map(|it| &it.arguments()["password"]).collect::<Vec<_>>(),
+            server.got("charge").iter().map(|arrival| &arrival.arguments()["password"]).collect::<Vec<_>>(),
             [PASSWORD; 2]
         );
     }
@@ -339,7 +350,8 @@ fn a_key_of_format_1_still_matches_and_its_masks_are_never_restored() {
 #[test]
 fn a_guards_doubt_of_format_1_still_stops_its_retry() {
     for shown in [PASSWORD, "[secret:SHOP_TOKEN]"] {
-        let (server, home) = (Server::on(Wire::Stdio, "charge", |turn| _ = turn.commit()), Home::empty());
+        let server = Server::on(Wire::Stdio, "charge", |turn| _ = turn.commit());
+        let home = Home::empty();
         let arguments = json!({"password": PASSWORD});
         let agent = Agent::new(&home, &server, "--guard");
         begin(&agent, "charge", arguments.clone());
@@ -389,7 +401,8 @@ fn a_pruned_call_keeps_its_masks_apart_from_its_text() {
 
 #[test]
 fn a_served_recording_takes_any_value_for_a_mask() {
-    let (server, home) = (echoing(Wire::Stdio), Home::empty());
+    let server = echoing(Wire::Stdio);
+    let home = Home::empty();
     call(&Agent::new(&home, &server, ""), "login", json!({"user": "ann", "password": PASSWORD}));
     let served = Agent::served(&home, Wire::Stdio, Era::Legacy, &home.recordings()[0].display().to_string());
     served.greet();

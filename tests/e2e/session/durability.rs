@@ -12,7 +12,8 @@ struct Disk(UnixListener);
 impl Disk {
     /// From now on, every `fdatasync` of a command in this home waits for the test.
     fn under(home: &mut Home) -> Disk {
-        let (library, socket) = (home.cwd().join("disk.so"), home.cwd().join("disk.sock"));
+        let library = home.cwd().join("disk.so");
+        let socket = home.cwd().join("disk.sock");
         let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/disk.rs");
         let mut rustc = Command::new("rustc");
         rustc.args(["--edition=2024", "--crate-type=cdylib", "-Dwarnings", "-o"]).args([&library, &source]);
@@ -40,7 +41,8 @@ fn the_host_sends_no_call_whose_record_did_not_reach_the_disk() {
         let server = Server::sound(wire);
         let mut home = Home::with(&server, "");
         let disk = Disk::under(&mut home);
-        let (call, sync) = (home.spawn("call shop charge order=A"), disk.sync());
+        let call = home.spawn("call shop charge order=A");
+        let sync = disk.sync();
         assert!(home.recorded().contains(r#""method":"tools/call","params""#));
         drop(sync);
         call.wait().says("cannot record");
@@ -66,7 +68,8 @@ fn the_host_sends_no_message_whose_record_did_not_reach_the_disk() {
 #[test]
 fn each_write_of_a_guard_waits_for_the_disk() {
     for wire in Wire::BOTH {
-        let (server, mut home) = (Server::sound(wire), Home::empty());
+        let server = Server::sound(wire);
+        let mut home = Home::empty();
         let disk = Disk::under(&mut home);
         let agent = Agent::new(&home, &server, "--guard");
         let first = agent.begin("charge", "A");
@@ -80,11 +83,13 @@ fn each_write_of_a_guard_waits_for_the_disk() {
 
 #[test]
 fn reads_do_not_wait_for_the_disk_and_writes_that_come_together_share_an_fsync() {
-    let (server, mut home) = (Server::sound(Wire::Stdio), Home::ruled("tools.lookup.contract = 'read'"));
+    let server = Server::sound(Wire::Stdio);
+    let mut home = Home::ruled("tools.lookup.contract = 'read'");
     let disk = Disk::under(&mut home);
     let agent = Agent::new(&home, &server, "--guard");
     agent.call("lookup", "A");
-    let (mut writes, sync) = (vec![agent.begin("charge", "first")], disk.sync());
+    let mut writes = vec![agent.begin("charge", "first")];
+    let sync = disk.sync();
     writes.extend((0..20).map(|order| agent.begin("charge", &order.to_string())));
     agent.call("lookup", "A");
     assert_eq!(server.charges(), (0, 0));

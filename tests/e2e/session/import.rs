@@ -25,7 +25,8 @@ fn expect(name: &str, expected: &[&str]) -> Vec<Value> {
     assert!(!run.stdout.contains("hunter2"), "{}", run.stdout);
     let brief = |call: &Value| {
         let flags = call["flags"].as_array().unwrap().iter().map(|flag| format!(" {}", flag.as_str().unwrap()));
-        let (peer, name) = (call["peer"].as_str().unwrap(), call["name"].as_str().unwrap());
+        let peer = call["peer"].as_str().unwrap();
+        let name = call["name"].as_str().unwrap();
         format!("{peer} {name}: {}{}", verdict(call), flags.collect::<String>())
     };
     assert_eq!(run.rows().iter().map(brief).collect::<Vec<String>>(), expected);
@@ -70,7 +71,8 @@ fn a_codex_rollout_is_merged_by_call_id() {
         ],
     );
     assert_eq!(calls[2]["contract"], "read");
-    assert!(calls[2]["attempts"][0]["duration_ms"].is_null() && calls[6]["arguments"].is_null());
+    assert!(calls[2]["attempts"][0]["duration_ms"].is_null());
+    assert!(calls[6]["arguments"].is_null());
 }
 
 #[test]
@@ -150,7 +152,8 @@ fn damage_is_named_by_its_line_and_an_unknown_file_by_its_name() {
 fn unknown_arguments_stay_unknown_through_an_export() {
     let archive = home_with(&fixture("codex.jsonl")).plain("export trace --format har").exits(0).stdout;
     let calls = home_with(&archive).run("calls trace --filter name:deploy").exits(0).rows();
-    assert!(calls.len() == 2 && calls.iter().all(|call| call["arguments"].is_null()), "{calls:?}");
+    assert!(calls.len() == 2, "{calls:?}");
+    assert!(calls.iter().all(|call| call["arguments"].is_null()), "{calls:?}");
 }
 
 #[test]

@@ -77,7 +77,8 @@ fn a_list_of_tools_or_a_lookup_of_millions_of_values_is_refused_with_the_limit_n
 
 #[test]
 fn arguments_of_millions_of_values_pass_a_tap_and_are_refused_by_the_host_and_a_guard() {
-    let (server, arguments) = (Server::sound(Wire::Http), json!({"order": "A", "all": "MANY"}));
+    let server = Server::sound(Wire::Http);
+    let arguments = json!({"order": "A", "all": "MANY"});
     let home = Home::with(&server, "");
     fs::write(home.cwd().join("many.json"), crowded(&arguments)).unwrap();
     capped(&home, "call shop charge @many.json").exits(2).says("limit of 2,000,000");

@@ -9,7 +9,9 @@ const KEYED: &str = "call shop charge order=A --key nightly-A";
 
 fn delete_index(home: &Home) {
     let is_index = |file: &&std::path::PathBuf| file.to_string_lossy().contains("index.sqlite");
-    home.files().iter().filter(is_index).for_each(|file| fs::remove_file(file).unwrap());
+    for file in home.files().iter().filter(is_index) {
+        fs::remove_file(file).unwrap();
+    }
 }
 
 /// Why each session was kept, or "" for one that was not.
@@ -27,7 +29,8 @@ fn a_pruned_key_returns_its_outcome_even_without_the_index() {
     assert_eq!(home.run(&format!("{PRUNE} --dry-run")).call()["markers"], 1);
     assert_eq!(home.run("sessions").rows().len(), 1);
     home.plain(PRUNE).exits(0).says("Removed 1 session").says("kept 1 done-marker");
-    assert!(home.run("sessions").rows().is_empty() && home.calls("").is_empty());
+    assert!(home.run("sessions").rows().is_empty());
+    assert!(home.calls("").is_empty());
     for _ in 0..2 {
         assert_eq!(home.run(KEYED).ends("done 1").call(), first);
         home.run("call shop charge order=B --key nightly-A").exits(2).says("other arguments");
@@ -90,13 +93,16 @@ fn a_prune_that_died_halfway_or_races_others_loses_no_key() {
     let server = Server::sound(Wire::Http);
     let home = Home::with(&server, "");
     home.run(KEYED).ends("done 1");
-    let (path, recorded) = (home.recordings().remove(0), home.recorded());
+    let path = home.recordings().remove(0);
+    let recorded = home.recorded();
     assert_eq!(fates(&home), [""]);
     fs::write(path, recorded).unwrap();
     delete_index(&home);
     home.run(KEYED).ends("done 1");
     let racers = [PRUNE, KEYED, PRUNE, KEYED].map(|line| home.spawn(line));
-    racers.into_iter().for_each(|racer| _ = racer.wait());
+    for racer in racers {
+        racer.wait();
+    }
     delete_index(&home);
     home.run(KEYED).ends("done 1");
     assert_eq!((server.charges(), home.calls("").len()), ((1, 1), 0));
@@ -122,7 +128,8 @@ fn damage_counts_behind_any_number_of_other_warnings() {
     });
     let home = Home::with(&server, "");
     home.run(KEYED).ends("done 1");
-    let (path, recorded) = (&home.recordings()[0], home.recorded());
+    let path = &home.recordings()[0];
+    let recorded = home.recorded();
     fs::write(path, format!("{recorded}garbage\n{}\n", recorded.lines().last().unwrap())).unwrap();
     home.run(&format!("check {} --fail-on damage", path.display())).exits(1);
     home.run("calls").says("is damaged");

@@ -23,10 +23,12 @@ fn objects(arguments: &[&str]) -> Vec<Value> {
 
 #[test]
 fn the_sums_agree_with_the_calls() {
-    let (calls, sums) = (objects(&["calls", DEMO, "--json"]), objects(&["stats", DEMO, "--json"]));
+    let calls = objects(&["calls", DEMO, "--json"]);
+    let sums = objects(&["stats", DEMO, "--json"]);
     assert_eq!((&sums[0]["peer"], &sums[0]["calls"]), (&Value::Null, &json!(calls.len())));
     for sum in &sums {
-        let is_in = |call: &&Value| ["peer", "name"].iter().all(|it| sum[it].is_null() || sum[it] == call[it]);
+        let is_in =
+            |call: &&Value| ["peer", "name"].iter().all(|field| sum[field].is_null() || sum[field] == call[field]);
         for (state, count) in sum["states"].as_object().unwrap() {
             assert_eq!(*count, calls.iter().filter(is_in).filter(|call| call["state"] == **state).count(), "{sum}");
         }
@@ -55,5 +57,6 @@ fn a_steps_pause_counts_once_in_its_playbook() {
 fn show_says_where_the_time_went() {
     let call = &objects(&["calls", DEMO, "--json", "--filter", "name:refund"])[0];
     let story = printed(&["show", call["id"].as_str().unwrap(), "--in", DEMO]);
-    assert!(story.contains(" in all") && story.contains("‖‖‖"), "{story}");
+    assert!(story.contains(" in all"), "{story}");
+    assert!(story.contains("‖‖‖"), "{story}");
 }

@@ -19,7 +19,8 @@ fn wherever_the_disk_fills_up_no_write_goes_unrecorded() {
         let server = Server::on(Wire::Http, "charge", |turn| turn.commit().send(turn.text(&"x".repeat(1_024))));
         let home = Home::with(&server, "");
         let run = run_with_room(&home, blocks, "call shop charge order=A");
-        let (exit, verdicts) = (run.stdout.lines().last().unwrap().to_owned(), home.calls(""));
+        let exit = run.stdout.lines().last().unwrap().to_owned();
+        let verdicts = home.calls("");
         match (exit.as_str(), verdicts.first().map(verdict).as_deref()) {
             ("exit 2", None | Some("not_run 0")) => assert_eq!(server.charges(), (0, 0)),
             ("exit 3", Some("in_doubt 0-1")) => assert!(server.ran() <= 1),
@@ -45,7 +46,8 @@ fn a_full_disk_stops_a_keyed_call_and_a_forced_retry() {
 
 #[test]
 fn a_home_that_cannot_be_made_gives_a_clear_error_and_sends_nothing() {
-    let (server, mut home) = (Server::sound(Wire::Http), Home::empty());
+    let server = Server::sound(Wire::Http);
+    let mut home = Home::empty();
     fs::write(home.cwd().join("file"), "").unwrap();
     home.export("INDOUBT_HOME", "file/home");
     for key in ["", "--key k"] {
@@ -60,7 +62,8 @@ fn the_intent_is_in_the_recording_before_the_server_hears_of_it() {
     let home = Home::with(&server, "");
     let _host = home.spawn("call shop charge --key first-on-disk");
     let request = server.awaits("charge").text;
-    assert!(home.recorded().contains(r#""key":"first-on-disk""#) && home.recorded().contains(&request));
+    assert!(home.recorded().contains(r#""key":"first-on-disk""#));
+    assert!(home.recorded().contains(&request));
 }
 
 #[test]
@@ -75,10 +78,13 @@ fn every_file_is_private() {
 
 #[test]
 fn someone_elses_recording_is_only_read() {
-    let (server, theirs, ours) = (Server::sound(Wire::Http), Home::empty(), Home::empty());
+    let server = Server::sound(Wire::Http);
+    let theirs = Home::empty();
+    let ours = Home::empty();
     let id = theirs.run(&format!("call {} charge", server.target())).ends("done 1").id();
     server.awaits("DELETE");
-    let (before, file) = ((server.arrivals().len(), theirs.recorded()), theirs.recordings().remove(0));
+    let before = (server.arrivals().len(), theirs.recorded());
+    let file = theirs.recordings().remove(0);
     assert_eq!(ours.run(&format!("calls '{}'", file.display())).exits(0).id(), id);
     assert_eq!(ours.run(&format!("show {id} --in '{}'", file.display())).exits(0).id(), id);
     ours.run(&format!("replay {id} --yes")).exits(2);

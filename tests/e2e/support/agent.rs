@@ -71,8 +71,7 @@ impl Agent {
             Some(log.split_once("listening on http://")?.1.split_once('/')?.0.to_owned())
         };
         let proxy = is_http.then(|| eventually("the proxy to listen", listening));
-        let (headers, last_id, exchanges) = Default::default();
-        Agent { tap, proxy, headers, era, last_id, exchanges }
+        Agent { tap, proxy, headers: RefCell::default(), era, last_id: Cell::new(0), exchanges: RefCell::default() }
     }
 
     /// Shakes hands as its era asks, and lists the tools.
@@ -83,7 +82,8 @@ impl Agent {
         } else {
             let id = self.ask("initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {}}));
             self.answer(id);
-            let session = self.exchanges.borrow_mut().get_mut(&id).and_then(|it| it.header("mcp-session-id"));
+            let session =
+                self.exchanges.borrow_mut().get_mut(&id).and_then(|exchange| exchange.header("mcp-session-id"));
             self.headers.borrow_mut().extend(session.map(|session| format!("mcp-session-id: {session}")));
             self.notify("notifications/initialized", json!({}));
         }
@@ -118,7 +118,9 @@ impl Agent {
 
     pub fn notify(&self, method: &str, params: Value) {
         let message = json!({"jsonrpc": "2.0", "method": method, "params": params});
-        self.send(&message.to_string()).iter_mut().for_each(|exchange| _ = exchange.status());
+        if let Some(mut exchange) = self.send(&message.to_string()) {
+            exchange.status();
+        }
     }
 
     /// Stops waiting as an SDK does at its timeout.
@@ -184,7 +186,8 @@ impl Agent {
         if !lines.iter().any(|line| line.starts_with("host:")) {
             lines.push(format!("host: {proxy}"));
         }
-        let (head, len) = (lines.join("\r\n"), body.len());
+        let head = lines.join("\r\n");
+        let len = body.len();
         let text = format!("{request} HTTP/1.1\r\n{head}\r\nconnection: close\r\ncontent-length: {len}\r\n\r\n{body}");
         let mut socket = TcpStream::connect(proxy).unwrap();
         socket.write_all(text.as_bytes()).and_then(|()| socket.set_nonblocking(true)).unwrap();
@@ -216,7 +219,8 @@ impl Exchange {
         if !head.contains("transfer-encoding: chunked") {
             return rest;
         }
-        let (mut body, mut rest) = (String::new(), &rest[..]);
+        let mut body = String::new();
+        let mut rest = &rest[..];
         while let Some((size, after)) = rest.trim_start_matches("\r\n").split_once("\r\n") {
             let (chunk, after) = after.split_at(usize::from_str_radix(size, 16).unwrap().min(after.len()));
             (body, rest) = (body + chunk, after);
@@ -234,7 +238,10 @@ impl Exchange {
     /// The body, once the connection has closed.
     #[track_caller]
     pub fn body(&mut self) -> String {
-        eventually("the response to end", || Some(self.so_far()).filter(|_| self.is_over))
+        eventually("the response to end", || {
+            let body = self.so_far();
+            self.is_over.then_some(body)
+        })
     }
 }
 

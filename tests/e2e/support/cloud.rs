@@ -47,15 +47,17 @@ impl Arrival {
     pub fn signer(&self) -> Option<&str> {
         let (key, rest) = self.header("authorization").strip_prefix("AWS4-HMAC-SHA256 Credential=")?.split_once('/')?;
         let (names, signature) = rest.split_once("SignedHeaders=")?.1.split_once(", Signature=")?;
-        let (time, method) = (self.header("x-amz-date"), self.request_line.split(' ').next()?);
+        let time = self.header("x-amz-date");
+        let method = self.request_line.split(' ').next()?;
         let (path, query) = self.target().split_once('?').unwrap_or((self.target(), ""));
         let headers: String = names.split(';').map(|name| format!("{name}:{}\n", self.header(name))).collect();
-        let (path, body) = (path.replace('%', "%25"), hex(&Sha256::digest(&self.text)));
+        let path = path.replace('%', "%25");
+        let body = hex(&Sha256::digest(&self.text));
         let canonical = hex(&Sha256::digest(format!("{method}\n{path}\n{query}\n{headers}\n{names}\n{body}")));
         let scope = format!("{}/us-west-2/bedrock-agentcore/aws4_request", time.get(..8)?);
         let secret = scope.split('/').fold(format!("AWS4{MARK}/{key}").into_bytes(), |key, part| hmac(&key, part));
         let expected = hex(&hmac(&secret, &format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{canonical}")));
-        let is_signed = |name: &String| names.split(';').any(|it| it == name);
+        let is_signed = |name: &String| names.split(';').any(|signed| signed == name);
         let is_whole = self.headers.keys().filter(|name| *name == "host" || name.starts_with("x-amz")).all(is_signed);
         (signature == expected && is_whole && rest.starts_with(&scope)).then_some(key)
     }

@@ -67,7 +67,7 @@ impl Courier {
             let (op, params) = read(turn);
             let mut asked = shared.asked.lock().unwrap();
             asked.push(Asked { op, params: params.clone(), arrival: turn.arrival.clone() });
-            let nth = asked.iter().filter(|it| it.op == op).count();
+            let nth = asked.iter().filter(|earlier| earlier.op == op).count();
             drop(asked);
             script(&Errand { turn, op, params, nth, speech, depot: &shared });
         });
@@ -115,7 +115,7 @@ impl Deref for Courier {
 
 impl Depot {
     pub fn got(&self, op: &str) -> Vec<Asked> {
-        self.asked.lock().unwrap().iter().filter(|it| it.op == op).cloned().collect()
+        self.asked.lock().unwrap().iter().filter(|request| request.op == op).cloned().collect()
     }
 
     #[track_caller]
@@ -166,9 +166,12 @@ impl Depot {
     /// Adds text to a task's one artifact, and returns the event that says so.
     pub fn chunk(&self, id: &str, text: &str) -> Value {
         let artifact = json!({"artifactId": "label", "parts": [{"text": text}]});
-        let task = self.edit(id, |task| match task["artifacts"].is_null() {
-            true => task["artifacts"] = json!([artifact]),
-            false => task["artifacts"][0]["parts"].as_array_mut().unwrap().push(json!({"text": text})),
+        let task = self.edit(id, |task| {
+            if task["artifacts"].is_null() {
+                task["artifacts"] = json!([artifact]);
+            } else {
+                task["artifacts"][0]["parts"].as_array_mut().unwrap().push(json!({"text": text}));
+            }
         });
         let appends = task["artifacts"][0] != artifact;
         json!({"artifactUpdate": {"taskId": id, "contextId": task["contextId"], "artifact": artifact, "append": appends}})
@@ -191,7 +194,8 @@ impl Deref for Errand<'_> {
 impl Errand<'_> {
     /// Starts a task for the message, or resumes the one that it answers. Ids count from `t1`.
     pub fn start(&self) -> String {
-        let (message, mut tasks) = (&self.params["message"], self.tasks.lock().unwrap());
+        let message = &self.params["message"];
+        let mut tasks = self.tasks.lock().unwrap();
         let id = message["taskId"].as_str().map_or(format!("t{}", tasks.len() + 1), str::to_owned);
         if message["taskId"].is_null() {
             let context = message["contextId"].as_str().map_or(format!("c-{id}"), str::to_owned);
@@ -233,8 +237,10 @@ impl Errand<'_> {
 
     /// Answers with one of A2A's errors.
     pub fn refuse(&self, code: i64, message: &str) {
+        if self.speech != Speech::Rest {
+            return self.turn.send(self.turn.error(code, message));
+        }
         let (status, reason) = match code {
-            _ if self.speech != Speech::Rest => return self.turn.send(self.turn.error(code, message)),
             -32001 => (404, "TASK_NOT_FOUND"),
             -32002 => (400, "TASK_NOT_CANCELABLE"),
             -32004 => (400, "UNSUPPORTED_OPERATION"),
@@ -292,12 +298,15 @@ impl Errand<'_> {
             state @ ("input_required" | "auth_required" | "failed" | "rejected") => vec![self.set(id, state)],
             _ => self.finish(id).to_vec(),
         };
-        let (opening, events) = (json!({"task": self.task(id)}), events());
+        let opening = json!({"task": self.task(id)});
+        let events = events();
         let configuration = &self.params["configuration"];
         if self.is_streamed() {
             self.turn.stream();
             let is_lingering = events.is_empty();
-            [opening].into_iter().chain(events).for_each(|event| _ = self.emit(event));
+            for event in [opening].into_iter().chain(events) {
+                self.emit(event);
+            }
             if is_lingering { self.see_out(id) } else { self.hang_up() }
         } else if configuration["returnImmediately"] == true || configuration["blocking"] == false {
             self.answer(opening);
@@ -313,7 +322,8 @@ impl Errand<'_> {
 
     fn rest(&self, id: &str) -> Option<Value> {
         let is_over = || self.turn.state.is_over.load(std::sync::atomic::Ordering::SeqCst);
-        let is_resting = |task: &Option<Value>| is_over() || task.as_ref().is_none_or(|it| state_of(it) != "working");
+        let is_resting =
+            |task: &Option<Value>| is_over() || task.as_ref().is_none_or(|task| state_of(task) != "working");
         eventually("the task to come to rest", || Some(self.task(id)).filter(is_resting))
     }
 
@@ -361,10 +371,18 @@ fn age(mut value: Value) -> Value {
     }
     fn walk(value: &mut Value) {
         match value {
-            Value::Array(items) => items.iter_mut().for_each(walk),
+            Value::Array(items) => {
+                for item in items {
+                    walk(item);
+                }
+            }
             Value::Object(members) => {
-                members.values_mut().for_each(walk);
-                members.extend(members.contains_key("text").then(|| ("kind".to_owned(), "text".into())));
+                for member in members.values_mut() {
+                    walk(member);
+                }
+                if members.contains_key("text") {
+                    members.insert("kind".to_owned(), "text".into());
+                }
             }
             Value::String(text) => {
                 if let Some(name) = text.strip_prefix("TASK_STATE_").or(text.strip_prefix("ROLE_")) {
@@ -385,6 +403,7 @@ pub fn message(key: &str, text: &str) -> Value {
 
 /// The text of all the artifacts in a call's result.
 pub fn output(call: &Value) -> String {
-    let parts = call["result"]["artifacts"].as_array().into_iter().flatten().flat_map(|it| it["parts"].as_array());
+    let parts =
+        call["result"]["artifacts"].as_array().into_iter().flatten().flat_map(|artifact| artifact["parts"].as_array());
     parts.flatten().filter_map(|part| part["text"].as_str()).collect()
 }

@@ -42,7 +42,9 @@ pub struct Run {
 impl Home {
     pub fn empty() -> Home {
         let home = Home { root: tempfile::tempdir().unwrap(), env: Vec::new() };
-        [home.path(), home.cwd()].iter().for_each(|directory| fs::create_dir(directory).unwrap());
+        for directory in [home.path(), home.cwd()] {
+            fs::create_dir(directory).unwrap();
+        }
         home
     }
 
@@ -80,7 +82,8 @@ impl Home {
 
     /// The whole environment of a command.
     pub fn env(&self) -> Vec<(String, String)> {
-        let (path, home) = (std::env::var("PATH").unwrap(), self.path().display().to_string());
+        let path = std::env::var("PATH").unwrap();
+        let home = self.path().display().to_string();
         [("PATH".into(), path), ("INDOUBT_HOME".into(), home)].into_iter().chain(self.env.clone()).collect()
     }
 
@@ -110,8 +113,11 @@ impl Home {
         command.args(shlex::split(line).unwrap());
         command.cwd(self.cwd());
         command.env_clear();
-        self.env().into_iter().for_each(|(name, value)| command.env(name, value));
-        let (child, mut screen) = (pty.slave.spawn_command(command).unwrap(), pty.master.try_clone_reader().unwrap());
+        for (name, value) in self.env() {
+            command.env(name, value);
+        }
+        let child = pty.slave.spawn_command(command).unwrap();
+        let mut screen = pty.master.try_clone_reader().unwrap();
         std::thread::spawn(move || std::io::copy(&mut screen, &mut std::io::sink()));
         OnTerminal(child)
     }
@@ -156,7 +162,8 @@ impl Home {
         fn walk(path: &Path) -> Vec<PathBuf> {
             match fs::read_dir(path) {
                 Ok(entries) => entries.flat_map(|entry| walk(&entry.unwrap().path())).collect(),
-                Err(_) => path.is_file().then(|| path.to_owned()).into_iter().collect(),
+                Err(_) if path.is_file() => vec![path.to_owned()],
+                Err(_) => Vec::new(),
             }
         }
         let mut files = walk(&self.path());
@@ -166,7 +173,7 @@ impl Home {
 
     /// Its recordings, oldest first.
     pub fn recordings(&self) -> Vec<PathBuf> {
-        self.files().into_iter().filter(|file| file.extension().is_some_and(|it| it == "jsonl")).collect()
+        self.files().into_iter().filter(|file| file.extension().is_some_and(|extension| extension == "jsonl")).collect()
     }
 
     /// The text of all its recordings.
@@ -241,7 +248,8 @@ impl Run {
     /// Checks that some text is on stdout or stderr.
     #[track_caller]
     pub fn says(self, text: &str) -> Run {
-        let (stdout, stderr) = (&self.stdout, &self.stderr);
+        let stdout = &self.stdout;
+        let stderr = &self.stderr;
         assert!(stdout.contains(text) || stderr.contains(text), "no `{text}` in {stdout:.2000}{stderr:.2000}");
         self
     }
@@ -280,6 +288,8 @@ impl Run {
 
 /// A call's state and runs, such as `done 1` or `in_doubt 0-1`.
 pub fn verdict(call: &Value) -> String {
-    let (state, min, max) = (call["state"].as_str().unwrap(), &call["runs"]["min"], &call["runs"]["max"]);
+    let state = call["state"].as_str().unwrap();
+    let min = &call["runs"]["min"];
+    let max = &call["runs"]["max"];
     if min == max { format!("{state} {min}") } else { format!("{state} {min}-{max}") }
 }

@@ -71,11 +71,12 @@ impl Issuer {
         let token = turn.headers.get("authorization").and_then(|header| header.strip_prefix("Bearer "));
         let granted = token.and_then(|token| self.books().access.get(token).cloned());
         let challenge = format!(r#"www-authenticate: Bearer resource_metadata="{origin}/about", scope="{scope}""#);
+        if turn.request_line.starts_with("GET /about") {
+            turn.send(json!({"resource": origin, "authorization_servers": [self.url()]}));
+            return false;
+        }
         match granted {
-            _ if turn.request_line.starts_with("GET /about") => {
-                turn.send(json!({"resource": origin, "authorization_servers": [self.url()]}));
-            }
-            Some(granted) if granted.split(' ').any(|it| it == scope) => return true,
+            Some(granted) if granted.split(' ').any(|granted| granted == scope) => return true,
             Some(_) => turn.head(403, &[&format!(r#"{challenge}, error="insufficient_scope""#)]).hang_up(),
             None => turn.head(401, &[&challenge]).write(format!("{token:?} is no good")).hang_up(),
         }
@@ -102,16 +103,22 @@ impl Books {
                 let mut metadata = json!({"issuer": origin, "code_challenge_methods_supported": ["S256"],
                     "authorization_endpoint": format!("{origin}/authorize"),
                     "token_endpoint": format!("{origin}/token"), "registration_endpoint": format!("{origin}/register")});
-                self.metadata.as_object().into_iter().flatten().for_each(|(name, it)| metadata[name] = it.clone());
+                if let Some(overrides) = self.metadata.as_object() {
+                    for (name, value) in overrides {
+                        metadata[name] = value.clone();
+                    }
+                }
                 turn.send(metadata);
             }
             ("/register", _) => {
                 self.registrations += 1;
-                let (secret, redirects) = (format!("{MARK}-new"), &turn.json["redirect_uris"]);
+                let secret = format!("{MARK}-new");
+                let redirects = &turn.json["redirect_uris"];
                 turn.send(json!({"client_id": "new", "client_secret": secret, "redirect_uris": redirects}));
             }
             ("/authorize", query) => {
-                let (visit, code) = (form(query), format!("{MARK}-code-{}", self.visits.len()));
+                let visit = form(query);
+                let code = format!("{MARK}-code-{}", self.visits.len());
                 let back = [("code", &code), ("state", &visit["state"]), ("iss", &origin)];
                 let back = Url::parse_with_params(&visit["redirect_uri"], back).unwrap();
                 self.visits.push(visit);
@@ -125,7 +132,7 @@ impl Books {
     fn issue(&mut self, turn: &Turn) {
         let request = form(&turn.text);
         self.requests.push(request.clone());
-        let basic = turn.headers.get("authorization").and_then(|it| BASE64_STANDARD.decode(&it[6..]).ok());
+        let basic = turn.headers.get("authorization").and_then(|header| BASE64_STANDARD.decode(&header[6..]).ok());
         let basic = String::from_utf8(basic.unwrap_or_default()).unwrap();
         if basic.split_once(':').is_none_or(|(id, secret)| secret != format!("{MARK}-{id}")) {
             let error = json!({"error": "invalid_client", "error_description": format!("\x1b[2Jwho is {basic}?")});
@@ -137,7 +144,9 @@ impl Books {
             _ => {
                 let visit = request["code"].rsplit('-').next().and_then(|n| self.visits.get(n.parse::<usize>().ok()?));
                 let proof = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(&request["code_verifier"]));
-                visit.filter(|it| it["code_challenge"] == proof).map(|it| it.get("scope").cloned().unwrap_or_default())
+                visit
+                    .filter(|visit| visit["code_challenge"] == proof)
+                    .map(|visit| visit.get("scope").cloned().unwrap_or_default())
             }
         };
         let Some(scope) = scope else {
@@ -158,8 +167,10 @@ fn form(text: &str) -> Form {
 /// Fetches a page, and returns where it redirects to, or else its status.
 pub fn browse(url: &str) -> String {
     let url = Url::parse(url).unwrap();
-    let (host, target) = (&url[Position::BeforeHost..Position::AfterPort], &url[Position::BeforePath..]);
-    let (mut socket, mut response) = (TcpStream::connect(host).unwrap(), String::new());
+    let host = &url[Position::BeforeHost..Position::AfterPort];
+    let target = &url[Position::BeforePath..];
+    let mut socket = TcpStream::connect(host).unwrap();
+    let mut response = String::new();
     socket.write_all(format!("GET {target} HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\n\r\n").as_bytes()).unwrap();
     socket.read_to_string(&mut response).unwrap();
     response.lines().find_map(|line| line.strip_prefix("location: ")).unwrap_or(&response[9..12]).to_owned()

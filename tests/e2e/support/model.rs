@@ -58,7 +58,8 @@ impl Model {
 
     /// Its table in a config. `settings` is the rest of that table.
     pub fn table(&self, settings: &str) -> String {
-        let (api, url) = (self.api.pick("openai", "anthropic"), self.server.target().replace("/mcp", "/v1"));
+        let api = self.api.pick("openai", "anthropic");
+        let url = self.server.target().replace("/mcp", "/v1");
         format!("[model]\napi = '{api}'\nbase_url = '{url}'\nname = 'tiny'\n{settings}\n")
     }
 
@@ -137,11 +138,12 @@ impl Ask<'_> {
     pub fn events(&self, text: &str, calls: &[ToolCall<'_>]) -> Vec<String> {
         let halves = |text: &str| {
             let (first, second) = text.split_at(text.floor_char_boundary(text.len() / 2));
-            [first, second].into_iter().filter(|it| !it.is_empty()).map(str::to_owned).collect::<Vec<String>>()
+            [first, second].into_iter().filter(|half| !half.is_empty()).map(str::to_owned).collect::<Vec<String>>()
         };
-        let (tokens, mut events) = (self.turn.text.len() / 4, Vec::new());
+        let tokens = self.turn.text.len() / 4;
+        let mut events = Vec::new();
         let id = |index: usize| format!("call_{}_{index}", self.nth);
-        let calls = Vec::from_iter(calls.iter().enumerate().map(|(index, it)| (index, id(index), it)));
+        let calls = Vec::from_iter(calls.iter().enumerate().map(|(index, call)| (index, id(index), call)));
         if self.api == Api::OpenAi {
             let chunk = |delta: Value| json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]});
             events.push(chunk(json!({"role": "assistant", "content": ""})));
@@ -149,14 +151,15 @@ impl Ask<'_> {
             for (index, id, (name, arguments)) in &calls {
                 let function = json!({"name": name, "arguments": ""});
                 let first = json!({"index": index, "id": id, "type": "function", "function": function});
-                let rest =
-                    halves(arguments).into_iter().map(|it| json!({"index": index, "function": {"arguments": it}}));
+                let rest = halves(arguments)
+                    .into_iter()
+                    .map(|piece| json!({"index": index, "function": {"arguments": piece}}));
                 events.extend([first].into_iter().chain(rest).map(|piece| chunk(json!({"tool_calls": [piece]}))));
             }
             let reason = if calls.is_empty() { "stop" } else { "tool_calls" };
             events.push(json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}));
             events.push(json!({"choices": [], "usage": {"prompt_tokens": tokens, "completion_tokens": 7}}));
-            return events.iter().map(|it| self.event(it)).chain(["data: [DONE]\n\n".into()]).collect();
+            return events.iter().map(|event| self.event(event)).chain(["data: [DONE]\n\n".into()]).collect();
         }
         let message =
             json!({"role": "assistant", "content": [], "usage": {"input_tokens": tokens, "output_tokens": 1}});
@@ -169,14 +172,14 @@ impl Ask<'_> {
         for (index, (block, kind, member, whole)) in said.into_iter().chain(uses).enumerate() {
             events.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
             let delta =
-                |it| json!({"type": "content_block_delta", "index": index, "delta": {"type": kind, member: it}});
+                |piece| json!({"type": "content_block_delta", "index": index, "delta": {"type": kind, member: piece}});
             events.extend(halves(whole).into_iter().map(delta));
             events.push(json!({"type": "content_block_stop", "index": index}));
         }
         let delta = json!({"stop_reason": if calls.is_empty() { "end_turn" } else { "tool_use" }});
         events.push(json!({"type": "message_delta", "delta": delta, "usage": {"output_tokens": 7}}));
         events.push(json!({"type": "message_stop"}));
-        events.iter().map(|it| self.event(it)).collect()
+        events.iter().map(|event| self.event(event)).collect()
     }
 
     pub fn event(&self, data: &Value) -> String {
@@ -202,33 +205,39 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 
 fn results(body: &Value) -> Vec<String> {
     let parts = items(&body["messages"]).flat_map(|message| items(&message["content"]).chain([message]));
-    let results = parts.filter(|it| it["role"] == "tool" || it["type"] == "tool_result");
-    results.map(|it| it["content"].as_str().unwrap().to_owned()).collect()
+    let results = parts.filter(|part| part["role"] == "tool" || part["type"] == "tool_result");
+    results.map(|result| result["content"].as_str().unwrap().to_owned()).collect()
 }
 
 fn tools(api: Api, body: &Value) -> Vec<(String, Value)> {
     let tools = items(&body["tools"]).map(|tool| api.pick(&tool["function"], tool));
-    tools.map(|it| (it["name"].as_str().unwrap().into(), it[api.pick("parameters", "input_schema")].clone())).collect()
+    tools
+        .map(|tool| (tool["name"].as_str().unwrap().into(), tool[api.pick("parameters", "input_schema")].clone()))
+        .collect()
 }
 
 fn check(api: Api, request: &Arrival) -> Result<(), &'static str> {
     let demand = |holds: bool, rule: &'static str| holds.then_some(()).ok_or(rule);
     let is_name = |name: &str| {
-        (1..=64).contains(&name.len()) && name.chars().all(|it| it.is_ascii_alphanumeric() || "_-".contains(it))
+        (1..=64).contains(&name.len())
+            && name.chars().all(|character| character.is_ascii_alphanumeric() || "_-".contains(character))
     };
-    let (body, mut names) = (&request.json, HashSet::new());
+    let body = &request.json;
+    let mut names = HashSet::new();
     demand(request.request_line.contains(api.pick("POST /v1/chat/completions ", "POST /v1/messages ")), "the path")?;
     for (name, schema) in tools(api, body) {
         demand(is_name(&name) && names.insert(name), "tool names are plain and unique")?;
         let is_choice = ["anyOf", "oneOf", "allOf"].iter().any(|word| schema.get(word).is_some());
         demand(schema["type"] == "object" && !is_choice, "a schema is a plain object")?;
     }
-    let (mut awaited, mut ids, mut role) = (Vec::<&Value>::new(), HashSet::new(), &Value::Null);
+    let mut awaited = Vec::<&Value>::new();
+    let mut ids = HashSet::new();
+    let mut role = &Value::Null;
     for message in items(&body["messages"]) {
-        let blocks = |kind: &'static str| items(&message["content"]).filter(move |it| it["type"] == kind);
-        let answered = blocks("tool_result").map(|it| &it["tool_use_id"]).chain(message.get("tool_call_id"));
+        let blocks = |kind: &'static str| items(&message["content"]).filter(move |block| block["type"] == kind);
+        let answered = blocks("tool_result").map(|block| &block["tool_use_id"]).chain(message.get("tool_call_id"));
         for id in answered {
-            awaited.remove(awaited.iter().position(|it| *it == id).ok_or("a result follows its call")?);
+            awaited.remove(awaited.iter().position(|awaited_id| *awaited_id == id).ok_or("a result follows its call")?);
         }
         demand(awaited.is_empty() || message["role"] == "tool", "each call is followed by its result")?;
         for call in items(&message["tool_calls"]).chain(blocks("tool_use")) {
@@ -242,7 +251,10 @@ fn check(api: Api, request: &Arrival) -> Result<(), &'static str> {
         if api == Api::Anthropic {
             let expected = if *role == "user" { "assistant" } else { "user" };
             demand(message["role"] == expected && message["content"][0].is_object(), "roles alternate")?;
-            demand(blocks("text").all(|it| it["text"].as_str().is_some_and(|it| !it.trim().is_empty())), "no blanks")?;
+            demand(
+                blocks("text").all(|block| block["text"].as_str().is_some_and(|text| !text.trim().is_empty())),
+                "no blanks",
+            )?;
         }
         role = &message["role"];
     }

@@ -149,7 +149,7 @@ impl Server {
     }
 
     pub fn got(&self, name: &str) -> Vec<Arrival> {
-        self.state.arrivals.lock().unwrap().iter().filter(|it| it.name() == name).cloned().collect()
+        self.state.arrivals.lock().unwrap().iter().filter(|arrival| arrival.name() == name).cloned().collect()
     }
 
     /// Waits for the first message of this name.
@@ -191,7 +191,7 @@ impl State {
         arrival.json = serde_json::from_str(&arrival.text).unwrap_or_default();
         let mut arrivals = self.arrivals.lock().unwrap();
         arrivals.push(arrival.clone());
-        let nth = arrivals.iter().filter(|it| it.name() == arrival.name()).count();
+        let nth = arrivals.iter().filter(|earlier| earlier.name() == arrival.name()).count();
         Turn { arrival, nth, state: self.clone(), sink }
     }
 }
@@ -206,7 +206,8 @@ fn listen_on_pipe(state: Arc<State>) -> Door {
     let knocks = BufReader::new(door.try_clone().unwrap()).lines();
     spawn(move || {
         for id in knocks.map_while(Result::ok).take_while(|_| !state.is_over.load(SeqCst)) {
-            let (state, stem) = (state.clone(), path.join(id));
+            let state = state.clone();
+            let stem = path.join(id);
             spawn(move || serve_pipes(&state, &stem));
         }
     });

@@ -58,13 +58,17 @@ impl Turn {
     }
 
     pub fn has_seen(&self, name: &str) -> bool {
-        self.state.arrivals.lock().unwrap().iter().any(|it| it.name() == name)
+        self.state.arrivals.lock().unwrap().iter().any(|arrival| arrival.name() == name)
     }
 
     /// Writes to stdout or the socket. The other end may be gone, and that is no failure.
     pub fn write(&self, bytes: impl AsRef<[u8]>) -> &Turn {
         match &self.sink {
-            Sink::Pipes(pipes) => _ = pipes.lock().unwrap().as_mut().map(|it| it.stdout.write_all(bytes.as_ref())),
+            Sink::Pipes(pipes) => {
+                if let Some(pipes) = pipes.lock().unwrap().as_mut() {
+                    _ = pipes.stdout.write_all(bytes.as_ref());
+                }
+            }
             Sink::Socket(socket) => _ = { socket }.write_all(bytes.as_ref()),
         }
         self
@@ -79,8 +83,10 @@ impl Turn {
     }
 
     pub fn log(&self, text: &str) -> &Turn {
-        if let Sink::Pipes(pipes) = &self.sink {
-            _ = pipes.lock().unwrap().as_mut().map(|it| it.stderr.write_all(text.as_bytes()));
+        if let Sink::Pipes(pipes) = &self.sink
+            && let Some(pipes) = pipes.lock().unwrap().as_mut()
+        {
+            _ = pipes.stderr.write_all(text.as_bytes());
         }
         self
     }
@@ -132,8 +138,10 @@ impl Turn {
     /// Makes a request of the server's own, and waits for the response.
     pub fn asks(&self, id: &str, method: &str, params: Value) -> Value {
         self.emit(json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
-        let is_reply = |it: &&Arrival| it.json["id"] == id && it.json["method"].is_null();
-        eventually("a response", || self.state.arrivals.lock().unwrap().iter().find(is_reply).map(|it| it.json.clone()))
+        let is_reply = |arrival: &&Arrival| arrival.json["id"] == id && arrival.json["method"].is_null();
+        eventually("a response", || {
+            self.state.arrivals.lock().unwrap().iter().find(is_reply).map(|reply| reply.json.clone())
+        })
     }
 
     pub fn result(&self, result: Value) -> Value {
@@ -179,7 +187,8 @@ impl Turn {
     pub fn behave(&self) {
         let is_modern = self.state.era == Era::Modern;
         let has_version = self.json["params"]["_meta"]["io.modelcontextprotocol/protocolVersion"] == "2026-07-28";
-        match (self.json["method"].as_str().filter(|_| !self.json["id"].is_null()), &self.sink) {
+        let request_method = if self.json["id"].is_null() { None } else { self.json["method"].as_str() };
+        match (request_method, &self.sink) {
             (None, Sink::Pipes(_)) => {}
             (None, Sink::Socket(_)) => self.head(202, &[]).hang_up(),
             (Some("initialize"), _) if !is_modern => self.greet(json!({})),

@@ -59,7 +59,8 @@ fn a_lost_reply_is_found_again_and_the_client_never_notices() {
 #[test]
 fn a_retry_gets_the_task_that_is_running_or_has_ended_meanwhile() {
     for has_ended in [true, false] {
-        let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+        let courier = Courier::sound(Speech::Rpc);
+        let home = Home::empty();
         let tap = Agent::before(&home, &courier, "--guard");
         give_up(&home, &tap, &courier);
         if has_ended {
@@ -79,7 +80,8 @@ fn a_retry_gets_the_task_that_is_running_or_has_ended_meanwhile() {
 
 #[test]
 fn a_retry_that_wants_only_the_id_gets_it_while_the_first_attempt_is_still_silent() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let tap = Agent::before(&home, &courier, "--guard");
     give_up(&home, &tap, &courier);
     assert_eq!(said(&tap.a2a("SendMessage", at_once("m2", "linger")).json()), "handed_over t1");
@@ -88,7 +90,8 @@ fn a_retry_that_wants_only_the_id_gets_it_while_the_first_attempt_is_still_silen
 
 #[test]
 fn the_same_key_never_starts_a_second_task() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let tap = Agent::before(&home, &courier, "--guard");
     let answers = ["m1", "m1", "m2"].map(|key| said(&tap.a2a("SendMessage", at_once(key, "linger")).json()));
     assert_eq!((answers.join(", ").as_str(), courier.sends()), ("passed t1, handed_over t1, passed t2", (2, 2)));
@@ -97,7 +100,8 @@ fn the_same_key_never_starts_a_second_task() {
 
 #[test]
 fn the_key_of_a_retry_that_was_absorbed_is_remembered_too() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let tap = Agent::before(&home, &courier, "--guard");
     give_up(&home, &tap, &courier);
     courier.finish("t1");
@@ -109,7 +113,8 @@ fn the_key_of_a_retry_that_was_absorbed_is_remembered_too() {
 
 #[test]
 fn after_another_message_a_retry_may_be_meant_and_is_told_what_happened() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let tap = ended_unseen(&home, &courier);
     assert_eq!([send(&tap, "m2", "other"), send(&tap, "m3", "linger")], ["passed t2", "already_ran error"]);
     assert_eq!(said(&tap.a2a("SendMessage", at_once("m4", "linger")).json()), "passed t3");
@@ -117,7 +122,8 @@ fn after_another_message_a_retry_may_be_meant_and_is_told_what_happened() {
 
 #[test]
 fn a_doubt_blocks_the_retry_until_the_operator_settles_it() {
-    let (courier, home) = (first(Speech::Old, |errand| errand.hang_up()), Home::empty());
+    let courier = first(Speech::Old, |errand| errand.hang_up());
+    let home = Home::empty();
     let tap = Agent::before(&home, &courier, "--guard");
     let old = |key: &str| json!({"message": {"kind": "message", "messageId": key, "role": "user", "parts": []}});
     for key in ["m1", "m2"] {
@@ -174,7 +180,8 @@ fn the_refusals_and_errors_of_the_agent_pass_as_they_came() {
 
 #[test]
 fn a_held_send_goes_only_when_approved_and_while_its_client_waits() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let tap = Agent::before(&home, &courier, "--guard --approve writes");
     let mut denied = tap.a2a("SendStreamingMessage", message("m1", "one"));
     home.run(&format!("deny {} --reason 'wrong van'", home.await_call("state:held"))).exits(0);
@@ -192,42 +199,49 @@ fn a_held_send_goes_only_when_approved_and_while_its_client_waits() {
 
 #[test]
 fn a_send_that_the_guard_cannot_take_apart_does_not_slip_past_it() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let tap = Agent::before(&home, &courier, "--guard --approve writes");
     let request =
         json!({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": message("m1", "go")}).to_string();
     for body in [format!("[{request}]"), request.replace("\"go\"", "NaN"), request.replace("\"role\"", "\"roll\"")] {
         assert!(tap.http("POST /a2a", &[], &body).body().contains("error"), "{body}");
     }
-    assert!(courier.got("other").is_empty() && courier.sends() == (0, 0));
+    assert!(courier.got("other").is_empty());
+    assert!(courier.sends() == (0, 0));
 }
 
 #[test]
 fn the_budget_of_the_client_is_passed_on_and_cancels_the_task() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let tap = Agent::before(&home, &courier, "--guard");
     let mut params = message("m1", "linger");
     params["metadata"] = json!({"budgetMs": 1_000, "mine": true});
     let answer = tap.a2a("SendMessage", params).json();
     assert_eq!(answer["result"]["task"]["status"]["state"], "TASK_STATE_CANCELED", "{answer}");
     let metadata = &courier.awaits("send").params["metadata"];
-    assert!(metadata["mine"] == true && metadata["budgetMs"].as_u64().is_some_and(|left| left <= 1_000));
+    assert!(metadata["mine"] == true);
+    assert!(metadata["budgetMs"].as_u64().is_some_and(|left| left <= 1_000));
 }
 
 #[test]
 fn a_guard_that_was_killed_leaves_its_memory_to_the_next() {
     for (method, key) in [("SendMessage", "m1"), ("SendMessage", "m2"), ("SendStreamingMessage", "m2")] {
-        let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+        let courier = Courier::sound(Speech::Rpc);
+        let home = Home::empty();
         let tap = Agent::before(&home, &courier, "--guard");
         let mut waiting = tap.a2a(method, message("m1", "linger"));
         eventually("the task", || {
-            courier.task("t1").filter(|_| method == "SendMessage" || waiting.so_far().contains("t1"))
+            let task = courier.task("t1")?;
+            (method == "SendMessage" || waiting.so_far().contains("t1")).then_some(task)
         });
         drop(tap);
         courier.finish("t1");
         let tap = Agent::before(&home, &courier, "--guard");
         let answer = tap.a2a(method, message(key, "linger")).body();
-        assert!(answer.contains("shipped") && courier.sends() == (1, 1), "{method} {key}: {answer}");
+        assert!(answer.contains("shipped"), "{method} {key}: {answer}");
+        assert!(courier.sends() == (1, 1), "{method} {key}: {answer}");
         assert_eq!(home.verdicts(""), ["done 1"]);
     }
 }
@@ -235,7 +249,8 @@ fn a_guard_that_was_killed_leaves_its_memory_to_the_next() {
 #[test]
 fn a_sender_that_has_followed_its_task_to_the_end_may_send_the_same_again() {
     for has_ended in [true, false] {
-        let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+        let courier = Courier::sound(Speech::Rpc);
+        let home = Home::empty();
         let tap = Agent::before(&home, &courier, "--guard");
         let stream = tap.a2a("SendStreamingMessage", message("m1", "linger"));
         eventually("the task", || home.recorded().contains("TASK_STATE_").then_some(()));
@@ -252,7 +267,8 @@ fn a_sender_that_has_followed_its_task_to_the_end_may_send_the_same_again() {
 
 #[test]
 fn a_poll_is_not_by_a_sender_that_never_had_its_tasks_id() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let tap = ended_unseen(&home, &courier);
     tap.a2a("GetTask", json!({"id": "t1"})).json();
     assert_eq!((send(&tap, "m2", "linger").as_str(), courier.sends()), ("already_ran error", (1, 1)));
@@ -260,7 +276,8 @@ fn a_poll_is_not_by_a_sender_that_never_had_its_tasks_id() {
 
 #[test]
 fn a_sender_is_told_of_the_operators_edit() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let tap = Agent::before(&home, &courier, "--guard --approve writes");
     let mut waiting = tap.a2a("SendMessage", message("m1", "go"));
     let edit = json!({"role": "ROLE_USER", "parts": [{"text": "stay"}]});
@@ -280,7 +297,8 @@ fn a_401_without_a_challenge_reaches_the_client_once_a_read_has_got_it_too() {
 #[test]
 fn a_task_that_its_client_follows_through_a_later_tap_is_no_orphan() {
     for (options, method) in [("--guard", "GetTask"), ("--guard", "SubscribeToTask"), ("", "GetTask")] {
-        let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+        let courier = Courier::sound(Speech::Rpc);
+        let home = Home::empty();
         let first = Agent::before(&home, &courier, options);
         first.a2a("SendMessage", at_once("m1", "linger")).json();
         first.kill();
@@ -304,7 +322,8 @@ fn a_task_that_its_client_follows_through_a_later_tap_is_no_orphan() {
 
 #[test]
 fn a_message_whose_task_was_followed_is_still_known_after_another_restart() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let first = Agent::before(&home, &courier, "--guard");
     first.a2a("SendMessage", at_once("m1", "linger")).json();
     first.kill();
@@ -322,7 +341,8 @@ fn a_message_whose_task_was_followed_is_still_known_after_another_restart() {
 
 #[test]
 fn a_task_that_is_too_old_to_take_over_is_not_cancelled_while_it_is_followed() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let first = Agent::before(&home, &courier, "--guard");
     first.a2a("SendMessage", at_once("m1", "linger")).json();
     first.kill();

@@ -32,7 +32,9 @@ fn no_byte_changes_but_the_urls_of_the_card() {
 fn a_whole_conversation_passes_in_every_dialect() {
     for (speech, options) in Speech::ALL.into_iter().flat_map(|speech| BOTH.map(|options| (speech, options))) {
         for rules in ["", "streaming = false"] {
-            let (courier, home, client) = (Courier::sound(speech), Home::empty(), Home::empty());
+            let courier = Courier::sound(speech);
+            let home = Home::empty();
+            let client = Home::empty();
             let tap = Agent::before(&home, &courier, options);
             client.configure(&format!("[peers.it]\nprotocol = 'a2a'\nurl = '{}'\n{rules}", url(&tap)));
             client.run("send it input_required").ends("needs_input 1");
@@ -46,7 +48,8 @@ fn a_whole_conversation_passes_in_every_dialect() {
 
 #[test]
 fn an_interface_on_another_origin_stays_behind_the_tap_and_that_is_said() {
-    let (other, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let other = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let elsewhere = other.url();
     let courier = Courier::on(Speech::Old, "card", move |errand| {
         errand.turn.send(json!({"supportedInterfaces": [{"url": format!("{elsewhere}/a2a")}]}));
@@ -81,7 +84,8 @@ fn a_retry_under_a_new_key_is_linked_and_the_operator_finds_both_tasks() {
 
 #[test]
 fn the_same_key_is_a_retry_and_a_new_key_after_an_answer_is_a_new_call() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let tap = Agent::before(&home, &courier, "");
     for key in ["m1", "m1", "m2"] {
         tap.a2a("SendMessage", message(key, "go")).json();
@@ -92,7 +96,8 @@ fn the_same_key_is_a_retry_and_a_new_key_after_an_answer_is_a_new_call() {
 #[test]
 fn the_operator_cancels_and_replays_through_a_live_tap() {
     for options in BOTH {
-        let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+        let courier = Courier::sound(Speech::Rpc);
+        let home = Home::empty();
         let tap = Agent::before(&home, &courier, options);
         tap.headers.borrow_mut().push("x-api-key: Hunter2-Hunter2".into());
         let mut stream = tap.a2a("SendStreamingMessage", message("m1", "linger"));
@@ -105,14 +110,16 @@ fn the_operator_cancels_and_replays_through_a_live_tap() {
         courier.finish("t2");
         replay.wait().ends("done 1");
         let sent = &courier.got("send")[1];
-        assert!(sent.params["message"]["messageId"] != "m1" && sent.arrival.headers.contains_key("x-api-key"));
+        assert!(sent.params["message"]["messageId"] != "m1");
+        assert!(sent.arrival.headers.contains_key("x-api-key"));
     }
 }
 
 #[test]
 fn a_task_that_its_client_dropped_is_an_orphan_also_once_the_tap_is_gone() {
     for options in BOTH {
-        let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+        let courier = Courier::sound(Speech::Rpc);
+        let home = Home::empty();
         let tap = Agent::before(&home, &courier, options);
         let mut stream = tap.a2a("SendStreamingMessage", message("m1", "linger"));
         eventually("the task", || stream.so_far().contains("t1").then_some(()));
@@ -127,7 +134,8 @@ fn a_task_that_its_client_dropped_is_an_orphan_also_once_the_tap_is_gone() {
 #[test]
 fn the_secrets_of_a_webhook_reach_the_agent_and_no_recording() {
     for options in BOTH {
-        let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+        let courier = Courier::sound(Speech::Rpc);
+        let home = Home::empty();
         let tap = Agent::before(&home, &courier, options);
         let mut params = message("m1", "go");
         let authentication = json!({"scheme": "Bearer", "credentials": "Hunter2-second"});
@@ -141,7 +149,8 @@ fn the_secrets_of_a_webhook_reach_the_agent_and_no_recording() {
 
 #[test]
 fn a_send_and_the_tool_calls_of_its_agent_form_one_tree_that_can_be_cancelled() {
-    let (courier, shop) = (Courier::sound(Speech::Rpc), Server::on(Wire::Stdio, "charge", |_| {}));
+    let courier = Courier::sound(Speech::Rpc);
+    let shop = Server::on(Wire::Stdio, "charge", |_| {});
     let home = courier.home("");
     let tools = Agent::new(&home, &shop, "");
     let sending = home.spawn("send courier linger");

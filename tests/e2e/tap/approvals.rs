@@ -9,7 +9,8 @@ const HOLD: &str = "--guard --approve writes";
 #[test]
 fn the_operator_approves_edits_and_denies() {
     for (wire, era) in Wire::IN_EACH_ERA {
-        let (server, home) = (Server::scripted(wire, era, |turn| turn.behave()), Home::empty());
+        let server = Server::scripted(wire, era, |turn| turn.behave());
+        let home = Home::empty();
         let agent = Agent::new(&home, &server, HOLD);
         let decide = |order: &str, verb: &str, options: &str| {
             let id = agent.begin("charge", order);
@@ -19,17 +20,20 @@ fn the_operator_approves_edits_and_denies() {
         assert_eq!(said(&agent.call("lookup", "A")), "passed");
         assert_eq!(said(&decide("A", "approve", "")), "passed");
         let edited = decide("B", "approve", r#"--args '{"order": "edited-order"}'"#);
-        assert!(said(&edited) == "edited" && edited.to_string().contains("edited-order"), "{edited}");
+        assert!(said(&edited) == "edited", "{edited}");
+        assert!(edited.to_string().contains("edited-order"), "{edited}");
         let denied = decide("C", "deny", "--reason 'wrong customer'");
-        assert!(said(&denied) == "not_run!" && denied.to_string().contains("wrong customer"), "{denied}");
-        let orders: Vec<_> = server.got("charge").iter().map(|it| it.arguments()["order"].clone()).collect();
+        assert!(said(&denied) == "not_run!", "{denied}");
+        assert!(denied.to_string().contains("wrong customer"), "{denied}");
+        let orders: Vec<_> = server.got("charge").iter().map(|arrival| arrival.arguments()["order"].clone()).collect();
         assert_eq!(orders, ["A", "edited-order"]);
     }
 }
 
 #[test]
 fn always_approves_that_tool_and_no_other() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     let agent = Agent::new(&home, &server, HOLD);
     let held = [agent.begin("charge", "A"), agent.begin("charge", "B"), agent.begin("refund", "A")];
     eventually("three holds", || (home.calls("state:held").len() == 3).then_some(()));
@@ -41,10 +45,11 @@ fn always_approves_that_tool_and_no_other() {
 #[test]
 fn a_hold_shows_progress_and_expires() {
     for wire in Wire::BOTH {
-        let (server, home) = (Server::sound(wire), Home::ruled("approval_timeout = '300ms'"));
+        let server = Server::sound(wire);
+        let home = Home::ruled("approval_timeout = '300ms'");
         let agent = Agent::new(&home, &server, HOLD);
         let id = agent.ask("tools/call", json!({"name": "charge", "_meta": {"progressToken": "mine"}}));
-        agent.hears(|it| it["params"]["progressToken"] == "mine");
+        agent.hears(|message| message["params"]["progressToken"] == "mine");
         assert_eq!((said(&agent.answer(id)), server.ran()), ("not_run!".into(), 0));
     }
 }
@@ -60,7 +65,8 @@ fn nothing_is_sent_for_a_caller_who_left() {
         (Wire::Http, Era::Modern, |agent, id| agent.disconnect(id)),
     ];
     for (wire, era, exit) in exits {
-        let (server, home) = (Server::scripted(wire, era, |turn| turn.behave()), Home::empty());
+        let server = Server::scripted(wire, era, |turn| turn.behave());
+        let home = Home::empty();
         let mut agent = Agent::new(&home, &server, HOLD);
         let id = agent.begin("charge", "A");
         let held = home.await_call("state:held");

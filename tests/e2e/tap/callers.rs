@@ -27,13 +27,15 @@ fn is_spoiled(token: &str) -> bool {
 /// A shop that refuses invalid tokens and one of Ann's, and gives its first charge to `first`.
 fn shop(wire: Wire, first: fn(&Turn)) -> Server {
     let revoked = bearer("ann", 401);
-    Server::scripted(wire, Era::Legacy, move |turn| match turn.name() {
-        _ if turn.headers.get("authorization").is_some_and(|token| revoked.ends_with(token) || is_spoiled(token)) => {
-            turn.head(401, &["www-authenticate: Bearer"]).hang_up()
+    Server::scripted(wire, Era::Legacy, move |turn| {
+        if turn.headers.get("authorization").is_some_and(|token| revoked.ends_with(token) || is_spoiled(token)) {
+            return turn.head(401, &["www-authenticate: Bearer"]).hang_up();
         }
-        "charge" if turn.nth == 1 => first(turn),
-        "charge" => turn.commit().send(receipt(turn)),
-        _ => turn.behave(),
+        match turn.name() {
+            "charge" if turn.nth == 1 => first(turn),
+            "charge" => turn.commit().send(receipt(turn)),
+            _ => turn.behave(),
+        }
     })
 }
 
@@ -67,10 +69,9 @@ fn miss(home: &Home, tap: &Agent, server: &Server, headers: &[&str]) {
 #[track_caller]
 fn assert_challenged(answer: &Value) {
     let text = answer.to_string();
-    assert!(
-        said(answer) == "unknown!" && text.contains("If you mean this call") && !text.contains("receipt"),
-        "{text}"
-    );
+    assert!(said(answer) == "unknown!", "{text}");
+    assert!(text.contains("If you mean this call"), "{text}");
+    assert!(!text.contains("receipt"), "{text}");
 }
 
 fn tokens(server: &Server, tool: &str) -> Vec<String> {
@@ -80,12 +81,15 @@ fn tokens(server: &Server, tool: &str) -> Vec<String> {
 
 #[test]
 fn another_subjects_write_runs_even_within_one_session() {
-    let (server, home) = (shop(Wire::Http, answer_late), Home::empty());
-    let (tap, session) = (Agent::start(&home, &server, "--guard", ""), "mcp-session-id: shared");
+    let server = shop(Wire::Http, answer_late);
+    let home = Home::empty();
+    let tap = Agent::start(&home, &server, "--guard", "");
+    let session = "mcp-session-id: shared";
     miss(&home, &tap, &server, &[&bearer("ann", 1), session]);
     assert!(charge_as(&tap, &[&bearer("bob", 1), session]).to_string().contains("receipt 2"));
     let retried = charge_as(&tap, &[&bearer("ann", 1)]);
-    assert!(said(&retried) == "handed_over" && retried.to_string().contains("receipt 1"), "{retried}");
+    assert!(said(&retried) == "handed_over", "{retried}");
+    assert!(retried.to_string().contains("receipt 1"), "{retried}");
     assert!(home.calls("flag:repeat").is_empty());
 }
 
@@ -99,7 +103,8 @@ fn an_unknown_caller_is_challenged_once_wherever_its_credential_travels() {
         "sec-token: ",
         "cookie: theme=dark; who=",
     ] {
-        let (server, home) = (shop(Wire::Http, answer_late), Home::empty());
+        let server = shop(Wire::Http, answer_late);
+        let home = Home::empty();
         let tap = Agent::start(&home, &server, "--guard", "");
         let [ann, bob, eve] = ["ann", "bob", "eve"].map(|name| format!("{place}s3cr3t-of-{name}"));
         miss(&home, &tap, &server, &[&ann, "x-request-id: 1"]);
@@ -114,7 +119,8 @@ fn an_unknown_caller_is_challenged_once_wherever_its_credential_travels() {
 
 #[test]
 fn a_request_that_was_sent_beside_a_challenged_one_does_not_pass() {
-    let (server, home) = (shop(Wire::Http, lose), Home::empty());
+    let server = shop(Wire::Http, lose);
+    let home = Home::empty();
     let tap = Agent::start(&home, &server, "--guard", "");
     charge_as(&tap, &[ANN]);
     for request in [(); 2].map(|()| begin_as(&tap, &[BOB], "charge")) {
@@ -127,7 +133,8 @@ fn a_request_that_was_sent_beside_a_challenged_one_does_not_pass() {
 fn a_refreshed_token_gets_its_answer_only_if_the_server_accepts_it() {
     let session = "mcp-session-id: one";
     for (first, refreshed) in [(bearer("ann", 1), bearer("ann", 2)), (ANN.into(), BOB.into())] {
-        let (server, home) = (shop(Wire::Http, answer_late), Home::empty());
+        let server = shop(Wire::Http, answer_late);
+        let home = Home::empty();
         let tap = Agent::start(&home, &server, "--guard", "");
         let session = if first == ANN { session } else { "accept-language: en" };
         miss(&home, &tap, &server, &[&first, session]);
@@ -139,7 +146,8 @@ fn a_refreshed_token_gets_its_answer_only_if_the_server_accepts_it() {
 
 #[test]
 fn a_doubt_outlasts_a_refresh_a_restart_and_other_users_equal_writes() {
-    let (server, home) = (shop(Wire::Http, lose), Home::empty());
+    let server = shop(Wire::Http, lose);
+    let home = Home::empty();
     let mut tap = Agent::start(&home, &server, "--guard", "");
     charge_as(&tap, &[&bearer("ann", 1)]);
     for _ in 0..12 {
@@ -154,7 +162,8 @@ fn a_doubt_outlasts_a_refresh_a_restart_and_other_users_equal_writes() {
 
 #[test]
 fn a_stdio_caller_is_its_configuration_and_not_its_conversation() {
-    let (server, home) = (shop(Wire::Stdio, lose), Home::empty());
+    let server = shop(Wire::Stdio, lose);
+    let home = Home::empty();
     let charge = |account: &str, conversation: u32| {
         let variables =
             format!("export ACCOUNT={account} OPENCODE_PID={conversation} CLAUDE_CODE_SESSION_ID={conversation};");
@@ -180,7 +189,10 @@ fn the_credential_of_an_event_stream_counts_for_what_is_posted_to_it() {
             let (sender, messages) = channel();
             streams.lock().unwrap().push(sender);
             turn.stream().write(format!("event: endpoint\ndata: /messages?stream={}\n\n", turn.nth));
-            return messages.into_iter().for_each(|message| _ = turn.emit(message));
+            for message in messages {
+                turn.emit(message);
+            }
+            return;
         }
         turn.respond(202, "text/plain", "Accepted");
         let answer = match turn.name() {
@@ -215,7 +227,8 @@ fn the_credential_of_an_event_stream_counts_for_what_is_posted_to_it() {
 #[test]
 fn one_caller_cannot_cancel_anothers_request() {
     for options in ["", "--guard"] {
-        let (server, home) = (shop(Wire::Http, answer_late), Home::empty());
+        let server = shop(Wire::Http, answer_late);
+        let home = Home::empty();
         let tap = Agent::start(&home, &server, options, "");
         let request = begin_as(&tap, &[&bearer("ann", 1), "mcp-session-id: shared"], "charge");
         server.awaits("charge");
@@ -231,7 +244,8 @@ fn one_caller_cannot_cancel_anothers_request() {
 
 #[test]
 fn a_plain_tap_takes_only_the_same_callers_request_for_a_retry() {
-    let (server, home) = (shop(Wire::Http, lose), Home::empty());
+    let server = shop(Wire::Http, lose);
+    let home = Home::empty();
     let mut tap = Agent::start(&home, &server, "", "");
     for header in [&bearer("ann", 1), &bearer("bob", 1)] {
         charge_as(&tap, &[header]);
@@ -246,7 +260,8 @@ fn a_plain_tap_takes_only_the_same_callers_request_for_a_retry() {
 #[test]
 fn the_operator_acts_with_the_calls_own_credential_or_not_at_all() {
     for options in ["", "--guard"] {
-        let (server, home) = (shop(Wire::Http, lose), Home::empty());
+        let server = shop(Wire::Http, lose);
+        let home = Home::empty();
         let tap = Agent::start(&home, &server, options, "");
         charge_as(&tap, &[&bearer("ann", 1)]);
         for header in [bearer("ann", 2), bearer("ann", 401), BOB.into()] {
@@ -287,7 +302,8 @@ fn a_message_id_gets_its_task_only_for_its_own_caller() {
     let task_of = |header: &str| send_as(&tap, header, "m1")["result"]["task"]["id"].clone();
     assert_eq!([task_of(&bearer("ann", 1)), task_of(&bearer("bob", 1))], ["t1", "t2"]);
     let challenge = send_as(&tap, BOB, "m1").to_string();
-    assert!(challenge.contains("If you mean this call") && !challenge.contains("t2"), "{challenge}");
+    assert!(challenge.contains("If you mean this call"), "{challenge}");
+    assert!(!challenge.contains("t2"), "{challenge}");
     assert_eq!([task_of(BOB), task_of(&bearer("ann", 2)), task_of(&bearer("bob", 1))], ["t3", "t1", "t2"]);
     assert_eq!(courier.sends(), (3, 3));
 }
@@ -320,7 +336,8 @@ fn a_tap_passes_no_credential_to_an_origin_that_only_a_card_names() {
         let home = Home::empty();
         // A project's file is not the user's word.
         std::fs::write(home.cwd().join("indoubt.toml"), elsewhere.peer("courier", "")).unwrap();
-        let (tap, sent) = (Agent::before(&home, &front, options), elsewhere.sends().0);
+        let tap = Agent::before(&home, &front, options);
+        let sent = elsewhere.sends().0;
         let card = tap.http("GET /.well-known/agent-card.json", &[], "").json();
         let url = url::Url::parse(card["supportedInterfaces"][0]["url"].as_str().unwrap()).unwrap();
         let send = |query: &str, header: &str, key: &str| {
@@ -388,7 +405,8 @@ fn a_public_list_proves_no_credential() {
 
 #[test]
 fn the_operator_does_not_act_with_a_credential_that_has_only_listed_tools() {
-    let (server, home) = (shop(Wire::Http, lose), Home::empty());
+    let server = shop(Wire::Http, lose);
+    let home = Home::empty();
     let tap = Agent::start(&home, &server, "", "");
     charge_as(&tap, &[&bearer("ann", 1)]);
     let list = json!({"jsonrpc": "2.0", "id": 99, "method": "tools/list"}).to_string();
@@ -450,7 +468,8 @@ fn a_doubt_without_a_recorded_caller_is_neither_verified_nor_sent_again_unasked(
 
 #[test]
 fn a_guards_doubt_without_a_recorded_caller_is_not_said_to_have_other_credentials() {
-    let (server, home) = (shop(Wire::Http, lose), Home::empty());
+    let server = shop(Wire::Http, lose);
+    let home = Home::empty();
     let tap = Agent::start(&home, &server, "--guard", "");
     charge_as(&tap, &[ANN]);
     let call = home.await_call("state:in_doubt");

@@ -6,7 +6,8 @@ use crate::support::{Agent, Era, Home, Server, Turn, VERIFY, Wire, eventually, s
 
 /// An agent that has given up on a charge which the server has not answered yet.
 fn impatient(wire: Wire, era: Era) -> (Server, Home, Agent) {
-    let (server, home) = (Server::of(wire, era, "charge", |turn| turn.commit().pause().succeed()), Home::empty());
+    let server = Server::of(wire, era, "charge", |turn| turn.commit().pause().succeed());
+    let home = Home::empty();
     // There a cancellation is a closed stream with no reason, which this soon would be the user's abort.
     if (wire, era) == (Wire::Http, Era::Modern) {
         home.configure("[defaults]\non_cancel = 'keep'");
@@ -61,7 +62,8 @@ fn after_another_write_an_outcome_does_not_pose_as_the_answer() {
 #[test]
 fn a_doubt_blocks_equal_writes_until_it_is_settled() {
     for (wire, word, outcome, sent) in [(Wire::Stdio, "--ran", "verified", 1), (Wire::Http, "--not-run", "resent", 2)] {
-        let (server, home) = (Server::on(wire, "charge", fumble), Home::empty());
+        let server = Server::on(wire, "charge", fumble);
+        let home = Home::empty();
         let agent = Agent::new(&home, &server, "--guard");
         assert_eq!([(); 2].map(|()| said(&agent.call("charge", "A"))), ["unknown!"; 2]);
         home.run(&format!("resolve {} {word}", home.await_call("state:in_doubt"))).exits(0);
@@ -98,7 +100,8 @@ fn a_contract_allows_another_attempt_with_the_same_key() {
     let server = Server::on(Wire::Http, "invoice", fumble);
     let home = Home::ruled("tools.invoice = { contract = 'at-most-once', retention = '1h' }");
     assert_eq!(said(&Agent::new(&home, &server, "--guard").call("invoice", "A")), "resent");
-    let keys: Vec<_> = server.got("invoice").iter().map(|it| it.arguments()["idempotency_key"].clone()).collect();
+    let keys: Vec<_> =
+        server.got("invoice").iter().map(|arrival| arrival.arguments()["idempotency_key"].clone()).collect();
     assert_eq!(keys, [home.calls("")[0]["key"].clone(), keys[0].clone()]);
 }
 
@@ -119,8 +122,11 @@ fn a_users_abort_passes_unless_the_rule_keeps_it() {
         agent.notify("notifications/cancelled", json!({"requestId": id, "reason": reason}));
         home.await_call("state:in_doubt");
         agent.call("refund", "B");
-        let told: Vec<_> =
-            server.got("notifications/cancelled").iter().map(|it| it.json["params"]["requestId"].clone()).collect();
+        let told: Vec<_> = server
+            .got("notifications/cancelled")
+            .iter()
+            .map(|arrival| arrival.json["params"]["requestId"].clone())
+            .collect();
         assert_eq!(told, Vec::from_iter(passes.then(|| sent.json["id"].clone())), "{rule}");
     }
 }
@@ -143,7 +149,8 @@ fn a_closed_stream_is_an_abort_unless_the_clients_timeout_has_expired() {
 
 #[test]
 fn only_the_agents_budget_or_the_peers_own_is_passed_on() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     home.configure("[defaults]\nbudget = '1s'");
     let agent = Agent::new(&home, &server, "--guard");
     let within =
@@ -151,7 +158,7 @@ fn only_the_agents_budget_or_the_peers_own_is_passed_on() {
     assert_eq!([said(&within(0)), said(&within(90_000))], ["not_run!", "passed"]);
     agent.call("charge", "A");
     let budgets: Vec<_> =
-        server.got("charge").iter().map(|it| it.json["params"]["_meta"]["budgetMs"].as_u64()).collect();
+        server.got("charge").iter().map(|arrival| arrival.json["params"]["_meta"]["budgetMs"].as_u64()).collect();
     assert!(matches!(budgets[..], [Some(1_001..=90_000), None]), "{budgets:?}");
 }
 
@@ -165,7 +172,9 @@ fn progress_and_the_servers_questions_reach_the_agent() {
             let say = |message| {
                 turn.write(if wire == Wire::Http { format!("data: {message}\n\n") } else { format!("{message}\n") })
             };
-            (wire == Wire::Http).then(|| turn.stream());
+            if wire == Wire::Http {
+                turn.stream();
+            }
             say(progress);
             say(json!({"jsonrpc": "2.0", "id": "q", "method": "elicitation/create"})).pause();
             say(turn.text("charged"));
@@ -173,10 +182,10 @@ fn progress_and_the_servers_questions_reach_the_agent() {
         let home = Home::empty();
         let agent = Agent::new(&home, &server, "--guard");
         let id = agent.ask("tools/call", json!({"name": "charge", "_meta": {"progressToken": 7}}));
-        agent.hears(|it| it["params"]["progressToken"] == 7);
-        agent.hears(|it| it["id"] == "q");
+        agent.hears(|message| message["params"]["progressToken"] == 7);
+        agent.hears(|message| message["id"] == "q");
         let _reply = agent.send(r#"{"jsonrpc":"2.0","id":"q","result":{}}"#);
-        eventually("the reply", || server.arrivals().into_iter().find(|it| it.json["id"] == "q"));
+        eventually("the reply", || server.arrivals().into_iter().find(|arrival| arrival.json["id"] == "q"));
         server.release();
         assert_eq!(said(&agent.answer(id)), "passed");
     }
@@ -212,7 +221,8 @@ fn an_answer_with_pythons_nan_is_still_an_answer() {
 #[test]
 fn a_call_that_cannot_be_guarded_is_refused_under_its_own_id() {
     for wire in Wire::BOTH {
-        let (server, home) = (Server::sound(wire), Home::empty());
+        let server = Server::sound(wire);
+        let home = Home::empty();
         let agent = Agent::new(&home, &server, "--guard");
         let call = |id, order| {
             format!(
@@ -223,7 +233,7 @@ fn a_call_that_cannot_be_guarded_is_refused_under_its_own_id() {
             assert_eq!(agent.answer(agent.ask_as(|id| call(id, order)))["error"]["code"], -32600);
         }
         let batch = agent.ask_as(|id| format!("[{}]", call(id, "1")));
-        agent.hears(|it| it[0]["id"] == batch);
+        agent.hears(|message| message[0]["id"] == batch);
         assert_eq!((server.ran(), home.recorded().matches("The guard did not send this").count()), (0, 3));
     }
 }
@@ -243,7 +253,8 @@ fn a_disk_that_fills_up_under_an_answer_leaves_nobody_waiting() {
 #[test]
 fn a_list_that_hangs_does_not_use_up_the_call() {
     for wire in Wire::BOTH {
-        let (server, home) = (Server::on(wire, "tools/list", |turn| _ = turn.pause()), Home::empty());
+        let server = Server::on(wire, "tools/list", |turn| _ = turn.pause());
+        let home = Home::empty();
         let agent = Agent::start(&home, &server, "--guard", "");
         let id = agent.ask("tools/call", json!({"name": "charge", "_meta": {"budgetMs": 6_000}}));
         assert_eq!((said(&agent.answer(id)), server.charges()), ("passed".into(), (1, 1)));

@@ -27,7 +27,8 @@ fn a_write_that_a_server_could_read_differently_is_refused() {
         r#"{"id":ID,"method":"tools/call","params":{"name":"lookup"},"PARAMS":{"name":"charge"}}"#,
     ];
     for wire in Wire::BOTH {
-        let (server, home) = (Server::sound(wire), Home::empty());
+        let server = Server::sound(wire);
+        let home = Home::empty();
         let agent = Agent::new(&home, &server, HOLD);
         agent.call("lookup", "A");
         let arrivals = server.arrivals().len();
@@ -42,7 +43,8 @@ fn a_write_that_a_server_could_read_differently_is_refused() {
 
 #[test]
 fn a_send_that_an_agent_could_read_differently_is_refused() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let tap = Agent::before(&home, &courier, HOLD);
     let params = message("m1", "ship");
     let send = format!(r#"{{"id":1,"method":"SendMessage","params":{params}}}"#);
@@ -152,9 +154,11 @@ fn a_changed_hint_lifts_no_hold_in_a_playbook() {
 
 #[test]
 fn a_tap_that_requires_a_user_passes_on_no_other_token() {
-    let (user, workload) = (jwt(json!({"sub": "ana", "idtyp": "user"})), jwt(json!({"sub": "job", "idtyp": "app"})));
+    let user = jwt(json!({"sub": "ana", "idtyp": "user"}));
+    let workload = jwt(json!({"sub": "job", "idtyp": "app"}));
     for options in ["", "--guard"] {
-        let (server, home) = (Server::sound(Wire::Http), Home::ruled("require_user = true"));
+        let server = Server::sound(Wire::Http);
+        let home = Home::ruled("require_user = true");
         let agent = Agent::new(&home, &server, options);
         let status = |token: Option<&str>| {
             agent.headers.borrow_mut().retain(|line| !line.starts_with("authorization"));
@@ -170,7 +174,8 @@ fn a_tap_that_requires_a_user_passes_on_no_other_token() {
 
 #[test]
 fn a_cancellation_in_a_batch_ends_a_hold() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     let agent = Agent::new(&home, &server, HOLD);
     let id = agent.begin("charge", "A");
     home.await_call("state:held");
@@ -180,10 +185,12 @@ fn a_cancellation_in_a_batch_ends_a_hold() {
 
 #[test]
 fn the_agent_is_told_to_tell_the_user_and_is_given_no_command() {
-    let (server, home) = (Server::on(Wire::Http, "charge", |turn| turn.commit().hang_up()), Home::empty());
+    let server = Server::on(Wire::Http, "charge", |turn| turn.commit().hang_up());
+    let home = Home::empty();
     let answer = Agent::new(&home, &server, "--guard").call("charge", "A");
     let text = answer["result"]["content"][0]["text"].as_str().unwrap();
     assert_eq!(said(&answer), "unknown!");
     assert!(text.contains(&format!("Tell the user that call {}", home.await_call("state:in_doubt"))), "{text}");
-    assert!(!text.contains(['`']) && !text.contains("--"), "{text}");
+    assert!(!text.contains(['`']), "{text}");
+    assert!(!text.contains("--"), "{text}");
 }

@@ -8,7 +8,8 @@ const PING: &str = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
 
 #[test]
 fn a_strange_host_or_origin_is_refused_unless_allowed() {
-    let (server, home) = (Server::sound(Wire::Http), Home::empty());
+    let server = Server::sound(Wire::Http);
+    let home = Home::empty();
     let agent = Agent::start(&home, &server, "--allow-host box.test --allow-origin https://app.test", "");
     let status = |header: &str| agent.http("POST /mcp", &[header], PING).status();
     let refused = ["host: other.test", "origin: https://other.test", "origin: null", "origin: http://app.test"];
@@ -68,13 +69,15 @@ fn each_hop_that_can_lose_a_call_is_told_apart() {
 
 #[test]
 fn clients_that_share_ids_keep_their_own_calls() {
-    let (server, home) = (Server::on(Wire::Http, "charge", |turn| turn.pause().behave()), Home::empty());
+    let server = Server::on(Wire::Http, "charge", |turn| turn.pause().behave());
+    let home = Home::empty();
     let agent = Agent::start(&home, &server, "--guard", "");
     let post = |session: &str, body: serde_json::Value| {
         agent.http("POST /mcp", &[&format!("mcp-session-id: {session}")], &body.to_string())
     };
     let charge = |order: &str| json!({"id": 1, "method": "tools/call", "params": {"name": "charge", "arguments": {"order": order}}});
-    let (mut kept, _dropped) = (post("one", charge("A")), post("two", charge("B")));
+    let mut kept = post("one", charge("A"));
+    let _dropped = post("two", charge("B"));
     eventually("both charges", || (server.got("charge").len() == 2).then_some(()));
     post("two", json!({"method": "notifications/cancelled", "params": {"requestId": 1, "reason": "user"}})).status();
     assert_eq!(server.awaits("notifications/cancelled").headers["mcp-session-id"], "two");
@@ -99,10 +102,14 @@ fn a_refusal_keeps_the_status_that_makes_a_client_log_in() {
 fn the_agent_learns_that_its_session_is_over() {
     for is_json_rpc in [true, false] {
         let server = Server::scripted(Wire::Http, Era::Legacy, move |turn| {
-            match turn.has_seen("charge") && turn.headers.get("mcp-session-id").is_some_and(|it| it == "session-1") {
-                true if is_json_rpc => turn.respond(404, "application/json", turn.error(-32001, "Session not found")),
-                true => turn.respond(404, "text/plain", "not found"),
-                false => turn.behave(),
+            let is_expired = turn.has_seen("charge")
+                && turn.headers.get("mcp-session-id").is_some_and(|session| session == "session-1");
+            if !is_expired {
+                turn.behave();
+            } else if is_json_rpc {
+                turn.respond(404, "application/json", turn.error(-32001, "Session not found"));
+            } else {
+                turn.respond(404, "text/plain", "not found");
             }
         });
         let home = Home::empty();
@@ -118,9 +125,12 @@ fn the_agent_learns_that_its_session_is_over() {
 
 #[test]
 fn a_redirect_keeps_the_agent_behind_the_tap() {
-    let server = Server::scripted(Wire::Http, Era::Legacy, |turn| match turn.request_line.contains("/mcp/") {
-        true => turn.behave(),
-        false => turn.head(307, &[&format!("location: http://{}/mcp/", turn.headers["host"])]).hang_up(),
+    let server = Server::scripted(Wire::Http, Era::Legacy, |turn| {
+        if turn.request_line.contains("/mcp/") {
+            turn.behave();
+        } else {
+            turn.head(307, &[&format!("location: http://{}/mcp/", turn.headers["host"])]).hang_up();
+        }
     });
     let home = Home::empty();
     let agent = Agent::start(&home, &server, "--guard", "");
@@ -141,10 +151,12 @@ fn no_credential_of_the_agents_is_recorded() {
         let charge = r#"{"id":9,"method":"tools/call","params":{"name":"charge"}}"#;
         let headers = ["authorization: Bearer header-s3cr3t", "cookie: id=cookie-s3cr3t"];
         let answer = agent.http("POST /mcp?api_key=query-s3cr3t", &headers, charge).body();
-        assert!(answer.contains("header-s3cr3t") && answer.contains("query-s3cr3t"), "{answer}");
+        assert!(answer.contains("header-s3cr3t"), "{answer}");
+        assert!(answer.contains("query-s3cr3t"), "{answer}");
         assert!(agent.http("POST /token", &[], "refresh_token=old-s3cr3t").body().contains("fresh-s3cr3t"));
         let recorded = home.recorded();
-        assert!(!recorded.contains("s3cr3t") && !recorded.contains("session-1"), "{recorded}");
+        assert!(!recorded.contains("s3cr3t"), "{recorded}");
+        assert!(!recorded.contains("session-1"), "{recorded}");
     }
 }
 

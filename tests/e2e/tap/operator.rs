@@ -11,7 +11,8 @@ fn balk(turn: &Turn) {
 #[test]
 fn a_retry_is_not_sent_after_the_operator_has_replayed_its_call() {
     for is_restarted in [false, true] {
-        let (server, home) = (Server::on(Wire::Stdio, "charge", balk), Home::empty());
+        let server = Server::on(Wire::Stdio, "charge", balk);
+        let home = Home::empty();
         let mut agent = Agent::new(&home, &server, "--guard");
         agent.call("charge", "A");
         let call = home.await_call("state:in_doubt");
@@ -32,7 +33,8 @@ fn a_retry_is_not_sent_after_the_operator_has_replayed_its_call() {
 
 #[test]
 fn the_agent_has_not_seen_the_outcome_of_the_operators_retry() {
-    let (server, home) = (Server::on(Wire::Stdio, "charge", balk), Home::empty());
+    let server = Server::on(Wire::Stdio, "charge", balk);
+    let home = Home::empty();
     let plain = Agent::new(&home, &server, "");
     plain.call("charge", "A");
     plain.kill();
@@ -47,7 +49,8 @@ fn the_agent_has_not_seen_the_outcome_of_the_operators_retry() {
 
 #[test]
 fn a_guards_own_rule_for_approval_holds_for_a_retry_and_a_replay() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     let agent = Agent::new(&home, &server, "--guard --approve writes");
     agent.begin("charge", "A");
     let call = home.await_call("state:held");
@@ -64,7 +67,8 @@ fn a_guards_own_rule_for_approval_holds_for_a_retry_and_a_replay() {
 #[test]
 fn flags_answer_the_question_of_a_replay_through_a_live_tap() {
     for options in ["", "--guard"] {
-        let (server, home) = (asking(Wire::Http, Era::Modern, "elicitation/create", form), Home::empty());
+        let server = asking(Wire::Http, Era::Modern, "elicitation/create", form);
+        let home = Home::empty();
         let agent = Agent::new(&home, &server, options);
         agent.call("charge", "A");
         let call = home.await_call("state:needs_input");
@@ -75,13 +79,15 @@ fn flags_answer_the_question_of_a_replay_through_a_live_tap() {
 
 #[test]
 fn an_edit_is_told_with_a_doubt_and_cannot_get_round_one() {
-    let (server, home) = (Server::on(Wire::Stdio, "charge", balk), Home::empty());
+    let server = Server::on(Wire::Stdio, "charge", balk);
+    let home = Home::empty();
     let agent = Agent::new(&home, &server, "--guard --approve writes");
     let edit = || home.run(&format!(r#"approve {} --args '{{"order": "edited"}}'"#, home.await_call("state:held")));
     let first = agent.begin("charge", "A");
     edit().exits(0);
     let answer = agent.answer(first);
-    assert!(said(&answer) == "unknown!" && answer.to_string().contains(r#"\"edited\""#), "{answer}");
+    assert!(said(&answer) == "unknown!", "{answer}");
+    assert!(answer.to_string().contains(r#"\"edited\""#), "{answer}");
     agent.begin("charge", "B");
     edit().exits(2).says("these very arguments");
     assert_eq!(server.got("charge").len(), 1);

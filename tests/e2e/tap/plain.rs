@@ -49,7 +49,8 @@ fn a_process_that_the_server_left_behind_does_not_keep_the_tap() {
 
 #[test]
 fn a_signal_reaches_the_server() {
-    let (home, server) = (Home::empty(), r#"sh -c 'trap "echo bye; exit 9" TERM; echo up; read line'"#);
+    let home = Home::empty();
+    let server = r#"sh -c 'trap "echo bye; exit 9" TERM; echo up; read line'"#;
     let tap = home.spawn_reading(BINARY, &format!("tap -- {server}"), Stdio::piped());
     eventually("the server to start", || (!tap.so_far()[0].is_empty()).then_some(()));
     tap.signal(Signal::SIGTERM);
@@ -91,7 +92,8 @@ fn a_blind_retry_is_one_call_that_may_have_run_twice() {
 fn a_retry_after_a_restart_is_the_same_call_unless_it_has_another_key() {
     let server =
         Server::on(Wire::Stdio, "charge", |turn| if turn.nth == 1 { _ = turn.commit() } else { turn.behave() });
-    let (home, charge) = (Home::empty(), |key: &str| json!({"name": "charge", "_meta": {"dev.indoubt/key": key}}));
+    let home = Home::empty();
+    let charge = |key: &str| json!({"name": "charge", "_meta": {"dev.indoubt/key": key}});
     let agent = Agent::new(&home, &server, "");
     agent.ask("tools/call", charge("one"));
     server.awaits("charge");
@@ -123,7 +125,8 @@ fn a_round_of_input_belongs_to_its_attempt() {
             answer = agent.answer(agent.ask("tools/call", params));
         }
         assert_eq!((said(&answer), server.ran()), ("passed".into(), 1));
-        let (calls, rounds) = (home.calls(""), server.got("invoice"));
+        let calls = home.calls("");
+        let rounds = server.got("invoice");
         assert_eq!((calls.len(), verdict(&calls[0]), &calls[0]["flags"]), (1, "done 1".into(), &json!([])));
         assert_eq!(calls[0]["attempts"].as_array().unwrap().len(), 1);
         assert_eq!(rounds[0].arguments(), rounds[2].arguments());
@@ -132,7 +135,7 @@ fn a_round_of_input_belongs_to_its_attempt() {
 
 #[test]
 fn the_operator_cancels_one_stuck_call() {
-    for ((wire, era), options) in Wire::IN_EACH_ERA.into_iter().flat_map(|it| [(it, ""), (it, "--guard")]) {
+    for ((wire, era), options) in Wire::IN_EACH_ERA.into_iter().flat_map(|pair| [(pair, ""), (pair, "--guard")]) {
         let server = Server::of(wire, era, "charge", move |turn| _ = turn.deserted().commit());
         let home = Home::empty();
         let agent = Agent::new(&home, &server, options);
@@ -152,8 +155,9 @@ fn the_operator_cancels_one_stuck_call() {
 
 #[test]
 fn a_replay_goes_through_the_live_tap_unseen_by_the_agent() {
-    for ((wire, era), options) in Wire::IN_EACH_ERA.into_iter().flat_map(|it| [(it, ""), (it, "--guard")]) {
-        let (server, home) = (Server::scripted(wire, era, |turn| turn.behave()), Home::empty());
+    for ((wire, era), options) in Wire::IN_EACH_ERA.into_iter().flat_map(|pair| [(pair, ""), (pair, "--guard")]) {
+        let server = Server::scripted(wire, era, |turn| turn.behave());
+        let home = Home::empty();
         let agent = Agent::new(&home, &server, options);
         agent.headers.borrow_mut().push("authorization: Bearer s3cr3t-T0KEN".into());
         agent.call("invoice", "A");
@@ -174,8 +178,10 @@ fn a_replay_goes_through_the_live_tap_unseen_by_the_agent() {
 #[test]
 fn a_trace_nests_the_calls_of_two_taps() {
     let outer_server = Server::on(Wire::Stdio, "charge", |turn| turn.pause().behave());
-    let (inner_server, home) = (Server::sound(Wire::Http), Home::empty());
-    let (outer, inner) = (Agent::new(&home, &outer_server, ""), Agent::new(&home, &inner_server, "--guard"));
+    let inner_server = Server::sound(Wire::Http);
+    let home = Home::empty();
+    let outer = Agent::new(&home, &outer_server, "");
+    let inner = Agent::new(&home, &inner_server, "--guard");
     let traced = |name: &str, trace: u8| json!({"name": name, "_meta": {"traceparent": format!("00-{trace:032x}-00f067aa0ba902b7-01")}});
     outer.ask("tools/call", traced("charge", 1));
     outer_server.awaits("charge");
@@ -188,9 +194,11 @@ fn a_trace_nests_the_calls_of_two_taps() {
 #[test]
 fn with_nowhere_to_record_a_tap_forwards_and_a_guard_sends_no_write() {
     for wire in Wire::BOTH {
-        let (server, home) = (Server::sound(wire), Home::ruled("tools.lookup.contract = 'read'"));
+        let server = Server::sound(wire);
+        let home = Home::ruled("tools.lookup.contract = 'read'");
         std::fs::write(home.path().join("sessions"), "in the way").unwrap();
-        let (plain, guarded) = (Agent::new(&home, &server, ""), Agent::new(&home, &server, "--guard"));
+        let plain = Agent::new(&home, &server, "");
+        let guarded = Agent::new(&home, &server, "--guard");
         assert_eq!(said(&plain.call("charge", "A")), "passed");
         assert!(String::from_utf8_lossy(&plain.tap.so_far()[1]).contains("without recording"));
         assert_eq!(said(&guarded.call("charge", "B")), "not_run!");

@@ -19,7 +19,8 @@ fn crash(home: &Home, server: &Server, options: &str) {
 #[test]
 fn a_write_that_was_out_at_a_crash_is_not_sent_again() {
     for (wire, options) in Wire::BOTH.into_iter().flat_map(|wire| [(wire, ""), (wire, "--guard")]) {
-        let (server, home) = (slow(wire), Home::empty());
+        let server = slow(wire);
+        let home = Home::empty();
         crash(&home, &server, options);
         for _ in 0..2 {
             assert_eq!(said(&Agent::new(&home, &server, "--guard").call("charge", "A")), "unknown!");
@@ -36,7 +37,8 @@ fn a_write_that_was_out_at_a_crash_is_not_sent_again() {
 
 #[test]
 fn the_baseline_from_before_a_crash_verifies_the_write() {
-    let (server, home) = (slow(Wire::Stdio), Home::ruled(&format!("[peers.shop.tools.charge]\n{VERIFY}")));
+    let server = slow(Wire::Stdio);
+    let home = Home::ruled(&format!("[peers.shop.tools.charge]\n{VERIFY}"));
     crash(&home, &server, "--guard");
     assert_eq!(said(&Agent::new(&home, &server, "--guard").call("charge", "A")), "verified");
     assert_eq!((server.charges(), home.verdicts("name:charge")), ((1, 1), vec!["done 1".into()]));
@@ -44,7 +46,8 @@ fn the_baseline_from_before_a_crash_verifies_the_write() {
 
 #[test]
 fn a_write_that_was_answered_is_no_bar_after_a_restart() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     for _ in 0..2 {
         let mut agent = Agent::new(&home, &server, "--guard");
         assert_eq!(said(&agent.call("charge", "A")), "passed");
@@ -56,7 +59,8 @@ fn a_write_that_was_answered_is_no_bar_after_a_restart() {
 
 #[test]
 fn a_guard_whose_agent_hung_up_keeps_the_answer_for_the_next() {
-    let (server, home) = (slow(Wire::Stdio), Home::empty());
+    let server = slow(Wire::Stdio);
+    let home = Home::empty();
     let mut first = Agent::new(&home, &server, "--guard");
     first.begin("charge", "A");
     server.awaits("charge");
@@ -71,8 +75,10 @@ fn a_guard_whose_agent_hung_up_keeps_the_answer_for_the_next() {
 
 #[test]
 fn a_retry_that_beats_the_old_guards_exit_is_still_a_retry() {
-    let (server, home) = (slow(Wire::Stdio), Home::empty());
-    let (mut old, new) = (Agent::new(&home, &server, "--guard"), Agent::new(&home, &server, "--guard"));
+    let server = slow(Wire::Stdio);
+    let home = Home::empty();
+    let mut old = Agent::new(&home, &server, "--guard");
+    let new = Agent::new(&home, &server, "--guard");
     old.begin("charge", "A");
     server.awaits("charge");
     old.tap.close_input();
@@ -86,8 +92,10 @@ fn a_retry_that_beats_the_old_guards_exit_is_still_a_retry() {
 #[test]
 fn a_retry_through_a_second_tap_waits_for_the_first_within_its_budget() {
     for wire in Wire::BOTH {
-        let (server, home) = (slow(wire), Home::empty());
-        let (first, second) = (Agent::new(&home, &server, "--guard"), Agent::new(&home, &server, "--guard"));
+        let server = slow(wire);
+        let home = Home::empty();
+        let first = Agent::new(&home, &server, "--guard");
+        let second = Agent::new(&home, &server, "--guard");
         let id = first.begin("charge", "A");
         server.awaits("charge");
         first.give_up(id);

@@ -103,9 +103,12 @@ fn round(agent: &Agent, state: &str) -> String {
 #[test]
 fn a_round_belongs_to_the_call_whose_state_it_brings_and_is_not_sent_twice() {
     for rule in ["", "record = 'hash'"] {
-        let (server, home) = (Server::of(Wire::Http, Era::Modern, "charge", inquire), Home::ruled(rule));
+        let server = Server::of(Wire::Http, Era::Modern, "charge", inquire);
+        let home = Home::ruled(rule);
         let agent = Agent::new(&home, &server, "--guard");
-        (0..3).for_each(|_| _ = agent.call("charge", "A"));
+        for _ in 0..3 {
+            agent.call("charge", "A");
+        }
         assert_eq!([round(&agent, "s2"), round(&agent, "s2"), round(&agent, "s1")], ["unknown!", "unknown!", "passed"]);
         assert_eq!(
             (server.ran(), home.verdicts("")),
@@ -122,7 +125,9 @@ fn input_that_could_be_a_retry_or_another_calls_answer_is_never_told_a_success_t
     });
     let home = Home::empty();
     let agent = Agent::new(&home, &server, "--guard");
-    (0..2).for_each(|_| _ = agent.call("charge", "A"));
+    for _ in 0..2 {
+        agent.call("charge", "A");
+    }
     let input =
         || agent.ask("tools/call", json!({"name": "charge", "arguments": {"order": "A"}, "inputResponses": {}}));
     let first = input();
@@ -136,15 +141,19 @@ fn input_that_could_be_a_retry_or_another_calls_answer_is_never_told_a_success_t
 
 #[test]
 fn a_round_that_was_lost_through_one_guard_is_not_sent_by_another() {
-    let (server, home) = (Server::of(Wire::Http, Era::Modern, "charge", inquire), Home::empty());
+    let server = Server::of(Wire::Http, Era::Modern, "charge", inquire);
+    let home = Home::empty();
     let [one, other] = [(); 2].map(|()| Agent::new(&home, &server, "--guard"));
-    (0..2).for_each(|_| _ = one.call("charge", "A"));
+    for _ in 0..2 {
+        one.call("charge", "A");
+    }
     assert_eq!(([round(&other, "s2"), round(&one, "s2")], server.ran()), (["unknown!"; 2].map(String::from), 1));
 }
 
 #[test]
 fn no_input_is_sent_for_a_call_that_the_operator_has_cancelled() {
-    let (server, home) = (Server::of(Wire::Http, Era::Modern, "charge", inquire), Home::empty());
+    let server = Server::of(Wire::Http, Era::Modern, "charge", inquire);
+    let home = Home::empty();
     let agent = Agent::new(&home, &server, "--guard");
     agent.call("charge", "A");
     home.run(&format!("cancel {}", home.await_call("state:needs_input"))).exits(0);

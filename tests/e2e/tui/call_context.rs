@@ -31,7 +31,8 @@ fn a_doubt_with_no_verify_rule_offers_one_to_copy() {
     tui.open_charge().press("A\t40\r").sees("offers one to copy").sees("these reads: lookup");
     tui.sees("[peers.shop.tools.charge]").press("v").sees("Nothing to verify with").press("y").sees("Copied");
     let rule = clipboard(&tui);
-    assert!(rule.starts_with("[peers.shop.tools.charge]\n") && rule.contains("verify = { tool = \"lookup\""), "{rule}");
+    assert!(rule.starts_with("[peers.shop.tools.charge]\n"), "{rule}");
+    assert!(rule.contains("verify = { tool = \"lookup\""), "{rule}");
     tui.press("Y").sees("Copied 36 B").press(":").sees("Commands").press("copy rule\r");
     tui.sees(&format!("Copied {} B", rule.len()));
     assert_eq!(clipboard(&tui), rule);

@@ -46,11 +46,15 @@ impl Tui {
         command.args(arguments);
         command.cwd(home.cwd());
         command.env_clear();
-        home.env().into_iter().for_each(|(name, value)| command.env(name, value));
-        let (child, mut reader) = (pair.slave.spawn_command(command).unwrap(), pair.master.try_clone_reader().unwrap());
+        for (name, value) in home.env() {
+            command.env(name, value);
+        }
+        let child = pair.slave.spawn_command(command).unwrap();
+        let mut reader = pair.master.try_clone_reader().unwrap();
         let emulator = vt100::Parser::new(ROWS.try_into().unwrap(), COLUMNS.try_into().unwrap(), 0);
         let output = Arc::new(Mutex::new((emulator, Vec::new())));
-        let (shared, mut chunk) = (Arc::downgrade(&output), [0; 4096]);
+        let shared = Arc::downgrade(&output);
+        let mut chunk = [0; 4096];
         std::thread::spawn(move || {
             while let (Ok(len @ 1..), Some(shared)) = (reader.read(&mut chunk), shared.upgrade()) {
                 let mut output = shared.lock().unwrap();
@@ -129,7 +133,7 @@ impl Drop for Tui {
 }
 
 fn modes(pty: &dyn MasterPty) -> String {
-    format!("{:?}", pty.get_termios().map(|it| (it.input_flags, it.output_flags, it.local_flags)))
+    format!("{:?}", pty.get_termios().map(|termios| (termios.input_flags, termios.output_flags, termios.local_flags)))
 }
 
 fn listing(turn: &Turn, name: &str, description: &str) {
@@ -204,10 +208,12 @@ fn closing_the_window_cancels_what_is_in_flight() {
 #[test]
 fn the_terminal_is_restored_however_it_ends() {
     let home = Home::empty();
-    ["q", "\x03"].into_iter().for_each(|key| Tui::start(&home, &[]).press(key).leaves());
-    [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT]
-        .into_iter()
-        .for_each(|signal| Tui::start(&home, &[]).signal(signal).leaves());
+    for key in ["q", "\x03"] {
+        Tui::start(&home, &[]).press(key).leaves();
+    }
+    for signal in [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT] {
+        Tui::start(&home, &[]).signal(signal).leaves();
+    }
 }
 
 #[test]

@@ -76,5 +76,6 @@ fn a_server_is_not_asked_for_lists_that_it_does_not_offer() {
     let server = Server::sound(Wire::Stdio);
     let home = Home::with(&server, "");
     Tui::start(&home, &[]).open_charge().press("A\r").sees("✓ done").press("q").leaves();
-    assert!(server.got("resources/list").is_empty() && server.got("prompts/list").is_empty());
+    assert!(server.got("resources/list").is_empty());
+    assert!(server.got("prompts/list").is_empty());
 }

@@ -11,7 +11,8 @@ use crate::support::{Api, Model, Server, Wire};
 #[test]
 fn the_operator_edits_arguments_and_results_from_another_process() {
     for api in Api::BOTH {
-        let (model, server) = (Model::calling(api, &[&[CHARGE_A], &[LOOKUP_A]]), Server::sound(Wire::Stdio));
+        let model = Model::calling(api, &[&[CHARGE_A], &[LOOKUP_A]]);
+        let server = Server::sound(Wire::Stdio);
         let home = model.with("", &server, "");
         let run = home.spawn("agent Go --yes --break name:charge --break-result name:lookup");
         assert_eq!((&paused(&home, "call")["name"], server.ran()), (&json!("charge"), 0));
@@ -45,7 +46,8 @@ fn an_edited_write_in_doubt_is_not_doubled_under_either_arguments() {
 
 #[test]
 fn a_fork_does_not_make_a_write_that_the_operator_had_edited_into_being() {
-    let (model, server) = (Model::calling(Api::OpenAi, &[&[CHARGE_A], &[], &[CHARGE_B]]), Server::sound(Wire::Http));
+    let model = Model::calling(Api::OpenAi, &[&[CHARGE_A], &[], &[CHARGE_B]]);
+    let server = Server::sound(Wire::Http);
     let home = model.with("", &server, "");
     let run = home.spawn_on_terminal("agent Go");
     let id = home.await_call("state:held");
@@ -58,7 +60,8 @@ fn a_fork_does_not_make_a_write_that_the_operator_had_edited_into_being() {
 
 #[test]
 fn an_edited_result_does_not_hide_a_doubt_from_the_guard() {
-    let (model, server) = (Model::calling(Api::OpenAi, &[&[CHARGE_A], &[CHARGE_A]]), forgetful());
+    let model = Model::calling(Api::OpenAi, &[&[CHARGE_A], &[CHARGE_A]]);
+    let server = forgetful();
     let home = model.with("", &server, "");
     let run = home.spawn("agent Go --yes --break-result name:charge");
     paused(&home, "result");
@@ -71,7 +74,8 @@ fn an_edited_result_does_not_hide_a_doubt_from_the_guard() {
 
 #[test]
 fn going_on_from_a_breakpoint_approves_nothing() {
-    let (model, server) = (Model::calling(Api::OpenAi, &[&[CHARGE_A]]), Server::sound(Wire::Http));
+    let model = Model::calling(Api::OpenAi, &[&[CHARGE_A]]);
+    let server = Server::sound(Wire::Http);
     let home = model.with("", &server, "");
     let run = home.spawn("agent Go --break name:charge");
     paused(&home, "call");
@@ -83,11 +87,12 @@ fn going_on_from_a_breakpoint_approves_nothing() {
 #[test]
 fn a_fork_asks_a_turn_anew_and_runs_nothing_twice() {
     for (first, second) in [(Api::OpenAi, Api::OpenAi), (Api::OpenAi, Api::Anthropic), (Api::Anthropic, Api::OpenAi)] {
-        let (original, server) =
-            (Model::calling(first, &[&[CHARGE_A, LOOKUP_A], &[CHARGE_B]]), Server::sound(Wire::Http));
+        let original = Model::calling(first, &[&[CHARGE_A, LOOKUP_A], &[CHARGE_B]]);
+        let server = Server::sound(Wire::Http);
         let home = original.with("", &server, "");
         let id = end(&home.run("agent 'Charge both.' --yes").exits(0))["id"].take();
-        let (recording, before) = (home.recordings().remove(0), home.recorded());
+        let recording = home.recordings().remove(0);
+        let before = home.recorded();
 
         let model =
             Model::scripted(second, |ask| if ask.told().len() == 2 { ask.call(&[CHARGE_B]) } else { ask.say("Done.") });
@@ -108,12 +113,12 @@ fn a_fork_asks_a_turn_anew_and_runs_nothing_twice() {
 
 #[test]
 fn a_fork_of_someone_elses_file_knows_its_writes_and_starts_none_of_its_peers() {
-    let (model, server) =
-        (Model::calling(Api::OpenAi, &[&[CHARGE_A], &[], &[CHARGE_A], &[], &[CHARGE_A]]), forgetful());
+    let model = Model::calling(Api::OpenAi, &[&[CHARGE_A], &[], &[CHARGE_A], &[], &[CHARGE_A]]);
+    let server = forgetful();
     let theirs = model.with("", &server, "");
     theirs.run("agent Go --yes").exits(3);
-    let (line, heard) =
-        (format!("agent --fork {} --turn 1 --yes", theirs.recordings()[0].display()), server.arrivals().len());
+    let line = format!("agent --fork {} --turn 1 --yes", theirs.recordings()[0].display());
+    let heard = server.arrivals().len();
 
     model.alone("").run(&line).exits(0).says("the original had the peer shop");
     assert_eq!(server.arrivals().len(), heard);

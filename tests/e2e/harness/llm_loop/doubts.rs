@@ -15,7 +15,8 @@ fn a_doubt_is_told_and_blocks_the_retries_of_this_and_later_conversations() {
     const A: (&str, &str) = ("shop__charge", r#"{"order": "A", "amount": 40}"#);
     const REWORDED: (&str, &str) = ("shop__charge", r#"{ "amount":40, "order":"\u0041" }"#);
     for api in Api::BOTH {
-        let (model, server) = (Model::calling(api, &[&[A], &[CHARGE_B], &[REWORDED], &[], &[A]]), forgetful());
+        let model = Model::calling(api, &[&[A], &[CHARGE_B], &[REWORDED], &[], &[A]]);
+        let server = forgetful();
         let home = model.with("", &server, "");
         let run = home.run("agent Go --yes").exits(3).says("may have run");
         let id = home.await_call("state:in_doubt name:charge");
@@ -32,10 +33,14 @@ fn a_doubt_is_told_and_blocks_the_retries_of_this_and_later_conversations() {
 #[test]
 fn the_model_is_not_given_the_operators_command() {
     // The first charge ends the session, and the next one needs a login.
-    let server = Server::scripted(Wire::Http, Era::Legacy, |turn| match turn.name() {
-        "charge" => turn.head(404, &[]).hang_up(),
-        _ if turn.has_seen("charge") => turn.head(401, &["www-authenticate: Bearer"]).hang_up(),
-        _ => turn.behave(),
+    let server = Server::scripted(Wire::Http, Era::Legacy, |turn| {
+        if turn.name() == "charge" {
+            turn.head(404, &[]).hang_up();
+        } else if turn.has_seen("charge") {
+            turn.head(401, &["www-authenticate: Bearer"]).hang_up();
+        } else {
+            turn.behave();
+        }
     });
     let model = Model::calling(Api::OpenAi, &[&[CHARGE_A], &[CHARGE_B]]);
     let home = model.with("", &server, "");
@@ -48,7 +53,8 @@ fn the_model_is_not_given_the_operators_command() {
 
 #[test]
 fn a_write_that_is_found_is_told_as_done_and_one_that_is_absent_is_sent_again() {
-    let (model, server) = (Model::calling(Api::OpenAi, &[&[CHARGE_A]]), forgetful());
+    let model = Model::calling(Api::OpenAi, &[&[CHARGE_A]]);
+    let server = forgetful();
     model.with("", &server, &format!("[peers.shop.tools.charge]\n{VERIFY}")).run("agent Go --yes").exits(0);
     hold(&model.told(), &["This call ran, though its answer was lost"]);
     assert_eq!(server.charges(), (1, 1));
@@ -157,7 +163,8 @@ fn after_a_crash_the_same_write_waits_for_the_operators_word() {
 
 #[test]
 fn a_doubt_that_a_plain_call_left_blocks_the_model_too() {
-    let (model, server) = (Model::calling(Api::OpenAi, &[&[CHARGE_A]]), forgetful());
+    let model = Model::calling(Api::OpenAi, &[&[CHARGE_A]]);
+    let server = forgetful();
     let home = model.with("", &server, "");
     home.run("call shop charge order=A").ends("in_doubt 0-1");
     home.run("agent Go --yes").exits(3);

@@ -19,7 +19,8 @@ fn wordy(bytes: usize) -> Server {
 #[test]
 fn turns_and_calls_are_limited() {
     for api in Api::BOTH {
-        let (model, server) = (Model::scripted(api, |ask| ask.call(&[LOOKUP_A; 2])), Server::sound(Wire::Http));
+        let model = Model::scripted(api, |ask| ask.call(&[LOOKUP_A; 2]));
+        let server = Server::sound(Wire::Http);
         let run =
             model.with("max_turns = 9", &server, "").run("agent Go --max-turns 2").exits(1).says("limit of 2 turns");
         assert_eq!((&end(&run)["stop"], model.requests().len(), server.got("lookup").len()), (&json!("turns"), 2, 4));
@@ -68,7 +69,7 @@ fn no_call_of_a_reply_that_was_cut_off_or_refused_is_sent() {
             let model = Model::scripted(api, move |ask| {
                 let member = ask.api.pick("finish_reason", "stop_reason");
                 let [old, new] =
-                    [ask.api.pick("tool_calls", "tool_use"), reason].map(|it| format!(r#""{member}":"{it}""#));
+                    [ask.api.pick("tool_calls", "tool_use"), reason].map(|value| format!(r#""{member}":"{value}""#));
                 ask.play(&[ask.events("", &[CHARGE_A]).concat().replace(&old, &new)]).hang_up();
             });
             let server = Server::sound(Wire::Http);
@@ -80,10 +81,14 @@ fn no_call_of_a_reply_that_was_cut_off_or_refused_is_sent() {
 
 #[test]
 fn a_long_result_keeps_its_ends_and_is_whole_in_the_recording() {
-    let (model, server) = (Model::calling(Api::OpenAi, &[&[LOOKUP_A]]), wordy(9_000));
+    let model = Model::calling(Api::OpenAi, &[&[LOOKUP_A]]);
+    let server = wordy(9_000);
     let run = model.with("max_result_bytes = 1000", &server, "").run("agent Go").exits(0);
     let told = &model.told()[0];
-    assert!(told.len() < 1_100 && told.starts_with("#1") && told.contains("left out") && told.ends_with('$'), "{told}");
+    assert!(told.len() < 1_100, "{told}");
+    assert!(told.starts_with("#1"), "{told}");
+    assert!(told.contains("left out"), "{told}");
+    assert!(told.ends_with('$'), "{told}");
     assert!(lines(&run, "tool")[0]["result"]["content"][0]["text"].as_str().unwrap().len() > 9_000);
 }
 
@@ -101,19 +106,26 @@ fn ramble(ask: &Ask<'_>, turn: usize) {
 fn old_turns_are_dropped_with_their_results_and_their_writes_are_not_made_again() {
     for (api, is_declared) in Api::BOTH.into_iter().flat_map(|api| [(api, true), (api, false)]) {
         let turns = AtomicUsize::new(1);
-        let model = Model::scripted(api, move |ask| match ask.text.len() > 8_000 {
-            true if ask.api == Api::OpenAi => ask.refuse(400, &[], "context_length_exceeded", "Too long."),
-            true => ask.refuse(400, &[], "invalid_request_error", "prompt is too long: 2100 tokens > 2000 maximum"),
-            false => ramble(ask, turns.fetch_add(1, SeqCst)),
+        let model = Model::scripted(api, move |ask| {
+            if ask.text.len() <= 8_000 {
+                ramble(ask, turns.fetch_add(1, SeqCst));
+            } else if ask.api == Api::OpenAi {
+                ask.refuse(400, &[], "context_length_exceeded", "Too long.");
+            } else {
+                ask.refuse(400, &[], "invalid_request_error", "prompt is too long: 2100 tokens > 2000 maximum");
+            }
         });
         let server = wordy(1_500);
         let home = model.with(if is_declared { "context_tokens = 2000\nmax_tokens = 100" } else { "" }, &server, "");
         home.plain("agent 'Mind the shop.' --yes").exits(0).says("To fit the context window, turns 1 to");
 
-        let (requests, told) = (model.requests(), model.told());
-        assert_eq!(requests.iter().all(|it| it.text.len() <= 8_000), is_declared);
+        let requests = model.requests();
+        let told = model.told();
+        assert_eq!(requests.iter().all(|request| request.text.len() <= 8_000), is_declared);
         let last = &requests.last().unwrap().text;
-        assert!(last.contains("Mind the shop.") && last.contains("You made these writes") && !last.contains("#1 "));
+        assert!(last.contains("Mind the shop."));
+        assert!(last.contains("You made these writes"));
+        assert!(!last.contains("#1 "));
         hold(&told[told.len() - 2..], &["so this one was not sent", "charged"]);
         assert_eq!((orders(&server), server.got("lookup").len()), (vec!["A".into(), "B".into()], 6));
     }
@@ -121,7 +133,8 @@ fn old_turns_are_dropped_with_their_results_and_their_writes_are_not_made_again(
 
 #[test]
 fn results_are_cut_when_no_turn_can_go_and_then_it_gives_up() {
-    let (model, server) = (Model::calling(Api::Anthropic, &[&[LOOKUP_A; 2]]), wordy(20_000));
+    let model = Model::calling(Api::Anthropic, &[&[LOOKUP_A; 2]]);
+    let server = wordy(20_000);
     let home = model.with("context_tokens = 2000", &server, "");
     home.plain("agent Go").exits(0).says("results are cut to");
     hold(&model.told(), &["left out here"; 2]);

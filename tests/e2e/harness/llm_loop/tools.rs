@@ -29,12 +29,14 @@ fn a_call_that_cannot_be_sent_gets_an_error_and_the_others_run() {
         CHARGE_B,
     ];
     for api in Api::BOTH {
-        let (model, server) = (Model::calling(api, &[CALLS]), Server::sound(Wire::Http));
+        let model = Model::calling(api, &[CALLS]);
+        let server = Server::sound(Wire::Http);
         let run = model.with("", &server, "").run("agent Go --yes").exits(0);
-        let (bad, unknown) = ("not valid JSON", "no tool named");
+        let bad = "not valid JSON";
+        let unknown = "no tool named";
         let told = [bad, bad, "not a JSON object", "nearest is `shop__charge`", unknown, "must be the id", "charged"];
         hold(&model.told(), &told);
-        let errors = lines(&run, "tool").into_iter().filter(|it| it["is_error"] == true && it["call"].is_null());
+        let errors = lines(&run, "tool").into_iter().filter(|line| line["is_error"] == true && line["call"].is_null());
         assert_eq!((errors.count(), orders(&server)), (6, vec!["B".into()]));
     }
 }
@@ -52,20 +54,23 @@ fn a_tools_own_error_is_passed_on_as_one() {
 #[test]
 fn a_write_is_denied_when_there_is_nobody_to_ask() {
     for api in Api::BOTH {
-        let (model, server) = (Model::calling(api, &[&[CHARGE_A, LOOKUP_A], &[CHARGE_A]]), Server::sound(Wire::Http));
+        let model = Model::calling(api, &[&[CHARGE_A, LOOKUP_A], &[CHARGE_A]]);
+        let server = Server::sound(Wire::Http);
         let home = model.with("", &server, "");
         home.run("agent Go").exits(4).says("Add --yes");
         hold(&model.told(), &["was denied", "charges", "was denied"]);
         assert_eq!((home.verdicts("name:charge"), server.charges()), (vec!["not_run 0".to_owned(); 2], (0, 0)));
     }
-    let (model, server) = (Model::calling(Api::OpenAi, &[&[CHARGE_A]]), Server::sound(Wire::Http));
+    let model = Model::calling(Api::OpenAi, &[&[CHARGE_A]]);
+    let server = Server::sound(Wire::Http);
     model.with("", &server, "approve = 'never'").run("agent Go").exits(0);
     assert_eq!(server.ran(), 1);
 }
 
 #[test]
 fn the_operator_approves_one_write_and_denies_another() {
-    let (model, server) = (Model::calling(Api::OpenAi, &[&[CHARGE_A], &[CHARGE_B]]), Server::sound(Wire::Http));
+    let model = Model::calling(Api::OpenAi, &[&[CHARGE_A], &[CHARGE_B]]);
+    let server = Server::sound(Wire::Http);
     let home = model.with("", &server, "");
     let run = home.spawn_on_terminal("agent Go");
     home.run(&format!("deny {} --reason 'not today'", home.await_call("state:held"))).exits(0);
@@ -99,7 +104,8 @@ fn names_and_schemas_are_made_to_fit_and_calls_reach_the_real_tools() {
 
 #[test]
 fn only_the_chosen_peers_are_offered_and_one_that_is_down_is_left_out() {
-    let (model, server) = (Model::calling(Api::OpenAi, &[]), Server::sound(Wire::Http));
+    let model = Model::calling(Api::OpenAi, &[]);
+    let server = Server::sound(Wire::Http);
     let home = model.with("", &server, "[peers.gone]\ncommand = 'false'");
     let local = Server::sound(Wire::Http);
     std::fs::write(home.cwd().join("indoubt.toml"), format!("[peers.local]\n{}", local.address())).unwrap();
@@ -124,7 +130,8 @@ fn an_agent_is_one_tool_and_its_question_can_be_answered() {
         &[("courier__send", r#"{"text": "Read this", "file": "notes.txt"}"#)],
     ];
     for (api, speech) in [(Api::OpenAi, Speech::Rpc), (Api::Anthropic, Speech::Rest), (Api::OpenAi, Speech::Old)] {
-        let (model, courier) = (Model::calling(api, TURNS), Courier::sound(speech));
+        let model = Model::calling(api, TURNS);
+        let courier = Courier::sound(speech);
         couriered(&model, &courier).run("agent Go --yes").exits(0);
         hold(&model.told(), &["Which door?", "shipped", "no `file`"]);
         assert_eq!((courier.sends(), courier.states()), ((2, 1), vec!["completed".into()]));
@@ -148,12 +155,14 @@ fn a_lost_message_starts_one_task_however_often_it_is_asked_for() {
             errand.hang_up();
         })
     };
-    let (model, courier) = (Model::calling(Api::Anthropic, &[SHIP]), lose(Speech::Rpc));
+    let model = Model::calling(Api::Anthropic, &[SHIP]);
+    let courier = lose(Speech::Rpc);
     couriered(&model, &courier).run("agent Go --yes").exits(0);
     hold(&model.told(), &["shipped"]);
     assert_eq!(courier.sends(), (1, 1));
 
-    let (model, courier) = (Model::calling(Api::OpenAi, &[SHIP, SHIP]), lose(Speech::Old));
+    let model = Model::calling(Api::OpenAi, &[SHIP, SHIP]);
+    let courier = lose(Speech::Old);
     couriered(&model, &courier).run("agent Go --yes").exits(3);
     hold(&model.told(), &["is unknown"; 2]);
     assert_eq!(courier.sends(), (1, 1));

@@ -16,11 +16,12 @@ fn requests_have_the_shape_that_each_api_documents() {
             1 => ask.play(&ask.events("On it.", &[CHARGE_A])).hang_up(),
             _ => ask.say("Done."),
         });
-        let (server, settings) =
-            (Server::sound(Wire::Stdio), "system = 'Be brief.'\nmax_tokens = 99\noptions.top_p = 1");
+        let server = Server::sound(Wire::Stdio);
+        let settings = "system = 'Be brief.'\nmax_tokens = 99\noptions.top_p = 1";
         let run = model.with(settings, &server, "").run("agent 'Charge A.' --yes").exits(0);
 
-        let (mut body, id) = (model.latest(), "call_1_0");
+        let mut body = model.latest();
+        let id = "call_1_0";
         let schema = json!({"type": "object", "properties": {"call": model.tools()[4].1["properties"]["call"]},
             "required": ["call"]});
         let verify = body["tools"].take()[4].take();
@@ -41,7 +42,8 @@ fn requests_have_the_shape_that_each_api_documents() {
         assert_eq!(body, api.pick(openai, anthropic));
         assert_eq!(*api.pick(&verify["function"]["parameters"], &verify["input_schema"]), schema);
 
-        let (rows, tokens) = (run.rows(), model.requests().iter().map(|it| it.text.len() / 4).sum::<usize>());
+        let rows = run.rows();
+        let tokens = model.requests().iter().map(|request| request.text.len() / 4).sum::<usize>();
         assert_eq!(run.column("type"), ["turn", "tool", "turn", "end"]);
         assert_eq!(run.column("state"), ["done"; 4]);
         assert_eq!((&rows[1]["parent"], &rows[0]["parent"]), (&rows[0]["id"], &rows[3]["id"]));
@@ -59,9 +61,11 @@ fn text_is_printed_as_it_comes_and_alone_on_stdout() {
     for api in Api::BOTH {
         let model = Model::scripted(api, |ask| {
             let events = ask.events("first, später", &[]);
-            let cut = events.iter().position(|it| it.contains("später")).unwrap();
+            let cut = events.iter().position(|event| event.contains("später")).unwrap();
             ask.play(&events[..cut]).pause();
-            events[cut..].concat().bytes().for_each(|byte| _ = ask.write([byte]));
+            for byte in events[cut..].concat().bytes() {
+                ask.write([byte]);
+            }
             ask.hang_up();
         });
         let home = model.alone("");
@@ -119,7 +123,8 @@ fn a_broken_stream_is_asked_for_again_and_none_of_it_runs() {
         home.plain("agent Go --yes").exits(0).says("The model is asked again");
         let requests = model.requests();
         assert_eq!((requests.len(), server.charges()), (3, (0, 0)), "{api:?} {damage}");
-        assert!(requests[0].text == requests[1].text && !requests[2].text.contains("Wait."));
+        assert!(requests[0].text == requests[1].text);
+        assert!(!requests[2].text.contains("Wait."));
         assert!(home.calls("state:in_doubt").is_empty());
     }
 }
@@ -194,7 +199,8 @@ fn thinking_goes_back_as_it_came_until_the_server_refuses_it() {
     });
     let server = Server::sound(Wire::Http);
     assert_eq!(model.with("", &server, "").plain("agent Go").exits(0).stdout, "Done.\n");
-    let first: Vec<Value> = model.requests().iter().map(|it| it.json["messages"][1]["content"][0].clone()).collect();
+    let first: Vec<Value> =
+        model.requests().iter().map(|request| request.json["messages"][1]["content"][0].clone()).collect();
     assert_eq!((&first[1], &first[2]["type"]), (&thought(), &json!("tool_use")));
     assert_eq!(server.got("lookup").len(), 1);
 }
@@ -213,7 +219,10 @@ fn the_key_goes_to_its_server_and_nowhere_else() {
         let runs = [home.run(&format!("agent 'Use {KEY}'")), home.plain("agent Go")];
 
         let (name, value) = api.pick(("authorization", format!("Bearer {KEY}")), ("x-api-key", KEY.into()));
-        assert!(model.requests().iter().all(|it| it.headers[name] == value && !it.text.contains(KEY)));
+        for request in model.requests() {
+            assert!(request.headers[name] == value);
+            assert!(!request.text.contains(KEY));
+        }
         assert!(!format!("{:?}", server.arrivals()).contains(KEY));
         for run in runs {
             assert!(!format!("{:?}", run.exits(1).says("Incorrect key")).contains(KEY));
@@ -253,21 +262,25 @@ fn no_escape_code_reaches_the_terminal() {
         let mut home = model.with("", &server, "");
         // Without this, the codes would be stripped only because the output is no terminal.
         home.export("CLICOLOR_FORCE", "1");
-        let (plain, json) = (home.plain("agent Go --yes").exits(1), home.run("agent Go --yes").exits(1));
+        let plain = home.plain("agent Go --yes").exits(1);
+        let json = home.run("agent Go --yes").exits(1);
         assert!(plain.stdout.starts_with("    code\n␛]0;evil"), "{plain:?}");
         let shown = lines(&json, "turn").into_iter().map(|turn| home.plain(&format!("show {}", turn["id"])));
         for run in shown.chain([plain, json, home.plain("calls --all")]) {
             let text = run.stdout + &run.stderr;
-            assert!(!text.contains("\x1b]") && !text.contains(['\x07', '\u{9b}', '\u{202e}', '\r']), "{text:?}");
+            assert!(!text.contains("\x1b]"), "{text:?}");
+            assert!(!text.contains(['\x07', '\u{9b}', '\u{202e}', '\r']), "{text:?}");
         }
     }
 }
 
 #[test]
 fn a_recording_holds_each_message_once_and_other_commands_can_read_it() {
-    let (model, server) = (Model::calling(Api::OpenAi, &[&[LOOKUP_A], &[LOOKUP_A]]), Server::sound(Wire::Http));
+    let model = Model::calling(Api::OpenAi, &[&[LOOKUP_A], &[LOOKUP_A]]);
+    let server = Server::sound(Wire::Http);
     let home = model.with("system = 'Mind the till.'", &server, "");
-    let (turn, file) = (lines(&home.run("agent Go").exits(0), "turn").remove(0), home.recordings().remove(0));
+    let turn = lines(&home.run("agent Go").exits(0), "turn").remove(0);
+    let file = home.recordings().remove(0);
     hold(&model.told(), &["charges"; 2]);
     assert_eq!(home.recorded().matches("Mind the till.").count(), 1);
 

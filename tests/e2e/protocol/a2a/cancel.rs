@@ -67,7 +67,9 @@ fn another_process_can_cancel_a_live_send() {
 
 #[test]
 fn orphans_are_listed_at_the_next_start_and_the_same_id_on_two_peers_is_two_tasks() {
-    let (east, west, home) = (Courier::sound(Speech::Rpc), Courier::sound(Speech::Old), Home::empty());
+    let east = Courier::sound(Speech::Rpc);
+    let west = Courier::sound(Speech::Old);
+    let home = Home::empty();
     home.configure(&(east.peer("east", "") + &west.peer("west", "")));
     let ids = [orphan(&home, "east", "e"), orphan(&home, "west", "w")];
     assert_eq!(home.verdicts("flag:orphan"), ["in_doubt 1"; 2]);
@@ -204,7 +206,8 @@ fn a_cancellation_is_confirmed_by_asking_when_it_is_never_answered() {
 fn an_agent_that_is_down_keeps_its_orphan_and_spares_no_other() {
     let down =
         Courier::on(Speech::Rpc, "card", |errand| if errand.nth == 1 { errand.behave() } else { errand.hang_up() });
-    let (up, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let up = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     home.configure(&(down.peer("down", "") + &up.peer("up", "")));
     let ids = [orphan(&home, "down", "d"), orphan(&home, "up", "u")];
     home.run("cancel --orphans").exits(3).says("cancelling it failed");

@@ -21,9 +21,9 @@ fn carded(edit: impl Fn(&mut Value) + Send + Sync + 'static) -> Courier {
 fn assert_hidden(home: &Home, runs: &[Run]) {
     let files = home.files().into_iter().filter(|file| !file.ends_with("config.toml"));
     let texts = files.map(|file| String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned());
-    texts
-        .chain(runs.iter().map(|run| format!("{run:?}")))
-        .for_each(|text| assert!(!text.contains("Hunter2"), "{text}"));
+    for text in texts.chain(runs.iter().map(|run| format!("{run:?}"))) {
+        assert!(!text.contains("Hunter2"), "{text}");
+    }
 }
 
 #[test]
@@ -52,7 +52,8 @@ fn a_malformed_card_gets_a_clear_error_and_is_recorded() {
         let home = courier.home("");
         home.run("card courier").exits(4).says(said);
         home.run("send courier go").ends("not_run 0").says(said);
-        assert!(home.recorded().contains(body) && courier.sends() == (0, 0));
+        assert!(home.recorded().contains(body));
+        assert!(courier.sends() == (0, 0));
     }
 }
 
@@ -78,14 +79,17 @@ fn an_api_key_goes_where_the_card_asks_and_into_no_recording() {
     ] {
         let courier = Courier::scripted(Speech::Rest, move |errand| {
             let headers = errand.turn.headers.iter().map(|(name, value)| format!("\n{name}: {value}"));
-            let request = errand.turn.request_line.clone() + &headers.collect::<String>();
+            let head = errand.turn.request_line.clone() + &headers.collect::<String>();
             let mut card = errand.card();
             card["securitySchemes"] = json!({"k": {"apiKeySecurityScheme": {"name": "pass-code", "location": place}}});
-            match errand.op {
-                "card" => errand.turn.send(card),
-                _ if errand.sends().0 == 2 => errand.turn.respond(401, "application/json", json!({"message": request})),
-                _ if request.contains(&seen) => errand.behave(),
-                _ => errand.turn.respond(403, "text/plain", ""),
+            if errand.op == "card" {
+                errand.turn.send(card);
+            } else if errand.sends().0 == 2 {
+                errand.turn.respond(401, "application/json", json!({"message": head}));
+            } else if head.contains(&seen) {
+                errand.behave();
+            } else {
+                errand.turn.respond(403, "text/plain", "");
             }
         });
         let mut home = courier.home("api_key = '${CODE}'\nheaders = { Cookie = 'lang=en' }\nstreaming = false");
@@ -97,7 +101,8 @@ fn an_api_key_goes_where_the_card_asks_and_into_no_recording() {
 
 #[test]
 fn a_key_in_the_url_reaches_the_interface_and_no_recording() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let run = home.run(&format!("send {}/?token=Hunter2-Hunter2 go", courier.url())).ends("done 1");
     assert!(courier.awaits("send").arrival.request_line.contains("/a2a?token=Hunter2-Hunter2 "));
     assert_hidden(&home, &[run]);
@@ -114,7 +119,8 @@ fn credentials_never_go_to_an_origin_that_only_a_card_names() {
         let home = courier.home(&format!("headers = {{ Authorization = 'Bearer {SECRET}' }}"));
         assert_hidden(&home, &[home.run("send courier go").ends("not_run 0").says("not for that origin")]);
     }
-    assert!(other.sends() == (0, 0) && !other.awaits("card").arrival.headers.contains_key("authorization"));
+    assert!(other.sends() == (0, 0));
+    assert!(!other.awaits("card").arrival.headers.contains_key("authorization"));
     pointing.home("").run("send courier go").ends("done 1");
 }
 

@@ -31,7 +31,9 @@ impl Rpc {
     fn write(&mut self, bytes: &[u8]) -> &mut Rpc {
         let head = Response::builder().header("content-type", "application/grpc").body(()).unwrap();
         self.stream = self.stream.take().or_else(|| self.respond.send_response(head, false).ok());
-        self.stream.iter_mut().for_each(|stream| _ = stream.send_data(bytes.to_vec().into(), false));
+        if let Some(stream) = &mut self.stream {
+            _ = stream.send_data(bytes.to_vec().into(), false);
+        }
         self
     }
 
@@ -86,8 +88,10 @@ impl Courier {
     fn scripted(script: impl Fn(&mut Rpc) + Send + Sync + 'static) -> Courier {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
-        let (port, methods) = (listener.local_addr().unwrap().port(), Arc::<Mutex<Vec<String>>>::default());
-        let ((_stop, stopped), seen) = (tokio::sync::oneshot::channel(), methods.clone());
+        let port = listener.local_addr().unwrap().port();
+        let methods = Arc::<Mutex<Vec<String>>>::default();
+        let (_stop, stopped) = tokio::sync::oneshot::channel();
+        let seen = methods.clone();
         let script = Arc::new(move |mut rpc: Rpc| {
             seen.lock().unwrap().push(rpc.method.clone());
             script(&mut rpc);
@@ -130,7 +134,9 @@ impl Courier {
 
     /// A home whose peer names the origin of the service, and not only that of the card.
     fn trusted(&self, rules: &str) -> Home {
-        let (home, url, card) = (Home::empty(), format!("http://127.0.0.1:{}", self.port), self.cards.target());
+        let home = Home::empty();
+        let url = format!("http://127.0.0.1:{}", self.port);
+        let card = self.cards.target();
         home.configure(&format!("[peers.shop]\nprotocol = 'a2a'\nurl = '{url}'\ncard = '{card}'\n{rules}"));
         home
     }
@@ -196,7 +202,8 @@ fn a_message_that_cannot_be_decoded_is_kept_as_it_came() {
         let courier = Courier::on_send(move |rpc| rpc.write(&bytes).end(0, ""));
         let home = courier.home("");
         home.run("send shop go").ends("in_doubt 0-1").says(said);
-        assert!(home.recorded().contains(&kept) && courier.sends() == 1, "{kept}");
+        assert!(home.recorded().contains(&kept), "{kept}");
+        assert!(courier.sends() == 1, "{kept}");
     }
 }
 
@@ -218,8 +225,10 @@ fn a_list_that_is_not_one_whole_list_is_no_evidence() {
 #[test]
 fn messages_are_recorded_as_json_however_they_are_split() {
     let courier = Courier::on_send(|rpc| {
-        let events = ["WORKING", "COMPLETED"].map(|it| framed::<pb::StreamResponse>(json!({"task": task(it)})));
-        events.concat().chunks(7).for_each(|chunk| _ = rpc.write(chunk));
+        let events = ["WORKING", "COMPLETED"].map(|state| framed::<pb::StreamResponse>(json!({"task": task(state)})));
+        for chunk in events.concat().chunks(7) {
+            rpc.write(chunk);
+        }
         rpc.end(0, "");
     });
     let home = courier.home("");
@@ -255,7 +264,8 @@ fn credentials_neither_follow_a_card_nor_reach_a_recording() {
 
 #[test]
 fn a_token_that_is_refused_is_replaced() {
-    let (issuer, is_expired) = (Issuer::new(), AtomicBool::new(true));
+    let issuer = Issuer::new();
+    let is_expired = AtomicBool::new(true);
     // The read that follows the send has the same token.
     let courier = Courier::scripted(move |rpc| {
         let is_refused = if rpc.is_send() { is_expired.load(SeqCst) } else { is_expired.swap(false, SeqCst) };

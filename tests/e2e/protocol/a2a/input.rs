@@ -49,7 +49,9 @@ fn a_lost_answer_is_looked_for_in_the_history_of_its_task() {
     for arrives in [true, false] {
         let courier = Courier::on(Speech::Old, "send", move |errand| match errand.nth {
             2 => {
-                arrives.then(|| errand.finish(&errand.start()));
+                if arrives {
+                    errand.finish(&errand.start());
+                }
                 errand.hang_up();
             }
             _ => errand.behave(),
@@ -92,7 +94,7 @@ fn a_task_that_works_or_is_unknown_is_sent_nothing() {
 fn a_question_can_be_cancelled_and_an_authorization_can_resume_by_itself() {
     let courier = Courier::sound(Speech::Rpc);
     let home = courier.home("");
-    let ids = ["input_required", "auth_required"].map(|it| home.run(&format!("send courier {it}")).exits(5).id());
+    let ids = ["input_required", "auth_required"].map(|state| home.run(&format!("send courier {state}")).exits(5).id());
     home.run(&format!("cancel {}", ids[0])).exits(0);
     courier.finish("t2");
     home.run(&format!("attach {}", ids[1])).ends("done 1");
@@ -101,7 +103,8 @@ fn a_question_can_be_cancelled_and_an_authorization_can_resume_by_itself() {
 
 #[test]
 fn the_command_that_a_question_suggests_answers_it() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let asked = home.plain(&format!("send {} input_required", courier.url())).exits(5).stdout;
     let command = asked.lines().find_map(|line| line.trim().strip_prefix("indoubt send")?.split("  ").next());
     home.run(&format!("send {}", command.unwrap())).ends("done 1");

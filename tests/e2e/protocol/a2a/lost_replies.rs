@@ -211,9 +211,12 @@ fn a_task_that_jumps_ahead_of_the_cursor_is_found() {
 
 #[test]
 fn a_task_that_was_listed_counts_even_if_the_list_then_breaks() {
-    let courier = forgetful(Speech::Rpc, |errand| match errand.params["pageToken"].is_null() {
-        true => errand.answer(page(errand.tasks(), "next")),
-        false => errand.refuse(-32602, "bad token"),
+    let courier = forgetful(Speech::Rpc, |errand| {
+        if errand.params["pageToken"].is_null() {
+            errand.answer(page(errand.tasks(), "next"));
+        } else {
+            errand.refuse(-32602, "bad token");
+        }
     });
     courier.home("settle = '1ms'").run("send courier go").ends("done 1");
 }
@@ -259,12 +262,13 @@ fn an_old_agent_has_no_list_and_that_is_said() {
 
 #[test]
 fn an_agent_that_keeps_its_contexts_is_searched_by_key_alone() {
-    let courier = Courier::on(Speech::Rpc, "send", |errand| match errand.params["message"]["contextId"].is_null() {
-        true => {
+    let courier = Courier::on(Speech::Rpc, "send", |errand| {
+        if errand.params["message"]["contextId"].is_null() {
             errand.finish(&errand.start());
             errand.hang_up();
+        } else {
+            errand.refuse(-32602, "unknown contextId");
         }
-        false => errand.refuse(-32602, "unknown contextId"),
     });
     courier.home("").run("send courier go").ends("failed 0-1").says("mint_context = false");
     let home = courier.home("mint_context = false");
@@ -306,7 +310,8 @@ fn a_send_to_a_url_can_be_verified_with_no_config() {
     let id = home.run(&format!("send {} go --budget 1s", courier.url())).ends("in_doubt 0-1").id();
     let before = courier.got("list").len();
     home.run(&format!("verify {id} --budget 1s")).ends("in_doubt 0-1");
-    assert!(courier.got("list").len() > before && courier.sends() == (1, 1));
+    assert!(courier.got("list").len() > before);
+    assert!(courier.sends() == (1, 1));
 }
 
 #[test]

@@ -43,7 +43,8 @@ impl Hook {
 
     fn post(&self, headers: &str, length: usize, body: &str) -> u16 {
         let (address, path) = self.0["url"].as_str().unwrap().strip_prefix("http://").unwrap().split_once('/').unwrap();
-        let (mut socket, mut reply) = (TcpStream::connect(address).unwrap(), [0; 12]);
+        let mut socket = TcpStream::connect(address).unwrap();
+        let mut reply = [0; 12];
         write!(socket, "POST /{path} HTTP/1.1\r\nhost: a\r\n{headers}\r\ncontent-length: {length}\r\n\r\n{body}")
             .unwrap();
         // The last notification may end the command before it is acknowledged.
@@ -65,7 +66,8 @@ const PATIENT: &str = "settle = '1h'\npush = {}";
 fn a_push_names_a_lost_task_and_duplicates_or_stragglers_change_nothing() {
     let courier = pushing(true);
     let home = courier.home(PATIENT);
-    let (send, hook) = (home.spawn("send courier go"), Hook::of(&courier));
+    let send = home.spawn("send courier go");
+    let hook = Hook::of(&courier);
     assert!(hook.0["url"].as_str().unwrap().starts_with("http://127.0.0.1:"));
     let chunk = courier.chunk("t1", "one ");
     for event in [&chunk, &chunk, &status("t1", "INPUT_REQUIRED"), &status("t1", "WORKING")] {
@@ -84,7 +86,8 @@ fn a_push_names_a_lost_task_and_duplicates_or_stragglers_change_nothing() {
 fn a_pushed_end_counts_where_the_task_cannot_be_fetched() {
     let courier = pushing(false);
     let home = courier.home(PATIENT);
-    let (send, hook) = (home.spawn("send courier go"), Hook::of(&courier));
+    let send = home.spawn("send courier go");
+    let hook = Hook::of(&courier);
     hook.push(&hook.secret(), &status("t1", "FAILED"));
     send.wait().ends("failed 1");
 }
@@ -93,7 +96,8 @@ fn a_pushed_end_counts_where_the_task_cannot_be_fetched() {
 fn a_stranger_or_an_oversized_push_is_refused_and_recorded_and_alters_nothing() {
     let courier = pushing(true);
     let home = courier.home(PATIENT);
-    let (_send, hook) = (home.spawn("send courier go"), Hook::of(&courier));
+    let _send = home.spawn("send courier go");
+    let hook = Hook::of(&courier);
     let end = status("t1", "COMPLETED");
     assert_eq!([hook.push("x: y", &end), hook.push(&(hook.secret() + "0"), &end)], [401, 401]);
     assert_eq!([hook.post(&hook.secret(), 9 << 20, ""), hook.post(&hook.secret(), 2, "{}")], [413, 400]);
@@ -109,13 +113,15 @@ fn a_stranger_or_an_oversized_push_is_refused_and_recorded_and_alters_nothing() 
 
 #[test]
 fn a_jwt_has_to_have_the_right_key_issuer_audience_and_expiry() {
-    let (courier, signer) = (pushing(true), Signer::new());
+    let courier = pushing(true);
+    let signer = Signer::new();
     let keys = signer.publish();
     let home = courier.home(&format!(
         "settle = '1h'\npush.jwt = {{ issuer = 'courier', audience = 'us', keys = ['{}'] }}",
         keys.target()
     ));
-    let (_send, hook) = (home.spawn("send courier go"), Hook::of(&courier));
+    let _send = home.spawn("send courier go");
+    let hook = Hook::of(&courier);
     let push = |signer: &Signer, claims: Value| {
         let token = jsonwebtoken::encode(&Header::new(Algorithm::ES256), &claims, &signer.key).unwrap();
         hook.push(&format!("{}\r\nauthorization: Bearer {token}", hook.secret()), &status("t1", "WORKING"))
@@ -140,7 +146,8 @@ fn a_jwt_has_to_have_the_right_key_issuer_audience_and_expiry() {
 fn a_public_url_is_registered_and_an_agent_without_pushes_is_polled() {
     let courier = pushing(true);
     let home = courier.home("push = { listen = '0', url = 'https://hooks.example/indoubt/' }");
-    let (_send, hook) = (home.spawn("send courier go"), Hook::of(&courier));
+    let _send = home.spawn("send courier go");
+    let hook = Hook::of(&courier);
     assert!(hook.0["url"].as_str().unwrap().starts_with("https://hooks.example/indoubt/"));
     courier.home("push = { url = 'https://hooks.example' }").run("send courier go").exits(2).says("needs the `listen`");
 
@@ -153,7 +160,8 @@ fn a_public_url_is_registered_and_an_agent_without_pushes_is_polled() {
 fn a_push_for_a_withheld_send_counts_and_is_withheld() {
     let courier = pushing(false);
     let home = courier.home(&format!("{PATIENT}\n{HASH}"));
-    let (send, hook) = (home.spawn("send courier go"), Hook::of(&courier));
+    let send = home.spawn("send courier go");
+    let hook = Hook::of(&courier);
     let mut end = status("t1", "FAILED");
     end["statusUpdate"]["status"]["message"] = json!({"role": "ROLE_AGENT", "parts": [{"text": PLANTED}]});
     assert_eq!(hook.push("x: y", &end), 401);

@@ -183,7 +183,9 @@ fn a_malformed_event_is_recorded_and_leaves_no_gap() {
             errand.open(&errand.start()).chunk("t1", "all ");
             let rest = errand.finish("t1");
             errand.turn.write(format!("data: {event}\n\n"));
-            rest.into_iter().for_each(|event| _ = errand.emit(event));
+            for event in rest {
+                errand.emit(event);
+            }
         });
         let home = courier.home("");
         let call = home.run("send courier go").ends("done 1").says("is malformed").call();
@@ -224,7 +226,8 @@ fn a_task_that_cannot_be_followed_ends_in_doubt_and_is_not_sent_again() {
         let timeout = if trouble == "gone" { "1m" } else { "1s" };
         let home = courier.home(&format!("streaming = false\nsettle = '1ms'\ntimeout = '{timeout}'"));
         home.run("send courier linger").ends("in_doubt 1").says(said);
-        assert!(courier.sends() == (1, 1) && courier.got("get").len() < 40);
+        assert!(courier.sends() == (1, 1));
+        assert!(courier.got("get").len() < 40);
     }
 }
 

@@ -164,7 +164,7 @@ fn roots_come_from_the_config_and_need_nobody() {
         let server = asking(wire, era, "roots/list", || json!({}));
         let call = Home::with(&server, "roots = ['/srv/my shop/../books']").run(CHARGE).ends("done 1").call();
         assert_eq!(told(&call), json!({"roots": [{"uri": "file:///srv/books", "name": "books"}]}));
-        assert!(server.arrivals().iter().any(|it| it.text.contains(r#""roots":{}"#)));
+        assert!(server.arrivals().iter().any(|arrival| arrival.text.contains(r#""roots":{}"#)));
     }
     let server = Server::sound(Wire::Http);
     Home::with(&server, "").run(CHARGE).exits(0);
@@ -206,7 +206,8 @@ fn rounds_that_ask_nobody_anything_come_to_an_end() {
 #[test]
 fn a_tapped_agent_answers_its_own_questions_within_one_attempt() {
     for (wire, options) in [(Wire::Stdio, ""), (Wire::Stdio, "--guard"), (Wire::Http, ""), (Wire::Http, "--guard")] {
-        let (server, home) = (asking(wire, Era::Legacy, "elicitation/create", form), Home::empty());
+        let server = asking(wire, Era::Legacy, "elicitation/create", form);
+        let home = Home::empty();
         let agent = Agent::new(&home, &server, options);
         let request = agent.begin("charge", "A-17");
         let id = home.await_call("state:needs_input");

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{Era, Home, Server, Turn, Wire};
 
 fn names(server: &Server) -> String {
-    server.arrivals().iter().map(|it| it.name()).collect::<Vec<&str>>().join(" ")
+    server.arrivals().iter().map(|arrival| arrival.name()).collect::<Vec<&str>>().join(" ")
 }
 
 #[test]
@@ -37,7 +37,9 @@ fn an_older_server_is_greeted_and_its_session_is_used_and_ended() {
         assert!(!server.awaits("charge").text.contains("io.modelcontextprotocol"));
         if wire == Wire::Http {
             assert_eq!(server.awaits("charge").headers["mcp-protocol-version"], "2025-11-25");
-            assert!(["charge", "DELETE"].iter().all(|it| server.awaits(it).headers["mcp-session-id"] == "session-1"));
+            assert!(
+                ["charge", "DELETE"].iter().all(|name| server.awaits(name).headers["mcp-session-id"] == "session-1")
+            );
         }
     }
 }
@@ -65,7 +67,9 @@ fn a_session_offered_with_the_refusal_of_the_probe_is_not_taken() {
         turn.head(400, &["content-type: application/json", "mcp-session-id: dead"]).write(error.to_string()).hang_up();
     });
     Home::with(&server, "").run("call shop charge").ends("done 1");
-    assert!(server.arrivals().iter().all(|it| it.headers.get("mcp-session-id").is_none_or(|id| id != "dead")));
+    assert!(
+        server.arrivals().iter().all(|arrival| arrival.headers.get("mcp-session-id").is_none_or(|id| id != "dead"))
+    );
 }
 
 #[test]
@@ -87,9 +91,12 @@ fn a_server_that_cannot_start_is_not_run_and_is_quoted() {
 #[test]
 fn a_redirect_within_the_origin_is_followed_at_the_handshake() {
     for era in [Era::Legacy, Era::Modern] {
-        let server = Server::scripted(Wire::Http, era, |turn| match turn.request_line.contains("/mcp/") {
-            true => turn.behave(),
-            false => turn.head(307, &["location: /mcp/"]).hang_up(),
+        let server = Server::scripted(Wire::Http, era, |turn| {
+            if turn.request_line.contains("/mcp/") {
+                turn.behave();
+            } else {
+                turn.head(307, &["location: /mcp/"]).hang_up();
+            }
         });
         Home::with(&server, "").run("call shop charge").ends("done 1");
         assert_eq!(server.charges(), (1, 1));
@@ -110,7 +117,7 @@ fn a_call_is_never_redirected() {
     for status in [301, 302, 303, 307, 308] {
         let server = Server::on(Wire::Http, "charge", move |turn| turn.head(status, &["location: /mcp/"]).hang_up());
         Home::with(&server, "").run("call shop charge").ends("in_doubt 0-1");
-        assert!(server.arrivals().iter().all(|it| !it.request_line.contains("/mcp/")));
+        assert!(server.arrivals().iter().all(|arrival| !arrival.request_line.contains("/mcp/")));
     }
 }
 

@@ -26,7 +26,9 @@ fn fault_10_an_http_error_ends_the_attempt_at_once() {
 fn fault_11_a_gateways_page_is_unknown_with_or_without_a_commit() {
     for (status, commits) in [(502, true), (504, false)] {
         let server = Server::on(Wire::Http, "charge", move |turn| {
-            commits.then(|| turn.commit());
+            if commits {
+                turn.commit();
+            }
             turn.head(status, &["content-type: text/html", "x-edge: fra1"]);
             turn.write(format!("<h1>Gateway</h1>{}", "x".repeat(4 << 20))).hang_up();
         });
@@ -34,7 +36,9 @@ fn fault_11_a_gateways_page_is_unknown_with_or_without_a_commit() {
         let run = home.run("call shop charge order=A").ends("in_doubt 0-1").says(&format!("HTTP {status}"));
         assert!(!run.stdout.contains("parse"));
         let recorded = home.recorded();
-        assert!(recorded.contains("<h1>Gateway</h1>") && recorded.contains("fra1") && recorded.len() < 1 << 20);
+        assert!(recorded.contains("<h1>Gateway</h1>"));
+        assert!(recorded.contains("fra1"));
+        assert!(recorded.len() < 1 << 20);
         assert_eq!(server.charges(), (1, usize::from(commits)));
     }
 }

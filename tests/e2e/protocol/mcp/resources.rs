@@ -135,6 +135,7 @@ fn a_read_and_a_prompt_are_reads_by_the_protocol_and_can_be_replayed() {
     let prompt = home.run("prompt shop review file=7").ends("done 1").id();
     home.run(&format!("replay {prompt}")).ends("done 1");
     home.run(&format!(r#"replay {prompt} --args '{{"file": "8"}}'"#)).ends("done 1");
-    let files = Vec::from_iter(server.got("review").iter().map(|it| it.json["params"]["arguments"]["file"].clone()));
+    let files =
+        Vec::from_iter(server.got("review").iter().map(|arrival| arrival.json["params"]["arguments"]["file"].clone()));
     assert_eq!(files, ["7", "7", "8"]);
 }

@@ -54,7 +54,8 @@ fn serve(till: Till) -> String {
     listener.set_nonblocking(true).unwrap();
     std::thread::spawn(move || {
         tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-            let (sessions, config) = (Arc::new(LocalSessionManager::default()), StreamableHttpServerConfig::default());
+            let sessions = Arc::new(LocalSessionManager::default());
+            let config = StreamableHttpServerConfig::default();
             let service = StreamableHttpService::new(move || Ok(till.clone()), sessions, config);
             let router = axum::Router::new().nest_service("/mcp", service);
             axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), router).await.unwrap();
@@ -67,7 +68,8 @@ fn serve(till: Till) -> String {
 fn an_rmcp_server_is_listed_and_called_in_each_revision() {
     for version in [ProtocolVersion::V_2026_07_28, ProtocolVersion::V_2025_11_25, ProtocolVersion::V_2025_03_26] {
         let till = Till { version: version.clone(), total: Arc::default() };
-        let (url, home) = (serve(till.clone()), Home::empty());
+        let url = serve(till.clone());
+        let home = Home::empty();
         assert_eq!(home.run(&format!("tools {url}")).exits(0).column("name"), ["deposit"]);
         for _ in 0..2 {
             let run = home.run(&format!("call {url} deposit amount=40 --key k")).ends("done 1");

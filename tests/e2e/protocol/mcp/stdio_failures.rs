@@ -22,7 +22,9 @@ fn fault_20_logging_on_stdout_is_recorded_as_noise() {
 fn fault_21_a_long_line_arrives_and_so_does_the_next() {
     let server = Server::on(Wire::Stdio, "tools/list", |turn| {
         let tools = json!({"tools": [{"name": "charge", "description": "x".repeat(5 << 20)}]});
-        format!("{}\n", turn.result(tools)).as_bytes().chunks(4_096).for_each(|chunk| _ = turn.write(chunk));
+        for chunk in format!("{}\n", turn.result(tools)).as_bytes().chunks(4_096) {
+            turn.write(chunk);
+        }
     });
     let home = Home::with(&server, "");
     assert_eq!(home.run("tools shop").exits(0).column("description")[0].len(), 5 << 20);
@@ -39,7 +41,8 @@ fn fault_21_a_frame_over_the_limit_is_cut_and_the_next_line_arrives() {
         let home = Home::with(&server, "");
         let id = home.run("call shop charge").ends("in_doubt 0-1").says("limit of 64 MiB").id();
         let recorded = home.recorded();
-        assert!(recorded.contains(r#""shape":"cut""#) && recorded.len() < 1 << 20);
+        assert!(recorded.contains(r#""shape":"cut""#));
+        assert!(recorded.len() < 1 << 20);
         home.run(&format!("retry {id} --force")).ends("done 1-2");
     }
 }
@@ -94,7 +97,8 @@ fn fault_23_a_slow_starters_late_answer_to_the_probe_is_accepted() {
 
 #[test]
 fn fault_24_a_grandchild_that_ignores_eof_and_sigterm_is_ended() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     // The grandchild holds a pipe open for as long as it lives, and `cat` reports the end of that.
     assert!(Command::new("mkfifo").arg(home.cwd().join("life")).status().unwrap().success());
     let mourner = home.spawn_program("cat", "life");
@@ -123,7 +127,9 @@ fn fault_25_an_id_of_another_type_is_matched_and_flagged() {
 #[test]
 fn fault_26_the_host_numbers_from_one_and_answers_any_id() {
     let server = Server::on(Wire::Stdio, "charge", |turn| {
-        [json!(0), json!("")].iter().for_each(|id| turn.send(json!({"jsonrpc": "2.0", "id": id, "method": "ping"})));
+        for id in [json!(0), json!("")] {
+            turn.send(json!({"jsonrpc": "2.0", "id": id, "method": "ping"}));
+        }
         turn.pause().succeed();
     });
     let home = Home::with(&server, "");
@@ -132,8 +138,8 @@ fn fault_26_the_host_numbers_from_one_and_answers_any_id() {
     assert_eq!([&pongs[0].json["id"], &pongs[1].json["id"]], [&json!(0), &json!("")]);
     server.release();
     host.wait().ends("done 1");
-    let requests = server.arrivals().into_iter().filter(|it| it.json["method"].is_string());
-    assert_eq!(requests.filter_map(|it| it.json["id"].as_u64()).collect::<Vec<u64>>(), [1, 2, 3, 4]);
+    let requests = server.arrivals().into_iter().filter(|arrival| arrival.json["method"].is_string());
+    assert_eq!(requests.filter_map(|request| request.json["id"].as_u64()).collect::<Vec<u64>>(), [1, 2, 3, 4]);
 }
 
 #[test]
@@ -224,7 +230,8 @@ fn fault_38_no_control_character_from_a_server_reaches_the_output() {
     runs.extend([home.plain("calls --all"), home.run("calls --all")]);
     for run in &runs {
         for hazard in ["\r", "\x1b[2J", "\x1b]", "\x07", "\u{9b}", "\u{202e}"] {
-            assert!(!run.stdout.contains(hazard) && !run.stderr.contains(hazard), "{hazard:?} in {run:?}");
+            assert!(!run.stdout.contains(hazard), "{hazard:?} in {run:?}");
+            assert!(!run.stderr.contains(hazard), "{hazard:?} in {run:?}");
         }
     }
     assert!(runs[2].stdout.contains("␛[2J"));

@@ -29,8 +29,10 @@ impl Shop {
         let server = Server::scripted(wire, era, move |turn| {
             let set = |status: &'static str| *shared.lock().unwrap() = status;
             let now = *shared.lock().unwrap();
+            if meddle(turn) {
+                return;
+            }
             match (turn.name(), era) {
-                _ if meddle(turn) => {}
                 ("initialize", Era::Legacy) => turn.offer(json!({"tasks": {"requests": {"tools": {"call": {}}}}})),
                 ("server/discover", Era::Modern) => {
                     turn.offer(json!({"extensions": {"io.modelcontextprotocol/tasks": {}}}))
@@ -72,6 +74,15 @@ impl Shop {
     pub fn set(&self, status: &'static str) {
         *self.status.lock().unwrap() = status;
     }
+}
+
+/// Runs `handle` if the message has this name, and returns whether it did.
+fn handle_if_named(turn: &Turn, name: &str, handle: impl FnOnce()) -> bool {
+    let is_named = turn.name() == name;
+    if is_named {
+        handle();
+    }
+    is_named
 }
 
 fn outcome(status: &str) -> Value {
@@ -142,7 +153,7 @@ fn a_task_gets_its_input_at_once_or_later() {
         let home = Home::with(&shop.server, "");
         let id = home.run(CHARGE).says("Charge").ends("needs_input 0-1").id();
         home.run(&format!("answer {id} --answer ok=false")).ends("done 1");
-        assert_eq!(shop.server.arrivals().iter().filter(|it| it.text.contains(r#""ok":false"#)).count(), 1);
+        assert_eq!(shop.server.arrivals().iter().filter(|arrival| arrival.text.contains(r#""ok":false"#)).count(), 1);
         assert_eq!((shop.server.got("charge").len(), shop.server.got("tasks/cancel").len()), (1, 0));
     }
 }
@@ -176,7 +187,12 @@ fn a_spent_budget_cancels_the_task_and_not_its_request() {
         let shop = Shop::new(era, "working");
         Home::with(&shop.server, "").run(&format!("{CHARGE} --budget 3s")).ends("canceled 0-1");
         let request = shop.server.awaits("charge").json["id"].clone();
-        assert!(shop.server.got("notifications/cancelled").iter().all(|it| it.json["params"]["requestId"] != request));
+        assert!(
+            shop.server
+                .got("notifications/cancelled")
+                .iter()
+                .all(|arrival| arrival.json["params"]["requestId"] != request)
+        );
     }
 }
 
@@ -188,7 +204,7 @@ fn a_task_that_the_server_forgets_or_confuses_is_a_doubt() {
     let shop = Shop::with(Wire::Http, Era::Modern, "completed", |turn| {
         let mut other = task(Era::Modern, "completed");
         other["createdAt"] = json!("2026-02-02T00:00:00Z");
-        (turn.name() == "tasks/get").then(|| turn.send(turn.result(other))).is_some()
+        handle_if_named(turn, "tasks/get", || turn.send(turn.result(other)))
     });
     Home::with(&shop.server, "").run(CHARGE).says("no longer known").ends("in_doubt 0-1");
 }
@@ -196,8 +212,7 @@ fn a_task_that_the_server_forgets_or_confuses_is_a_doubt() {
 #[test]
 fn a_lost_handle_is_a_doubt_and_the_story_says_why_it_stays_one() {
     for era in ERAS {
-        let shop =
-            Shop::with(Wire::Http, era, "working", |turn| (turn.name() == "charge").then(|| turn.hang_up()).is_some());
+        let shop = Shop::with(Wire::Http, era, "working", |turn| handle_if_named(turn, "charge", || turn.hang_up()));
         Home::with(&shop.server, "").run(CHARGE).says("cannot be looked up").ends("in_doubt 0-1");
         assert_eq!(shop.server.got("charge").len(), 1);
     }
@@ -206,7 +221,8 @@ fn a_lost_handle_is_a_doubt_and_the_story_says_why_it_stays_one() {
 #[test]
 fn a_tap_takes_the_agents_polls_for_part_of_its_call() {
     for (era, options) in ERAS.into_iter().flat_map(|era| [(era, ""), (era, "--guard")]) {
-        let (shop, home) = (Shop::with(Wire::Stdio, era, "working", |_| false), Home::empty());
+        let shop = Shop::with(Wire::Stdio, era, "working", |_| false);
+        let home = Home::empty();
         let agent = Agent::new(&home, &shop.server, options);
         let handle = agent.answer(agent.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
         assert!(handle["result"].to_string().contains("\"taskId\":\"t1\""), "{handle}");
@@ -223,7 +239,8 @@ fn a_tap_takes_the_agents_polls_for_part_of_its_call() {
 #[test]
 fn an_equal_call_while_a_task_is_owed_may_be_its_retry() {
     for (era, options) in ERAS.into_iter().flat_map(|era| [(era, ""), (era, "--guard")]) {
-        let (shop, home) = (Shop::with(Wire::Stdio, era, "working", |_| false), Home::empty());
+        let shop = Shop::with(Wire::Stdio, era, "working", |_| false);
+        let home = Home::empty();
         let agent = Agent::new(&home, &shop.server, options);
         let call = || agent.answer(agent.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
         call();
@@ -241,7 +258,8 @@ fn an_equal_call_while_a_task_is_owed_may_be_its_retry() {
 
 #[test]
 fn an_agent_has_not_seen_the_end_of_a_task_that_only_the_operator_followed() {
-    let (shop, home) = (Shop::with(Wire::Stdio, Era::Modern, "working", |_| false), Home::empty());
+    let shop = Shop::with(Wire::Stdio, Era::Modern, "working", |_| false);
+    let home = Home::empty();
     let agent = Agent::new(&home, &shop.server, "--guard");
     agent.call("charge", "A");
     shop.set("completed");
@@ -253,12 +271,12 @@ fn an_agent_has_not_seen_the_end_of_a_task_that_only_the_operator_followed() {
 #[test]
 fn a_failed_task_is_no_success_whatever_its_result_holds() {
     type Meddle = fn(&Turn) -> bool;
-    let bare: Meddle =
-        |turn| (turn.name() == "tasks/result").then(|| turn.send(turn.result(json!({"_meta": {}})))).is_some();
-    let plain: Meddle = |turn| (turn.name() == "tasks/result").then(|| turn.send(turn.text("no"))).is_some();
+    let bare: Meddle = |turn| handle_if_named(turn, "tasks/result", || turn.send(turn.result(json!({"_meta": {}}))));
+    let plain: Meddle = |turn| handle_if_named(turn, "tasks/result", || turn.send(turn.text("no")));
     let cases =
         [("failed", bare, "failed 0-1"), ("failed", plain, "failed 0-1"), ("input_required", bare, "in_doubt 0-1")];
-    for ((status, meddle, verdict), rule) in cases.into_iter().flat_map(|it| [(it, ""), (it, "record = 'hash'")]) {
+    for ((status, meddle, verdict), rule) in cases.into_iter().flat_map(|case| [(case, ""), (case, "record = 'hash'")])
+    {
         let shop = Shop::with(Wire::Http, Era::Legacy, status, meddle);
         Home::with(&shop.server, rule).run(CHARGE).ends(verdict);
     }
@@ -267,8 +285,9 @@ fn a_failed_task_is_no_success_whatever_its_result_holds() {
 #[test]
 fn a_tasks_result_is_no_success_until_its_status_is_heard() {
     for (status, verdict) in [("failed", "failed 0-1"), ("completed", "done 1")] {
-        let plain = |turn: &Turn| (turn.name() == "tasks/result").then(|| turn.send(turn.text("over"))).is_some();
-        let (shop, home) = (Shop::with(Wire::Stdio, Era::Legacy, status, plain), Home::empty());
+        let plain = |turn: &Turn| handle_if_named(turn, "tasks/result", || turn.send(turn.text("over")));
+        let shop = Shop::with(Wire::Stdio, Era::Legacy, status, plain);
+        let home = Home::empty();
         let agent = Agent::new(&home, &shop.server, "");
         agent.answer(agent.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
         agent.answer(agent.ask("tasks/result", json!({"taskId": "t1"})));
@@ -284,7 +303,8 @@ fn a_tasks_result_is_no_success_until_its_status_is_heard() {
 #[test]
 fn a_task_that_its_client_polls_through_a_later_tap_goes_on_there() {
     for (era, options) in ERAS.into_iter().flat_map(|era| [(era, ""), (era, "--guard")]) {
-        let (shop, home) = (Shop::new(era, "working"), Home::empty());
+        let shop = Shop::new(era, "working");
+        let home = Home::empty();
         let first = Agent::new(&home, &shop.server, options);
         first.answer(first.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
         first.kill();

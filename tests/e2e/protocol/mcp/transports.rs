@@ -64,7 +64,7 @@ fn breaking(era: Era, resume: impl Fn(&Turn, Value) + Send + Sync + 'static) -> 
 }
 
 fn resumptions(server: &Server) -> Vec<String> {
-    server.got("GET").iter().filter_map(|it| it.headers.get("last-event-id").cloned()).collect()
+    server.got("GET").iter().filter_map(|arrival| arrival.headers.get("last-event-id").cloned()).collect()
 }
 
 #[test]
@@ -104,14 +104,18 @@ fn deprecated(endpoint: &'static str, charge: fn(&Turn) -> Option<Value>) -> Ser
                 ": hello\n\nevent: endpoint\ndata: {}\n\n",
                 endpoint.replace("HOST", &turn.headers["host"])
             ));
-            messages.into_iter().map_while(|message| message).for_each(|message| _ = turn.emit(message));
+            for message in messages.into_iter().map_while(|message| message) {
+                turn.emit(message);
+            }
             return turn.hang_up();
         } else if !turn.request_line.contains("/messages?session_id=7") {
             return turn.respond(405, "text/plain", "Method Not Allowed");
         }
         turn.respond(202, "text/plain", "Accepted");
+        if turn.json["id"].is_null() {
+            return;
+        }
         let answer = match turn.name() {
-            _ if turn.json["id"].is_null() => return,
             "initialize" => Some(turn.result(json!({"protocolVersion": "2024-11-05", "capabilities": {}}))),
             "tools/list" => {
                 Some(turn.result(json!({"tools": [{"name": "lookup", "annotations": {"readOnlyHint": true}}]})))
@@ -119,7 +123,9 @@ fn deprecated(endpoint: &'static str, charge: fn(&Turn) -> Option<Value>) -> Ser
             "lookup" => Some(turn.text("nothing")),
             _ => charge(turn.commit()),
         };
-        stream.lock().unwrap().iter().for_each(|stream| _ = stream.send(answer.clone()));
+        if let Some(stream) = stream.lock().unwrap().as_ref() {
+            _ = stream.send(answer);
+        }
     })
 }
 
@@ -129,7 +135,7 @@ fn the_deprecated_transport_is_found_and_a_lost_stream_is_a_doubt() {
         let server = deprecated(endpoint, |turn| Some(turn.text("charged")));
         let call = Home::with(&server, "").run(CHARGE).ends("done 1").call();
         assert_eq!(
-            call["notes"].as_array().unwrap().iter().filter(|it| it.to_string().contains("JSON-RPC")).count(),
+            call["notes"].as_array().unwrap().iter().filter(|note| note.to_string().contains("JSON-RPC")).count(),
             0
         );
     }

@@ -35,9 +35,11 @@ fn shop(way: Way, era: Era) -> Server {
 fn everywhere(ways: &[Way], options: &str, test: impl Fn(&Agent, &Server, &Home) + Sync) {
     std::thread::scope(|scope| {
         for (way, era) in ways.iter().flat_map(|way| [(*way, Era::Legacy), (*way, Era::Modern)]) {
-            let (test, thread) = (&test, std::thread::Builder::new().name(format!("{way:?} {era:?} {options}")));
+            let test = &test;
+            let thread = std::thread::Builder::new().name(format!("{way:?} {era:?} {options}"));
             let run = move || {
-                let (server, home) = (shop(way, era), Home::empty());
+                let server = shop(way, era);
+                let home = Home::empty();
                 test(&Agent::new(&home, &server, options), &server, &home);
             };
             thread.spawn_scoped(scope, run).unwrap();
@@ -105,7 +107,8 @@ fn a_dropped_request_adds_no_run() {
         eventually("the second strike", || (stories(home, "") == ["not_run 0 not_sent,not_sent"]).then_some(()));
         assert_eq!(text(&agent.answer(begin(agent))), "charge 1");
         assert_eq!((stories(home, ""), server.charges()), (vec!["done 1 not_sent,not_sent,answered".into()], (1, 1)));
-        assert!(!has_answer(agent, first) && !has_answer(agent, second));
+        assert!(!has_answer(agent, first));
+        assert!(!has_answer(agent, second));
     });
 }
 
@@ -198,7 +201,8 @@ fn a_disconnect_breaks_the_exchange_after_the_call_has_run() {
 fn on_stdio_a_disconnect_ends_the_tap_and_spares_the_retry_in_the_next() {
     for (guard, expected) in [("", "done 2 lost,answered duplicate"), ("--guard", "done 1 answered,absorbed")] {
         for era in [Era::Legacy, Era::Modern] {
-            let (server, home) = (shop(Way::Lines, era), Home::empty());
+            let server = shop(Way::Lines, era);
+            let home = Home::empty();
             let options = format!("{guard} --fault charge:disconnect");
             let agent = Agent::new(&home, &server, &options);
             begin(&agent);
@@ -243,7 +247,9 @@ fn the_guard_absorbs_a_duplicate() {
 fn requests_that_never_reached_the_guard_join_the_call_that_did() {
     let options = "--guard --fault charge:error=-1:2 --fault charge:drop-reply --fault charge:drop-request";
     everywhere(&ALL, options, |agent, server, home| {
-        (0..2).for_each(|_| assert_eq!(agent.answer(begin(agent))["error"]["code"], -1));
+        for _ in 0..2 {
+            assert_eq!(agent.answer(begin(agent))["error"]["code"], -1);
+        }
         assert_eq!(stories(home, ""), ["not_run 0 not_sent,not_sent"]);
         begin(agent);
         struck(home, "kept the answer");
@@ -257,7 +263,8 @@ fn requests_that_never_reached_the_guard_join_the_call_that_did() {
 
 #[test]
 fn a_stopped_retry_does_not_hide_the_call_that_an_earlier_guard_ran() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     let mut first = Agent::new(&home, &server, "--guard --fault charge:error-after=-32603");
     first.call("charge", "A");
     first.tap.close_input();
@@ -270,7 +277,8 @@ fn a_stopped_retry_does_not_hide_the_call_that_an_earlier_guard_ran() {
 #[test]
 fn a_read_that_the_guard_forwards_is_struck_too() {
     for wire in Wire::BOTH {
-        let (server, home) = (Server::sound(wire), Home::empty());
+        let server = Server::sound(wire);
+        let home = Home::empty();
         let agent = Agent::new(&home, &server, "--guard --fault lookup:error=-1 --fault lookup:error-after=-2:2");
         let codes = [(); 4].map(|()| agent.call("lookup", "A")["error"]["code"].as_i64());
         assert_eq!(codes, [Some(-1), Some(-2), Some(-2), None]);

@@ -19,11 +19,12 @@ fn struck(home: &Home, detail: &str) -> Value {
 /// Each call's verdict, how its attempts ended, and its flags: `done 2 lost,answered duplicate`.
 fn stories(home: &Home, filter: &str) -> Vec<String> {
     let words = |list: &Value, pick: fn(&Value) -> &Value| {
-        let words = list.as_array().unwrap().iter().map(|it| pick(it).as_str().unwrap_or("awaited"));
+        let words = list.as_array().unwrap().iter().map(|item| pick(item).as_str().unwrap_or("awaited"));
         words.collect::<Vec<&str>>().join(",")
     };
     let story = |call: &Value| {
-        let (ends, flags) = (words(&call["attempts"], |it| &it["end"]), words(&call["flags"], |it| it));
+        let ends = words(&call["attempts"], |attempt| &attempt["end"]);
+        let flags = words(&call["flags"], |flag| flag);
         format!("{} {ends} {flags}", verdict(call)).trim_end().to_owned()
     };
     home.calls(filter).iter().map(story).collect()

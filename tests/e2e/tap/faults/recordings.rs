@@ -17,7 +17,7 @@ fn record(wire: Wire, guard: &str) -> (Home, String) {
     }
     agent.call("charge", "A");
     // This agent reads an answer before its body has ended, and a tap records a body at its end.
-    eventually("the last answer", || stories(&home, "").iter().all(|it| !it.contains("awaited")).then_some(()));
+    eventually("the last answer", || stories(&home, "").iter().all(|story| !story.contains("awaited")).then_some(()));
     drop(agent);
     let path = home.recordings()[0].display().to_string();
     (home, path)
@@ -48,7 +48,9 @@ fn show_and_every_export_tell_of_the_faults() {
     }
     std::fs::write(home.cwd().join("trace.json"), home.plain(&format!("export {path} --format otlp")).stdout).unwrap();
     let copy = home.run("calls trace.json").call();
-    ["faults", "runs", "flags", "why"].into_iter().for_each(|field| assert_eq!(copy[field], call[field]));
+    for field in ["faults", "runs", "flags", "why"] {
+        assert_eq!(copy[field], call[field]);
+    }
 }
 
 #[test]
@@ -64,23 +66,28 @@ fn a_stand_in_gives_the_answers_that_the_server_gave() {
 fn a_recording_cut_at_any_line_never_claims_more_runs_than_there_were() {
     for (guard, runs) in [("", 2), ("--guard", 1)] {
         let (home, _) = record(Wire::Http, guard);
-        let (whole, mut cut) = (home.recorded(), String::new());
+        let whole = home.recorded();
+        let mut cut = String::new();
         for line in whole.split_inclusive('\n') {
             cut += line;
             std::fs::write(home.cwd().join("cut.jsonl"), &cut).unwrap();
             let calls = home.run("calls cut.jsonl").exits(0).rows();
             let sum = |bound: &str| calls.iter().map(|call| call["runs"][bound].as_u64().unwrap()).sum::<u64>();
-            let sent = cut.lines().filter(|it| it.contains(r#""send":"#) && it.contains("tools/call")).count() as u64;
-            assert!(sum("min") <= runs.min(sent) && sum("max") == sent, "{line}");
+            let sent =
+                cut.lines().filter(|line| line.contains(r#""send":"#) && line.contains("tools/call")).count() as u64;
+            assert!(sum("min") <= runs.min(sent), "{line}");
+            assert!(sum("max") == sent, "{line}");
         }
     }
 }
 
 #[test]
 fn a_stopped_request_keeps_its_credentials_out_of_the_recording() {
-    let (server, home) = (Server::sound(Wire::Http), Home::empty());
+    let server = Server::sound(Wire::Http);
+    let home = Home::empty();
     let agent = Agent::new(&home, &server, "--fault charge:status=503");
     agent.headers.borrow_mut().push("authorization: Bearer Hunter2-Hunter2".into());
     assert_eq!(agent.exchange(agent.begin("charge", "A")).status(), 503);
-    assert!(home.recorded().contains(r#""ask":"#) && !home.recorded().contains("Hunter2"));
+    assert!(home.recorded().contains(r#""ask":"#));
+    assert!(!home.recorded().contains("Hunter2"));
 }

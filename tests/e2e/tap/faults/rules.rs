@@ -10,12 +10,14 @@ fn a_bad_rule_starts_nothing() {
     home.run("tap --fault charge:drop-replay -- touch started").exits(2).says("did you mean `drop-reply`");
     home.run("tap --fault drop-reply -- touch started").exits(2).says("TOOL:KIND");
     home.run("tap --fault charge:status=503 -- touch started").exits(2).says("Use error=CODE");
-    assert!(!home.cwd().join("started").exists() && home.recordings().is_empty());
+    assert!(!home.cwd().join("started").exists());
+    assert!(home.recordings().is_empty());
 }
 
 #[test]
 fn only_work_of_a_matching_name_is_struck_and_a_rule_that_never_struck_is_named() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     let mut agent = Agent::new(&home, &server, "--fault 'a:*:error=-1:always' --fault '*list*:drop-request'");
     let code = |tool: &str| agent.call(tool, "A")["error"]["code"].as_i64();
     assert_eq!(["a:b", "a", "a:c:d", "a:b"].map(code), [Some(-1), None, Some(-1), Some(-1)]);
@@ -28,7 +30,8 @@ fn only_work_of_a_matching_name_is_struck_and_a_rule_that_never_struck_is_named(
 #[test]
 fn a_live_taps_rules_are_set_listed_and_cleared_from_outside() {
     for (wire, guard) in Wire::BOTH.into_iter().flat_map(|wire| [(wire, ""), (wire, "--guard")]) {
-        let (server, home) = (Server::sound(wire), Home::empty());
+        let server = Server::sound(wire);
+        let home = Home::empty();
         let agent = Agent::new(&home, &server, guard);
         let rules = |line: &str| home.run(line).exits(0).call()["rules"].take();
         assert_eq!(rules("fault"), json!([]));
@@ -49,7 +52,8 @@ fn a_live_taps_rules_are_set_listed_and_cleared_from_outside() {
 
 #[test]
 fn a_switch_that_cannot_apply_changes_nothing() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     home.run("fault").exits(0).says("No tap is live");
     home.run("fault charge:duplicate").exits(2).says("no tap is live");
     let _first = Agent::new(&home, &server, "--fault charge:duplicate");
@@ -66,7 +70,8 @@ fn a_switch_that_cannot_apply_changes_nothing() {
 
 #[test]
 fn no_escape_in_a_rule_reaches_the_terminal() {
-    let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+    let server = Server::sound(Wire::Stdio);
+    let home = Home::empty();
     let mut agent = Agent::new(&home, &server, "--fault 'a\x1b[2J:duplicate'");
     assert!(!home.plain("fault").says("a␛[2J").stdout.contains('\x1b'));
     agent.tap.close_input();
@@ -76,7 +81,8 @@ fn no_escape_in_a_rule_reaches_the_terminal() {
 #[test]
 fn a_held_answer_outlives_the_end_of_input_but_does_not_keep_the_tap() {
     for (delay, is_delivered) in [("200ms", true), ("1h", false)] {
-        let (server, home) = (Server::sound(Wire::Stdio), Home::empty());
+        let server = Server::sound(Wire::Stdio);
+        let home = Home::empty();
         let mut agent = Agent::new(&home, &server, &format!("--fault charge:delay={delay}"));
         agent.begin("charge", "A");
         agent.tap.close_input();

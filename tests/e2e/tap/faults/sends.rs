@@ -18,7 +18,8 @@ macro_rules! send {
     ($scene:expr, $key:expr) => {{
         let Scene { speech, is_streamed, tap, .. } = $scene;
         let old = json!({"message": {"messageId": $key, "role": "user", "parts": [{"kind": "text", "text": "go"}]}});
-        let (verb, new) = (if *is_streamed { "stream" } else { "send" }, message($key, "go"));
+let verb = if *is_streamed { "stream" } else { "send" };
+let new = message($key, "go");
         match speech {
             Speech::Rpc => tap.a2a(if *is_streamed { "SendStreamingMessage" } else { "SendMessage" }, new),
             Speech::Old => tap.a2a(&format!("message/{verb}"), old),
@@ -30,9 +31,11 @@ macro_rules! send {
 fn everywhere(options: &str, test: impl Fn(&Scene) + Sync) {
     std::thread::scope(|scope| {
         for (speech, is_streamed) in Speech::ALL.into_iter().flat_map(|speech| [(speech, false), (speech, true)]) {
-            let (test, name) = (&test, format!("{speech:?} streamed={is_streamed} {options}"));
+            let test = &test;
+            let name = format!("{speech:?} streamed={is_streamed} {options}");
             let run = move || {
-                let (courier, home) = (Courier::sound(speech), Home::empty());
+                let courier = Courier::sound(speech);
+                let home = Home::empty();
                 let tap = Agent::before(&home, &courier, options);
                 test(&Scene { speech, is_streamed, courier, home, tap });
             };
@@ -58,10 +61,12 @@ fn a_retry_of_a_lost_answer_starts_a_second_task_unless_it_is_guarded() {
                 let mut first = send!(scene, "m1");
                 struck(&scene.home, "kept the answer");
                 let retry = send!(scene, "m2").body();
-                assert!(retry.contains(last) && retry.contains("shipped"), "{retry}");
+                assert!(retry.contains(last), "{retry}");
+                assert!(retry.contains("shipped"), "{retry}");
                 scene.ends(&[verdict], tasks);
                 let seen = if kind == "drop-reply" { first.so_far() } else { first.body() };
-                assert!(!seen.contains("t1") && seen.contains("injected") == kind.contains('='), "{seen}");
+                assert!(!seen.contains("t1"), "{seen}");
+                assert!(seen.contains("injected") == kind.contains('='), "{seen}");
             });
         }
     }
@@ -75,7 +80,8 @@ fn a_send_that_is_stopped_starts_no_task() {
             let _first = send!(scene, "m1");
             assert_eq!(struck(&scene.home, "stopped")["arguments"]["messageId"], "m1");
             let mut second = send!(scene, "m1");
-            let (status, error) = (second.status(), second.json()["error"].take());
+            let status = second.status();
+            let error = second.json()["error"].take();
             match scene.speech {
                 Speech::Rest => assert_eq!((status, &error["details"][0]["reason"]), (404, &json!("TASK_NOT_FOUND"))),
                 _ => assert_eq!((status, &error["code"]), (200, &json!(-32001))),
@@ -93,9 +99,10 @@ fn a_duplicate_has_the_same_key() {
     for (guard, verdict, tasks) in [("", "done 2", 2), ("--guard", "done 1", 1)] {
         everywhere(&format!("{guard} --fault send:duplicate"), |scene| {
             let body = send!(scene, "m1").body();
-            assert!(body.contains(&format!("t{tasks}")) && body.contains("shipped"), "{body}");
+            assert!(body.contains(&format!("t{tasks}")), "{body}");
+            assert!(body.contains("shipped"), "{body}");
             scene.ends(&[verdict], tasks);
-            assert!(scene.courier.got("send").iter().all(|it| it.params["message"]["messageId"] == "m1"));
+            assert!(scene.courier.got("send").iter().all(|send| send.params["message"]["messageId"] == "m1"));
         });
     }
 }
@@ -114,7 +121,8 @@ fn a_delayed_task_is_seen_so_an_equal_send_is_a_new_one() {
 
 #[test]
 fn a_task_whose_id_was_dropped_is_an_orphan() {
-    let (courier, home) = (Courier::sound(Speech::Rpc), Home::empty());
+    let courier = Courier::sound(Speech::Rpc);
+    let home = Home::empty();
     let tap = Agent::before(&home, &courier, "--fault send:disconnect");
     tap.a2a("SendStreamingMessage", message("m1", "linger")).body();
     let call = struck(&home, "kept the answer");
