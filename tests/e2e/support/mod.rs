@@ -1,8 +1,8 @@
 //! A private home to run the binary in, and a scripted server that knows what really ran.
 
-mod agent;
+mod a2a_peer;
+mod client;
 mod cloud;
-mod courier;
 mod home;
 mod issuer;
 mod model;
@@ -11,9 +11,9 @@ mod turn;
 
 use std::time::{Duration, Instant};
 
-pub use agent::{Agent, RETRY_GAP, said};
+pub use a2a_peer::{Courier, Errand, Speech, message, output};
+pub use client::{Agent, RETRY_GAP, said};
 pub use cloud::jwt;
-pub use courier::{Courier, Errand, Speech, message, output};
 pub use home::{BINARY, Home, Run, Running, verdict};
 pub use issuer::{Issuer, MARK, browse};
 pub use model::{Api, Ask, Model, ToolCall};
