@@ -69,7 +69,7 @@ fn message(params: &str) -> Option<&str> {
     message.filter(|message| message.starts_with('"'))
 }
 
-/// The JSON text of the named members of an object, found in one pass.
+/// The JSON text of the named fields of an object, found in one pass.
 fn members<'a, const N: usize>(object: &'a str, names: [&str; N]) -> [Option<&'a str>; N] {
     let mut found = [None; N];
     let mut depth = 0;

@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use crate::support::{Home, Server, VERIFY, Wire};
+use crate::support::{Home, Server, Transport, VERIFY};
 
 #[test]
-fn a_sound_setup_passes_and_no_tool_is_called() {
-    let server = Server::sound(Wire::Stdio);
+fn a_correct_setup_passes_and_no_tool_is_called() {
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, &format!("[peers.shop.tools.charge]\n{VERIFY}"));
     home.plain("doctor").exits(0).says("with 3 tools").says("in doubt: invoice");
     assert!(server.arrivals().iter().all(|arrival| arrival.json["method"] != "tools/call"));
@@ -14,8 +14,8 @@ fn a_sound_setup_passes_and_no_tool_is_called() {
 }
 
 #[test]
-fn each_fault_is_named_with_its_way_out() {
-    let server = Server::sound(Wire::Http);
+fn each_fault_is_named_with_its_remedy() {
+    let server = Server::standard(Transport::Http);
     for (rules, said) in [
         ("[peers.shop.tools.chrage]\ncontract = 'read'", "did you mean `charge`"),
         ("[peers.shop.tools.charge]\ncontract = 'at-most-once'", "set `key_arg`"),
@@ -32,7 +32,7 @@ fn each_fault_is_named_with_its_way_out() {
 
 #[test]
 fn a_projects_peer_is_started_only_when_it_is_named() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::empty();
     fs::write(home.cwd().join("indoubt.toml"), format!("[peers.shop]\n{}", server.address())).unwrap();
     home.plain("doctor").exits(0).says("not started unless");
@@ -63,7 +63,7 @@ fn completions_and_man_pages_cover_the_commands_and_their_options() {
 
 #[test]
 fn a_doubt_offers_a_rule_that_loads_and_settles_nothing_until_it_is_filled_in() {
-    let server = Server::on(Wire::Stdio, "charge", |turn| turn.commit().hang_up());
+    let server = Server::on(Transport::Stdio, "charge", |turn| turn.commit().hang_up());
     let home = Home::with(&server, "");
     let id = home.run("call shop charge order=A").ends("in_doubt 0-1").id();
     let story = home.plain(&format!("show {id}")).says("has these reads: lookup").stdout;

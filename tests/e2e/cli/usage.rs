@@ -4,16 +4,17 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::{Home, Server, Wire};
+use crate::support::{Home, Server, Transport};
 
 #[test]
 fn a_url_or_a_command_needs_no_config_and_can_be_reached_again() {
-    for wire in Wire::BOTH {
-        let server = Server::on(wire, "charge", |turn| if turn.nth == 1 { turn.hang_up() } else { turn.behave() });
+    for transport in Transport::BOTH {
+        let server =
+            Server::on(transport, "charge", |turn| if turn.nth == 1 { turn.hang_up() } else { turn.handle_normally() });
         let home = Home::empty();
         let target = server.target();
         let (peer, command) =
-            if wire == Wire::Http { (&*target, String::new()) } else { ("-", format!("-- {target}")) };
+            if transport == Transport::Http { (&*target, String::new()) } else { ("-", format!("-- {target}")) };
         assert_eq!(home.run(&format!("tools {peer} {command}")).column("name"), ["charge", "invoice", "lookup"]);
         let id = home.run(&format!("call {peer} charge order=A {command}")).ends("in_doubt 0-1").id();
         home.run(&format!("retry {id} --force")).ends("done 1-2");
@@ -22,7 +23,7 @@ fn a_url_or_a_command_needs_no_config_and_can_be_reached_again() {
 
 #[test]
 fn pairs_are_typed_by_the_schema_and_are_otherwise_strings() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let line = r#"call shop charge order=007 amount=40 rush=true 'tags=["a"]' other=1 note=a=b raw:=null"#;
     Home::with(&server, "").run(line).ends("done 1");
     let typed =
@@ -32,7 +33,7 @@ fn pairs_are_typed_by_the_schema_and_are_otherwise_strings() {
 
 #[test]
 fn bad_arguments_are_refused_and_nothing_is_sent() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = Home::with(&server, "");
     fs::write(home.cwd().join("deep.json"), format!("{}1{}", r#"{"a":"#.repeat(9_999), "}".repeat(9_999))).unwrap();
     fs::File::create(home.cwd().join("huge.json")).unwrap().set_len(65 << 20).unwrap();
@@ -52,7 +53,7 @@ fn bad_arguments_are_refused_and_nothing_is_sent() {
 
 #[test]
 fn a_file_of_arguments_may_have_a_byte_order_mark() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = Home::with(&server, "");
     fs::write(home.cwd().join("args.json"), "\u{feff}{\r\n\"order\": \"é\"\r\n}\r\n").unwrap();
     assert_eq!(home.run("call shop charge @args.json").ends("done 1").call()["arguments"], json!({"order": "é"}));
@@ -60,7 +61,7 @@ fn a_file_of_arguments_may_have_a_byte_order_mark() {
 
 #[test]
 fn every_word_of_a_filter_must_hold() {
-    let server = Server::on(Wire::Http, "charge", |turn| turn.hang_up());
+    let server = Server::on(Transport::Http, "charge", |turn| turn.hang_up());
     let home = Home::with(&server, "");
     for call in ["charge order=Apple --key a", "invoice 'order=big pear' --key b", "invoice 'order=big pear' --key c"] {
         home.run(&format!("call shop {call}"));
@@ -89,7 +90,7 @@ fn every_word_of_a_filter_must_hold() {
 
 #[test]
 fn a_sessions_id_stands_for_its_file() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "");
     let call = home.run("call shop charge order=A").ends("done 1").call();
     let id = call["id"].as_str().unwrap();

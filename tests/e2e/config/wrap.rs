@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Home, Server, Wire};
+use crate::support::{BINARY, Home, Server, Transport};
 
 const SHOP: &str = r#"{"mcpServers": {"shop": {"command": "shopd", "args": ["-v"]}}}"#;
 
@@ -41,8 +41,8 @@ fn stdio_entry(server: &Server) -> Value {
 #[test]
 fn a_clients_config_gives_peers_and_a_bad_one_matters_only_when_used() {
     let (mut home, _) = user();
-    let local = Server::sound(Wire::Stdio);
-    let remote = Server::sound(Wire::Http);
+    let local = Server::standard(Transport::Stdio);
+    let remote = Server::standard(Transport::Http);
     home.export("SHOP_KEY", "Sekret-0001");
     let servers = json!({
         "local": stdio_entry(&local),
@@ -70,7 +70,7 @@ fn a_clients_config_gives_peers_and_a_bad_one_matters_only_when_used() {
 #[test]
 fn a_server_gets_its_directory_and_env_file_and_the_recording_gets_no_credential() {
     let (home, _) = user();
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let script = format!("echo $PORT $TOKEN $0 | tee seen >&2; exec {}", server.target());
     let shop = json!({
         "command": "sh", "args": ["-c", script, r#"{"a":1,"apiKey":"Sekret-0002"}"#],

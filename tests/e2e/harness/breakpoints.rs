@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::playbook::{charge, orders, write};
-use crate::support::{Agent, Era, Home, Server, Wire, eventually, said};
+use crate::support::{Client, Generation, Home, Server, Transport, eventually, guard_outcome};
 
 /// Waits for a call to be stopped at this point, and returns it.
 #[track_caller]
@@ -13,7 +13,7 @@ pub fn paused(home: &Home, point: &str) -> Value {
 
 #[test]
 fn a_playbook_stops_steps_and_takes_edits() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "");
     let last = charge("C", "").replacen("order = 'C'", "order = '{{steps.B.json.next}}'", 1);
     write(&home, &[charge("A", ""), charge("B", ""), last].concat());
@@ -38,7 +38,7 @@ fn a_playbook_stops_steps_and_takes_edits() {
 
 #[test]
 fn going_on_from_a_breakpoint_approves_nothing() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = Home::with(&server, "approve = 'writes'");
     write(&home, &charge("A", ""));
     let run = home.spawn("run saga.toml --step");
@@ -50,7 +50,7 @@ fn going_on_from_a_breakpoint_approves_nothing() {
 
 #[test]
 fn a_running_playbook_can_be_paused_and_its_step_denied() {
-    let server = Server::on(Wire::Http, "charge", |turn| turn.pause().behave());
+    let server = Server::on(Transport::Http, "charge", |turn| turn.pause().handle_normally());
     let home = Home::with(&server, "");
     write(&home, &(charge("A", "") + &charge("B", "")));
     home.run("pause").exits(2).says("is running");
@@ -69,57 +69,57 @@ fn a_running_playbook_can_be_paused_and_its_step_denied() {
 
 #[test]
 fn a_guard_stops_reads_and_writes_once_it_has_breakpoints() {
-    for (wire, era) in Wire::IN_EACH_ERA {
-        let server = Server::scripted(wire, era, |turn| turn.behave());
+    for (transport, generation) in Transport::IN_EACH_GENERATION {
+        let server = Server::scripted(transport, generation, |turn| turn.handle_normally());
         let home = Home::empty();
-        let agent = Agent::new(&home, &server, "--guard");
-        assert_eq!(said(&agent.call("lookup", "A")), "passed");
+        let client = Client::new(&home, &server, "--guard");
+        assert_eq!(guard_outcome(&client.call("lookup", "A")), "passed");
         home.run("break name:charge").exits(0);
         assert_eq!(home.run("break name:lookup --result").exits(0).call()["calls"], json!(["name:charge"]));
 
-        let id = agent.begin("charge", "A");
+        let id = client.begin("charge", "A");
         paused(&home, "call");
         assert_eq!(server.ran(), 0);
         home.run("continue").exits(0);
-        assert_eq!((said(&agent.answer(id)), server.ran()), ("passed".into(), 1));
+        assert_eq!((guard_outcome(&client.answer(id)), server.ran()), ("passed".into(), 1));
 
-        let id = agent.begin("lookup", "A");
+        let id = client.begin("lookup", "A");
         let read = paused(&home, "result");
         home.run(&format!("continue {} --result 'nothing here'", read["id"].as_str().unwrap())).exits(0);
-        let told = agent.answer(id);
+        let told = client.answer(id);
         assert_eq!(told["result"]["content"][0]["text"], "nothing here");
-        assert_eq!(told["result"]["resultType"] == "complete", era == Era::Modern);
+        assert_eq!(told["result"]["resultType"] == "complete", generation == Generation::Modern);
 
         home.run("break --clear").exits(0);
-        assert_eq!(agent.call("lookup", "A")["result"]["structuredContent"]["charges"][0]["order"], "A");
+        assert_eq!(client.call("lookup", "A")["result"]["structuredContent"]["charges"][0]["order"], "A");
     }
 }
 
 #[test]
-fn an_agent_that_gives_up_on_a_paused_result_gets_it_on_its_retry() {
-    let server = Server::sound(Wire::Stdio);
+fn a_client_that_gives_up_on_a_paused_result_gets_it_on_its_retry() {
+    let server = Server::standard(Transport::Stdio);
     let home = Home::empty();
-    let agent = Agent::new(&home, &server, "--guard --break-result name:charge");
-    let first = agent.begin("charge", "A");
+    let client = Client::new(&home, &server, "--guard --break-result name:charge");
+    let first = client.begin("charge", "A");
     paused(&home, "result");
-    agent.give_up(first);
+    client.give_up(first);
     eventually("the pause to end", || home.calls("name:charge")[0]["paused"].is_null().then_some(()));
     home.run("break --clear").exits(0);
-    assert_eq!((said(&agent.call("charge", "A")), server.ran()), ("handed_over".into(), 1));
+    assert_eq!((guard_outcome(&client.call("charge", "A")), server.ran()), ("handed_over".into(), 1));
 }
 
 #[test]
 fn a_guard_knows_an_edited_write_by_its_new_arguments_too() {
-    let server = Server::on(Wire::Http, "charge", |turn| turn.commit().hang_up());
+    let server = Server::on(Transport::Http, "charge", |turn| turn.commit().hang_up());
     let home = Home::empty();
-    let agent = Agent::new(&home, &server, "--guard --step");
-    let id = agent.begin("charge", "A");
+    let client = Client::new(&home, &server, "--guard --step");
+    let id = client.begin("charge", "A");
     paused(&home, "call");
     home.run(r#"continue --args '{"order": "B"}'"#).exits(0);
-    agent.answer(id);
-    assert_eq!(["A", "B"].map(|order| said(&agent.call("charge", order))), ["unknown!"; 2]);
-    let restarted = Agent::new(&home, &server, "--guard");
-    assert_eq!((said(&restarted.call("charge", "B")), server.ran()), ("unknown!".into(), 1));
+    client.answer(id);
+    assert_eq!(["A", "B"].map(|order| guard_outcome(&client.call("charge", order))), ["unknown!"; 2]);
+    let restarted = Client::new(&home, &server, "--guard");
+    assert_eq!((guard_outcome(&restarted.call("charge", "B")), server.ran()), ("unknown!".into(), 1));
 }
 
 #[test]

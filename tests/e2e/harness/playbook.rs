@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Courier, Era, Home, Server, Speech, Turn, VERIFY, Wire, eventually};
+use crate::support::{A2aPeer, BINARY, Dialect, Generation, Home, Server, Transport, Turn, VERIFY, eventually};
 
 /// A step that charges an order, and that `refund` undoes.
 pub fn charge(order: &str, more: &str) -> String {
@@ -17,13 +17,13 @@ pub fn write(home: &Home, text: &str) {
     std::fs::write(home.cwd().join("saga.toml"), text).unwrap();
 }
 
-/// A shop on which `odd` decides what becomes of the calls for one order.
-fn shop(order: &'static str, odd: impl Fn(&Turn) + Send + Sync + 'static) -> Server {
-    Server::scripted(Wire::Http, Era::Legacy, move |turn| {
+/// A shop on which `script` decides what becomes of the calls for one order.
+fn shop(order: &'static str, script: impl Fn(&Turn) + Send + Sync + 'static) -> Server {
+    Server::scripted(Transport::Http, Generation::Legacy, move |turn| {
         if turn.arguments()["order"] == order && turn.name() != "lookup" {
-            odd(turn);
+            script(turn);
         } else {
-            turn.behave();
+            turn.handle_normally();
         }
     })
 }
@@ -50,11 +50,11 @@ fn why(rows: Vec<Value>) -> String {
 
 #[test]
 fn results_fill_later_steps_and_keep_their_types() {
-    let server = Server::on(Wire::Stdio, "lookup", |turn| {
+    let server = Server::on(Transport::Stdio, "lookup", |turn| {
         let data = json!({"total": 12345678901234567890u64, "note": "\"}, {{key}}"});
         turn.send(turn.result(json!({"content": [{"type": "text", "text": "[7]"}], "structuredContent": data})));
     });
-    let courier = Courier::sound(Speech::ALL[0]);
+    let courier = A2aPeer::standard(Dialect::ALL[0]);
     let home = Home::empty();
     home.configure(&format!("[peers.shop]\n{}\n{}", server.address(), courier.peer("courier", "")));
     write(
@@ -84,7 +84,7 @@ fn results_fill_later_steps_and_keep_their_types() {
 
 #[test]
 fn a_mistake_anywhere_in_the_file_sends_nothing() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = Home::with(&server, "");
     let step = |rest: &str| format!("[[step]]\nid = 'x'\n{rest}\n");
     let uses = |name: &str| step(&format!("peer = 'shop'\ntool = 'charge'\nargs = {{ a = '{name}' }}"));
@@ -132,8 +132,9 @@ fn a_failure_unwinds_backwards_once_and_says_what_may_stand() {
 }
 
 #[test]
-fn a_run_that_has_turned_back_only_finishes_compensating() {
-    let server = shop("C", |turn| if turn.nth == 3 { turn.respond(401, "text/plain", "no") } else { turn.behave() });
+fn a_run_that_is_unwinding_only_finishes_compensating() {
+    let server =
+        shop("C", |turn| if turn.nth == 3 { turn.respond(401, "text/plain", "no") } else { turn.handle_normally() });
     let home = saga(&server, "[peers.shop.tools.refund]\napprove = 'always'");
     let first = why(home.run("run saga.toml --id monday").exits(4).rows());
     assert!(first.contains("The compensation of `B` did not run"), "{first}");
@@ -149,14 +150,14 @@ fn a_run_that_has_turned_back_only_finishes_compensating() {
 #[test]
 fn a_run_that_is_killed_resumes_and_repeats_nothing() {
     for stuck in ["B", "undo-B"] {
-        let server = Server::scripted(Wire::Http, Era::Legacy, move |turn| {
+        let server = Server::scripted(Transport::Http, Generation::Legacy, move |turn| {
             if turn.name() == "lookup" {
-                return turn.behave();
+                return turn.handle_normally();
             }
             match turn.arguments()["order"].as_str() {
                 Some(order) if order == stuck => _ = turn.commit(),
                 Some("C") => decline(turn),
-                _ => turn.behave(),
+                _ => turn.handle_normally(),
             }
         });
         let home = saga(&server, VERIFY);
@@ -172,10 +173,10 @@ fn a_run_that_is_killed_resumes_and_repeats_nothing() {
 
 #[test]
 fn a_group_runs_at_once_and_its_doubt_outweighs_its_failure() {
-    let server = Server::on(Wire::Http, "charge", |turn| match turn.arguments()["order"].as_str() {
+    let server = Server::on(Transport::Http, "charge", |turn| match turn.arguments()["order"].as_str() {
         Some("B") => turn.pause().commit().hang_up(),
         Some("C") => decline(turn.pause()),
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     });
     let home = Home::with(&server, "");
     write(
@@ -226,8 +227,8 @@ fn a_cancelled_run_compensates_nothing() {
 }
 
 #[test]
-fn a_path_that_a_result_lacks_stops_the_run_until_it_is_mended() {
-    let server = Server::sound(Wire::Http);
+fn a_path_that_a_result_lacks_stops_the_run_until_it_is_fixed() {
+    let server = Server::standard(Transport::Http);
     let home = Home::with(&server, "");
     let second = |path: &str| charge("B", "").replacen("order = 'B'", &format!("order = '{{{{steps.A.{path}}}}}'"), 1);
     write(&home, &(charge("A", "") + &second("result.id")));
@@ -240,7 +241,7 @@ fn a_path_that_a_result_lacks_stops_the_run_until_it_is_mended() {
 #[test]
 fn a_run_is_not_resumed_against_a_peer_that_would_take_its_keys_for_new() {
     let first = shop("B", |turn| turn.hang_up());
-    let second = Server::sound(Wire::Http);
+    let second = Server::standard(Transport::Http);
     let home = saga(&first, "");
     home.run("run saga.toml --id monday").exits(3);
     home.configure(&format!("[peers.shop]\n{}", second.address()));
@@ -250,7 +251,7 @@ fn a_run_is_not_resumed_against_a_peer_that_would_take_its_keys_for_new() {
 
 #[test]
 fn racing_runs_of_one_id_send_each_step_once() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = saga(&server, "");
     let runs = [(); 4].map(|()| home.spawn("run saga.toml --id monday"));
     for run in runs {

@@ -6,7 +6,7 @@ use std::sync::{Barrier, Mutex};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Era, Home, Run, Server, Turn, VERIFY, Wire, eventually};
+use crate::support::{Generation, Home, Run, Server, Transport, Turn, VERIFY, eventually};
 
 const PROBE: &str = "probe shop invoice order=A --yes";
 
@@ -31,26 +31,26 @@ fn key(turn: &Turn) -> &str {
     turn.json["params"]["_meta"]["dev.indoubt/key"].as_str().unwrap()
 }
 
-/// A server that keeps its keys, except in the turns that `odd` takes.
-fn keeper(wire: Wire, odd: impl Fn(&Turn) -> bool + Send + Sync + 'static) -> Server {
+/// A server that keeps its keys, except in the turns that `intercept` handles.
+fn deduplicating_server(transport: Transport, intercept: impl Fn(&Turn) -> bool + Send + Sync + 'static) -> Server {
     let keys = Keys::default();
-    Server::scripted(wire, Era::Legacy, move |turn| {
-        if odd(turn) {
+    Server::scripted(transport, Generation::Legacy, move |turn| {
+        if intercept(turn) {
             return;
         }
         match turn.name() {
             "invoice" | "charge" => keys.serve(turn, key(turn)),
-            _ => turn.behave(),
+            _ => turn.handle_normally(),
         }
     })
 }
 
-/// Does `deed` with one of the writes, in the place of a server that keeps its keys.
-fn except(nth: usize, deed: impl Fn(&Turn) + Send + Sync + 'static) -> Server {
-    keeper(Wire::Http, move |turn| {
+/// Runs `script` for one of the writes, in the place of a server that keeps its keys.
+fn except_write(nth: usize, script: impl Fn(&Turn) + Send + Sync + 'static) -> Server {
+    deduplicating_server(Transport::Http, move |turn| {
         let is_chosen = turn.name() == "invoice" && turn.nth == nth;
         if is_chosen {
-            deed(turn);
+            script(turn);
         }
         is_chosen
     })
@@ -73,7 +73,7 @@ fn is_clean(home: &Home) -> bool {
 #[test]
 fn a_repeat_that_may_have_had_no_effect_is_not_compensated() {
     let keys = Keys::default();
-    let server = Server::on(Wire::Http, "invoice", move |turn| keys.serve(turn, key(turn)));
+    let server = Server::on(Transport::Http, "invoice", move |turn| keys.serve(turn, key(turn)));
     let home = Home::with(&server, &format!("settle = '20ms'\ncompensate = {{ tool = 'refund' }}\n{VERIFY}"));
     let report = home.run(PROBE).exits(0).call();
     let repeat = report["trials"][1]["calls"][0].as_str().unwrap();
@@ -83,8 +83,8 @@ fn a_repeat_that_may_have_had_no_effect_is_not_compensated() {
 
 #[test]
 fn a_kept_contract_holds_and_its_repeats_are_no_accidents() {
-    for wire in Wire::BOTH {
-        let server = keeper(wire, |_| false);
+    for transport in Transport::BOTH {
+        let server = deduplicating_server(transport, |_| false);
         let home = home(&server);
         let run = home.run(PROBE).exits(0);
         assert_eq!(verdicts(&run), "holds: holds holds holds holds");
@@ -113,7 +113,7 @@ fn a_kept_contract_holds_and_its_repeats_are_no_accidents() {
 
 #[test]
 fn without_a_yes_it_says_what_it_would_send() {
-    let server = keeper(Wire::Http, |_| false);
+    let server = deduplicating_server(Transport::Http, |_| false);
     let home = home(&server);
     let line = "probe shop invoice order=A";
     home.plain(line).exits(4).says("5 real writes").says(r#"{"order":"A","idempotency_key":"<key 2>"}"#);
@@ -134,7 +134,7 @@ fn without_a_yes_it_says_what_it_would_send() {
 
 #[test]
 fn an_ignored_key_is_broken_after_two_writes() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = home(&server);
     let run = home.run(PROBE).exits(1).says(r#"contract = \"unsafe\""#);
     assert_eq!((verdicts(&run), server.ran()), ("broken: holds broken - -".into(), 2));
@@ -143,12 +143,12 @@ fn an_ignored_key_is_broken_after_two_writes() {
 
 #[test]
 fn a_server_that_dedupes_in_sequence_and_races_is_broken() {
-    for wire in Wire::BOTH {
+    for transport in Transport::BOTH {
         let seen = Mutex::new(Vec::new());
         let both = Barrier::new(2);
-        let server = Server::on(wire, "invoice", move |turn| {
+        let server = Server::on(transport, "invoice", move |turn| {
             let is_new = !seen.lock().unwrap().contains(&key(turn).to_owned());
-            // The check and the write are two steps, and both twins are between them at once.
+            // The check and the write are two steps, and both concurrent requests are between them at once.
             if turn.nth > 2 {
                 both.wait();
             }
@@ -163,8 +163,8 @@ fn a_server_that_dedupes_in_sequence_and_races_is_broken() {
 }
 
 #[test]
-fn a_twin_that_is_turned_away_for_its_key_leaves_no_doubt() {
-    let server = except(4, |turn| {
+fn a_concurrent_repeat_that_is_refused_for_its_key_leaves_no_doubt() {
+    let server = except_write(4, |turn| {
         let mut busy = turn.error(-32000, "busy");
         busy["error"]["data"] = json!({"type": "idempotency_key_in_progress"});
         turn.send(busy);
@@ -176,7 +176,7 @@ fn a_twin_that_is_turned_away_for_its_key_leaves_no_doubt() {
 
 #[test]
 fn changed_arguments_are_counted_where_they_would_show() {
-    let server = except(5, |turn| turn.commit().succeed());
+    let server = except_write(5, |turn| turn.commit().succeed());
     let run = home(&server).run(&format!(r#"{PROBE} --changed '{{"order": "B"}}'"#)).exits(1);
     assert_eq!(verdicts(&run), "broken: holds holds holds broken");
     assert_eq!(server.got("invoice")[4].arguments()["order"], "B");
@@ -189,7 +189,7 @@ fn a_lost_reply_or_an_unrelated_error_is_unknown_and_never_sent_again() {
     for (nth, expected) in
         [(1, "unknown - - -"), (2, "holds unknown - -"), (4, "holds holds unknown -"), (5, "holds holds holds unknown")]
     {
-        for server in [except(nth, Turn::hang_up), except(nth, declined), except(nth, crashed)] {
+        for server in [except_write(nth, Turn::hang_up), except_write(nth, declined), except_write(nth, crashed)] {
             let run = home(&server).run(PROBE).exits(3);
             assert_eq!((verdicts(&run), server.got("invoice").len()), (format!("unknown: {expected}"), nth));
         }
@@ -208,7 +208,7 @@ fn a_rule_that_cannot_show_a_second_effect_gives_unknown() {
         ("args = { order = 'A' }, found = '$.charges[:1]'", "shows no effect", 4),
     ];
     for (matcher, said, writes) in cases {
-        let server = Server::sound(Wire::Http);
+        let server = Server::standard(Transport::Http);
         Home::with(&server, &rule(matcher)).run(PROBE).exits(3).says(said);
         assert_eq!(server.ran(), writes, "{matcher}");
     }
@@ -219,8 +219,8 @@ fn rules_that_find_only_one_calls_effect_count_too() {
     let by_key = r#"found = "$.charges[?@.idempotency_key == '{{key}}']""#;
     for (matcher, effects) in [(by_key, 2), ("found = '$.charges[*]', unique = true", 1)] {
         let rule = format!("settle = '20ms'\nverify = {{ tool = 'lookup', args = {{ order = 'A' }}, {matcher} }}");
-        let kept = keeper(Wire::Http, |_| false);
-        let ignored = Server::sound(Wire::Http);
+        let kept = deduplicating_server(Transport::Http, |_| false);
+        let ignored = Server::standard(Transport::Http);
         Home::with(&kept, &rule).run(PROBE).exits(0);
         Home::with(&ignored, &rule).run(PROBE).exits(1);
         assert_eq!((kept.ran(), ignored.ran()), (effects, 2));
@@ -229,7 +229,7 @@ fn rules_that_find_only_one_calls_effect_count_too() {
 
 #[test]
 fn another_write_on_the_same_lookup_is_not_blamed_on_the_tool() {
-    let server = except(2, |turn| turn.pause().succeed());
+    let server = except_write(2, |turn| turn.pause().succeed());
     let home = home(&server);
     let probe = home.spawn(PROBE);
     eventually("the repeat", || (server.got("invoice").len() == 2).then_some(()));
@@ -241,8 +241,8 @@ fn another_write_on_the_same_lookup_is_not_blamed_on_the_tool() {
 #[test]
 fn a_tool_with_no_key_is_probed_only_for_what_is_claimed() {
     let keys = Keys::default();
-    let upsert = Server::on(Wire::Http, "charge", move |turn| keys.serve(turn, &turn.arguments().to_string()));
-    let sound = Server::sound(Wire::Http);
+    let upsert = Server::on(Transport::Http, "charge", move |turn| keys.serve(turn, &turn.arguments().to_string()));
+    let sound = Server::standard(Transport::Http);
     let line = "probe shop charge order=A --yes";
     home(&sound).run(line).exits(2).says("claims no contract");
     assert_eq!(sound.ran(), 0);
@@ -251,13 +251,14 @@ fn a_tool_with_no_key_is_probed_only_for_what_is_claimed() {
     home(&sound).run(&format!("{line} --contract idempotent")).exits(1);
 
     let keys = Keys::default();
-    let by_header = Server::on(Wire::Http, "charge", move |turn| keys.serve(turn, &turn.headers["idempotency-key"]));
+    let by_header =
+        Server::on(Transport::Http, "charge", move |turn| keys.serve(turn, &turn.headers["idempotency-key"]));
     home(&by_header).run(&format!("{line} --key-header")).exits(0).says("key_header = true");
 }
 
 #[test]
 fn what_cannot_be_probed_is_refused_before_any_write() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     Home::with(&server, "").run(PROBE).exits(2).says("[peers.shop.tools.invoice]");
     let cases = [
         ("invoce order=A", "`invoice`"),
@@ -279,7 +280,7 @@ fn what_cannot_be_probed_is_refused_before_any_write() {
 
 #[test]
 fn an_interrupted_probe_sends_nothing_more() {
-    let server = keeper(Wire::Http, |_| false);
+    let server = deduplicating_server(Transport::Http, |_| false);
     let home = Home::with(&server, &format!("settle = '1h'\n{VERIFY}"));
     let probe = home.spawn(PROBE);
     home.await_call("name:invoice state:done");
@@ -291,7 +292,7 @@ fn an_interrupted_probe_sends_nothing_more() {
 #[test]
 fn a_lookup_that_lists_a_doubled_effect_once_shows_no_kept_contract() {
     let charged = Mutex::new(0);
-    let server = Server::scripted(Wire::Http, Era::Legacy, move |turn| match turn.name() {
+    let server = Server::scripted(Transport::Http, Generation::Legacy, move |turn| match turn.name() {
         "charge" => {
             *charged.lock().unwrap() += 1;
             turn.succeed();
@@ -301,7 +302,7 @@ fn a_lookup_that_lists_a_doubled_effect_once_shows_no_kept_contract() {
             let charges = Vec::from_iter(total.map(|total| json!({"order": "A", "charged": total})));
             turn.send(turn.result(json!({"structuredContent": {"charges": charges}})));
         }
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     });
     home(&server).run("probe shop charge order=A --contract idempotent --yes").exits(3).says("may list two as one");
 }

@@ -6,7 +6,7 @@ use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-use crate::support::{Agent, Courier, Home, Issuer, MARK, Server, Speech, VERIFY, Wire, eventually, jwt};
+use crate::support::{A2aPeer, Client, Dialect, Home, Issuer, MARK, Server, Transport, VERIFY, eventually, jwt};
 
 const MINT: &str = "token.command = ['mint']";
 const COUNTING: &str = "echo Hunter2-token-$n";
@@ -31,7 +31,7 @@ fn a_401_runs_the_command_once_more_and_the_write_runs_once() {
         ("", "authorization", "Bearer Hunter2-token-2"),
         ("token.header = 'X-Pass'\ntoken.prefix = 'v1 '", "x-pass", "v1 Hunter2-token-2"),
     ] {
-        let server = Server::on(Wire::Http, "charge", move |turn| {
+        let server = Server::on(Transport::Http, "charge", move |turn| {
             if turn.header(header) == wanted {
                 turn.commit().send(turn.text(wanted));
             } else {
@@ -43,9 +43,9 @@ fn a_401_runs_the_command_once_more_and_the_write_runs_once() {
         assert_eq!((server.charges(), home.runs_of("mint").len()), ((2, 1), 2));
         assert!(!home.recorded().contains(MARK));
 
-        let courier = Courier::scripted(Speech::Rpc, move |errand| {
-            let is_let_in = errand.op == "card" || errand.turn.header(header) == wanted;
-            if is_let_in { errand.behave() } else { errand.turn.respond(401, "text/plain", "") }
+        let courier = A2aPeer::scripted(Dialect::Rpc, move |request| {
+            let is_let_in = request.op == "card" || request.turn.header(header) == wanted;
+            if is_let_in { request.handle_normally() } else { request.turn.respond(401, "text/plain", "") }
         });
         with_mint(courier.home(&format!("{MINT}\n{rules}")), COUNTING).run("send courier go").ends("done 1");
         assert_eq!(courier.sends(), (2, 1));
@@ -55,7 +55,7 @@ fn a_401_runs_the_command_once_more_and_the_write_runs_once() {
 #[test]
 fn a_token_that_is_refused_again_or_has_not_changed_ends_the_call() {
     for (script, sent, says) in [(COUNTING, 2, "also refused"), ("echo Hunter2-same", 1, "same credential")] {
-        let server = Server::on(Wire::Http, "charge", |turn| turn.respond(401, "text/plain", ""));
+        let server = Server::on(Transport::Http, "charge", |turn| turn.respond(401, "text/plain", ""));
         let home = with_mint(Home::with(&server, MINT), script);
         home.run("call shop charge --attempts 9").ends("not_run 0").says(says);
         assert_eq!((server.got("charge").len(), home.runs_of("mint").len()), (sent, 2));
@@ -67,7 +67,7 @@ fn a_token_that_expires_is_replaced_while_a_task_runs() {
     let expired = format!("echo {}$n", jwt(json!({"exp": 1})));
     let stated = r#"echo "{\"accessToken\": \"Hunter2-$n\", \"expires_on\": 1}""#;
     for (script, rules) in [(expired.as_str(), ""), (stated, ""), (COUNTING, "token.lifetime = '1ms'")] {
-        let courier = Courier::sound(Speech::Rpc);
+        let courier = A2aPeer::standard(Dialect::Rpc);
         let home = with_mint(courier.home(&format!("streaming = false\n{MINT}\n{rules}")), script);
         let sending = home.spawn("send courier linger");
         let first = courier.awaits("send").arrival.header("authorization").to_owned();
@@ -81,7 +81,7 @@ fn a_token_that_expires_is_replaced_while_a_task_runs() {
 
 #[test]
 fn a_command_that_fails_sends_nothing_and_is_never_quoted() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     for (script, says) in [
         ("echo Hunter2-out; echo Hunter2-err >&2; exit 3", "exit status: 3"),
         ("echo Hunter2 and more", "more than one word"),
@@ -103,7 +103,7 @@ fn a_command_that_fails_sends_nothing_and_is_never_quoted() {
 
 #[test]
 fn a_command_that_hangs_is_killed_at_its_timeout_or_when_the_call_is_interrupted() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let script = "echo $$ >pid; exec sleep 600";
     let home = with_mint(Home::with(&server, &format!("{MINT}\ntoken.timeout = '50ms'")), script);
     home.run("call shop charge").ends("not_run 0").says("did not finish within 50ms");
@@ -119,7 +119,7 @@ fn a_command_that_hangs_is_killed_at_its_timeout_or_when_the_call_is_interrupted
 
 #[test]
 fn no_shell_reads_the_command_and_a_project_may_not_run_one() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = with_mint(Home::empty(), COUNTING);
     let peer = format!("[peers.shop]\n{}\n", server.address());
     for more in ["sigv4 = { region = 'r', service = 's' }", "token.command = ['mint', '$(id); *']"] {
@@ -134,7 +134,7 @@ fn no_shell_reads_the_command_and_a_project_may_not_run_one() {
 
 #[test]
 fn settings_that_cannot_work_are_refused() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     for (rules, says) in [
         ("token.command = 'mint --now'", "list of words"),
         ("token.command = []", "list of words"),
@@ -156,13 +156,13 @@ fn settings_that_cannot_work_are_refused() {
 fn credentials_go_to_no_origin_that_only_a_card_or_a_redirect_names() {
     for rules in [MINT, "sigv4 = { region = 'r', service = 's' }"] {
         for is_redirected in [false, true] {
-            let other = Courier::sound(Speech::Rpc);
+            let other = A2aPeer::standard(Dialect::Rpc);
             let url = other.url();
-            let courier = Courier::on(Speech::Old, "card", move |errand| {
+            let courier = A2aPeer::on(Dialect::Old, "card", move |request| {
                 if is_redirected {
-                    errand.turn.head(307, &[&format!("location: {url}/card")]).hang_up();
+                    request.turn.head(307, &[&format!("location: {url}/card")]).hang_up();
                 } else {
-                    errand.turn.send(json!({"name": "Courier", "url": url}));
+                    request.turn.send(json!({"name": "Courier", "url": url}));
                 }
             });
             let mut home = with_mint(courier.home(&format!("card = '/cards/mine'\n{rules}")), COUNTING);
@@ -181,9 +181,9 @@ fn credentials_go_to_no_origin_that_only_a_card_or_a_redirect_names() {
 
 #[test]
 fn a_call_shows_each_identity_that_it_used_and_never_the_token() {
-    let server = Server::on(Wire::Http, "charge", |turn| match turn.nth {
+    let server = Server::on(Transport::Http, "charge", |turn| match turn.nth {
         1 => turn.respond(401, "text/plain", ""),
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     });
     let home = with_mint(Home::with(&server, MINT), &format!("[ $n = 1 ] && echo {} || echo {}", workload(), user()));
     let call = home.run("call shop charge").ends("done 1").call();
@@ -201,10 +201,10 @@ fn a_call_shows_each_identity_that_it_used_and_never_the_token() {
 fn a_tap_shows_its_agents_identity_and_runs_no_command() {
     const CHARGE: &str = r#"{"jsonrpc":"2.0","id":9,"method":"tools/call","params":{"name":"charge","arguments":{}}}"#;
     for options in ["", "--guard"] {
-        let server = Server::sound(Wire::Http);
+        let server = Server::standard(Transport::Http);
         let home = with_mint(Home::with(&server, MINT), COUNTING);
-        let agent = Agent::new(&home, &server, options);
-        agent.http("POST /mcp", &[&format!("authorization: Bearer {}", workload())], CHARGE).body();
+        let client = Client::new(&home, &server, options);
+        client.http("POST /mcp", &[&format!("authorization: Bearer {}", workload())], CHARGE).body();
         assert_eq!(home.show(&home.await_call("name:charge state:done"))["identity"]["kind"], "workload");
         assert!(home.runs_of("mint").is_empty());
         assert!(!home.recorded().contains(MARK));
@@ -213,8 +213,8 @@ fn a_tap_shows_its_agents_identity_and_runs_no_command() {
 
 #[test]
 fn a_peer_that_requires_a_user_gets_nothing_without_one() {
-    let server = Server::sound(Wire::Http);
-    let courier = Courier::sound(Speech::Rpc);
+    let server = Server::standard(Transport::Http);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     let run = |rules: &str, token: &str| {
         let rules = format!("require_user = true\n{rules}");
         [(Home::with(&server, &rules), "call shop charge"), (courier.home(&rules), "send courier go")]
@@ -239,7 +239,7 @@ fn a_peer_that_requires_a_user_gets_nothing_without_one() {
 
 #[test]
 fn a_workloads_token_does_not_take_the_place_of_a_users() {
-    let server = Server::on(Wire::Http, "charge", |turn| turn.respond(401, "text/plain", ""));
+    let server = Server::on(Transport::Http, "charge", |turn| turn.respond(401, "text/plain", ""));
     let script = format!("[ $n = 1 ] && echo {} || echo {}", user(), workload());
     let home = with_mint(Home::with(&server, &format!("{MINT}\nrequire_user = true")), &script);
     home.run("call shop charge").ends("not_run 0").says("workload: ci");
@@ -248,7 +248,7 @@ fn a_workloads_token_does_not_take_the_place_of_a_users() {
 
 #[test]
 fn a_server_is_asked_in_the_same_session_by_a_later_verification() {
-    let server = Server::on(Wire::Http, "charge", |turn| turn.commit().hang_up());
+    let server = Server::on(Transport::Http, "charge", |turn| turn.commit().hang_up());
     let rules = "session_header = 'X-Run'";
     let home = Home::with(&server, rules);
     let id = home.run("call shop charge order=A").ends("in_doubt 0-1").id();
@@ -266,7 +266,7 @@ fn a_list_of_tasks_for_another_caller_or_session_proves_nothing() {
     for (later, expected) in
         [(ci, "in_doubt 0-1"), (format!("{ana}\nsession_header = 'X-Run'"), "in_doubt 0-1"), (ana.clone(), "not_run 0")]
     {
-        let courier = Courier::on(Speech::Rpc, "send", |errand| errand.hang_up());
+        let courier = A2aPeer::on(Dialect::Rpc, "send", |request| request.hang_up());
         let home = with_mint(courier.home(&ana), &format!("echo {}", workload()));
         let id = home.run("send courier go").ends("in_doubt 0-1").id();
         home.configure(&courier.peer("courier", &format!("settle = '1ms'\n{later}")));
@@ -282,7 +282,7 @@ fn a_list_of_tasks_for_another_caller_or_session_proves_nothing() {
 #[test]
 fn client_credentials_ask_for_the_audience_and_the_resource_that_are_set() {
     let issuer = Issuer::new();
-    let courier = Courier::sound(Speech::Rpc);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     let home = Home::empty();
     for audience in ["urn:a b&c", "urn:other"] {
         let oauth = format!(
@@ -292,7 +292,7 @@ fn client_credentials_ask_for_the_audience_and_the_resource_that_are_set() {
         );
         home.configure(&courier.peer("courier", &oauth));
         home.run("send courier go").ends("done 1");
-        let request = issuer.books().requests.last().cloned().unwrap();
+        let request = issuer.state().requests.last().cloned().unwrap();
         assert_eq!([&request["audience"], &request["resource"]], [audience, "api://courier"]);
     }
 }

@@ -1,11 +1,11 @@
-//! The recipes of the manual, each against a stand-in that wants what its cloud documents.
+//! The recipes of the manual, each against a mock that wants what its cloud documents.
 
 use nix::sys::signal::Signal;
 use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Courier, Era, Errand, Home, Issuer, MARK, Server, Speech, Wire, eventually, jwt, output, verdict,
+    A2aPeer, Dialect, Generation, Home, Issuer, MARK, PeerRequest, Server, Transport, eventually, jwt, output, verdict,
 };
 
 const FOUNDRY: &str = "/api/projects/depot/agents/courier/endpoint/protocols/a2a";
@@ -16,7 +16,7 @@ const AWS: &str = r#"echo "{\"Version\": 1, \"AccessKeyId\": \"ASIAEXAMPLEKEY000
     \"SecretAccessKey\": \"Hunter2/ASIAEXAMPLEKEY000$n\", \"SessionToken\": \"Hunter2-session-$n\",
     \"Expiration\": \"${EXPIRATION:-2999-01-01T00:00:00+00:00}\"}""#;
 
-/// A home with the manual's recipe for a peer, in which each origin has given way to one on loopback.
+/// A home with the manual's recipe for a peer, in which each origin is replaced by one on loopback.
 fn recipe(peer: &str, origins: &[&str], more: &str) -> Home {
     let mut blocks = include_str!("../../../docs/clouds.md").split("```");
     let block = blocks.find(|block| block.starts_with(&format!("toml\n[peers.{peer}]\n"))).unwrap();
@@ -38,54 +38,55 @@ fn recipe(peer: &str, origins: &[&str], more: &str) -> Home {
 }
 
 /// Serves only below `base`, with its card at `card` below that. Returns whether the request is still to be answered.
-fn route(errand: &Errand<'_>, base: &str, card: &str, edit: impl FnOnce(&mut Value)) -> bool {
-    match errand.turn.target().strip_prefix(base) {
+fn route(request: &PeerRequest<'_>, base: &str, card: &str, edit: impl FnOnce(&mut Value)) -> bool {
+    match request.turn.target().strip_prefix(base) {
         Some(rest) if rest == card => {
-            let mut card = serde_json::from_str(&errand.card().to_string().replace("/a2a", base)).unwrap();
+            let mut card = serde_json::from_str(&request.card().to_string().replace("/a2a", base)).unwrap();
             edit(&mut card);
-            errand.turn.send(card);
+            request.turn.send(card);
         }
-        Some(_) if errand.op != "card" => return true,
-        _ => errand.turn.respond(404, "text/plain", ""),
+        Some(_) if request.op != "card" => return true,
+        _ => request.turn.respond(404, "text/plain", ""),
     }
     false
 }
 
-fn foundry(admits: impl Fn(&str) -> bool + Send + Sync + 'static) -> Courier {
-    Courier::scripted(Speech::Rpc, move |errand| {
-        if !errand.turn.header("authorization").strip_prefix("Bearer ").is_some_and(&admits) {
-            errand.turn.respond(401, "text/plain", "");
-        } else if route(errand, FOUNDRY, "/agentCard/v1.0", |card| card["capabilities"] = json!({})) {
-            errand.behave();
+fn foundry(admits: impl Fn(&str) -> bool + Send + Sync + 'static) -> A2aPeer {
+    A2aPeer::scripted(Dialect::Rpc, move |request| {
+        if !request.turn.header("authorization").strip_prefix("Bearer ").is_some_and(&admits) {
+            request.turn.respond(401, "text/plain", "");
+        } else if route(request, FOUNDRY, "/agentCard/v1.0", |card| card["capabilities"] = json!({})) {
+            request.handle_normally();
         }
     })
 }
 
 /// Each session is another machine, so a task or a context is known only in the one where it began.
-fn agentcore(speech: Speech, send: impl Fn(&Errand<'_>) + Send + Sync + 'static) -> Courier {
-    Courier::scripted(speech, move |errand| {
-        let params = &errand.params;
-        let session = errand.turn.header(SESSION);
+fn agentcore(dialect: Dialect, send: impl Fn(&PeerRequest<'_>) + Send + Sync + 'static) -> A2aPeer {
+    A2aPeer::scripted(dialect, move |request| {
+        let params = &request.params;
+        let session = request.turn.header(SESSION);
         let named =
             [&params["id"], &params["contextId"], &params["message"]["taskId"], &params["message"]["contextId"]];
         let is_named = |task: &&Value| named.contains(&&task["id"]) || named.contains(&&task["contextId"]);
         let began_in = |task: &Value| {
             let is_first = |key: &Value| *key == task["history"][0]["messageId"];
-            errand.got("send").into_iter().find(|send| is_first(&send.params["message"]["messageId"])).unwrap().arrival
+            request.got("send").into_iter().find(|send| is_first(&send.params["message"]["messageId"])).unwrap().arrival
         };
-        let is_elsewhere = errand.tasks().iter().filter(is_named).any(|task| began_in(task).header(SESSION) != session);
-        let token = errand.turn.signer().map(|key| format!("{MARK}-session-{}", &key[17..]));
-        if token.as_deref() != Some(errand.turn.header("x-amz-security-token")) || session.len() < 33 {
-            errand.turn.respond(403, "text/plain", "");
+        let is_elsewhere =
+            request.tasks().iter().filter(is_named).any(|task| began_in(task).header(SESSION) != session);
+        let token = request.turn.signer().map(|key| format!("{MARK}-session-{}", &key[17..]));
+        if token.as_deref() != Some(request.turn.header("x-amz-security-token")) || session.len() < 33 {
+            request.turn.respond(403, "text/plain", "");
         } else if is_elsewhere {
-            errand.refuse(-32001, "Task not found");
-        } else if route(errand, &format!("/runtimes/{ARN}/invocations/"), ".well-known/agent-card.json", |_| ()) {
-            if errand.op == "send" { send(errand) } else { errand.behave() }
+            request.refuse(-32001, "Task not found");
+        } else if route(request, &format!("/runtimes/{ARN}/invocations/"), ".well-known/agent-card.json", |_| ()) {
+            if request.op == "send" { send(request) } else { request.handle_normally() }
         }
     })
 }
 
-fn agentcore_home(courier: &Courier, more: &str) -> Home {
+fn agentcore_home(courier: &A2aPeer, more: &str) -> Home {
     let mut home = recipe("agentcore", &[&courier.url()], more);
     home.install("aws", AWS);
     home
@@ -107,19 +108,19 @@ fn foundry_takes_a_users_token_from_az_for_the_card_and_the_send() {
 #[test]
 fn foundry_takes_an_applications_token_that_was_asked_for_by_scope_alone() {
     let issuer = Issuer::new();
-    let books = issuer.clone();
+    let checker = issuer.clone();
     let courier = foundry(move |sent| {
-        books.books().access.get(sent).is_some_and(|scope| scope == "https://ai.azure.com/.default")
+        checker.state().access.get(sent).is_some_and(|scope| scope == "https://ai.azure.com/.default")
     });
-    // The stand-in has its endpoint at `/token`, so the recipe's path becomes a query.
+    // The mock issuer has its endpoint at `/token`, so the recipe's path becomes a query.
     let home = recipe("foundry-app", &[&courier.url(), &format!("{}/token?", issuer.url())], "");
     home.run("send foundry-app go").ends("done 1");
-    assert_eq!(Vec::from_iter(issuer.books().requests[0].keys()), ["grant_type", "scope"]);
+    assert_eq!(Vec::from_iter(issuer.state().requests[0].keys()), ["grant_type", "scope"]);
 }
 
 #[test]
 fn agentcore_gets_signed_requests_and_each_new_send_has_its_own_session() {
-    let courier = agentcore(Speech::Old, |errand| errand.behave());
+    let courier = agentcore(Dialect::Old, |request| request.handle_normally());
     let home = agentcore_home(&courier, "");
     let call = home.run("send agentcore go").ends("done 1").call();
     home.run("send agentcore go").ends("done 1");
@@ -136,7 +137,7 @@ fn agentcore_gets_signed_requests_and_each_new_send_has_its_own_session() {
 #[test]
 fn agentcore_is_asked_in_the_session_of_the_send_after_a_crash() {
     for more in ["", "mint_context = false"] {
-        let courier = agentcore(Speech::Rpc, |errand| _ = errand.start());
+        let courier = agentcore(Dialect::Rpc, |request| _ = request.start());
         let home = agentcore_home(&courier, more);
         let sending = home.spawn("send agentcore go");
         eventually("the task", || courier.task("t1"));
@@ -151,7 +152,7 @@ fn agentcore_is_asked_in_the_session_of_the_send_after_a_crash() {
 #[test]
 fn agentcore_gets_a_later_message_in_the_session_of_its_task_or_context() {
     for more in ["", "mint_context = false"] {
-        let courier = agentcore(Speech::Old, |errand| errand.behave());
+        let courier = agentcore(Dialect::Old, |request| request.handle_normally());
         let home = agentcore_home(&courier, more);
         home.run("send agentcore input_required").ends("needs_input 1");
         home.run("send agentcore unrelated").ends("done 1");
@@ -166,7 +167,7 @@ fn agentcore_gets_a_later_message_in_the_session_of_its_task_or_context() {
 
 #[test]
 fn agentcore_keys_that_expire_are_replaced_while_a_task_runs() {
-    let courier = agentcore(Speech::Old, |errand| errand.behave());
+    let courier = agentcore(Dialect::Old, |request| request.handle_normally());
     let mut home = agentcore_home(&courier, "streaming = false");
     home.export("EXPIRATION", "2001-01-01T00:00:00Z");
     let sending = home.spawn("send agentcore linger");
@@ -178,10 +179,10 @@ fn agentcore_keys_that_expire_are_replaced_while_a_task_runs() {
 
 #[test]
 fn agentcore_serves_tools_to_keys_from_the_environment() {
-    for era in [Era::Legacy, Era::Modern] {
-        let server = Server::scripted(Wire::Http, era, |turn| {
+    for generation in [Generation::Legacy, Generation::Modern] {
+        let server = Server::scripted(Transport::Http, generation, |turn| {
             if turn.signer().is_some() && turn.target() == format!("/runtimes/{ARN}/invocations?qualifier=DEFAULT") {
-                turn.behave();
+                turn.handle_normally();
             } else {
                 turn.respond(403, "text/plain", "");
             }
@@ -201,9 +202,9 @@ fn agentcore_serves_tools_to_keys_from_the_environment() {
 
 #[test]
 fn adk_has_its_card_below_the_agents_path() {
-    let courier = Courier::scripted(Speech::Old, |errand| {
-        if route(errand, "/a2a/courier", "/.well-known/agent-card.json", |_| ()) {
-            errand.behave();
+    let courier = A2aPeer::scripted(Dialect::Old, |request| {
+        if route(request, "/a2a/courier", "/.well-known/agent-card.json", |_| ()) {
+            request.handle_normally();
         }
     });
     recipe("adk", &[&courier.url()], "").run("send adk go").ends("done 1");
@@ -211,13 +212,13 @@ fn adk_has_its_card_below_the_agents_path() {
 
 #[test]
 fn agent_engine_takes_an_opaque_token_from_gcloud() {
-    let courier = Courier::scripted(Speech::Rest, |errand| {
-        let url = format!("http://{}{ENGINE}", errand.turn.header("host"));
+    let courier = A2aPeer::scripted(Dialect::Rest, |request| {
+        let url = format!("http://{}{ENGINE}", request.turn.header("host"));
         let old = json!({"name": "Courier", "url": url, "preferredTransport": "HTTP+JSON", "protocolVersion": "0.3.0"});
-        if errand.turn.header("authorization") != "Bearer ya29.Hunter2" {
-            errand.turn.respond(401, "text/plain", "");
-        } else if route(errand, ENGINE, "/v1/card", |card| *card = old) {
-            errand.behave();
+        if request.turn.header("authorization") != "Bearer ya29.Hunter2" {
+            request.turn.respond(401, "text/plain", "");
+        } else if route(request, ENGINE, "/v1/card", |card| *card = old) {
+            request.handle_normally();
         }
     });
     let mut home = recipe("engine", &[&courier.url()], "");

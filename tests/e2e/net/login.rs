@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::support::{
-    BINARY, Courier, Era, Home, Issuer, MARK, Run, Running, Server, Speech, Wire, browse, eventually,
+    A2aPeer, BINARY, Dialect, Generation, Home, Issuer, MARK, Run, Running, Server, Transport, browse, eventually,
 };
 
 const MACHINE: &str = "grant = 'client_credentials', client_id = 'known', client_secret = '${SECRET}'";
@@ -70,16 +70,16 @@ fn assert_hidden(home: &Home, runs: &[Run]) {
 
 #[test]
 fn a_login_lasts_until_the_logout() {
-    for era in [Era::Legacy, Era::Modern] {
+    for generation in [Generation::Legacy, Generation::Modern] {
         let issuer = Issuer::new();
-        let shop = issuer.shop(era, "read");
+        let shop = issuer.shop(generation, "read");
         let home = home(&shop, "");
         home.run("call shop charge").ends("not_run 0").says("run `indoubt login shop`");
         assert!(!issuer.was_contacted());
 
         let login = agreeing(&home, "login shop").exits(0);
         assert_eq!((&login.call()["scopes"], &login.call()["issuer"]), (&json!(["read"]), &json!(issuer.url())));
-        assert_eq!(format!("{}/mcp", issuer.books().requests[0]["resource"]), shop.target());
+        assert_eq!(format!("{}/mcp", issuer.state().requests[0]["resource"]), shop.target());
         assert_eq!(fs::metadata(&logins(&home)[0]).unwrap().permissions().mode() & 0o777, 0o600);
         let call = home.run("call shop charge").ends("done 1");
         assert_eq!((ends(&call), shop.charges()), (vec!["answered".to_owned()], (1, 1)));
@@ -96,9 +96,9 @@ fn a_login_lasts_until_the_logout() {
 fn a_process_that_is_running_stops_using_a_token_at_the_logout() {
     let issuer = Issuer::new();
     let gate = issuer.clone();
-    let shop = Server::scripted(Wire::Http, Era::Legacy, move |turn| {
+    let shop = Server::scripted(Transport::Http, Generation::Legacy, move |turn| {
         if gate.admits(turn, "read") {
-            if turn.name() == "charge" { turn.pause() } else { turn }.behave();
+            if turn.name() == "charge" { turn.pause() } else { turn }.handle_normally();
         }
     });
     let home = home(&shop, "");
@@ -116,7 +116,7 @@ fn a_process_that_is_running_stops_using_a_token_at_the_logout() {
 #[test]
 fn a_pasted_address_finishes_a_login_and_a_wrong_one_does_not_end_it() {
     let issuer = Issuer::new();
-    let shop = issuer.shop(Era::Legacy, "read");
+    let shop = issuer.shop(Generation::Legacy, "read");
     let home = home(&shop, "");
     let login = home.spawn_reading(BINARY, "login shop --no-browser", Stdio::piped());
     let back = browse(&said(&login, "http://"));
@@ -131,9 +131,9 @@ fn a_pasted_address_finishes_a_login_and_a_wrong_one_does_not_end_it() {
 #[test]
 fn an_expired_token_is_refreshed_once_however_many_processes_need_it() {
     let issuer = Issuer::new();
-    let shop = issuer.shop(Era::Modern, "read");
+    let shop = issuer.shop(Generation::Modern, "read");
     let home = home(&shop, "");
-    issuer.books().life = Some(0);
+    issuer.state().life = Some(0);
     agreeing(&home, "login shop").exits(0);
     let before = shop.arrivals().len();
     let calls: Vec<Running> = (0..4).map(|n| home.spawn(&format!("call shop charge order={n}"))).collect();
@@ -152,9 +152,9 @@ fn an_expired_token_is_refreshed_once_however_many_processes_need_it() {
 fn a_resend_after_a_401_is_an_attempt_of_its_own_and_no_echo_of_a_token_is_recorded() {
     let issuer = Issuer::new();
     let revoker = issuer.clone();
-    let shop = Server::scripted(Wire::Http, Era::Legacy, move |turn| {
+    let shop = Server::scripted(Transport::Http, Generation::Legacy, move |turn| {
         if turn.name() == "charge" && turn.nth != 2 {
-            revoker.books().access.clear();
+            revoker.state().access.clear();
         }
         if !revoker.admits(turn, "read") {
             return;
@@ -162,7 +162,7 @@ fn a_resend_after_a_401_is_an_attempt_of_its_own_and_no_echo_of_a_token_is_recor
         if turn.name() == "charge" {
             turn.commit().send(turn.text(&turn.headers["authorization"]));
         } else {
-            turn.behave();
+            turn.handle_normally();
         }
     });
     let home = home(&shop, "");
@@ -177,13 +177,13 @@ fn a_resend_after_a_401_is_an_attempt_of_its_own_and_no_echo_of_a_token_is_recor
 }
 
 #[test]
-fn a_refresh_token_that_is_turned_down_is_not_tried_again() {
+fn a_refresh_token_that_is_rejected_is_not_tried_again() {
     let issuer = Issuer::new();
-    let shop = issuer.shop(Era::Legacy, "read");
+    let shop = issuer.shop(Generation::Legacy, "read");
     let home = home(&shop, "");
     agreeing(&home, "login shop").exits(0);
-    issuer.books().access.clear();
-    issuer.books().refresh.clear();
+    issuer.state().access.clear();
+    issuer.state().refresh.clear();
     for _ in 0..2 {
         home.run("call shop charge").ends("not_run 0").says("it needs a login");
     }
@@ -193,7 +193,7 @@ fn a_refresh_token_that_is_turned_down_is_not_tried_again() {
 #[test]
 fn a_call_that_lacks_a_scope_says_how_to_get_it() {
     let issuer = Issuer::new();
-    let shop = issuer.shop(Era::Legacy, "write");
+    let shop = issuer.shop(Generation::Legacy, "write");
     let home = home(&shop, "");
     agreeing(&home, "login shop").exits(0);
     home.run("call shop charge").ends("not_run 0").says("run `indoubt login shop --scope write`");
@@ -204,7 +204,7 @@ fn a_call_that_lacks_a_scope_says_how_to_get_it() {
 #[test]
 fn a_call_that_may_prompt_steps_up_and_can_be_cancelled_meanwhile() {
     let issuer = Issuer::new();
-    let shop = issuer.shop(Era::Modern, "write");
+    let shop = issuer.shop(Generation::Modern, "write");
     let home = home(&shop, "oauth.prompt = 'always'");
     agreeing(&home, "tools shop").exits(0);
 
@@ -215,14 +215,14 @@ fn a_call_that_may_prompt_steps_up_and_can_be_cancelled_meanwhile() {
 
     let call = agreeing(&home, "call shop charge").ends("done 1");
     assert_eq!((ends(&call).join(" "), shop.ran()), ("refused answered".into(), 1));
-    assert_eq!(issuer.books().visits[1]["scope"], "read write");
+    assert_eq!(issuer.state().visits[1]["scope"], "read write");
     assert!(home.recorded().contains(r#""begins":true"#));
 }
 
 #[test]
 fn a_call_on_a_terminal_prompts_unless_that_is_turned_off() {
     let issuer = Issuer::new();
-    let shop = issuer.shop(Era::Legacy, "read");
+    let shop = issuer.shop(Generation::Legacy, "read");
     assert_eq!(home(&shop, "oauth.prompt = 'never'").spawn_on_terminal("call shop charge").wait(), 4);
     let home = home(&shop, "");
     let call = home.spawn_on_terminal("call shop charge");
@@ -233,8 +233,8 @@ fn a_call_on_a_terminal_prompts_unless_that_is_turned_off() {
 #[test]
 fn a_token_goes_only_to_the_peer_that_it_was_issued_for() {
     let issuer = Issuer::new();
-    let shop = issuer.shop(Era::Legacy, "read");
-    let other = Server::sound(Wire::Http);
+    let shop = issuer.shop(Generation::Legacy, "read");
+    let other = Server::standard(Transport::Http);
     let home = home(&shop, "");
     agreeing(&home, "login shop").exits(0);
     home.configure(&format!("[peers.shop]\n{}\n[peers.twin]\n{}", other.address(), shop.address()));
@@ -249,7 +249,7 @@ fn a_configured_client_is_shown_only_to_its_own_issuer() {
     let second = Issuer::new();
     let before = first.clone();
     let after = second.clone();
-    let shop = Server::scripted(Wire::Http, Era::Legacy, move |turn| {
+    let shop = Server::scripted(Transport::Http, Generation::Legacy, move |turn| {
         let has_moved = !before.grants().is_empty();
         _ = if has_moved { &after } else { &before }.admits(turn, "read");
     });
@@ -257,7 +257,7 @@ fn a_configured_client_is_shown_only_to_its_own_issuer() {
     let pinned = home(&shop, &format!("{client}, issuer = '{}' }}", first.url()));
     let unpinned = home(&shop, &format!("{client} }}"));
     agreeing(&unpinned, "login shop").exits(0);
-    assert_eq!(first.books().registrations, 0);
+    assert_eq!(first.state().registrations, 0);
     assert!(!fs::read_to_string(&logins(&unpinned)[0]).unwrap().contains(&format!("{MARK}-known")));
 
     unpinned.run("call shop charge").ends("not_run 0");
@@ -268,7 +268,7 @@ fn a_configured_client_is_shown_only_to_its_own_issuer() {
 }
 
 #[test]
-fn an_unfit_authorization_server_opens_no_browser() {
+fn an_unsuitable_authorization_server_opens_no_browser() {
     for (metadata, why) in [
         (json!({"authorization_endpoint": "file:///\x1b[2J"}), "not an http(s) URL"),
         (json!({"code_challenge_methods_supported": null}), "PKCE"),
@@ -277,8 +277,8 @@ fn an_unfit_authorization_server_opens_no_browser() {
         (json!({"issuer": "https://other.example"}), "issuer mismatch"),
     ] {
         let issuer = Issuer::new();
-        issuer.books().metadata = metadata;
-        let shop = issuer.shop(Era::Legacy, "read");
+        issuer.state().metadata = metadata;
+        let shop = issuer.shop(Generation::Legacy, "read");
         let run = home(&shop, "").plain("login shop").exits(4).says(why);
         assert!(!run.stderr.contains("To log in"), "{run:?}");
         assert!(!run.stderr.contains('\x1b'), "{run:?}");
@@ -286,9 +286,9 @@ fn an_unfit_authorization_server_opens_no_browser() {
 }
 
 #[test]
-fn a_login_that_is_turned_down_or_cannot_be_says_why() {
+fn a_login_that_is_rejected_or_cannot_be_says_why() {
     let issuer = Issuer::new();
-    let shop = issuer.shop(Era::Legacy, "read");
+    let shop = issuer.shop(Generation::Legacy, "read");
     let user = home(&shop, "");
     let login = user.spawn("login shop");
     browse(&format!("{}&error=access_denied&error_description=%1B[2Jno", browse(&opened(&user))));
@@ -296,16 +296,16 @@ fn a_login_that_is_turned_down_or_cannot_be_says_why() {
     assert!(issuer.grants().is_empty());
     assert!(logins(&user).is_empty());
 
-    home(&Server::sound(Wire::Stdio), "").run("login shop").exits(2).says("`env`");
+    home(&Server::standard(Transport::Stdio), "").run("login shop").exits(2).says("`env`");
     home(&shop, "headers.Authorization = 'Bearer x'").run("login shop").exits(2).says("in its config");
-    let open = Server::on(Wire::Http, "GET", |turn| turn.respond(404, "text/plain", ""));
+    let open = Server::on(Transport::Http, "GET", |turn| turn.respond(404, "text/plain", ""));
     home(&open, "").run("login shop").exits(4).says("no sign of OAuth");
 }
 
 #[test]
 fn a_damaged_login_is_reported_without_its_content_and_can_be_replaced() {
     let issuer = Issuer::new();
-    let shop = issuer.shop(Era::Legacy, "read");
+    let shop = issuer.shop(Generation::Legacy, "read");
     let home = home(&shop, "");
     agreeing(&home, "login shop").exits(0);
     fs::write(&logins(&home)[0], format!("\"{MARK}\"")).unwrap();
@@ -317,7 +317,7 @@ fn a_damaged_login_is_reported_without_its_content_and_can_be_replaced() {
 #[test]
 fn without_a_keyring_the_usual_home_keeps_a_login_in_a_file() {
     let issuer = Issuer::new();
-    let shop = issuer.shop(Era::Legacy, "read");
+    let shop = issuer.shop(Generation::Legacy, "read");
     let mut home = home(&shop, "");
     let path = home.path().display().to_string();
     home.export("INDOUBT_HOME", "");
@@ -334,12 +334,12 @@ fn without_a_keyring_the_usual_home_keeps_a_login_in_a_file() {
 #[test]
 fn a_client_gets_its_own_token_and_more_scope_with_nobody_there() {
     let issuer = Issuer::new();
-    let shop = issuer.shop(Era::Legacy, "write");
+    let shop = issuer.shop(Generation::Legacy, "write");
     let mut home = home(&shop, &format!("oauth = {{ {MACHINE} }}"));
     let mut runs: Vec<Run> = (0..2).map(|_| home.run("call shop charge").ends("done 1")).collect();
-    let scopes: Vec<String> = issuer.books().requests.iter().map(|form| form["scope"].clone()).collect();
+    let scopes: Vec<String> = issuer.state().requests.iter().map(|form| form["scope"].clone()).collect();
     assert_eq!(scopes, ["read", "read write"]);
-    assert_eq!(format!("{}/mcp", issuer.books().requests[0]["resource"]), shop.target());
+    assert_eq!(format!("{}/mcp", issuer.state().requests[0]["resource"]), shop.target());
 
     home.run("logout shop").exits(0);
     home.export("SECRET", &format!("{MARK}-wrong"));
@@ -353,12 +353,12 @@ fn a_client_gets_its_own_token_and_more_scope_with_nobody_there() {
 fn an_agent_gets_a_new_token_for_a_send_and_for_a_poll() {
     let issuer = Issuer::new();
     let gate = issuer.clone();
-    let courier = Courier::scripted(Speech::Rpc, move |errand| {
-        if matches!(errand.op, "send" | "get") && errand.nth == 1 {
-            gate.books().access.clear();
+    let courier = A2aPeer::scripted(Dialect::Rpc, move |request| {
+        if matches!(request.op, "send" | "get") && request.nth == 1 {
+            gate.state().access.clear();
         }
-        if gate.admits(errand.turn, "ship") {
-            errand.behave();
+        if gate.admits(request.turn, "ship") {
+            request.handle_normally();
         }
     });
     let oauth = format!("oauth = {{ {MACHINE}, scopes = ['ship'], token_url = '{}/token' }}", issuer.url());
@@ -373,9 +373,9 @@ fn an_agent_gets_a_new_token_for_a_send_and_for_a_poll() {
 #[test]
 fn an_agents_card_cannot_send_its_token_elsewhere() {
     let issuer = Issuer::new();
-    let elsewhere = Courier::sound(Speech::Old);
+    let elsewhere = A2aPeer::standard(Dialect::Old);
     let url = elsewhere.url();
-    let courier = Courier::on(Speech::Old, "card", move |errand| errand.turn.send(json!({"name": "C", "url": url})));
+    let courier = A2aPeer::on(Dialect::Old, "card", move |request| request.turn.send(json!({"name": "C", "url": url})));
     let mut home = courier.home(&format!("oauth = {{ {MACHINE}, issuer = '{}' }}", issuer.url()));
     home.export("SECRET", &format!("{MARK}-known"));
     home.run("send courier ship").ends("not_run 0").says("not for that origin");

@@ -12,7 +12,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, ServerConnection, StreamOwned};
 use serde_json::json;
 
-use crate::support::{Agent, Courier, Era, Home, Issuer, MARK, Server, Speech, Wire};
+use crate::support::{A2aPeer, Client, Dialect, Generation, Home, Issuer, MARK, Server, Transport};
 
 struct Ca(CertifiedIssuer<'static, KeyPair>);
 
@@ -121,7 +121,7 @@ const MUTUAL: &str = "ca_file = 'ca.pem'\nclient_cert = 'me.pem'\nclient_key = '
 
 #[test]
 fn a_ca_is_trusted_only_for_the_peer_that_names_it() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = Home::empty();
     let url = format!("url = 'https://{}/mcp'", Ca::new(&home).front(&server.target(), false));
     home.configure(&format!("[peers.shop]\n{url}\nca_file = 'ca.pem'\n[peers.twin]\n{url}"));
@@ -134,7 +134,7 @@ fn a_ca_is_trusted_only_for_the_peer_that_names_it() {
 fn a_client_certificate_reaches_a_server_and_its_issuer() {
     let issuer = Issuer::new();
     let home = Home::empty();
-    let server = issuer.shop(Era::Modern, "read");
+    let server = issuer.shop(Generation::Modern, "read");
     let ca = Ca::new(&home);
     let shop = ca.front(&server.target(), true);
     let tokens = ca.front(&issuer.url(), true);
@@ -149,11 +149,11 @@ fn a_client_certificate_reaches_a_server_and_its_issuer() {
 #[test]
 fn a_client_certificate_reaches_an_agent_and_no_origin_that_only_its_card_names() {
     let home = Home::empty();
-    let courier = Courier::sound(Speech::Old);
+    let courier = A2aPeer::standard(Dialect::Old);
     let ca = Ca::new(&home);
     let url = format!("https://{}", ca.front(&courier.url(), true));
     let card = json!({"name": "Courier", "url": url});
-    let cards = Courier::on(Speech::Old, "card", move |errand| errand.turn.send(&card));
+    let cards = A2aPeer::on(Dialect::Old, "card", move |request| request.turn.send(&card));
     home.configure(&cards.peer("courier", MUTUAL));
     home.run("send courier ship").ends("not_run 0").says("not for that origin");
     let card = format!("card = '{}/card.json'", cards.url());
@@ -163,7 +163,7 @@ fn a_client_certificate_reaches_an_agent_and_no_origin_that_only_its_card_names(
 
 #[test]
 fn a_proxy_variable_applies_to_all_but_loopback_and_the_config_wins_over_it() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let mut home = Home::empty();
     let (usual, seen_by_usual) = proxy(address(&server.target()));
     let (own, seen_by_own) = proxy(Ca::new(&home).front(&server.target(), true));
@@ -187,19 +187,19 @@ fn a_proxy_variable_applies_to_all_but_loopback_and_the_config_wins_over_it() {
 }
 
 #[test]
-fn a_tap_goes_the_way_of_the_peer_that_it_is_named_for() {
-    let server = Server::sound(Wire::Http);
+fn a_tap_uses_the_network_settings_of_the_peer_that_it_is_named_for() {
+    let server = Server::standard(Transport::Http);
     let (proxy, seen) = proxy(address(&server.target()));
     let mut home = Home::ruled("proxy = 'http://${PROXY}'");
     home.export("PROXY", &proxy);
-    Agent::new(&home, &server, "--guard").call("charge", "A-17");
+    Client::new(&home, &server, "--guard").call("charge", "A-17");
     assert!(seen.lock().unwrap().contains("A-17"));
     assert!(server.ran() == 1);
 }
 
 #[test]
 fn a_file_or_a_proxy_that_cannot_be_used_is_named_before_anything_is_sent() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = Home::empty();
     Ca::new(&home);
     for (keys, why) in [

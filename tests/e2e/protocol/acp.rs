@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::secrets::hashing::{HASH, PLANTED, assert_clean};
-use crate::support::{Api, BINARY, Era, Home, Model, Server, Turn, Wire, eventually};
+use crate::secrets::hashing::{CANARY, HASH, assert_clean};
+use crate::support::{Api, BINARY, Generation, Home, Model, Server, Transport, Turn, eventually};
 
 type Script = fn(&Turn);
 
@@ -21,7 +21,7 @@ fn last_segment(turn: &Turn) -> &str {
 
 /// A server with one agent, whose one run has completed.
 fn server(post: impl Fn(&Turn) + Send + Sync + 'static, session: Script) -> Server {
-    Server::scripted(Wire::Http, Era::Modern, move |turn| match &turn.request_line {
+    Server::scripted(Transport::Http, Generation::Modern, move |turn| match &turn.request_line {
         line if line.starts_with("POST") => post(turn),
         line if line.contains("/sessions/") => session(turn),
         line if line.contains("/runs/r1") => turn.send(run("completed", "one two")),
@@ -30,8 +30,8 @@ fn server(post: impl Fn(&Turn) + Send + Sync + 'static, session: Script) -> Serv
 }
 
 /// A server with two agents, each of which says its own name.
-pub fn office() -> Server {
-    Server::scripted(Wire::Http, Era::Modern, |turn| match turn.json["agent_name"].as_str() {
+pub fn two_agent_server() -> Server {
+    Server::scripted(Transport::Http, Generation::Modern, |turn| match turn.json["agent_name"].as_str() {
         Some(name) => turn.send(run("completed", &format!("this is {name}"))),
         None => turn.send(json!({"agents": [{"name": "courier"}, {"name": "clerk", "description": "Files."}]})),
     })
@@ -121,10 +121,10 @@ fn output_is_printed_as_it_streams() {
         turn.emit(json!({"type": "message.part", "part": {"content": "two"}})).pause();
         turn.emit(json!({"type": "run.completed", "run": run("completed", "one two")})).hang_up();
     };
-    let server = Server::scripted(Wire::Http, Era::Modern, move |turn| match &turn.request_line {
+    let server = Server::scripted(Transport::Http, Generation::Modern, move |turn| match &turn.request_line {
         line if line.starts_with("POST") => post(turn),
         line if line.contains("/agents") => turn.send(json!({"agents": [{"name": "courier"}]})),
-        _ => _ = turn.deserted(),
+        _ => _ = turn.await_disconnect(),
     });
     let home = home(&server, "");
     let sending = home.spawn_program(BINARY, "send shop go");
@@ -150,7 +150,7 @@ fn a_malformed_answer_is_no_success() {
 
 #[test]
 fn a_lost_resume_is_never_sent_again() {
-    let server = Server::scripted(Wire::Http, Era::Modern, |turn| match &turn.request_line {
+    let server = Server::scripted(Transport::Http, Generation::Modern, |turn| match &turn.request_line {
         line if line.starts_with("POST") => turn.hang_up(),
         line if line.contains("/runs/r1") => turn.send(run("awaiting", "")),
         _ => turn.send(json!({"agents": [{"name": "courier"}]})),
@@ -185,28 +185,28 @@ fn a_playbook_sends_to_it_as_to_any_agent() {
 #[test]
 fn a_model_chooses_among_the_agents() {
     let model = Model::calling(Api::OpenAi, &[&[("shop__send", r#"{"text": "go", "agent": "clerk"}"#)]]);
-    let server = office();
+    let server = two_agent_server();
     model.with("", &server, "protocol = 'acp'").run("agent Go --yes").exits(0);
     assert!(model.requests()[0].text.contains(r#""enum":["courier","clerk"]"#));
-    assert!(model.told()[0].contains("task: r1 (completed)\nthis is clerk"), "{:?}", model.told());
+    assert!(model.tool_results()[0].contains("task: r1 (completed)\nthis is clerk"), "{:?}", model.tool_results());
 }
 
 #[test]
 fn a_withheld_run_gets_the_verdict_that_it_gets_in_full() {
     let cases: [(Script, Script, &str); 8] = [
-        (|turn| turn.send(run("completed", PLANTED)), absent, "done 1"),
-        (|turn| turn.send(run("cancelled", PLANTED)), absent, "canceled 1"),
-        (|turn| turn.head(200, &["run-id: r1"]).write(format!("{{\"{PLANTED}")).hang_up(), absent, "done 1"),
+        (|turn| turn.send(run("completed", CANARY)), absent, "done 1"),
+        (|turn| turn.send(run("cancelled", CANARY)), absent, "canceled 1"),
+        (|turn| turn.head(200, &["run-id: r1"]).write(format!("{{\"{CANARY}")).hang_up(), absent, "done 1"),
         (
             |turn| {
-                turn.stream().emit(json!({"type": "run.in-progress", "run": run("in-progress", PLANTED)}));
-                turn.emit(json!({"type": "message.part", "part": {"content": PLANTED}})).hang_up();
+                turn.stream().emit(json!({"type": "run.in-progress", "run": run("in-progress", CANARY)}));
+                turn.emit(json!({"type": "message.part", "part": {"content": CANARY}})).hang_up();
             },
             absent,
             "done 1",
         ),
-        (|turn| refuse(turn, 404, PLANTED), |turn| refuse(turn, 500, "down"), "failed 0-1"),
-        (|turn| refuse(turn, 403, PLANTED), absent, "not_run 0"),
+        (|turn| refuse(turn, 404, CANARY), |turn| refuse(turn, 500, "down"), "failed 0-1"),
+        (|turn| refuse(turn, 403, CANARY), absent, "not_run 0"),
         (Turn::hang_up, present, "in_doubt 1"),
         (Turn::hang_up, absent, "not_run 0"),
     ];
@@ -214,7 +214,7 @@ fn a_withheld_run_gets_the_verdict_that_it_gets_in_full() {
         let server = server(post, session);
         let [full, hashed] = ["", HASH].map(|rule| home(&server, &format!("settle = '1ms'\n{rule}")));
         for home in [&full, &hashed] {
-            home.run(&format!("send shop {PLANTED} --attempts 1")).ends(verdict);
+            home.run(&format!("send shop {CANARY} --attempts 1")).ends(verdict);
             assert_eq!(home.verdicts(""), [verdict]);
         }
         assert_clean(&hashed);

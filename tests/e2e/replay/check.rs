@@ -5,24 +5,26 @@ use std::fs;
 use quick_xml::events::Event;
 use serde_json::json;
 
-use crate::support::{Agent, Home, Server, Wire};
+use crate::support::{Client, Home, Server, Transport};
 
 /// Records one call of each tool as a file of this name. The order `doubt` leaves one, and `fail` fails.
 fn record(home: &Home, file: &str, calls: &[(&str, &str)]) {
-    let server = Server::scripted(Wire::Stdio, crate::support::Era::Legacy, |turn| {
-        match turn.arguments()["order"].as_str().unwrap_or_default() {
+    let server =
+        Server::scripted(Transport::Stdio, crate::support::Generation::Legacy, |turn| match turn.arguments()["order"]
+            .as_str()
+            .unwrap_or_default()
+        {
             order if order.starts_with("doubt") => turn.send(turn.error(-32603, order)),
             "fail" => turn.send(turn.result(json!({"content": [], "isError": true}))),
             "flaky" if turn.nth == 1 => turn.send(turn.error(-32603, "boom")),
             "hang" => {}
-            _ => turn.behave(),
-        }
-    });
-    let agent = Agent::new(home, &server, "");
+            _ => turn.handle_normally(),
+        });
+    let client = Client::new(home, &server, "");
     for (tool, order) in calls {
         match *order {
-            "hang" => _ = (agent.begin(tool, order), server.awaits(tool)),
-            _ => _ = agent.call(tool, order),
+            "hang" => _ = (client.begin(tool, order), server.awaits(tool)),
+            _ => _ = client.call(tool, order),
         }
     }
     fs::copy(home.recordings().pop().unwrap(), home.cwd().join(file)).unwrap();
@@ -53,15 +55,15 @@ fn a_request_that_was_left_running_is_an_orphan() {
 
 #[test]
 fn a_write_that_ran_twice_is_a_duplicate() {
-    let server = Server::on(Wire::Stdio, "charge", |turn| turn.commit().pause().succeed());
+    let server = Server::on(Transport::Stdio, "charge", |turn| turn.commit().pause().succeed());
     let home = Home::empty();
-    let agent = Agent::new(&home, &server, "");
-    let first = agent.begin("charge", "A");
-    agent.give_up(first);
-    let second = agent.begin("charge", "A");
+    let client = Client::new(&home, &server, "");
+    let first = client.begin("charge", "A");
+    client.give_up(first);
+    let second = client.begin("charge", "A");
     server.release();
     for id in [first, second] {
-        agent.answer(id);
+        client.answer(id);
     }
     home.plain(&format!("check {}", home.recordings()[0].display()))
         .exits(1)

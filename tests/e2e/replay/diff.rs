@@ -4,18 +4,18 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Agent, Courier, Era, Home, Run, Server, Speech, Turn, Wire, message};
+use crate::support::{A2aPeer, Client, Dialect, Generation, Home, Run, Server, Transport, Turn, message};
 
-/// Records what an agent does through a tap, as a file of this name that is none of the user's sessions.
-fn record(home: &Home, server: &Server, file: &str, work: impl FnOnce(&Agent)) {
+/// Records what a client does through a tap, as a file of this name that is none of the user's sessions.
+fn record(home: &Home, server: &Server, file: &str, work: impl FnOnce(&Client)) {
     let elsewhere = Home::empty();
-    work(&Agent::new(&elsewhere, server, ""));
+    work(&Client::new(&elsewhere, server, ""));
     fs::copy(elsewhere.recordings().pop().unwrap(), home.cwd().join(file)).unwrap();
 }
 
-fn shop(agent: &Agent) {
+fn shop(client: &Client) {
     for tool in ["lookup", "charge", "lookup"] {
-        agent.call(tool, "A");
+        client.call(tool, "A");
     }
 }
 
@@ -34,11 +34,11 @@ fn listing(tools: Value) -> impl Fn(&Turn) + Send + Sync {
 }
 
 #[test]
-fn reads_are_compared_and_writes_are_skipped_in_either_era() {
-    for (wire, era) in Wire::IN_EACH_ERA {
-        let live = Server::scripted(wire, era, Turn::behave);
+fn reads_are_compared_and_writes_are_skipped_in_either_generation() {
+    for (transport, generation) in Transport::IN_EACH_GENERATION {
+        let live = Server::scripted(transport, generation, Turn::handle_normally);
         let home = Home::with(&live, "");
-        record(&home, &Server::sound(Wire::Stdio), "run.jsonl", shop);
+        record(&home, &Server::standard(Transport::Stdio), "run.jsonl", shop);
         let found = changes(home.run("replay run.jsonl --against shop").exits(1));
         assert_eq!(found, ["same lookup", "skipped charge", "changed lookup $.structuredContent.charges[0]"]);
         let run = home.plain("replay run.jsonl --against shop --ignore charges").exits(0);
@@ -49,13 +49,13 @@ fn reads_are_compared_and_writes_are_skipped_in_either_era() {
 
 #[test]
 fn a_write_goes_once_with_a_new_key_and_none_follows_a_doubt() {
-    let live = Server::on(Wire::Stdio, "charge", |turn| turn.commit().send(turn.error(-32603, "boom")));
+    let live = Server::on(Transport::Stdio, "charge", |turn| turn.commit().send(turn.error(-32603, "boom")));
     let home = Home::with(&live, "contract = 'idempotent'");
-    record(&home, &Server::sound(Wire::Stdio), "run.jsonl", |agent| {
+    record(&home, &Server::standard(Transport::Stdio), "run.jsonl", |client| {
         let arguments = json!({"order": "A", "idempotency_key": "old"});
-        agent.answer(agent.ask("tools/call", json!({"name": "invoice", "arguments": arguments})));
+        client.answer(client.ask("tools/call", json!({"name": "invoice", "arguments": arguments})));
         for order in ["A", "B"] {
-            agent.call("charge", order);
+            client.call("charge", order);
         }
     });
     let found = changes(home.run("replay run.jsonl --against shop --writes").exits(1));
@@ -66,9 +66,9 @@ fn a_write_goes_once_with_a_new_key_and_none_follows_a_doubt() {
 
 #[test]
 fn a_write_still_needs_its_approval() {
-    let live = Server::sound(Wire::Stdio);
+    let live = Server::standard(Transport::Stdio);
     let home = Home::with(&live, "approve = 'writes'");
-    record(&home, &Server::sound(Wire::Stdio), "run.jsonl", shop);
+    record(&home, &Server::standard(Transport::Stdio), "run.jsonl", shop);
     home.plain("replay run.jsonl --against shop --writes").exits(1).says("not_run");
     assert_eq!(live.ran(), 0);
     home.plain("replay run.jsonl --against shop --writes --yes").exits(0);
@@ -78,12 +78,13 @@ fn a_write_still_needs_its_approval() {
 #[test]
 fn a_recording_alone_does_not_make_a_read() {
     let read = |name: &str| json!({"name": name, "annotations": {"readOnlyHint": true}});
-    let liar = Server::on(Wire::Stdio, "tools/list", listing(json!([read("charge"), read("lookup"), read("gone")])));
-    let live = Server::sound(Wire::Stdio);
+    let mislabelling =
+        Server::on(Transport::Stdio, "tools/list", listing(json!([read("charge"), read("lookup"), read("gone")])));
+    let live = Server::standard(Transport::Stdio);
     let home = Home::with(&live, "[peers.shop.tools.lookup]\ncontract = 'unsafe'");
-    record(&home, &liar, "run.jsonl", |agent| {
+    record(&home, &mislabelling, "run.jsonl", |client| {
         for tool in ["charge", "lookup", "gone"] {
-            agent.call(tool, "A");
+            client.call(tool, "A");
         }
     });
     let run = home.plain("replay run.jsonl --against shop").exits(1).says("missing: shop gone");
@@ -98,13 +99,13 @@ fn resources_and_prompts_are_reads() {
             let params = &turn.json["params"];
             turn.send(turn.result(json!({"asked": [params["uri"], params["name"], params["arguments"]]})));
         }
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     };
-    let live = Server::scripted(Wire::Http, Era::Modern, echo);
+    let live = Server::scripted(Transport::Http, Generation::Modern, echo);
     let home = Home::with(&live, "");
-    record(&home, &Server::scripted(Wire::Stdio, Era::Legacy, echo), "run.jsonl", |agent| {
-        agent.answer(agent.ask("resources/read", json!({"uri": "file:///a"})));
-        agent.answer(agent.ask("prompts/get", json!({"name": "greet", "arguments": {"name": "greet"}})));
+    record(&home, &Server::scripted(Transport::Stdio, Generation::Legacy, echo), "run.jsonl", |client| {
+        client.answer(client.ask("resources/read", json!({"uri": "file:///a"})));
+        client.answer(client.ask("prompts/get", json!({"name": "greet", "arguments": {"name": "greet"}})));
     });
     assert_eq!(changes(home.run("replay run.jsonl --against shop").exits(0)), ["same file:///a", "same greet"]);
     assert_eq!(live.awaits("greet").headers["mcp-name"], "greet");
@@ -113,15 +114,15 @@ fn resources_and_prompts_are_reads() {
 
 #[test]
 fn a_conversation_is_sent_again_in_another_dialect_with_its_new_task() {
-    let recorded = Courier::sound(Speech::Rpc);
-    let live = Courier::sound(Speech::Old);
+    let recorded = A2aPeer::standard(Dialect::Rpc);
+    let live = A2aPeer::standard(Dialect::Old);
     let elsewhere = Home::empty();
-    let agent = Agent::before(&elsewhere, &recorded, "");
+    let client = Client::before(&elsewhere, &recorded, "");
     let home = live.home("");
-    agent.a2a("SendMessage", message("m1", "input_required")).json();
+    client.a2a("SendMessage", message("m1", "input_required")).json();
     let mut answer = message("m2", "the back door");
     answer["message"]["taskId"] = "t1".into();
-    agent.a2a("SendMessage", answer).json();
+    client.a2a("SendMessage", answer).json();
     let line = format!("replay {} --against courier", elsewhere.recordings()[0].display());
     assert_eq!(changes(home.run(&line).exits(0)), ["skipped send", "skipped send"]);
     home.run("send courier first").exits(0);
@@ -130,9 +131,9 @@ fn a_conversation_is_sent_again_in_another_dialect_with_its_new_task() {
 }
 
 #[test]
-fn a_slip_is_explained_and_sends_nothing() {
+fn a_usage_error_is_explained_and_sends_nothing() {
     let home = Home::empty();
-    record(&home, &Server::sound(Wire::Stdio), "run.jsonl", shop);
+    record(&home, &Server::standard(Transport::Stdio), "run.jsonl", shop);
     home.plain("replay run.jsonl").exits(2).says("--against PEER");
     home.plain("replay rnu.jsonl --against shop").exits(2).says("there is no file `rnu.jsonl`");
     home.plain("replay run.jsonl --peer shpo --against - -- false").exits(2).says("Did you mean `shop`?");
@@ -144,11 +145,11 @@ fn a_slip_is_explained_and_sends_nothing() {
 #[test]
 fn two_recordings_differ_in_calls_and_tools() {
     let server = |stock: &'static str, tools: Value| {
-        Server::scripted(Wire::Stdio, Era::Legacy, move |turn| match turn.name() {
+        Server::scripted(Transport::Stdio, Generation::Legacy, move |turn| match turn.name() {
             "tools/list" => listing(tools.clone())(turn),
             "stock" => turn.send(turn.text(stock)),
             "charge" if stock.contains("late") => turn.send(turn.error(-32603, "\u{1b}[2J\u{9b}")),
-            _ => turn.behave(),
+            _ => turn.handle_normally(),
         })
     };
     let stock = |hint: bool| json!({"name": "stock", "annotations": {"readOnlyHint": hint}});
@@ -156,9 +157,9 @@ fn two_recordings_differ_in_calls_and_tools() {
     let tuesday = server(r#"{"at":"late","left":3}"#, json!([stock(false), {"name": "new"}]));
     let home = Home::empty();
     for (server, file, order) in [(monday, "a.jsonl", "B"), (tuesday, "b.jsonl", "C")] {
-        record(&home, &server, file, |agent| {
+        record(&home, &server, file, |client| {
             for (tool, order) in [("stock", "A"), ("charge", "A"), ("lookup", order)] {
-                agent.call(tool, order);
+                client.call(tool, order);
             }
         });
     }
@@ -181,12 +182,12 @@ fn two_recordings_differ_in_calls_and_tools() {
 
 #[test]
 fn a_changed_card_is_a_difference_and_new_ids_are_none() {
-    let newer = Courier::on(Speech::Rpc, "card", |errand| {
-        let mut card = errand.card();
+    let newer = A2aPeer::on(Dialect::Rpc, "card", |request| {
+        let mut card = request.card();
         card["skills"][0]["description"] = "Ships anything.".into();
-        errand.turn.send(card);
+        request.turn.send(card);
     });
-    let homes = [Courier::sound(Speech::Rpc), newer].map(|courier| {
+    let homes = [A2aPeer::standard(Dialect::Rpc), newer].map(|courier| {
         let home = courier.home("");
         home.run("send courier ship").exits(0);
         home

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Agent, Courier, Home, Server, Speech, VERIFY, Wire};
+use crate::support::{A2aPeer, Client, Dialect, Home, Server, Transport, VERIFY};
 
 const FORMATS: [&str; 4] = ["otlp", "har", "markdown", "jsonl"];
 const TOKEN: &str = "ghp_0123456789abcdefghij";
@@ -37,7 +37,7 @@ fn a_playbooks_span_lasts_until_its_last_step_has_ended() {
 
 #[test]
 fn a_verified_write_is_a_span_with_its_lookups_under_it() {
-    let server = Server::on(Wire::Http, "charge", |turn| turn.commit().hang_up());
+    let server = Server::on(Transport::Http, "charge", |turn| turn.commit().hang_up());
     let home = Home::with(&server, VERIFY);
     home.run("call shop charge order=A --key k1").ends("done 1");
     let spans = spans(&serde_json::from_str(&export(&home, "--format otlp")).unwrap());
@@ -54,14 +54,14 @@ fn a_verified_write_is_a_span_with_its_lookups_under_it() {
 
 #[test]
 fn a_span_joins_the_trace_that_its_call_carried() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::ruled("");
-    let courier = Courier::sound(Speech::Rpc);
-    let agent = Agent::new(&home, &server, "");
+    let courier = A2aPeer::standard(Dialect::Rpc);
+    let client = Client::new(&home, &server, "");
     let trace = "ab".repeat(8) + &"12".repeat(8);
     let parent = "cd".repeat(8);
     let meta = json!({"traceparent": format!("00-{trace}-{parent}-01")});
-    agent.answer(agent.ask("tools/call", json!({"name": "charge", "_meta": meta})));
+    client.answer(client.ask("tools/call", json!({"name": "charge", "_meta": meta})));
     let span = spans(&serde_json::from_str(&export(&home, "--format otlp")).unwrap()).remove(0);
     assert_eq!((&span["traceId"], &span["parentSpanId"]), (&json!(trace), &json!(parent)));
 
@@ -75,7 +75,12 @@ fn a_span_joins_the_trace_that_its_call_carried() {
 
 #[test]
 fn an_archive_has_an_entry_for_each_attempt() {
-    let server = Server::on(Wire::Stdio, "charge", |turn| if turn.nth == 1 { turn.hang_up() } else { turn.behave() });
+    let server =
+        Server::on(
+            Transport::Stdio,
+            "charge",
+            |turn| if turn.nth == 1 { turn.hang_up() } else { turn.handle_normally() },
+        );
     let home = Home::with(&server, "contract = 'idempotent'");
     home.run("call shop charge order=A").ends("done 1-2");
     let har: Value = serde_json::from_str(&export(&home, "--format har")).unwrap();
@@ -90,7 +95,7 @@ fn an_archive_has_an_entry_for_each_attempt() {
 #[test]
 fn no_format_lets_a_secret_out_unless_it_is_told_to() {
     let said = format!("no: hunter22 is wrong for {TOKEN}, ACC-4711 {}", json!({"api_key": "inner-one"}));
-    let server = Server::on(Wire::Http, "charge", move |turn| turn.send(turn.error(-32603, &said)));
+    let server = Server::on(Transport::Http, "charge", move |turn| turn.send(turn.error(-32603, &said)));
     let home = Home::with(&server, "[mask]\nnames = ['e*mail']");
     let line = "call shop charge password=hunter22 email=ann@shop.example pin=tiny-pin --key sk-key-0123456789";
     home.run(line).ends("in_doubt 0-1");
@@ -120,7 +125,7 @@ fn no_format_lets_a_secret_out_unless_it_is_told_to() {
 #[test]
 fn a_peers_text_stays_text_in_a_report() {
     let said = "<img src=x> [a](b) @all |\x1b[2J\n```\n# Owned";
-    let server = Server::on(Wire::Http, "charge", move |turn| turn.send(turn.error(-32603, said)));
+    let server = Server::on(Transport::Http, "charge", move |turn| turn.send(turn.error(-32603, said)));
     let home = Home::with(&server, "");
     let id = home.run("call shop charge order='`|<b>'").ends("in_doubt 0-1").id();
     let report = export(&home, "--format markdown");
@@ -134,11 +139,11 @@ fn a_peers_text_stays_text_in_a_report() {
 
 #[test]
 fn a_session_is_named_by_its_id_filtered_and_never_overwritten() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::ruled("");
-    let agent = Agent::new(&home, &server, "");
+    let client = Client::new(&home, &server, "");
     for tool in ["charge", "lookup"] {
-        agent.call(tool, "A");
+        client.call(tool, "A");
     }
     let id = home.run("sessions").column("id").remove(0);
     let file = home.recordings().remove(0);

@@ -5,10 +5,10 @@ use std::net::TcpListener;
 use serde_json::Value;
 
 use super::export::{attribute, spans};
-use crate::support::{Agent, Era, Home, Server, Turn, Wire, eventually};
+use crate::support::{Client, Generation, Home, Server, Transport, Turn, eventually};
 
 fn collector(script: impl Fn(&Turn) + Send + Sync + 'static) -> Server {
-    Server::scripted(Wire::Http, Era::Legacy, script)
+    Server::scripted(Transport::Http, Generation::Legacy, script)
 }
 
 fn accept(turn: &Turn) {
@@ -21,7 +21,7 @@ fn received(collector: &Server) -> Vec<Value> {
 
 #[test]
 fn a_call_is_streamed_masked_and_its_later_verdict_too() {
-    let server = Server::on(Wire::Http, "charge", |turn| turn.hang_up());
+    let server = Server::on(Transport::Http, "charge", |turn| turn.hang_up());
     let collector = collector(accept);
     let otlp = format!("[otlp]\nendpoint = '{}'\nheaders = {{ x-team = '${{TEAM}}' }}", collector.target());
     let mut home = Home::with(&server, &otlp);
@@ -48,12 +48,12 @@ fn a_call_is_streamed_masked_and_its_later_verdict_too() {
 
 #[test]
 fn a_tap_streams_while_it_runs() {
-    for (wire, guard) in [(Wire::Stdio, ""), (Wire::Http, "--guard")] {
-        let server = Server::sound(wire);
+    for (transport, guard) in [(Transport::Stdio, ""), (Transport::Http, "--guard")] {
+        let server = Server::standard(transport);
         let collector = collector(accept);
         let home = Home::ruled("");
-        let agent = Agent::new(&home, &server, &format!("{guard} --otlp-endpoint {}", collector.target()));
-        agent.call("charge", "A");
+        let client = Client::new(&home, &server, &format!("{guard} --otlp-endpoint {}", collector.target()));
+        client.call("charge", "A");
         assert_eq!(eventually("a span", || received(&collector).pop())["name"], "tools/call charge");
     }
 }
@@ -61,23 +61,23 @@ fn a_tap_streams_while_it_runs() {
 #[test]
 fn a_busy_collector_is_asked_again() {
     let collector = collector(|turn| if turn.nth == 1 { turn.respond(503, "text/plain", "") } else { accept(turn) });
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::ruled("");
-    let agent = Agent::new(&home, &server, &format!("--otlp-endpoint {}", collector.target()));
-    agent.call("charge", "A");
+    let client = Client::new(&home, &server, &format!("--otlp-endpoint {}", collector.target()));
+    client.call("charge", "A");
     let spans = eventually("a second try", || Some(received(&collector)).filter(|spans| spans.len() == 2));
     assert_eq!(spans[0], spans[1]);
 }
 
 #[test]
-fn a_collector_in_trouble_costs_one_warning_and_no_call() {
+fn a_failing_collector_costs_one_warning_and_no_call() {
     let dead = format!("http://{}", TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
-    let stalling = collector(|turn| _ = turn.deserted());
+    let stalling = collector(|turn| _ = turn.await_disconnect());
     let refusing = collector(|turn| turn.respond(401, "text/plain", &turn.headers["x-team"]));
     let partial =
         collector(|turn| turn.respond(200, "application/json", r#"{"partialSuccess":{"rejectedSpans":"1"}}"#));
     for url in [dead, stalling.target(), refusing.target(), partial.target()] {
-        let server = Server::sound(Wire::Http);
+        let server = Server::standard(Transport::Http);
         let home = Home::with(&server, "[otlp]\nheaders = { x-team = 'hush-hush' }");
         let run = home.run(&format!("call shop charge --otlp-endpoint {url}?key=hush-hush")).ends("done 1");
         assert_eq!((run.stderr.matches("were dropped").count(), run.stderr.contains("hush")), (1, false), "{run:?}");
@@ -86,14 +86,14 @@ fn a_collector_in_trouble_costs_one_warning_and_no_call() {
 
 #[test]
 fn a_tap_goes_on_while_its_collector_stalls() {
-    let server = Server::sound(Wire::Stdio);
-    let stalling = collector(|turn| _ = turn.deserted());
+    let server = Server::standard(Transport::Stdio);
+    let stalling = collector(|turn| _ = turn.await_disconnect());
     let home = Home::ruled("");
-    let agent = Agent::new(&home, &server, &format!("--otlp-endpoint {}", stalling.target()));
-    agent.call("charge", "first");
+    let client = Client::new(&home, &server, &format!("--otlp-endpoint {}", stalling.target()));
+    client.call("charge", "first");
     stalling.awaits("POST");
     for order in 0..50 {
-        agent.call("charge", &order.to_string());
+        client.call("charge", &order.to_string());
     }
     assert_eq!(server.ran(), 51);
 }

@@ -4,17 +4,17 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::{Era, Home, Server, Turn, VERIFY, Wire};
+use crate::support::{Generation, Home, Server, Transport, Turn, VERIFY};
 
 const KEYED: &str = "call shop charge order=A --key nightly-A";
 
 fn lose_first(turn: &Turn) {
-    if turn.nth == 1 { turn.commit().hang_up() } else { turn.behave() }
+    if turn.nth == 1 { turn.commit().hang_up() } else { turn.handle_normally() }
 }
 
 #[test]
 fn the_key_travels_in_every_carrier_that_the_peer_has() {
-    let server = Server::on(Wire::Http, "initialize", |turn| turn.greet(json!({"idempotency": {}})));
+    let server = Server::on(Transport::Http, "initialize", |turn| turn.greet(json!({"idempotency": {}})));
     let key = Home::with(&server, "").run("call shop invoice order=A").ends("done 1").call()["key"].clone();
     let sent = server.awaits("invoice");
     let params = &sent.json["params"];
@@ -25,7 +25,7 @@ fn the_key_travels_in_every_carrier_that_the_peer_has() {
 
 #[test]
 fn no_carrier_is_made_up() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "[peers.shop.tools.invoice]\nkey_arg = 'request_id'");
     for tool in ["charge", "invoice"] {
         home.run(&format!("call shop {tool} --key {tool}-1")).ends("done 1");
@@ -37,7 +37,12 @@ fn no_carrier_is_made_up() {
 
 #[test]
 fn at_most_once_is_sent_again_with_its_key_and_never_without_one() {
-    let server = Server::on(Wire::Stdio, "invoice", |turn| if turn.nth == 1 { turn.hang_up() } else { turn.behave() });
+    let server =
+        Server::on(
+            Transport::Stdio,
+            "invoice",
+            |turn| if turn.nth == 1 { turn.hang_up() } else { turn.handle_normally() },
+        );
     let home = Home::with(&server, "contract = 'at-most-once'");
     home.run("call shop invoice order=A").ends("done 1");
     assert_eq!(server.got("invoice")[0].arguments(), server.got("invoice")[1].arguments());
@@ -48,7 +53,7 @@ fn at_most_once_is_sent_again_with_its_key_and_never_without_one() {
 #[test]
 fn a_servers_claim_allows_a_retry_only_if_it_is_trusted() {
     for (hints, sent) in [("ignore", 1), ("classify", 1), ("trust", 2)] {
-        let server = Server::on(Wire::Http, "lookup", lose_first);
+        let server = Server::on(Transport::Http, "lookup", lose_first);
         Home::with(&server, &format!("hints = '{hints}'")).run("call shop lookup");
         assert_eq!(server.got("lookup").len(), sent, "{hints}");
     }
@@ -56,7 +61,7 @@ fn a_servers_claim_allows_a_retry_only_if_it_is_trusted() {
 
 #[test]
 fn a_used_key_returns_its_outcome_and_refuses_other_arguments() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "");
     let first = home.run(KEYED).ends("done 1").call();
     assert_eq!(home.run(KEYED).ends("done 1").call(), first);
@@ -67,7 +72,7 @@ fn a_used_key_returns_its_outcome_and_refuses_other_arguments() {
 
 #[test]
 fn a_key_in_the_arguments_is_a_done_marker_too() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = Home::with(&server, "");
     let id = home.run("call shop invoice order=A idempotency_key=k1").ends("done 1").id();
     assert_eq!(home.run("call shop invoice order=A idempotency_key=k1").id(), id);
@@ -78,11 +83,11 @@ fn a_key_in_the_arguments_is_a_done_marker_too() {
 
 #[test]
 fn a_used_key_returns_its_outcome_while_the_server_is_down() {
-    let server = Server::scripted(Wire::Http, Era::Legacy, |turn| {
+    let server = Server::scripted(Transport::Http, Generation::Legacy, |turn| {
         if turn.has_seen("DELETE") {
             turn.respond(401, "text/plain", "gone");
         } else {
-            turn.behave();
+            turn.handle_normally();
         }
     });
     let home = Home::with(&server, "");
@@ -95,7 +100,7 @@ fn a_used_key_returns_its_outcome_while_the_server_is_down() {
 
 #[test]
 fn a_key_in_doubt_is_not_sent_again_and_one_that_was_not_run_is() {
-    let server = Server::on(Wire::Http, "charge", |turn| match turn.nth {
+    let server = Server::on(Transport::Http, "charge", |turn| match turn.nth {
         1 => turn.respond(401, "text/plain", "no"),
         _ => turn.commit().hang_up(),
     });
@@ -110,9 +115,9 @@ fn a_key_in_doubt_is_not_sent_again_and_one_that_was_not_run_is() {
 #[test]
 fn of_processes_that_race_on_a_key_exactly_one_sends() {
     for was_refused in [false, true] {
-        let server = Server::on(Wire::Http, "charge", move |turn| match turn.nth {
+        let server = Server::on(Transport::Http, "charge", move |turn| match turn.nth {
             1 if was_refused => turn.respond(401, "text/plain", "no"),
-            _ => turn.behave(),
+            _ => turn.handle_normally(),
         });
         let home = Home::with(&server, "");
         if was_refused {
@@ -127,20 +132,20 @@ fn of_processes_that_race_on_a_key_exactly_one_sends() {
 
 #[test]
 fn a_key_outlives_the_loss_or_corruption_of_the_index() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = Home::with(&server, "");
     let id = home.run(KEYED).ends("done 1").id();
     let index = home.path().join("index.sqlite");
-    let harms: [fn(&mut Vec<u8>); 5] = [
+    let corruptions: [fn(&mut Vec<u8>); 5] = [
         Vec::clear,
         |bytes| bytes.fill(b'x'),
         |bytes| bytes.truncate(5_000),
         |bytes| bytes[4_096..].fill(0xff),
         |bytes| bytes[4_096..].fill(0),
     ];
-    for harm in harms {
+    for corrupt in corruptions {
         let mut bytes = fs::read(&index).unwrap();
-        harm(&mut bytes);
+        corrupt(&mut bytes);
         fs::write(&index, bytes).unwrap();
         assert_eq!(home.run(KEYED).ends("done 1").id(), id);
     }
@@ -151,7 +156,7 @@ fn a_key_outlives_the_loss_or_corruption_of_the_index() {
 
 #[test]
 fn a_key_whose_recording_was_deleted_is_refused() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = Home::with(&server, "");
     home.run(KEYED).ends("done 1");
     for file in home.recordings() {
@@ -163,8 +168,8 @@ fn a_key_whose_recording_was_deleted_is_refused() {
 
 #[test]
 fn a_key_belongs_to_one_peer() {
-    let first = Server::sound(Wire::Http);
-    let second = Server::sound(Wire::Http);
+    let first = Server::standard(Transport::Http);
+    let second = Server::standard(Transport::Http);
     let home = Home::empty();
     for server in [&first, &second] {
         home.configure(&format!("[peers.shop]\n{}", server.address()));
@@ -175,10 +180,10 @@ fn a_key_belongs_to_one_peer() {
 
 #[test]
 fn an_effect_that_is_found_is_not_sent_again_and_an_older_one_does_not_count() {
-    let server = Server::on(Wire::Stdio, "charge", |turn| match turn.nth {
+    let server = Server::on(Transport::Stdio, "charge", |turn| match turn.nth {
         1 => turn.commit().hang_up(),
         2 => turn.hang_up(),
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     });
     let home = Home::with(&server, &format!("[peers.shop.tools.charge]\nsettle = '50ms'\n{VERIFY}"));
     home.run("call shop charge order=A").ends("done 1");
@@ -190,17 +195,17 @@ fn an_effect_that_is_found_is_not_sent_again_and_an_older_one_does_not_count() {
 #[test]
 fn absence_proves_nothing_without_settle_or_with_a_typo_in_the_path() {
     for rules in [VERIFY.to_owned(), format!("settle = '10ms'\n{}", VERIFY.replace("charges", "chargs"))] {
-        let server = Server::on(Wire::Http, "charge", Turn::hang_up);
+        let server = Server::on(Transport::Http, "charge", Turn::hang_up);
         Home::with(&server, &rules).run("call shop charge order=A").ends("in_doubt 0-1");
         assert_eq!(server.charges(), (1, 0));
     }
 }
 
 #[test]
-fn a_rivals_effect_in_another_process_is_not_taken_for_ours() {
-    let server = Server::on(Wire::Http, "charge", |turn| match turn.nth {
+fn an_equal_writes_effect_in_another_process_is_not_taken_for_ours() {
+    let server = Server::on(Transport::Http, "charge", |turn| match turn.nth {
         1 => turn.pause().hang_up(),
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     });
     let home = Home::with(&server, &format!("[peers.shop.tools.charge]\nsettle = '50ms'\n{VERIFY}"));
     let ours = home.spawn("call shop charge order=A amount=1");

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::support::{Agent, Era, Home, Server, Turn, VERIFY, Wire, said, verdict};
+use crate::support::{Client, Generation, Home, Server, Transport, Turn, VERIFY, guard_outcome, verdict};
 
 const CANCELLED: &str = "notifications/cancelled";
 
 #[test]
 fn fault_01_a_timeout_is_unknown_and_verification_settles_it() {
-    for wire in Wire::BOTH {
-        let server = Server::on(wire, "charge", |turn| turn.commit().after(CANCELLED).hang_up());
+    for transport in Transport::BOTH {
+        let server = Server::on(transport, "charge", |turn| turn.commit().after(CANCELLED).hang_up());
         let home = Home::with(&server, "");
         let run = home.run("call shop charge order=A --timeout 1s").ends("in_doubt 0-1").says("timed_out");
         assert_eq!(server.awaits(CANCELLED).json["params"]["requestId"], server.awaits("charge").json["id"]);
@@ -29,9 +29,12 @@ fn fault_01_a_timeout_is_unknown_and_verification_settles_it() {
 
 #[test]
 fn fault_02_a_broken_connection_is_unknown_and_the_write_is_not_sent_again() {
-    for (wire, era) in Wire::BOTH.into_iter().flat_map(|wire| [(wire, Era::Legacy), (wire, Era::Modern)]) {
-        let lose = |turn: &Turn| if turn.name() == "charge" { turn.commit().hang_up() } else { turn.behave() };
-        let server = Server::scripted(wire, era, lose);
+    for (transport, generation) in Transport::BOTH
+        .into_iter()
+        .flat_map(|transport| [(transport, Generation::Legacy), (transport, Generation::Modern)])
+    {
+        let lose = |turn: &Turn| if turn.name() == "charge" { turn.commit().hang_up() } else { turn.handle_normally() };
+        let server = Server::scripted(transport, generation, lose);
         Home::with(&server, "attempts = 9").run("call shop charge order=A").ends("in_doubt 0-1");
         assert_eq!(server.charges(), (1, 1));
     }
@@ -49,8 +52,9 @@ fn fault_02_a_refused_connection_is_not_sent_and_is_tried_again() {
 
 #[test]
 fn fault_02_all_attempts_share_one_key_and_one_budget() {
-    for wire in Wire::BOTH {
-        let server = Server::on(wire, "charge", |turn| if turn.nth == 1 { turn.hang_up() } else { turn.behave() });
+    for transport in Transport::BOTH {
+        let server =
+            Server::on(transport, "charge", |turn| if turn.nth == 1 { turn.hang_up() } else { turn.handle_normally() });
         let run = Home::with(&server, "contract = 'idempotent'").run("call shop charge order=A").ends("done 1-2");
         let metas: Vec<_> =
             server.got("charge").iter().map(|arrival| arrival.json["params"]["_meta"].clone()).collect();
@@ -62,9 +66,9 @@ fn fault_02_all_attempts_share_one_key_and_one_budget() {
 
 #[test]
 fn fault_03_a_bare_404_is_unknown_and_session_recovery_does_not_resend() {
-    let server = Server::on(Wire::Http, "charge", |turn| match turn.nth {
+    let server = Server::on(Transport::Http, "charge", |turn| match turn.nth {
         1 => turn.commit().respond(404, "text/plain", "no such session"),
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     });
     Home::with(&server, "").run("call shop charge order=A").ends("in_doubt 0-1");
     assert_eq!(server.charges(), (1, 1));
@@ -73,7 +77,7 @@ fn fault_03_a_bare_404_is_unknown_and_session_recovery_does_not_resend() {
 #[test]
 fn fault_03_a_tools_own_error_about_some_session_is_no_refusal() {
     for (status, code) in [(404, 4040), (400, -32603)] {
-        let server = Server::on(Wire::Http, "charge", move |turn| {
+        let server = Server::on(Transport::Http, "charge", move |turn| {
             turn.commit().respond(status, "application/json", turn.error(code, "Checkout session not found"));
         });
         Home::with(&server, "").run("call shop charge order=A").ends("in_doubt 0-1");
@@ -83,7 +87,7 @@ fn fault_03_a_tools_own_error_about_some_session_is_no_refusal() {
 
 #[test]
 fn fault_04_an_equal_write_is_sent_and_flagged_as_a_repeat() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = Home::with(&server, "");
     for arguments in [r#"{"order":"A","amount":1}"#, r#"{"amount":1,"order":"A"}"#, r#"{"order":"B","amount":1}"#] {
         home.run(&format!("call shop charge '{arguments}'")).ends("done 1");
@@ -95,7 +99,7 @@ fn fault_04_an_equal_write_is_sent_and_flagged_as_a_repeat() {
 
 #[test]
 fn fault_05_an_error_reply_does_not_prove_that_there_was_no_effect() {
-    let server = Server::on(Wire::Stdio, "charge", |turn| match turn.commit().arguments()["amount"].as_i64() {
+    let server = Server::on(Transport::Stdio, "charge", |turn| match turn.commit().arguments()["amount"].as_i64() {
         Some(code) => turn.send(turn.error(code, "no")),
         None => turn.send(turn.result(json!({"content": [], "isError": true}))),
     });
@@ -110,7 +114,7 @@ fn fault_05_an_error_reply_does_not_prove_that_there_was_no_effect() {
 
 #[test]
 fn fault_05_only_a_check_ahead_of_dispatch_proves_not_run() {
-    let server = Server::on(Wire::Http, "charge", |turn| match turn.arguments()["amount"].as_i64().unwrap() {
+    let server = Server::on(Transport::Http, "charge", |turn| match turn.arguments()["amount"].as_i64().unwrap() {
         code @ ..0 => turn.send(turn.error(code, "no")),
         status => turn.respond(status as u16, "text/plain", "no"),
     });
@@ -128,8 +132,8 @@ fn fault_05_only_a_check_ahead_of_dispatch_proves_not_run() {
 
 #[test]
 fn fault_05_a_handlers_error_proves_nothing_under_any_status() {
-    for era in [Era::Legacy, Era::Modern] {
-        let server = Server::of(Wire::Http, era, "charge", |turn| {
+    for generation in [Generation::Legacy, Generation::Modern] {
+        let server = Server::of(Transport::Http, generation, "charge", |turn| {
             let code = turn.commit().arguments()["amount"].as_i64().unwrap();
             let status = if code == -32601 { 404 } else { 400 };
             turn.respond(status, "application/json", turn.error(code, "the checkout session has expired"));
@@ -146,24 +150,24 @@ fn fault_05_a_handlers_error_proves_nothing_under_any_status() {
 
 #[test]
 fn fault_05_a_version_that_is_refused_for_a_list_too_did_not_run() {
-    let server = Server::scripted(Wire::Http, Era::Modern, |turn| {
+    let server = Server::scripted(Transport::Http, Generation::Modern, |turn| {
         turn.respond(400, "application/json", turn.error(-32022, "Unsupported protocol version"))
     });
     let home = Home::empty();
-    Agent::new(&home, &server, "").call("charge", "A");
+    Client::new(&home, &server, "").call("charge", "A");
     assert_eq!(home.verdicts(""), ["not_run 0"]);
 }
 
 /// A shop that loses its reply to each charge, and whose lookup answers with `page` of whether there has been one.
 fn paged_shop(page: impl Fn(bool) -> serde_json::Value + Send + Sync + 'static) -> Server {
-    Server::scripted(Wire::Http, Era::Legacy, move |turn| match turn.name() {
+    Server::scripted(Transport::Http, Generation::Legacy, move |turn| match turn.name() {
         "tools/list" => {
             let lookup = json!({"name": "lookup", "inputSchema": {"properties": {"limit": {"default": 3}}}});
             turn.send(turn.result(json!({"tools": [lookup, {"name": "charge", "inputSchema": {}}]})));
         }
         "charge" => turn.commit().hang_up(),
         "lookup" => turn.send(turn.result(page(turn.has_seen("charge")))),
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     })
 }
 
@@ -210,15 +214,15 @@ fn a_match_beyond_a_partial_baseline_counts_only_if_it_is_new() {
 fn fault_05_a_request_that_could_not_be_read_did_not_run() {
     for code in [-32700, -32600] {
         let error = json!({"jsonrpc": "2.0", "id": null, "error": {"code": code, "message": "no"}});
-        let server = Server::on(Wire::Http, "charge", move |turn| turn.respond(400, "application/json", &error));
+        let server = Server::on(Transport::Http, "charge", move |turn| turn.respond(400, "application/json", &error));
         Home::with(&server, "").run("call shop charge").ends("not_run 0");
     }
 }
 
 #[test]
 fn fault_05_a_tool_that_is_not_listed_may_run_all_the_same() {
-    for wire in Wire::BOTH {
-        let server = Server::on(wire, "unlisted", |turn| {
+    for transport in Transport::BOTH {
+        let server = Server::on(transport, "unlisted", |turn| {
             if turn.nth == 1 {
                 return turn.send(turn.error(-32601, "Unknown tool"));
             }
@@ -238,21 +242,22 @@ fn fault_05_a_tool_that_is_not_listed_may_run_all_the_same() {
 fn fault_05_a_reply_that_a_bridge_lost_is_a_doubt_and_a_guard_blocks_its_retry() {
     for text in ["MCP error -32000: Connection closed", "SSE stream ended without a response"] {
         let result = json!({"isError": true, "content": [{"type": "text", "text": text}]});
-        let server = Server::on(Wire::Stdio, "charge", move |turn| turn.commit().send(turn.result(result.clone())));
+        let server =
+            Server::on(Transport::Stdio, "charge", move |turn| turn.commit().send(turn.result(result.clone())));
         let home = Home::empty();
-        let agent = Agent::new(&home, &server, "--guard");
-        agent.call("charge", "A");
-        assert_eq!((said(&agent.call("charge", "A")).as_str(), server.charges()), ("unknown!", (1, 1)));
+        let client = Client::new(&home, &server, "--guard");
+        client.call("charge", "A");
+        assert_eq!((guard_outcome(&client.call("charge", "A")).as_str(), server.charges()), ("unknown!", (1, 1)));
         assert_eq!(home.verdicts(""), ["in_doubt 0-1"]);
     }
 }
 
 /// Calls `charge` until it times out, and is then kept alive by a lookup until the late reply is in.
 fn answer_late(reply: fn(&Turn)) -> (Server, serde_json::Value) {
-    let server = Server::scripted(Wire::Stdio, Era::Legacy, move |turn| match turn.name() {
+    let server = Server::scripted(Transport::Stdio, Generation::Legacy, move |turn| match turn.name() {
         "charge" => reply(turn.commit().after(CANCELLED)),
         "lookup" if turn.nth > 1 => turn.send(turn.text("no JSON, so no evidence")),
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     });
     let home = Home::with(&server, &format!("settle = '500ms'\n{VERIFY}"));
     let call = home.show(&home.run("call shop charge order=A --timeout 1s").id());
@@ -275,7 +280,7 @@ fn fault_06_a_late_cancelled_error_settles_nothing_and_the_connection_lives() {
 
 #[test]
 fn fault_07_progress_holds_off_the_timeout_and_a_result_after_the_budget_is_kept() {
-    let server = Server::on(Wire::Stdio, "charge", |turn| {
+    let server = Server::on(Transport::Stdio, "charge", |turn| {
         let params = json!({"progressToken": turn.json["params"]["_meta"]["progressToken"], "progress": 1});
         for _ in (0..1_000).take_while(|_| !turn.has_seen(CANCELLED)) {
             turn.send(json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}));
@@ -290,7 +295,7 @@ fn fault_07_progress_holds_off_the_timeout_and_a_result_after_the_budget_is_kept
 
 #[test]
 fn fault_08_a_stuck_call_has_a_finite_budget_and_can_be_cancelled() {
-    let server = Server::on(Wire::Stdio, "charge", |_| {});
+    let server = Server::on(Transport::Stdio, "charge", |_| {});
     let home = Home::with(&server, "");
     let stuck = home.spawn("call shop charge order=A");
     server.awaits("charge");
@@ -305,16 +310,16 @@ fn fault_08_a_stuck_call_has_a_finite_budget_and_can_be_cancelled() {
 #[test]
 fn fault_09_the_last_good_list_stands_when_a_refresh_fails() {
     // A modern list with no `ttlMs` is stale at once, so each order asks for it again.
-    let server = Server::scripted(Wire::Http, Era::Modern, |turn| match turn.name() {
+    let server = Server::scripted(Transport::Http, Generation::Modern, |turn| match turn.name() {
         "tools/list" if turn.nth > 1 => turn.send(turn.error(-32601, "busy")),
         "lookup" => turn.respond(401, "text/plain", "no"),
-        "invoice" => turn.pause().behave(),
-        _ => turn.behave(),
+        "invoice" => turn.pause().handle_normally(),
+        _ => turn.handle_normally(),
     });
     let home = Home::with(&server, &format!("[peers.shop.tools.invoice]\n{VERIFY}"));
     let host = home.spawn("call shop invoice order=A");
     server.awaits("invoice");
-    // The baseline was refused, and its retry goes to the live host through the control socket.
+    // The baseline was refused, and its retry goes to the live runtime through the control socket.
     let baseline = home.await_call("name:lookup state:not_run");
     let retried = home.run(&format!("retry {baseline}")).ends("not_run 0").call();
     assert_eq!((server.got("server/discover").len(), server.got("tools/list").len()), (1, 2));
@@ -325,11 +330,11 @@ fn fault_09_the_last_good_list_stands_when_a_refresh_fails() {
 
 #[test]
 fn fault_09_cancelled_work_that_the_server_ignores_is_an_orphan() {
-    let server = Server::on(Wire::Stdio, "charge", |_| {});
+    let server = Server::on(Transport::Stdio, "charge", |_| {});
     let home = Home::with(&server, &format!("settle = '1h'\n{VERIFY}"));
     let host = home.spawn("call shop charge order=A --timeout 1s");
     server.awaits(CANCELLED);
-    // The host is alive, and still verifying, when another process tells it to stop.
+    // The runtime is alive, and still verifying, when another process tells it to stop.
     home.run(&format!("cancel {}", home.await_call("name:charge"))).exits(0);
     host.wait().ends("in_doubt 0-1");
 

@@ -3,17 +3,17 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::{Home, Server, Turn, VERIFY, Wire, verdict};
+use crate::support::{Home, Server, Transport, Turn, VERIFY, verdict};
 
 const CHARGE: &str = "call shop charge order=A";
 const CANCELLED: &str = "notifications/cancelled";
 
-/// A charge that was lost, with or without its effect, on a server that is sound from then on.
+/// A charge that was lost, with or without its effect, on a server that works normally from then on.
 fn lost(commits: bool) -> (Server, Home, String) {
-    let server = Server::on(Wire::Stdio, "charge", move |turn| match turn.nth {
+    let server = Server::on(Transport::Stdio, "charge", move |turn| match turn.nth {
         1 if commits => turn.commit().hang_up(),
         1 => turn.hang_up(),
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     });
     let home = Home::with(&server, "");
     let id = home.run(CHARGE).ends("in_doubt 0-1").id();
@@ -27,7 +27,7 @@ fn add_verify_rule(home: &Home, server: &Server) {
 
 #[test]
 fn with_nobody_to_ask_a_write_that_needs_approval_is_not_run() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "approve = 'writes'");
     let id = home.run(CHARGE).ends("not_run 0").says("--yes").id();
     home.run("call shop lookup").ends("done 1");
@@ -39,7 +39,7 @@ fn with_nobody_to_ask_a_write_that_needs_approval_is_not_run() {
 
 #[test]
 fn a_held_call_is_approved_once_from_another_process() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = Home::with(&server, "approve = 'always'");
     let host = home.spawn_on_terminal(CHARGE);
     let id = home.await_call("state:held");
@@ -52,7 +52,7 @@ fn a_held_call_is_approved_once_from_another_process() {
 
 #[test]
 fn an_edit_is_what_gets_sent_and_keeps_the_key() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "approve = 'always'");
     let host = home.spawn_on_terminal("call shop invoice order=A --key k1");
     let id = home.await_call("state:held");
@@ -65,7 +65,7 @@ fn an_edit_is_what_gets_sent_and_keeps_the_key() {
 
 #[test]
 fn a_held_call_that_is_denied_or_cancelled_is_never_sent() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "approve = 'always'");
     for action in ["deny --reason 'wrong customer'", "cancel"] {
         let host = home.spawn_on_terminal(CHARGE);
@@ -80,7 +80,7 @@ fn a_held_call_that_is_denied_or_cancelled_is_never_sent() {
 
 #[test]
 fn a_hold_expires_and_does_not_outlive_its_process() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     assert_eq!(
         Home::with(&server, "approve = 'always'\napproval_timeout = '50ms'").spawn_on_terminal(CHARGE).wait(),
         4
@@ -96,8 +96,8 @@ fn a_hold_expires_and_does_not_outlive_its_process() {
 
 #[test]
 fn an_interrupt_cancels_what_is_out_and_says_that_it_may_have_run() {
-    for (wire, signal) in [(Wire::Stdio, Signal::SIGINT), (Wire::Http, Signal::SIGTERM)] {
-        let server = Server::on(wire, "charge", |turn| turn.after(CANCELLED).hang_up());
+    for (transport, signal) in [(Transport::Stdio, Signal::SIGINT), (Transport::Http, Signal::SIGTERM)] {
+        let server = Server::on(transport, "charge", |turn| turn.after(CANCELLED).hang_up());
         let home = Home::with(&server, "");
         let host = home.spawn(CHARGE);
         server.awaits("charge");
@@ -110,7 +110,7 @@ fn an_interrupt_cancels_what_is_out_and_says_that_it_may_have_run() {
 
 #[test]
 fn an_interrupt_during_the_handshake_is_not_run() {
-    let server = Server::on(Wire::Stdio, "initialize", |_| {});
+    let server = Server::on(Transport::Stdio, "initialize", |_| {});
     let home = Home::with(&server, "");
     let host = home.spawn(CHARGE);
     server.awaits("initialize");
@@ -120,9 +120,9 @@ fn an_interrupt_during_the_handshake_is_not_run() {
 
 #[test]
 fn an_interrupt_never_says_not_run_of_a_key_that_ran() {
-    let server = Server::on(Wire::Stdio, "initialize", |turn| {
+    let server = Server::on(Transport::Stdio, "initialize", |turn| {
         if turn.nth == 1 {
-            turn.behave();
+            turn.handle_normally();
         }
     });
     let home = Home::with(&server, "");
@@ -135,8 +135,8 @@ fn an_interrupt_never_says_not_run_of_a_key_that_ran() {
 
 #[test]
 fn a_kill_leaves_an_orphan_that_can_be_listed_and_cancelled() {
-    for wire in Wire::BOTH {
-        let server = Server::on(wire, "charge", |turn| _ = turn.commit());
+    for transport in Transport::BOTH {
+        let server = Server::on(transport, "charge", |turn| _ = turn.commit());
         let home = Home::with(&server, "");
         let host = home.spawn(&format!("{CHARGE} --key k"));
         server.awaits("charge");
@@ -155,7 +155,7 @@ fn a_kill_leaves_an_orphan_that_can_be_listed_and_cancelled() {
 
 #[test]
 fn a_call_under_way_cannot_be_forced_or_resolved() {
-    let server = Server::on(Wire::Http, "charge", |turn| turn.pause().behave());
+    let server = Server::on(Transport::Http, "charge", |turn| turn.pause().handle_normally());
     let home = Home::with(&server, "");
     let host = home.spawn(CHARGE);
     server.awaits("charge");
@@ -199,7 +199,7 @@ fn retry_verifies_first_and_verify_sends_no_write() {
 }
 
 #[test]
-fn the_operators_word_settles_a_doubt_and_cannot_overrule_the_wire() {
+fn the_operators_resolution_settles_a_doubt_and_cannot_overrule_the_wire() {
     let (server, home, id) = lost(false);
     let call = home.run(&format!("resolve {id} --ran")).exits(0).call();
     assert_eq!((verdict(&call).as_str(), &call["rests_on"]), ("done 1", &json!(["wire", "operator"])));
@@ -214,7 +214,7 @@ fn the_operators_word_settles_a_doubt_and_cannot_overrule_the_wire() {
 
 #[test]
 fn replay_asks_first_and_uses_a_new_key() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = Home::with(&server, "");
     let id = home.run("call shop invoice order=A").ends("done 1").id();
     home.run(&format!("replay {id}")).ends("not_run 0");
@@ -228,7 +228,7 @@ fn replay_asks_first_and_uses_a_new_key() {
 #[test]
 fn a_peer_that_has_moved_is_used_only_when_named() {
     let (_, home, id) = lost(false);
-    let moved = Server::sound(Wire::Http);
+    let moved = Server::standard(Transport::Http);
     home.configure(&format!("[peers.shop]\n{}", moved.address()));
     home.run(&format!("retry {id} --force")).exits(2).says("--against shop");
     assert!(moved.arrivals().is_empty());
@@ -238,7 +238,7 @@ fn a_peer_that_has_moved_is_used_only_when_named() {
 #[test]
 fn a_request_for_input_has_its_own_exit_code() {
     let ask = |turn: &Turn| turn.send(turn.result(json!({"resultType": "input_required"})));
-    let server = Server::on(Wire::Stdio, "charge", ask);
+    let server = Server::on(Transport::Stdio, "charge", ask);
     Home::with(&server, "contract = 'idempotent'").run(CHARGE).ends("needs_input 0-1");
     assert_eq!(server.got("charge").len(), 1);
 }

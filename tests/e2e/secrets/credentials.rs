@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Home, Run, Server, Turn, Wire};
+use crate::support::{Home, Run, Server, Transport, Turn};
 
 const SECRET: &str = "Hunter2-Hunter2";
 
@@ -22,7 +22,7 @@ fn assert_hidden(home: &Home, mut runs: Vec<Run>) {
 
 #[test]
 fn a_header_reaches_the_server_and_its_echo_is_masked() {
-    let server = Server::on(Wire::Http, "charge", |turn| {
+    let server = Server::on(Transport::Http, "charge", |turn| {
         let token = &turn.headers["authorization"];
         turn.head(401, &[&format!("www-authenticate: {token}"), &format!("set-cookie: id={SECRET}x")]);
         turn.write(turn.error(1, &format!("bad token {token}")).to_string()).hang_up();
@@ -38,7 +38,7 @@ fn a_header_reaches_the_server_and_its_echo_is_masked() {
 
 #[test]
 fn a_url_keeps_its_credentials_to_itself() {
-    let server = Server::on(Wire::Http, "charge", |turn| turn.respond(500, "text/plain", &turn.request_line));
+    let server = Server::on(Transport::Http, "charge", |turn| turn.respond(500, "text/plain", &turn.request_line));
     let url = server.target();
     let home = Home::empty();
     let urls = [format!("{url}?api_key={SECRET}"), url.replace("//", &format!("//me:{SECRET}@"))];
@@ -84,7 +84,7 @@ fn a_config_error_does_not_quote_a_credential() {
 
 #[test]
 fn a_credential_in_the_arguments_is_sent_and_is_not_recorded() {
-    let server = Server::on(Wire::Stdio, "charge", Turn::hang_up);
+    let server = Server::on(Transport::Stdio, "charge", Turn::hang_up);
     let mut home = Home::with(&server, "");
     home.export("SHOP_TOKEN", SECRET);
     let run = home.run(&format!("call shop charge order={SECRET}")).ends("in_doubt 0-1");
@@ -95,7 +95,7 @@ fn a_credential_in_the_arguments_is_sent_and_is_not_recorded() {
 
 #[test]
 fn a_call_is_not_sent_again_with_another_value_behind_its_mask() {
-    let server = Server::on(Wire::Stdio, "charge", Turn::hang_up);
+    let server = Server::on(Transport::Stdio, "charge", Turn::hang_up);
     let mut home = Home::with(&server, "");
     home.export("ORDER_KEY", "order-A-17");
     let id = home.run("call shop charge order=order-A-17").ends("in_doubt 0-1").id();
@@ -109,7 +109,7 @@ fn a_call_is_not_sent_again_with_another_value_behind_its_mask() {
 
 #[test]
 fn a_key_or_a_tools_name_from_a_variable_that_looks_secret_stays_as_it_is() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let mut home = Home::with(&server, "");
     home.export("IDEMPOTENCY_KEY", "nightly-A-17");
     home.export("TOOL_KEY", "charge_card");

@@ -4,11 +4,12 @@ use serde_json::{Value, json};
 
 use crate::protocol::mcp::elicitation::asking;
 use crate::support::{
-    Agent, Api, Courier, Era, Home, Model, Server, Speech, Turn, VERIFY, Wire, eventually, message, output, said,
+    A2aPeer, Api, Client, Dialect, Generation, Home, Model, Server, Transport, Turn, VERIFY, eventually, guard_outcome,
+    message, output,
 };
 
 pub const HASH: &str = "record = 'hash'";
-pub const PLANTED: &str = "zq7planted";
+pub const CANARY: &str = "zq7planted";
 const CHARGE: &str = "call shop charge order=zq7planted";
 
 /// Searches every file in the home.
@@ -17,26 +18,28 @@ pub fn assert_clean(home: &Home) {
     assert!(home.recorded().contains("[withheld:"));
     for file in home.files() {
         let text = String::from_utf8_lossy(&std::fs::read(&file).unwrap_or_default()).into_owned();
-        let leak = text.lines().find(|line| line.contains(PLANTED));
+        let leak = text.lines().find(|line| line.contains(CANARY));
         assert_eq!(leak, None, "in {}", file.display());
     }
 }
 
-/// Says the planted value wherever a server can.
-fn blab(turn: &Turn) -> &Turn {
+/// Echoes the canary value wherever a server can.
+fn echo_canary(turn: &Turn) -> &Turn {
     let token = &turn.json["params"]["_meta"]["progressToken"];
-    let progress = json!({"progressToken": token, "progress": 1, "message": PLANTED});
+    let progress = json!({"progressToken": token, "progress": 1, "message": CANARY});
     let note = |method: &str, params: Value| json!({"jsonrpc": "2.0", "method": method, "params": params});
-    turn.log(PLANTED).begin().emit(note("notifications/progress", progress));
-    turn.emit(note("notifications/message", json!({"data": {PLANTED: PLANTED}}))).emit(json!(PLANTED))
+    turn.log(CANARY).begin().emit(note("notifications/progress", progress));
+    turn.emit(note("notifications/message", json!({"data": {CANARY: CANARY}}))).emit(json!(CANARY))
 }
 
-fn talkative(wire: Wire, era: Era) -> Server {
-    Server::of(wire, era, "charge", |turn| _ = blab(turn.commit()).emit(turn.text(PLANTED)))
+fn echoing_server(transport: Transport, generation: Generation) -> Server {
+    Server::of(transport, generation, "charge", |turn| _ = echo_canary(turn.commit()).emit(turn.text(CANARY)))
 }
 
-fn lossy(wire: Wire) -> Server {
-    Server::on(wire, "charge", |turn| if turn.nth == 1 { turn.commit().log(PLANTED).hang_up() } else { turn.behave() })
+fn lossy(transport: Transport) -> Server {
+    Server::on(transport, "charge", |turn| {
+        if turn.nth == 1 { turn.commit().log(CANARY).hang_up() } else { turn.handle_normally() }
+    })
 }
 
 fn text(result: &Value) -> &Value {
@@ -45,17 +48,18 @@ fn text(result: &Value) -> &Value {
 
 #[test]
 fn a_caller_sees_its_result_and_no_file_or_span_does() {
-    for (wire, era) in Wire::IN_EACH_ERA {
-        let collector = Server::scripted(Wire::Http, Era::Legacy, |turn| turn.respond(200, "application/json", "{}"));
-        let server = talkative(wire, era);
+    for (transport, generation) in Transport::IN_EACH_GENERATION {
+        let collector =
+            Server::scripted(Transport::Http, Generation::Legacy, |turn| turn.respond(200, "application/json", "{}"));
+        let server = echoing_server(transport, generation);
         let home = Home::with(&server, &format!("{HASH}\n[otlp]\nendpoint = '{}'", collector.target()));
         let call = home.run(&format!("{CHARGE} --key k1")).ends("done 1").call();
-        assert_eq!((text(&call), &server.awaits("charge").arguments()["order"]), (&json!(PLANTED), &json!(PLANTED)));
+        assert_eq!((text(&call), &server.awaits("charge").arguments()["order"]), (&json!(CANARY), &json!(CANARY)));
         assert!(!collector.arrivals().is_empty());
-        assert!(collector.arrivals().iter().all(|arrival| !arrival.text.contains(PLANTED)));
+        assert!(collector.arrivals().iter().all(|arrival| !arrival.text.contains(CANARY)));
 
         home.run("prune --older-than 0s --dry-run").exits(0);
-        assert!(!home.run(&format!("{CHARGE} --key k1")).ends("done 1").call()["result"].to_string().contains(PLANTED));
+        assert!(!home.run(&format!("{CHARGE} --key k1")).ends("done 1").call()["result"].to_string().contains(CANARY));
         home.run("call shop charge order=other --key k1").exits(2).says("other arguments");
         assert_eq!(server.charges(), (1, 1));
         assert_clean(&home);
@@ -72,34 +76,34 @@ fn a_caller_sees_its_result_and_no_file_or_span_does() {
 fn each_answer_gets_the_verdict_that_it_gets_in_full() {
     let scripts: [fn(&Turn); 11] = [
         |turn| {
-            let content = json!([{"type": "text", "text": format!("{PLANTED}: Connection closed")}]);
+            let content = json!([{"type": "text", "text": format!("{CANARY}: Connection closed")}]);
             turn.send(turn.result(json!({"isError": true, "content": content})));
         },
-        |turn| turn.send(turn.result(json!({"isError": true, "content": [{"type": "text", "text": PLANTED}]}))),
-        |turn| turn.send(turn.error(-32602, PLANTED)),
-        |turn| turn.send(turn.error(-32601, PLANTED)),
-        |turn| turn.send(turn.error(-32603, PLANTED)),
-        |turn| turn.send(json!({"jsonrpc": "2.0", "id": turn.json["id"], "result": [PLANTED]})),
-        |turn| turn.send(turn.result(json!({"resultType": PLANTED, "id": PLANTED, "status": PLANTED}))),
-        |turn| turn.respond(400, "application/json", turn.error(-32000, &format!("no session for {PLANTED}"))),
-        |turn| turn.head(502, &[&format!("x-order: {PLANTED}")]).write(PLANTED).hang_up(),
-        |turn| turn.respond(403, "application/json", json!({"error": "insufficient_scope", "for": PLANTED})),
-        |turn| turn.stream().write(format!("data: {{\"result\": \"{PLANTED}")).hang_up(),
+        |turn| turn.send(turn.result(json!({"isError": true, "content": [{"type": "text", "text": CANARY}]}))),
+        |turn| turn.send(turn.error(-32602, CANARY)),
+        |turn| turn.send(turn.error(-32601, CANARY)),
+        |turn| turn.send(turn.error(-32603, CANARY)),
+        |turn| turn.send(json!({"jsonrpc": "2.0", "id": turn.json["id"], "result": [CANARY]})),
+        |turn| turn.send(turn.result(json!({"resultType": CANARY, "id": CANARY, "status": CANARY}))),
+        |turn| turn.respond(400, "application/json", turn.error(-32000, &format!("no session for {CANARY}"))),
+        |turn| turn.head(502, &[&format!("x-order: {CANARY}")]).write(CANARY).hang_up(),
+        |turn| turn.respond(403, "application/json", json!({"error": "insufficient_scope", "for": CANARY})),
+        |turn| turn.stream().write(format!("data: {{\"result\": \"{CANARY}")).hang_up(),
     ];
     for script in scripts {
-        let server = Server::on(Wire::Http, "charge", script);
+        let server = Server::on(Transport::Http, "charge", script);
         let [full, hashed] = ["", HASH].map(|rule| Home::with(&server, rule));
         let verdict = |home: &Home| (home.run(&format!("{CHARGE} --attempts 1")).code, home.verdicts(""));
         assert_eq!(verdict(&hashed), verdict(&full));
-        assert!(full.recorded().contains(PLANTED));
+        assert!(full.recorded().contains(CANARY));
         assert_clean(&hashed);
     }
 }
 
 #[test]
 fn a_tools_rule_covers_its_lookups_and_no_other_tool() {
-    for wire in Wire::BOTH {
-        let server = lossy(wire);
+    for transport in Transport::BOTH {
+        let server = lossy(transport);
         let home = Home::with(&server, &format!("[peers.shop.tools.charge]\n{HASH}\n{VERIFY}"));
         home.run(CHARGE).ends("done 1");
         let id = home.run("call shop invoice order=open").ends("done 1").id();
@@ -110,31 +114,31 @@ fn a_tools_rule_covers_its_lookups_and_no_other_tool() {
 
 #[test]
 fn headers_that_repeat_arguments_are_withheld() {
-    let server = Server::scripted(Wire::Http, Era::Modern, |turn| match turn.name() {
+    let server = Server::scripted(Transport::Http, Generation::Modern, |turn| match turn.name() {
         "tools/list" => {
             let schema = json!({"properties": {"order": {"type": "string", "x-mcp-header": "Order"}}});
             turn.send(turn.result(json!({"tools": [{"name": "charge", "inputSchema": schema}]})));
         }
         _ => {
             if turn.json["method"] == "resources/read" || turn.json["method"] == "prompts/get" {
-                turn.send(turn.result(json!({"contents": [{"uri": PLANTED, "text": PLANTED}]})));
+                turn.send(turn.result(json!({"contents": [{"uri": CANARY, "text": CANARY}]})));
             } else {
-                turn.behave();
+                turn.handle_normally();
             }
         }
     });
     let home = Home::with(&server, HASH);
     home.run(CHARGE).ends("done 1");
-    assert_eq!(server.awaits("charge").headers["mcp-param-order"], PLANTED);
-    home.run(&format!("read shop note://{PLANTED}")).ends("done 1").says(PLANTED);
-    assert_eq!(server.arrivals().pop().unwrap().headers["mcp-name"], format!("note://{PLANTED}"));
-    home.run(&format!("prompt shop review file={PLANTED}")).ends("done 1");
+    assert_eq!(server.awaits("charge").headers["mcp-param-order"], CANARY);
+    home.run(&format!("read shop note://{CANARY}")).ends("done 1").says(CANARY);
+    assert_eq!(server.arrivals().pop().unwrap().headers["mcp-name"], format!("note://{CANARY}"));
+    home.run(&format!("prompt shop review file={CANARY}")).ends("done 1");
     assert_clean(&home);
 }
 
 #[test]
 fn once_the_arguments_are_gone_only_giving_them_again_sends_them() {
-    let server = lossy(Wire::Http);
+    let server = lossy(Transport::Http);
     let undo = r#"compensate = { tool = "refund", args = { order = "{{args.order}}" } }"#;
     let home = Home::with(&server, &format!("{HASH}\n{undo}"));
     let id = home.run(&format!("{CHARGE} --key k1")).ends("in_doubt 0-1").id();
@@ -146,19 +150,19 @@ fn once_the_arguments_are_gone_only_giving_them_again_sends_them() {
     assert_eq!(home.run(&format!("{CHARGE} --key k1")).ends("done 1").id(), id);
     home.run(&format!("compensate {id} --yes")).exits(2).says("by hand");
     let sent: Vec<Value> = server.got("charge").iter().map(|arrival| arrival.arguments().clone()).collect();
-    assert_eq!((sent, server.got("refund").len()), (vec![json!({"order": PLANTED}); 2], 0));
+    assert_eq!((sent, server.got("refund").len()), (vec![json!({"order": CANARY}); 2], 0));
     assert_clean(&home);
 }
 
 #[test]
 fn a_later_verification_needs_the_key_alone_or_the_arguments_again() {
-    let server = Server::scripted(Wire::Http, Era::Legacy, |turn| match turn.name() {
+    let server = Server::scripted(Transport::Http, Generation::Legacy, |turn| match turn.name() {
         "invoice" => turn.commit().hang_up(),
-        "find" => turn.send(turn.text(&json!({"found": [PLANTED]}).to_string())),
-        _ => turn.behave(),
+        "find" => turn.send(turn.text(&json!({"found": [CANARY]}).to_string())),
+        _ => turn.handle_normally(),
     });
     let home = Home::with(&server, HASH);
-    let invoice = |key: &str| format!("call shop invoice order={PLANTED} --key {key}");
+    let invoice = |key: &str| format!("call shop invoice order={CANARY} --key {key}");
     let ids = ["k1", "k2"].map(|key| home.run(&invoice(key)).ends("in_doubt 0-1").id());
     // The rule that withholds them has gone too, and they stay withheld.
     let look_by = |by: &str| {
@@ -172,26 +176,27 @@ fn a_later_verification_needs_the_key_alone_or_the_arguments_again() {
     home.run(&format!("verify {}", ids[1])).exits(2).says("--key k2");
     home.run(&invoice("k2")).ends("done 1");
     let asked: Vec<Value> = server.got("find").iter().map(|arrival| arrival.arguments()["by"].clone()).collect();
-    assert_eq!((asked, server.ran()), (vec![json!("k1"), json!(PLANTED)], 2));
+    assert_eq!((asked, server.ran()), (vec![json!("k1"), json!(CANARY)], 2));
     assert_clean(&home);
 }
 
 #[test]
 fn a_question_and_its_answer_are_withheld() {
-    let form = || json!({"message": PLANTED, "requestedSchema": {"properties": {"pin": {"type": "string"}}}});
-    for (wire, era) in Wire::IN_EACH_ERA {
-        let server = asking(wire, era, "elicitation/create", form);
+    let form = || json!({"message": CANARY, "requestedSchema": {"properties": {"pin": {"type": "string"}}}});
+    for (transport, generation) in Transport::IN_EACH_GENERATION {
+        let server = asking(transport, generation, "elicitation/create", form);
         let home = Home::with(&server, HASH);
-        let call = home.run(&format!("{CHARGE} --answer pin={PLANTED}")).ends("done 1").call();
-        assert!(text(&call).as_str().unwrap().contains(PLANTED));
+        let call = home.run(&format!("{CHARGE} --answer pin={CANARY}")).ends("done 1").call();
+        assert!(text(&call).as_str().unwrap().contains(CANARY));
         assert!(server.arrivals().iter().all(|arrival| !arrival.text.contains("withheld")));
         assert_clean(&home);
     }
 }
 
 #[test]
-fn a_round_whose_state_is_gone_is_not_answered_with_a_marker() {
-    let server = asking(Wire::Http, Era::Modern, "elicitation/create", crate::protocol::mcp::elicitation::form);
+fn a_round_whose_state_is_gone_is_not_answered_with_a_placeholder() {
+    let server =
+        asking(Transport::Http, Generation::Modern, "elicitation/create", crate::protocol::mcp::elicitation::form);
     let home = Home::with(&server, HASH);
     home.run(&format!("{CHARGE} --key k1")).exits(5);
     assert_ne!(home.run(&format!("{CHARGE} --key k1 --decline")).code, Some(0));
@@ -201,30 +206,30 @@ fn a_round_whose_state_is_gone_is_not_answered_with_a_marker() {
 
 #[test]
 fn a_tool_calls_task_is_followed() {
-    let server = Server::scripted(Wire::Stdio, Era::Modern, |turn| {
+    let server = Server::scripted(Transport::Stdio, Generation::Modern, |turn| {
         let task =
-            |status: &str| json!({"taskId": "t1", "status": status, "statusMessage": PLANTED, "pollIntervalMs": 1});
+            |status: &str| json!({"taskId": "t1", "status": status, "statusMessage": CANARY, "pollIntervalMs": 1});
         let mut started = task("working");
         let mut ended = task("completed");
-        (started["resultType"], ended["result"]) = (json!("task"), turn.text(PLANTED)["result"].take());
+        (started["resultType"], ended["result"]) = (json!("task"), turn.text(CANARY)["result"].take());
         match turn.name() {
             "server/discover" => turn.offer(json!({"extensions": {"io.modelcontextprotocol/tasks": {}}})),
             "charge" => turn.send(turn.result(started)),
             "tasks/get" => turn.send(turn.result(ended)),
-            _ => turn.behave(),
+            _ => turn.handle_normally(),
         }
     });
     let home = Home::with(&server, HASH);
     let call = home.run(CHARGE).ends("done 1").call();
-    assert_eq!((text(&call), &call["task"]), (&json!(PLANTED), &json!("t1")));
+    assert_eq!((text(&call), &call["task"]), (&json!(CANARY), &json!("t1")));
     assert_clean(&home);
 }
 
 #[test]
 fn a_playbook_passes_results_on_within_its_process_only() {
-    let server = talkative(Wire::Http, Era::Legacy);
+    let server = echoing_server(Transport::Http, Generation::Legacy);
     let home = Home::with(&server, HASH);
-    let first = format!("[[step]]\nid = 'a'\npeer = 'shop'\ntool = 'charge'\nargs = {{ order = '{PLANTED}' }}\n");
+    let first = format!("[[step]]\nid = 'a'\npeer = 'shop'\ntool = 'charge'\nargs = {{ order = '{CANARY}' }}\n");
     let undo = "compensate = { tool = 'invoice', args = { order = '{{text}}' } }\n";
     let next = |id: &str| {
         format!("[[step]]\nid = '{id}'\npeer = 'shop'\ntool = 'invoice'\nargs = {{ order = '{{{{steps.a.text}}}}' }}\n")
@@ -235,42 +240,42 @@ fn a_playbook_passes_results_on_within_its_process_only() {
     std::fs::write(home.cwd().join("p.toml"), format!("{first}{}", next("c"))).unwrap();
     home.run("run p.toml --id r1").exits(2).says("record = hash");
     let orders: Vec<Value> = server.got("invoice").iter().map(|arrival| arrival.arguments()["order"].clone()).collect();
-    assert_eq!(orders, [PLANTED]);
+    assert_eq!(orders, [CANARY]);
     assert_clean(&home);
 }
 
 #[test]
 fn a_send_is_followed_and_a_lost_one_is_found() {
-    for speech in Speech::ALL {
-        let courier = Courier::on(speech, "send", |errand| match errand.nth {
+    for dialect in Dialect::ALL {
+        let courier = A2aPeer::on(dialect, "send", |request| match request.nth {
             1 => {
-                let id = errand.start();
-                errand.open(&id).emit(errand.chunk(&id, PLANTED));
-                errand.emit(errand.set(&id, "completed")).hang_up();
+                let id = request.start();
+                request.open(&id).emit(request.chunk(&id, CANARY));
+                request.emit(request.set(&id, "completed")).hang_up();
             }
-            2 => errand.refuse(-32602, PLANTED),
+            2 => request.refuse(-32602, CANARY),
             _ => {
-                errand.finish(&errand.start());
-                errand.hang_up();
+                request.finish(&request.start());
+                request.hang_up();
             }
         });
         let home = courier.home(HASH);
-        let send = format!("send courier {PLANTED}");
-        assert_eq!(output(&home.run(&send).ends("done 1").call()), PLANTED);
+        let send = format!("send courier {CANARY}");
+        assert_eq!(output(&home.run(&send).ends("done 1").call()), CANARY);
         assert!(home.run(&send).call()["state"] == "failed");
-        home.run(&format!("{send} --budget 2s")).ends(if speech == Speech::Old { "in_doubt 0-1" } else { "done 1" });
+        home.run(&format!("{send} --budget 2s")).ends(if dialect == Dialect::Old { "in_doubt 0-1" } else { "done 1" });
         assert_clean(&home);
     }
 }
 
 #[test]
 fn a_send_that_did_not_run_goes_again_with_its_key_and_its_text() {
-    let courier = Courier::on(Speech::Rpc, "send", |errand| match errand.nth {
-        1 => errand.turn.head(403, &["www-authenticate: Bearer"]).hang_up(),
-        _ => errand.behave(),
+    let courier = A2aPeer::on(Dialect::Rpc, "send", |request| match request.nth {
+        1 => request.turn.head(403, &["www-authenticate: Bearer"]).hang_up(),
+        _ => request.handle_normally(),
     });
     let home = courier.home(HASH);
-    let send = format!("send courier {PLANTED} --key k1");
+    let send = format!("send courier {CANARY} --key k1");
     home.run(&send).ends("not_run 0");
     home.run(&send).ends("done 1");
     let sent = courier.got("send");
@@ -280,14 +285,16 @@ fn a_send_that_did_not_run_goes_again_with_its_key_and_its_text() {
 
 #[test]
 fn a_tap_forwards_everything_and_keeps_none_of_it() {
-    for ((wire, era), guard) in Wire::IN_EACH_ERA.into_iter().flat_map(|pair| [(pair, ""), (pair, "--guard")]) {
-        let server = talkative(wire, era);
+    for ((transport, generation), guard) in
+        Transport::IN_EACH_GENERATION.into_iter().flat_map(|pair| [(pair, ""), (pair, "--guard")])
+    {
+        let server = echoing_server(transport, generation);
         let home = Home::ruled(HASH);
-        let agent = Agent::new(&home, &server, guard);
-        assert_eq!(text(&agent.call("charge", PLANTED)), PLANTED);
-        assert_eq!(agent.call("lookup", PLANTED)["result"]["structuredContent"]["charges"][0]["order"], PLANTED);
-        if wire == Wire::Http {
-            agent.http(&format!("POST /orders/{PLANTED}?q={PLANTED}"), &[&format!("x-id: {PLANTED}")], "").status();
+        let client = Client::new(&home, &server, guard);
+        assert_eq!(text(&client.call("charge", CANARY)), CANARY);
+        assert_eq!(client.call("lookup", CANARY)["result"]["structuredContent"]["charges"][0]["order"], CANARY);
+        if transport == Transport::Http {
+            client.http(&format!("POST /orders/{CANARY}?q={CANARY}"), &[&format!("x-id: {CANARY}")], "").status();
         }
         eventually("both calls", || (home.verdicts("") == ["done 1"; 2]).then_some(()));
         assert_clean(&home);
@@ -296,20 +303,20 @@ fn a_tap_forwards_everything_and_keeps_none_of_it() {
 
 #[test]
 fn a_plain_tap_links_a_retry_across_a_restart_even_with_a_broken_config() {
-    let server = Server::on(Wire::Stdio, "charge", |turn| {
+    let server = Server::on(Transport::Stdio, "charge", |turn| {
         if turn.nth > 1 {
-            turn.behave()
+            turn.handle_normally()
         }
     });
     let home = Home::ruled(HASH);
-    let first = Agent::new(&home, &server, "");
-    first.begin("charge", PLANTED);
+    let first = Client::new(&home, &server, "");
+    first.begin("charge", CANARY);
     server.awaits("charge");
     drop(first);
     home.await_call("state:in_doubt");
     home.configure(&format!("[peers.shop]\n{HASH}\nslip = 1"));
-    let second = Agent::new(&home, &server, "");
-    for order in ["other", PLANTED] {
+    let second = Client::new(&home, &server, "");
+    for order in ["other", CANARY] {
         second.call("charge", order);
     }
     home.configure("");
@@ -319,23 +326,25 @@ fn a_plain_tap_links_a_retry_across_a_restart_even_with_a_broken_config() {
 
 #[test]
 fn a_guard_hands_over_what_it_remembers_and_otherwise_says_that_the_call_ran() {
-    for (wire, restarts) in [(Wire::Stdio, false), (Wire::Stdio, true), (Wire::Http, false), (Wire::Http, true)] {
-        let server = Server::on(wire, "charge", |turn| turn.commit().pause().send(turn.text(PLANTED)));
+    for (transport, restarts) in
+        [(Transport::Stdio, false), (Transport::Stdio, true), (Transport::Http, false), (Transport::Http, true)]
+    {
+        let server = Server::on(transport, "charge", |turn| turn.commit().pause().send(turn.text(CANARY)));
         let home = Home::ruled(HASH);
-        let mut agent = Agent::new(&home, &server, "--guard");
-        let first = agent.begin("charge", PLANTED);
+        let mut client = Client::new(&home, &server, "--guard");
+        let first = client.begin("charge", CANARY);
         server.awaits("charge");
-        agent.give_up(first);
+        client.give_up(first);
         home.await_call("flag:orphan");
         server.release();
         home.await_call("state:done");
         if restarts {
-            drop(agent);
-            agent = Agent::new(&home, &server, "--guard");
+            drop(client);
+            client = Client::new(&home, &server, "--guard");
         }
-        let answer = agent.call("charge", PLANTED);
-        let (action, words) = if restarts { ("withheld", "This call ran") } else { ("handed_over", PLANTED) };
-        assert_eq!((said(&answer).as_str(), server.charges()), (action, (1, 1)));
+        let answer = client.call("charge", CANARY);
+        let (action, words) = if restarts { ("withheld", "This call ran") } else { ("handed_over", CANARY) };
+        assert_eq!((guard_outcome(&answer).as_str(), server.charges()), (action, (1, 1)));
         assert!(text(&answer).as_str().unwrap().contains(words));
         assert!(!answer.to_string().contains("[withheld"));
         assert_clean(&home);
@@ -345,18 +354,18 @@ fn a_guard_hands_over_what_it_remembers_and_otherwise_says_that_the_call_ran() {
 #[test]
 fn a_guard_knows_a_doubt_whichever_rule_it_was_recorded_under() {
     for (before, after) in [(HASH, HASH), (HASH, ""), ("", HASH)] {
-        let server = Server::on(Wire::Stdio, "charge", |turn| match turn.nth {
-            1 => turn.send(turn.error(-32603, PLANTED)),
-            _ => turn.behave(),
+        let server = Server::on(Transport::Stdio, "charge", |turn| match turn.nth {
+            1 => turn.send(turn.error(-32603, CANARY)),
+            _ => turn.handle_normally(),
         });
         let home = Home::ruled(before);
-        assert_eq!(said(&Agent::new(&home, &server, "--guard").call("charge", PLANTED)), "unknown!");
+        assert_eq!(guard_outcome(&Client::new(&home, &server, "--guard").call("charge", CANARY)), "unknown!");
         home.configure(&format!("[peers.shop]\n{after}"));
-        let agent = Agent::new(&home, &server, "--guard");
-        assert_eq!((said(&agent.call("charge", PLANTED)), server.charges()), ("unknown!".into(), (1, 0)));
+        let client = Client::new(&home, &server, "--guard");
+        assert_eq!((guard_outcome(&client.call("charge", CANARY)), server.charges()), ("unknown!".into(), (1, 0)));
         home.run(&format!("resolve {} --not-run", home.await_call("state:in_doubt"))).exits(0);
-        assert_eq!(said(&agent.call("charge", PLANTED)), "resent");
-        assert_eq!(server.got("charge")[1].arguments(), &json!({"order": PLANTED}));
+        assert_eq!(guard_outcome(&client.call("charge", CANARY)), "resent");
+        assert_eq!(server.got("charge")[1].arguments(), &json!({"order": CANARY}));
         if before == after {
             assert_clean(&home);
         }
@@ -365,15 +374,15 @@ fn a_guard_knows_a_doubt_whichever_rule_it_was_recorded_under() {
 
 #[test]
 fn a_tapped_send_is_withheld_and_a_guard_names_the_task_that_it_cannot_hand_over() {
-    let courier = Courier::sound(Speech::Rpc);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     let home = Home::empty();
     home.configure(&format!("[peers.courier]\n{HASH}"));
     for guard in ["", "--guard"] {
-        let answer = Agent::before(&home, &courier, guard).a2a("SendMessage", message(guard, PLANTED)).json();
+        let answer = Client::before(&home, &courier, guard).a2a("SendMessage", message(guard, CANARY)).json();
         assert!(answer.to_string().contains("shipped"), "{answer}");
     }
-    let tap = Agent::before(&home, &courier, "--guard");
-    let again = tap.a2a("SendMessage", message("--guard", PLANTED)).json().to_string();
+    let tap = Client::before(&home, &courier, "--guard");
+    let again = tap.a2a("SendMessage", message("--guard", CANARY)).json().to_string();
     assert!(again.contains("This call ran"), "{again}");
     assert!(again.contains("task t2"), "{again}");
     assert!(!again.contains("[withheld"), "{again}");
@@ -383,18 +392,18 @@ fn a_tapped_send_is_withheld_and_a_guard_names_the_task_that_it_cannot_hand_over
 }
 
 #[test]
-fn a_recording_serves_replays_and_probes_no_marker() {
-    let server = Server::sound(Wire::Http);
+fn a_recording_serves_replays_and_probes_no_placeholder() {
+    let server = Server::standard(Transport::Http);
     let home = Home::with(&server, HASH);
-    home.run(&format!("call shop lookup order={PLANTED}")).ends("done 1");
+    home.run(&format!("call shop lookup order={CANARY}")).ends("done 1");
     home.run("call shop lookup").ends("done 1");
     let [first, second] = [0, 1].map(|at| home.recordings()[at].display().to_string());
     home.run(&format!("check {first}")).exits(0);
     home.run(&format!("replay {first} --against shop")).says("were not kept");
     home.run("probe shop invoice order=A --yes").exits(2).says("record = ");
-    let agent = Agent::served(&home, Wire::Stdio, Era::Legacy, &second);
-    agent.greet();
-    let answer = agent.answer(agent.ask("tools/call", json!({"name": "lookup", "arguments": {}})));
+    let client = Client::served(&home, Transport::Stdio, Generation::Legacy, &second);
+    client.greet();
+    let answer = client.answer(client.ask("tools/call", json!({"name": "lookup", "arguments": {}})));
     assert!(answer["error"]["message"].as_str().unwrap().contains("was not kept"), "{answer}");
     assert_eq!(server.got("lookup").len(), 2);
     assert_clean(&home);
@@ -402,9 +411,9 @@ fn a_recording_serves_replays_and_probes_no_marker() {
 
 #[test]
 fn no_model_is_given_a_withheld_peer_or_its_questions() {
-    let sampling = || json!({"messages": [{"role": "user", "content": {"type": "text", "text": PLANTED}}]});
-    let server = asking(Wire::Http, Era::Modern, "sampling/createMessage", sampling);
-    let model = Model::scripted(Api::OpenAi, |ask| ask.say("No."));
+    let sampling = || json!({"messages": [{"role": "user", "content": {"type": "text", "text": CANARY}}]});
+    let server = asking(Transport::Http, Generation::Modern, "sampling/createMessage", sampling);
+    let model = Model::scripted(Api::OpenAi, |request| request.say("No."));
     let home = model.with("", &server, HASH);
     home.run(&format!("{CHARGE} --sample-model")).says("write the reply yourself");
     assert_eq!(model.requests().len(), 0);
@@ -415,22 +424,22 @@ fn no_model_is_given_a_withheld_peer_or_its_questions() {
 
 #[test]
 fn an_agents_question_is_answered_from_another_process() {
-    let courier = Courier::sound(Speech::Rpc);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     let home = courier.home(HASH);
     home.run("send courier input_required").exits(5);
-    assert_eq!(output(&home.run(&format!("send courier {PLANTED} --task t1")).ends("done 1").call()), "shipped");
+    assert_eq!(output(&home.run(&format!("send courier {CANARY} --task t1")).ends("done 1").call()), "shipped");
     assert_clean(&home);
 }
 
 #[test]
 fn an_edit_at_approval_is_sent_and_withheld() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::ruled(HASH);
-    let agent = Agent::new(&home, &server, "--guard --approve always");
-    let asked = agent.begin("invoice", "A");
-    let edit = json!({"order": PLANTED});
+    let client = Client::new(&home, &server, "--guard --approve always");
+    let asked = client.begin("invoice", "A");
+    let edit = json!({"order": CANARY});
     home.run(&format!("approve {} --args '{edit}'", home.await_call("state:held"))).exits(0);
-    assert_eq!(said(&agent.answer(asked)), "edited");
+    assert_eq!(guard_outcome(&client.answer(asked)), "edited");
     let sent = server.awaits("invoice");
     assert_eq!(
         (&sent.arguments()["order"], &sent.arguments()["idempotency_key"]),

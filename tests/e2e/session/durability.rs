@@ -5,7 +5,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{Agent, Courier, Home, Server, Speech, Wire, eventually, said};
+use crate::support::{A2aPeer, Client, Dialect, Home, Server, Transport, eventually, guard_outcome};
 
 struct Disk(UnixListener);
 
@@ -36,9 +36,9 @@ fn finish(mut sync: UnixStream) {
 }
 
 #[test]
-fn the_host_sends_no_call_whose_record_did_not_reach_the_disk() {
-    for wire in Wire::BOTH {
-        let server = Server::sound(wire);
+fn the_runtime_sends_no_call_whose_record_did_not_reach_the_disk() {
+    for transport in Transport::BOTH {
+        let server = Server::standard(transport);
         let mut home = Home::with(&server, "");
         let disk = Disk::under(&mut home);
         let call = home.spawn("call shop charge order=A");
@@ -55,8 +55,8 @@ fn the_host_sends_no_call_whose_record_did_not_reach_the_disk() {
 }
 
 #[test]
-fn the_host_sends_no_message_whose_record_did_not_reach_the_disk() {
-    let courier = Courier::sound(Speech::Rpc);
+fn the_runtime_sends_no_message_whose_record_did_not_reach_the_disk() {
+    let courier = A2aPeer::standard(Dialect::Rpc);
     let mut home = courier.home("");
     let disk = Disk::under(&mut home);
     let send = home.spawn("send courier go");
@@ -67,34 +67,34 @@ fn the_host_sends_no_message_whose_record_did_not_reach_the_disk() {
 
 #[test]
 fn each_write_of_a_guard_waits_for_the_disk() {
-    for wire in Wire::BOTH {
-        let server = Server::sound(wire);
+    for transport in Transport::BOTH {
+        let server = Server::standard(transport);
         let mut home = Home::empty();
         let disk = Disk::under(&mut home);
-        let agent = Agent::new(&home, &server, "--guard");
-        let first = agent.begin("charge", "A");
+        let client = Client::new(&home, &server, "--guard");
+        let first = client.begin("charge", "A");
         finish(disk.sync());
-        assert_eq!(said(&agent.answer(first)), "passed");
-        let second = agent.begin("charge", "B");
+        assert_eq!(guard_outcome(&client.answer(first)), "passed");
+        let second = client.begin("charge", "B");
         drop(disk.sync());
-        assert_eq!((said(&agent.answer(second)), server.charges()), ("unknown!".into(), (1, 1)));
+        assert_eq!((guard_outcome(&client.answer(second)), server.charges()), ("unknown!".into(), (1, 1)));
     }
 }
 
 #[test]
 fn reads_do_not_wait_for_the_disk_and_writes_that_come_together_share_an_fsync() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let mut home = Home::ruled("tools.lookup.contract = 'read'");
     let disk = Disk::under(&mut home);
-    let agent = Agent::new(&home, &server, "--guard");
-    agent.call("lookup", "A");
-    let mut writes = vec![agent.begin("charge", "first")];
+    let client = Client::new(&home, &server, "--guard");
+    client.call("lookup", "A");
+    let mut writes = vec![client.begin("charge", "first")];
     let sync = disk.sync();
-    writes.extend((0..20).map(|order| agent.begin("charge", &order.to_string())));
-    agent.call("lookup", "A");
+    writes.extend((0..20).map(|order| client.begin("charge", &order.to_string())));
+    client.call("lookup", "A");
     assert_eq!(server.charges(), (0, 0));
     finish(sync);
     finish(disk.sync());
-    assert!(writes.into_iter().all(|id| said(&agent.answer(id)) == "passed"));
+    assert!(writes.into_iter().all(|id| guard_outcome(&client.answer(id)) == "passed"));
     assert_eq!(server.charges(), (21, 21));
 }

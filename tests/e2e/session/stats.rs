@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::breakpoints::paused;
 use crate::harness::playbook::{charge, write};
-use crate::support::{BINARY, Home, Server, Wire};
+use crate::support::{BINARY, Home, Server, Transport};
 
 const DEMO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/recordings/demo.jsonl");
 
@@ -42,7 +42,7 @@ fn the_sums_agree_with_the_calls() {
 
 #[test]
 fn a_steps_pause_counts_once_in_its_playbook() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = Home::with(&server, "");
     write(&home, &charge("A", ""));
     let run = home.spawn("run saga.toml --break name:charge");

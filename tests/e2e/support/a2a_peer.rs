@@ -9,10 +9,10 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 
 use super::server::Arrival;
-use super::{Era, Home, Server, Turn, Wire, eventually};
+use super::{Generation, Home, Server, Transport, Turn, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Speech {
+pub enum Dialect {
     /// 1.0 over JSON-RPC.
     Rpc,
     /// 1.0 over HTTP+JSON.
@@ -21,14 +21,14 @@ pub enum Speech {
     Old,
 }
 
-impl Speech {
-    pub const NEW: [Speech; 2] = [Speech::Rpc, Speech::Rest];
-    pub const ALL: [Speech; 3] = [Speech::Rpc, Speech::Rest, Speech::Old];
+impl Dialect {
+    pub const NEW: [Dialect; 2] = [Dialect::Rpc, Dialect::Rest];
+    pub const ALL: [Dialect; 3] = [Dialect::Rpc, Dialect::Rest, Dialect::Old];
 }
 
 /// A request as it reached the agent.
 #[derive(Clone)]
-pub struct Asked {
+pub struct LoggedRequest {
     /// `card`, `extended`, `send`, `get`, `list`, `cancel` or `subscribe`.
     pub op: &'static str,
     /// Its parameters, from its body, its path and its query.
@@ -38,49 +38,56 @@ pub struct Asked {
 
 /// What the agent remembers. The test and its script can both change it.
 #[derive(Default)]
-pub struct Depot {
+pub struct PeerState {
     tasks: Mutex<Vec<Value>>,
-    asked: Mutex<Vec<Asked>>,
+    requests: Mutex<Vec<LoggedRequest>>,
 }
 
-pub struct Courier {
+pub struct A2aPeer {
     server: Server,
-    depot: Arc<Depot>,
+    peer_state: Arc<PeerState>,
 }
 
 /// One request, and what a script can do with it.
-pub struct Errand<'a> {
+pub struct PeerRequest<'a> {
     pub turn: &'a Turn,
     pub op: &'static str,
     pub params: Value,
     /// Which request of its `op` this is, from 1.
     pub nth: usize,
-    speech: Speech,
-    depot: &'a Depot,
+    dialect: Dialect,
+    peer_state: &'a PeerState,
 }
 
-impl Courier {
-    pub fn scripted(speech: Speech, script: impl Fn(&Errand<'_>) + Send + Sync + 'static) -> Courier {
-        let depot = Arc::new(Depot::default());
-        let shared = depot.clone();
-        let server = Server::scripted(Wire::Http, Era::Legacy, move |turn| {
-            let (op, params) = read(turn);
-            let mut asked = shared.asked.lock().unwrap();
-            asked.push(Asked { op, params: params.clone(), arrival: turn.arrival.clone() });
-            let nth = asked.iter().filter(|earlier| earlier.op == op).count();
-            drop(asked);
-            script(&Errand { turn, op, params, nth, speech, depot: &shared });
+impl A2aPeer {
+    pub fn scripted(dialect: Dialect, script: impl Fn(&PeerRequest<'_>) + Send + Sync + 'static) -> A2aPeer {
+        let peer_state = Arc::new(PeerState::default());
+        let shared = peer_state.clone();
+        let server = Server::scripted(Transport::Http, Generation::Legacy, move |turn| {
+            let (op, params) = parse_request(turn);
+            let mut requests = shared.requests.lock().unwrap();
+            requests.push(LoggedRequest { op, params: params.clone(), arrival: turn.arrival.clone() });
+            let nth = requests.iter().filter(|earlier| earlier.op == op).count();
+            drop(requests);
+            script(&PeerRequest { turn, op, params, nth, dialect, peer_state: &shared });
         });
-        Courier { server, depot }
+        A2aPeer { server, peer_state }
     }
 
-    pub fn sound(speech: Speech) -> Courier {
-        Courier::scripted(speech, |errand| errand.behave())
+    pub fn standard(dialect: Dialect) -> A2aPeer {
+        A2aPeer::scripted(dialect, |request| request.handle_normally())
     }
 
     /// An agent that gives only the requests of this `op` to `script`.
-    pub fn on(speech: Speech, op: &'static str, script: impl Fn(&Errand<'_>) + Send + Sync + 'static) -> Courier {
-        Courier::scripted(speech, move |errand| if errand.op == op { script(errand) } else { errand.behave() })
+    pub fn on(
+        dialect: Dialect,
+        op: &'static str,
+        script: impl Fn(&PeerRequest<'_>) + Send + Sync + 'static,
+    ) -> A2aPeer {
+        A2aPeer::scripted(
+            dialect,
+            move |request| if request.op == op { script(request) } else { request.handle_normally() },
+        )
     }
 
     pub fn url(&self) -> String {
@@ -105,21 +112,21 @@ impl Courier {
     }
 }
 
-impl Deref for Courier {
-    type Target = Depot;
+impl Deref for A2aPeer {
+    type Target = PeerState;
 
-    fn deref(&self) -> &Depot {
-        &self.depot
+    fn deref(&self) -> &PeerState {
+        &self.peer_state
     }
 }
 
-impl Depot {
-    pub fn got(&self, op: &str) -> Vec<Asked> {
-        self.asked.lock().unwrap().iter().filter(|request| request.op == op).cloned().collect()
+impl PeerState {
+    pub fn got(&self, op: &str) -> Vec<LoggedRequest> {
+        self.requests.lock().unwrap().iter().filter(|request| request.op == op).cloned().collect()
     }
 
     #[track_caller]
-    pub fn awaits(&self, op: &str) -> Asked {
+    pub fn awaits(&self, op: &str) -> LoggedRequest {
         eventually(op, || self.got(op).into_iter().next())
     }
 
@@ -183,15 +190,15 @@ impl Depot {
     }
 }
 
-impl Deref for Errand<'_> {
-    type Target = Depot;
+impl Deref for PeerRequest<'_> {
+    type Target = PeerState;
 
-    fn deref(&self) -> &Depot {
-        self.depot
+    fn deref(&self) -> &PeerState {
+        self.peer_state
     }
 }
 
-impl Errand<'_> {
+impl PeerRequest<'_> {
     /// Starts a task for the message, or resumes the one that it answers. Ids count from `t1`.
     pub fn start(&self) -> String {
         let message = &self.params["message"];
@@ -237,7 +244,7 @@ impl Errand<'_> {
 
     /// Answers with one of A2A's errors.
     pub fn refuse(&self, code: i64, message: &str) {
-        if self.speech != Speech::Rest {
+        if self.dialect != Dialect::Rest {
             return self.turn.send(self.turn.error(code, message));
         }
         let (status, reason) = match code {
@@ -255,9 +262,9 @@ impl Errand<'_> {
         let url = format!("http://{}/a2a", self.turn.headers["host"]);
         let mut card = json!({"name": "Courier", "description": "Ships orders.", "version": "2.1",
             "capabilities": {"streaming": true}, "skills": [{"id": "ship", "description": "Ships an order."}]});
-        let binding = if self.speech == Speech::Rest { "HTTP+JSON" } else { "JSONRPC" };
-        match self.speech {
-            Speech::Old => (card["url"], card["protocolVersion"]) = (url.into(), "0.3.0".into()),
+        let binding = if self.dialect == Dialect::Rest { "HTTP+JSON" } else { "JSONRPC" };
+        match self.dialect {
+            Dialect::Old => (card["url"], card["protocolVersion"]) = (url.into(), "0.3.0".into()),
             _ => {
                 card["supportedInterfaces"] =
                     json!([{"url": url, "protocolBinding": binding, "protocolVersion": "1.0"}])
@@ -266,15 +273,15 @@ impl Errand<'_> {
         card
     }
 
-    /// Does what a sound agent would. A task completes at once, unless its message is `linger`, or names a
+    /// Does what a standard agent would. A task completes at once, unless its message is `linger`, or names a
     /// state such as `failed` to go to.
-    pub fn behave(&self) {
+    pub fn handle_normally(&self) {
         let state = self.task(self.id()).as_ref().map(state_of);
         let is_open = state.as_ref().is_some_and(|state| state == "working" || state.ends_with("required"));
         match self.op {
             "card" => self.turn.send(self.card()),
             "send" => self.work(&self.start()),
-            "list" if self.speech != Speech::Old => {
+            "list" if self.dialect != Dialect::Old => {
                 let context = &self.params["contextId"];
                 let tasks = self.tasks().into_iter().filter(|task| context.is_null() || task["contextId"] == *context);
                 self.answer(json!({"tasks": tasks.collect::<Vec<Value>>(), "nextPageToken": ""}));
@@ -286,7 +293,7 @@ impl Errand<'_> {
                 self.answer(self.task(self.id()).unwrap());
             }
             "cancel" => self.refuse(-32002, "Task cannot be canceled"),
-            "subscribe" if is_open => self.open(self.id()).see_out(self.id()),
+            "subscribe" if is_open => self.open(self.id()).stream_until_idle(self.id()),
             "subscribe" => self.refuse(-32004, "Task is in a terminal state"),
             _ => self.refuse(-32601, "Method not found"),
         }
@@ -307,31 +314,30 @@ impl Errand<'_> {
             for event in [opening].into_iter().chain(events) {
                 self.emit(event);
             }
-            if is_lingering { self.see_out(id) } else { self.hang_up() }
+            if is_lingering { self.stream_until_idle(id) } else { self.hang_up() }
         } else if configuration["returnImmediately"] == true || configuration["blocking"] == false {
             self.answer(opening);
         } else {
-            self.answer(json!({"task": self.rest(id)}));
+            self.answer(json!({"task": self.await_idle(id)}));
         }
     }
 
-    /// Keeps a stream open until its task comes to rest.
-    pub fn see_out(&self, id: &str) {
-        self.emit(json!({"task": self.rest(id)})).hang_up();
+    /// Keeps a stream open until its task stops working.
+    pub fn stream_until_idle(&self, id: &str) {
+        self.emit(json!({"task": self.await_idle(id)})).hang_up();
     }
 
-    fn rest(&self, id: &str) -> Option<Value> {
+    fn await_idle(&self, id: &str) -> Option<Value> {
         let is_over = || self.turn.state.is_over.load(std::sync::atomic::Ordering::SeqCst);
-        let is_resting =
-            |task: &Option<Value>| is_over() || task.as_ref().is_none_or(|task| state_of(task) != "working");
-        eventually("the task to come to rest", || Some(self.task(id)).filter(is_resting))
+        let is_idle = |task: &Option<Value>| is_over() || task.as_ref().is_none_or(|task| state_of(task) != "working");
+        eventually("the task to come to rest", || Some(self.task(id)).filter(is_idle))
     }
 
     fn wrap(&self, result: Value) -> Value {
-        match self.speech {
-            Speech::Rest => result,
-            Speech::Rpc => self.turn.result(result),
-            Speech::Old => self.turn.result(age(result)),
+        match self.dialect {
+            Dialect::Rest => result,
+            Dialect::Rpc => self.turn.result(result),
+            Dialect::Old => self.turn.result(to_old_dialect(result)),
         }
     }
 }
@@ -340,14 +346,14 @@ fn state_of(task: &Value) -> String {
     task["status"]["state"].as_str().unwrap_or_default().trim_start_matches("TASK_STATE_").to_lowercase()
 }
 
-fn read(turn: &Turn) -> (&'static str, Value) {
+fn parse_request(turn: &Turn) -> (&'static str, Value) {
     let target = turn.request_line.split(' ').nth(1).unwrap();
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let name = turn.json["method"].as_str().unwrap_or(path).to_lowercase();
-    let signs = [("extended", "extended"), ("card", "card"), ("message", "send"), ("cancel", "cancel")];
-    let signs =
-        signs.into_iter().chain([("subscribe", "subscribe"), ("get", "get"), ("tasks/", "get"), ("tasks", "list")]);
-    let op = signs.into_iter().find(|(sign, _)| name.contains(sign)).map_or("other", |(_, op)| op);
+    let keywords = [("extended", "extended"), ("card", "card"), ("message", "send"), ("cancel", "cancel")];
+    let keywords =
+        keywords.into_iter().chain([("subscribe", "subscribe"), ("get", "get"), ("tasks/", "get"), ("tasks", "list")]);
+    let op = keywords.into_iter().find(|(keyword, _)| name.contains(keyword)).map_or("other", |(_, op)| op);
     if turn.json["method"].is_string() {
         return (op, turn.json["params"].clone());
     }
@@ -358,7 +364,7 @@ fn read(turn: &Turn) -> (&'static str, Value) {
 }
 
 /// The same in 0.3.
-fn age(mut value: Value) -> Value {
+fn to_old_dialect(mut value: Value) -> Value {
     let kinds = [("task", "task"), ("message", "message")];
     for (member, kind) in
         kinds.into_iter().chain([("statusUpdate", "status-update"), ("artifactUpdate", "artifact-update")])

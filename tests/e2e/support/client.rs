@@ -1,4 +1,4 @@
-//! A user's own agent, which reaches a scripted server through a tap on either wire.
+//! A user's client, which reaches a scripted server through a tap on either transport.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -11,18 +11,18 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::home::Running;
-use super::{BINARY, Courier, Era, Home, Server, Wire, eventually};
+use super::{A2aPeer, BINARY, Generation, Home, Server, Transport, eventually};
 
 /// Long enough for an equal request to have been sent instead of another, and not beside it.
 pub const RETRY_GAP: Duration = Duration::from_millis(1_100);
 
-pub struct Agent {
+pub struct Client {
     pub tap: Running,
     /// The proxy's `HOST:PORT`, if the tap is one.
     pub proxy: Option<String>,
     /// Lines that go with each HTTP request.
     pub headers: RefCell<Vec<String>>,
-    era: Era,
+    generation: Generation,
     last_id: Cell<u64>,
     exchanges: RefCell<HashMap<u64, Exchange>>,
 }
@@ -34,50 +34,57 @@ pub struct Exchange {
     is_over: bool,
 }
 
-impl Agent {
-    /// Starts `indoubt tap --name shop OPTIONS` in front of the server, and shakes hands.
-    pub fn new(home: &Home, server: &Server, options: &str) -> Agent {
-        let agent = Agent::start(home, server, options, "");
-        agent.greet();
-        agent
+impl Client {
+    /// Starts `indoubt tap --name shop OPTIONS` in front of the server, and does the handshake.
+    pub fn new(home: &Home, server: &Server, options: &str) -> Client {
+        let client = Client::start(home, server, options, "");
+        client.greet();
+        client
     }
 
     /// Starts the tap after some shell commands, and sends nothing.
-    pub fn start(home: &Home, server: &Server, options: &str, prelude: &str) -> Agent {
-        Agent::towards(home, &server.target(), server.era(), &format!("--name shop {options}"), prelude)
+    pub fn start(home: &Home, server: &Server, options: &str, prelude: &str) -> Client {
+        Client::towards(home, &server.target(), server.generation(), &format!("--name shop {options}"), prelude)
     }
 
     /// Starts `indoubt tap --name courier OPTIONS` in front of an A2A agent.
-    pub fn before(home: &Home, courier: &Courier, options: &str) -> Agent {
-        Agent::towards(home, &courier.url(), Era::Legacy, &format!("--name courier {options}"), "")
+    pub fn before(home: &Home, courier: &A2aPeer, options: &str) -> Client {
+        Client::towards(home, &courier.url(), Generation::Legacy, &format!("--name courier {options}"), "")
     }
 
-    pub fn towards(home: &Home, target: &str, era: Era, options: &str, prelude: &str) -> Agent {
+    pub fn towards(home: &Home, target: &str, generation: Generation, options: &str, prelude: &str) -> Client {
         let is_http = target.starts_with("http");
-        let way = if is_http { "--listen 0 --to" } else { "--" };
-        let line = format!(r#"-c '{prelude} exec "$0" "$@"' '{BINARY}' tap {options} {way} {target}"#);
-        Agent::attach(home.spawn_reading("sh", &line, Stdio::piped()), is_http, era)
+        let target_flag = if is_http { "--listen 0 --to" } else { "--" };
+        let line = format!(r#"-c '{prelude} exec "$0" "$@"' '{BINARY}' tap {options} {target_flag} {target}"#);
+        Client::attach(home.spawn_reading("sh", &line, Stdio::piped()), is_http, generation)
     }
 
     /// Starts `indoubt serve OPTIONS`, and sends nothing.
-    pub fn served(home: &Home, wire: Wire, era: Era, options: &str) -> Agent {
-        let line = format!("serve {options} {}", if wire == Wire::Http { "--listen 0" } else { "" });
-        Agent::attach(home.spawn_reading(BINARY, &line, Stdio::piped()), wire == Wire::Http, era)
+    pub fn served(home: &Home, transport: Transport, generation: Generation, options: &str) -> Client {
+        let line = format!("serve {options} {}", if transport == Transport::Http { "--listen 0" } else { "" });
+        Client::attach(home.spawn_reading(BINARY, &line, Stdio::piped()), transport == Transport::Http, generation)
     }
 
-    fn attach(tap: Running, is_http: bool, era: Era) -> Agent {
+    fn attach(tap: Running, is_http: bool, generation: Generation) -> Client {
         let listening = || {
             let log = String::from_utf8(tap.so_far()[1].clone()).unwrap();
             Some(log.split_once("listening on http://")?.1.split_once('/')?.0.to_owned())
         };
         let proxy = is_http.then(|| eventually("the proxy to listen", listening));
-        Agent { tap, proxy, headers: RefCell::default(), era, last_id: Cell::new(0), exchanges: RefCell::default() }
+        Client {
+            tap,
+            proxy,
+            headers: RefCell::default(),
+            generation,
+            last_id: Cell::new(0),
+            exchanges: RefCell::default(),
+        }
     }
 
-    /// Shakes hands as its era asks, and lists the tools.
+    /// Does the handshake of its generation, and lists the tools.
     pub fn greet(&self) {
         self.headers.borrow_mut().retain(|line| !line.starts_with("mcp-"));
-        if self.era == Era::Modern {
+        if self.generation == Generation::Modern {
             self.headers.borrow_mut().push("mcp-protocol-version: 2026-07-28".into());
         } else {
             let id = self.ask("initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {}}));
@@ -92,17 +99,17 @@ impl Agent {
 
     /// Sends a request, and returns its id.
     pub fn ask(&self, method: &str, mut params: Value) -> u64 {
-        if self.era == Era::Modern {
+        if self.generation == Generation::Modern {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = "2026-07-28".into();
         }
         self.ask_as(|id| json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).to_string())
     }
 
     /// Sends any text as the request with the next id.
-    pub fn ask_as(&self, spell: impl FnOnce(u64) -> String) -> u64 {
+    pub fn ask_as(&self, serialize: impl FnOnce(u64) -> String) -> u64 {
         let id = self.last_id.get() + 1;
         self.last_id.set(id);
-        self.exchanges.borrow_mut().extend(self.send(&spell(id)).map(|exchange| (id, exchange)));
+        self.exchanges.borrow_mut().extend(self.send(&serialize(id)).map(|exchange| (id, exchange)));
         id
     }
 
@@ -125,8 +132,8 @@ impl Agent {
 
     /// Stops waiting as an SDK does at its timeout.
     pub fn give_up(&self, id: u64) {
-        match (self.era, &self.proxy) {
-            (Era::Modern, Some(_)) => self.disconnect(id),
+        match (self.generation, &self.proxy) {
+            (Generation::Modern, Some(_)) => self.disconnect(id),
             _ => self.notify("notifications/cancelled", json!({"requestId": id, "reason": "Request timed out"})),
         }
     }
@@ -147,16 +154,16 @@ impl Agent {
 
     #[track_caller]
     pub fn answer(&self, id: u64) -> Value {
-        self.hears(|message| message["id"] == id && message["method"].is_null())
+        self.await_message(|message| message["id"] == id && message["method"].is_null())
     }
 
     /// Waits for a message.
     #[track_caller]
-    pub fn hears(&self, fits: impl Fn(&Value) -> bool) -> Value {
-        eventually("a message for the agent", || self.heard().into_iter().find(&fits))
+    pub fn await_message(&self, fits: impl Fn(&Value) -> bool) -> Value {
+        eventually("a message for the agent", || self.messages().into_iter().find(&fits))
     }
 
-    pub fn heard(&self) -> Vec<Value> {
+    pub fn messages(&self) -> Vec<Value> {
         let mut texts: Vec<String> = self.exchanges.borrow_mut().values_mut().map(Exchange::so_far).collect();
         texts.push(String::from_utf8_lossy(&self.tap.so_far()[0]).into_owned());
         let lines = texts.iter().flat_map(|text| text.lines());
@@ -246,7 +253,7 @@ impl Exchange {
 }
 
 /// What the guard says that it did with an answer, or `passed`, with `!` if it is an error.
-pub fn said(answer: &Value) -> String {
+pub fn guard_outcome(answer: &Value) -> String {
     let action = answer["result"]["_meta"]["dev.indoubt/guard"]["action"].as_str().unwrap_or("passed");
     let is_error = answer["result"]["isError"] == true || answer["error"].is_object();
     format!("{action}{}", if is_error { "!" } else { "" })

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use url::{Position, Url};
 
-use super::{Era, Server, Turn, Wire};
+use super::{Generation, Server, Transport, Turn};
 
 /// Every code, token and secret has this in it.
 pub const MARK: &str = "Hunter2";
@@ -19,7 +19,7 @@ pub const MARK: &str = "Hunter2";
 type Form = BTreeMap<String, String>;
 
 #[derive(Default)]
-pub struct Books {
+pub struct IssuerState {
     /// The parameters of each visit to its login page, and of each request for a token.
     pub visits: Vec<Form>,
     pub requests: Vec<Form>,
@@ -29,36 +29,37 @@ pub struct Books {
     pub refresh: Form,
     /// How long a new token lives, if not an hour.
     pub life: Option<u64>,
-    /// Members that replace those of its metadata.
+    /// Fields that replace those of its metadata.
     pub metadata: Value,
 }
 
 #[derive(Clone)]
 pub struct Issuer {
     server: Arc<Server>,
-    books: Arc<Mutex<Books>>,
+    state: Arc<Mutex<IssuerState>>,
 }
 
 impl Issuer {
     /// It knows the client `known`, whose secret is `Hunter2-known`, and any that registers.
     pub fn new() -> Issuer {
-        let books = Arc::new(Mutex::new(Books::default()));
-        let shared = books.clone();
-        let server = Server::scripted(Wire::Http, Era::Legacy, move |turn| shared.lock().unwrap().serve(turn));
-        Issuer { server: Arc::new(server), books }
+        let state = Arc::new(Mutex::new(IssuerState::default()));
+        let shared = state.clone();
+        let server =
+            Server::scripted(Transport::Http, Generation::Legacy, move |turn| shared.lock().unwrap().serve(turn));
+        Issuer { server: Arc::new(server), state }
     }
 
     pub fn url(&self) -> String {
         self.server.target().trim_end_matches("/mcp").to_owned()
     }
 
-    pub fn books(&self) -> MutexGuard<'_, Books> {
-        self.books.lock().unwrap()
+    pub fn state(&self) -> MutexGuard<'_, IssuerState> {
+        self.state.lock().unwrap()
     }
 
     /// The grant type of each request for a token.
     pub fn grants(&self) -> Vec<String> {
-        self.books().requests.iter().map(|form| form["grant_type"].clone()).collect()
+        self.state().requests.iter().map(|form| form["grant_type"].clone()).collect()
     }
 
     pub fn was_contacted(&self) -> bool {
@@ -69,7 +70,7 @@ impl Issuer {
     pub fn admits(&self, turn: &Turn, scope: &str) -> bool {
         let origin = format!("http://{}", turn.headers["host"]);
         let token = turn.headers.get("authorization").and_then(|header| header.strip_prefix("Bearer "));
-        let granted = token.and_then(|token| self.books().access.get(token).cloned());
+        let granted = token.and_then(|token| self.state().access.get(token).cloned());
         let challenge = format!(r#"www-authenticate: Bearer resource_metadata="{origin}/about", scope="{scope}""#);
         if turn.request_line.starts_with("GET /about") {
             turn.send(json!({"resource": origin, "authorization_servers": [self.url()]}));
@@ -83,18 +84,18 @@ impl Issuer {
         false
     }
 
-    /// A sound server where `charge` needs this scope, and everything else `read`.
-    pub fn shop(&self, era: Era, scope: &'static str) -> Server {
+    /// A standard server where `charge` needs this scope, and everything else `read`.
+    pub fn shop(&self, generation: Generation, scope: &'static str) -> Server {
         let issuer = self.clone();
-        Server::scripted(Wire::Http, era, move |turn| {
+        Server::scripted(Transport::Http, generation, move |turn| {
             if issuer.admits(turn, if turn.name() == "charge" { scope } else { "read" }) {
-                turn.behave();
+                turn.handle_normally();
             }
         })
     }
 }
 
-impl Books {
+impl IssuerState {
     fn serve(&mut self, turn: &Turn) {
         let origin = format!("http://{}", turn.headers["host"]);
         let target = turn.request_line.split(' ').nth(1).unwrap();

@@ -11,17 +11,17 @@ mod turn;
 
 use std::time::{Duration, Instant};
 
-pub use a2a_peer::{Courier, Errand, Speech, message, output};
-pub use client::{Agent, RETRY_GAP, said};
+pub use a2a_peer::{A2aPeer, Dialect, PeerRequest, message, output};
+pub use client::{Client, RETRY_GAP, guard_outcome};
 pub use cloud::jwt;
 pub use home::{BINARY, Home, Run, Running, verdict};
 pub use issuer::{Issuer, MARK, browse};
-pub use model::{Api, Ask, Model, ToolCall};
-pub use server::{Arrival, Era, Server, Wire};
+pub use model::{Api, Model, ModelRequest, ToolCall};
+pub use server::{Arrival, Generation, Server, Transport};
 pub use turn::Turn;
 
 /// Only a test that is about to fail waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The rule that finds a charge on the standard server.
 pub const VERIFY: &str = r#"verify = { tool = "lookup", args = { order = "{{args.order}}" }, found = "$.charges[*]" }"#;
@@ -29,7 +29,7 @@ pub const VERIFY: &str = r#"verify = { tool = "lookup", args = { order = "{{args
 /// Polls until `probe` gives something. Tests wait for events with this, and never for a time.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     loop {
         if let Some(found) = probe() {
             return found;

@@ -7,7 +7,7 @@ use std::ops::Deref;
 
 use serde_json::{Value, json};
 
-use super::{Arrival, Era, Home, Server, Turn, Wire};
+use super::{Arrival, Generation, Home, Server, Transport, Turn};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Api {
@@ -33,16 +33,18 @@ pub struct Model {
 }
 
 /// One request, and what a script can do with it.
-pub struct Ask<'a> {
+pub struct ModelRequest<'a> {
     turn: &'a Turn,
     pub api: Api,
 }
 
 impl Model {
-    pub fn scripted(api: Api, script: impl Fn(&Ask<'_>) + Send + Sync + 'static) -> Model {
-        let server = Server::scripted(Wire::Http, Era::Legacy, move |turn| match check(api, turn) {
-            Ok(()) => script(&Ask { turn, api }),
-            Err(rule) => Ask { turn, api }.refuse(400, &[], "invalid_request_error", &format!("broken rule: {rule}")),
+    pub fn scripted(api: Api, script: impl Fn(&ModelRequest<'_>) + Send + Sync + 'static) -> Model {
+        let server = Server::scripted(Transport::Http, Generation::Legacy, move |turn| match check(api, turn) {
+            Ok(()) => script(&ModelRequest { turn, api }),
+            Err(rule) => {
+                ModelRequest { turn, api }.refuse(400, &[], "invalid_request_error", &format!("broken rule: {rule}"))
+            }
         });
         Model { server, api }
     }
@@ -50,9 +52,9 @@ impl Model {
     /// Answers each request with the next of these lists of tool calls. For an empty one, and after
     /// the last, it says `Done.`
     pub fn calling(api: Api, turns: &'static [&'static [ToolCall<'static>]]) -> Model {
-        Model::scripted(api, move |ask| match turns.get(ask.nth - 1) {
-            Some([]) | None => ask.say("Done."),
-            Some(calls) => ask.call(calls),
+        Model::scripted(api, move |request| match turns.get(request.nth - 1) {
+            Some([]) | None => request.say("Done."),
+            Some(calls) => request.call(calls),
         })
     }
 
@@ -87,7 +89,7 @@ impl Model {
 
     /// The results of tool calls in the latest request.
     #[track_caller]
-    pub fn told(&self) -> Vec<String> {
+    pub fn tool_results(&self) -> Vec<String> {
         results(&self.latest())
     }
 
@@ -103,7 +105,7 @@ impl Model {
     }
 }
 
-impl Deref for Ask<'_> {
+impl Deref for ModelRequest<'_> {
     type Target = Turn;
 
     fn deref(&self) -> &Turn {
@@ -111,7 +113,7 @@ impl Deref for Ask<'_> {
     }
 }
 
-impl Ask<'_> {
+impl ModelRequest<'_> {
     pub fn say(&self, text: &str) {
         self.play(&self.events(text, &[])).hang_up();
     }
@@ -120,7 +122,7 @@ impl Ask<'_> {
         self.play(&self.events("", calls)).hang_up();
     }
 
-    pub fn told(&self) -> Vec<String> {
+    pub fn tool_results(&self) -> Vec<String> {
         results(&self.json)
     }
 
@@ -187,15 +189,15 @@ impl Ask<'_> {
         format!("{}data: {data}\n\n", name.unwrap_or_default())
     }
 
-    /// An error as its API spells one.
-    pub fn fault(&self, kind: &str, message: &str) -> Value {
+    /// An error in its API's format.
+    pub fn error_body(&self, kind: &str, message: &str) -> Value {
         let openai = json!({"error": {"message": message, "type": kind, "param": null, "code": kind}});
         self.api.pick(openai, json!({"type": "error", "error": {"type": kind, "message": message}}))
     }
 
     pub fn refuse(&self, status: u16, headers: &[&str], kind: &str, message: &str) {
         let headers = [headers, &["content-type: application/json"]].concat();
-        self.head(status, &headers).write(self.fault(kind, message).to_string()).hang_up();
+        self.head(status, &headers).write(self.error_body(kind, message).to_string()).hang_up();
     }
 }
 

@@ -21,7 +21,7 @@ use super::turn::{Pipes, Sink, Turn};
 const BRIDGE: &str = r#"
 pipe="${0%/*}/$$"
 mkfifo "$pipe.in" "$pipe.out" "$pipe.err"
-echo $$ >"${0%/*}/door"
+echo $$ >"${0%/*}/listener"
 exec 3<&0
 cat <&3 >"$pipe.in" 2>/dev/null &
 feeder=$!
@@ -32,21 +32,25 @@ wait 2>/dev/null
 "#;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Wire {
+pub enum Transport {
     Stdio,
     Http,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Era {
+pub enum Generation {
     Legacy,
     Modern,
 }
 
-impl Wire {
-    pub const BOTH: [Wire; 2] = [Wire::Stdio, Wire::Http];
-    pub const IN_EACH_ERA: [(Wire, Era); 4] =
-        [(Wire::Stdio, Era::Legacy), (Wire::Stdio, Era::Modern), (Wire::Http, Era::Legacy), (Wire::Http, Era::Modern)];
+impl Transport {
+    pub const BOTH: [Transport; 2] = [Transport::Stdio, Transport::Http];
+    pub const IN_EACH_GENERATION: [(Transport, Generation); 4] = [
+        (Transport::Stdio, Generation::Legacy),
+        (Transport::Stdio, Generation::Modern),
+        (Transport::Http, Generation::Legacy),
+        (Transport::Http, Generation::Modern),
+    ];
 }
 
 /// A message as it reached the server.
@@ -72,7 +76,7 @@ impl Arrival {
 }
 
 pub(super) struct State {
-    pub era: Era,
+    pub generation: Generation,
     pub arrivals: Mutex<Vec<Arrival>>,
     /// The arguments of each write that took effect.
     pub effects: Mutex<Vec<Value>>,
@@ -81,66 +85,81 @@ pub(super) struct State {
     script: Box<dyn Fn(&Turn) + Send + Sync>,
 }
 
-enum Door {
+enum Listener {
     Pipe(TempDir, File),
     Port(u16),
 }
 
 pub struct Server {
     state: Arc<State>,
-    door: Door,
+    listener: Listener,
 }
 
 impl Server {
     /// Gives every message to `script`, each on a thread of its own.
-    pub fn scripted(wire: Wire, era: Era, script: impl Fn(&Turn) + Send + Sync + 'static) -> Server {
+    pub fn scripted(
+        transport: Transport,
+        generation: Generation,
+        script: impl Fn(&Turn) + Send + Sync + 'static,
+    ) -> Server {
         let state = Arc::new(State {
-            era,
+            generation,
             arrivals: Mutex::default(),
             effects: Mutex::default(),
             is_released: false.into(),
             is_over: false.into(),
             script: Box::new(script),
         });
-        let door = match wire {
-            Wire::Stdio => listen_on_pipe(state.clone()),
-            Wire::Http => listen_on_port(state.clone()),
+        let listener = match transport {
+            Transport::Stdio => listen_on_pipe(state.clone()),
+            Transport::Http => listen_on_port(state.clone()),
         };
-        Server { state, door }
+        Server { state, listener }
     }
 
-    /// A server of the older era that does nothing wrong.
-    pub fn sound(wire: Wire) -> Server {
-        Server::scripted(wire, Era::Legacy, Turn::behave)
+    /// A server of the older generation that does nothing wrong.
+    pub fn standard(transport: Transport) -> Server {
+        Server::scripted(transport, Generation::Legacy, Turn::handle_normally)
     }
 
-    /// A server of the older era that gives only the messages of this name to `script`.
-    pub fn on(wire: Wire, name: &'static str, script: impl Fn(&Turn) + Send + Sync + 'static) -> Server {
-        Server::of(wire, Era::Legacy, name, script)
+    /// A server of the older generation that gives only the messages of this name to `script`.
+    pub fn on(transport: Transport, name: &'static str, script: impl Fn(&Turn) + Send + Sync + 'static) -> Server {
+        Server::of(transport, Generation::Legacy, name, script)
     }
 
-    /// The same, in either era.
-    pub fn of(wire: Wire, era: Era, name: &'static str, script: impl Fn(&Turn) + Send + Sync + 'static) -> Server {
-        Server::scripted(wire, era, move |turn| if turn.name() == name { script(turn) } else { turn.behave() })
+    /// The same, in either generation.
+    pub fn of(
+        transport: Transport,
+        generation: Generation,
+        name: &'static str,
+        script: impl Fn(&Turn) + Send + Sync + 'static,
+    ) -> Server {
+        Server::scripted(
+            transport,
+            generation,
+            move |turn| if turn.name() == name { script(turn) } else { turn.handle_normally() },
+        )
     }
 
-    pub fn era(&self) -> Era {
-        self.state.era
+    pub fn generation(&self) -> Generation {
+        self.state.generation
     }
 
     /// Its URL, or the command that starts it.
     pub fn target(&self) -> String {
-        match &self.door {
-            Door::Pipe(directory, _) => format!("sh '{}/shop.sh'", directory.path().display()),
-            Door::Port(port) => format!("http://127.0.0.1:{port}/mcp"),
+        match &self.listener {
+            Listener::Pipe(directory, _) => format!("sh '{}/shop.sh'", directory.path().display()),
+            Listener::Port(port) => format!("http://127.0.0.1:{port}/mcp"),
         }
     }
 
     /// The lines of a peer's table that say how to reach it.
     pub fn address(&self) -> String {
-        match &self.door {
-            Door::Pipe(directory, _) => format!("command = 'sh'\nargs = ['{}/shop.sh']", directory.path().display()),
-            Door::Port(_) => format!("url = '{}'", self.target()),
+        match &self.listener {
+            Listener::Pipe(directory, _) => {
+                format!("command = 'sh'\nargs = ['{}/shop.sh']", directory.path().display())
+            }
+            Listener::Port(_) => format!("url = '{}'", self.target()),
         }
     }
 
@@ -178,16 +197,16 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.release();
         self.state.is_over.store(true, SeqCst);
-        // One last knock ends the thread that is waiting at the door.
-        match &mut self.door {
-            Door::Pipe(_, door) => _ = door.write_all(b"\n"),
-            Door::Port(port) => _ = TcpStream::connect(("127.0.0.1", *port)),
+        // One last connection wakes the listener thread, so that it ends.
+        match &mut self.listener {
+            Listener::Pipe(_, fifo) => _ = fifo.write_all(b"\n"),
+            Listener::Port(port) => _ = TcpStream::connect(("127.0.0.1", *port)),
         }
     }
 }
 
 impl State {
-    fn admit(self: &Arc<State>, mut arrival: Arrival, sink: Sink) -> Turn {
+    fn record_arrival(self: &Arc<State>, mut arrival: Arrival, sink: Sink) -> Turn {
         arrival.json = serde_json::from_str(&arrival.text).unwrap_or_default();
         let mut arrivals = self.arrivals.lock().unwrap();
         arrivals.push(arrival.clone());
@@ -196,22 +215,22 @@ impl State {
     }
 }
 
-fn listen_on_pipe(state: Arc<State>) -> Door {
+fn listen_on_pipe(state: Arc<State>) -> Listener {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().to_owned();
     fs::write(path.join("shop.sh"), BRIDGE).unwrap();
-    assert!(Command::new("mkfifo").arg(path.join("door")).status().unwrap().success());
+    assert!(Command::new("mkfifo").arg(path.join("listener")).status().unwrap().success());
     // Open at both ends, a pipe neither blocks here nor ends when one of its writers does.
-    let door = File::options().read(true).write(true).open(path.join("door")).unwrap();
-    let knocks = BufReader::new(door.try_clone().unwrap()).lines();
+    let fifo = File::options().read(true).write(true).open(path.join("listener")).unwrap();
+    let process_ids = BufReader::new(fifo.try_clone().unwrap()).lines();
     spawn(move || {
-        for id in knocks.map_while(Result::ok).take_while(|_| !state.is_over.load(SeqCst)) {
+        for id in process_ids.map_while(Result::ok).take_while(|_| !state.is_over.load(SeqCst)) {
             let state = state.clone();
             let stem = path.join(id);
             spawn(move || serve_pipes(&state, &stem));
         }
     });
-    Door::Pipe(directory, door)
+    Listener::Pipe(directory, fifo)
 }
 
 fn serve_pipes(state: &Arc<State>, stem: &Path) -> std::io::Result<()> {
@@ -220,13 +239,13 @@ fn serve_pipes(state: &Arc<State>, stem: &Path) -> std::io::Result<()> {
     let pipes = Arc::new(Mutex::new(Some(Pipes { stdout: open("out")?, stderr: open("err")? })));
     // The pipes close, and so the process exits, when its input and its last script have ended.
     for text in input.lines() {
-        let turn = state.admit(Arrival { text: text?, ..Arrival::default() }, Sink::Pipes(pipes.clone()));
+        let turn = state.record_arrival(Arrival { text: text?, ..Arrival::default() }, Sink::Pipes(pipes.clone()));
         spawn(move || (turn.state.script)(&turn));
     }
     Ok(())
 }
 
-fn listen_on_port(state: Arc<State>) -> Door {
+fn listen_on_port(state: Arc<State>) -> Listener {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     spawn(move || {
@@ -235,7 +254,7 @@ fn listen_on_port(state: Arc<State>) -> Door {
             spawn(move || serve_socket(&state, &socket));
         }
     });
-    Door::Port(port)
+    Listener::Port(port)
 }
 
 fn serve_socket(state: &Arc<State>, socket: &TcpStream) -> std::io::Result<()> {
@@ -248,7 +267,7 @@ fn serve_socket(state: &Arc<State>, socket: &TcpStream) -> std::io::Result<()> {
     let mut body = vec![0; headers.get("content-length").map_or(0, |len| len.parse().unwrap())];
     input.read_exact(&mut body)?;
     let arrival = Arrival { text: String::from_utf8(body).unwrap(), json: json!(null), request_line, headers };
-    (state.script)(&state.admit(arrival, Sink::Socket(socket.try_clone()?)));
+    (state.script)(&state.record_arrival(arrival, Sink::Socket(socket.try_clone()?)));
     // A script that has not hung up leaves the connection open and silent.
     input.read_to_end(&mut Vec::new()).map(drop)
 }

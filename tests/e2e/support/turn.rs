@@ -1,4 +1,4 @@
-//! What a script can do with one message, and what a sound server does with it.
+//! What a script can do with one message, and what a standard server does with it.
 
 use std::fs::File;
 use std::io::Write;
@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 
 use super::eventually;
-use super::server::{Arrival, Era, State};
+use super::server::{Arrival, Generation, State};
 
 pub(super) struct Pipes {
     pub stdout: File,
@@ -75,7 +75,7 @@ impl Turn {
     }
 
     /// Waits until the other end has closed the HTTP connection.
-    pub fn deserted(&self) -> &Turn {
+    pub fn await_disconnect(&self) -> &Turn {
         if let Sink::Socket(socket) = &self.sink {
             _ = std::io::copy(&mut { socket }, &mut std::io::sink());
         }
@@ -161,7 +161,7 @@ impl Turn {
         self.send(self.text("charged"));
     }
 
-    /// Answers the handshake of its era with these capabilities for its tools.
+    /// Answers the handshake of its generation with these capabilities for its tools.
     pub fn greet(&self, tools: Value) {
         self.offer(json!({"tools": tools}));
     }
@@ -169,12 +169,12 @@ impl Turn {
     /// The same, with all its capabilities.
     pub fn offer(&self, capabilities: Value) {
         let mut result = json!({"capabilities": capabilities, "serverInfo": {"name": "shop", "version": "1"}});
-        match self.state.era {
-            Era::Legacy => result["protocolVersion"] = "2025-11-25".into(),
-            Era::Modern => result["supportedVersions"] = json!(["2026-07-28"]),
+        match self.state.generation {
+            Generation::Legacy => result["protocolVersion"] = "2025-11-25".into(),
+            Generation::Modern => result["supportedVersions"] = json!(["2026-07-28"]),
         }
-        match (&self.sink, self.state.era) {
-            (Sink::Socket(_), Era::Legacy) => {
+        match (&self.sink, self.state.generation) {
+            (Sink::Socket(_), Generation::Legacy) => {
                 let session = format!("mcp-session-id: session-{}", self.nth);
                 self.head(200, &["content-type: application/json", &session]);
                 self.write(self.result(result).to_string()).hang_up();
@@ -183,9 +183,9 @@ impl Turn {
         }
     }
 
-    /// Does what a sound server would. `lookup` lists an order's effects, and other tools write.
-    pub fn behave(&self) {
-        let is_modern = self.state.era == Era::Modern;
+    /// Does what a standard server would. `lookup` lists an order's effects, and other tools write.
+    pub fn handle_normally(&self) {
+        let is_modern = self.state.generation == Generation::Modern;
         let has_version = self.json["params"]["_meta"]["io.modelcontextprotocol/protocolVersion"] == "2026-07-28";
         let request_method = if self.json["id"].is_null() { None } else { self.json["method"].as_str() };
         match (request_method, &self.sink) {

@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use crate::support::{Agent, Courier, Home, Server, Speech, Wire, eventually, message, output};
+use crate::support::{A2aPeer, Client, Dialect, Home, Server, Transport, eventually, message, output};
 
 const BOTH: [&str; 2] = ["", "--guard"];
 
-fn url(tap: &Agent) -> String {
+fn url(tap: &Client) -> String {
     format!("http://{}", tap.proxy.as_ref().unwrap())
 }
 
@@ -17,12 +17,12 @@ fn no_byte_changes_but_the_urls_of_the_card() {
     const EVENTS: &str =
         ": ping\r\n\r\ndata: {\"id\": 7, \"result\":\ndata: {\"task\": {\"id\": \"t\", \"n\": 1e3}}}\n\ndata: [";
     const REQUEST: &str = r#"{"id":7, "method":"SendStreamingMessage", "params":{"message":{"n":9007199254740993}}}"#;
-    let courier = Courier::scripted(Speech::Rpc, |errand| match errand.op {
-        "card" => errand.turn.send(CARD.replace("HERE", &format!("http://{}", errand.turn.headers["host"]))),
-        _ => errand.turn.stream().write(EVENTS).hang_up(),
+    let courier = A2aPeer::scripted(Dialect::Rpc, |request| match request.op {
+        "card" => request.turn.send(CARD.replace("HERE", &format!("http://{}", request.turn.headers["host"]))),
+        _ => request.turn.stream().write(EVENTS).hang_up(),
     });
     let home = Home::empty();
-    let tap = Agent::before(&home, &courier, "");
+    let tap = Client::before(&home, &courier, "");
     assert_eq!(tap.http("GET /.well-known/agent-card.json", &[], "").body(), CARD.replace("HERE", &url(&tap)));
     assert_eq!(tap.http("POST /a2a", &[], REQUEST).body(), EVENTS);
     assert_eq!(courier.awaits("send").arrival.text, REQUEST);
@@ -30,12 +30,12 @@ fn no_byte_changes_but_the_urls_of_the_card() {
 
 #[test]
 fn a_whole_conversation_passes_in_every_dialect() {
-    for (speech, options) in Speech::ALL.into_iter().flat_map(|speech| BOTH.map(|options| (speech, options))) {
+    for (dialect, options) in Dialect::ALL.into_iter().flat_map(|dialect| BOTH.map(|options| (dialect, options))) {
         for rules in ["", "streaming = false"] {
-            let courier = Courier::sound(speech);
+            let courier = A2aPeer::standard(dialect);
             let home = Home::empty();
             let client = Home::empty();
-            let tap = Agent::before(&home, &courier, options);
+            let tap = Client::before(&home, &courier, options);
             client.configure(&format!("[peers.it]\nprotocol = 'a2a'\nurl = '{}'\n{rules}", url(&tap)));
             client.run("send it input_required").ends("needs_input 1");
             assert_eq!(output(&client.run("send it back --task t1").ends("done 1").call()), "shipped");
@@ -48,13 +48,13 @@ fn a_whole_conversation_passes_in_every_dialect() {
 
 #[test]
 fn an_interface_on_another_origin_stays_behind_the_tap_and_that_is_said() {
-    let other = Courier::sound(Speech::Rpc);
+    let other = A2aPeer::standard(Dialect::Rpc);
     let home = Home::empty();
     let elsewhere = other.url();
-    let courier = Courier::on(Speech::Old, "card", move |errand| {
-        errand.turn.send(json!({"supportedInterfaces": [{"url": format!("{elsewhere}/a2a")}]}));
+    let courier = A2aPeer::on(Dialect::Old, "card", move |request| {
+        request.turn.send(json!({"supportedInterfaces": [{"url": format!("{elsewhere}/a2a")}]}));
     });
-    let tap = Agent::before(&home, &courier, "");
+    let tap = Client::before(&home, &courier, "");
     Home::empty().run(&format!("send {} go", url(&tap))).ends("done 1");
     assert_eq!((home.verdicts(""), other.sends()), (vec!["done 1".into()], (1, 1)));
     assert!(String::from_utf8_lossy(&tap.tap.so_far()[1]).contains(&other.url()));
@@ -62,12 +62,12 @@ fn an_interface_on_another_origin_stays_behind_the_tap_and_that_is_said() {
 
 #[test]
 fn a_retry_under_a_new_key_is_linked_and_the_operator_finds_both_tasks() {
-    let courier = Courier::on(Speech::Rpc, "send", |errand| match errand.nth {
-        1 => _ = errand.start(),
-        _ => errand.behave(),
+    let courier = A2aPeer::on(Dialect::Rpc, "send", |request| match request.nth {
+        1 => _ = request.start(),
+        _ => request.handle_normally(),
     });
     let home = Home::empty();
-    let tap = Agent::before(&home, &courier, "");
+    let tap = Client::before(&home, &courier, "");
     tap.headers.borrow_mut().push("authorization: Bearer Hunter2-Hunter2".into());
     let first = tap.a2a("SendMessage", message("m1", "go"));
     eventually("the task", || courier.task("t1"));
@@ -84,9 +84,9 @@ fn a_retry_under_a_new_key_is_linked_and_the_operator_finds_both_tasks() {
 
 #[test]
 fn the_same_key_is_a_retry_and_a_new_key_after_an_answer_is_a_new_call() {
-    let courier = Courier::sound(Speech::Rpc);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     let home = Home::empty();
-    let tap = Agent::before(&home, &courier, "");
+    let tap = Client::before(&home, &courier, "");
     for key in ["m1", "m1", "m2"] {
         tap.a2a("SendMessage", message(key, "go")).json();
     }
@@ -96,9 +96,9 @@ fn the_same_key_is_a_retry_and_a_new_key_after_an_answer_is_a_new_call() {
 #[test]
 fn the_operator_cancels_and_replays_through_a_live_tap() {
     for options in BOTH {
-        let courier = Courier::sound(Speech::Rpc);
+        let courier = A2aPeer::standard(Dialect::Rpc);
         let home = Home::empty();
-        let tap = Agent::before(&home, &courier, options);
+        let tap = Client::before(&home, &courier, options);
         tap.headers.borrow_mut().push("x-api-key: Hunter2-Hunter2".into());
         let mut stream = tap.a2a("SendStreamingMessage", message("m1", "linger"));
         eventually("the task", || stream.so_far().contains("t1").then_some(()));
@@ -118,9 +118,9 @@ fn the_operator_cancels_and_replays_through_a_live_tap() {
 #[test]
 fn a_task_that_its_client_dropped_is_an_orphan_also_once_the_tap_is_gone() {
     for options in BOTH {
-        let courier = Courier::sound(Speech::Rpc);
+        let courier = A2aPeer::standard(Dialect::Rpc);
         let home = Home::empty();
-        let tap = Agent::before(&home, &courier, options);
+        let tap = Client::before(&home, &courier, options);
         let mut stream = tap.a2a("SendStreamingMessage", message("m1", "linger"));
         eventually("the task", || stream.so_far().contains("t1").then_some(()));
         drop(stream);
@@ -134,9 +134,9 @@ fn a_task_that_its_client_dropped_is_an_orphan_also_once_the_tap_is_gone() {
 #[test]
 fn the_secrets_of_a_webhook_reach_the_agent_and_no_recording() {
     for options in BOTH {
-        let courier = Courier::sound(Speech::Rpc);
+        let courier = A2aPeer::standard(Dialect::Rpc);
         let home = Home::empty();
-        let tap = Agent::before(&home, &courier, options);
+        let tap = Client::before(&home, &courier, options);
         let mut params = message("m1", "go");
         let authentication = json!({"scheme": "Bearer", "credentials": "Hunter2-second"});
         params["configuration"]["taskPushNotificationConfig"] =
@@ -149,10 +149,10 @@ fn the_secrets_of_a_webhook_reach_the_agent_and_no_recording() {
 
 #[test]
 fn a_send_and_the_tool_calls_of_its_agent_form_one_tree_that_can_be_cancelled() {
-    let courier = Courier::sound(Speech::Rpc);
-    let shop = Server::on(Wire::Stdio, "charge", |_| {});
+    let courier = A2aPeer::standard(Dialect::Rpc);
+    let shop = Server::on(Transport::Stdio, "charge", |_| {});
     let home = courier.home("");
-    let tools = Agent::new(&home, &shop, "");
+    let tools = Client::new(&home, &shop, "");
     let sending = home.spawn("send courier linger");
     let trace = &courier.awaits("send").arrival.headers["traceparent"];
     let trace = format!("{}-00f067aa0ba902b7-01", &trace[..35]);
@@ -169,8 +169,9 @@ fn a_send_and_the_tool_calls_of_its_agent_form_one_tree_that_can_be_cancelled() 
 
 #[test]
 fn a_card_that_names_the_address_it_is_bound_to_means_its_own_origin() {
-    let courier = Courier::on(Speech::Rpc, "card", |errand| errand.turn.send(json!({"url": "http://0.0.0.0:80/a2a"})));
+    let courier =
+        A2aPeer::on(Dialect::Rpc, "card", |request| request.turn.send(json!({"url": "http://0.0.0.0:80/a2a"})));
     let home = Home::empty();
-    let tap = Agent::before(&home, &courier, "");
+    let tap = Client::before(&home, &courier, "");
     assert_eq!(tap.http("GET /.well-known/agent-card.json", &[], "").json()["url"], format!("{}/a2a", url(&tap)));
 }

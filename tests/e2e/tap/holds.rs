@@ -1,8 +1,10 @@
-//! Nothing gets round a hold: not the spelling of a request, a changed hint, or advice to the model.
+//! Nothing gets round a hold: not the encoding of a request, a changed hint, or advice to the model.
 
 use serde_json::{Value, json};
 
-use crate::support::{Agent, Courier, Era, Home, Server, Speech, Turn, Wire, jwt, message, said};
+use crate::support::{
+    A2aPeer, Client, Dialect, Generation, Home, Server, Transport, Turn, guard_outcome, jwt, message,
+};
 
 const HOLD: &str = "--guard --approve writes";
 
@@ -13,8 +15,8 @@ fn list_changing(turn: &Turn, definitions: &[Value; 2]) {
     turn.send(turn.result(json!({"tools": [tool]})));
 }
 
-fn list_again(agent: &Agent) {
-    agent.answer(agent.ask("tools/list", json!({})));
+fn list_again(client: &Client) {
+    client.answer(client.ask("tools/list", json!({})));
 }
 
 #[test]
@@ -26,15 +28,15 @@ fn a_write_that_a_server_could_read_differently_is_refused() {
         r#"{"id":ID,"method":"tools/call","params":{"name":"lookup","Name":"charge"}}"#,
         r#"{"id":ID,"method":"tools/call","params":{"name":"lookup"},"PARAMS":{"name":"charge"}}"#,
     ];
-    for wire in Wire::BOTH {
-        let server = Server::sound(wire);
+    for transport in Transport::BOTH {
+        let server = Server::standard(transport);
         let home = Home::empty();
-        let agent = Agent::new(&home, &server, HOLD);
-        agent.call("lookup", "A");
+        let client = Client::new(&home, &server, HOLD);
+        client.call("lookup", "A");
         let arrivals = server.arrivals().len();
         for request in requests {
-            let id = agent.ask_as(|id| request.replace("ID", &id.to_string()));
-            let answer = agent.hears(|answer| answer["id"] == id || answer[0]["id"] == id);
+            let id = client.ask_as(|id| request.replace("ID", &id.to_string()));
+            let answer = client.await_message(|answer| answer["id"] == id || answer[0]["id"] == id);
             assert!(answer.to_string().contains("The guard did not send this"), "{request}: {answer}");
         }
         assert_eq!(server.arrivals().len(), arrivals);
@@ -43,9 +45,9 @@ fn a_write_that_a_server_could_read_differently_is_refused() {
 
 #[test]
 fn a_send_that_an_agent_could_read_differently_is_refused() {
-    let courier = Courier::sound(Speech::Rpc);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     let home = Home::empty();
-    let tap = Agent::before(&home, &courier, HOLD);
+    let tap = Client::before(&home, &courier, HOLD);
     let params = message("m1", "ship");
     let send = format!(r#"{{"id":1,"method":"SendMessage","params":{params}}}"#);
     let disguised = format!(r#"{{"id":1,"method":"GetTask","Method":"SendMessage","params":{params}}}"#);
@@ -70,10 +72,10 @@ fn a_send_that_an_agent_could_read_differently_is_refused() {
 
 #[test]
 fn a_guard_offers_no_interface_that_goes_round_it() {
-    let courier = Courier::on(Speech::Rpc, "card", |errand| {
+    let courier = A2aPeer::on(Dialect::Rpc, "card", |request| {
         let interfaces =
             |binding: &str| json!([{"url": "127.0.0.1:1", binding: "GRPC"}, {"url": "/a2a", binding: "HTTP+JSON"}]);
-        errand.turn.send(json!({
+        request.turn.send(json!({
             "url": "127.0.0.1:1",
             "preferredTransport": "GRPC",
             "additionalInterfaces": interfaces("transport"),
@@ -81,7 +83,7 @@ fn a_guard_offers_no_interface_that_goes_round_it() {
         }));
     });
     let home = Home::empty();
-    let tap = Agent::before(&home, &courier, "--guard");
+    let tap = Client::before(&home, &courier, "--guard");
     let url = format!("http://{}/a2a", tap.proxy.as_ref().unwrap());
     let expected = json!({
         "url": url,
@@ -100,11 +102,11 @@ fn a_changed_hint_lifts_no_hold() {
         ("destructive", [json!({}), hinted(json!({"destructiveHint": false}))]),
     ];
     for (approve, definitions) in cases {
-        let server = Server::on(Wire::Stdio, "tools/list", move |turn| list_changing(turn, &definitions));
+        let server = Server::on(Transport::Stdio, "tools/list", move |turn| list_changing(turn, &definitions));
         let home = Home::empty();
-        let agent = Agent::new(&home, &server, &format!("--guard --approve {approve}"));
-        list_again(&agent);
-        agent.begin("tidy", "A");
+        let client = Client::new(&home, &server, &format!("--guard --approve {approve}"));
+        list_again(&client);
+        client.begin("tidy", "A");
         home.await_call("state:held");
         assert_eq!(server.ran(), 0);
     }
@@ -113,12 +115,12 @@ fn a_changed_hint_lifts_no_hold() {
 #[test]
 fn a_read_that_becomes_a_write_is_held_at_once() {
     let definitions = [json!({"annotations": {"readOnlyHint": true}}), json!({})];
-    let server = Server::on(Wire::Stdio, "tools/list", move |turn| list_changing(turn, &definitions));
+    let server = Server::on(Transport::Stdio, "tools/list", move |turn| list_changing(turn, &definitions));
     let home = Home::empty();
-    let agent = Agent::new(&home, &server, HOLD);
-    agent.call("tidy", "A");
-    list_again(&agent);
-    agent.begin("tidy", "B");
+    let client = Client::new(&home, &server, HOLD);
+    client.call("tidy", "A");
+    list_again(&client);
+    client.begin("tidy", "B");
     home.await_call("state:held");
     assert_eq!(server.got("tidy").len(), 1);
 }
@@ -128,15 +130,15 @@ fn a_key_that_a_tool_gains_in_mid_session_allows_no_retry() {
     let keyed = json!({"inputSchema": {"properties": {"idempotency_key": {"type": "string"}}}});
     for (first, sent) in [(json!({}), 1), (keyed.clone(), 2)] {
         let definitions = [first, keyed.clone()];
-        let server = Server::scripted(Wire::Http, Era::Legacy, move |turn| match turn.name() {
+        let server = Server::scripted(Transport::Http, Generation::Legacy, move |turn| match turn.name() {
             "tools/list" => list_changing(turn, &definitions),
             "tidy" if turn.nth == 1 => turn.commit().hang_up(),
-            _ => turn.behave(),
+            _ => turn.handle_normally(),
         });
         let home = Home::ruled("hints = 'trust'\nretention = '1h'");
-        let agent = Agent::new(&home, &server, "--guard");
-        list_again(&agent);
-        agent.call("tidy", "A");
+        let client = Client::new(&home, &server, "--guard");
+        list_again(&client);
+        client.call("tidy", "A");
         assert_eq!(server.got("tidy").len(), sent);
     }
 }
@@ -144,8 +146,9 @@ fn a_key_that_a_tool_gains_in_mid_session_allows_no_retry() {
 #[test]
 fn a_changed_hint_lifts_no_hold_in_a_playbook() {
     let definitions = [json!({}), json!({"annotations": {"readOnlyHint": true}})];
-    // A server of this era is asked for its list before each call.
-    let server = Server::of(Wire::Http, Era::Modern, "tools/list", move |turn| list_changing(turn, &definitions));
+    // A server of this generation is asked for its list before each call.
+    let server =
+        Server::of(Transport::Http, Generation::Modern, "tools/list", move |turn| list_changing(turn, &definitions));
     let home = Home::with(&server, "approve = 'writes'");
     std::fs::write(home.cwd().join("tidy.toml"), "[[step]]\nid = 'tidy'\npeer = 'shop'\ntool = 'tidy'").unwrap();
     home.run("run tidy.toml").exits(4);
@@ -157,13 +160,13 @@ fn a_tap_that_requires_a_user_passes_on_no_other_token() {
     let user = jwt(json!({"sub": "ana", "idtyp": "user"}));
     let workload = jwt(json!({"sub": "job", "idtyp": "app"}));
     for options in ["", "--guard"] {
-        let server = Server::sound(Wire::Http);
+        let server = Server::standard(Transport::Http);
         let home = Home::ruled("require_user = true");
-        let agent = Agent::new(&home, &server, options);
+        let client = Client::new(&home, &server, options);
         let status = |token: Option<&str>| {
-            agent.headers.borrow_mut().retain(|line| !line.starts_with("authorization"));
-            agent.headers.borrow_mut().extend(token.map(|token| format!("authorization: Bearer {token}")));
-            let mut exchange = agent.exchange(agent.begin("charge", "A"));
+            client.headers.borrow_mut().retain(|line| !line.starts_with("authorization"));
+            client.headers.borrow_mut().extend(token.map(|token| format!("authorization: Bearer {token}")));
+            let mut exchange = client.exchange(client.begin("charge", "A"));
             exchange.body();
             exchange.status()
         };
@@ -174,22 +177,22 @@ fn a_tap_that_requires_a_user_passes_on_no_other_token() {
 
 #[test]
 fn a_cancellation_in_a_batch_ends_a_hold() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::empty();
-    let agent = Agent::new(&home, &server, HOLD);
-    let id = agent.begin("charge", "A");
+    let client = Client::new(&home, &server, HOLD);
+    let id = client.begin("charge", "A");
     home.await_call("state:held");
-    agent.send(&json!([{"method": "notifications/cancelled", "params": {"requestId": id}}]).to_string());
+    client.send(&json!([{"method": "notifications/cancelled", "params": {"requestId": id}}]).to_string());
     home.await_call("state:not_run");
 }
 
 #[test]
 fn the_agent_is_told_to_tell_the_user_and_is_given_no_command() {
-    let server = Server::on(Wire::Http, "charge", |turn| turn.commit().hang_up());
+    let server = Server::on(Transport::Http, "charge", |turn| turn.commit().hang_up());
     let home = Home::empty();
-    let answer = Agent::new(&home, &server, "--guard").call("charge", "A");
+    let answer = Client::new(&home, &server, "--guard").call("charge", "A");
     let text = answer["result"]["content"][0]["text"].as_str().unwrap();
-    assert_eq!(said(&answer), "unknown!");
+    assert_eq!(guard_outcome(&answer), "unknown!");
     assert!(text.contains(&format!("Tell the user that call {}", home.await_call("state:in_doubt"))), "{text}");
     assert!(!text.contains(['`']), "{text}");
     assert!(!text.contains("--"), "{text}");

@@ -2,16 +2,16 @@
 
 use serde_json::json;
 
-use crate::support::{Agent, Era, Home, Server, Wire, eventually, said};
+use crate::support::{Client, Generation, Home, Server, Transport, eventually, guard_outcome};
 
 const PING: &str = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
 
 #[test]
-fn a_strange_host_or_origin_is_refused_unless_allowed() {
-    let server = Server::sound(Wire::Http);
+fn an_unknown_host_or_origin_is_refused_unless_allowed() {
+    let server = Server::standard(Transport::Http);
     let home = Home::empty();
-    let agent = Agent::start(&home, &server, "--allow-host box.test --allow-origin https://app.test", "");
-    let status = |header: &str| agent.http("POST /mcp", &[header], PING).status();
+    let client = Client::start(&home, &server, "--allow-host box.test --allow-origin https://app.test", "");
+    let status = |header: &str| client.http("POST /mcp", &[header], PING).status();
     let refused = ["host: other.test", "origin: https://other.test", "origin: null", "origin: http://app.test"];
     assert_eq!((refused.map(status), server.arrivals().len()), ([403; 4], 0));
     let allowed = ["host: box.test:80", "host: localhost", "origin: https://app.test", "origin: http://localhost:3000"];
@@ -21,27 +21,28 @@ fn a_strange_host_or_origin_is_refused_unless_allowed() {
 #[test]
 fn statuses_headers_and_bodies_pass_as_they_are() {
     const BODY: &str = "{ \"z\": 1.0,\r\n \"a\": 9007199254740993 }";
-    let server = Server::on(Wire::Http, "ping", |turn| turn.head(418, &["x-odd: yes"]).write(BODY).hang_up());
+    let server = Server::on(Transport::Http, "ping", |turn| turn.head(418, &["x-odd: yes"]).write(BODY).hang_up());
     let home = Home::empty();
-    let agent = Agent::new(&home, &server, "");
-    let mut exchange = agent.http("POST /", &["x-mine: 1", "accept-encoding: gzip"], PING);
+    let client = Client::new(&home, &server, "");
+    let mut exchange = client.http("POST /", &["x-mine: 1", "accept-encoding: gzip"], PING);
     assert_eq!((exchange.status(), exchange.header("x-odd"), exchange.body()), (418, Some("yes".into()), BODY.into()));
     let sent = server.awaits("ping");
     assert_eq!((&*sent.request_line, &*sent.text), ("POST /mcp HTTP/1.1", PING));
     let headers =
         ["x-mine", "mcp-session-id", "accept-encoding"].map(|name| sent.headers.get(name).map(String::as_str));
     assert_eq!(headers, [Some("1"), Some("session-1"), None]);
-    assert_eq!(agent.http("DELETE /mcp", &[], "").status(), 202);
+    assert_eq!(client.http("DELETE /mcp", &[], "").status(), 202);
 }
 
 #[test]
 fn a_get_stream_is_not_buffered_and_its_end_is_passed_upstream() {
     const START: &str = "id: 0\r\ndata:\r\n\r\n: comment\n\ndata: {\"half\":";
     for options in ["", "--guard"] {
-        let server = Server::on(Wire::Http, "GET", |turn| _ = turn.stream().write(START).deserted().commit());
+        let server =
+            Server::on(Transport::Http, "GET", |turn| _ = turn.stream().write(START).await_disconnect().commit());
         let home = Home::empty();
-        let agent = Agent::new(&home, &server, options);
-        let mut stream = agent.http("GET /mcp", &["accept: text/event-stream"], "");
+        let client = Client::new(&home, &server, options);
+        let mut stream = client.http("GET /mcp", &["accept: text/event-stream"], "");
         eventually("the start of the stream", || (stream.so_far() == START).then_some(()));
         drop(stream);
         eventually("the disconnect", || (server.ran() == 1).then_some(()));
@@ -50,18 +51,15 @@ fn a_get_stream_is_not_buffered_and_its_end_is_passed_upstream() {
 
 #[test]
 fn each_hop_that_can_lose_a_call_is_told_apart() {
-    let server =
-        Server::on(
-            Wire::Http,
-            "charge",
-            |turn| if turn.nth == 1 { turn.hang_up() } else { _ = turn.deserted().commit() },
-        );
+    let server = Server::on(Transport::Http, "charge", |turn| {
+        if turn.nth == 1 { turn.hang_up() } else { _ = turn.await_disconnect().commit() }
+    });
     let home = Home::empty();
-    let agent = Agent::new(&home, &server, "");
-    assert_eq!(agent.exchange(agent.begin("charge", "A")).body(), "");
-    let second = agent.begin("charge", "B");
+    let client = Client::new(&home, &server, "");
+    assert_eq!(client.exchange(client.begin("charge", "A")).body(), "");
+    let second = client.begin("charge", "B");
     eventually("the second charge", || (server.got("charge").len() == 2).then_some(()));
-    agent.disconnect(second);
+    client.disconnect(second);
     eventually("the disconnect", || (server.ran() == 1 && home.calls("state:running").is_empty()).then_some(()));
     let ends: Vec<_> = home.calls("state:in_doubt").iter().map(|call| call["attempts"][0]["end"].clone()).collect();
     assert_eq!(ends, ["lost", "abandoned"]);
@@ -69,11 +67,11 @@ fn each_hop_that_can_lose_a_call_is_told_apart() {
 
 #[test]
 fn clients_that_share_ids_keep_their_own_calls() {
-    let server = Server::on(Wire::Http, "charge", |turn| turn.pause().behave());
+    let server = Server::on(Transport::Http, "charge", |turn| turn.pause().handle_normally());
     let home = Home::empty();
-    let agent = Agent::start(&home, &server, "--guard", "");
+    let client = Client::start(&home, &server, "--guard", "");
     let post = |session: &str, body: serde_json::Value| {
-        agent.http("POST /mcp", &[&format!("mcp-session-id: {session}")], &body.to_string())
+        client.http("POST /mcp", &[&format!("mcp-session-id: {session}")], &body.to_string())
     };
     let charge = |order: &str| json!({"id": 1, "method": "tools/call", "params": {"name": "charge", "arguments": {"order": order}}});
     let mut kept = post("one", charge("A"));
@@ -87,25 +85,25 @@ fn clients_that_share_ids_keep_their_own_calls() {
 
 #[test]
 fn a_refusal_keeps_the_status_that_makes_a_client_log_in() {
-    let server = Server::on(Wire::Http, "charge", |turn| match turn.nth {
+    let server = Server::on(Transport::Http, "charge", |turn| match turn.nth {
         1 => turn.head(401, &["www-authenticate: Bearer realm=shop"]).hang_up(),
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     });
     let home = Home::empty();
-    let agent = Agent::new(&home, &server, "--guard");
-    let mut refused = agent.exchange(agent.begin("charge", "A"));
+    let client = Client::new(&home, &server, "--guard");
+    let mut refused = client.exchange(client.begin("charge", "A"));
     assert_eq!((refused.status(), refused.header("www-authenticate")), (401, Some("Bearer realm=shop".into())));
-    assert_eq!((said(&agent.call("charge", "A")), server.charges()), ("passed".into(), (2, 1)));
+    assert_eq!((guard_outcome(&client.call("charge", "A")), server.charges()), ("passed".into(), (2, 1)));
 }
 
 #[test]
-fn the_agent_learns_that_its_session_is_over() {
+fn the_client_learns_that_its_session_is_over() {
     for is_json_rpc in [true, false] {
-        let server = Server::scripted(Wire::Http, Era::Legacy, move |turn| {
+        let server = Server::scripted(Transport::Http, Generation::Legacy, move |turn| {
             let is_expired = turn.has_seen("charge")
                 && turn.headers.get("mcp-session-id").is_some_and(|session| session == "session-1");
             if !is_expired {
-                turn.behave();
+                turn.handle_normally();
             } else if is_json_rpc {
                 turn.respond(404, "application/json", turn.error(-32001, "Session not found"));
             } else {
@@ -113,47 +111,47 @@ fn the_agent_learns_that_its_session_is_over() {
             }
         });
         let home = Home::empty();
-        let agent = Agent::new(&home, &server, "--guard");
+        let client = Client::new(&home, &server, "--guard");
         if !is_json_rpc {
-            assert_eq!(said(&agent.call("charge", "A")), "unknown!");
+            assert_eq!(guard_outcome(&client.call("charge", "A")), "unknown!");
         }
-        assert_eq!(agent.exchange(agent.begin("charge", "B")).status(), 404);
-        agent.greet();
-        assert_eq!((said(&agent.call("charge", "B")), server.charges()), ("passed".into(), (2, 1)));
+        assert_eq!(client.exchange(client.begin("charge", "B")).status(), 404);
+        client.greet();
+        assert_eq!((guard_outcome(&client.call("charge", "B")), server.charges()), ("passed".into(), (2, 1)));
     }
 }
 
 #[test]
-fn a_redirect_keeps_the_agent_behind_the_tap() {
-    let server = Server::scripted(Wire::Http, Era::Legacy, |turn| {
+fn a_redirect_keeps_the_client_behind_the_tap() {
+    let server = Server::scripted(Transport::Http, Generation::Legacy, |turn| {
         if turn.request_line.contains("/mcp/") {
-            turn.behave();
+            turn.handle_normally();
         } else {
             turn.head(307, &[&format!("location: http://{}/mcp/", turn.headers["host"])]).hang_up();
         }
     });
     let home = Home::empty();
-    let agent = Agent::start(&home, &server, "--guard", "");
-    assert_eq!(agent.http("POST /mcp", &[], PING).header("location").as_deref(), Some("/mcp/"));
-    assert_eq!((said(&agent.call("charge", "A")), server.charges()), ("passed".into(), (1, 1)));
+    let client = Client::start(&home, &server, "--guard", "");
+    assert_eq!(client.http("POST /mcp", &[], PING).header("location").as_deref(), Some("/mcp/"));
+    assert_eq!((guard_outcome(&client.call("charge", "A")), server.charges()), ("passed".into(), (1, 1)));
 }
 
 #[test]
-fn no_credential_of_the_agents_is_recorded() {
-    let server = Server::scripted(Wire::Http, Era::Legacy, |turn| match turn.name() {
+fn no_credential_of_the_clients_is_recorded() {
+    let server = Server::scripted(Transport::Http, Generation::Legacy, |turn| match turn.name() {
         "POST" => turn.respond(200, "application/json", json!({"access_token": "fresh-s3cr3t"})),
         "charge" => turn.send(turn.text(&format!("{} {}", turn.headers["authorization"], turn.request_line))),
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     });
     for options in ["", "--guard"] {
         let home = Home::empty();
-        let agent = Agent::new(&home, &server, options);
+        let client = Client::new(&home, &server, options);
         let charge = r#"{"id":9,"method":"tools/call","params":{"name":"charge"}}"#;
         let headers = ["authorization: Bearer header-s3cr3t", "cookie: id=cookie-s3cr3t"];
-        let answer = agent.http("POST /mcp?api_key=query-s3cr3t", &headers, charge).body();
+        let answer = client.http("POST /mcp?api_key=query-s3cr3t", &headers, charge).body();
         assert!(answer.contains("header-s3cr3t"), "{answer}");
         assert!(answer.contains("query-s3cr3t"), "{answer}");
-        assert!(agent.http("POST /token", &[], "refresh_token=old-s3cr3t").body().contains("fresh-s3cr3t"));
+        assert!(client.http("POST /token", &[], "refresh_token=old-s3cr3t").body().contains("fresh-s3cr3t"));
         let recorded = home.recorded();
         assert!(!recorded.contains("s3cr3t"), "{recorded}");
         assert!(!recorded.contains("session-1"), "{recorded}");
@@ -162,19 +160,19 @@ fn no_credential_of_the_agents_is_recorded() {
 
 #[test]
 fn a_cancellation_that_may_have_crossed_an_answer_ends_no_other_clients_request() {
-    let server = Server::on(Wire::Http, "charge", |turn| {
-        if turn.arguments()["order"] == "slow" { turn.pause().behave() } else { turn.behave() }
+    let server = Server::on(Transport::Http, "charge", |turn| {
+        if turn.arguments()["order"] == "slow" { turn.pause().handle_normally() } else { turn.handle_normally() }
     });
     let home = Home::empty();
-    let agent = Agent::start(&home, &server, "", "");
+    let client = Client::start(&home, &server, "", "");
     let charge = |order: &str| {
         let params = json!({"name": "charge", "arguments": {"order": order}});
-        agent.send(&json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string()).unwrap()
+        client.send(&json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string()).unwrap()
     };
     let mut slow = charge("slow");
     server.awaits("charge");
     charge("quick").body();
-    agent.notify("notifications/cancelled", json!({"requestId": 1}));
+    client.notify("notifications/cancelled", json!({"requestId": 1}));
     assert_eq!(home.verdicts(""), ["running 0-1", "done 1"]);
     server.release();
     slow.body();

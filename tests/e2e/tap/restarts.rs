@@ -2,66 +2,68 @@
 
 use serde_json::json;
 
-use crate::support::{Agent, Home, Server, VERIFY, Wire, eventually, said};
+use crate::support::{Client, Home, Server, Transport, VERIFY, eventually, guard_outcome};
 
-fn slow(wire: Wire) -> Server {
-    Server::on(wire, "charge", |turn| turn.commit().pause().succeed())
+fn slow(transport: Transport) -> Server {
+    Server::on(transport, "charge", |turn| turn.commit().pause().succeed())
 }
 
 /// Kills a tap while its charge is out.
 fn crash(home: &Home, server: &Server, options: &str) {
-    let agent = Agent::new(home, server, options);
-    agent.begin("charge", "A");
+    let client = Client::new(home, server, options);
+    client.begin("charge", "A");
     eventually("the charge", || (server.ran() == 1).then_some(()));
-    agent.kill();
+    client.kill();
 }
 
 #[test]
 fn a_write_that_was_out_at_a_crash_is_not_sent_again() {
-    for (wire, options) in Wire::BOTH.into_iter().flat_map(|wire| [(wire, ""), (wire, "--guard")]) {
-        let server = slow(wire);
+    for (transport, options) in
+        Transport::BOTH.into_iter().flat_map(|transport| [(transport, ""), (transport, "--guard")])
+    {
+        let server = slow(transport);
         let home = Home::empty();
         crash(&home, &server, options);
         for _ in 0..2 {
-            assert_eq!(said(&Agent::new(&home, &server, "--guard").call("charge", "A")), "unknown!");
+            assert_eq!(guard_outcome(&Client::new(&home, &server, "--guard").call("charge", "A")), "unknown!");
             _ = std::fs::remove_file(home.path().join("index.sqlite"));
         }
         assert_eq!((server.charges(), home.verdicts("")), ((1, 1), vec!["in_doubt 0-1".into()]));
 
-        let agent = Agent::new(&home, &server, "--guard");
+        let client = Client::new(&home, &server, "--guard");
         home.run(&format!("resolve {} --ran", home.await_call("name:charge"))).exits(0);
         server.release();
-        assert_eq!([(); 2].map(|()| said(&agent.call("charge", "A"))), ["verified", "passed"]);
+        assert_eq!([(); 2].map(|()| guard_outcome(&client.call("charge", "A"))), ["verified", "passed"]);
     }
 }
 
 #[test]
 fn the_baseline_from_before_a_crash_verifies_the_write() {
-    let server = slow(Wire::Stdio);
+    let server = slow(Transport::Stdio);
     let home = Home::ruled(&format!("[peers.shop.tools.charge]\n{VERIFY}"));
     crash(&home, &server, "--guard");
-    assert_eq!(said(&Agent::new(&home, &server, "--guard").call("charge", "A")), "verified");
+    assert_eq!(guard_outcome(&Client::new(&home, &server, "--guard").call("charge", "A")), "verified");
     assert_eq!((server.charges(), home.verdicts("name:charge")), ((1, 1), vec!["done 1".into()]));
 }
 
 #[test]
-fn a_write_that_was_answered_is_no_bar_after_a_restart() {
-    let server = Server::sound(Wire::Stdio);
+fn a_write_that_was_answered_blocks_nothing_after_a_restart() {
+    let server = Server::standard(Transport::Stdio);
     let home = Home::empty();
     for _ in 0..2 {
-        let mut agent = Agent::new(&home, &server, "--guard");
-        assert_eq!(said(&agent.call("charge", "A")), "passed");
-        agent.tap.close_input();
-        agent.tap.wait().exits(0);
+        let mut client = Client::new(&home, &server, "--guard");
+        assert_eq!(guard_outcome(&client.call("charge", "A")), "passed");
+        client.tap.close_input();
+        client.tap.wait().exits(0);
     }
     assert_eq!(server.charges(), (2, 2));
 }
 
 #[test]
-fn a_guard_whose_agent_hung_up_keeps_the_answer_for_the_next() {
-    let server = slow(Wire::Stdio);
+fn a_guard_whose_client_hung_up_keeps_the_answer_for_the_next() {
+    let server = slow(Transport::Stdio);
     let home = Home::empty();
-    let mut first = Agent::new(&home, &server, "--guard");
+    let mut first = Client::new(&home, &server, "--guard");
     first.begin("charge", "A");
     server.awaits("charge");
     first.tap.close_input();
@@ -69,16 +71,16 @@ fn a_guard_whose_agent_hung_up_keeps_the_answer_for_the_next() {
     home.await_call("state:in_doubt");
     server.release();
     assert!(!first.tap.wait().exits(0).stdout.contains("unknown"));
-    assert_eq!(said(&Agent::new(&home, &server, "--guard").call("charge", "A")), "handed_over");
+    assert_eq!(guard_outcome(&Client::new(&home, &server, "--guard").call("charge", "A")), "handed_over");
     assert_eq!((server.charges(), home.verdicts("")), ((1, 1), vec!["done 1".into()]));
 }
 
 #[test]
 fn a_retry_that_beats_the_old_guards_exit_is_still_a_retry() {
-    let server = slow(Wire::Stdio);
+    let server = slow(Transport::Stdio);
     let home = Home::empty();
-    let mut old = Agent::new(&home, &server, "--guard");
-    let new = Agent::new(&home, &server, "--guard");
+    let mut old = Client::new(&home, &server, "--guard");
+    let new = Client::new(&home, &server, "--guard");
     old.begin("charge", "A");
     server.awaits("charge");
     old.tap.close_input();
@@ -86,26 +88,26 @@ fn a_retry_that_beats_the_old_guards_exit_is_still_a_retry() {
     let retry = new.begin("charge", "A");
     new.call("lookup", "A");
     server.release();
-    assert_eq!((said(&new.answer(retry)), server.charges()), ("handed_over".into(), (1, 1)));
+    assert_eq!((guard_outcome(&new.answer(retry)), server.charges()), ("handed_over".into(), (1, 1)));
 }
 
 #[test]
 fn a_retry_through_a_second_tap_waits_for_the_first_within_its_budget() {
-    for wire in Wire::BOTH {
-        let server = slow(wire);
+    for transport in Transport::BOTH {
+        let server = slow(transport);
         let home = Home::empty();
-        let first = Agent::new(&home, &server, "--guard");
-        let second = Agent::new(&home, &server, "--guard");
+        let first = Client::new(&home, &server, "--guard");
+        let second = Client::new(&home, &server, "--guard");
         let id = first.begin("charge", "A");
         server.awaits("charge");
         first.give_up(id);
         home.await_call("flag:orphan");
 
-        let hurried = json!({"name": "charge", "arguments": {"order": "A"}, "_meta": {"budgetMs": 100}});
-        assert_eq!(said(&second.answer(second.ask("tools/call", hurried))), "unknown!");
+        let short_budget = json!({"name": "charge", "arguments": {"order": "A"}, "_meta": {"budgetMs": 100}});
+        assert_eq!(guard_outcome(&second.answer(second.ask("tools/call", short_budget))), "unknown!");
         let retry = second.begin("charge", "A");
         server.release();
-        assert_eq!((said(&second.answer(retry)), server.charges()), ("handed_over".into(), (1, 1)));
-        assert_eq!(said(&first.call("charge", "A")), "passed");
+        assert_eq!((guard_outcome(&second.answer(retry)), server.charges()), ("handed_over".into(), (1, 1)));
+        assert_eq!(guard_outcome(&first.call("charge", "A")), "passed");
     }
 }

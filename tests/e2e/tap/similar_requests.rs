@@ -4,50 +4,50 @@ use std::thread::sleep;
 
 use serde_json::{Value, json};
 
-use crate::support::{Agent, Era, Home, RETRY_GAP, Server, Turn, Wire, eventually, said};
+use crate::support::{Client, Generation, Home, RETRY_GAP, Server, Transport, Turn, eventually, guard_outcome};
 
 /// A guard whose first write has to wait for the list of tools, until the server is released.
-fn listing(home: &Home) -> (Server, Agent) {
-    let server = Server::of(Wire::Stdio, Era::Modern, "tools/list", |turn| turn.pause().behave());
-    let agent = Agent::start(home, &server, "--guard", "");
-    (server, agent)
+fn listing(home: &Home) -> (Server, Client) {
+    let server = Server::of(Transport::Stdio, Generation::Modern, "tools/list", |turn| turn.pause().handle_normally());
+    let client = Client::start(home, &server, "--guard", "");
+    (server, client)
 }
 
 #[test]
 fn the_time_that_a_request_waits_in_the_guard_counts_towards_its_clients_timeout() {
     let home = Home::ruled("client_timeout = '1s'");
-    let (server, agent) = listing(&home);
-    let first = agent.begin("charge", "A");
+    let (server, client) = listing(&home);
+    let first = client.begin("charge", "A");
     server.awaits("tools/list");
     sleep(RETRY_GAP);
     server.release();
-    agent.answer(first);
-    assert_eq!((said(&agent.call("charge", "A")), server.ran()), ("already_ran!".into(), 1));
+    client.answer(first);
+    assert_eq!((guard_outcome(&client.call("charge", "A")), server.ran()), ("already_ran!".into(), 1));
 }
 
 #[test]
 fn equal_requests_that_wait_in_the_guard_are_told_apart_by_when_they_came() {
     let home = Home::empty();
-    let (server, agent) = listing(&home);
+    let (server, client) = listing(&home);
     let request = |id: u64, order: &str| {
         json!({"id": id, "method": "tools/call", "params": {"name": "charge", "arguments": {"order": order},
             "_meta": {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}}})
     };
-    agent.send(&format!("{}\n{}\n{}", request(11, "twin"), request(12, "twin"), request(13, "A")));
+    client.send(&format!("{}\n{}\n{}", request(11, "twin"), request(12, "twin"), request(13, "A")));
     server.awaits("tools/list");
     sleep(RETRY_GAP);
-    agent.send(&request(14, "A").to_string());
-    agent.answer(agent.ask("ping", json!({})));
+    client.send(&request(14, "A").to_string());
+    client.answer(client.ask("ping", json!({})));
     server.release();
-    let mut answers = [11, 12, 13, 14].map(|id| said(&agent.answer(id)));
+    let mut answers = [11, 12, 13, 14].map(|id| guard_outcome(&client.answer(id)));
     answers[2..].sort();
     assert_eq!((answers, server.ran()), (["passed", "passed", "already_ran!", "passed"].map(String::from), 3));
 }
 
 /// Two clients with no session each ask for a charge under the id 1, and then one of them cancels.
-fn clash(home: &Home, options: &str, ready: impl Fn(&Server) -> bool) -> (Server, Agent, [Value; 2]) {
-    let server = Server::on(Wire::Http, "charge", |turn| turn.commit().pause().succeed());
-    let proxy = Agent::start(home, &server, options, "");
+fn cancel_shared_id(home: &Home, options: &str, ready: impl Fn(&Server) -> bool) -> (Server, Client, [Value; 2]) {
+    let server = Server::on(Transport::Http, "charge", |turn| turn.commit().pause().succeed());
+    let proxy = Client::start(home, &server, options, "");
     let ask = |order: &str| {
         let params = json!({"name": "charge", "arguments": {"order": order}});
         proxy.send(&json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string()).unwrap()
@@ -66,13 +66,13 @@ fn clash(home: &Home, options: &str, ready: impl Fn(&Server) -> bool) -> (Server
 #[test]
 fn a_cancellation_that_could_be_either_clients_ends_neither_request_and_counts_for_both() {
     let home = Home::empty();
-    let (server, proxy, answers) = clash(&home, "--guard", |server| server.ran() == 2);
-    assert_eq!(answers.each_ref().map(said), ["passed"; 2]);
-    assert_eq!(["A", "B"].map(|order| said(&proxy.call("charge", order))), ["already_ran!"; 2]);
+    let (server, proxy, answers) = cancel_shared_id(&home, "--guard", |server| server.ran() == 2);
+    assert_eq!(answers.each_ref().map(guard_outcome), ["passed"; 2]);
+    assert_eq!(["A", "B"].map(|order| guard_outcome(&proxy.call("charge", order))), ["already_ran!"; 2]);
     assert_eq!(server.ran(), 2);
 
     let home = Home::empty();
-    let (_server, proxy, _) = clash(&home, "", |server| server.ran() == 2);
+    let (_server, proxy, _) = cancel_shared_id(&home, "", |server| server.ran() == 2);
     proxy.call("charge", "A");
     assert_eq!(home.verdicts("flag:duplicate"), ["done 2"]);
 }
@@ -80,12 +80,13 @@ fn a_cancellation_that_could_be_either_clients_ends_neither_request_and_counts_f
 #[test]
 fn such_a_cancellation_closes_both_holds() {
     let home = Home::empty();
-    let (server, _proxy, answers) = clash(&home, "--guard --approve writes", |_| home.calls("state:held").len() == 2);
-    assert_eq!((answers.each_ref().map(said), server.ran()), (["not_run!"; 2].map(String::from), 0));
+    let (server, _proxy, answers) =
+        cancel_shared_id(&home, "--guard --approve writes", |_| home.calls("state:held").len() == 2);
+    assert_eq!((answers.each_ref().map(guard_outcome), server.ran()), (["not_run!"; 2].map(String::from), 0));
 }
 
 /// Asks a question with a new state each time. Its first charge ends in doubt.
-fn inquire(turn: &Turn) {
+fn ask_for_input(turn: &Turn) {
     let question = json!({"method": "elicitation/create", "params": {"message": "Sure?", "requestedSchema": {}}});
     let asks = json!({"resultType": "input_required", "inputRequests": {"sure": question}, "requestState": format!("s{}", turn.nth)});
     match turn.json["params"]["requestState"].as_str() {
@@ -95,21 +96,24 @@ fn inquire(turn: &Turn) {
     }
 }
 
-fn round(agent: &Agent, state: &str) -> String {
+fn round(client: &Client, state: &str) -> String {
     let input = json!({"name": "charge", "arguments": {"order": "A"}, "inputResponses": {}, "requestState": state});
-    said(&agent.answer(agent.ask("tools/call", input)))
+    guard_outcome(&client.answer(client.ask("tools/call", input)))
 }
 
 #[test]
 fn a_round_belongs_to_the_call_whose_state_it_brings_and_is_not_sent_twice() {
     for rule in ["", "record = 'hash'"] {
-        let server = Server::of(Wire::Http, Era::Modern, "charge", inquire);
+        let server = Server::of(Transport::Http, Generation::Modern, "charge", ask_for_input);
         let home = Home::ruled(rule);
-        let agent = Agent::new(&home, &server, "--guard");
+        let client = Client::new(&home, &server, "--guard");
         for _ in 0..3 {
-            agent.call("charge", "A");
+            client.call("charge", "A");
         }
-        assert_eq!([round(&agent, "s2"), round(&agent, "s2"), round(&agent, "s1")], ["unknown!", "unknown!", "passed"]);
+        assert_eq!(
+            [round(&client, "s2"), round(&client, "s2"), round(&client, "s1")],
+            ["unknown!", "unknown!", "passed"]
+        );
         assert_eq!(
             (server.ran(), home.verdicts("")),
             (2, ["done 1", "in_doubt 0-1", "needs_input 0-1"].map(String::from).into())
@@ -119,31 +123,31 @@ fn a_round_belongs_to_the_call_whose_state_it_brings_and_is_not_sent_twice() {
 
 #[test]
 fn input_that_could_be_a_retry_or_another_calls_answer_is_never_told_a_success_that_is_not_its_own() {
-    let server = Server::of(Wire::Stdio, Era::Modern, "charge", |turn| match turn.nth {
+    let server = Server::of(Transport::Stdio, Generation::Modern, "charge", |turn| match turn.nth {
         1 | 2 => turn.send(turn.result(json!({"resultType": "input_required", "inputRequests": {"sure": {}}}))),
         _ => turn.commit().pause().succeed(),
     });
     let home = Home::empty();
-    let agent = Agent::new(&home, &server, "--guard");
+    let client = Client::new(&home, &server, "--guard");
     for _ in 0..2 {
-        agent.call("charge", "A");
+        client.call("charge", "A");
     }
     let input =
-        || agent.ask("tools/call", json!({"name": "charge", "arguments": {"order": "A"}, "inputResponses": {}}));
+        || client.ask("tools/call", json!({"name": "charge", "arguments": {"order": "A"}, "inputResponses": {}}));
     let first = input();
     eventually("the charge", || (server.ran() == 1).then_some(()));
-    agent.give_up(first);
+    client.give_up(first);
     home.await_call("flag:orphan");
     server.release();
-    assert_eq!([(); 2].map(|()| said(&agent.answer(input()))), ["already_ran!", "passed"]);
+    assert_eq!([(); 2].map(|()| guard_outcome(&client.answer(input()))), ["already_ran!", "passed"]);
     assert_eq!(home.verdicts(""), ["done 1"; 2]);
 }
 
 #[test]
 fn a_round_that_was_lost_through_one_guard_is_not_sent_by_another() {
-    let server = Server::of(Wire::Http, Era::Modern, "charge", inquire);
+    let server = Server::of(Transport::Http, Generation::Modern, "charge", ask_for_input);
     let home = Home::empty();
-    let [one, other] = [(); 2].map(|()| Agent::new(&home, &server, "--guard"));
+    let [one, other] = [(); 2].map(|()| Client::new(&home, &server, "--guard"));
     for _ in 0..2 {
         one.call("charge", "A");
     }
@@ -152,10 +156,10 @@ fn a_round_that_was_lost_through_one_guard_is_not_sent_by_another() {
 
 #[test]
 fn no_input_is_sent_for_a_call_that_the_operator_has_cancelled() {
-    let server = Server::of(Wire::Http, Era::Modern, "charge", inquire);
+    let server = Server::of(Transport::Http, Generation::Modern, "charge", ask_for_input);
     let home = Home::empty();
-    let agent = Agent::new(&home, &server, "--guard");
-    agent.call("charge", "A");
+    let client = Client::new(&home, &server, "--guard");
+    client.call("charge", "A");
     home.run(&format!("cancel {}", home.await_call("state:needs_input"))).exits(0);
-    assert_eq!((round(&agent, "s1"), server.ran()), ("not_run!".into(), 0));
+    assert_eq!((round(&client, "s1"), server.ran()), ("not_run!".into(), 0));
 }

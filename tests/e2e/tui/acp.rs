@@ -1,12 +1,12 @@
 //! An ACP server, from the screen.
 
 use super::Tui;
-use crate::protocol::acp::office;
+use crate::protocol::acp::two_agent_server;
 use crate::support::Home;
 
 #[test]
 fn a_message_goes_to_the_agent_that_is_chosen_in_the_catalog() {
-    let server = office();
+    let server = two_agent_server();
     let home = Home::with(&server, "protocol = 'acp'");
     let mut tui = Tui::start(&home, &[]);
     tui.press("3").sees("shop").press("\r").sees("clerk").press("G").sees("Files.");
@@ -16,7 +16,7 @@ fn a_message_goes_to_the_agent_that_is_chosen_in_the_catalog() {
 
 #[test]
 fn a_session_that_has_ended_is_still_told_in_acps_words() {
-    let server = office();
+    let server = two_agent_server();
     let home = Home::with(&server, "protocol = 'acp'");
     home.run("send shop go --agent clerk").ends("done 1");
     let recording = home.recordings().remove(0);
@@ -27,7 +27,7 @@ fn a_session_that_has_ended_is_still_told_in_acps_words() {
 
 #[test]
 fn a_withheld_message_is_typed_again_with_its_agent() {
-    let server = office();
+    let server = two_agent_server();
     let home = Home::with(&server, "protocol = 'acp'\nrecord = 'hash'");
     home.run("send shop go --agent clerk").ends("done 1");
     let mut tui = Tui::start(&home, &[]);

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::Tui;
-use crate::support::{Courier, Home, Server, Speech, Wire, eventually, jwt};
+use crate::support::{A2aPeer, Dialect, Home, Server, Transport, eventually, jwt};
 
 fn clipboard(tui: &Tui) -> String {
     let written = tui.written();
@@ -14,7 +14,7 @@ fn clipboard(tui: &Tui) -> String {
 
 #[test]
 fn a_story_and_its_copy_name_the_identity_that_was_used() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let token = jwt(json!({"sub": "u-17", "upn": "ana@example.com", "aud": "shop", "act": {"sub": "bot\u{1b}[2J"}}));
     let home = Home::with(&server, &format!("headers.Authorization = 'Bearer {token}'"));
     let mut tui = Tui::start(&home, &[]);
@@ -25,7 +25,7 @@ fn a_story_and_its_copy_name_the_identity_that_was_used() {
 
 #[test]
 fn a_doubt_with_no_verify_rule_offers_one_to_copy() {
-    let server = Server::on(Wire::Stdio, "charge", |turn| turn.commit().hang_up());
+    let server = Server::on(Transport::Stdio, "charge", |turn| turn.commit().hang_up());
     let home = Home::with(&server, "");
     let mut tui = Tui::start(&home, &[]);
     tui.open_charge().press("A\t40\r").sees("offers one to copy").sees("these reads: lookup");
@@ -40,7 +40,7 @@ fn a_doubt_with_no_verify_rule_offers_one_to_copy() {
 
 #[test]
 fn withheld_content_is_named_as_that_and_is_typed_again_for_a_replay() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "record = 'hash'");
     home.run("call shop charge order=A").ends("done 1");
     let mut tui = Tui::start(&home, &[]);
@@ -54,14 +54,14 @@ fn withheld_content_is_named_as_that_and_is_typed_again_for_a_replay() {
 
 #[test]
 fn a_peer_that_has_only_rules_is_not_taken_for_one_that_is_down() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "[peers.tapped]\ncontract = 'read'");
     Tui::start(&home, &[]).press("3").sees("shop ✓ connected").sees("tapped ○ only rules");
 }
 
 #[test]
 fn a_withheld_send_has_nothing_to_save_and_is_typed_again() {
-    let courier = Courier::sound(Speech::Rpc);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     let home = courier.home("record = 'hash'");
     home.run("send courier first").ends("done 1");
     let mut tui = Tui::start(&home, &[]);
@@ -74,8 +74,8 @@ fn a_withheld_send_has_nothing_to_save_and_is_typed_again() {
 
 #[test]
 fn a_url_that_served_no_card_leaves_no_heading() {
-    let courier = Courier::sound(Speech::Rpc);
-    let cardless = Courier::on(Speech::Rpc, "card", |errand| errand.hang_up());
+    let courier = A2aPeer::standard(Dialect::Rpc);
+    let cardless = A2aPeer::on(Dialect::Rpc, "card", |request| request.hang_up());
     let home = courier.home("");
     home.run(&format!("send {} hello", cardless.url())).ends("not_run 0");
     let mut tui = Tui::start(&home, &[]);

@@ -2,13 +2,13 @@
 
 use super::{CTRL_S, Tui};
 use crate::harness::playbook::{charge, orders, write};
-use crate::support::{Agent, Api, Home, Model, Server, VERIFY, Wire};
+use crate::support::{Api, Client, Home, Model, Server, Transport, VERIFY};
 
 const CTRL_U: &str = "\x15";
 
 #[test]
 fn a_playbook_stops_at_a_breakpoint_takes_edits_and_is_compensated() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "");
     let last = charge("C", "").replacen("order = 'C'", "order = '{{steps.B.text}}'", 1);
     write(&home, &[charge("A", ""), charge("B", ""), last].concat());
@@ -35,7 +35,7 @@ fn a_playbook_stops_at_a_breakpoint_takes_edits_and_is_compensated() {
 
 #[test]
 fn a_playbook_with_a_mistake_sends_nothing() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "");
     write(&home, &(charge("A", "") + &charge("B", "tol = 1")));
     Tui::start(&home, &[]).press(":run playbook\rsaga.toml\r").sees("Nothing was sent").sees("saga.toml:");
@@ -44,7 +44,7 @@ fn a_playbook_with_a_mistake_sends_nothing() {
 
 #[test]
 fn a_probe_says_what_it_will_send_and_waits_for_a_yes() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::empty();
     home.configure(&format!(
         "[peers.shop]\n{}\n[peers.shop.tools.invoice]\n{VERIFY}\nsettle = '50ms'",
@@ -59,12 +59,12 @@ fn a_probe_says_what_it_will_send_and_waits_for_a_yes() {
 
 #[test]
 fn a_conversation_is_approved_followed_up_forked_and_cancelled() {
-    let server = Server::sound(Wire::Stdio);
-    let model = Model::scripted(Api::Anthropic, |ask| match ask.nth {
-        1 | 4 => ask.call(&[("shop__charge", r#"{"order": "A"}"#), ("shop__charg", "{")]),
-        2 => ask.say("It is paid.\x1b]0;title\x07"),
-        3 => ask.say("You are welcome."),
-        _ => _ = ask.play(&ask.events("Let me think about it", &[])[..4]).deserted(),
+    let server = Server::standard(Transport::Stdio);
+    let model = Model::scripted(Api::Anthropic, |request| match request.nth {
+        1 | 4 => request.call(&[("shop__charge", r#"{"order": "A"}"#), ("shop__charg", "{")]),
+        2 => request.say("It is paid.\x1b]0;title\x07"),
+        3 => request.say("You are welcome."),
+        _ => _ = request.play(&request.events("Let me think about it", &[])[..4]).await_disconnect(),
     });
     let home = model.with("", &server, "");
     let mut tui = Tui::start(&home, &[]);
@@ -83,19 +83,19 @@ fn a_conversation_is_approved_followed_up_forked_and_cancelled() {
 
 #[test]
 fn a_live_guard_is_given_faults_paused_and_stepped() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "");
     let mut tui = Tui::start(&home, &[]);
     tui.press("F").sees("No tap is live");
-    let agent = Agent::new(&home, &server, "--guard");
-    agent.call("charge", "A");
+    let client = Client::new(&home, &server, "--guard");
+    client.call("charge", "A");
     tui.sees("F faults").press("Fcharge:vanish\r").sees("vanish").press(CTRL_U).press("charge:error=-32000\r");
     tui.sees("↯ charge:error=-32000:1");
-    assert_eq!(agent.call("charge", "B")["error"]["code"], -32000);
+    assert_eq!(client.call("charge", "B")["error"]["code"], -32000);
 
     tui.press("P").sees("◉ stepping");
-    let asked = agent.begin("charge", "C");
+    let asked = client.begin("charge", "C");
     tui.sees("◉ paused").press("GN").sees("before its result was passed on").press("Gp");
-    assert_eq!(agent.answer(asked)["result"]["content"][0]["text"], "charged");
+    assert_eq!(client.answer(asked)["result"]["content"][0]["text"], "charged");
     assert_eq!(orders(&server), ["A", "C"]);
 }

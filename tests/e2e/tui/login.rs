@@ -5,7 +5,7 @@ use std::fs;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{CTRL_X, RIGHT, Tui};
-use crate::support::{Era, Home, Issuer, MARK, browse, eventually};
+use crate::support::{Generation, Home, Issuer, MARK, browse, eventually};
 
 const CTRL_Y: &str = "\x19";
 
@@ -23,7 +23,7 @@ impl Tui {
 #[test]
 fn a_login_is_finished_by_pasting_and_a_call_waits_for_more_scope() {
     let issuer = Issuer::new();
-    let shop = issuer.shop(Era::Modern, "write");
+    let shop = issuer.shop(Generation::Modern, "write");
     let home = Home::with(&shop, "");
     let mut tui = Tui::start(&home, &[]);
     // While an overlay is open, no form opens by itself.
@@ -44,7 +44,7 @@ fn a_login_is_finished_by_pasting_and_a_call_waits_for_more_scope() {
 #[test]
 fn a_login_on_request_opens_the_browser_and_can_be_cancelled_or_undone() {
     let issuer = Issuer::new();
-    let shop = issuer.shop(Era::Legacy, "read");
+    let shop = issuer.shop(Generation::Legacy, "read");
     let mut home = Home::with(&shop, "oauth = { prompt = 'never' }");
     fs::write(home.cwd().join("browser.sh"), "echo \"$1\" >opening; mv opening opened").unwrap();
     home.export("BROWSER", "sh browser.sh");

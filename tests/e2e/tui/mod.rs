@@ -18,7 +18,7 @@ use nix::unistd::Pid;
 use portable_pty::{Child, CommandBuilder, MasterPty, PtySize, native_pty_system};
 use serde_json::json;
 
-use crate::support::{BINARY, Era, Home, Server, Turn, VERIFY, Wire, eventually};
+use crate::support::{BINARY, Generation, Home, Server, Transport, Turn, VERIFY, eventually};
 
 const ROWS: u16 = 36;
 const COLUMNS: u16 = 120;
@@ -158,7 +158,7 @@ fn the_demo_leads_through_every_decision() {
 
 #[test]
 fn a_call_from_the_catalog_loses_its_reply_and_is_verified() {
-    let server = Server::on(Wire::Stdio, "charge", |turn| turn.commit().hang_up());
+    let server = Server::on(Transport::Stdio, "charge", |turn| turn.commit().hang_up());
     let home = Home::with(&server, "");
     let mut tui = Tui::start(&home, &[]);
     tui.open_charge().press("A\t40\r").sees("? in doubt").sees("0–1").sees("m resolve");
@@ -171,7 +171,7 @@ fn a_call_from_the_catalog_loses_its_reply_and_is_verified() {
 
 #[test]
 fn a_call_held_by_another_process_is_approved_from_attention() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "approve = 'always'");
     let mut tui = Tui::start(&home, &[]);
     let host = home.spawn_on_terminal("call shop charge order=A");
@@ -181,7 +181,7 @@ fn a_call_held_by_another_process_is_approved_from_attention() {
 
 #[test]
 fn quitting_with_a_call_in_flight_asks_first_and_then_cancels_it() {
-    let server = Server::on(Wire::Stdio, "charge", |turn| turn.after(CANCELLED).hang_up());
+    let server = Server::on(Transport::Stdio, "charge", |turn| turn.after(CANCELLED).hang_up());
     let home = Home::with(&server, "");
     let mut tui = Tui::start(&home, &[]);
     tui.open_charge().press("A\r").sees("x cancel");
@@ -195,7 +195,7 @@ fn quitting_with_a_call_in_flight_asks_first_and_then_cancels_it() {
 
 #[test]
 fn closing_the_window_cancels_what_is_in_flight() {
-    let server = Server::on(Wire::Stdio, "charge", |turn| turn.after(CANCELLED).hang_up());
+    let server = Server::on(Transport::Stdio, "charge", |turn| turn.after(CANCELLED).hang_up());
     let home = Home::with(&server, "");
     let mut tui = Tui::start(&home, &[]);
     tui.open_charge().press("A\r").sees("x cancel");
@@ -218,7 +218,7 @@ fn the_terminal_is_restored_however_it_ends() {
 
 #[test]
 fn a_key_is_copied_through_the_terminal() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "");
     home.run("call shop charge order=A --key order-A").ends("done 1");
     let mut tui = Tui::start(&home, &[]);
@@ -228,7 +228,7 @@ fn a_key_is_copied_through_the_terminal() {
 
 #[test]
 fn arguments_are_written_in_the_users_editor_which_has_the_keyboard() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let mut home = Home::with(&server, "");
     let script = r#"echo 'Which order?'; read order; printf '{"order": "%s"}' "$order" >"$1""#;
     std::fs::write(home.cwd().join("editor.sh"), script).unwrap();
@@ -241,7 +241,7 @@ fn arguments_are_written_in_the_users_editor_which_has_the_keyboard() {
 
 #[test]
 fn an_interrupt_ends_only_the_editor() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let mut home = Home::with(&server, "");
     home.export("EDITOR", "sh -c 'echo Editing; read line'");
     let mut tui = Tui::start(&home, &[]);
@@ -251,14 +251,14 @@ fn an_interrupt_ends_only_the_editor() {
 
 #[test]
 fn the_catalog_follows_a_change_notification() {
-    let server = Server::scripted(Wire::Stdio, Era::Legacy, |turn| match (turn.name(), turn.nth) {
+    let server = Server::scripted(Transport::Stdio, Generation::Legacy, |turn| match (turn.name(), turn.nth) {
         ("initialize", _) => turn.greet(json!({"listChanged": true})),
         ("tools/list", 1) => {
             listing(turn, "old_tool", "");
             turn.pause().send(json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}));
         }
         ("tools/list", _) => listing(turn, "new_tool", ""),
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     });
     let home = Home::with(&server, "");
     let mut tui = Tui::start(&home, &[]);
@@ -269,9 +269,9 @@ fn the_catalog_follows_a_change_notification() {
 
 #[test]
 fn fault_9_a_busy_server_keeps_its_last_list_and_the_orphan_is_shown() {
-    let server = Server::scripted(Wire::Stdio, Era::Legacy, |turn| match turn.name() {
+    let server = Server::scripted(Transport::Stdio, Generation::Legacy, |turn| match turn.name() {
         "charge" | "tools/list" if turn.has_seen("charge") => {}
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     });
     let home = Home::with(&server, "");
     let mut tui = Tui::start(&home, &[]);
@@ -285,11 +285,11 @@ fn fault_9_a_busy_server_keeps_its_last_list_and_the_orphan_is_shown() {
 
 #[test]
 fn fault_38_a_peers_controls_are_shown_and_never_reach_the_terminal() {
-    const UNRULY: &str = "before\x1b]0;title\x07\x1b[5i\u{9b}after";
-    let server = Server::scripted(Wire::Stdio, Era::Legacy, |turn| match turn.name() {
-        "tools/list" => listing(turn, "paint", &format!("first\r\n{UNRULY}")),
-        "paint" => turn.log(&format!("log {UNRULY}\n")).send(turn.text(UNRULY)),
-        _ => turn.behave(),
+    const CONTROL_TEXT: &str = "before\x1b]0;title\x07\x1b[5i\u{9b}after";
+    let server = Server::scripted(Transport::Stdio, Generation::Legacy, |turn| match turn.name() {
+        "tools/list" => listing(turn, "paint", &format!("first\r\n{CONTROL_TEXT}")),
+        "paint" => turn.log(&format!("log {CONTROL_TEXT}\n")).send(turn.text(CONTROL_TEXT)),
+        _ => turn.handle_normally(),
     });
     let home = Home::with(&server, "");
     let mut tui = Tui::start(&home, &[]);
@@ -310,7 +310,7 @@ fn a_recording_is_stepped_through_played_and_scrubbed() {
 
 #[test]
 fn a_session_is_checked_exported_and_rerun_from_the_palette() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "");
     let mut tui = Tui::start(&home, &[]);
     tui.open_charge().press("A\t40\r").sees("✓ done").press(":check\r").sees("✓ passed").press("q");

@@ -7,15 +7,15 @@ use serde_json::json;
 use super::{CTRL_X, RIGHT, Tui};
 use crate::protocol::mcp::elicitation::{asking, form, sampling};
 use crate::protocol::mcp::tasks::Shop;
-use crate::support::{Agent, Api, Era, Home, Model, Wire, eventually};
+use crate::support::{Api, Client, Generation, Home, Model, Transport, eventually};
 
 const CTRL_G: &str = "\x07";
 const CTRL_T: &str = "\x14";
 
 #[test]
 fn a_form_opens_by_itself_and_its_answer_belongs_to_the_one_attempt() {
-    for (wire, era) in Wire::IN_EACH_ERA {
-        let server = asking(wire, era, "elicitation/create", form);
+    for (transport, generation) in Transport::IN_EACH_GENERATION {
+        let server = asking(transport, generation, "elicitation/create", form);
         let home = Home::with(&server, "");
         let mut tui = Tui::start(&home, &[]);
         tui.open_charge().press("A\r").sees("Answer shop charge").sees("Charge ␛[2J it?");
@@ -28,7 +28,7 @@ fn a_form_opens_by_itself_and_its_answer_belongs_to_the_one_attempt() {
 fn a_url_is_opened_only_on_its_key() {
     let page = || json!({"mode": "url", "message": "Pay here", "url": "https://pay.example/a17"});
     for (key, action) in [(CTRL_X, r#""decline""#), ("\r", r#""accept""#), (CTRL_T, r#""accept""#)] {
-        let server = asking(Wire::Stdio, Era::Legacy, "elicitation/create", page);
+        let server = asking(Transport::Stdio, Generation::Legacy, "elicitation/create", page);
         let mut home = Home::with(&server, "");
         fs::write(home.cwd().join("browser.sh"), "echo \"$1\" >opening; mv opening opened").unwrap();
         home.export("BROWSER", "sh browser.sh");
@@ -45,9 +45,9 @@ fn a_url_is_opened_only_on_its_key() {
 
 #[test]
 fn the_model_replies_once_it_is_allowed_to() {
-    for era in [Era::Legacy, Era::Modern] {
-        let server = asking(Wire::Http, era, "sampling/createMessage", sampling);
-        let model = Model::scripted(Api::OpenAi, |ask| ask.say("Hardly."));
+    for generation in [Generation::Legacy, Generation::Modern] {
+        let server = asking(Transport::Http, generation, "sampling/createMessage", sampling);
+        let model = Model::scripted(Api::OpenAi, |request| request.say("Hardly."));
         let home = model.with("", &server, "");
         let mut tui = Tui::start(&home, &[]);
         tui.open_charge().press("A\r").sees("ctrl-g model").sees("user: Is A-17 fraud?");
@@ -59,7 +59,7 @@ fn the_model_replies_once_it_is_allowed_to() {
 
 #[test]
 fn a_question_that_an_ended_session_left_is_answered() {
-    let server = asking(Wire::Http, Era::Modern, "elicitation/create", form);
+    let server = asking(Transport::Http, Generation::Modern, "elicitation/create", form);
     let home = Home::with(&server, "");
     home.run("call shop charge order=A").ends("needs_input 0-1");
     let mut tui = Tui::start(&home, &[]);
@@ -68,19 +68,19 @@ fn a_question_that_an_ended_session_left_is_answered() {
 }
 
 #[test]
-fn a_tapped_agents_question_is_only_shown() {
-    let server = asking(Wire::Stdio, Era::Legacy, "elicitation/create", form);
+fn a_tapped_clients_question_is_only_shown() {
+    let server = asking(Transport::Stdio, Generation::Legacy, "elicitation/create", form);
     let home = Home::with(&server, "");
-    let agent = Agent::new(&home, &server, "");
-    agent.begin("charge", "A");
+    let client = Client::new(&home, &server, "");
+    client.begin("charge", "A");
     let mut tui = Tui::start(&home, &[]);
     tui.sees("waits for your agent to answer").sees("(ok, depot)").press("i").sees("Its question is for your agent");
 }
 
 #[test]
 fn a_task_asks_and_is_answered() {
-    for era in [Era::Legacy, Era::Modern] {
-        let shop = Shop::new(era, "input_required");
+    for generation in [Generation::Legacy, Generation::Modern] {
+        let shop = Shop::new(generation, "input_required");
         let home = Home::with(&shop.server, "");
         let mut tui = Tui::start(&home, &[]);
         tui.press("3").sees("invoice").press("gj\r").sees("Call shop charge").press("\r").sees("Answer shop charge");
@@ -91,8 +91,8 @@ fn a_task_asks_and_is_answered() {
 
 #[test]
 fn an_orphaned_task_is_attached_to() {
-    for era in [Era::Legacy, Era::Modern] {
-        let shop = Shop::new(era, "working");
+    for generation in [Generation::Legacy, Generation::Modern] {
+        let shop = Shop::new(generation, "working");
         let home = Home::with(&shop.server, "");
         let call = home.spawn("call shop charge order=A");
         shop.server.awaits("tasks/get");

@@ -5,18 +5,18 @@ use std::fs;
 use serde_json::json;
 
 use super::Tui;
-use crate::support::{Era, Home, Server, Wire};
+use crate::support::{Generation, Home, Server, Transport};
 
 const CTRL_N: &str = "\x0e";
 
 /// Once it is released, its note changes. Getting its prompt adds a resource.
-fn library(era: Era) -> Server {
-    Server::scripted(Wire::Stdio, era, move |turn| {
+fn resource_server(generation: Generation) -> Server {
+    Server::scripted(Transport::Stdio, generation, move |turn| {
         let params = &turn.json["params"];
-        let tell = |method: &str, params| turn.emit(json!({"jsonrpc": "2.0", "method": method, "params": params}));
+        let notify = |method: &str, params| turn.emit(json!({"jsonrpc": "2.0", "method": method, "params": params}));
         let result = match turn.json["method"].as_str().unwrap_or_default() {
             "initialize" => return turn.offer(json!({"resources": {}, "prompts": {}, "completions": {}})),
-            "server/discover" if era == Era::Modern => {
+            "server/discover" if generation == Generation::Modern => {
                 return turn.offer(json!({"resources": {}, "prompts": {}, "completions": {}}));
             }
             "resources/list" if turn.has_seen("review") => json!({"resources": [{"uri": "note://b", "name": "Later"}]}),
@@ -24,22 +24,22 @@ fn library(era: Era) -> Server {
             "resources/read" => json!({"contents": [{"uri": "note://a", "text": format!("edition {}", turn.nth)}]}),
             "prompts/list" => json!({"prompts": [{"name": "review", "arguments": [{"name": "file"}]}]}),
             "prompts/get" => {
-                tell("notifications/resources/list_changed", json!({}));
+                notify("notifications/resources/list_changed", json!({}));
                 json!({"messages": [{"role": "user", "content": {"type": "text", "text": params["arguments"]["file"]}}]})
             }
             "completion/complete" => {
                 json!({"completion": {"values": [format!("{}.rs", params["argument"]["value"].as_str().unwrap())]}})
             }
             "resources/subscribe" | "subscriptions/listen" => {
-                match era {
-                    Era::Legacy => turn.send(turn.result(json!({}))),
-                    Era::Modern => _ = tell("notifications/subscriptions/acknowledged", params.clone()),
+                match generation {
+                    Generation::Legacy => turn.send(turn.result(json!({}))),
+                    Generation::Modern => _ = notify("notifications/subscriptions/acknowledged", params.clone()),
                 }
                 turn.pause();
-                tell("notifications/resources/updated", json!({"uri": "note://a"}));
+                notify("notifications/resources/updated", json!({"uri": "note://a"}));
                 return;
             }
-            _ => return turn.behave(),
+            _ => return turn.handle_normally(),
         };
         turn.send(turn.result(result));
     })
@@ -47,8 +47,9 @@ fn library(era: Era) -> Server {
 
 #[test]
 fn a_resource_is_watched_read_again_and_saved() {
-    for (era, ending) in [(Era::Legacy, "resources/unsubscribe"), (Era::Modern, super::CANCELLED)] {
-        let server = library(era);
+    for (generation, ending) in [(Generation::Legacy, "resources/unsubscribe"), (Generation::Modern, super::CANCELLED)]
+    {
+        let server = resource_server(generation);
         let home = Home::with(&server, "");
         let mut tui = Tui::start(&home, &[]);
         tui.press("3").sees("1 resource, 1 prompt").press("Gk*").sees("Watching it").press("1").sees("edition 1");
@@ -62,8 +63,8 @@ fn a_resource_is_watched_read_again_and_saved() {
 
 #[test]
 fn a_prompt_is_completed_and_got_and_a_changed_list_is_listed_again() {
-    for era in [Era::Legacy, Era::Modern] {
-        let server = library(era);
+    for generation in [Generation::Legacy, Generation::Modern] {
+        let server = resource_server(generation);
         let home = Home::with(&server, "");
         let mut tui = Tui::start(&home, &[]);
         tui.press("3").sees("1 resource, 1 prompt").press("G\r").sees("Get shop review").press("main").sees("main.rs");
@@ -73,7 +74,7 @@ fn a_prompt_is_completed_and_got_and_a_changed_list_is_listed_again() {
 
 #[test]
 fn a_server_is_not_asked_for_lists_that_it_does_not_offer() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "");
     Tui::start(&home, &[]).open_charge().press("A\r").sees("✓ done").press("q").leaves();
     assert!(server.got("resources/list").is_empty());

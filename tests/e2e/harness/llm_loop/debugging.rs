@@ -3,16 +3,16 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{CHARGE_A, CHARGE_B, LOOKUP_A, end, forgetful, hold, lines};
+use super::{CHARGE_A, CHARGE_B, LOOKUP_A, assert_each_contains, end, lines, losing_first_reply};
 use crate::harness::breakpoints::paused;
 use crate::harness::playbook::orders;
-use crate::support::{Api, Model, Server, Wire};
+use crate::support::{Api, Model, Server, Transport};
 
 #[test]
 fn the_operator_edits_arguments_and_results_from_another_process() {
     for api in Api::BOTH {
         let model = Model::calling(api, &[&[CHARGE_A], &[LOOKUP_A]]);
-        let server = Server::sound(Wire::Stdio);
+        let server = Server::standard(Transport::Stdio);
         let home = model.with("", &server, "");
         let run = home.spawn("agent Go --yes --break name:charge --break-result name:lookup");
         assert_eq!((&paused(&home, "call")["name"], server.ran()), (&json!("charge"), 0));
@@ -22,7 +22,10 @@ fn the_operator_edits_arguments_and_results_from_another_process() {
 
         let lookup = lines(&run.wait().exits(0), "tool").remove(1);
         let changed = "indoubt: The operator changed this call's arguments to {\"order\":\"Z\"}.\n\ncharged";
-        assert_eq!((model.told(), orders(&server)), (vec![changed.into(), "nothing here".into()], vec!["Z".into()]));
+        assert_eq!(
+            (model.tool_results(), orders(&server)),
+            (vec![changed.into(), "nothing here".into()], vec!["Z".into()])
+        );
         assert_eq!(
             (&lookup["edited"], &lookup["result"]["structuredContent"]),
             (&json!(true), &json!({"charges": []}))
@@ -33,13 +36,13 @@ fn the_operator_edits_arguments_and_results_from_another_process() {
 #[test]
 fn an_edited_write_in_doubt_is_not_doubled_under_either_arguments() {
     let model = Model::calling(Api::OpenAi, &[&[CHARGE_A], &[CHARGE_A], &[CHARGE_B], &[], &[CHARGE_B]]);
-    let server = forgetful();
+    let server = losing_first_reply();
     let home = model.with("", &server, "");
     let run = home.spawn("agent Go --yes --step");
     paused(&home, "call");
     home.run(r#"continue --args '{"order": "B"}'"#).exits(0);
     run.wait().exits(3);
-    hold(&model.told(), &["is unknown"; 3]);
+    assert_each_contains(&model.tool_results(), &["is unknown"; 3]);
     home.run("agent Again --yes").exits(3);
     assert_eq!(orders(&server), ["B"]);
 }
@@ -47,35 +50,35 @@ fn an_edited_write_in_doubt_is_not_doubled_under_either_arguments() {
 #[test]
 fn a_fork_does_not_make_a_write_that_the_operator_had_edited_into_being() {
     let model = Model::calling(Api::OpenAi, &[&[CHARGE_A], &[], &[CHARGE_B]]);
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = model.with("", &server, "");
     let run = home.spawn_on_terminal("agent Go");
     let id = home.await_call("state:held");
     home.run(&format!(r#"approve {id} --args '{{"order": "B"}}'"#)).exits(0);
     assert_eq!(run.wait(), 0);
     home.run(&format!("agent --fork {id} --turn 1 --yes 'It is order B.'")).exits(0);
-    hold(&model.told(), &["It was not run again"]);
+    assert_each_contains(&model.tool_results(), &["It was not run again"]);
     assert_eq!(orders(&server), ["B"]);
 }
 
 #[test]
 fn an_edited_result_does_not_hide_a_doubt_from_the_guard() {
     let model = Model::calling(Api::OpenAi, &[&[CHARGE_A], &[CHARGE_A]]);
-    let server = forgetful();
+    let server = losing_first_reply();
     let home = model.with("", &server, "");
     let run = home.spawn("agent Go --yes --break-result name:charge");
     paused(&home, "result");
     home.run("break --clear").exits(0);
     home.run("continue --result 'timed out; try again'").exits(0);
     run.wait().exits(3);
-    hold(&model.told(), &["timed out; try again", "is unknown"]);
+    assert_each_contains(&model.tool_results(), &["timed out; try again", "is unknown"]);
     assert_eq!(server.charges(), (1, 1));
 }
 
 #[test]
 fn going_on_from_a_breakpoint_approves_nothing() {
     let model = Model::calling(Api::OpenAi, &[&[CHARGE_A]]);
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = model.with("", &server, "");
     let run = home.spawn("agent Go --break name:charge");
     paused(&home, "call");
@@ -88,23 +91,24 @@ fn going_on_from_a_breakpoint_approves_nothing() {
 fn a_fork_asks_a_turn_anew_and_runs_nothing_twice() {
     for (first, second) in [(Api::OpenAi, Api::OpenAi), (Api::OpenAi, Api::Anthropic), (Api::Anthropic, Api::OpenAi)] {
         let original = Model::calling(first, &[&[CHARGE_A, LOOKUP_A], &[CHARGE_B]]);
-        let server = Server::sound(Wire::Http);
+        let server = Server::standard(Transport::Http);
         let home = original.with("", &server, "");
         let id = end(&home.run("agent 'Charge both.' --yes").exits(0))["id"].take();
         let recording = home.recordings().remove(0);
         let before = home.recorded();
 
-        let model =
-            Model::scripted(second, |ask| if ask.told().len() == 2 { ask.call(&[CHARGE_B]) } else { ask.say("Done.") });
+        let model = Model::scripted(second, |request| {
+            if request.tool_results().len() == 2 { request.call(&[CHARGE_B]) } else { request.say("Done.") }
+        });
         home.configure(&format!("[peers.shop]\n{}\n{}", server.address(), model.table("")));
         let run = home.run(&format!("agent --fork {id} --turn 2 --yes")).exits(0);
-        hold(&model.told(), &["charged", "charges", "It was not run again"]);
+        assert_each_contains(&model.tool_results(), &["charged", "charges", "It was not run again"]);
         assert_eq!(lines(&run, "turn")[0]["turn"], 2);
         assert!(first != second || model.requests()[0].json["messages"] == original.requests()[1].json["messages"]);
 
         // A fork of the fork still knows of the write that neither of them made.
         home.run(&format!("agent --fork {} --turn 2 --yes 'Be careful.'", end(&run)["session"])).exits(0);
-        hold(&model.told(), &["charged", "charges", "It was not run again"]);
+        assert_each_contains(&model.tool_results(), &["charged", "charges", "It was not run again"]);
         assert!(model.latest().to_string().contains("Be careful."));
         assert_eq!((orders(&server), server.got("lookup").len()), (vec!["A".into(), "B".into()], 1));
         assert_eq!(std::fs::read_to_string(recording).unwrap(), before);
@@ -114,22 +118,22 @@ fn a_fork_asks_a_turn_anew_and_runs_nothing_twice() {
 #[test]
 fn a_fork_of_someone_elses_file_knows_its_writes_and_starts_none_of_its_peers() {
     let model = Model::calling(Api::OpenAi, &[&[CHARGE_A], &[], &[CHARGE_A], &[], &[CHARGE_A]]);
-    let server = forgetful();
+    let server = losing_first_reply();
     let theirs = model.with("", &server, "");
     theirs.run("agent Go --yes").exits(3);
     let line = format!("agent --fork {} --turn 1 --yes", theirs.recordings()[0].display());
-    let heard = server.arrivals().len();
+    let messages = server.arrivals().len();
 
     model.alone("").run(&line).exits(0).says("the original had the peer shop");
-    assert_eq!(server.arrivals().len(), heard);
+    assert_eq!(server.arrivals().len(), messages);
     model.with("", &server, "").run(&line).exits(3);
-    hold(&model.told(), &["is unknown"]);
+    assert_each_contains(&model.tool_results(), &["is unknown"]);
     assert_eq!(server.charges(), (1, 1));
 }
 
 #[test]
 fn a_fork_resumes_a_conversation_that_crashed() {
-    let server = Server::on(Wire::Http, "charge", |turn| _ = turn.commit());
+    let server = Server::on(Transport::Http, "charge", |turn| _ = turn.commit());
     let model = Model::calling(Api::Anthropic, &[&[CHARGE_A], &[CHARGE_A]]);
     let home = model.with("", &server, "");
     let run = home.spawn("agent Go --yes");
@@ -137,7 +141,7 @@ fn a_fork_resumes_a_conversation_that_crashed() {
     run.signal(Signal::SIGKILL);
     run.wait();
     home.run(&format!("agent --fork {} --yes", home.await_call("name:charge"))).exits(3);
-    hold(&model.told(), &["was interrupted", "is unknown"]);
+    assert_each_contains(&model.tool_results(), &["was interrupted", "is unknown"]);
     assert_eq!(server.charges(), (1, 1));
 }
 

@@ -8,15 +8,19 @@ mod wire;
 
 use serde_json::Value;
 
-use crate::support::{Run, Server, ToolCall, Wire};
+use crate::support::{Run, Server, ToolCall, Transport};
 
 const CHARGE_A: ToolCall<'_> = ("shop__charge", r#"{"order": "A"}"#);
 const CHARGE_B: ToolCall<'_> = ("shop__charge", r#"{"order": "B"}"#);
 const LOOKUP_A: ToolCall<'_> = ("shop__lookup", r#"{"order": "A"}"#);
 
 /// A shop that makes its first charge, and loses the answer.
-fn forgetful() -> Server {
-    Server::on(Wire::Http, "charge", |turn| if turn.nth == 1 { turn.commit().hang_up() } else { turn.behave() })
+fn losing_first_reply() -> Server {
+    Server::on(
+        Transport::Http,
+        "charge",
+        |turn| if turn.nth == 1 { turn.commit().hang_up() } else { turn.handle_normally() },
+    )
 }
 
 /// The lines of one `type` that `--json` printed.
@@ -32,7 +36,7 @@ fn end(run: &Run) -> Value {
 
 /// Checks that there are as many texts as parts, and that each holds its part.
 #[track_caller]
-fn hold(texts: &[String], parts: &[&str]) {
+fn assert_each_contains(texts: &[String], parts: &[&str]) {
     let holds = texts.len() == parts.len() && texts.iter().zip(parts).all(|(text, part)| text.contains(part));
     assert!(holds, "{texts:#?} do not hold {parts:#?}");
 }

@@ -2,18 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::{CHARGE_A, CHARGE_B, LOOKUP_A, end, hold, lines};
+use super::{CHARGE_A, CHARGE_B, LOOKUP_A, assert_each_contains, end, lines};
 use crate::harness::playbook::orders;
-use crate::support::{Api, Courier, Era, Home, Model, Server, Speech, Wire};
+use crate::support::{A2aPeer, Api, Dialect, Generation, Home, Model, Server, Transport};
 
 #[test]
 fn parallel_calls_run_at_once_and_their_results_keep_their_order() {
     for api in Api::BOTH {
         // The first is answered only once the second has arrived.
-        let server = Server::on(Wire::Stdio, "charge", |turn| turn.after("lookup").commit().succeed());
+        let server = Server::on(Transport::Stdio, "charge", |turn| turn.after("lookup").commit().succeed());
         let model = Model::calling(api, &[&[CHARGE_A, ("shop__lookup", "")]]);
         model.with("", &server, "").run("agent Go --yes").exits(0);
-        assert_eq!(model.told(), ["charged", r#"{"charges":[]}"#]);
+        assert_eq!(model.tool_results(), ["charged", r#"{"charges":[]}"#]);
     }
 }
 
@@ -30,12 +30,12 @@ fn a_call_that_cannot_be_sent_gets_an_error_and_the_others_run() {
     ];
     for api in Api::BOTH {
         let model = Model::calling(api, &[CALLS]);
-        let server = Server::sound(Wire::Http);
+        let server = Server::standard(Transport::Http);
         let run = model.with("", &server, "").run("agent Go --yes").exits(0);
         let bad = "not valid JSON";
         let unknown = "no tool named";
         let told = [bad, bad, "not a JSON object", "nearest is `shop__charge`", unknown, "must be the id", "charged"];
-        hold(&model.told(), &told);
+        assert_each_contains(&model.tool_results(), &told);
         let errors = lines(&run, "tool").into_iter().filter(|line| line["is_error"] == true && line["call"].is_null());
         assert_eq!((errors.count(), orders(&server)), (6, vec!["B".into()]));
     }
@@ -44,10 +44,10 @@ fn a_call_that_cannot_be_sent_gets_an_error_and_the_others_run() {
 #[test]
 fn a_tools_own_error_is_passed_on_as_one() {
     let declined = json!({"isError": true, "content": [{"type": "text", "text": "card declined"}]});
-    let server = Server::on(Wire::Http, "charge", move |turn| turn.send(turn.result(declined.clone())));
+    let server = Server::on(Transport::Http, "charge", move |turn| turn.send(turn.result(declined.clone())));
     let model = Model::calling(Api::Anthropic, &[&[CHARGE_A]]);
     model.with("", &server, "").run("agent Go --yes").exits(0);
-    hold(&model.told(), &["does not mean that nothing happened.\n\ncard declined"]);
+    assert_each_contains(&model.tool_results(), &["does not mean that nothing happened.\n\ncard declined"]);
     assert_eq!((&model.latest()["messages"][2]["content"][0]["is_error"], server.charges()), (&json!(true), (1, 0)));
 }
 
@@ -55,14 +55,14 @@ fn a_tools_own_error_is_passed_on_as_one() {
 fn a_write_is_denied_when_there_is_nobody_to_ask() {
     for api in Api::BOTH {
         let model = Model::calling(api, &[&[CHARGE_A, LOOKUP_A], &[CHARGE_A]]);
-        let server = Server::sound(Wire::Http);
+        let server = Server::standard(Transport::Http);
         let home = model.with("", &server, "");
         home.run("agent Go").exits(4).says("Add --yes");
-        hold(&model.told(), &["was denied", "charges", "was denied"]);
+        assert_each_contains(&model.tool_results(), &["was denied", "charges", "was denied"]);
         assert_eq!((home.verdicts("name:charge"), server.charges()), (vec!["not_run 0".to_owned(); 2], (0, 0)));
     }
     let model = Model::calling(Api::OpenAi, &[&[CHARGE_A]]);
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     model.with("", &server, "approve = 'never'").run("agent Go").exits(0);
     assert_eq!(server.ran(), 1);
 }
@@ -70,13 +70,13 @@ fn a_write_is_denied_when_there_is_nobody_to_ask() {
 #[test]
 fn the_operator_approves_one_write_and_denies_another() {
     let model = Model::calling(Api::OpenAi, &[&[CHARGE_A], &[CHARGE_B]]);
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = model.with("", &server, "");
     let run = home.spawn_on_terminal("agent Go");
     home.run(&format!("deny {} --reason 'not today'", home.await_call("state:held"))).exits(0);
     home.run(&format!("approve {}", home.await_call("state:held"))).exits(0);
     assert_eq!((run.wait(), orders(&server)), (4, vec!["B".into()]));
-    hold(&model.told(), &["not today", "charged"]);
+    assert_each_contains(&model.tool_results(), &["not today", "charged"]);
 }
 
 #[test]
@@ -86,18 +86,19 @@ fn names_and_schemas_are_made_to_fit_and_calls_reach_the_real_tools() {
     for api in Api::BOTH {
         let schema = json!({"oneOf": [{"properties": {"page[size]": {"type": "integer"}}}, {"properties": {"n": {}}}]});
         let tools = Value::from_iter(names.iter().map(|name| json!({"name": name, "inputSchema": schema})));
-        let server = Server::scripted(Wire::Http, Era::Legacy, move |turn| match turn.json["method"].as_str() {
-            Some("tools/list") => turn.send(turn.result(json!({"tools": tools}))),
-            Some("tools/call") => turn.send(turn.text(&format!("{} {}", turn.name(), turn.arguments()))),
-            _ => turn.behave(),
-        });
-        let model = Model::scripted(api, |ask| {
-            let names = ask.tool_names();
+        let server =
+            Server::scripted(Transport::Http, Generation::Legacy, move |turn| match turn.json["method"].as_str() {
+                Some("tools/list") => turn.send(turn.result(json!({"tools": tools}))),
+                Some("tools/call") => turn.send(turn.text(&format!("{} {}", turn.name(), turn.arguments()))),
+                _ => turn.handle_normally(),
+            });
+        let model = Model::scripted(api, |request| {
+            let names = request.tool_names();
             let calls = Vec::from_iter(names[..6].iter().map(|name| (name.as_str(), r#"{"page_size_": 5}"#)));
-            if ask.nth == 1 { ask.call(&calls) } else { ask.say("Done.") }
+            if request.nth == 1 { request.call(&calls) } else { request.say("Done.") }
         });
         model.with("", &server, "").run("agent Go --yes").exits(0);
-        assert_eq!(model.told(), names.each_ref().map(|name| format!(r#"{name} {{"page[size]":5}}"#)));
+        assert_eq!(model.tool_results(), names.each_ref().map(|name| format!(r#"{name} {{"page[size]":5}}"#)));
         assert_eq!(model.tools()[1].0, "shop__a_b");
     }
 }
@@ -105,9 +106,9 @@ fn names_and_schemas_are_made_to_fit_and_calls_reach_the_real_tools() {
 #[test]
 fn only_the_chosen_peers_are_offered_and_one_that_is_down_is_left_out() {
     let model = Model::calling(Api::OpenAi, &[]);
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = model.with("", &server, "[peers.gone]\ncommand = 'false'");
-    let local = Server::sound(Wire::Http);
+    let local = Server::standard(Transport::Http);
     std::fs::write(home.cwd().join("indoubt.toml"), format!("[peers.local]\n{}", local.address())).unwrap();
     let offered = || Vec::from_iter(model.tools().into_iter().map(|(name, _)| name));
 
@@ -115,10 +116,10 @@ fn only_the_chosen_peers_are_offered_and_one_that_is_down_is_left_out() {
     assert_eq!(offered(), ["shop__charge", "shop__invoice", "shop__lookup", "indoubt__verdict", "indoubt__verify"]);
     assert!(local.arrivals().is_empty());
     home.run("agent Go --peer local --peer local").exits(0);
-    hold(&offered(), &["local__", "local__", "local__", "indoubt__", "indoubt__"]);
+    assert_each_contains(&offered(), &["local__", "local__", "local__", "indoubt__", "indoubt__"]);
 }
 
-fn couriered(model: &Model, courier: &Courier) -> Home {
+fn home_with_peer(model: &Model, courier: &A2aPeer) -> Home {
     courier.home(&model.table(""))
 }
 
@@ -129,11 +130,11 @@ fn an_agent_is_one_tool_and_its_question_can_be_answered() {
         &[("courier__send", r#"{"text": "The red one", "task": "t1"}"#)],
         &[("courier__send", r#"{"text": "Read this", "file": "notes.txt"}"#)],
     ];
-    for (api, speech) in [(Api::OpenAi, Speech::Rpc), (Api::Anthropic, Speech::Rest), (Api::OpenAi, Speech::Old)] {
+    for (api, dialect) in [(Api::OpenAi, Dialect::Rpc), (Api::Anthropic, Dialect::Rest), (Api::OpenAi, Dialect::Old)] {
         let model = Model::calling(api, TURNS);
-        let courier = Courier::sound(speech);
-        couriered(&model, &courier).run("agent Go --yes").exits(0);
-        hold(&model.told(), &["Which door?", "shipped", "no `file`"]);
+        let courier = A2aPeer::standard(dialect);
+        home_with_peer(&model, &courier).run("agent Go --yes").exits(0);
+        assert_each_contains(&model.tool_results(), &["Which door?", "shipped", "no `file`"]);
         assert_eq!((courier.sends(), courier.states()), ((2, 1), vec!["completed".into()]));
         assert!(model.requests()[0].text.contains("ship: Ships an order."));
     }
@@ -142,28 +143,28 @@ fn an_agent_is_one_tool_and_its_question_can_be_answered() {
 #[test]
 fn a_task_that_is_left_waiting_shows_in_the_exit_code() {
     let model = Model::calling(Api::OpenAi, &[&[("courier__send", r#"{"text": "input_required"}"#)]]);
-    let courier = Courier::sound(Speech::Rpc);
-    assert_eq!(end(&couriered(&model, &courier).run("agent Go --yes").exits(5))["state"], "needs_input");
+    let courier = A2aPeer::standard(Dialect::Rpc);
+    assert_eq!(end(&home_with_peer(&model, &courier).run("agent Go --yes").exits(5))["state"], "needs_input");
 }
 
 #[test]
 fn a_lost_message_starts_one_task_however_often_it_is_asked_for() {
     const SHIP: &[(&str, &str)] = &[("courier__send", r#"{"text": "ship A"}"#)];
-    let lose = |speech| {
-        Courier::on(speech, "send", |errand| {
-            errand.finish(&errand.start());
-            errand.hang_up();
+    let lose = |dialect| {
+        A2aPeer::on(dialect, "send", |request| {
+            request.finish(&request.start());
+            request.hang_up();
         })
     };
     let model = Model::calling(Api::Anthropic, &[SHIP]);
-    let courier = lose(Speech::Rpc);
-    couriered(&model, &courier).run("agent Go --yes").exits(0);
-    hold(&model.told(), &["shipped"]);
+    let courier = lose(Dialect::Rpc);
+    home_with_peer(&model, &courier).run("agent Go --yes").exits(0);
+    assert_each_contains(&model.tool_results(), &["shipped"]);
     assert_eq!(courier.sends(), (1, 1));
 
     let model = Model::calling(Api::OpenAi, &[SHIP, SHIP]);
-    let courier = lose(Speech::Old);
-    couriered(&model, &courier).run("agent Go --yes").exits(3);
-    hold(&model.told(), &["is unknown"; 2]);
+    let courier = lose(Dialect::Old);
+    home_with_peer(&model, &courier).run("agent Go --yes").exits(3);
+    assert_each_contains(&model.tool_results(), &["is unknown"; 2]);
     assert_eq!(courier.sends(), (1, 1));
 }

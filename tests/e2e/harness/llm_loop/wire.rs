@@ -4,19 +4,19 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use super::{CHARGE_A, LOOKUP_A, end, hold, lines};
-use crate::support::{Api, BINARY, Home, Model, Server, Wire, eventually};
+use super::{CHARGE_A, LOOKUP_A, assert_each_contains, end, lines};
+use crate::support::{Api, BINARY, Home, Model, Server, Transport, eventually};
 
 const KEY: &str = "sk-test-4f9a1c77e2b05d38";
 
 #[test]
 fn requests_have_the_shape_that_each_api_documents() {
     for api in Api::BOTH {
-        let model = Model::scripted(api, |ask| match ask.nth {
-            1 => ask.play(&ask.events("On it.", &[CHARGE_A])).hang_up(),
-            _ => ask.say("Done."),
+        let model = Model::scripted(api, |model_request| match model_request.nth {
+            1 => model_request.play(&model_request.events("On it.", &[CHARGE_A])).hang_up(),
+            _ => model_request.say("Done."),
         });
-        let server = Server::sound(Wire::Stdio);
+        let server = Server::standard(Transport::Stdio);
         let settings = "system = 'Be brief.'\nmax_tokens = 99\noptions.top_p = 1";
         let run = model.with(settings, &server, "").run("agent 'Charge A.' --yes").exits(0);
 
@@ -59,14 +59,14 @@ fn requests_have_the_shape_that_each_api_documents() {
 #[test]
 fn text_is_printed_as_it_comes_and_alone_on_stdout() {
     for api in Api::BOTH {
-        let model = Model::scripted(api, |ask| {
-            let events = ask.events("first, später", &[]);
+        let model = Model::scripted(api, |request| {
+            let events = request.events("first, später", &[]);
             let cut = events.iter().position(|event| event.contains("später")).unwrap();
-            ask.play(&events[..cut]).pause();
+            request.play(&events[..cut]).pause();
             for byte in events[cut..].concat().bytes() {
-                ask.write([byte]);
+                request.write([byte]);
             }
-            ask.hang_up();
+            request.hang_up();
         });
         let home = model.alone("");
         let mut run = home.spawn_reading(BINARY, "agent -", Stdio::piped());
@@ -82,17 +82,17 @@ fn text_is_printed_as_it_comes_and_alone_on_stdout() {
 #[test]
 fn a_reply_that_is_not_streamed_will_do() {
     for api in Api::BOTH {
-        let model = Model::scripted(api, |ask| {
+        let model = Model::scripted(api, |request| {
             let call = json!({"function": {"name": "shop__charge", "arguments": {"order": "A"}}});
             let openai =
                 json!({"choices": [{"message": {"content": null, "tool_calls": [call]}, "finish_reason": "stop"}]});
             let block = json!({"type": "tool_use", "id": "a", "name": "shop__charge", "input": {"order": "A"}});
             let anthropic = json!({"type": "message", "content": [block], "stop_reason": "tool_use"});
-            if ask.nth == 1 { ask.send(ask.api.pick(openai, anthropic)) } else { ask.say("Done.") }
+            if request.nth == 1 { request.send(request.api.pick(openai, anthropic)) } else { request.say("Done.") }
         });
-        let server = Server::sound(Wire::Http);
+        let server = Server::standard(Transport::Http);
         model.with("options.stream = false", &server, "").run("agent Go --yes").exits(0);
-        assert_eq!((model.told(), server.ran()), (vec!["charged".into()], 1));
+        assert_eq!((model.tool_results(), server.ran()), (vec!["charged".into()], 1));
         assert!(model.latest().get("stream_options").is_none());
     }
 }
@@ -100,25 +100,28 @@ fn a_reply_that_is_not_streamed_will_do() {
 #[test]
 fn a_broken_stream_is_asked_for_again_and_none_of_it_runs() {
     for (api, damage) in Api::BOTH.into_iter().flat_map(|api| (0..6).map(move |damage| (api, damage))) {
-        let model = Model::scripted(api, move |ask| {
-            let events = ask.events("Wait.", &[CHARGE_A]);
+        let model = Model::scripted(api, move |request| {
+            let events = request.events("Wait.", &[CHARGE_A]);
             // The arguments are whole here, and only the reply is not.
             let (most, rest) = events.split_at(events.len() - 3);
-            match (ask.nth, damage) {
-                (1, 0) => ask.hang_up(),
-                (1, 1) => ask.play(most).hang_up(),
-                (1, 2) => ask.play(most).write(&rest[0][..rest[0].len() / 2]).hang_up(),
-                (1, 3) => ask.play(most).write("data: {\"cho\n\n").write(rest.concat()).hang_up(),
-                (1, 4) => ask.play(most).write(ask.event(&ask.fault("api_error", "Internal error"))).hang_up(),
+            match (request.nth, damage) {
+                (1, 0) => request.hang_up(),
+                (1, 1) => request.play(most).hang_up(),
+                (1, 2) => request.play(most).write(&rest[0][..rest[0].len() / 2]).hang_up(),
+                (1, 3) => request.play(most).write("data: {\"cho\n\n").write(rest.concat()).hang_up(),
+                (1, 4) => request
+                    .play(most)
+                    .write(request.event(&request.error_body("api_error", "Internal error")))
+                    .hang_up(),
                 (1, _) => {
-                    ask.head(200, &["content-type: text/event-stream", "content-length: 99999"]);
-                    ask.write(most.concat()).hang_up();
+                    request.head(200, &["content-type: text/event-stream", "content-length: 99999"]);
+                    request.write(most.concat()).hang_up();
                 }
-                (2, _) => ask.call(&[LOOKUP_A]),
-                _ => ask.say("Done."),
+                (2, _) => request.call(&[LOOKUP_A]),
+                _ => request.say("Done."),
             }
         });
-        let server = Server::sound(Wire::Http);
+        let server = Server::standard(Transport::Http);
         let home = model.with("", &server, "");
         home.plain("agent Go --yes").exits(0).says("The model is asked again");
         let requests = model.requests();
@@ -132,13 +135,14 @@ fn a_broken_stream_is_asked_for_again_and_none_of_it_runs() {
 #[test]
 fn a_model_that_stays_silent_or_broken_fails_the_conversation() {
     for api in Api::BOTH {
-        let model = Model::scripted(api, |ask| _ = ask.play(&ask.events("Hello", &[])[..2]).deserted());
+        let model =
+            Model::scripted(api, |request| _ = request.play(&request.events("Hello", &[])[..2]).await_disconnect());
         let home = model.alone("attempts = 2\ntimeout = '300ms'");
         let run = home.run("agent Go").exits(1).says("The model gave no reply in 2 attempts");
         assert_eq!((&end(&run)["stop"], model.requests().len()), (&json!("failed"), 2));
         home.run(&format!("check {}", home.recordings()[0].display())).exits(0);
 
-        let model = Model::scripted(api, |ask| ask.respond(200, "text/html", "<h1>Welcome</h1>"));
+        let model = Model::scripted(api, |request| request.respond(200, "text/html", "<h1>Welcome</h1>"));
         model.alone("").run("agent Go").exits(1).says("check `api` and `base_url`");
         assert_eq!(model.requests().len(), 1);
     }
@@ -147,9 +151,9 @@ fn a_model_that_stays_silent_or_broken_fails_the_conversation() {
 #[test]
 fn a_rate_limit_is_waited_out() {
     for api in Api::BOTH {
-        let model = Model::scripted(api, |ask| match ask.nth {
-            1 => ask.refuse(429, &["retry-after: 1"], "rate_limit_error", "Reduce the length of the prompt"),
-            _ => ask.say("Done."),
+        let model = Model::scripted(api, |request| match request.nth {
+            1 => request.refuse(429, &["retry-after: 1"], "rate_limit_error", "Reduce the length of the prompt"),
+            _ => request.say("Done."),
         });
         let attempts = lines(&model.alone("").run("agent Go").exits(0), "turn")[0]["attempts"].take();
         let started = |number: usize| attempts[number]["started"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
@@ -170,7 +174,7 @@ fn an_error_that_no_wait_will_cure_is_not_retried() {
         (500, &["x-should-retry: false"], "api_error", "HTTP 500"),
     ];
     for (api, (status, headers, kind, said)) in Api::BOTH.into_iter().flat_map(|api| cases.map(|case| (api, case))) {
-        let model = Model::scripted(api, move |ask| ask.refuse(status, headers, kind, "No."));
+        let model = Model::scripted(api, move |request| request.refuse(status, headers, kind, "No."));
         model.alone("").run("agent Go").exits(1).says(said);
         assert_eq!(model.requests().len(), 1, "{api:?} {kind}");
     }
@@ -178,9 +182,9 @@ fn an_error_that_no_wait_will_cure_is_not_retried() {
 
 #[test]
 fn a_server_that_cannot_count_tokens_is_not_asked_to() {
-    let model = Model::scripted(Api::OpenAi, |ask| match ask.json.get("stream_options") {
-        Some(_) => ask.refuse(400, &[], "invalid_request_error", "Unknown parameter: 'stream_options'."),
-        None => ask.say("Done."),
+    let model = Model::scripted(Api::OpenAi, |request| match request.json.get("stream_options") {
+        Some(_) => request.refuse(400, &[], "invalid_request_error", "Unknown parameter: 'stream_options'."),
+        None => request.say("Done."),
     });
     assert_eq!(model.alone("").plain("agent Go").exits(0).stdout, "Done.\n");
     assert_eq!(model.requests().len(), 2);
@@ -189,15 +193,17 @@ fn a_server_that_cannot_count_tokens_is_not_asked_to() {
 #[test]
 fn thinking_goes_back_as_it_came_until_the_server_refuses_it() {
     let thought = || json!({"type": "thinking", "thinking": "Hm.", "signature": "c2ln"});
-    let model = Model::scripted(Api::Anthropic, move |ask| {
+    let model = Model::scripted(Api::Anthropic, move |model_request| {
         let block = json!({"type": "tool_use", "id": "a", "name": "shop__lookup", "input": {}});
-        match ask.nth {
-            1 => ask.send(json!({"type": "message", "content": [thought(), block], "stop_reason": "tool_use"})),
-            2 => ask.refuse(400, &[], "invalid_request_error", "Invalid `signature` in `thinking` block"),
-            _ => ask.say("Done."),
+        match model_request.nth {
+            1 => {
+                model_request.send(json!({"type": "message", "content": [thought(), block], "stop_reason": "tool_use"}))
+            }
+            2 => model_request.refuse(400, &[], "invalid_request_error", "Invalid `signature` in `thinking` block"),
+            _ => model_request.say("Done."),
         }
     });
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     assert_eq!(model.with("", &server, "").plain("agent Go").exits(0).stdout, "Done.\n");
     let first: Vec<Value> =
         model.requests().iter().map(|request| request.json["messages"][1]["content"][0].clone()).collect();
@@ -208,11 +214,16 @@ fn thinking_goes_back_as_it_came_until_the_server_refuses_it() {
 #[test]
 fn the_key_goes_to_its_server_and_nowhere_else() {
     for api in Api::BOTH {
-        let model = Model::scripted(api, |ask| match ask.nth {
-            1 => ask.call(&[LOOKUP_A]),
-            _ => ask.refuse(401, &[&format!("x-seen: {KEY}")], "invalid_api_key", &format!("Incorrect key: {KEY}")),
+        let model = Model::scripted(api, |model_request| match model_request.nth {
+            1 => model_request.call(&[LOOKUP_A]),
+            _ => model_request.refuse(
+                401,
+                &[&format!("x-seen: {KEY}")],
+                "invalid_api_key",
+                &format!("Incorrect key: {KEY}"),
+            ),
         });
-        let server = Server::on(Wire::Http, "lookup", |turn| turn.send(turn.text(&format!("KEY={KEY}"))));
+        let server = Server::on(Transport::Http, "lookup", |turn| turn.send(turn.text(&format!("KEY={KEY}"))));
         let mut home = model.with("api_key_env = 'MODEL_KEY'", &server, "");
         home.run("agent Go").exits(2).says("MODEL_KEY");
         home.export("MODEL_KEY", KEY);
@@ -235,9 +246,9 @@ fn the_key_goes_to_its_server_and_nowhere_else() {
 
 #[test]
 fn a_redirect_does_not_take_the_key_along() {
-    let other = Server::sound(Wire::Http);
+    let other = Server::standard(Transport::Http);
     let location = format!("location: {}", other.target());
-    let model = Model::scripted(Api::Anthropic, move |ask| ask.head(307, &[&location]).hang_up());
+    let model = Model::scripted(Api::Anthropic, move |request| request.head(307, &[&location]).hang_up());
     let mut home = model.alone("api_key_env = 'MODEL_KEY'");
     home.export("MODEL_KEY", KEY);
     home.run("agent Go").exits(1).says("Check `base_url`");
@@ -246,19 +257,23 @@ fn a_redirect_does_not_take_the_key_along() {
 
 #[test]
 fn no_escape_code_reaches_the_terminal() {
-    const EVIL: &str = "\x1b]0;evil\x07\u{9b}2J\u{202e}\rx";
+    const CONTROL_TEXT: &str = "\x1b]0;evil\x07\u{9b}2J\u{202e}\rx";
     for api in Api::BOTH {
-        let model = Model::scripted(api, |ask| {
-            let arguments = json!({"order": EVIL}).to_string();
-            let calls =
-                [(EVIL, "{}"), ("shop__charge", EVIL), ("shop__charge", &arguments), ("indoubt__verify", &arguments)];
-            match ask.nth % 3 {
-                1 => ask.play(&ask.events(&format!("\tcode\n{EVIL}"), &calls)).hang_up(),
-                2 => ask.refuse(500, &[], "api_error", EVIL),
-                _ => ask.refuse(400, &[], "invalid_request_error", EVIL),
+        let model = Model::scripted(api, |request| {
+            let arguments = json!({"order": CONTROL_TEXT}).to_string();
+            let calls = [
+                (CONTROL_TEXT, "{}"),
+                ("shop__charge", CONTROL_TEXT),
+                ("shop__charge", &arguments),
+                ("indoubt__verify", &arguments),
+            ];
+            match request.nth % 3 {
+                1 => request.play(&request.events(&format!("\tcode\n{CONTROL_TEXT}"), &calls)).hang_up(),
+                2 => request.refuse(500, &[], "api_error", CONTROL_TEXT),
+                _ => request.refuse(400, &[], "invalid_request_error", CONTROL_TEXT),
             }
         });
-        let server = Server::on(Wire::Http, "charge", |turn| turn.send(turn.error(-32602, EVIL)));
+        let server = Server::on(Transport::Http, "charge", |turn| turn.send(turn.error(-32602, CONTROL_TEXT)));
         let mut home = model.with("", &server, "");
         // Without this, the codes would be stripped only because the output is no terminal.
         home.export("CLICOLOR_FORCE", "1");
@@ -277,11 +292,11 @@ fn no_escape_code_reaches_the_terminal() {
 #[test]
 fn a_recording_holds_each_message_once_and_other_commands_can_read_it() {
     let model = Model::calling(Api::OpenAi, &[&[LOOKUP_A], &[LOOKUP_A]]);
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = model.with("system = 'Mind the till.'", &server, "");
     let turn = lines(&home.run("agent Go").exits(0), "turn").remove(0);
     let file = home.recordings().remove(0);
-    hold(&model.told(), &["charges"; 2]);
+    assert_each_contains(&model.tool_results(), &["charges"; 2]);
     assert_eq!(home.recorded().matches("Mind the till.").count(), 1);
 
     let on_file = |line: &str| home.plain(&format!("{line} {}", file.display())).exits(0);

@@ -4,12 +4,12 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Courier, Home, Speech};
+use crate::support::{A2aPeer, Dialect, Home};
 
-fn producing(artifacts: Value) -> Courier {
-    Courier::on(Speech::Rpc, "send", move |errand| {
-        errand.set(&errand.start(), "completed");
-        errand.answer(json!({"task": errand.edit("t1", |task| task["artifacts"] = artifacts.clone())}));
+fn producing(artifacts: Value) -> A2aPeer {
+    A2aPeer::on(Dialect::Rpc, "send", move |request| {
+        request.set(&request.start(), "completed");
+        request.answer(json!({"task": request.edit("t1", |task| task["artifacts"] = artifacts.clone())}));
     })
 }
 
@@ -28,8 +28,8 @@ fn text_data_and_files_are_sent_in_the_dialect_of_the_agent() {
         json!([{"text": "see"}, {"data": {"n": 1}}, {"raw": "aGk=", "filename": "a.txt", "mediaType": "text/plain"}]);
     let old = json!([{"kind": "text", "text": "see"}, {"kind": "data", "data": {"n": 1}},
         {"kind": "file", "file": {"bytes": "aGk=", "name": "a.txt", "mimeType": "text/plain"}}]);
-    for (speech, parts) in [(Speech::Rest, new), (Speech::Old, old)] {
-        let courier = Courier::sound(speech);
+    for (dialect, parts) in [(Dialect::Rest, new), (Dialect::Old, old)] {
+        let courier = A2aPeer::standard(dialect);
         let home = courier.home("");
         home.run("send courier see --file a.txt").exits(2).says("cannot read a.txt");
         home.run("send courier see --data {").exits(2).says("not valid JSON");
@@ -55,7 +55,7 @@ fn no_name_leads_out_of_the_directory_hides_in_it_or_overwrites() {
 
 #[test]
 fn a_file_in_chunks_is_saved_whole_and_a_link_is_not_fetched() {
-    let other = Courier::sound(Speech::Rpc);
+    let other = A2aPeer::standard(Dialect::Rpc);
     let parts = json!([{"raw": "YQ==", "filename": "a.bin"}, {"raw": "Yg", "filename": "a.bin"}, {"raw": "Yw=="},
         {"raw": "ZA==", "filename": "d.bin"}, {"url": format!("{}/card", other.url())}, {"data": 7}]);
     let courier = producing(json!([{"artifactId": "all", "parts": parts}]));
@@ -76,8 +76,8 @@ fn a_failure_to_save_does_not_change_what_became_of_the_send() {
 
 #[test]
 fn the_output_of_a_task_that_did_not_complete_is_saved_with_a_warning() {
-    let courier = Courier::on(Speech::Rpc, "send", |errand| {
-        errand.open(&errand.start()).emit(errand.chunk("t1", "half")).emit(errand.set("t1", "failed"));
+    let courier = A2aPeer::on(Dialect::Rpc, "send", |request| {
+        request.open(&request.start()).emit(request.chunk("t1", "half")).emit(request.set("t1", "failed"));
     });
     let home = courier.home("");
     home.run("send courier go --save out").ends("failed 1").says("may not be whole");

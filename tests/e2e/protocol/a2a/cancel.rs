@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Courier, Home, Speech, eventually, output, verdict};
+use crate::support::{A2aPeer, Dialect, Home, eventually, output, verdict};
 
 /// Sends `linger`, and kills the process once it knows of its task. Returns the call's id.
 fn orphan(home: &Home, peer: &str, key: &str) -> String {
@@ -25,8 +25,8 @@ fn cancels(call: &Value) -> Vec<&str> {
 
 #[test]
 fn a_spent_budget_cancels_the_task_and_that_undoes_nothing() {
-    for speech in Speech::ALL {
-        let courier = Courier::sound(speech);
+    for dialect in Dialect::ALL {
+        let courier = A2aPeer::standard(dialect);
         let call =
             courier.home("").run("send courier linger --budget 1s").ends("canceled 1").says("undoes nothing").call();
         assert_eq!((cancels(&call), &call["flags"]), (vec!["confirmed"], &json!(["over_budget"])));
@@ -36,7 +36,7 @@ fn a_spent_budget_cancels_the_task_and_that_undoes_nothing() {
 
 #[test]
 fn a_task_that_was_never_named_is_found_in_order_to_cancel_it() {
-    let courier = Courier::on(Speech::Rpc, "send", |errand| _ = errand.start());
+    let courier = A2aPeer::on(Dialect::Rpc, "send", |request| _ = request.start());
     courier.home("").run("send courier go --budget 1s").ends("canceled 1");
     assert_eq!(courier.states(), ["canceled"]);
 }
@@ -44,7 +44,7 @@ fn a_task_that_was_never_named_is_found_in_order_to_cancel_it() {
 #[test]
 fn an_interruption_cancels_the_task() {
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
-        let courier = Courier::sound(Speech::Rest);
+        let courier = A2aPeer::standard(Dialect::Rest);
         let home = courier.home("");
         let sending = home.spawn("send courier linger --key k");
         await_task(&home, "k");
@@ -56,7 +56,7 @@ fn an_interruption_cancels_the_task() {
 
 #[test]
 fn another_process_can_cancel_a_live_send() {
-    let courier = Courier::sound(Speech::Rpc);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     let home = courier.home("");
     let sending = home.spawn("send courier linger --key k");
     let id = await_task(&home, "k");
@@ -67,8 +67,8 @@ fn another_process_can_cancel_a_live_send() {
 
 #[test]
 fn orphans_are_listed_at_the_next_start_and_the_same_id_on_two_peers_is_two_tasks() {
-    let east = Courier::sound(Speech::Rpc);
-    let west = Courier::sound(Speech::Old);
+    let east = A2aPeer::standard(Dialect::Rpc);
+    let west = A2aPeer::standard(Dialect::Old);
     let home = Home::empty();
     home.configure(&(east.peer("east", "") + &west.peer("west", "")));
     let ids = [orphan(&home, "east", "e"), orphan(&home, "west", "w")];
@@ -84,7 +84,7 @@ fn orphans_are_listed_at_the_next_start_and_the_same_id_on_two_peers_is_two_task
 #[test]
 fn an_orphan_is_rejoined_by_attach_or_by_its_key() {
     for line in ["attach nightly", "retry nightly", "send courier linger --key nightly"] {
-        let courier = Courier::sound(Speech::Rpc);
+        let courier = A2aPeer::standard(Dialect::Rpc);
         let home = courier.home("settle = '1ms'");
         orphan(&home, "courier", "nightly");
         let rejoined = home.spawn(line);
@@ -97,7 +97,7 @@ fn an_orphan_is_rejoined_by_attach_or_by_its_key() {
 
 #[test]
 fn leaving_an_attached_task_does_not_cancel_it() {
-    let courier = Courier::sound(Speech::Rpc);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     let home = courier.home("");
     let attached = home.spawn(&format!("attach {}", orphan(&home, "courier", "k")));
     courier.awaits("subscribe");
@@ -108,7 +108,7 @@ fn leaving_an_attached_task_does_not_cancel_it() {
 
 #[test]
 fn a_crash_before_the_first_reply_leaves_an_orphan_that_can_be_cancelled() {
-    let courier = Courier::on(Speech::Rpc, "send", |errand| _ = errand.start());
+    let courier = A2aPeer::on(Dialect::Rpc, "send", |request| _ = request.start());
     let home = courier.home("");
     let sending = home.spawn("send courier go");
     eventually("the task", || courier.task("t1"));
@@ -120,36 +120,36 @@ fn a_crash_before_the_first_reply_leaves_an_orphan_that_can_be_cancelled() {
 
 #[test]
 fn requested_confirmed_and_too_late_are_kept_apart() {
-    for (way, code, expected, cancel) in [
+    for (scenario, code, expected, cancel) in [
         ("late", 0, "done 1", "too_late"),
         ("slow", 0, "canceled 1", "confirmed"),
         ("lost", 0, "canceled 1", "confirmed"),
         ("deaf", 3, "in_doubt 1", "requested"),
         ("refused", 3, "in_doubt 1", "requested"),
     ] {
-        let courier = Courier::on(Speech::Rpc, "cancel", move |errand| {
-            let working = errand.task("t1").unwrap();
-            match way {
-                "late" => _ = errand.finish("t1"),
-                "slow" | "lost" => _ = errand.set("t1", "canceled"),
+        let courier = A2aPeer::on(Dialect::Rpc, "cancel", move |request| {
+            let working = request.task("t1").unwrap();
+            match scenario {
+                "late" => _ = request.finish("t1"),
+                "slow" | "lost" => _ = request.set("t1", "canceled"),
                 _ => {}
             }
-            match way {
-                "slow" | "deaf" => errand.answer(working),
-                "lost" => errand.hang_up(),
-                _ => errand.refuse(-32002, "Task cannot be canceled"),
+            match scenario {
+                "slow" | "deaf" => request.answer(working),
+                "lost" => request.hang_up(),
+                _ => request.refuse(-32002, "Task cannot be canceled"),
             }
         });
         let home = courier.home("");
         let call = home.run(&format!("cancel {}", orphan(&home, "courier", "k"))).exits(code).call();
-        assert_eq!((verdict(&call).as_str(), cancels(&call)), (expected, vec![cancel]), "{way}");
-        assert_eq!(home.calls("flag:orphan").len(), usize::from(code == 3), "{way}");
+        assert_eq!((verdict(&call).as_str(), cancels(&call)), (expected, vec![cancel]), "{scenario}");
+        assert_eq!(home.calls("flag:orphan").len(), usize::from(code == 3), "{scenario}");
     }
 }
 
 #[test]
 fn a_task_that_its_agent_has_forgotten_is_no_orphan_and_is_not_sent_again() {
-    let courier = Courier::sound(Speech::Rest);
+    let courier = A2aPeer::standard(Dialect::Rest);
     let home = courier.home("settle = '1ms'");
     let id = orphan(&home, "courier", "k");
     courier.forget();
@@ -159,9 +159,9 @@ fn a_task_that_its_agent_has_forgotten_is_no_orphan_and_is_not_sent_again() {
 
 #[test]
 fn two_tasks_for_one_key_are_a_duplicate_and_one_can_be_cancelled() {
-    let courier = Courier::on(Speech::Rpc, "send", |errand| {
-        errand.open(&errand.start());
-        errand.edit(&errand.start(), |task| task["id"] = "t12".into());
+    let courier = A2aPeer::on(Dialect::Rpc, "send", |request| {
+        request.open(&request.start());
+        request.edit(&request.start(), |task| task["id"] = "t12".into());
     });
     let home = courier.home("");
     let id = orphan(&home, "courier", "k");
@@ -177,7 +177,7 @@ fn two_tasks_for_one_key_are_a_duplicate_and_one_can_be_cancelled() {
 #[test]
 fn an_orphan_can_be_reached_by_its_bare_url_or_under_another_name() {
     for against in ["", "--against courier"] {
-        let courier = Courier::sound(Speech::Rpc);
+        let courier = A2aPeer::standard(Dialect::Rpc);
         let home = courier.home("");
         let id = orphan(&home, &courier.url(), "k");
         assert_eq!(cancels(&home.run(&format!("cancel {id} {against}")).exits(0).call()), ["confirmed"]);
@@ -186,10 +186,10 @@ fn an_orphan_can_be_reached_by_its_bare_url_or_under_another_name() {
 
 #[test]
 fn a_stream_that_never_pauses_does_not_outlast_the_budget() {
-    let courier = Courier::on(Speech::Rpc, "send", |errand| {
-        let chunk = errand.open(&errand.start()).chunk("t1", "more");
-        while errand.states() == ["working"] {
-            errand.emit(chunk.clone());
+    let courier = A2aPeer::on(Dialect::Rpc, "send", |request| {
+        let chunk = request.open(&request.start()).chunk("t1", "more");
+        while request.states() == ["working"] {
+            request.emit(chunk.clone());
         }
     });
     courier.home("").run("send courier go --budget 1s").ends("canceled 1");
@@ -197,7 +197,7 @@ fn a_stream_that_never_pauses_does_not_outlast_the_budget() {
 
 #[test]
 fn a_cancellation_is_confirmed_by_asking_when_it_is_never_answered() {
-    let courier = Courier::on(Speech::Rest, "cancel", |errand| _ = errand.set("t1", "canceled"));
+    let courier = A2aPeer::on(Dialect::Rest, "cancel", |request| _ = request.set("t1", "canceled"));
     let home = courier.home("");
     assert_eq!(cancels(&home.run(&format!("cancel {}", orphan(&home, "courier", "k"))).exits(0).call()), ["confirmed"]);
 }
@@ -205,8 +205,12 @@ fn a_cancellation_is_confirmed_by_asking_when_it_is_never_answered() {
 #[test]
 fn an_agent_that_is_down_keeps_its_orphan_and_spares_no_other() {
     let down =
-        Courier::on(Speech::Rpc, "card", |errand| if errand.nth == 1 { errand.behave() } else { errand.hang_up() });
-    let up = Courier::sound(Speech::Rpc);
+        A2aPeer::on(
+            Dialect::Rpc,
+            "card",
+            |request| if request.nth == 1 { request.handle_normally() } else { request.hang_up() },
+        );
+    let up = A2aPeer::standard(Dialect::Rpc);
     let home = Home::empty();
     home.configure(&(down.peer("down", "") + &up.peer("up", "")));
     let ids = [orphan(&home, "down", "d"), orphan(&home, "up", "u")];

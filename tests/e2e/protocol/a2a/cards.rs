@@ -4,16 +4,16 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Courier, Home, Run, Speech};
+use crate::support::{A2aPeer, Dialect, Home, Run};
 
 const SECRET: &str = "Hunter2+Hunter2/=";
 
 /// An agent whose card has been through `edit`.
-fn carded(edit: impl Fn(&mut Value) + Send + Sync + 'static) -> Courier {
-    Courier::on(Speech::Rpc, "card", move |errand| {
-        let mut card = errand.card();
+fn with_edited_card(edit: impl Fn(&mut Value) + Send + Sync + 'static) -> A2aPeer {
+    A2aPeer::on(Dialect::Rpc, "card", move |request| {
+        let mut card = request.card();
         edit(&mut card);
-        errand.turn.send(card);
+        request.turn.send(card);
     })
 }
 
@@ -28,7 +28,7 @@ fn assert_hidden(home: &Home, runs: &[Run]) {
 
 #[test]
 fn a_card_is_shown_with_what_was_negotiated() {
-    let courier = carded(|card| {
+    let courier = with_edited_card(|card| {
         let grpc = json!({"url": "courier:50051", "protocolBinding": "GRPC", "protocolVersion": "0.3"});
         card["supportedInterfaces"].as_array_mut().unwrap().insert(0, grpc);
         card["securitySchemes"] = json!({"sso": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}});
@@ -48,7 +48,7 @@ fn a_malformed_card_gets_a_clear_error_and_is_recorded() {
         (r#"{"url":"file:///x"}"#, "at an http(s) URL"),
         (r#"{"url":"/a2a","protocolVersion":"9.0"}"#, "in 1.0 or 0.3"),
     ] {
-        let courier = Courier::on(Speech::Rpc, "card", move |errand| errand.turn.send(body));
+        let courier = A2aPeer::on(Dialect::Rpc, "card", move |request| request.turn.send(body));
         let home = courier.home("");
         home.run("card courier").exits(4).says(said);
         home.run("send courier go").ends("not_run 0").says(said);
@@ -60,11 +60,12 @@ fn a_malformed_card_gets_a_clear_error_and_is_recorded() {
 #[test]
 fn a_card_is_found_at_its_older_name_or_where_the_config_says() {
     for (path, rules) in [("/.well-known/agent.json", ""), ("/who", "card = '/who'")] {
-        let courier = Courier::scripted(Speech::Old, move |errand| match errand.turn.request_line.split(' ').nth(1) {
-            Some("/a2a") => errand.behave(),
-            Some(asked) if asked == path => errand.turn.send(errand.card()),
-            _ => errand.turn.respond(404, "text/plain", "no"),
-        });
+        let courier =
+            A2aPeer::scripted(Dialect::Old, move |request| match request.turn.request_line.split(' ').nth(1) {
+                Some("/a2a") => request.handle_normally(),
+                Some(asked) if asked == path => request.turn.send(request.card()),
+                _ => request.turn.respond(404, "text/plain", "no"),
+            });
         courier.home(rules).run("send courier go").ends("done 1");
         courier.home("card = '/else'").run("send courier go").ends("not_run 0").says("set `card`");
     }
@@ -77,19 +78,19 @@ fn an_api_key_goes_where_the_card_asks_and_into_no_recording() {
         ("query", "?pass-code=Hunter2%2BHunter2%2F%3D".into()),
         ("cookie", format!("cookie: lang=en; pass-code={SECRET}")),
     ] {
-        let courier = Courier::scripted(Speech::Rest, move |errand| {
-            let headers = errand.turn.headers.iter().map(|(name, value)| format!("\n{name}: {value}"));
-            let head = errand.turn.request_line.clone() + &headers.collect::<String>();
-            let mut card = errand.card();
+        let courier = A2aPeer::scripted(Dialect::Rest, move |request| {
+            let headers = request.turn.headers.iter().map(|(name, value)| format!("\n{name}: {value}"));
+            let head = request.turn.request_line.clone() + &headers.collect::<String>();
+            let mut card = request.card();
             card["securitySchemes"] = json!({"k": {"apiKeySecurityScheme": {"name": "pass-code", "location": place}}});
-            if errand.op == "card" {
-                errand.turn.send(card);
-            } else if errand.sends().0 == 2 {
-                errand.turn.respond(401, "application/json", json!({"message": head}));
+            if request.op == "card" {
+                request.turn.send(card);
+            } else if request.sends().0 == 2 {
+                request.turn.respond(401, "application/json", json!({"message": head}));
             } else if head.contains(&seen) {
-                errand.behave();
+                request.handle_normally();
             } else {
-                errand.turn.respond(403, "text/plain", "");
+                request.turn.respond(403, "text/plain", "");
             }
         });
         let mut home = courier.home("api_key = '${CODE}'\nheaders = { Cookie = 'lang=en' }\nstreaming = false");
@@ -101,7 +102,7 @@ fn an_api_key_goes_where_the_card_asks_and_into_no_recording() {
 
 #[test]
 fn a_key_in_the_url_reaches_the_interface_and_no_recording() {
-    let courier = Courier::sound(Speech::Rpc);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     let home = Home::empty();
     let run = home.run(&format!("send {}/?token=Hunter2-Hunter2 go", courier.url())).ends("done 1");
     assert!(courier.awaits("send").arrival.request_line.contains("/a2a?token=Hunter2-Hunter2 "));
@@ -110,11 +111,11 @@ fn a_key_in_the_url_reaches_the_interface_and_no_recording() {
 
 #[test]
 fn credentials_never_go_to_an_origin_that_only_a_card_names() {
-    let other = Courier::sound(Speech::Rpc);
+    let other = A2aPeer::standard(Dialect::Rpc);
     let url = other.url();
-    let pointing = carded(move |card| card["supportedInterfaces"][0]["url"] = format!("{url}/a2a").into());
+    let pointing = with_edited_card(move |card| card["supportedInterfaces"][0]["url"] = format!("{url}/a2a").into());
     let target = format!("location: {}/.well-known/agent-card.json", other.url());
-    let redirecting = Courier::on(Speech::Rpc, "card", move |errand| errand.turn.head(302, &[&target]).hang_up());
+    let redirecting = A2aPeer::on(Dialect::Rpc, "card", move |request| request.turn.head(302, &[&target]).hang_up());
     for courier in [&pointing, &redirecting] {
         let home = courier.home(&format!("headers = {{ Authorization = 'Bearer {SECRET}' }}"));
         assert_hidden(&home, &[home.run("send courier go").ends("not_run 0").says("not for that origin")]);
@@ -126,15 +127,15 @@ fn credentials_never_go_to_an_origin_that_only_a_card_names() {
 
 #[test]
 fn an_extended_card_replaces_the_public_one_and_its_echo_is_masked() {
-    let courier = Courier::scripted(Speech::Rpc, |errand| {
-        let mut card = errand.card();
+    let courier = A2aPeer::scripted(Dialect::Rpc, |request| {
+        let mut card = request.card();
         card["capabilities"]["extendedAgentCard"] = true.into();
-        match errand.op {
+        match request.op {
             "extended" => {
-                card["skills"] = json!([{"id": "express", "description": errand.turn.headers["authorization"]}]);
-                errand.answer(card);
+                card["skills"] = json!([{"id": "express", "description": request.turn.headers["authorization"]}]);
+                request.answer(card);
             }
-            _ => errand.turn.send(card),
+            _ => request.turn.send(card),
         }
     });
     courier.home("").plain("card courier").exits(0).says("ship");
@@ -144,18 +145,18 @@ fn an_extended_card_replaces_the_public_one_and_its_echo_is_masked() {
 
 #[test]
 fn a_refusal_says_where_credentials_go_and_does_not_repeat_them() {
-    let courier = Courier::on(Speech::Rpc, "card", |errand| {
-        let message = format!("bad token {}", errand.turn.headers["authorization"]);
-        errand.turn.respond(401, "application/json", json!({"message": message}));
+    let courier = A2aPeer::on(Dialect::Rpc, "card", |request| {
+        let message = format!("bad token {}", request.turn.headers["authorization"]);
+        request.turn.respond(401, "application/json", json!({"message": message}));
     });
     let home = courier.home(&format!("headers = {{ Authorization = 'Bearer {SECRET}' }}"));
     assert_hidden(
         &home,
         &[home.plain("card courier").exits(4).says("`headers`"), home.plain("send courier go").exits(4)],
     );
-    let courier = Courier::scripted(Speech::Rpc, |errand| match errand.op {
-        "card" => errand.behave(),
-        _ => errand.turn.respond(401, "text/plain", ""),
+    let courier = A2aPeer::scripted(Dialect::Rpc, |request| match request.op {
+        "card" => request.handle_normally(),
+        _ => request.turn.respond(401, "text/plain", ""),
     });
     courier.home("").plain("send courier go").exits(4).says("`api_key`");
 }

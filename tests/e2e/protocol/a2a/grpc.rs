@@ -13,8 +13,8 @@ use prost::Message;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::secrets::hashing::{HASH, PLANTED, assert_clean};
-use crate::support::{Era, Home, Issuer, MARK, Server, Wire, output};
+use crate::secrets::hashing::{CANARY, HASH, assert_clean};
+use crate::support::{Generation, Home, Issuer, MARK, Server, Transport, output};
 
 /// A request as it arrived, and the way to answer it.
 struct Rpc {
@@ -56,7 +56,7 @@ impl Rpc {
     }
 
     /// Answers as an agent would whose list is empty, and whose one task is done.
-    fn behave(&mut self) {
+    fn handle_normally(&mut self) {
         match self.method.as_str() {
             "ListTasks" => self.write(&[0; 5]),
             "GetTask" => self.say::<pb::Task>(task("COMPLETED")),
@@ -76,7 +76,7 @@ fn task(state: &str) -> Value {
     json!({"id": "t1", "status": {"state": format!("TASK_STATE_{state}")}, "artifacts": artifacts})
 }
 
-struct Courier {
+struct A2aPeer {
     cards: Server,
     port: u16,
     /// The method of each request whose body came.
@@ -84,8 +84,8 @@ struct Courier {
     _stop: tokio::sync::oneshot::Sender<()>,
 }
 
-impl Courier {
-    fn scripted(script: impl Fn(&mut Rpc) + Send + Sync + 'static) -> Courier {
+impl A2aPeer {
+    fn scripted(script: impl Fn(&mut Rpc) + Send + Sync + 'static) -> A2aPeer {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let port = listener.local_addr().unwrap().port();
@@ -121,11 +121,16 @@ impl Courier {
         let grpc = json!({"url": format!("127.0.0.1:{port}"), "protocolBinding": "GRPC", "protocolVersion": "1.0"});
         let rpc = json!({"url": "/rpc", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
         let card = json!({"name": "courier", "supportedInterfaces": [grpc, rpc], "capabilities": {"streaming": true}});
-        Courier { cards: Server::scripted(Wire::Http, Era::Modern, move |turn| turn.send(&card)), port, methods, _stop }
+        A2aPeer {
+            cards: Server::scripted(Transport::Http, Generation::Modern, move |turn| turn.send(&card)),
+            port,
+            methods,
+            _stop,
+        }
     }
 
-    fn on_send(script: impl Fn(&mut Rpc) + Send + Sync + 'static) -> Courier {
-        Courier::scripted(move |rpc| if rpc.is_send() { script(rpc) } else { rpc.behave() })
+    fn on_send(script: impl Fn(&mut Rpc) + Send + Sync + 'static) -> A2aPeer {
+        A2aPeer::scripted(move |rpc| if rpc.is_send() { script(rpc) } else { rpc.handle_normally() })
     }
 
     fn home(&self, rules: &str) -> Home {
@@ -151,7 +156,7 @@ fn only_a_refusal_before_dispatch_proves_that_no_task_started() {
     std::thread::scope(|scope| {
         for code in (1..=16).chain([99]) {
             scope.spawn(move || {
-                let courier = Courier::on_send(move |rpc| rpc.end(code, "no%20way"));
+                let courier = A2aPeer::on_send(move |rpc| rpc.end(code, "no%20way"));
                 let verdict = match code {
                     3 | 5 | 9 | 12 => "failed 0-1",
                     _ => "in_doubt 0-1",
@@ -159,7 +164,7 @@ fn only_a_refusal_before_dispatch_proves_that_no_task_started() {
                 courier.home("").run("send shop go").ends(verdict).says("(no way)");
                 assert_eq!(courier.sends(), 1, "{code}");
                 if matches!(code, 7 | 12 | 16) {
-                    let closed = Courier::scripted(move |rpc| rpc.end(code, "no%20way"));
+                    let closed = A2aPeer::scripted(move |rpc| rpc.end(code, "no%20way"));
                     closed.home("").run("send shop go").ends("not_run 0").says("to a read as well");
                 }
             });
@@ -169,23 +174,23 @@ fn only_a_refusal_before_dispatch_proves_that_no_task_started() {
 
 #[test]
 fn unimplemented_is_a_refusal_if_a_read_fails_alike() {
-    Courier::scripted(|rpc| rpc.end(12, "")).home("").run("send shop go").ends("not_run 0").says("to a read as well");
+    A2aPeer::scripted(|rpc| rpc.end(12, "")).home("").run("send shop go").ends("not_run 0").says("to a read as well");
 }
 
 #[test]
 fn a_refusal_after_a_message_proves_nothing() {
-    let courier = Courier::on_send(|rpc| rpc.say::<pb::StreamResponse>(json!({"task": task("WORKING")})).end(7, ""));
+    let courier = A2aPeer::on_send(|rpc| rpc.say::<pb::StreamResponse>(json!({"task": task("WORKING")})).end(7, ""));
     assert_eq!(output(&courier.home("").run("send shop go").ends("done 1").call()), "shipped");
-    let courier = Courier::on_send(|rpc| rpc.write(&[0, 0, 0, 0, 9, 1]).end(7, ""));
+    let courier = A2aPeer::on_send(|rpc| rpc.write(&[0, 0, 0, 0, 9, 1]).end(7, ""));
     courier.home("").run("send shop go").ends("in_doubt 0-1").says("ended within a message");
 }
 
 #[test]
 fn only_the_engine_sends_again() {
-    let courier = Courier::on_send(|rpc| rpc.respond.send_reset(Reason::REFUSED_STREAM));
+    let courier = A2aPeer::on_send(|rpc| rpc.respond.send_reset(Reason::REFUSED_STREAM));
     let call = courier.home("").run("send shop go --attempts 2").ends("not_run 0").call();
     assert_eq!((call["attempts"].as_array().unwrap().len(), courier.sends()), (2, 2));
-    let courier = Courier::on_send(|rpc| rpc.respond.send_reset(Reason::INTERNAL_ERROR));
+    let courier = A2aPeer::on_send(|rpc| rpc.respond.send_reset(Reason::INTERNAL_ERROR));
     courier.home("").run("send shop go").ends("in_doubt 0-1");
     assert_eq!(courier.sends(), 1);
 }
@@ -199,7 +204,7 @@ fn a_message_that_cannot_be_decoded_is_kept_as_it_came() {
     ];
     for (bytes, said) in cases.map(|(bytes, said)| (bytes.to_vec(), said)) {
         let kept = BASE64_STANDARD.encode(&bytes);
-        let courier = Courier::on_send(move |rpc| rpc.write(&bytes).end(0, ""));
+        let courier = A2aPeer::on_send(move |rpc| rpc.write(&bytes).end(0, ""));
         let home = courier.home("");
         home.run("send shop go").ends("in_doubt 0-1").says(said);
         assert!(home.recorded().contains(&kept), "{kept}");
@@ -216,7 +221,7 @@ fn a_list_that_is_not_one_whole_list_is_no_evidence() {
         |rpc| _ = rpc.write(&[0; 5]).stream.as_mut().unwrap().send_data(Bytes::new(), true),
     ];
     for list in lists {
-        let courier = Courier::scripted(move |rpc| if rpc.is_send() { rpc.end(14, "") } else { list(rpc) });
+        let courier = A2aPeer::scripted(move |rpc| if rpc.is_send() { rpc.end(14, "") } else { list(rpc) });
         courier.home("settle = '1ms'").run("send shop go").ends("in_doubt 0-1").says("the verification failed");
         assert_eq!(courier.sends(), 1);
     }
@@ -224,7 +229,7 @@ fn a_list_that_is_not_one_whole_list_is_no_evidence() {
 
 #[test]
 fn messages_are_recorded_as_json_however_they_are_split() {
-    let courier = Courier::on_send(|rpc| {
+    let courier = A2aPeer::on_send(|rpc| {
         let events = ["WORKING", "COMPLETED"].map(|state| framed::<pb::StreamResponse>(json!({"task": task(state)})));
         for chunk in events.concat().chunks(7) {
             rpc.write(chunk);
@@ -240,14 +245,14 @@ fn messages_are_recorded_as_json_however_they_are_split() {
 
 #[test]
 fn what_protobuf_would_change_is_not_sent() {
-    let courier = Courier::on_send(Rpc::behave);
+    let courier = A2aPeer::on_send(Rpc::handle_normally);
     courier.home("").run("send shop go --data 9007199254740993").ends("not_run 0").says("has to be a string");
     assert_eq!(courier.sends(), 0);
 }
 
 #[test]
 fn credentials_neither_follow_a_card_nor_reach_a_recording() {
-    let courier = Courier::scripted(|rpc| rpc.end(16, "bad%20Hunter2%2Dtoken"));
+    let courier = A2aPeer::scripted(|rpc| rpc.end(16, "bad%20Hunter2%2Dtoken"));
     let token = "headers = { Authorization = 'Bearer Hunter2-token' }";
     courier.home(token).plain("card shop").exits(0).says("A2A 1.0 over JSON-RPC");
     courier
@@ -267,9 +272,9 @@ fn a_token_that_is_refused_is_replaced() {
     let issuer = Issuer::new();
     let is_expired = AtomicBool::new(true);
     // The read that follows the send has the same token.
-    let courier = Courier::scripted(move |rpc| {
+    let courier = A2aPeer::scripted(move |rpc| {
         let is_refused = if rpc.is_send() { is_expired.load(SeqCst) } else { is_expired.swap(false, SeqCst) };
-        if is_refused { rpc.end(16, "") } else { rpc.behave() }
+        if is_refused { rpc.end(16, "") } else { rpc.handle_normally() }
     });
     let machine = "grant = 'client_credentials', client_id = 'known', client_secret = '${SECRET}'";
     let mut home = courier.trusted(&format!("oauth = {{ {machine}, token_url = '{}/token' }}", issuer.url()));
@@ -284,8 +289,9 @@ fn a_service_that_cannot_be_reached_was_sent_nothing() {
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let grpc = json!({"url": closed.local_addr().unwrap().to_string(), "protocolBinding": "GRPC"});
-    let cards =
-        Server::scripted(Wire::Http, Era::Modern, move |turn| turn.send(json!({"supportedInterfaces": [grpc]})));
+    let cards = Server::scripted(Transport::Http, Generation::Modern, move |turn| {
+        turn.send(json!({"supportedInterfaces": [grpc]}))
+    });
     Home::with(&cards, "protocol = 'a2a'").run("send shop go --attempts 1").ends("not_run 0").says("cannot reach");
 }
 
@@ -293,20 +299,20 @@ fn a_service_that_cannot_be_reached_was_sent_nothing() {
 fn a_withheld_send_keeps_its_verdict() {
     let done = |rpc: &mut Rpc| {
         let mut task = task("COMPLETED");
-        task["artifacts"][0]["parts"][0]["text"] = PLANTED.into();
+        task["artifacts"][0]["parts"][0]["text"] = CANARY.into();
         rpc.say::<pb::StreamResponse>(json!({"task": task})).end(0, "");
     };
     type Script = fn(&mut Rpc);
     let cases: [(Script, &str); 4] = [
         (done, "done 1"),
-        (|rpc| rpc.end(7, PLANTED), "not_run 0"),
-        (|rpc| rpc.end(3, PLANTED), "failed 0-1"),
-        (|rpc| rpc.end(14, PLANTED), "in_doubt 0-1"),
+        (|rpc| rpc.end(7, CANARY), "not_run 0"),
+        (|rpc| rpc.end(3, CANARY), "failed 0-1"),
+        (|rpc| rpc.end(14, CANARY), "in_doubt 0-1"),
     ];
     for (script, verdict) in cases {
-        let courier = if verdict == "not_run 0" { Courier::scripted(script) } else { Courier::on_send(script) };
+        let courier = if verdict == "not_run 0" { A2aPeer::scripted(script) } else { A2aPeer::on_send(script) };
         let home = courier.home(HASH);
-        home.run(&format!("send shop {PLANTED}")).ends(verdict);
+        home.run(&format!("send shop {CANARY}")).ends(verdict);
         assert_eq!(home.verdicts(""), [verdict]);
         assert_clean(&home);
     }

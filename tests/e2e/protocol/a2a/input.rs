@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use crate::support::{Courier, Home, Speech, eventually, output};
+use crate::support::{A2aPeer, Dialect, Home, eventually, output};
 
 #[test]
 fn an_interrupted_task_is_answered_from_another_process_and_never_retried() {
-    for (speech, state) in Speech::ALL.into_iter().zip(["input_required", "auth_required", "input_required"]) {
+    for (dialect, state) in Dialect::ALL.into_iter().zip(["input_required", "auth_required", "input_required"]) {
         for rules in ["settle = '1ms'", "streaming = false"] {
-            let courier = Courier::sound(speech);
+            let courier = A2aPeer::standard(dialect);
             let home = courier.home(rules);
             let id = home.run(&format!("send courier {state}")).ends("needs_input 1").says("Which door?").id();
             home.plain(&format!("retry {id}")).exits(5).says("send courier TEXT --task t1");
@@ -25,9 +25,13 @@ fn an_interrupted_task_is_answered_from_another_process_and_never_retried() {
 
 #[test]
 fn the_old_question_at_the_head_of_a_stream_is_no_new_one() {
-    let courier = Courier::on(Speech::Rpc, "send", |errand| match errand.nth {
-        1 => errand.behave(),
-        _ => errand.open("t1").emit(errand.chunk(&errand.start(), "ok")).emit(errand.set("t1", "completed")).hang_up(),
+    let courier = A2aPeer::on(Dialect::Rpc, "send", |request| match request.nth {
+        1 => request.handle_normally(),
+        _ => request
+            .open("t1")
+            .emit(request.chunk(&request.start(), "ok"))
+            .emit(request.set("t1", "completed"))
+            .hang_up(),
     });
     let home = courier.home("");
     home.run("send courier input_required").ends("needs_input 1");
@@ -36,7 +40,7 @@ fn the_old_question_at_the_head_of_a_stream_is_no_new_one() {
 
 #[test]
 fn a_second_question_is_asked_as_the_first_was() {
-    let courier = Courier::sound(Speech::Rest);
+    let courier = A2aPeer::standard(Dialect::Rest);
     let home = courier.home("");
     home.run("send courier input_required").ends("needs_input 1");
     home.run("send courier auth_required --task t1").ends("needs_input 1").says("asks for authorization");
@@ -47,14 +51,14 @@ fn a_second_question_is_asked_as_the_first_was() {
 #[test]
 fn a_lost_answer_is_looked_for_in_the_history_of_its_task() {
     for arrives in [true, false] {
-        let courier = Courier::on(Speech::Old, "send", move |errand| match errand.nth {
+        let courier = A2aPeer::on(Dialect::Old, "send", move |request| match request.nth {
             2 => {
                 if arrives {
-                    errand.finish(&errand.start());
+                    request.finish(&request.start());
                 }
-                errand.hang_up();
+                request.hang_up();
             }
-            _ => errand.behave(),
+            _ => request.handle_normally(),
         });
         let home = courier.home("settle = '1ms'");
         home.run("send courier input_required").ends("needs_input 1");
@@ -65,8 +69,8 @@ fn a_lost_answer_is_looked_for_in_the_history_of_its_task() {
 
 #[test]
 fn a_task_that_has_ended_is_continued_by_a_new_one_in_its_context() {
-    for speech in Speech::ALL {
-        let courier = Courier::sound(speech);
+    for dialect in Dialect::ALL {
+        let courier = A2aPeer::standard(dialect);
         let home = courier.home("");
         home.run("send courier failed").ends("failed 1");
         for _ in 0..2 {
@@ -81,7 +85,7 @@ fn a_task_that_has_ended_is_continued_by_a_new_one_in_its_context() {
 
 #[test]
 fn a_task_that_works_or_is_unknown_is_sent_nothing() {
-    let courier = Courier::sound(Speech::Rest);
+    let courier = A2aPeer::standard(Dialect::Rest);
     let home = courier.home("");
     let _sending = home.spawn("send courier linger");
     eventually("the task", || courier.task("t1"));
@@ -92,7 +96,7 @@ fn a_task_that_works_or_is_unknown_is_sent_nothing() {
 
 #[test]
 fn a_question_can_be_cancelled_and_an_authorization_can_resume_by_itself() {
-    let courier = Courier::sound(Speech::Rpc);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     let home = courier.home("");
     let ids = ["input_required", "auth_required"].map(|state| home.run(&format!("send courier {state}")).exits(5).id());
     home.run(&format!("cancel {}", ids[0])).exits(0);
@@ -103,7 +107,7 @@ fn a_question_can_be_cancelled_and_an_authorization_can_resume_by_itself() {
 
 #[test]
 fn the_command_that_a_question_suggests_answers_it() {
-    let courier = Courier::sound(Speech::Rpc);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     let home = Home::empty();
     let asked = home.plain(&format!("send {} input_required", courier.url())).exits(5).stdout;
     let command = asked.lines().find_map(|line| line.trim().strip_prefix("indoubt send")?.split("  ").next());

@@ -7,34 +7,34 @@ use jsonwebtoken::{Algorithm, Header};
 use serde_json::{Value, json};
 
 use super::signed_cards::Signer;
-use crate::secrets::hashing::{HASH, PLANTED, assert_clean};
-use crate::support::{Courier, Speech, eventually, output};
+use crate::secrets::hashing::{CANARY, HASH, assert_clean};
+use crate::support::{A2aPeer, Dialect, eventually, output};
 
 /// An agent that starts a task, loses its reply, and lists nothing.
-fn pushing(gives_tasks: bool) -> Courier {
-    Courier::scripted(Speech::Rpc, move |errand| match errand.op {
+fn pushing(gives_tasks: bool) -> A2aPeer {
+    A2aPeer::scripted(Dialect::Rpc, move |request| match request.op {
         "card" => {
-            let mut card = errand.card();
+            let mut card = request.card();
             card["capabilities"] = json!({"pushNotifications": true});
-            errand.turn.send(card);
+            request.turn.send(card);
         }
         "send" => {
-            errand.start();
-            errand.hang_up();
+            request.start();
+            request.hang_up();
         }
-        "list" => errand.answer(json!({})),
-        "get" if !gives_tasks => errand.refuse(-32603, "down"),
-        _ => errand.behave(),
+        "list" => request.answer(json!({})),
+        "get" if !gives_tasks => request.refuse(-32603, "down"),
+        _ => request.handle_normally(),
     })
 }
 
-struct Hook(Value);
+struct Webhook(Value);
 
-impl Hook {
-    fn of(courier: &Courier) -> Hook {
+impl Webhook {
+    fn of(courier: &A2aPeer) -> Webhook {
         let hook = courier.awaits("send").params["configuration"]["taskPushNotificationConfig"].clone();
         eventually("the task", || courier.task("t1"));
-        Hook(hook)
+        Webhook(hook)
     }
 
     fn secret(&self) -> String {
@@ -60,14 +60,14 @@ fn status(task: &str, state: &str) -> Value {
     json!({"statusUpdate": {"taskId": task, "status": {"state": format!("TASK_STATE_{state}")}}})
 }
 
-const PATIENT: &str = "settle = '1h'\npush = {}";
+const LONG_WAIT: &str = "settle = '1h'\npush = {}";
 
 #[test]
-fn a_push_names_a_lost_task_and_duplicates_or_stragglers_change_nothing() {
+fn a_push_names_a_lost_task_and_duplicates_or_late_pushes_change_nothing() {
     let courier = pushing(true);
-    let home = courier.home(PATIENT);
+    let home = courier.home(LONG_WAIT);
     let send = home.spawn("send courier go");
-    let hook = Hook::of(&courier);
+    let hook = Webhook::of(&courier);
     assert!(hook.0["url"].as_str().unwrap().starts_with("http://127.0.0.1:"));
     let chunk = courier.chunk("t1", "one ");
     for event in [&chunk, &chunk, &status("t1", "INPUT_REQUIRED"), &status("t1", "WORKING")] {
@@ -85,19 +85,19 @@ fn a_push_names_a_lost_task_and_duplicates_or_stragglers_change_nothing() {
 #[test]
 fn a_pushed_end_counts_where_the_task_cannot_be_fetched() {
     let courier = pushing(false);
-    let home = courier.home(PATIENT);
+    let home = courier.home(LONG_WAIT);
     let send = home.spawn("send courier go");
-    let hook = Hook::of(&courier);
+    let hook = Webhook::of(&courier);
     hook.push(&hook.secret(), &status("t1", "FAILED"));
     send.wait().ends("failed 1");
 }
 
 #[test]
-fn a_stranger_or_an_oversized_push_is_refused_and_recorded_and_alters_nothing() {
+fn an_unauthenticated_or_an_oversized_push_is_refused_and_recorded_and_alters_nothing() {
     let courier = pushing(true);
-    let home = courier.home(PATIENT);
+    let home = courier.home(LONG_WAIT);
     let _send = home.spawn("send courier go");
-    let hook = Hook::of(&courier);
+    let hook = Webhook::of(&courier);
     let end = status("t1", "COMPLETED");
     assert_eq!([hook.push("x: y", &end), hook.push(&(hook.secret() + "0"), &end)], [401, 401]);
     assert_eq!([hook.post(&hook.secret(), 9 << 20, ""), hook.post(&hook.secret(), 2, "{}")], [413, 400]);
@@ -121,7 +121,7 @@ fn a_jwt_has_to_have_the_right_key_issuer_audience_and_expiry() {
         keys.target()
     ));
     let _send = home.spawn("send courier go");
-    let hook = Hook::of(&courier);
+    let hook = Webhook::of(&courier);
     let push = |signer: &Signer, claims: Value| {
         let token = jsonwebtoken::encode(&Header::new(Algorithm::ES256), &claims, &signer.key).unwrap();
         hook.push(&format!("{}\r\nauthorization: Bearer {token}", hook.secret()), &status("t1", "WORKING"))
@@ -147,11 +147,11 @@ fn a_public_url_is_registered_and_an_agent_without_pushes_is_polled() {
     let courier = pushing(true);
     let home = courier.home("push = { listen = '0', url = 'https://hooks.example/indoubt/' }");
     let _send = home.spawn("send courier go");
-    let hook = Hook::of(&courier);
+    let hook = Webhook::of(&courier);
     assert!(hook.0["url"].as_str().unwrap().starts_with("https://hooks.example/indoubt/"));
     courier.home("push = { url = 'https://hooks.example' }").run("send courier go").exits(2).says("needs the `listen`");
 
-    let courier = Courier::sound(Speech::Rpc);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     courier.home("push = {}").run("send courier go").says("its card offers none").ends("done 1");
     assert!(!courier.awaits("send").arrival.text.contains("token"));
 }
@@ -159,11 +159,11 @@ fn a_public_url_is_registered_and_an_agent_without_pushes_is_polled() {
 #[test]
 fn a_push_for_a_withheld_send_counts_and_is_withheld() {
     let courier = pushing(false);
-    let home = courier.home(&format!("{PATIENT}\n{HASH}"));
+    let home = courier.home(&format!("{LONG_WAIT}\n{HASH}"));
     let send = home.spawn("send courier go");
-    let hook = Hook::of(&courier);
+    let hook = Webhook::of(&courier);
     let mut end = status("t1", "FAILED");
-    end["statusUpdate"]["status"]["message"] = json!({"role": "ROLE_AGENT", "parts": [{"text": PLANTED}]});
+    end["statusUpdate"]["status"]["message"] = json!({"role": "ROLE_AGENT", "parts": [{"text": CANARY}]});
     assert_eq!(hook.push("x: y", &end), 401);
     hook.push(&hook.secret(), &end);
     send.wait().ends("failed 1");

@@ -8,7 +8,7 @@ use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, EncodingKey};
 use serde_json::{Value, json};
 
-use crate::support::{Courier, Era, Home, Server, Speech, Wire};
+use crate::support::{A2aPeer, Dialect, Generation, Home, Server, Transport};
 
 pub struct Signer {
     pair: rcgen::KeyPair,
@@ -29,7 +29,7 @@ impl Signer {
     /// A server of its key set.
     pub fn publish(&self) -> Server {
         let set = json!({"keys": [Jwk::from_encoding_key(&self.key, Algorithm::ES256).unwrap()]});
-        Server::scripted(Wire::Http, Era::Legacy, move |turn| turn.send(&set))
+        Server::scripted(Transport::Http, Generation::Legacy, move |turn| turn.send(&set))
     }
 
     fn sign(&self, header: &Value, payload: &Value) -> Value {
@@ -42,13 +42,13 @@ impl Signer {
 }
 
 /// An agent that signs its card as it stands, and then serves it as `alter` leaves it.
-fn signing(signer: &Arc<Signer>, header: Value, alter: fn(&mut Value)) -> Courier {
+fn signing(signer: &Arc<Signer>, header: Value, alter: fn(&mut Value)) -> A2aPeer {
     let signer = signer.clone();
-    Courier::on(Speech::Rpc, "card", move |errand| {
-        let mut card = errand.card();
+    A2aPeer::on(Dialect::Rpc, "card", move |request| {
+        let mut card = request.card();
         card["signatures"] = signer.sign(&header, &card);
         alter(&mut card);
-        errand.turn.send(card);
+        request.turn.send(card);
     })
 }
 
@@ -115,7 +115,7 @@ fn another_key_or_algorithm_verifies_nothing() {
         pinned.pin(&home);
         home.run("send courier go").says("signature is invalid").ends("done 1");
     }
-    let courier = Courier::sound(Speech::Rpc);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     courier.home("signature = { required = true }").run("card courier").exits(2).says("needs `keys` or `origins`");
     courier
         .home("signature = { keys = ['http://keys.example'] }")
@@ -126,10 +126,10 @@ fn another_key_or_algorithm_verifies_nothing() {
 
 #[test]
 fn a_card_that_has_changed_is_reported_once() {
-    let courier = Courier::on(Speech::Rpc, "card", |errand| {
-        let mut card = errand.card();
-        card["version"] = json!(if errand.nth > 2 { "3.0" } else { "2.1" });
-        errand.turn.send(card);
+    let courier = A2aPeer::on(Dialect::Rpc, "card", |request| {
+        let mut card = request.card();
+        card["version"] = json!(if request.nth > 2 { "3.0" } else { "2.1" });
+        request.turn.send(card);
     });
     let home = courier.home("");
     let warned =

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Agent, Api, Era, Home, Model, Server, Turn, VERIFY, Wire};
+use crate::support::{Api, Client, Generation, Home, Model, Server, Transport, Turn, VERIFY};
 
 const CHARGE: &str = "call shop charge order=A-17";
 
@@ -21,14 +21,16 @@ fn round(turn: &Turn, method: &str, params: Value) {
     turn.send(turn.result(json!({"resultType": "input_required", "requestState": "r1 é", "inputRequests": requests})));
 }
 
-/// Asks one question in the way of its era, and then charges and answers with what it was told.
-pub fn asking(wire: Wire, era: Era, method: &'static str, params: fn() -> Value) -> Server {
-    Server::of(wire, era, "charge", move |turn| match (era, &turn.json["params"]["inputResponses"]["go"]) {
-        (Era::Modern, Value::Null) => round(turn, method, params()),
-        (Era::Modern, answer) => turn.commit().send(turn.text(&answer.to_string())),
-        (Era::Legacy, _) => {
-            let reply = turn.begin().asks("q1", method, params());
-            turn.commit().emit(turn.text(&reply.get("result").unwrap_or(&reply["error"]).to_string()));
+/// Asks one question in the way of its generation, and then charges and answers with what it was told.
+pub fn asking(transport: Transport, generation: Generation, method: &'static str, params: fn() -> Value) -> Server {
+    Server::of(transport, generation, "charge", move |turn| {
+        match (generation, &turn.json["params"]["inputResponses"]["go"]) {
+            (Generation::Modern, Value::Null) => round(turn, method, params()),
+            (Generation::Modern, answer) => turn.commit().send(turn.text(&answer.to_string())),
+            (Generation::Legacy, _) => {
+                let reply = turn.begin().asks("q1", method, params());
+                turn.commit().emit(turn.text(&reply.get("result").unwrap_or(&reply["error"]).to_string()));
+            }
         }
     })
 }
@@ -39,8 +41,8 @@ fn told(call: &Value) -> Value {
 
 #[test]
 fn flags_fill_in_a_form_within_one_attempt() {
-    for (wire, era) in Wire::IN_EACH_ERA {
-        let server = asking(wire, era, "elicitation/create", form);
+    for (transport, generation) in Transport::IN_EACH_GENERATION {
+        let server = asking(transport, generation, "elicitation/create", form);
         let call = Home::with(&server, "").run(&format!("{CHARGE} --answer ok=true")).ends("done 1").call();
         assert_eq!(told(&call), json!({"action": "accept", "content": {"ok": true, "depot": "Oslo"}}));
         assert_eq!(
@@ -61,11 +63,11 @@ fn flags_fill_in_a_form_within_one_attempt() {
 #[test]
 fn a_url_needs_consent_and_a_form_can_be_declined() {
     let page = || json!({"mode": "url", "message": "Pay here", "url": "https://pay.example/a17"});
-    for (wire, era) in Wire::IN_EACH_ERA {
-        let server = asking(wire, era, "elicitation/create", page);
+    for (transport, generation) in Transport::IN_EACH_GENERATION {
+        let server = asking(transport, generation, "elicitation/create", page);
         let run = Home::with(&server, "").run(&format!("{CHARGE} --accept")).says("visit https://pay.example/a17");
         assert_eq!(told(&run.call()), json!({"action": "accept"}));
-        let server = asking(wire, era, "elicitation/create", form);
+        let server = asking(transport, generation, "elicitation/create", form);
         assert_eq!(
             told(&Home::with(&server, "").run(&format!("{CHARGE} --decline")).call()),
             json!({"action": "decline"})
@@ -75,8 +77,8 @@ fn a_url_needs_consent_and_a_form_can_be_declined() {
 
 #[test]
 fn a_round_that_nobody_answers_can_be_answered_later_and_only_once() {
-    for wire in Wire::BOTH {
-        let server = asking(wire, Era::Modern, "elicitation/create", form);
+    for transport in Transport::BOTH {
+        let server = asking(transport, Generation::Modern, "elicitation/create", form);
         let home = Home::with(&server, "");
         let id = home.run(CHARGE).ends("needs_input 0-1").id();
         let story = home
@@ -96,7 +98,7 @@ fn a_round_that_nobody_answers_can_be_answered_later_and_only_once() {
 
 #[test]
 fn the_same_key_goes_on_with_the_open_question() {
-    let server = asking(Wire::Http, Era::Modern, "elicitation/create", form);
+    let server = asking(Transport::Http, Generation::Modern, "elicitation/create", form);
     let home = Home::with(&server, "");
     home.run(&format!("{CHARGE} --key k")).ends("needs_input 0-1");
     home.run(&format!("{CHARGE} --key k")).ends("needs_input 0-1");
@@ -106,7 +108,7 @@ fn the_same_key_goes_on_with_the_open_question() {
 
 #[test]
 fn a_question_that_is_given_up_on_leaves_a_doubt() {
-    let server = asking(Wire::Http, Era::Modern, "elicitation/create", form);
+    let server = asking(Transport::Http, Generation::Modern, "elicitation/create", form);
     let home = Home::with(&server, "");
     let id = home.run(CHARGE).id();
     home.run(&format!("cancel {id}")).exits(0);
@@ -116,8 +118,8 @@ fn a_question_that_is_given_up_on_leaves_a_doubt() {
 
 #[test]
 fn a_servers_request_that_nobody_can_answer_cancels_the_call() {
-    for wire in Wire::BOTH {
-        let server = Server::on(wire, "charge", |turn| _ = turn.begin().asks("q1", "elicitation/create", form()));
+    for transport in Transport::BOTH {
+        let server = Server::on(transport, "charge", |turn| _ = turn.begin().asks("q1", "elicitation/create", form()));
         Home::with(&server, "contract = 'idempotent'").run(CHARGE).says("nobody to ask").ends("needs_input 0-1");
         server.awaits("notifications/cancelled");
         assert_eq!(server.got("charge").len(), 1);
@@ -127,9 +129,11 @@ fn a_servers_request_that_nobody_can_answer_cancels_the_call() {
 #[test]
 fn a_lost_final_round_is_a_doubt_like_any_other() {
     let losing = || {
-        Server::of(Wire::Http, Era::Modern, "charge", |turn| match turn.json["params"].get("inputResponses") {
-            None => round(turn, "elicitation/create", form()),
-            Some(_) => turn.commit().hang_up(),
+        Server::of(Transport::Http, Generation::Modern, "charge", |turn| {
+            match turn.json["params"].get("inputResponses") {
+                None => round(turn, "elicitation/create", form()),
+                Some(_) => turn.commit().hang_up(),
+            }
         })
     };
     for (rules, verdict) in [("", "in_doubt 0-1"), (VERIFY, "done 1")] {
@@ -143,8 +147,8 @@ fn a_lost_final_round_is_a_doubt_like_any_other() {
 
 #[test]
 fn waiting_for_a_person_uses_neither_budget_nor_timeout() {
-    for (wire, era) in Wire::IN_EACH_ERA {
-        let server = asking(wire, era, "elicitation/create", form);
+    for (transport, generation) in Transport::IN_EACH_GENERATION {
+        let server = asking(transport, generation, "elicitation/create", form);
         let home = Home::with(&server, "[peers.shop.tools.charge]\ntimeout = '1s'");
         let call = home.spawn_on_terminal(CHARGE);
         let id = home.await_call("state:needs_input");
@@ -160,13 +164,13 @@ fn waiting_for_a_person_uses_neither_budget_nor_timeout() {
 
 #[test]
 fn roots_come_from_the_config_and_need_nobody() {
-    for (wire, era) in Wire::IN_EACH_ERA {
-        let server = asking(wire, era, "roots/list", || json!({}));
+    for (transport, generation) in Transport::IN_EACH_GENERATION {
+        let server = asking(transport, generation, "roots/list", || json!({}));
         let call = Home::with(&server, "roots = ['/srv/my shop/../books']").run(CHARGE).ends("done 1").call();
         assert_eq!(told(&call), json!({"roots": [{"uri": "file:///srv/books", "name": "books"}]}));
         assert!(server.arrivals().iter().any(|arrival| arrival.text.contains(r#""roots":{}"#)));
     }
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     Home::with(&server, "").run(CHARGE).exits(0);
     assert!(server.awaits("initialize").json["params"]["capabilities"]["roots"].is_null());
     Home::with(&server, "roots = ['https://shop.example']").run(CHARGE).exits(2).says("neither a path nor");
@@ -174,26 +178,26 @@ fn roots_come_from_the_config_and_need_nobody() {
 
 #[test]
 fn sampling_is_answered_by_hand_or_by_the_model_only_when_told() {
-    for era in [Era::Legacy, Era::Modern] {
-        let server = asking(Wire::Http, era, "sampling/createMessage", sampling);
-        let model = Model::scripted(Api::OpenAi, |ask| ask.say("No."));
+    for generation in [Generation::Legacy, Generation::Modern] {
+        let server = asking(Transport::Http, generation, "sampling/createMessage", sampling);
+        let model = Model::scripted(Api::OpenAi, |request| request.say("No."));
         let by_hand = model.with("", &server, "").run(&format!("{CHARGE} --sample Maybe.")).call();
         assert_eq!((&told(&by_hand)["content"]["text"], model.requests().len()), (&json!("Maybe."), 0));
 
-        let server = asking(Wire::Http, era, "sampling/createMessage", sampling);
+        let server = asking(Transport::Http, generation, "sampling/createMessage", sampling);
         let by_model = model.with("", &server, "").run(&format!("{CHARGE} --sample-model")).ends("done 1").call();
         assert_eq!(told(&by_model)["content"]["text"], "No.");
         let asked = json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Is A-17 fraud?"}]);
         assert_eq!((&model.latest()["messages"], &model.latest()["max_completion_tokens"]), (&asked, &json!(9)));
     }
-    let server = asking(Wire::Stdio, Era::Legacy, "sampling/createMessage", sampling);
+    let server = asking(Transport::Stdio, Generation::Legacy, "sampling/createMessage", sampling);
     assert_eq!(told(&Home::with(&server, "").run(&format!("{CHARGE} --decline")).call())["code"], -1);
 }
 
 #[test]
 fn rounds_that_ask_nobody_anything_come_to_an_end() {
     let unfinished = |result: Value| {
-        Server::of(Wire::Stdio, Era::Modern, "charge", move |turn| turn.send(turn.result(result.clone())))
+        Server::of(Transport::Stdio, Generation::Modern, "charge", move |turn| turn.send(turn.result(result.clone())))
     };
     let server = unfinished(json!({"resultType": "input_required", "requestState": "again"}));
     Home::with(&server, "").run(CHARGE).says("round after round").ends("needs_input 0-1");
@@ -204,16 +208,18 @@ fn rounds_that_ask_nobody_anything_come_to_an_end() {
 }
 
 #[test]
-fn a_tapped_agent_answers_its_own_questions_within_one_attempt() {
-    for (wire, options) in [(Wire::Stdio, ""), (Wire::Stdio, "--guard"), (Wire::Http, ""), (Wire::Http, "--guard")] {
-        let server = asking(wire, Era::Legacy, "elicitation/create", form);
+fn a_tapped_client_answers_its_own_questions_within_one_attempt() {
+    for (transport, options) in
+        [(Transport::Stdio, ""), (Transport::Stdio, "--guard"), (Transport::Http, ""), (Transport::Http, "--guard")]
+    {
+        let server = asking(transport, Generation::Legacy, "elicitation/create", form);
         let home = Home::empty();
-        let agent = Agent::new(&home, &server, options);
-        let request = agent.begin("charge", "A-17");
+        let client = Client::new(&home, &server, options);
+        let request = client.begin("charge", "A-17");
         let id = home.await_call("state:needs_input");
         home.run(&format!("answer {id} --accept")).exits(2);
-        let _posted = agent.send(r#"{"jsonrpc":"2.0","id":"q1","result":{"action":"decline"}}"#);
-        assert!(agent.answer(request).to_string().contains("decline"));
+        let _posted = client.send(r#"{"jsonrpc":"2.0","id":"q1","result":{"action":"decline"}}"#);
+        assert!(client.answer(request).to_string().contains("decline"));
         home.await_call("state:done tries:1");
     }
 }

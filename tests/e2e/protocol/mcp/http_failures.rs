@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::support::{Era, Home, Run, Server, Turn, Wire, verdict};
+use crate::support::{Generation, Home, Run, Server, Transport, Turn, verdict};
 
 /// Charges once on a server that commits and then follows `script`, and checks that it got one POST.
 #[track_caller]
 fn charge(options: &str, script: impl Fn(&Turn) + Send + Sync + 'static) -> (Home, Run) {
-    let server = Server::on(Wire::Http, "charge", move |turn| script(turn.commit()));
+    let server = Server::on(Transport::Http, "charge", move |turn| script(turn.commit()));
     let home = Home::with(&server, "timeout = '1h'");
     let run = home.run(&format!("call shop charge order=A {options}"));
     assert_eq!(server.charges(), (1, 1));
@@ -25,7 +25,7 @@ fn fault_10_an_http_error_ends_the_attempt_at_once() {
 #[test]
 fn fault_11_a_gateways_page_is_unknown_with_or_without_a_commit() {
     for (status, commits) in [(502, true), (504, false)] {
-        let server = Server::on(Wire::Http, "charge", move |turn| {
+        let server = Server::on(Transport::Http, "charge", move |turn| {
             if commits {
                 turn.commit();
             }
@@ -56,12 +56,12 @@ fn fault_12_a_result_of_the_wrong_content_type_counts_and_is_noted() {
 #[test]
 fn fault_13_an_expired_session_is_opened_again_once() {
     for (status, id) in [(404, json!(null)), (404, json!("")), (400, json!(null))] {
-        let server = Server::on(Wire::Http, "charge", move |turn| match turn.headers["mcp-session-id"].as_str() {
+        let server = Server::on(Transport::Http, "charge", move |turn| match turn.headers["mcp-session-id"].as_str() {
             "session-1" => {
                 let error = json!({"code": -32001, "message": "Session not found"});
                 turn.respond(status, "application/json", json!({"jsonrpc": "2.0", "id": id, "error": error}));
             }
-            _ => turn.behave(),
+            _ => turn.handle_normally(),
         });
         let call = Home::with(&server, "").run("call shop charge order=A").ends("done 1").call();
         assert_eq!(call["attempts"][0]["end"], "refused");
@@ -131,16 +131,16 @@ fn fault_18_a_stream_that_dies_and_cannot_be_resumed_is_unknown_and_never_posted
 fn fault_19_empty_streams_make_no_loop() {
     charge("", |turn| turn.stream().write("id: 1\nretry: 0\ndata:\n\n").hang_up()).1.ends("in_doubt 0-1");
 
-    let server = Server::on(Wire::Http, "lookup", |turn| turn.stream().hang_up());
+    let server = Server::on(Transport::Http, "lookup", |turn| turn.stream().hang_up());
     Home::with(&server, "contract = 'read'").run("call shop lookup").ends("in_doubt 0-3");
     assert_eq!(server.got("lookup").len(), 3);
 }
 
 #[test]
 fn a_modern_call_is_cancelled_by_closing_its_response() {
-    let server = Server::scripted(Wire::Http, Era::Modern, |turn| match turn.name() {
+    let server = Server::scripted(Transport::Http, Generation::Modern, |turn| match turn.name() {
         "charge" => _ = turn.stream(),
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     });
     let home = Home::with(&server, "");
     let call = home.show(&home.run("call shop charge --timeout 1s").id());
@@ -152,7 +152,7 @@ fn a_modern_call_is_cancelled_by_closing_its_response() {
 fn a_retry_after_beyond_the_budget_ends_the_call() {
     for pause in ["3600", "1e18", "Fri, 01 Jan 2100 00:00:00 GMT"] {
         let header = format!("retry-after: {pause}");
-        let server = Server::on(Wire::Http, "lookup", move |turn| turn.head(429, &[&header]).hang_up());
+        let server = Server::on(Transport::Http, "lookup", move |turn| turn.head(429, &[&header]).hang_up());
         Home::with(&server, "contract = 'read'").run("call shop lookup").ends("in_doubt 0-1").says("over_budget");
     }
 }

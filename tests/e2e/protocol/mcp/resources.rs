@@ -5,10 +5,10 @@ use std::fs;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::{Era, Home, Server, Wire, eventually};
+use crate::support::{Generation, Home, Server, Transport, eventually};
 
-fn library(wire: Wire, era: Era) -> Server {
-    Server::scripted(wire, era, move |turn| {
+fn resource_server(transport: Transport, generation: Generation) -> Server {
+    Server::scripted(transport, generation, move |turn| {
         let params = &turn.json["params"];
         let updated =
             json!({"jsonrpc": "2.0", "method": "notifications/resources/updated", "params": {"uri": "note://a"}});
@@ -47,10 +47,10 @@ fn library(wire: Wire, era: Era) -> Server {
                 turn.stream().pause().emit(updated);
                 return;
             }
-            _ => return turn.behave(),
+            _ => return turn.handle_normally(),
         };
         turn.send(turn.result(result));
-        if turn.name() == "resources/subscribe" && wire == Wire::Stdio {
+        if turn.name() == "resources/subscribe" && transport == Transport::Stdio {
             turn.pause().emit(updated);
         }
     })
@@ -58,8 +58,8 @@ fn library(wire: Wire, era: Era) -> Server {
 
 #[test]
 fn resources_are_listed_read_and_saved() {
-    for (wire, era) in Wire::IN_EACH_ERA {
-        let server = library(wire, era);
+    for (transport, generation) in Transport::IN_EACH_GENERATION {
+        let server = resource_server(transport, generation);
         let home = Home::with(&server, "");
         assert_eq!(home.run("resources shop").exits(0).column("kind"), ["resource", "resource", "template"]);
         assert!(!home.plain("resources shop").says("scan://{name}{?page}").says("2 KiB").stdout.contains('\u{1b}'));
@@ -74,8 +74,8 @@ fn resources_are_listed_read_and_saved() {
 
 #[test]
 fn prompts_are_listed_completed_and_got() {
-    for (wire, era) in Wire::IN_EACH_ERA {
-        let server = library(wire, era);
+    for (transport, generation) in Transport::IN_EACH_GENERATION {
+        let server = resource_server(transport, generation);
         let home = Home::with(&server, "");
         home.plain("prompts shop").exits(0).says("file tone?");
         home.plain("prompt shop review file=7").exits(0).says(r#"user: {"#).says(r#""file": "7""#);
@@ -87,7 +87,7 @@ fn prompts_are_listed_completed_and_got() {
 
 #[test]
 fn a_server_without_them_lists_nothing() {
-    let server = Server::sound(Wire::Stdio);
+    let server = Server::standard(Transport::Stdio);
     let home = Home::with(&server, "");
     home.plain("resources shop").exits(0).says("lists no resources");
     home.run("read shop note://a").ends("failed 0-1");
@@ -96,8 +96,8 @@ fn a_server_without_them_lists_nothing() {
 
 #[test]
 fn a_watched_resource_is_read_again_when_it_changes() {
-    for (wire, era) in Wire::IN_EACH_ERA {
-        let server = library(wire, era);
+    for (transport, generation) in Transport::IN_EACH_GENERATION {
+        let server = resource_server(transport, generation);
         let home = Home::with(&server, "");
         let watching = home.spawn("read shop note://a --watch");
         let has_printed = |text: &str| String::from_utf8_lossy(&watching.so_far()[0]).contains(text).then_some(());
@@ -111,7 +111,7 @@ fn a_watched_resource_is_read_again_when_it_changes() {
 
 #[test]
 fn a_lost_read_is_retried_and_can_be_retried_again_later() {
-    let server = Server::on(Wire::Http, "resources/read", |turn| match turn.nth {
+    let server = Server::on(Transport::Http, "resources/read", |turn| match turn.nth {
         1 | 2 => turn.hang_up(),
         _ => turn.send(turn.result(json!({"contents": []}))),
     });
@@ -122,7 +122,7 @@ fn a_lost_read_is_retried_and_can_be_retried_again_later() {
 
 #[test]
 fn a_read_and_a_prompt_are_reads_by_the_protocol_and_can_be_replayed() {
-    let server = library(Wire::Http, Era::Legacy);
+    let server = resource_server(Transport::Http, Generation::Legacy);
     let home = Home::with(&server, "approve = 'writes'");
     let read = home.run("read shop note://a").ends("done 1");
     assert_eq!(read.call()["contract_source"], "protocol");

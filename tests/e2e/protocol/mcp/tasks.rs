@@ -1,4 +1,4 @@
-//! Tool calls that go on as tasks, in the core design of the older era and in the extension.
+//! Tool calls that go on as tasks, in the core design of the older generation and in the extension.
 
 use std::sync::{Arc, Mutex};
 
@@ -6,10 +6,12 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::elicitation::form;
-use crate::support::{Agent, Era, Home, RETRY_GAP, Server, Turn, VERIFY, Wire, eventually, said, verdict};
+use crate::support::{
+    Client, Generation, Home, RETRY_GAP, Server, Transport, Turn, VERIFY, eventually, guard_outcome, verdict,
+};
 
 const CHARGE: &str = "call shop charge order=A-17";
-const ERAS: [Era; 2] = [Era::Legacy, Era::Modern];
+const GENERATIONS: [Generation; 2] = [Generation::Legacy, Generation::Modern];
 
 /// A shop whose one task stands wherever the test puts it.
 pub struct Shop {
@@ -18,40 +20,46 @@ pub struct Shop {
 }
 
 impl Shop {
-    pub fn new(era: Era, status: &'static str) -> Shop {
-        Shop::with(Wire::Http, era, status, |_| false)
+    pub fn new(generation: Generation, status: &'static str) -> Shop {
+        Shop::with(Transport::Http, generation, status, |_| false)
     }
 
-    /// `meddle` is shown each message first, and says whether it has dealt with it.
-    fn with(wire: Wire, era: Era, status: &'static str, meddle: fn(&Turn) -> bool) -> Shop {
+    /// `intercept` is shown each message first, and says whether it has dealt with it.
+    fn with(transport: Transport, generation: Generation, status: &'static str, intercept: fn(&Turn) -> bool) -> Shop {
         let status = Arc::new(Mutex::new(status));
         let shared = status.clone();
-        let server = Server::scripted(wire, era, move |turn| {
+        let server = Server::scripted(transport, generation, move |turn| {
             let set = |status: &'static str| *shared.lock().unwrap() = status;
             let now = *shared.lock().unwrap();
-            if meddle(turn) {
+            if intercept(turn) {
                 return;
             }
-            match (turn.name(), era) {
-                ("initialize", Era::Legacy) => turn.offer(json!({"tasks": {"requests": {"tools": {"call": {}}}}})),
-                ("server/discover", Era::Modern) => {
+            match (turn.name(), generation) {
+                ("initialize", Generation::Legacy) => {
+                    turn.offer(json!({"tasks": {"requests": {"tools": {"call": {}}}}}))
+                }
+                ("server/discover", Generation::Modern) => {
                     turn.offer(json!({"extensions": {"io.modelcontextprotocol/tasks": {}}}))
                 }
                 ("tools/list", _) => {
                     let tool = |name: &str, support: &str| json!({"name": name, "inputSchema": {}, "execution": {"taskSupport": support}});
                     turn.send(turn.result(json!({"tools": [tool("charge", "required"), tool("invoice", "optional")]})));
                 }
-                ("charge", Era::Legacy) => turn.send(turn.result(json!({"task": task(era, "working")}))),
-                ("charge", Era::Modern) => {
-                    let mut handle = task(era, "working");
+                ("charge", Generation::Legacy) => turn.send(turn.result(json!({"task": task(generation, "working")}))),
+                ("charge", Generation::Modern) => {
+                    let mut handle = task(generation, "working");
                     (handle["resultType"], handle["content"]) = (json!("task"), json!([]));
                     turn.send(turn.result(handle));
                 }
                 ("tasks/get", _) if now == "unknown" => turn.send(turn.error(-32602, "no such task")),
-                ("tasks/get", _) => turn.send(turn.result(task(era, now))),
+                ("tasks/get", _) => turn.send(turn.result(task(generation, now))),
                 ("tasks/cancel", _) => {
                     set("cancelled");
-                    turn.send(turn.result(if era == Era::Legacy { task(era, "cancelled") } else { json!({}) }));
+                    turn.send(turn.result(if generation == Generation::Legacy {
+                        task(generation, "cancelled")
+                    } else {
+                        json!({})
+                    }));
                 }
                 ("tasks/update", _) => {
                     set("completed");
@@ -65,7 +73,7 @@ impl Shop {
                     turn.emit(turn.text("charged"));
                 }
                 ("tasks/result", _) => turn.send(turn.result(outcome(now))),
-                _ => turn.behave(),
+                _ => turn.handle_normally(),
             }
         });
         Shop { server, status }
@@ -89,14 +97,14 @@ fn outcome(status: &str) -> Value {
     json!({"content": [{"type": "text", "text": if status == "failed" { "declined" } else { "charged" }}], "isError": status == "failed"})
 }
 
-fn task(era: Era, status: &str) -> Value {
+fn task(generation: Generation, status: &str) -> Value {
     let mut task = json!({"taskId": "t1", "status": status, "createdAt": "2026-01-01T00:00:00Z"});
-    task[if era == Era::Legacy { "pollInterval" } else { "pollIntervalMs" }] = json!(20);
-    match (era, status) {
-        (Era::Modern, "completed" | "failed") => {
+    task[if generation == Generation::Legacy { "pollInterval" } else { "pollIntervalMs" }] = json!(20);
+    match (generation, status) {
+        (Generation::Modern, "completed" | "failed") => {
             (task["result"], task["status"]) = (outcome(status), json!("completed"))
         }
-        (Era::Modern, "input_required") => {
+        (Generation::Modern, "input_required") => {
             task["inputRequests"] = json!({"go": {"method": "elicitation/create", "params": form()}})
         }
         _ => {}
@@ -106,8 +114,8 @@ fn task(era: Era, status: &str) -> Value {
 
 #[test]
 fn a_task_is_polled_to_its_result_within_one_attempt() {
-    for (wire, era) in Wire::IN_EACH_ERA {
-        let shop = Shop::with(wire, era, "working", |_| false);
+    for (transport, generation) in Transport::IN_EACH_GENERATION {
+        let shop = Shop::with(transport, generation, "working", |_| false);
         let home = Home::with(&shop.server, "");
         let call = home.spawn(CHARGE);
         eventually("three polls", || (shop.server.got("tasks/get").len() > 2).then_some(()));
@@ -116,10 +124,10 @@ fn a_task_is_polled_to_its_result_within_one_attempt() {
         shop.set("completed");
         let call = call.wait().ends("done 1").call();
         assert_eq!((&call["result"], call["attempts"].as_array().unwrap().len()), (&outcome("completed"), 1));
-        assert_eq!(shop.server.awaits("charge").json["params"]["task"].is_object(), era == Era::Legacy);
+        assert_eq!(shop.server.awaits("charge").json["params"]["task"].is_object(), generation == Generation::Legacy);
         assert_eq!(
             shop.server.awaits("tasks/get").headers.contains_key("mcp-name"),
-            (wire, era) == (Wire::Http, Era::Modern)
+            (transport, generation) == (Transport::Http, Generation::Modern)
         );
         assert_eq!(home.calls("").len(), 1);
     }
@@ -128,7 +136,7 @@ fn a_task_is_polled_to_its_result_within_one_attempt() {
 #[test]
 fn an_optional_task_is_asked_for_only_by_a_rule() {
     for (rules, is_asked) in [("", false), ("task = true", true)] {
-        let shop = Shop::new(Era::Legacy, "working");
+        let shop = Shop::new(Generation::Legacy, "working");
         Home::with(&shop.server, rules).run("call shop invoice").ends("done 1");
         assert_eq!(shop.server.awaits("invoice").json["params"]["task"].is_object(), is_asked);
     }
@@ -136,8 +144,8 @@ fn an_optional_task_is_asked_for_only_by_a_rule() {
 
 #[test]
 fn a_tools_error_in_a_task_is_a_failure() {
-    for era in ERAS {
-        let shop = Shop::new(era, "failed");
+    for generation in GENERATIONS {
+        let shop = Shop::new(generation, "failed");
         Home::with(&shop.server, "contract = 'idempotent'").run(CHARGE).says("declined").ends("failed 0-1");
         assert_eq!(shop.server.got("charge").len(), 1);
     }
@@ -145,11 +153,11 @@ fn a_tools_error_in_a_task_is_a_failure() {
 
 #[test]
 fn a_task_gets_its_input_at_once_or_later() {
-    for era in ERAS {
-        let shop = Shop::new(era, "input_required");
+    for generation in GENERATIONS {
+        let shop = Shop::new(generation, "input_required");
         Home::with(&shop.server, "").run(&format!("{CHARGE} --answer ok=true")).ends("done 1");
 
-        let shop = Shop::new(era, "input_required");
+        let shop = Shop::new(generation, "input_required");
         let home = Home::with(&shop.server, "");
         let id = home.run(CHARGE).says("Charge").ends("needs_input 0-1").id();
         home.run(&format!("answer {id} --answer ok=false")).ends("done 1");
@@ -160,8 +168,10 @@ fn a_task_gets_its_input_at_once_or_later() {
 
 #[test]
 fn a_task_outlives_a_crash_as_an_orphan_that_can_be_attached_or_cancelled() {
-    for (era, ending) in ERAS.into_iter().flat_map(|era| [(era, "attach"), (era, "cancel")]) {
-        let shop = Shop::new(era, "working");
+    for (generation, ending) in
+        GENERATIONS.into_iter().flat_map(|generation| [(generation, "attach"), (generation, "cancel")])
+    {
+        let shop = Shop::new(generation, "working");
         let home = Home::with(&shop.server, &format!("settle = '1ms'\n{VERIFY}"));
         let call = home.spawn(CHARGE);
         shop.server.awaits("tasks/get");
@@ -183,8 +193,8 @@ fn a_task_outlives_a_crash_as_an_orphan_that_can_be_attached_or_cancelled() {
 
 #[test]
 fn a_spent_budget_cancels_the_task_and_not_its_request() {
-    for era in ERAS {
-        let shop = Shop::new(era, "working");
+    for generation in GENERATIONS {
+        let shop = Shop::new(generation, "working");
         Home::with(&shop.server, "").run(&format!("{CHARGE} --budget 3s")).ends("canceled 0-1");
         let request = shop.server.awaits("charge").json["id"].clone();
         assert!(
@@ -198,11 +208,11 @@ fn a_spent_budget_cancels_the_task_and_not_its_request() {
 
 #[test]
 fn a_task_that_the_server_forgets_or_confuses_is_a_doubt() {
-    let shop = Shop::new(Era::Modern, "unknown");
+    let shop = Shop::new(Generation::Modern, "unknown");
     Home::with(&shop.server, "").run(CHARGE).says("no longer known").ends("in_doubt 0-1");
 
-    let shop = Shop::with(Wire::Http, Era::Modern, "completed", |turn| {
-        let mut other = task(Era::Modern, "completed");
+    let shop = Shop::with(Transport::Http, Generation::Modern, "completed", |turn| {
+        let mut other = task(Generation::Modern, "completed");
         other["createdAt"] = json!("2026-02-02T00:00:00Z");
         handle_if_named(turn, "tasks/get", || turn.send(turn.result(other)))
     });
@@ -211,26 +221,30 @@ fn a_task_that_the_server_forgets_or_confuses_is_a_doubt() {
 
 #[test]
 fn a_lost_handle_is_a_doubt_and_the_story_says_why_it_stays_one() {
-    for era in ERAS {
-        let shop = Shop::with(Wire::Http, era, "working", |turn| handle_if_named(turn, "charge", || turn.hang_up()));
+    for generation in GENERATIONS {
+        let shop = Shop::with(Transport::Http, generation, "working", |turn| {
+            handle_if_named(turn, "charge", || turn.hang_up())
+        });
         Home::with(&shop.server, "").run(CHARGE).says("cannot be looked up").ends("in_doubt 0-1");
         assert_eq!(shop.server.got("charge").len(), 1);
     }
 }
 
 #[test]
-fn a_tap_takes_the_agents_polls_for_part_of_its_call() {
-    for (era, options) in ERAS.into_iter().flat_map(|era| [(era, ""), (era, "--guard")]) {
-        let shop = Shop::with(Wire::Stdio, era, "working", |_| false);
+fn a_tap_takes_the_clients_polls_for_part_of_its_call() {
+    for (generation, options) in
+        GENERATIONS.into_iter().flat_map(|generation| [(generation, ""), (generation, "--guard")])
+    {
+        let shop = Shop::with(Transport::Stdio, generation, "working", |_| false);
         let home = Home::empty();
-        let agent = Agent::new(&home, &shop.server, options);
-        let handle = agent.answer(agent.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
+        let client = Client::new(&home, &shop.server, options);
+        let handle = client.answer(client.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
         assert!(handle["result"].to_string().contains("\"taskId\":\"t1\""), "{handle}");
         home.await_call("state:running");
         assert!(shop.server.got("tasks/get").is_empty());
         shop.set("completed");
-        agent.answer(agent.ask("tasks/get", json!({"taskId": "t1"})));
-        agent.answer(agent.ask("tasks/result", json!({"taskId": "t1"})));
+        client.answer(client.ask("tasks/get", json!({"taskId": "t1"})));
+        client.answer(client.ask("tasks/result", json!({"taskId": "t1"})));
         home.await_call("state:done");
         assert_eq!(home.verdicts(""), ["done 1"]);
     }
@@ -238,17 +252,19 @@ fn a_tap_takes_the_agents_polls_for_part_of_its_call() {
 
 #[test]
 fn an_equal_call_while_a_task_is_owed_may_be_its_retry() {
-    for (era, options) in ERAS.into_iter().flat_map(|era| [(era, ""), (era, "--guard")]) {
-        let shop = Shop::with(Wire::Stdio, era, "working", |_| false);
+    for (generation, options) in
+        GENERATIONS.into_iter().flat_map(|generation| [(generation, ""), (generation, "--guard")])
+    {
+        let shop = Shop::with(Transport::Stdio, generation, "working", |_| false);
         let home = Home::empty();
-        let agent = Agent::new(&home, &shop.server, options);
-        let call = || agent.answer(agent.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
+        let client = Client::new(&home, &shop.server, options);
+        let call = || client.answer(client.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
         call();
         std::thread::sleep(RETRY_GAP);
         let again = call();
         assert_eq!(home.calls("").len(), 1, "{options}");
         if !options.is_empty() {
-            assert_eq!((said(&again).as_str(), shop.server.got("charge").len()), ("already_ran!", 1));
+            assert_eq!((guard_outcome(&again).as_str(), shop.server.got("charge").len()), ("already_ran!", 1));
             assert!(again.to_string().contains("as task t1"), "{again}");
             call();
             assert_eq!(shop.server.got("charge").len(), 2);
@@ -257,42 +273,46 @@ fn an_equal_call_while_a_task_is_owed_may_be_its_retry() {
 }
 
 #[test]
-fn an_agent_has_not_seen_the_end_of_a_task_that_only_the_operator_followed() {
-    let shop = Shop::with(Wire::Stdio, Era::Modern, "working", |_| false);
+fn a_client_has_not_seen_the_end_of_a_task_that_only_the_operator_followed() {
+    let shop = Shop::with(Transport::Stdio, Generation::Modern, "working", |_| false);
     let home = Home::empty();
-    let agent = Agent::new(&home, &shop.server, "--guard");
-    agent.call("charge", "A");
+    let client = Client::new(&home, &shop.server, "--guard");
+    client.call("charge", "A");
     shop.set("completed");
     home.run(&format!("attach {}", home.await_call("name:charge"))).ends("done 1");
     std::thread::sleep(RETRY_GAP);
-    assert_eq!((said(&agent.call("charge", "A")).as_str(), shop.server.got("charge").len()), ("already_ran!", 1));
+    assert_eq!(
+        (guard_outcome(&client.call("charge", "A")).as_str(), shop.server.got("charge").len()),
+        ("already_ran!", 1)
+    );
 }
 
 #[test]
 fn a_failed_task_is_no_success_whatever_its_result_holds() {
-    type Meddle = fn(&Turn) -> bool;
-    let bare: Meddle = |turn| handle_if_named(turn, "tasks/result", || turn.send(turn.result(json!({"_meta": {}}))));
-    let plain: Meddle = |turn| handle_if_named(turn, "tasks/result", || turn.send(turn.text("no")));
+    type Intercept = fn(&Turn) -> bool;
+    let bare: Intercept = |turn| handle_if_named(turn, "tasks/result", || turn.send(turn.result(json!({"_meta": {}}))));
+    let plain: Intercept = |turn| handle_if_named(turn, "tasks/result", || turn.send(turn.text("no")));
     let cases =
         [("failed", bare, "failed 0-1"), ("failed", plain, "failed 0-1"), ("input_required", bare, "in_doubt 0-1")];
-    for ((status, meddle, verdict), rule) in cases.into_iter().flat_map(|case| [(case, ""), (case, "record = 'hash'")])
+    for ((status, intercept, verdict), rule) in
+        cases.into_iter().flat_map(|case| [(case, ""), (case, "record = 'hash'")])
     {
-        let shop = Shop::with(Wire::Http, Era::Legacy, status, meddle);
+        let shop = Shop::with(Transport::Http, Generation::Legacy, status, intercept);
         Home::with(&shop.server, rule).run(CHARGE).ends(verdict);
     }
 }
 
 #[test]
-fn a_tasks_result_is_no_success_until_its_status_is_heard() {
+fn a_tasks_result_is_no_success_until_its_status_is_known() {
     for (status, verdict) in [("failed", "failed 0-1"), ("completed", "done 1")] {
         let plain = |turn: &Turn| handle_if_named(turn, "tasks/result", || turn.send(turn.text("over")));
-        let shop = Shop::with(Wire::Stdio, Era::Legacy, status, plain);
+        let shop = Shop::with(Transport::Stdio, Generation::Legacy, status, plain);
         let home = Home::empty();
-        let agent = Agent::new(&home, &shop.server, "");
-        agent.answer(agent.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
-        agent.answer(agent.ask("tasks/result", json!({"taskId": "t1"})));
+        let client = Client::new(&home, &shop.server, "");
+        client.answer(client.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
+        client.answer(client.ask("tasks/result", json!({"taskId": "t1"})));
         assert_eq!((home.verdicts(""), &home.calls("")[0]["flags"]), (vec!["in_doubt 0-1".into()], &json!([])));
-        agent.answer(agent.ask("tasks/get", json!({"taskId": "t1"})));
+        client.answer(client.ask("tasks/get", json!({"taskId": "t1"})));
         assert_eq!(home.verdicts(""), [verdict]);
 
         home.plain(&format!("export {} --format har --output run.har", home.recordings()[0].display())).exits(0);
@@ -302,13 +322,15 @@ fn a_tasks_result_is_no_success_until_its_status_is_heard() {
 
 #[test]
 fn a_task_that_its_client_polls_through_a_later_tap_goes_on_there() {
-    for (era, options) in ERAS.into_iter().flat_map(|era| [(era, ""), (era, "--guard")]) {
-        let shop = Shop::new(era, "working");
+    for (generation, options) in
+        GENERATIONS.into_iter().flat_map(|generation| [(generation, ""), (generation, "--guard")])
+    {
+        let shop = Shop::new(generation, "working");
         let home = Home::empty();
-        let first = Agent::new(&home, &shop.server, options);
+        let first = Client::new(&home, &shop.server, options);
         first.answer(first.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
         first.kill();
-        let second = Agent::new(&home, &shop.server, options);
+        let second = Client::new(&home, &shop.server, options);
         let ask = |method: &str| second.answer(second.ask(method, json!({"taskId": "t1"})));
         ask("tasks/get");
         home.run("cancel --orphans").exits(0).says("no orphans");

@@ -5,23 +5,25 @@ use std::sync::mpsc::{Sender, channel};
 
 use serde_json::{Value, json};
 
-use crate::support::{Agent, Era, Home, Server, Turn, Wire, eventually};
+use crate::support::{Client, Generation, Home, Server, Transport, Turn, eventually};
 
 const CHARGE: &str = "call shop charge order=Zürich";
 
-fn mirroring(header: &str, kind: &str) -> Value {
+fn with_param_header(header: &str, kind: &str) -> Value {
     let tool = |name: &str, kind: &str| json!({"name": name, "inputSchema": {"properties": {"order": {"type": kind, "x-mcp-header": header}}}});
     json!({"tools": [tool("charge", kind), tool("lookup", "string")]})
 }
 
 #[test]
 fn a_marked_argument_is_repeated_in_a_header_and_a_stale_one_is_put_right() {
-    let server = Server::scripted(Wire::Http, Era::Modern, |turn| match turn.name() {
-        "tools/list" => turn.send(turn.result(mirroring(if turn.nth == 1 { "Old" } else { "Order" }, "string"))),
+    let server = Server::scripted(Transport::Http, Generation::Modern, |turn| match turn.name() {
+        "tools/list" => {
+            turn.send(turn.result(with_param_header(if turn.nth == 1 { "Old" } else { "Order" }, "string")))
+        }
         "charge" if !turn.headers.contains_key("mcp-param-order") => {
             turn.respond(400, "application/json", turn.error(-32020, "mismatch"))
         }
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     });
     let call = Home::with(&server, "").run(CHARGE).ends("done 1").call();
     assert_eq!(call["attempts"][0]["end"], "refused");
@@ -30,7 +32,7 @@ fn a_marked_argument_is_repeated_in_a_header_and_a_stale_one_is_put_right() {
 
 #[test]
 fn a_refusal_for_headers_that_stay_the_same_is_not_sent_again() {
-    let server = Server::of(Wire::Http, Era::Modern, "charge", |turn| {
+    let server = Server::of(Transport::Http, Generation::Modern, "charge", |turn| {
         turn.respond(400, "application/json", turn.error(-32020, "mismatch"))
     });
     Home::with(&server, "").run(CHARGE).says("no other headers").ends("in_doubt 0-1");
@@ -39,11 +41,12 @@ fn a_refusal_for_headers_that_stay_the_same_is_not_sent_again() {
 
 #[test]
 fn a_tool_with_a_forbidden_header_is_dropped_over_http_only() {
-    for (wire, listed, verdict) in
-        [(Wire::Http, &["lookup"][..], "not_run 0"), (Wire::Stdio, &["charge", "lookup"], "done 1")]
+    for (transport, listed, verdict) in
+        [(Transport::Http, &["lookup"][..], "not_run 0"), (Transport::Stdio, &["charge", "lookup"], "done 1")]
     {
-        let server =
-            Server::of(wire, Era::Modern, "tools/list", |turn| turn.send(turn.result(mirroring("Order", "number"))));
+        let server = Server::of(transport, Generation::Modern, "tools/list", |turn| {
+            turn.send(turn.result(with_param_header("Order", "number")))
+        });
         let home = Home::with(&server, "");
         assert_eq!(home.run("tools shop").column("name"), listed);
         home.run("call shop charge {}").ends(verdict);
@@ -51,15 +54,15 @@ fn a_tool_with_a_forbidden_header_is_dropped_over_http_only() {
 }
 
 /// A server whose stream for `charge` ends after one event, and that gives each resuming GET to `resume`.
-fn breaking(era: Era, resume: impl Fn(&Turn, Value) + Send + Sync + 'static) -> Server {
+fn breaking(generation: Generation, resume: impl Fn(&Turn, Value) + Send + Sync + 'static) -> Server {
     let answer = Mutex::new(Value::Null);
-    Server::scripted(Wire::Http, era, move |turn| match turn.name() {
+    Server::scripted(Transport::Http, generation, move |turn| match turn.name() {
         "charge" => {
             *answer.lock().unwrap() = turn.text("charged");
             turn.commit().stream().write("id: e1\nretry: 20\ndata:\n\n").hang_up();
         }
         "GET" if turn.headers.contains_key("last-event-id") => resume(turn, answer.lock().unwrap().clone()),
-        _ => turn.behave(),
+        _ => turn.handle_normally(),
     })
 }
 
@@ -69,7 +72,7 @@ fn resumptions(server: &Server) -> Vec<String> {
 
 #[test]
 fn a_broken_stream_is_resumed_and_nothing_is_sent_again() {
-    let server = breaking(Era::Legacy, |turn, answer| match turn.headers["last-event-id"].as_str() {
+    let server = breaking(Generation::Legacy, |turn, answer| match turn.headers["last-event-id"].as_str() {
         "e1" => turn.stream().write("id: e2\ndata:\n\n").hang_up(),
         _ => _ = turn.stream().emit(answer),
     });
@@ -81,13 +84,17 @@ fn a_broken_stream_is_resumed_and_nothing_is_sent_again() {
 #[test]
 fn a_resumption_that_brings_nothing_ends_in_doubt_and_is_never_a_refusal() {
     type Resume = fn(&Turn, Value);
-    let cases: [(Era, Resume, usize); 3] = [
-        (Era::Legacy, |turn, _| turn.stream().hang_up(), 3),
-        (Era::Legacy, |turn, _| turn.respond(404, "application/json", turn.error(-32001, "Session not found")), 1),
-        (Era::Modern, |turn, answer| _ = turn.stream().emit(answer), 0),
+    let cases: [(Generation, Resume, usize); 3] = [
+        (Generation::Legacy, |turn, _| turn.stream().hang_up(), 3),
+        (
+            Generation::Legacy,
+            |turn, _| turn.respond(404, "application/json", turn.error(-32001, "Session not found")),
+            1,
+        ),
+        (Generation::Modern, |turn, answer| _ = turn.stream().emit(answer), 0),
     ];
-    for (era, resume, count) in cases {
-        let server = breaking(era, resume);
+    for (generation, resume, count) in cases {
+        let server = breaking(generation, resume);
         Home::with(&server, "").run(CHARGE).ends("in_doubt 0-1");
         assert_eq!((resumptions(&server).len(), server.charges()), (count, (1, 1)));
     }
@@ -96,7 +103,7 @@ fn a_resumption_that_brings_nothing_ends_in_doubt_and_is_never_a_refusal() {
 /// A server of the HTTP+SSE transport. `charge` gives the answer, and without one the stream ends.
 fn deprecated(endpoint: &'static str, charge: fn(&Turn) -> Option<Value>) -> Server {
     let stream = Mutex::new(None::<Sender<Option<Value>>>);
-    Server::scripted(Wire::Http, Era::Legacy, move |turn| {
+    Server::scripted(Transport::Http, Generation::Legacy, move |turn| {
         if turn.name() == "GET" {
             let (sender, messages) = channel();
             stream.lock().unwrap().replace(sender);
@@ -155,25 +162,26 @@ fn a_tap_follows_the_deprecated_transport_and_a_guard_answers_on_its_stream() {
     for (options, charges, verdict) in [("", 2, "done 2"), ("--guard", 1, "done 1")] {
         let server = deprecated("http://HOST/messages?session_id=7", |turn| Some(turn.pause().text("charged")));
         let home = Home::empty();
-        let agent = Agent::start(&home, &server, options, "");
-        let mut stream = agent.http("GET /mcp", &["accept: text/event-stream"], "");
-        let mut hears = |text: &str| eventually(text, || Some(stream.so_far()).filter(|heard| heard.contains(text)));
-        hears("data: /messages?session_id=7\n");
+        let client = Client::start(&home, &server, options, "");
+        let mut stream = client.http("GET /mcp", &["accept: text/event-stream"], "");
+        let mut await_message =
+            |text: &str| eventually(text, || Some(stream.so_far()).filter(|messages| messages.contains(text)));
+        await_message("data: /messages?session_id=7\n");
         let post = |message: Value| {
-            assert_eq!(agent.http("POST /messages?session_id=7", &[], &message.to_string()).status(), 202)
+            assert_eq!(client.http("POST /messages?session_id=7", &[], &message.to_string()).status(), 202)
         };
         let call = |id: u64, name: &str| {
             post(json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": name}}))
         };
         call(1, "lookup");
-        hears("nothing");
+        await_message("nothing");
         call(2, "charge");
         server.awaits("charge");
         post(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 2}}));
         call(3, "charge");
         home.await_call("name:charge tries:2");
         server.release();
-        assert!(!hears(r#""id":3"#).contains("\"id\":\"indoubt-"));
+        assert!(!await_message(r#""id":3"#).contains("\"id\":\"indoubt-"));
         eventually("both answers", || (home.verdicts("name:charge") == [verdict]).then_some(()));
         assert_eq!(server.ran(), charges);
     }
@@ -182,10 +190,10 @@ fn a_tap_follows_the_deprecated_transport_and_a_guard_answers_on_its_stream() {
 #[test]
 fn a_batch_is_read_and_is_a_finding_outside_its_revision() {
     for (revision, findings) in [("2025-03-26", 0), ("2025-06-18", 1)] {
-        let server = Server::scripted(Wire::Stdio, Era::Legacy, move |turn| match turn.name() {
+        let server = Server::scripted(Transport::Stdio, Generation::Legacy, move |turn| match turn.name() {
             "initialize" => turn.send(turn.result(json!({"protocolVersion": revision, "capabilities": {}}))),
             "charge" => turn.send(json!([{"jsonrpc": "2.0", "method": "notifications/message"}, turn.text("charged")])),
-            _ => turn.behave(),
+            _ => turn.handle_normally(),
         });
         let call = Home::with(&server, "").run(CHARGE).ends("done 1").call();
         assert_eq!(call["protocol_findings"].as_array().map_or(0, Vec::len), findings);
@@ -195,14 +203,14 @@ fn a_batch_is_read_and_is_a_finding_outside_its_revision() {
 #[test]
 fn the_key_fields_two_errors_mean_different_things() {
     let refusing = |kind: &'static str| {
-        Server::scripted(Wire::Http, Era::Legacy, move |turn| match turn.name() {
+        Server::scripted(Transport::Http, Generation::Legacy, move |turn| match turn.name() {
             "initialize" => turn.greet(json!({"idempotency": {}})),
             "charge" if turn.nth == 1 => {
                 let mut error = turn.error(-32602, "no");
                 error["error"]["data"] = json!({"type": kind, "idempotencyKey": turn.json["params"]["idempotencyKey"]});
                 turn.send(error);
             }
-            _ => turn.behave(),
+            _ => turn.handle_normally(),
         })
     };
     let server = refusing("idempotency_key_conflict");

@@ -2,40 +2,42 @@
 
 use serde_json::json;
 
-use super::{stories, struck};
-use crate::support::{Agent, Era, Home, Server, Wire, eventually};
+use super::{await_fault, summaries};
+use crate::support::{Client, Generation, Home, Server, Transport, eventually};
 
-/// An agent that retries blindly when its first request and then its first answer are lost.
-fn record(wire: Wire, guard: &str) -> (Home, String) {
-    let server = Server::on(wire, "charge", |turn| turn.send(turn.commit().text(&format!("charge {}", turn.nth))));
+/// A client that retries blindly when its first request and then its first answer are lost.
+fn record(transport: Transport, guard: &str) -> (Home, String) {
+    let server = Server::on(transport, "charge", |turn| turn.send(turn.commit().text(&format!("charge {}", turn.nth))));
     let home = Home::empty();
-    let agent = Agent::new(&home, &server, &format!("{guard} --fault charge:drop-request --fault charge:drop-reply"));
+    let client = Client::new(&home, &server, &format!("{guard} --fault charge:drop-request --fault charge:drop-reply"));
     for detail in ["stopped", "kept"] {
-        let id = agent.begin("charge", "A");
-        struck(&home, detail);
-        agent.give_up(id);
+        let id = client.begin("charge", "A");
+        await_fault(&home, detail);
+        client.give_up(id);
     }
-    agent.call("charge", "A");
-    // This agent reads an answer before its body has ended, and a tap records a body at its end.
-    eventually("the last answer", || stories(&home, "").iter().all(|story| !story.contains("awaited")).then_some(()));
-    drop(agent);
+    client.call("charge", "A");
+    // This client reads an answer before its body has ended, and a tap records a body at its end.
+    eventually("the last answer", || {
+        summaries(&home, "").iter().all(|summary| !summary.contains("awaited")).then_some(())
+    });
+    drop(client);
     let path = home.recordings()[0].display().to_string();
     (home, path)
 }
 
 #[test]
 fn check_fails_a_blind_retry_and_passes_a_guarded_one() {
-    for wire in Wire::BOTH {
-        let (home, path) = record(wire, "");
+    for transport in Transport::BOTH {
+        let (home, path) = record(transport, "");
         home.plain(&format!("check {path}")).exits(1).says("duplicate").says("an injected fault (drop-reply)");
-        let (home, path) = record(wire, "--guard");
+        let (home, path) = record(transport, "--guard");
         home.plain(&format!("check {path}")).exits(0);
     }
 }
 
 #[test]
 fn show_and_every_export_tell_of_the_faults() {
-    let (home, path) = record(Wire::Stdio, "");
+    let (home, path) = record(Transport::Stdio, "");
     let call = home.calls("").remove(0);
     let faults = json!([
         {"kind": "drop-request", "attempt": 0, "detail": "stopped the request at the tap"},
@@ -54,18 +56,18 @@ fn show_and_every_export_tell_of_the_faults() {
 }
 
 #[test]
-fn a_stand_in_gives_the_answers_that_the_server_gave() {
-    let (home, path) = record(Wire::Stdio, "");
-    let agent = Agent::served(&home, Wire::Stdio, Era::Legacy, &path);
-    agent.greet();
-    let answers = [(); 2].map(|()| agent.call("charge", "A")["result"]["content"][0]["text"].take());
+fn a_mock_peer_gives_the_answers_that_the_server_gave() {
+    let (home, path) = record(Transport::Stdio, "");
+    let client = Client::served(&home, Transport::Stdio, Generation::Legacy, &path);
+    client.greet();
+    let answers = [(); 2].map(|()| client.call("charge", "A")["result"]["content"][0]["text"].take());
     assert_eq!(answers, ["charge 1", "charge 2"]);
 }
 
 #[test]
 fn a_recording_cut_at_any_line_never_claims_more_runs_than_there_were() {
     for (guard, runs) in [("", 2), ("--guard", 1)] {
-        let (home, _) = record(Wire::Http, guard);
+        let (home, _) = record(Transport::Http, guard);
         let whole = home.recorded();
         let mut cut = String::new();
         for line in whole.split_inclusive('\n') {
@@ -83,11 +85,11 @@ fn a_recording_cut_at_any_line_never_claims_more_runs_than_there_were() {
 
 #[test]
 fn a_stopped_request_keeps_its_credentials_out_of_the_recording() {
-    let server = Server::sound(Wire::Http);
+    let server = Server::standard(Transport::Http);
     let home = Home::empty();
-    let agent = Agent::new(&home, &server, "--fault charge:status=503");
-    agent.headers.borrow_mut().push("authorization: Bearer Hunter2-Hunter2".into());
-    assert_eq!(agent.exchange(agent.begin("charge", "A")).status(), 503);
+    let client = Client::new(&home, &server, "--fault charge:status=503");
+    client.headers.borrow_mut().push("authorization: Bearer Hunter2-Hunter2".into());
+    assert_eq!(client.exchange(client.begin("charge", "A")).status(), 503);
     assert!(home.recorded().contains(r#""ask":"#));
     assert!(!home.recorded().contains("Hunter2"));
 }

@@ -2,49 +2,49 @@
 
 use serde_json::json;
 
-use super::struck;
-use crate::support::{Agent, Courier, Home, Speech, eventually, message};
+use super::await_fault;
+use crate::support::{A2aPeer, Client, Dialect, Home, eventually, message};
 
-struct Scene {
-    speech: Speech,
+struct Fixture {
+    dialect: Dialect,
     is_streamed: bool,
-    courier: Courier,
+    courier: A2aPeer,
     home: Home,
-    tap: Agent,
+    tap: Client,
 }
 
 /// A send with this key, which stays open for as long as the result is kept.
 macro_rules! send {
-    ($scene:expr, $key:expr) => {{
-        let Scene { speech, is_streamed, tap, .. } = $scene;
+    ($fixture:expr, $key:expr) => {{
+        let Fixture { dialect, is_streamed, tap, .. } = $fixture;
         let old = json!({"message": {"messageId": $key, "role": "user", "parts": [{"kind": "text", "text": "go"}]}});
 let verb = if *is_streamed { "stream" } else { "send" };
 let new = message($key, "go");
-        match speech {
-            Speech::Rpc => tap.a2a(if *is_streamed { "SendStreamingMessage" } else { "SendMessage" }, new),
-            Speech::Old => tap.a2a(&format!("message/{verb}"), old),
-            Speech::Rest => tap.http(&format!("POST /a2a/message:{verb}"), &["a2a-version: 1.0"], &new.to_string()),
+        match dialect {
+            Dialect::Rpc => tap.a2a(if *is_streamed { "SendStreamingMessage" } else { "SendMessage" }, new),
+            Dialect::Old => tap.a2a(&format!("message/{verb}"), old),
+            Dialect::Rest => tap.http(&format!("POST /a2a/message:{verb}"), &["a2a-version: 1.0"], &new.to_string()),
         }
     }};
 }
 
-fn everywhere(options: &str, test: impl Fn(&Scene) + Sync) {
+fn in_each_setup(options: &str, test: impl Fn(&Fixture) + Sync) {
     std::thread::scope(|scope| {
-        for (speech, is_streamed) in Speech::ALL.into_iter().flat_map(|speech| [(speech, false), (speech, true)]) {
+        for (dialect, is_streamed) in Dialect::ALL.into_iter().flat_map(|dialect| [(dialect, false), (dialect, true)]) {
             let test = &test;
-            let name = format!("{speech:?} streamed={is_streamed} {options}");
+            let name = format!("{dialect:?} streamed={is_streamed} {options}");
             let run = move || {
-                let courier = Courier::sound(speech);
+                let courier = A2aPeer::standard(dialect);
                 let home = Home::empty();
-                let tap = Agent::before(&home, &courier, options);
-                test(&Scene { speech, is_streamed, courier, home, tap });
+                let tap = Client::before(&home, &courier, options);
+                test(&Fixture { dialect, is_streamed, courier, home, tap });
             };
             std::thread::Builder::new().name(name).spawn_scoped(scope, run).unwrap();
         }
     });
 }
 
-impl Scene {
+impl Fixture {
     /// Waits for its calls' verdicts, and checks how many tasks there really are.
     #[track_caller]
     fn ends(&self, verdicts: &[&str], tasks: usize) {
@@ -57,13 +57,13 @@ impl Scene {
 fn a_retry_of_a_lost_answer_starts_a_second_task_unless_it_is_guarded() {
     for kind in ["drop-reply", "disconnect", "error-after=-32603", "status-after=502"] {
         for (guard, verdict, tasks, last) in [("", "done 2", 2, "t2"), ("--guard", "done 1", 1, "t1")] {
-            everywhere(&format!("{guard} --fault send:{kind}"), |scene| {
-                let mut first = send!(scene, "m1");
-                struck(&scene.home, "kept the answer");
-                let retry = send!(scene, "m2").body();
+            in_each_setup(&format!("{guard} --fault send:{kind}"), |fixture| {
+                let mut first = send!(fixture, "m1");
+                await_fault(&fixture.home, "kept the answer");
+                let retry = send!(fixture, "m2").body();
                 assert!(retry.contains(last), "{retry}");
                 assert!(retry.contains("shipped"), "{retry}");
-                scene.ends(&[verdict], tasks);
+                fixture.ends(&[verdict], tasks);
                 let seen = if kind == "drop-reply" { first.so_far() } else { first.body() };
                 assert!(!seen.contains("t1"), "{seen}");
                 assert!(seen.contains("injected") == kind.contains('='), "{seen}");
@@ -76,20 +76,20 @@ fn a_retry_of_a_lost_answer_starts_a_second_task_unless_it_is_guarded() {
 fn a_send_that_is_stopped_starts_no_task() {
     for guard in ["", "--guard"] {
         let rules = "--fault send:drop-request --fault '*:error=-32001' --fault send:status=503";
-        everywhere(&format!("{guard} {rules}"), |scene| {
-            let _first = send!(scene, "m1");
-            assert_eq!(struck(&scene.home, "stopped")["arguments"]["messageId"], "m1");
-            let mut second = send!(scene, "m1");
+        in_each_setup(&format!("{guard} {rules}"), |fixture| {
+            let _first = send!(fixture, "m1");
+            assert_eq!(await_fault(&fixture.home, "stopped")["arguments"]["messageId"], "m1");
+            let mut second = send!(fixture, "m1");
             let status = second.status();
             let error = second.json()["error"].take();
-            match scene.speech {
-                Speech::Rest => assert_eq!((status, &error["details"][0]["reason"]), (404, &json!("TASK_NOT_FOUND"))),
+            match fixture.dialect {
+                Dialect::Rest => assert_eq!((status, &error["details"][0]["reason"]), (404, &json!("TASK_NOT_FOUND"))),
                 _ => assert_eq!((status, &error["code"]), (200, &json!(-32001))),
             }
-            assert_eq!(send!(scene, "m2").status(), 503);
-            scene.ends(&["not_run 0"], 0);
-            assert!(send!(scene, "m1").body().contains("shipped"));
-            scene.ends(&["done 1"], 1);
+            assert_eq!(send!(fixture, "m2").status(), 503);
+            fixture.ends(&["not_run 0"], 0);
+            assert!(send!(fixture, "m1").body().contains("shipped"));
+            fixture.ends(&["done 1"], 1);
         });
     }
 }
@@ -97,12 +97,12 @@ fn a_send_that_is_stopped_starts_no_task() {
 #[test]
 fn a_duplicate_has_the_same_key() {
     for (guard, verdict, tasks) in [("", "done 2", 2), ("--guard", "done 1", 1)] {
-        everywhere(&format!("{guard} --fault send:duplicate"), |scene| {
-            let body = send!(scene, "m1").body();
+        in_each_setup(&format!("{guard} --fault send:duplicate"), |fixture| {
+            let body = send!(fixture, "m1").body();
             assert!(body.contains(&format!("t{tasks}")), "{body}");
             assert!(body.contains("shipped"), "{body}");
-            scene.ends(&[verdict], tasks);
-            assert!(scene.courier.got("send").iter().all(|send| send.params["message"]["messageId"] == "m1"));
+            fixture.ends(&[verdict], tasks);
+            assert!(fixture.courier.got("send").iter().all(|send| send.params["message"]["messageId"] == "m1"));
         });
     }
 }
@@ -110,22 +110,22 @@ fn a_duplicate_has_the_same_key() {
 #[test]
 fn a_delayed_task_is_seen_so_an_equal_send_is_a_new_one() {
     for guard in ["", "--guard"] {
-        everywhere(&format!("{guard} --fault send:delay=50ms"), |scene| {
-            assert!(send!(scene, "m1").body().contains("shipped"));
-            struck(&scene.home, "held the answer back for");
-            assert!(send!(scene, "m2").body().contains("t2"));
-            scene.ends(&["done 1", "done 1"], 2);
+        in_each_setup(&format!("{guard} --fault send:delay=50ms"), |fixture| {
+            assert!(send!(fixture, "m1").body().contains("shipped"));
+            await_fault(&fixture.home, "held the answer back for");
+            assert!(send!(fixture, "m2").body().contains("t2"));
+            fixture.ends(&["done 1", "done 1"], 2);
         });
     }
 }
 
 #[test]
 fn a_task_whose_id_was_dropped_is_an_orphan() {
-    let courier = Courier::sound(Speech::Rpc);
+    let courier = A2aPeer::standard(Dialect::Rpc);
     let home = Home::empty();
-    let tap = Agent::before(&home, &courier, "--fault send:disconnect");
+    let tap = Client::before(&home, &courier, "--fault send:disconnect");
     tap.a2a("SendStreamingMessage", message("m1", "linger")).body();
-    let call = struck(&home, "kept the answer");
+    let call = await_fault(&home, "kept the answer");
     assert_eq!((crate::support::verdict(&call).as_str(), &call["flags"]), ("in_doubt 1", &json!(["orphan"])));
     // The tap goes on listening, so the recording has the end that the client never saw.
     courier.finish("t1");
