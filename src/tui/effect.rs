@@ -1,6 +1,7 @@
 //! The side effects that `App` asks the event loop to carry out.
 
 use super::worker::file_jobs::FileJob;
+use super::worker::reply::ListPurpose;
 use super::worker::request::Request;
 use crate::session::CallRef;
 
@@ -14,8 +15,6 @@ pub enum Effect {
     Save(CallRef),
     OpenFiles(CallRef),
     FileJob(FileJob),
-    ListSessions {
-        is_for_picker: bool,
-    },
+    ListSessions(ListPurpose),
     Quit,
 }

@@ -29,23 +29,23 @@ mod worker;
 mod tests;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use crate::config::ConfigLoader;
-use crate::demo::DemoHome;
+use crate::config::{ConfigLoader, Home};
 use crate::session::{Severity, Store};
 use app::App;
+use app::tick::TIME_SLICE;
 use effect::Effect;
-use terminal::Screen;
+use terminal::Terminal;
 use worker::Worker;
-use worker::reply::{Message, Reply};
+use worker::reply::{ListPurpose, Message, Reply};
 
-/// How long reading and filtering may go on before keys are looked at again.
-const TIME_SLICE: Duration = Duration::from_millis(3);
+pub use app::Start;
+
 /// How long the lists may take to follow a key before its frame is drawn.
 const PREPARE_TIME: Duration = Duration::from_millis(2);
 /// The least time between two frames that no key asked for.
@@ -56,27 +56,19 @@ const IDLE_TICK: Duration = Duration::from_millis(200);
 /// How late a signal that was meant for the editor may arrive.
 const EDITOR_SIGNAL_GRACE: Duration = Duration::from_secs(2);
 
-pub enum Start<'a> {
-    /// The configured peers, and the user's sessions as they happen.
-    Live,
-    Picker,
-    Files(Vec<PathBuf>),
-    Demo(&'a DemoHome),
-}
-
-pub fn check_theme(name: &str, home: &crate::config::Home) -> Result<()> {
+pub fn check_theme(name: &str, home: &Home) -> Result<()> {
     theme::Theme::load(name, &home.themes(), theme::Depth::detect()).map(drop)
 }
 
 pub fn run(source: ConfigLoader, start: Start<'_>, theme: Option<&str>) -> Result<()> {
     let mut app = App::new(source, start, theme, theme::Depth::detect())?;
-    Screen::check()?;
+    Terminal::check()?;
     let (messages, inbox) = mpsc::channel();
     let worker = Worker::start(app.shared.source.clone(), messages.clone());
     // The terminal is given back first, because servers may take a moment to stop.
     // Calls are cancelled and servers stopped even after a panic, which the hook has reported.
     let shown = catch_unwind(AssertUnwindSafe(|| {
-        event_loop(&mut app, Screen::take(messages.clone())?, &worker, &messages, &inbox)
+        event_loop(&mut app, Terminal::take(messages.clone())?, &worker, &messages, &inbox)
     }));
     worker.finish();
     shown.unwrap_or_else(|panic| resume_unwind(panic))
@@ -84,7 +76,7 @@ pub fn run(source: ConfigLoader, start: Start<'_>, theme: Option<&str>) -> Resul
 
 fn event_loop(
     app: &mut App<'_>,
-    mut screen: Screen,
+    mut terminal: Terminal,
     worker: &Worker,
     messages: &Sender<Message>,
     inbox: &Receiver<Message>,
@@ -102,8 +94,8 @@ fn event_loop(
                     app.prepare_for_request(&request);
                     _ = worker.requests.send(request);
                 }
-                Effect::Alert(text) => screen.alert(&text)?,
-                Effect::Copy(text) => screen.copy(&text)?,
+                Effect::Alert(text) => terminal.alert(&text)?,
+                Effect::Copy(text) => terminal.copy(&text)?,
                 Effect::Save(call_ref) => {
                     app.save(call_ref, Path::new("."));
                     is_urgent = true;
@@ -119,26 +111,26 @@ fn event_loop(
                     std::thread::spawn(move || _ = messages.send(Message::Reply(job.run(&source))));
                 }
                 Effect::Edit(text) => {
-                    app.handle_editor_result(screen.edit(&text));
+                    app.handle_editor_result(terminal.edit(&text));
                     edited = Some(Instant::now());
                     is_urgent = true;
                 }
-                Effect::ListSessions { is_for_picker } => {
-                    list_sessions(app.shared.sessions.store.clone(), messages.clone(), is_for_picker);
+                Effect::ListSessions(purpose) => {
+                    list_sessions(app.shared.sessions.store.clone(), messages.clone(), purpose);
                 }
             }
         }
         // A key gets its frame before anything else gets any time.
         if std::mem::take(&mut is_urgent) {
             app.prepare_frame(Instant::now() + PREPARE_TIME);
-            screen.draw(|frame| screen::draw(frame, app))?;
+            terminal.draw(|frame| screen::draw(frame, app))?;
             drawn = Instant::now();
             is_stale = false;
         }
         let has_worked = app.advance(Instant::now() + TIME_SLICE);
         is_stale |= has_worked || (app.is_ticking() && drawn.elapsed() >= BUSY_TICK);
         if is_stale && drawn.elapsed() >= FRAME_INTERVAL {
-            screen.draw(|frame| screen::draw(frame, app))?;
+            terminal.draw(|frame| screen::draw(frame, app))?;
             drawn = Instant::now();
             is_stale = false;
         }
@@ -158,7 +150,7 @@ fn event_loop(
             match message {
                 Message::Input(event) => app.handle_event(event),
                 Message::Reply(reply) => app.handle_reply(reply),
-                Message::SessionsListed(listings, is_for_picker) => app.handle_sessions_listed(listings, is_for_picker),
+                Message::SessionsListed(listings, purpose) => app.handle_sessions_listed(listings, purpose),
                 Message::Recorded => {}
                 Message::Break if edited.is_some_and(|at| at.elapsed() < EDITOR_SIGNAL_GRACE) => {}
                 Message::Break | Message::Interrupted => return Ok(()),
@@ -171,10 +163,10 @@ fn event_loop(
 }
 
 /// Summing up sessions may mean reading them, so it has a thread of its own.
-fn list_sessions(store: Store, messages: Sender<Message>, is_for_picker: bool) {
+fn list_sessions(store: Store, messages: Sender<Message>, purpose: ListPurpose) {
     std::thread::spawn(move || {
         _ = messages.send(match store.list(drop) {
-            Ok(listings) => Message::SessionsListed(listings, is_for_picker),
+            Ok(listings) => Message::SessionsListed(listings, purpose),
             Err(error) => Message::Reply(Reply::Failed(error.to_string())),
         });
     });

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::engine::Flag;
+use crate::engine::{CallId, Flag};
 use crate::journal;
 use crate::session::{CallLocator, CallRef, Session, Store, Timeline};
 
@@ -16,6 +16,13 @@ const SLICE_BYTES: u64 = 256 << 10;
 const SHORT_BYTES: u64 = 4 << 20;
 /// How often sessions that are over are checked for a new owner, for each thousand of them.
 const RESCAN: Duration = Duration::from_millis(500);
+
+/// A conversation's place in the timeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConversationRef {
+    pub session: usize,
+    pub id: CallId,
+}
 
 pub struct OpenSessions {
     pub timeline: Timeline,
@@ -103,8 +110,8 @@ impl OpenSessions {
     /// How much has been read, from 0 to 1, while there is more to read.
     pub fn progress(&self) -> Option<f64> {
         let sessions = &self.timeline.sessions;
-        let (read, total) =
-            sessions.iter().map(Session::extent).fold((0, 0), |sum, extent| (sum.0 + extent.0, sum.1 + extent.1));
+        let read: u64 = sessions.iter().map(|session| session.extent().0).sum();
+        let total: u64 = sessions.iter().map(|session| session.extent().1).sum();
         sessions.iter().any(|session| !session.is_caught_up).then(|| read as f64 / total.max(1) as f64)
     }
 

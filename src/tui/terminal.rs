@@ -17,6 +17,7 @@ use ratatui::Frame;
 use ratatui::backend::CrosstermBackend;
 
 use super::worker::reply::Message;
+use crate::util::text::truncate;
 
 /// Clicks and the wheel only. Crossterm's own command also reports every move of the pointer.
 const REPORT_CLICKS: &str = "\x1b[?1000h\x1b[?1006h";
@@ -32,13 +33,13 @@ struct Keyboard {
     read_lock: Mutex<()>,
 }
 
-pub struct Screen {
+pub struct Terminal {
     /// Dropping it would print to a window that may have been closed, and so panic.
     terminal: ManuallyDrop<ratatui::Terminal<CrosstermBackend<Stdout>>>,
     keyboard: Arc<Keyboard>,
 }
 
-impl Screen {
+impl Terminal {
     pub fn check() -> Result<()> {
         if !io::stdout().is_terminal() {
             bail!(
@@ -48,7 +49,7 @@ impl Screen {
         Ok(())
     }
 
-    pub fn take(messages: Sender<Message>) -> Result<Screen> {
+    pub fn take(messages: Sender<Message>) -> Result<Terminal> {
         // A panic on any thread ends the program, with its message on the ordinary screen.
         let report = std::panic::take_hook();
         let panicked = messages.clone();
@@ -58,14 +59,14 @@ impl Screen {
             _ = panicked.send(Message::Panicked);
         }));
         let terminal = ManuallyDrop::new(ratatui::Terminal::new(CrosstermBackend::new(io::stdout()))?);
-        let screen = Screen { terminal, keyboard: Arc::default() };
+        let taken = Terminal { terminal, keyboard: Arc::default() };
         enter().context("cannot take over the terminal")?;
-        let keyboard = screen.keyboard.clone();
+        let keyboard = taken.keyboard.clone();
         std::thread::spawn(move || {
             _ = read_keys(&keyboard, &messages);
             _ = messages.send(Message::Interrupted);
         });
-        Ok(screen)
+        Ok(taken)
     }
 
     pub fn draw(&mut self, paint: impl FnOnce(&mut Frame<'_>)) -> io::Result<()> {
@@ -79,7 +80,7 @@ impl Screen {
 
     /// Rings the bell and asks for a desktop notification, in both dialects that terminals speak.
     pub fn alert(&mut self, text: &str) -> io::Result<()> {
-        let text = crate::util::text::truncate(text, 120).replace(';', ",");
+        let text = truncate(text, 120).replace(';', ",");
         let alert = format!("\x07\x1b]9;indoubt: {text}\x1b\\\x1b]777;notify;indoubt;{text}\x1b\\");
         execute!(io::stdout(), crossterm::style::Print(alert))
     }
@@ -113,7 +114,7 @@ impl Screen {
     }
 }
 
-impl Drop for Screen {
+impl Drop for Terminal {
     fn drop(&mut self) {
         self.keyboard.is_suspended.store(true, SeqCst);
         restore();

@@ -20,29 +20,30 @@ impl App<'_> {
             self.show_toast("Its arguments are not a JSON object that can be edited.", Severity::Bad);
             return;
         };
-        let mut schema =
-            self.tool_schema(&call.target.peer, &call.target.name, &session.arguments(call).unwrap_or_default().1);
+
         let (verb, purpose) = match call.state() {
             State::Held if call.paused().is_some() => ("Edit and continue", Purpose::Resume(call_ref)),
             State::Held => ("Edit and approve", Purpose::Approve(call_ref)),
             _ => ("Edit and replay", Purpose::Replay(call_ref)),
         };
-        let fields = || if is_blank { Some(address_of(&arguments)) } else { fields_of(&arguments) };
-        let (purpose, arguments) = match call.is_send().then(fields) {
-            Some(Some(fields)) => {
-                schema = message_schema();
-                if is_blank && session.protocol_name(call) == "acp" {
-                    let description = "The agent to send it to, if the server has several.";
-                    schema["properties"]["agent"] = json!({"type": "string", "description": description});
+        let (purpose, schema, arguments) = if call.is_send() {
+            let fields = if is_blank { Some(address_of(&arguments)) } else { fields_of(&arguments) };
+            match fields {
+                Some(fields) => {
+                    let mut schema = message_schema();
+                    if is_blank && session.protocol_name(call) == "acp" {
+                        let description = "The agent to send it to, if the server has several.";
+                        schema["properties"]["agent"] = json!({"type": "string", "description": description});
+                    }
+                    (Purpose::Draft(Box::new(purpose)), schema, fields)
                 }
-                (Purpose::Draft(Box::new(purpose)), fields)
+                // The form's fields cannot express this message, so it is edited as it is.
+                None => (purpose, Value::Null, arguments),
             }
-            Some(None) => {
-                schema = Value::Null;
-                (purpose, arguments)
-            }
-            None if is_blank => (purpose, Object::new()),
-            None => (purpose, arguments),
+        } else {
+            let (_, key_path) = session.arguments(call).unwrap_or_default();
+            let schema = self.tool_schema(&call.target.peer, &call.target.name, &key_path);
+            (purpose, schema, if is_blank { Object::new() } else { arguments })
         };
         let mut form =
             Form::new(format!("{verb} {} {}", call.target.peer, call.target.name), purpose, schema, arguments);

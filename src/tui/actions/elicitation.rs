@@ -12,27 +12,13 @@ use crate::session::{CallRef, Severity};
 use crate::tui::app::App;
 use crate::tui::keymap::FormCommand;
 use crate::tui::overlays::Overlay;
+use crate::tui::overlays::form::elicitation::Elicitation;
 use crate::tui::overlays::form::{Form, Purpose, Validation};
 use crate::tui::question::{QuestionRef, request_text};
 use crate::tui::widgets::document::Document;
 use crate::tui::worker::request::Request;
 use crate::util::json::Object;
 use crate::util::schema;
-
-/// How far the answer to a question has come. It outlasts its forms, so that closing one loses nothing.
-pub struct Elicitation {
-    requests: Vec<(String, InputRequest)>,
-    responses: Object,
-    /// The forms that have been closed, by the key of their input request.
-    drafts: HashMap<String, Box<Form>>,
-    is_sampling: bool,
-}
-
-impl Elicitation {
-    fn next(&self) -> Option<&(String, InputRequest)> {
-        self.requests.get(self.responses.len())
-    }
-}
 
 fn form(title: String, question_ref: QuestionRef, request: &InputRequest) -> Box<Form> {
     let schema = match request {

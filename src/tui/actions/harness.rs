@@ -9,7 +9,8 @@ use crate::tui::keymap::{Launch, ViewId};
 use crate::tui::overlays::picker::{Choice, Picker};
 use crate::tui::overlays::prompt::PromptKind;
 use crate::tui::overlays::{Dialog, DialogOption, Overlay};
-use crate::tui::views::agent::{ConversationRef, conversations};
+use crate::tui::sessions::ConversationRef;
+use crate::tui::views::agent::conversations;
 use crate::tui::worker::harness::{ConversationStart, HarnessJob};
 use crate::tui::worker::request::Request;
 

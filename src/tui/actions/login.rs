@@ -15,7 +15,7 @@ use crate::tui::overlays::form::{Form, Purpose, Validation};
 use crate::tui::overlays::{Dialog, DialogOption, Overlay};
 use crate::tui::widgets::document::Document;
 use crate::tui::worker::login::LoginRequest;
-use crate::tui::worker::reply::{LoginEvent, LoginId, LoginPage};
+use crate::tui::worker::reply::{LoginEvent, LoginId, LoginPage, LoginTrigger};
 use crate::tui::worker::request::Request;
 use crate::util::json::Object;
 
@@ -70,7 +70,8 @@ impl App<'_> {
 
     pub fn handle_login_event(&mut self, event: LoginEvent) {
         match event {
-            LoginEvent::Waiting { page, is_asked_for } => {
+            LoginEvent::Waiting { page, trigger } => {
+                let is_asked_for = trigger == LoginTrigger::User;
                 self.shared.logins.push(page.clone());
                 let text = format!("{} waits for you to log in", page.peer);
                 // Opening the Catalog may start several logins, so only one that was asked for opens a browser.

@@ -19,50 +19,42 @@ use crate::util::json::Object;
 impl App<'_> {
     /// Sends a form's arguments. Returns false if the operator has a question to answer first.
     pub fn submit_form(&mut self, purpose: &Purpose, arguments: Object) -> bool {
-        let (peer, tool) = match purpose {
-            Purpose::Approve(call_ref) => {
-                self.act(*call_ref, Action::Approve { arguments: Some(arguments) });
-                return true;
-            }
-            Purpose::Resume(call_ref) => {
-                self.resume_with(*call_ref, Edit::Arguments(arguments));
-                return true;
-            }
-            Purpose::Result(call_ref) => {
-                self.resume_with(*call_ref, Edit::Result(Value::from(arguments).to_string()));
-                return true;
-            }
+        match purpose {
+            Purpose::Call { peer, tool } => return self.send_new_call(Peer::clone(peer), tool, arguments),
+            Purpose::Draft(purpose) => return self.send_draft(purpose, arguments),
+            Purpose::Fetch { peer, entry } => return self.send_entry(peer, entry, arguments),
+            // These forms have more ways to end than being sent, and their own modules handle all of them.
+            Purpose::Answer(..) | Purpose::Login(_) => return false,
+            Purpose::Approve(call_ref) => self.act(*call_ref, Action::Approve { arguments: Some(arguments) }),
+            Purpose::Resume(call_ref) => self.resume_with(*call_ref, Edit::Arguments(arguments)),
+            Purpose::Result(call_ref) => self.resume_with(*call_ref, Edit::Result(Value::from(arguments).to_string())),
             Purpose::Replay(call_ref) => {
                 let (session, call) = self.get(*call_ref);
                 let approval = if call.is_write() { Approval::Granted } else { Approval::Ask };
                 self.request(Request::Replay { locator: session.locator(call), edit: Some(arguments), approval });
-                return true;
             }
             Purpose::Probe { peer, tool } => {
                 let new = NewCall::new(Peer::clone(peer), tool, ArgumentInput::Json(arguments), Approval::Granted);
                 self.request(Request::Run(HarnessJob::PlanProbe(Box::new(new))));
-                return true;
             }
-            Purpose::Draft(purpose) => return self.send_draft(purpose, arguments),
-            Purpose::Fetch { peer, entry } => return self.send_entry(peer, entry, arguments),
-            Purpose::Read(peer) => {
-                self.fetch(Peer::clone(peer), typed_uri(&arguments));
-                return true;
-            }
-            // These forms have more ways to end than being sent, and their own modules take all of them.
-            Purpose::Answer(..) | Purpose::Login(_) => return false,
-            Purpose::Call { peer, tool } => (Peer::clone(peer), tool.clone()),
-        };
+            Purpose::Read(peer) => self.fetch(Peer::clone(peer), typed_uri(&arguments)),
+        }
+        true
+    }
+
+    /// Sends a new call, or asks first and returns false if an equal write may already have run.
+    fn send_new_call(&mut self, peer: Peer, tool: &str, arguments: Object) -> bool {
         let duplicate = self.shared.sessions.timeline.order().iter().copied().rfind(|call_ref| {
             let call = self.get(*call_ref).1;
-            (&*call.target.peer, &*call.target.name) == (&peer.name, &tool)
+            *call.target.peer == *peer.name
+                && *call.target.name == *tool
                 && call.is_write()
                 && (matches!(call.state(), State::InDoubt | State::Running) || call.open_question().is_some())
                 && self
                     .arguments_without_key(*call_ref)
                     .is_some_and(|earlier| is_same_request(call, &earlier, &arguments))
         });
-        let new = NewCall::new(peer, &tool, ArgumentInput::Json(arguments), Approval::Ask);
+        let new = NewCall::new(peer, tool, ArgumentInput::Json(arguments), Approval::Ask);
         let effect = Effect::Request(Request::Call(Box::new(new)));
         match duplicate {
             None => self.effects.push(effect),

@@ -11,7 +11,7 @@ use crate::tui::overlays::form::Purpose;
 use crate::tui::overlays::{Dialog, DialogOption, Overlay};
 use crate::tui::worker::request::Request;
 use crate::util::json::Object;
-use crate::util::text::plural;
+use crate::util::text::{plural, truncate};
 
 /// How many calls a question names.
 const MAX_NAMED: usize = 6;
@@ -97,7 +97,7 @@ impl App<'_> {
         let name =
             |call_ref: &CallRef| format!("• {} {}", self.get(*call_ref).1.target.peer, self.call_label(*call_ref));
         let mut lines: Vec<String> =
-            call_refs.iter().take(MAX_NAMED).map(|call_ref| crate::util::text::truncate(&name(call_ref), 66)).collect();
+            call_refs.iter().take(MAX_NAMED).map(|call_ref| truncate(&name(call_ref), 66)).collect();
         if call_refs.len() > MAX_NAMED {
             lines.push(format!("  and {} more", call_refs.len() - MAX_NAMED));
         }

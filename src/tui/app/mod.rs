@@ -4,6 +4,7 @@ pub mod events;
 pub mod hints;
 pub mod navigation;
 pub mod notifications;
+pub mod player;
 pub mod replies;
 pub mod tick;
 pub mod travel;
@@ -14,14 +15,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::Start;
-use super::actions::elicitation::Elicitation;
 use super::details::Details;
 use super::details::summaries::Summaries;
 use super::effect::Effect;
 use super::hits::Hits;
 use super::keymap::ViewId;
 use super::overlays::Overlay;
+use super::overlays::form::elicitation::Elicitation;
 use super::question::QuestionRef;
 use super::sessions::OpenSessions;
 use super::shared::{Demo, Shared};
@@ -30,16 +30,34 @@ use super::views::Views;
 use super::views::call_list::CallList;
 use super::views::view::View;
 use super::worker::harness::HarnessJob;
+use super::worker::reply::ListPurpose;
 use super::worker::request::Request;
 use crate::config::ConfigLoader;
-use crate::demo::Ledger;
-use crate::engine::{Call, QuestionChannel, State};
+use crate::demo::{DemoHome, Ledger};
+use crate::engine::{Call, Goal, QuestionChannel, State};
 use crate::session::{CallLocator, CallRef, Filter, Session, Severity, Store};
-use notifications::PendingOutcome;
-use travel::Player;
+use player::Player;
 
 const TOAST_TIME: Duration = Duration::from_secs(4);
 
+/// What the TUI shows first.
+pub enum Start<'a> {
+    /// The configured peers, and the user's sessions as they happen.
+    Live,
+    Picker,
+    Files(Vec<PathBuf>),
+    Demo(&'a DemoHome),
+}
+
+/// An action whose outcome will be shown once its call is idle.
+pub struct PendingOutcome {
+    pub locator: CallLocator,
+    pub attempts: usize,
+    /// A cancellation has none.
+    pub goal: Option<Goal>,
+}
+
+/// Everything that is on screen. Events and replies change it, and it queues an [`Effect`] for whatever needs I/O.
 pub struct App<'a> {
     pub shared: Shared<'a>,
     pub views: Views,
@@ -140,8 +158,8 @@ impl<'a> App<'a> {
             app.shared.sessions.errors.extend(config.warnings);
         }
         match start {
-            Start::Live => app.effects.push(Effect::ListSessions { is_for_picker: false }),
-            Start::Picker => app.effects.push(Effect::ListSessions { is_for_picker: true }),
+            Start::Live => app.effects.push(Effect::ListSessions(ListPurpose::Startup)),
+            Start::Picker => app.effects.push(Effect::ListSessions(ListPurpose::Picker)),
             Start::Files(files) => {
                 for file in &files {
                     app.shared.sessions.open(file)?;

@@ -14,6 +14,7 @@ use crate::tui::views::view::{Change, Outcome, PreviousSelection};
 use crate::tui::views::wire::WireView;
 use crate::tui::widgets::cursor::{Cursor, Fold, Step};
 use crate::tui::widgets::document::Document;
+use crate::tui::worker::reply::ListPurpose;
 use crate::util::text::{plural, size};
 
 /// Terminals drop a longer clipboard request, or stall on it.
@@ -75,7 +76,7 @@ impl App<'_> {
                 self.views.calls.list.restart();
                 self.show_view(ViewId::Calls);
             }
-            Command::Sessions => self.effects.push(Effect::ListSessions { is_for_picker: true }),
+            Command::Sessions => self.effects.push(Effect::ListSessions(ListPurpose::Picker)),
             Command::Copy => {
                 if let Some(text) = self.selection_text() {
                     self.copy(text);

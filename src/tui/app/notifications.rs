@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::time::Instant;
 
-use super::App;
+use super::{App, PendingOutcome};
 use crate::engine::actions::is_answerable;
 use crate::engine::{Call, Flag, Goal, State};
-use crate::session::{CallLocator, CallRef, Severity};
+use crate::session::{CallRef, Severity};
 use crate::tui::actions::tasks;
 use crate::tui::effect::Effect;
 use crate::tui::keymap::ViewId;
@@ -15,14 +15,6 @@ use crate::tui::question::QuestionRef;
 
 /// How many of the latest calls in the queue are looked at for a new question.
 const MAX_SCANNED_QUESTIONS: usize = 4_096;
-
-/// An action whose outcome will be shown once its call is idle.
-pub struct PendingOutcome {
-    pub locator: CallLocator,
-    pub attempts: usize,
-    /// A cancellation has none.
-    pub goal: Option<Goal>,
-}
 
 impl App<'_> {
     /// Alerts the operator to a new question, and opens its form if this process made the call.

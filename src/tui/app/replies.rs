@@ -1,13 +1,14 @@
 //! Applies what the worker and the other threads report.
 
-use super::App;
-use super::notifications::PendingOutcome;
+use super::{App, PendingOutcome};
+use crate::engine::Time;
 use crate::runtime::Action;
-use crate::session::{CallLocator, Listing, Severity};
+use crate::session::{CallLocator, Listing, Severity, format_local_time};
 use crate::tui::overlays::Overlay;
 use crate::tui::overlays::picker::{Choice, Picker};
-use crate::tui::views::agent::ConversationRef;
-use crate::tui::worker::reply::Reply;
+use crate::tui::sessions::ConversationRef;
+use crate::tui::worker::reply::{ListPurpose, Reply};
+use crate::util::text::{plural, size};
 
 impl App<'_> {
     pub fn handle_reply(&mut self, reply: Reply) {
@@ -95,7 +96,7 @@ impl App<'_> {
         }
     }
 
-    pub fn handle_sessions_listed(&mut self, listings: Vec<Listing>, is_for_picker: bool) {
+    pub fn handle_sessions_listed(&mut self, listings: Vec<Listing>, purpose: ListPurpose) {
         for listing in &listings {
             if self.shared.is_live && (listing.summary.live || listing.summary.attention > 0) {
                 self.shared.sessions.discover(&listing.path);
@@ -103,24 +104,27 @@ impl App<'_> {
         }
         let orphans: usize =
             listings.iter().filter(|listing| !listing.summary.live).map(|listing| listing.summary.orphans).sum();
-        if orphans > 0 && !is_for_picker && self.overlays.is_empty() {
-            let orphans = crate::util::text::plural(orphans, "orphan");
+        if purpose == ListPurpose::Picker {
+            self.pick_session(listings);
+        } else if orphans > 0 && self.overlays.is_empty() {
+            let orphans = plural(orphans, "orphan");
             self.show_toast(format!("Press 2: {orphans} from earlier may still be running."), Severity::Doubt);
         }
-        if is_for_picker && listings.is_empty() {
+    }
+
+    fn pick_session(&mut self, listings: Vec<Listing>) {
+        if listings.is_empty() {
             self.show_toast("There are no sessions yet.", Severity::Plain);
-        } else if is_for_picker {
-            let width = listings.iter().map(|listing| listing.summary.calls.to_string().len()).max().unwrap_or(0);
-            let entry = |Listing { summary, path, bytes, .. }: Listing| {
-                let started =
-                    crate::session::format_local_time(crate::engine::Time(summary.started.as_microsecond()), "%F %T");
-                let calls = summary.calls;
-                let size = crate::util::text::size(bytes);
-                let noun = if calls == 1 { "call " } else { "calls" };
-                let label = format!("{started}  {calls:>width$} {noun} {size:>8}  {}", summary.peers.join(" "));
-                (label, summary.status(), Choice::Session(path))
-            };
-            self.overlays.push(Overlay::Picker(Picker::new("Sessions", listings.into_iter().rev().map(entry))));
+            return;
         }
+        let width = listings.iter().map(|listing| listing.summary.calls.to_string().len()).max().unwrap_or(0);
+        let entry = |Listing { summary, path, bytes, .. }: Listing| {
+            let started = format_local_time(Time(summary.started.as_microsecond()), "%F %T");
+            let calls = summary.calls;
+            let noun = if calls == 1 { "call " } else { "calls" };
+            let label = format!("{started}  {calls:>width$} {noun} {:>8}  {}", size(bytes), summary.peers.join(" "));
+            (label, summary.status(), Choice::Session(path))
+        };
+        self.overlays.push(Overlay::Picker(Picker::new("Sessions", listings.into_iter().rev().map(entry))));
     }
 }

@@ -10,6 +10,8 @@ use crate::tui::keymap::ViewId;
 use crate::tui::overlays::Overlay;
 use crate::tui::views::view::Change;
 
+/// How long reading and filtering may go on before keys are looked at again.
+pub const TIME_SLICE: Duration = Duration::from_millis(3);
 /// How long it takes to notice that the selection has moved, and to hold back a key.
 pub const REACTION_TIME: Duration = Duration::from_millis(600);
 
@@ -47,8 +49,7 @@ impl App<'_> {
         self.track_selection(|app| {
             let has_read = app.poll_sessions(deadline);
             // The lists get time of their own, or they would never keep up with a long recording.
-            let has_changed =
-                has_read | app.play() | app.advance_views(deadline.max(Instant::now() + crate::tui::TIME_SLICE / 2));
+            let has_changed = has_read | app.play() | app.advance_views(deadline.max(Instant::now() + TIME_SLICE / 2));
             if has_read && let Some(call_ref) = newly_held(app.shared.timeline(), &mut app.announced_holds) {
                 app.announce(call_ref);
             }

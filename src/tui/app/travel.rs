@@ -8,50 +8,10 @@ use crate::tui::keymap::{Command, Travel, binding};
 use crate::tui::views::view::Change;
 use crate::tui::widgets::cursor::Step;
 
-/// Each speed, and what it is called.
-const SPEEDS: [(f64, &str); 11] = [
-    (0.001, ".001×"),
-    (0.01, ".01×"),
-    (0.1, "0.1×"),
-    (0.25, "¼×"),
-    (0.5, "½×"),
-    (1.0, "1×"),
-    (2.0, "2×"),
-    (4.0, "4×"),
-    (16.0, "16×"),
-    (64.0, "64×"),
-    (256.0, "256×"),
-];
-const NORMAL_SPEED: usize = 5;
 /// The longest that playing waits for the next record, while idle time is skipped.
 const MAX_IDLE: Duration = Duration::from_secs(1);
 /// How many presses of a key it takes to scrub from the start to the end.
 const SCRUB_STEPS: u32 = 40;
-
-pub struct Player {
-    speed: usize,
-    pub skips_idle: bool,
-    /// When the moment last moved on, while it is playing.
-    ticked: Option<Instant>,
-    /// Whether the mouse has hold of the timeline.
-    pub is_dragged: bool,
-}
-
-impl Default for Player {
-    fn default() -> Player {
-        Player { speed: NORMAL_SPEED, skips_idle: true, ticked: None, is_dragged: false }
-    }
-}
-
-impl Player {
-    pub fn is_playing(&self) -> bool {
-        self.ticked.is_some()
-    }
-
-    pub fn speed(&self) -> &'static str {
-        SPEEDS[self.speed].1
-    }
-}
 
 impl App<'_> {
     pub fn is_past(&self) -> bool {
@@ -88,8 +48,7 @@ impl App<'_> {
                 self.player.ticked = Some(Instant::now());
             }
             Travel::Faster | Travel::Slower => {
-                let step = if travel == Travel::Faster { 1 } else { -1 };
-                self.player.speed = self.player.speed.saturating_add_signed(step).min(SPEEDS.len() - 1);
+                self.player.change_speed(if travel == Travel::Faster { Step::Next } else { Step::Previous });
                 if !self.has_timeline() {
                     self.show_toast(format!("It will play at {}.", self.player.speed()), Severity::Plain);
                 }
@@ -193,7 +152,7 @@ impl App<'_> {
         let now = Instant::now();
         let Some((ticked, shown)) = self.player.ticked.zip(timeline.shown) else { return false };
         self.player.ticked = Some(now);
-        let speed = SPEEDS[self.player.speed].0;
+        let speed = self.player.rate();
         let wall = shown.wall + (now - ticked).mul_f64(speed);
         match timeline.next_record() {
             // Less than a microsecond has gone by in the recording, which is left to add up.

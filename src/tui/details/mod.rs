@@ -7,6 +7,7 @@ pub mod files;
 pub mod records;
 pub mod story;
 pub mod summaries;
+pub mod time_scale;
 pub mod topic;
 pub mod waterfall;
 

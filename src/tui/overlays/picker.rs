@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::prompt::DebugTarget;
 use crate::tui::keymap::{Command, DebugCommand};
-use crate::tui::views::agent::ConversationRef;
+use crate::tui::sessions::ConversationRef;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::fuzzy::fuzzy;
 use crate::tui::widgets::input::Input;

@@ -14,8 +14,19 @@ use crate::tui::widgets::put;
 use crate::util::text::truncate;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
+    frame.render_widget(Block::new().style(app.shared.theme.bar), area);
+    let left = tabs(area, app);
+    let room = usize::from(area.width).saturating_sub(left.width() + 1);
+    let right = status(app, room);
+    if right.width() <= room {
+        put(frame, area, 0, right.right_aligned());
+    }
+    put(frame, area, 0, left);
+}
+
+/// The logo and a tab for each view.
+fn tabs(area: Rect, app: &mut App<'_>) -> Line<'static> {
     let theme = &app.shared.theme;
-    frame.render_widget(Block::new().style(theme.bar), area);
     let mut left = Line::from(if area.width >= 76 {
         vec![Span::styled(" in", theme.title), Span::styled("doubt ", theme.doubt.bold())]
     } else {
@@ -25,6 +36,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     let mut conversations = app.shared.sessions.timeline.sessions.iter().flat_map(|session| session.conversations());
     let has_agent =
         area.width >= 100 || app.view == ViewId::Agent || app.shared.has_model || conversations.next().is_some();
+    let has_room_for_names = area.width >= if has_agent { 66 } else { 56 };
     for view in ViewId::ALL.into_iter().filter(|view| has_agent || *view != ViewId::Agent) {
         let name = app.views.get(view).title();
         let command = Command::Show(view);
@@ -32,14 +44,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         let (key_style, style) = if view == app.view { (theme.tab, theme.tab) } else { (theme.accent, theme.muted) };
         left.extend([
             Span::styled(format!(" {}", binding(command).keys[0]), key_style),
-            Span::styled(
-                if area.width >= if has_agent { 66 } else { 56 } || view == app.view {
-                    format!(" {name} ")
-                } else {
-                    " ".into()
-                },
-                style,
-            ),
+            Span::styled(if has_room_for_names || view == app.view { format!(" {name} ") } else { " ".into() }, style),
         ]);
         if let Some(count) = app.views.get(view).badge() {
             left.push_span(Span::styled(
@@ -49,9 +54,13 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         }
         app.hits.add(Rect::new(area.x + from, area.y, left.width() as u16 - from, 1), Hit::Command(command));
     }
+    left
+}
 
-    let sessions = &app.shared.sessions.timeline.sessions;
-    let room = usize::from(area.width).saturating_sub(left.width() + 1);
+/// What the screen is showing or doing, and the health of as many peers as fit in `room`.
+fn status(app: &App<'_>, room: usize) -> Line<'static> {
+    let theme = &app.shared.theme;
+    let sessions = &app.shared.timeline().sessions;
     let mode = match app.shared.sessions.progress() {
         Some(done) => Span::styled(progress(done, room), theme.running),
         None if app.is_view_busy() && !app.player.is_playing() => {
@@ -81,10 +90,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
             right.extend([name, Span::styled(format!("{glyph} "), style)]);
         }
     }
-    if right.width() <= room {
-        put(frame, area, 0, right.right_aligned());
-    }
-    put(frame, area, 0, left);
+    right
 }
 
 /// How much has been loaded, in as much detail as there is room for.

@@ -22,11 +22,12 @@ use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use tempfile::TempDir;
 
-use super::app::App;
+use super::app::tick::TIME_SLICE;
+use super::app::{App, Start};
 use super::effect::Effect;
 use super::theme::Depth;
 use super::worker::request::Request;
-use super::{Start, TIME_SLICE, keymap, screen};
+use super::{keymap, screen};
 use crate::config::{ConfigLoader, Home};
 
 /// A read that was retried, a charge in doubt, an invoice that was sent again, and a held refund.

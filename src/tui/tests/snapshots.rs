@@ -1,7 +1,7 @@
 //! Every view and overlay, at the least size that is meant to look right and at a wide one.
 
 use super::{SHOP, TestApp};
-use crate::tui::worker::reply::Reply;
+use crate::tui::worker::reply::{ListPurpose, Reply};
 
 /// Hides what the time zone changes: the hour and minute of a time, and a date before it.
 fn without_zone(screen: &str) -> String {
@@ -80,6 +80,6 @@ fn a_notice_and_the_sessions() {
     tui.press("g j").app.handle_reply(Reply::Failed("cannot start `shop`: there is no such program".into()));
     snapshot("notice", &mut tui);
     let listings = tui.press("esc").app.shared.sessions.store.list(drop).unwrap();
-    tui.app.handle_sessions_listed(listings, true);
+    tui.app.handle_sessions_listed(listings, ListPurpose::Picker);
     snapshot("sessions", &mut tui);
 }

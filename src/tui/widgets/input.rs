@@ -3,6 +3,8 @@
 use crossterm::event::{KeyCode, KeyEvent};
 use ratatui_textarea::{CursorMove, TextArea};
 
+use crate::tui::keymap::key_name;
+
 /// The text is kept as it is, controls and all. They are made visible only when it is drawn.
 #[derive(Clone, Default)]
 pub struct Input(TextArea<'static>);
@@ -28,7 +30,7 @@ impl Input {
 
     /// Returns whether the text changed.
     pub fn press(&mut self, key: KeyEvent) -> bool {
-        match (key.code, crate::tui::keymap::key_name(key).as_str()) {
+        match (key.code, key_name(key).as_str()) {
             (KeyCode::Enter | KeyCode::Tab, _) => false,
             (_, "ctrl-u") => self.0.delete_line_by_head(),
             _ => self.0.input(key),

@@ -7,7 +7,7 @@ use std::sync::mpsc::Sender;
 
 use tokio::task::spawn_local;
 
-use super::reply::{LoginEvent, LoginId, LoginPage, Message, Reply};
+use super::reply::{LoginEvent, LoginId, LoginPage, LoginTrigger, Message, Reply};
 use crate::config::Peer;
 use crate::net::oauth::PendingLogin;
 use crate::runtime::Runtime;
@@ -32,14 +32,14 @@ impl Logins {
         Rc::new(Logins { open: RefCell::default(), last: Cell::default(), messages })
     }
 
-    pub fn show(self: &Rc<Logins>, login: Rc<PendingLogin>, is_asked_for: bool) {
+    pub fn show(self: &Rc<Logins>, login: Rc<PendingLogin>, trigger: LoginTrigger) {
         let id = LoginId(self.last.get().0 + 1);
         let logins = self.clone();
         self.last.set(id);
         self.open.borrow_mut().insert(id, login.clone());
         self.notify(LoginEvent::Waiting {
             page: LoginPage { id, peer: login.peer.clone(), url: login.page.to_string() },
-            is_asked_for,
+            trigger,
         });
         spawn_local(async move {
             login.finished().await;
@@ -56,7 +56,7 @@ impl Logins {
         let login = |id: LoginId| self.open.borrow().get(&id).cloned();
         match request {
             LoginRequest::LogIn(peer) => {
-                match runtime.log_in(Peer::clone(&peer), &[], |login| self.show(login, true)).await {
+                match runtime.log_in(Peer::clone(&peer), &[], |login| self.show(login, LoginTrigger::User)).await {
                     Ok(_) => Reply::Login(LoginEvent::LoggedIn(peer)),
                     Err(error) => Reply::Failed(error.to_string()),
                 }

@@ -24,7 +24,7 @@ use crate::runtime::{self, Action, LoginPrompter, Runtime};
 use crate::session::{CallLocator, Severity};
 use harness::HarnessRunner;
 use login::Logins;
-use reply::{Message, Reply};
+use reply::{LoginTrigger, Message, Reply};
 use request::Request;
 use resources::{ResourceWorker, error_cause};
 
@@ -91,7 +91,7 @@ async fn serve(runtime: Rc<Runtime>, mut inbox: UnboundedReceiver<Request>, mess
     });
     runtime.set_login_prompter(LoginPrompter {
         is_user_present: true,
-        show: Rc::new(move |login| logins.show(login, false)),
+        show: Rc::new(move |login| logins.show(login, LoginTrigger::Peer)),
     });
     runtime.is_attended.set(true);
     loop {

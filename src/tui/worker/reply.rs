@@ -16,8 +16,7 @@ use crate::util::json::Object;
 pub enum Message {
     Input(crossterm::event::Event),
     Reply(Reply),
-    /// Every stored session, and whether the user is waiting to pick one.
-    SessionsListed(Vec<Listing>, bool),
+    SessionsListed(Vec<Listing>, ListPurpose),
     /// This process has recorded something.
     Recorded,
     /// A signal that a key can send, while an editor has the terminal.
@@ -94,10 +93,10 @@ pub struct LoginPage {
 }
 
 pub enum LoginEvent {
-    /// A page waits for a person, who may have asked for it.
+    /// A login page waits for the user.
     Waiting {
         page: LoginPage,
-        is_asked_for: bool,
+        trigger: LoginTrigger,
     },
     /// The pasted address did not finish the login.
     Refused(LoginId, &'static str),
@@ -117,4 +116,21 @@ pub struct PartialArgument {
     pub name: String,
     pub text: String,
     pub others: Object,
+}
+
+/// Why the stored sessions are listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ListPurpose {
+    /// To open those that are live or need attention.
+    Startup,
+    /// The same, and then to let the user pick one.
+    Picker,
+}
+
+/// What started a login.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LoginTrigger {
+    User,
+    /// A peer refused a request for lack of a token.
+    Peer,
 }

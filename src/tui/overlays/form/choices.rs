@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use super::text_of;
 use crate::tui::widgets::cursor::Step;
 use crate::util::schema::{ArgumentType, Field};
 
@@ -76,4 +75,8 @@ impl Choices {
         }
         Value::from(ticked).to_string()
     }
+}
+
+pub fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

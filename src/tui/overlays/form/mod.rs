@@ -2,6 +2,7 @@
 
 pub mod choices;
 pub mod draw;
+pub mod elicitation;
 
 use std::time::Instant;
 
@@ -22,7 +23,7 @@ use crate::tui::worker::reply::{LoginPage, PartialArgument};
 use crate::util::json::{self, Object};
 use crate::util::schema::{self, ArgumentType, Field};
 use crate::util::text::without_bom;
-use choices::Choices;
+use choices::{Choices, text_of};
 
 /// What sending the form does.
 pub enum Purpose {
@@ -363,10 +364,6 @@ impl Form {
         self.cursor.at = wrong.unwrap_or(self.cursor.at);
         wrong.is_none().then_some(arguments)
     }
-}
-
-pub fn text_of(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// JSON text with nothing in it that a terminal would act on, and the same meaning.

@@ -15,18 +15,12 @@ use crate::session::query::conversation::{Conversation, ConversationEntry, ToolU
 use crate::session::{CallLocator, CallRef, Timeline};
 use crate::tui::details::topic::{Tab, Topic};
 use crate::tui::keymap::{Command, Launch, Motion, ViewId};
+use crate::tui::sessions::ConversationRef;
 use crate::tui::shared::Shared;
 use crate::tui::widgets::{advice_lines, config_example};
 
 /// How many rows count as a page, since their heights differ.
 const PAGE: usize = 5;
-
-/// A conversation's place in the timeline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ConversationRef {
-    pub session: usize,
-    pub id: CallId,
-}
 
 /// An entry of a conversation, or one of a turn's tool calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

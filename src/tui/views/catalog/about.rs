@@ -14,7 +14,7 @@ use crate::protocol::a2a::SEND_NAME;
 use crate::protocol::mcp::resources::{self, Entry};
 use crate::protocol::mcp::{Tool, key};
 use crate::session::Health;
-use crate::tui::overlays::form::text_of;
+use crate::tui::overlays::form::choices::text_of;
 use crate::tui::shared::Shared;
 use crate::tui::theme::Theme;
 use crate::tui::widgets::call_state::FINDING_MARK;

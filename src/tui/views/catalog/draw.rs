@@ -56,34 +56,9 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut CatalogView, shared: &
 
     for (row, at) in (0..).zip(window.clone()) {
         let line = match view.get(view.rows[at]) {
-            (peer_entry, None) => {
-                let (glyph, words, style) = health(shared, peer_entry);
-                let name = Span::styled(format!("{} ", truncate(&peer_entry.name, width / 2)), theme.accent.bold());
-                let stale = Span::styled(if peer_entry.is_stale { "(stale list) " } else { "" }, theme.doubt);
-                let mut line = Line::from(vec![name, stale]);
-                let marks =
-                    card_marks(peer_entry, theme).into_iter().map(|(_, mark, style)| (format!("  {mark}"), style));
-                let marks = Vec::from_iter(marks);
-                let status = format!("{glyph} {words}");
-                // The marks matter more than the status, which the details pane shows in full.
-                let room = width.saturating_sub(line.width() + marks.iter().map(|mark| mark.0.width()).sum::<usize>());
-                let status = if marks.is_empty() || status.width() <= room { status } else { glyph.into() };
-                for (text, style) in std::iter::once((status, style)).chain(marks) {
-                    line.push_span(Span::styled(truncate(&text, width.saturating_sub(line.width())), style));
-                }
-                line
-            }
+            (peer_entry, None) => heading_line(shared, peer_entry, width),
             (peer_entry, Some(item)) => {
-                let (kind, style) = match item {
-                    CatalogItem::Tool(tool) if peer_entry.drop_reason(tool).is_some() => {
-                        ("✗ dropped".into(), theme.bad)
-                    }
-                    CatalogItem::Tool(tool) => contract(peer_entry, tool, theme),
-                    CatalogItem::Resource(entry) if is_watched(&shared.watches, peer_entry, entry) => {
-                        ("◎ watched".into(), theme.running)
-                    }
-                    CatalogItem::Resource(entry) => (entry.kind.noun().into(), theme.accent),
-                };
+                let (kind, style) = kind_cell(shared, peer_entry, item);
                 // A stub of a few characters says nothing.
                 let room = width.checked_sub(widest + 14).filter(|room| *room >= 12).unwrap_or(0);
                 let about = truncate(item.description().lines().next().unwrap_or_default(), room);
@@ -101,4 +76,35 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut CatalogView, shared: &
         }
     }
     scrollbar(frame, area, theme, window, view.rows.len());
+}
+
+fn heading_line<'a>(shared: &Shared<'_>, peer_entry: &PeerEntry, width: usize) -> Line<'a> {
+    let theme = &shared.theme;
+    let (glyph, words, style) = health(shared, peer_entry);
+    let name = Span::styled(format!("{} ", truncate(&peer_entry.name, width / 2)), theme.accent.bold());
+    let stale = Span::styled(if peer_entry.is_stale { "(stale list) " } else { "" }, theme.doubt);
+    let mut line = Line::from(vec![name, stale]);
+    let marks: Vec<_> =
+        card_marks(peer_entry, theme).into_iter().map(|(_, mark, style)| (format!("  {mark}"), style)).collect();
+    let status = format!("{glyph} {words}");
+    // The marks matter more than the status, which the details pane shows in full.
+    let room = width.saturating_sub(line.width() + marks.iter().map(|(mark, _)| mark.width()).sum::<usize>());
+    let status = if marks.is_empty() || status.width() <= room { status } else { glyph.into() };
+    for (text, style) in std::iter::once((status, style)).chain(marks) {
+        line.push_span(Span::styled(truncate(&text, width.saturating_sub(line.width())), style));
+    }
+    line
+}
+
+/// A tool's contract, or the kind of any other item.
+fn kind_cell(shared: &Shared<'_>, peer_entry: &PeerEntry, item: CatalogItem<'_>) -> (String, Style) {
+    let theme = &shared.theme;
+    match item {
+        CatalogItem::Tool(tool) if peer_entry.drop_reason(tool).is_some() => ("✗ dropped".into(), theme.bad),
+        CatalogItem::Tool(tool) => contract(peer_entry, tool, theme),
+        CatalogItem::Resource(entry) if is_watched(&shared.watches, peer_entry, entry) => {
+            ("◎ watched".into(), theme.running)
+        }
+        CatalogItem::Resource(entry) => (entry.kind.noun().into(), theme.accent),
+    }
 }

@@ -5,7 +5,7 @@ mod draw;
 pub mod peer;
 pub mod server_info;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -13,9 +13,10 @@ use ratatui::text::Line;
 
 use super::view::{Canvas, Change, DetailsTitle, Outcome, View, split_for_rows};
 use crate::config::{LlmApi, Peer};
+use crate::engine::Time;
 use crate::journal::CardCheck;
 use crate::protocol::mcp::{Catalog, Tool, resources};
-use crate::session::{Health, Timeline};
+use crate::session::{Health, PeerState, Timeline};
 use crate::tui::details::topic::{Tab, Topic};
 use crate::tui::keymap::{Command, Launch, Motion, ViewId};
 use crate::tui::overlays::Overlay;
@@ -35,6 +36,16 @@ pub struct CatalogRow {
 
 /// A selection by name, which outlasts a change to the list.
 type NamedSelection = (String, Option<(Option<resources::ListKind>, String)>);
+
+/// A finished request for a peer's tools.
+#[derive(Clone, Copy)]
+struct ToolListing<'a> {
+    started: Time,
+    session: usize,
+    /// Its index among the peer's list calls in that session.
+    list: usize,
+    peer: &'a PeerState,
+}
 
 #[derive(Default)]
 pub struct CatalogView {
@@ -81,12 +92,23 @@ impl CatalogView {
         self.peers.iter().find(|peer_entry| peer_entry.name == peer)?.catalog.find(name)
     }
 
-    /// Takes in what the sessions now say about their peers. Later lists win.
+    /// Updates the peers from what the sessions now say about them.
     fn update(&mut self, timeline: &Timeline) {
+        let latest = self.update_health_and_find_lists(timeline);
+        self.clear_unlisted(&latest);
+        for (name, list) in latest {
+            self.load_tools(timeline, name, list);
+        }
+        self.update_server_info(timeline);
+        self.update_visibility(timeline);
+    }
+
+    /// Adds each recorded peer, updates its health, and returns its latest finished list of tools.
+    fn update_health_and_find_lists<'a>(&mut self, timeline: &'a Timeline) -> BTreeMap<&'a str, ToolListing<'a>> {
         for peer_entry in &mut self.peers {
             peer_entry.health = None;
         }
-        let mut latest = std::collections::BTreeMap::new();
+        let mut latest = BTreeMap::new();
         for (number, session) in timeline.sessions.iter().enumerate() {
             // An LLM has no tools to list.
             for peer in session.state.peers.iter().filter(|peer| LlmApi::named(&peer.record.protocol).is_none()) {
@@ -98,16 +120,22 @@ impl CatalogView {
                 let calls = session.calls();
                 let known = &peer.list_calls[..peer.list_calls.partition_point(|list| session.state.is_known(*list))];
                 let Some(ended) = known.iter().rposition(|list| !calls[*list].is_active()) else { continue };
-                let candidate = (calls[peer.list_calls[ended]].opened.wall, number, ended, peer);
-                let best = latest.entry(&peer.record.name).or_insert(candidate);
-                if candidate.0 > best.0 {
+                let started = calls[peer.list_calls[ended]].opened.wall;
+                let candidate = ToolListing { started, session: number, list: ended, peer };
+                let best = latest.entry(peer.record.name.as_str()).or_insert(candidate);
+                if candidate.started > best.started {
                     *best = candidate;
                 }
             }
         }
+        latest
+    }
+
+    /// Forgets the tools of peers that had not been listed by the moment that is shown.
+    fn clear_unlisted(&mut self, latest: &BTreeMap<&str, ToolListing<'_>>) {
         let mut has_changed = false;
         for peer_entry in &mut self.peers {
-            let is_unlisted = !latest.contains_key(&peer_entry.name);
+            let is_unlisted = !latest.contains_key(peer_entry.name.as_str());
             if is_unlisted && peer_entry.source.take().is_some() {
                 peer_entry.catalog = Catalog::default();
                 peer_entry.is_stale = false;
@@ -117,30 +145,34 @@ impl CatalogView {
         if has_changed {
             self.rebuild_keeping_selection();
         }
-        for (name, (_, number, ended, peer)) in latest {
-            let peer_entry = self.peer_entry(name);
-            let source = Some((number, ended));
-            let card_facts = Vec::from_iter(peer.card.iter().flat_map(CardCheck::facts));
-            if peer_entry.source == source && peer_entry.card_facts == card_facts {
-                continue;
-            }
-            peer_entry.source = source;
-            peer_entry.card_facts = card_facts;
-            let listed = timeline.sessions[number].catalog(peer).ok().flatten();
-            // The list that it has may be from after the moment that is shown.
-            if let Some((catalog, is_stale)) =
-                listed.or_else(|| timeline.is_past().then(|| (Catalog::default(), false)))
-            {
-                let selected = self.named_selection();
-                let peer_entry = self.peer_entry(name);
-                peer_entry.card = if catalog.card_summary.is_empty() { None } else { peer.card.clone() };
-                peer_entry.catalog = catalog;
-                peer_entry.is_stale = is_stale;
-                self.rebuild_rows();
-                self.select(selected);
-            }
+    }
+
+    fn load_tools(&mut self, timeline: &Timeline, name: &str, listing: ToolListing<'_>) {
+        let peer = listing.peer;
+        let peer_entry = self.peer_entry(name);
+        let source = Some((listing.session, listing.list));
+        let card_facts: Vec<_> = peer.card.iter().flat_map(CardCheck::facts).collect();
+        if peer_entry.source == source && peer_entry.card_facts == card_facts {
+            return;
         }
-        self.update_server_info(timeline);
+        peer_entry.source = source;
+        peer_entry.card_facts = card_facts;
+        let (catalog, is_stale) = match timeline.sessions[listing.session].catalog(peer).ok().flatten() {
+            Some(listed) => listed,
+            // The list that the entry has may be from after the moment that is shown.
+            None if timeline.is_past() => (Catalog::default(), false),
+            None => return,
+        };
+        let selected = self.named_selection();
+        let peer_entry = self.peer_entry(name);
+        peer_entry.card = if catalog.card_summary.is_empty() { None } else { peer.card.clone() };
+        peer_entry.catalog = catalog;
+        peer_entry.is_stale = is_stale;
+        self.rebuild_rows();
+        self.select(selected);
+    }
+
+    fn update_visibility(&mut self, timeline: &Timeline) {
         let mut has_changed = false;
         for peer_entry in &mut self.peers {
             let is_hidden = (peer_entry.source.is_none() && timeline.is_past()) || peer_entry.is_blank();

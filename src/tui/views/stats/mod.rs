@@ -16,6 +16,7 @@ use crate::tui::keymap::{Command, Motion, ViewId};
 use crate::tui::shared::Shared;
 use crate::tui::widgets::advice_lines;
 use crate::tui::widgets::cursor::Cursor;
+use crate::util::text::is_terminal_control;
 
 /// How many calls are uncounted between two checks of the deadline.
 const STRIDE: usize = 256;
@@ -144,9 +145,8 @@ fn add_terms(filter: &str, terms: &str) -> String {
 fn filter_for(tally: &Tally) -> String {
     let word = |field: &str, value: &String| {
         // A glob's `?` stands in for whatever the filter's own syntax would trip over.
-        let is_awkward = |character: char| {
-            character.is_whitespace() || crate::util::text::is_terminal_control(character) || "\",*".contains(character)
-        };
+        let is_awkward =
+            |character: char| character.is_whitespace() || is_terminal_control(character) || "\",*".contains(character);
         format!("{field}:{}", value.replace(is_awkward, "?"))
     };
     let words =
