@@ -29,9 +29,9 @@ fn is_accepted<T>(outcome: &Result<T, Error>, path: &Path) -> bool {
 #[test]
 fn a_config_loads_or_its_error_names_the_file() {
     let pages = [
-        include_str!("../../docs/config.md"),
-        include_str!("../../docs/clouds.md"),
-        include_str!("../../docs/login.md"),
+        include_str!("../../docs/reference/config.md"),
+        include_str!("../../docs/reference/clouds.md"),
+        include_str!("../../docs/reference/login.md"),
     ];
     for_bytes(&examples(&pages), 500, |bytes, _| {
         let file = saved(bytes);
@@ -54,7 +54,7 @@ fn a_config_loads_or_its_error_names_the_file() {
 fn a_playbook_has_distinct_steps_or_its_error_names_the_file() {
     let peers = saved("[peers.shop]\ncommand = 'shopd'\n[peers.courier]\nprotocol = 'a2a'\nurl = 'http://h'");
     let config = load(peers.path()).unwrap();
-    let mut samples = examples(&[include_str!("../../docs/playbooks.md")]);
+    let mut samples = examples(&[include_str!("../../docs/reference/playbooks.md")]);
     samples.push(include_str!("../../recordings/order.toml"));
     for_bytes(&samples, 500, |bytes, _| {
         let file = saved(bytes);

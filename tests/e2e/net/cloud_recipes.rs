@@ -18,7 +18,7 @@ const AWS: &str = r#"echo "{\"Version\": 1, \"AccessKeyId\": \"ASIAEXAMPLEKEY000
 
 /// A home with the manual's recipe for a peer, in which each origin is replaced by one on loopback.
 fn recipe(peer: &str, origins: &[&str], more: &str) -> Home {
-    let mut blocks = include_str!("../../../docs/clouds.md").split("```");
+    let mut blocks = include_str!("../../../docs/reference/clouds.md").split("```");
     let block = blocks.find(|block| block.starts_with(&format!("toml\n[peers.{peer}]\n"))).unwrap();
     let origin = Regex::new(r#"url = "https?://[^/]+"#).unwrap();
     let mut origins = origins.iter();
