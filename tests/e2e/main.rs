@@ -2,6 +2,7 @@
 //!
 //! They share one test binary, because linking is most of what a test binary costs.
 
+mod architecture;
 mod cli;
 mod config;
 mod harness;

@@ -15,45 +15,69 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const ROWS: u16 = 24;
 const COLUMNS: u16 = 80;
 /// A screen that has not changed for this long has been drawn whole.
-const STILLNESS: Duration = Duration::from_millis(300);
+const QUIET_PERIOD: Duration = Duration::from_millis(300);
 const REDRAW: &str = "REDRAW=1 cargo test --test e2e readme_picture";
 
 /// The lines of a page that are outside its code blocks.
 fn prose(page: &Path) -> Vec<String> {
-    let (text, mut is_code) = (fs::read_to_string(page).unwrap(), false);
-    let is_prose = |line: &&str| {
+    let mut lines = Vec::new();
+    let mut is_code = false;
+    for line in fs::read_to_string(page).unwrap().lines() {
         is_code ^= line.trim_start().starts_with("```");
-        !is_code
-    };
-    text.lines().filter(is_prose).map(str::to_owned).collect()
+        if !is_code {
+            lines.push(line.to_owned());
+        }
+    }
+    lines
 }
 
 /// The anchors that GitHub gives a page's headings.
 fn anchors(page: &Path) -> Vec<String> {
     let anchor = |line: &String| {
         let title = line.strip_prefix('#')?.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
-        Some(title.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), ""))
+        Some(title.replace(|char: char| !char.is_alphanumeric() && !"-_".contains(char), ""))
     };
     prose(page).iter().filter_map(anchor).collect()
 }
 
-#[test]
-fn every_link_and_anchor_resolves_and_the_readme_links_every_page() {
-    let (readme, link) = (Path::new(ROOT).join("README.md"), Regex::new(r"\]\(([^)#]*)(?:#([^)]*))?\)").unwrap());
-    let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages: Vec<PathBuf> = docs.filter(|path| path.extension().is_some_and(|it| it == "md")).collect();
-    let (mut faults, mut unlisted) = (Vec::new(), pages.clone());
-    for page in pages.iter().chain([&readme]) {
-        for found in link.captures_iter(&prose(page).join("\n")).filter(|found| !found[1].contains("://")) {
-            let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
-            let is_shipped = target.canonicalize().is_ok_and(|it| it.starts_with(fs::canonicalize(ROOT).unwrap()));
-            if !is_shipped || found.get(2).is_some_and(|it| !anchors(&target).iter().any(|own| own == it.as_str())) {
-                faults.push(format!("{}: {} leads nowhere", page.display(), &found[0][1..]));
-            }
-            unlisted.retain(|it| *page != readme || *it != target);
+fn pages_under(folder: &Path) -> Vec<PathBuf> {
+    let mut pages = Vec::new();
+    for entry in fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            pages.extend(pages_under(&path));
+        } else if path.extension().is_some_and(|extension| extension == "md") {
+            pages.push(path);
         }
     }
-    faults.extend(unlisted.iter().map(|page| format!("the README does not link {}", page.display())));
+    pages
+}
+
+#[test]
+fn every_link_and_anchor_resolves_and_an_index_links_every_page() {
+    let root = fs::canonicalize(ROOT).unwrap();
+    let indexes = [root.join("README.md"), root.join("docs/reference/README.md")];
+    let link = Regex::new(r"\]\(([^)#]*)(?:#([^)]*))?\)").unwrap();
+    let pages = pages_under(&root.join("docs"));
+    let mut unlisted = pages.clone();
+    let mut faults = Vec::new();
+    for page in pages.iter().chain(&[root.join("README.md"), root.join("CHANGELOG.md")]) {
+        for found in link.captures_iter(&prose(page).join("\n")).filter(|found| !found[1].contains("://")) {
+            let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
+            let has_anchor = |target: &PathBuf| {
+                found.get(2).is_none_or(|anchor| anchors(target).iter().any(|own| own == anchor.as_str()))
+            };
+            match target.canonicalize() {
+                Ok(target) if target.starts_with(&root) && has_anchor(&target) => {
+                    if indexes.contains(page) {
+                        unlisted.retain(|other| *other != target);
+                    }
+                }
+                _ => faults.push(format!("{}: {} leads nowhere", page.display(), &found[0][1..])),
+            }
+        }
+    }
+    faults.extend(unlisted.iter().map(|page| format!("no index links {}", page.display())));
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
@@ -63,7 +87,9 @@ fn picture(arguments: &[&str], steps: &[(&str, &str)]) -> String {
     command.args(arguments);
     command.cwd(ROOT);
     command.env_clear();
-    home.env().into_iter().for_each(|(name, value)| command.env(name, value));
+    for (name, value) in home.env() {
+        command.env(name, value);
+    }
     command.env("TZ", "UTC");
     let pty = native_pty_system().openpty(PtySize { rows: ROWS, cols: COLUMNS, ..PtySize::default() }).unwrap();
     let mut child = pty.slave.spawn_command(command).unwrap();
@@ -79,9 +105,11 @@ fn picture(arguments: &[&str], steps: &[(&str, &str)]) -> String {
     let (mut screen, mut changed, deadline) = (String::new(), Instant::now(), Instant::now() + Duration::from_secs(60));
     let missed = steps.iter().find(|(keys, awaited)| {
         keyboard.write_all(keys.as_bytes()).unwrap();
-        while !screen.contains(awaited) || changed.elapsed() < STILLNESS {
-            match output.recv_timeout(STILLNESS) {
-                _ if Instant::now() > deadline => return true,
+        while !screen.contains(awaited) || changed.elapsed() < QUIET_PERIOD {
+            if Instant::now() > deadline {
+                return true;
+            }
+            match output.recv_timeout(QUIET_PERIOD) {
                 Ok(bytes) => terminal.process(&bytes),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return true,
@@ -103,7 +131,7 @@ fn picture(arguments: &[&str], steps: &[(&str, &str)]) -> String {
 /// The picture is the README's first `text` block.
 #[test]
 fn the_readme_picture_is_what_the_tui_draws() {
-    // Back to the last trouble, where four calls need the operator, and then to the charge.
+    // Back to the last problem, where four calls need the operator, and then to the charge.
     let steps = [("", "Calls 8 of 8"), ("{", "Calls 7 of 7"), ("gj", "Calls 2 of 7")];
     let drawn = picture(&["open", "recordings/demo.jsonl"], &steps);
     let path = Path::new(ROOT).join("README.md");
