@@ -1,4 +1,4 @@
-"""The CI recipe of docs/reference/faults.md with the official clients, unmodified, and a shop on the Python SDK."""
+"""The CI test of docs/guides/test-with-faults.md, with the official clients and a shop on the Python SDK."""
 
 import tempfile
 from pathlib import Path
