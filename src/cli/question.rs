@@ -28,7 +28,10 @@ pub struct OpenQuestion {
 impl OpenQuestion {
     /// The question that the engine is waiting to have answered, if there is one.
     pub fn of(session: &Session, call: &Call) -> Option<OpenQuestion> {
-        let (index, question) = call.open_question().filter(|_| call.awaits_answer())?;
+        if !call.awaits_answer() {
+            return None;
+        }
+        let (index, question) = call.open_question()?;
         let title = format!("{} {}", truncate(&call.target.peer, 40), paint(BOLD, truncate(call.target.title(), 60)));
         Some(OpenQuestion {
             locator: session.locator(call),

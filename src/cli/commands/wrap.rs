@@ -102,6 +102,7 @@ fn report(Change { entry, outcome, commands }: &Change, backup: Option<&Path>, i
         Outcome::Remote { command, .. } => (Some("is remote, so its client starts no command"), Some(command)),
         _ => (None, None),
     };
+    let backup = if commands.is_some() { backup } else { None };
     let mut row = json!({
         "name": entry.name,
         "action": verb(outcome),
@@ -109,7 +110,7 @@ fn report(Change { entry, outcome, commands }: &Change, backup: Option<&Path>, i
         "after": commands.as_ref().map(|[_, after]| after),
         "reason": reason,
         "instead": instead,
-        "backup": backup.filter(|_| commands.is_some()).map(Path::to_string_lossy),
+        "backup": backup.map(Path::to_string_lossy),
         "dry_run": is_dry_run,
     });
     locate(entry, &mut row);
@@ -119,7 +120,7 @@ fn report(Change { entry, outcome, commands }: &Change, backup: Option<&Path>, i
 fn print(out: &Output, plan: &Plan, backup: Option<&Path>, is_wrapping: bool) {
     out.line(paint(BOLD, sanitize(&short(&plan.path))));
     for Change { entry, outcome, commands } in &plan.changes {
-        let project = entry.project.as_deref().filter(|_| entry.scope == Scope::Local);
+        let project = if entry.scope == Scope::Local { entry.project.as_deref() } else { None };
         let name =
             format!("{}{}", entry.name, project.map(|project| format!(" (in {})", short(project))).unwrap_or_default());
         let (style, remark) = match outcome {

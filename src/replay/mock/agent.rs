@@ -176,7 +176,11 @@ impl MockAgent {
         };
         Ok(match Envelope::open(&text, !is_success) {
             Some(Envelope::Result(result)) if let Ok(parsed_response) = ParsedResponse::parse(result) => {
-                AgentResponse::Result(convert::result(self.renamed(parsed_response.value()), from, parsed.dialect))
+                AgentResponse::Result(convert::result(
+                    self.renamed(parsed_response.value_unbounded()),
+                    from,
+                    parsed.dialect,
+                ))
             }
             Some(Envelope::Error(json, _)) => AgentResponse::Error(as_rpc(normalize::parse(json))),
             _ => AgentResponse::Disconnect,

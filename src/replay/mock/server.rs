@@ -220,8 +220,8 @@ impl MockServer {
 fn synthesize_answer(method: &str, attempt: &Attempt) -> Answer {
     let how = attempt.result().and_then(Outcome::cause).map_or("it succeeded", |cause| &cause.text);
     let text = format!("indoubt: the trace does not hold this answer, only that {how}.");
-    match attempt.result().filter(|_| method == mcp::CALL_TOOL) {
-        Some(Outcome::Success | Outcome::Failure(_)) => {
+    match attempt.result() {
+        Some(Outcome::Success | Outcome::Failure(_)) if method == mcp::CALL_TOOL => {
             let result = json!({"content": [{"type": "text", "text": text}], "isError": !attempt.succeeded()});
             Answer::Result(result.to_string())
         }
