@@ -40,17 +40,17 @@ pub struct ControlListener {
 }
 
 impl ControlListener {
-    pub fn bind(owner: &Rc<LiveSession>) -> io::Result<ControlListener> {
-        let path = socket_path(&owner.recorder.store.home, owner.recorder.session().path())?;
+    pub fn bind(live_session: &Rc<LiveSession>) -> io::Result<ControlListener> {
+        let path = socket_path(&live_session.recorder.store.home, live_session.recorder.session().path())?;
         // We hold the session's lock, so a socket of this name is a dead owner's.
         _ = std::fs::remove_file(&path);
         let listener = platform::LocalListener::bind(&path)?;
         platform::make_private(&path)?;
-        let owner = Rc::downgrade(owner);
+        let live_session = Rc::downgrade(live_session);
         let task = spawn_local(async move {
             loop {
                 match listener.accept().await {
-                    Ok((stream, _)) => _ = spawn_local(timeout(REQUEST_TIMEOUT, serve(stream, owner.clone()))),
+                    Ok((stream, _)) => _ = spawn_local(timeout(REQUEST_TIMEOUT, serve(stream, live_session.clone()))),
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
             }
@@ -66,13 +66,15 @@ impl Drop for ControlListener {
     }
 }
 
-async fn serve(mut stream: platform::LocalStream, owner: Weak<LiveSession>) -> io::Result<()> {
+async fn serve(mut stream: platform::LocalStream, live_session: Weak<LiveSession>) -> io::Result<()> {
     let message: ControlMessage = read(&mut stream).await?;
     // An owner that is closing says nothing, and the other process takes the session over.
-    let Some(owner) = owner.upgrade().filter(|owner| owner.is_open()) else { return Ok(()) };
+    let Some(live_session) = live_session.upgrade().filter(|live_session| live_session.is_open()) else {
+        return Ok(());
+    };
     let reply = match message {
-        ControlMessage::Act(request) => owner.act(request, None),
-        ControlMessage::Steer(steer) => owner.handle_command(steer),
+        ControlMessage::Act(request) => live_session.act(request, None),
+        ControlMessage::Steer(command) => live_session.handle_command(command),
     };
     let reply: ControlReply = reply.map_err(|error| error.to_string());
     write(&mut stream, &reply).await
@@ -100,7 +102,7 @@ async fn write(stream: &mut platform::LocalStream, message: &impl Serialize) -> 
     stream.write_all(&line).await
 }
 
-/// Where a session's socket is. It depends on no variable, since an agent starts its taps with
+/// Where a session's socket is. It depends on no variable, since a client starts its taps with
 /// an environment of its own.
 fn socket_path(home: &Home, session: &Path) -> io::Result<PathBuf> {
     let name = format!(

@@ -70,7 +70,7 @@ impl ExchangeLog<'_> {
 
     /// The head of a response, redacted so that it may be recorded.
     pub fn response_head(self, reader: &ResponseReader) -> Response {
-        let headers = redacted_headers(reader.headers(), true);
+        let headers = redacted_headers(reader.headers(), Side::Response);
         Response { link: self.link, exchange: self.exchange, status: reader.status().as_u16(), headers }
     }
 
@@ -147,10 +147,6 @@ pub async fn stream(
     end
 }
 
-pub fn record_part(recorder: &Recorder, link: LinkId, exchange: ExchangeId, part: ResponsePart) -> Recorded {
-    ExchangeLog { recorder, link, exchange }.part(part)
-}
-
 /// A segment's bytes, and its shape, which is `whole` unless the segment was truncated.
 pub fn unpack(segment: Segment, whole: Option<Shape>) -> (Vec<u8>, Option<Shape>) {
     match segment {
@@ -164,13 +160,20 @@ pub fn request_head(Request { method, url, headers, .. }: &Request) -> HttpReque
     HttpRequest {
         method: method.to_string(),
         url: redact::url(url),
-        headers: redacted_headers(headers, false),
+        headers: redacted_headers(headers, Side::Request),
         identity: oauth::identity(headers),
         ..HttpRequest::default()
     }
 }
 
-pub fn redacted_headers(headers: &HeaderMap, is_response: bool) -> Headers {
+#[derive(PartialEq)]
+enum Side {
+    Request,
+    Response,
+}
+
+fn redacted_headers(headers: &HeaderMap, side: Side) -> Headers {
+    let is_response = side == Side::Response;
     let redacted = headers.iter().map(|(name, value)| {
         let value = if value.is_sensitive() && !is_response {
             redact::HIDDEN.to_owned()

@@ -19,11 +19,11 @@ pub struct NewGroup {
     /// An object that says what it was asked to do.
     pub arguments: Value,
     pub budget: Option<Duration>,
-    /// The scope that it is part of, whose budget does not bind it.
+    /// The group that it is part of, whose budget does not bind it.
     pub parent: Option<CallId>,
 }
 
-/// One that is dropped before its [`Scope::end`] was cancelled.
+/// An open group. Dropping it before [`CallGroup::end`] cancels it.
 pub struct CallGroup {
     pub live_session: Rc<LiveSession>,
     pub handle: CallLocator,
@@ -31,13 +31,14 @@ pub struct CallGroup {
 }
 
 impl Runtime {
-    /// Begins a scope in this process's own session.
+    /// Begins a group in this process's own session.
     pub fn open_group(&self, new: NewGroup) -> Result<CallGroup, Error> {
-        let owner = self.own_session()?;
-        let (recorder, call) = (&owner.recorder, owner.recorder.new_id());
+        let live_session = self.own_session()?;
+        let recorder = &live_session.recorder;
+        let call = live_session.recorder.new_id();
         let json = to_raw_value(&new.arguments).expect("a value can be serialised");
         let rules = Arc::new(Rules { contract: Some(Contract::Read), budget: new.budget, ..Rules::default() });
-        let (number, _) = recorder.record_intent(Intent {
+        let (index, _) = recorder.record_intent(Intent {
             call,
             parent: new.parent,
             peer: Digest::default(),
@@ -52,7 +53,7 @@ impl Runtime {
             caller: None,
         })?;
         let handle = CallLocator { path: recorder.session().path().to_owned(), call };
-        Ok(CallGroup { live_session: owner, handle, index: number })
+        Ok(CallGroup { live_session, handle, index })
     }
 }
 
@@ -61,20 +62,21 @@ impl CallGroup {
         self.handle.call
     }
 
-    /// What is left of its budget, if it has one. Waiting for a person costs none.
+    /// What is left of its budget, if it has one. Waiting for the user costs none.
     pub fn remaining(&self) -> Option<Duration> {
         self.live_session.recorder.remaining_budget(self.index)
     }
 
     /// Why nothing more is to be begun under it: `Cancelled` or `Budget`.
     pub fn stop_reason(&self) -> Option<StopReason> {
-        match self.live_session.recorder.is_cancelled(self.index) {
-            true => Some(StopReason::Cancelled),
-            false => self.remaining().filter(|left| left.as_millis() == 0).map(|_| StopReason::Budget),
+        if self.live_session.recorder.is_cancelled(self.index) {
+            return Some(StopReason::Cancelled);
         }
+        let is_spent = self.remaining().is_some_and(|left| left.as_millis() == 0);
+        is_spent.then_some(StopReason::Budget)
     }
 
-    /// Waits until it has a [`Scope::halt`]. What is out under it then stops by itself.
+    /// Waits until it has a [`CallGroup::stop_reason`]. What is out under it then stops by itself.
     pub async fn wait_for_stop(&self) -> StopReason {
         let recorder = &self.live_session.recorder;
         loop {
@@ -100,34 +102,35 @@ impl Drop for CallGroup {
 pub(super) const CUT_SHORT: &str = "It was cut short, which undoes nothing.";
 
 impl Recorder {
-    pub(super) fn remaining_budget(&self, scope: usize) -> Option<Duration> {
-        self.call(scope).run_budget(self.now().steady).map(|budget| budget.remaining)
+    pub(super) fn remaining_budget(&self, group: usize) -> Option<Duration> {
+        self.call(group).run_budget(self.now().steady).map(|budget| budget.remaining)
     }
 
-    pub(super) fn is_cancelled(&self, scope: usize) -> bool {
-        self.call(scope).is_halting() || !self.call(scope).has_active_run()
+    pub(super) fn is_cancelled(&self, group: usize) -> bool {
+        self.call(group).is_halting() || !self.call(group).has_active_run()
     }
 
-    /// Cancels every call under a scope that the engine is working on, and lets every paused result go.
-    pub(super) fn cancel_descendants(&self, scope: usize) -> Result<(), journal::Error> {
-        let under = self.session().state.descendants(scope);
-        for number in under {
-            let (call, request) = (self.call(number).id, self.call(number).request);
-            if self.call(number).has_active_run() && !self.call(number).is_halting() {
+    /// Cancels every call under a group that the engine is working on, and lets every paused result go.
+    pub(super) fn cancel_descendants(&self, group: usize) -> Result<(), journal::Error> {
+        let descendants = self.session().state.descendants(group);
+        for index in descendants {
+            let call = self.call(index).id;
+            let request = self.call(index).request;
+            if self.call(index).has_active_run() && !self.call(index).is_halting() {
                 self.record(Event::Cancel(CallOnly { call }))?;
-            } else if self.call(number).paused().is_some() {
+            } else if self.call(index).paused().is_some() {
                 self.record(Event::Resume(Resume { call, request, arguments: None, result: None }))?;
             }
         }
         Ok(())
     }
 
-    pub(super) fn conclude_group(&self, scope: usize, how: GroupOutcome, why: &str) -> Result<(), journal::Error> {
-        if !self.call(scope).has_active_run() {
+    pub(super) fn conclude_group(&self, group: usize, how: GroupOutcome, why: &str) -> Result<(), journal::Error> {
+        if !self.call(group).has_active_run() {
             return Ok(());
         }
-        self.cancel_descendants(scope)?;
-        let call = self.call(scope).id;
+        self.cancel_descendants(group)?;
+        let call = self.call(group).id;
         self.record(Event::Conclude(GroupEnd { call, how, text: why.into() })).map(drop)
     }
 }

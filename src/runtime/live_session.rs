@@ -1,4 +1,4 @@
-//! The owner of one session: its recording, its connections and its control socket.
+//! A session that this process has open for writing: its recording, its connections and its control socket.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -17,10 +17,10 @@ use crate::session::Session;
 
 /// What only a tap can do for the calls in its session.
 pub trait TapControl {
-    /// A connection through the link of a call's own caller, under today's rules.
+    /// A connection through the link of a call's own caller, under the current rules.
     fn connection(&self, call: &Call) -> Result<Rc<Connection>, Error>;
 
-    /// Cancels what the agent itself sent for a call, and tells the agent so.
+    /// Cancels what the client itself sent for a call, and tells the client so.
     fn cancel(&self, call: usize) -> Result<(), Error>;
 
     /// Replaces the fault rules, and returns what to tell the operator.
@@ -43,7 +43,7 @@ pub struct LiveSession {
 
 impl LiveSession {
     pub fn new(recorder: Recorder, source: &ConfigLoader, is_watching: bool) -> Rc<LiveSession> {
-        let owner = Rc::new(LiveSession {
+        let live_session = Rc::new(LiveSession {
             recorder: Rc::new(recorder),
             tap: RefCell::default(),
             source: source.clone(),
@@ -54,17 +54,18 @@ impl LiveSession {
             is_closing: false.into(),
         });
         // Without a socket, calls still work, and another process is told that it cannot reach us.
-        owner.listener.replace(ControlListener::bind(&owner).ok());
-        owner
+        live_session.listener.replace(ControlListener::bind(&live_session).ok());
+        live_session
     }
 
     pub fn is_open(&self) -> bool {
         !self.is_closing.get() && self.recorder.check().is_ok()
     }
 
-    /// Whether nothing is waiting for the answer to a request of the host's own.
+    /// Whether nothing is waiting for the answer to a request of the runtime's own.
     pub fn is_idle(&self) -> bool {
-        driven_calls(&self.recorder.session()).next().is_none() && !self.connections().iter().any(|it| it.is_busy())
+        driven_calls(&self.recorder.session()).next().is_none()
+            && !self.connections().iter().any(|connection| connection.is_busy())
     }
 
     pub fn is_closed(&self) -> bool {
@@ -75,10 +76,12 @@ impl LiveSession {
         self.connections.borrow().clone()
     }
 
-    /// Takes charge of a connection that a tap made, and lets go of those that are done with.
+    /// Adds a connection that a tap made, and drops those that are no longer in use.
     pub fn add_connection(&self, connection: Rc<Connection>) {
-        let is_in_use = |it: &Rc<Connection>| {
-            Rc::strong_count(it) > 1 || it.is_busy() || it.links().iter().any(|link| link.borrowed.is_none())
+        let is_in_use = |connection: &Rc<Connection>| {
+            Rc::strong_count(connection) > 1
+                || connection.is_busy()
+                || connection.links().iter().any(|link| link.borrowed.is_none())
         };
         self.connections.borrow_mut().retain(is_in_use);
         self.connections.borrow_mut().push(connection);
@@ -87,13 +90,16 @@ impl LiveSession {
     /// The connection to a peer as it is configured now. New credentials get a new one.
     pub fn connection(&self, peer: Peer) -> Result<Rc<Connection>, Error> {
         let address = peer.address()?;
-        let earlier = self.connections().into_iter().rfind(|it| it.address.identity == address.identity);
-        if let Some(same) = earlier.as_ref().filter(|it| it.address == address) {
+        let earlier =
+            self.connections().into_iter().rfind(|connection| connection.address.identity == address.identity);
+        if let Some(same) = earlier.as_ref().filter(|connection| connection.address == address) {
             same.peer.replace(peer);
             return Ok(same.clone());
         }
         let connection = Connection::new(&self.recorder, peer, address, self.is_watching)?;
-        earlier.into_iter().for_each(|earlier| connection.inherit_public_tools(&earlier));
+        if let Some(earlier) = earlier {
+            connection.inherit_public_tools(&earlier);
+        }
         self.connections.borrow_mut().push(connection.clone());
         Ok(connection)
     }
@@ -112,16 +118,18 @@ impl LiveSession {
         self.listener.take();
         self.tap.take();
         let calls: Vec<_> = driven_calls(&self.recorder.session()).map(|call| (call.id, is_observer(call))).collect();
-        for (call, is_looking_on) in calls.iter().copied() {
-            _ = self.recorder.record(match is_looking_on {
-                true => Event::Stop(Stopped { call, why: StopReason::Detached }),
-                false => Event::Cancel(CallOnly { call }),
-            });
+        for (call, is_observer) in calls.iter().copied() {
+            let event = if is_observer {
+                Event::Stop(Stopped { call, why: StopReason::Detached })
+            } else {
+                Event::Cancel(CallOnly { call })
+            };
+            _ = self.recorder.record(event);
         }
         self.wait_until_idle(|call| !call.is_group() && calls.iter().any(|(id, _)| *id == call.id)).await;
         let active = self.recorder.session().state.active.clone();
-        for scope in active.into_iter().filter(|call| self.recorder.call(*call).is_group()) {
-            _ = self.recorder.conclude_group(scope, GroupOutcome::Canceled, CUT_SHORT);
+        for group in active.into_iter().filter(|call| self.recorder.call(*call).is_group()) {
+            _ = self.recorder.conclude_group(group, GroupOutcome::Canceled, CUT_SHORT);
         }
         join_all(self.connections().iter().map(|connection| connection.close())).await;
         self.recorder.release();
@@ -129,14 +137,14 @@ impl LiveSession {
 }
 
 fn driven_calls(session: &Session) -> impl Iterator<Item = &Call> {
-    session.state.active.iter().map(|number| &session.calls()[*number]).filter(|call| call.has_active_run())
+    session.state.active.iter().map(|index| &session.calls()[*index]).filter(|call| call.has_active_run())
 }
 
-/// A task is cancelled when whoever sent it goes, and not when someone does who only asked after it.
-/// A question that can be answered later is left standing.
+/// Whether this process only observes a call, so that closing detaches from it and does not cancel it.
+///
+/// Only the sender of a task cancels it on exit. A question that can be answered later stays open.
 fn is_observer(call: &Call) -> bool {
-    let has_sent =
-        call.client_requests().is_empty() && call.engine_run.as_ref().is_some_and(|drive| drive.goal.may_send());
+    let has_sent = call.client_requests().is_empty() && call.engine_run.as_ref().is_some_and(|run| run.goal.may_send());
     let can_wait = call.awaits_answer() && call.awaited_attempt().is_none();
     (can_wait || (call.has_tasks() && !has_sent)) && !call.is_halting()
 }

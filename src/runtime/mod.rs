@@ -1,8 +1,18 @@
 //! Carries out the engine's commands: connections, timers, lookups and the operator's actions.
 //!
 //! Everything here runs on one thread, inside a `LocalSet`, so between two awaits nothing else
-//! can change a call. The host learns what happened only by reading its own records back through
-//! the fold. It must never decide by itself to send something again.
+//! can change a call. The runtime learns what happened only by reading its own records back through
+//! the session state. It must never decide by itself to send something again.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `api`, `new_call`, `group` | [`Runtime`], the entry point for the CLI, the TUI and the harnesses |
+//! | `live_session`, `control` | A session that is open for writing, and its socket for other processes |
+//! | `operator` | Actions on a recorded call or a live session |
+//! | `driver` | The loop that runs the engine's commands for one call, and the `ProtocolDriver` trait |
+//! | `mcp`, `a2a`, `llm` | One `ProtocolDriver` each, with its client. ACP is part of `a2a` |
+//! | `peer`, `auth`, `exchange` | Connections, credentials, and one recorded HTTP exchange |
+//! | `recording` | Appends records, with secrets masked and withheld content hashed |
 
 mod a2a;
 mod api;
@@ -15,6 +25,7 @@ mod group;
 mod live_session;
 pub mod llm;
 pub mod mcp;
+mod new_call;
 pub mod operator;
 pub mod peer;
 pub mod recording;
@@ -24,12 +35,13 @@ use std::future::Future;
 use crate::platform;
 
 pub use a2a::{BorrowedA2aLink, MessageBuilder, Negotiated, is_same_origin};
-pub use api::{NewCall, Runtime, StartedCall};
+pub use api::Runtime;
 pub use auth::prompter::LoginPrompter;
 pub use driver::arguments::{ArgumentInput, check as check_arguments, strip_call_ids};
 pub use driver::{CallDriver, CallSpec};
 pub use error::{CauseResult, Error};
-pub use exchange::{record_part, redacted_headers, request_head};
+pub use new_call::{NewCall, StartedCall};
+
 pub use group::{CallGroup, NewGroup};
 pub use live_session::{LiveSession, TapControl};
 pub use mcp::http::HttpTransport;
@@ -48,7 +60,7 @@ pub use recording::masker::Masker;
 pub use recording::recorder::Recorder;
 pub use recording::withheld::{RequestIdentity, restore_arguments};
 
-/// Runs host code to its end on this thread.
+/// Runs runtime code to its end on this thread.
 pub fn run<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let output = tokio::task::LocalSet::new().block_on(&runtime, async {

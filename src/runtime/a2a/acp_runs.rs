@@ -23,16 +23,16 @@ impl A2aClient {
     pub(super) async fn negotiate_acp(
         &self,
         acp: &Acp,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<CauseResult<Negotiated>, journal::Error> {
         let place = Route::Agents(acp.agent.as_deref()).to_request_line(&self.url).1;
-        let (url, PeerResponse { head, headers, body }) = match self.get(place, patience).await? {
+        let (url, PeerResponse { head, headers, body }) = match self.get(place, time_limit).await? {
             Ok(got) => got,
             Err(cause) => return Ok(Err(cause)),
         };
         let shown = redact::url(&url);
-        if let Some(Err(fault)) = PeerError::classify(&body, head) {
-            let Cause { text, retryability: again } = *fault.cause();
+        if let Some(Err(error)) = PeerError::classify(&body, head) {
+            let Cause { text, retryability } = *error.cause();
             let advice = match head.status {
                 401 | 403 => CREDENTIALS_ADVICE,
                 404 if acp.agent.is_some() => "; check the peer's `url` and `agent`",
@@ -40,7 +40,7 @@ impl A2aClient {
                 _ => "",
             };
             let text = format!("cannot fetch its manifests from {shown}: {text}{advice}").into();
-            return Ok(Err(Box::new(Cause { text, retryability: again })));
+            return Ok(Err(Box::new(Cause { text, retryability })));
         }
         Ok(match Card::of_manifests(&body, &redact::url(&self.url)) {
             Ok(card) => Ok(Negotiated::from_manifests(card, Interface::of_acp(self.url.clone()), &headers)),
@@ -51,7 +51,7 @@ impl A2aClient {
 
 /// The request that starts a run with a message, or resumes one, or why there can be none.
 pub(super) fn encode(
-    terms: &Negotiated,
+    negotiated: &Negotiated,
     acp: &Acp,
     message: &Value,
     traceparent: Option<String>,
@@ -59,15 +59,15 @@ pub(super) fn encode(
     let run = message::task(message);
     let (route, body) = match &run {
         Some(run) => (Route::Resume(run.as_str()), request::resume(message, acp.mode)),
-        None if message::context(message).is_some_and(|it| uuid::Uuid::try_parse(it).is_err()) => {
+        None if message::context(message).is_some_and(|context| uuid::Uuid::try_parse(context).is_err()) => {
             return Err("in ACP, a context is the id of a session, which has to be a UUID".into());
         }
         None => {
-            let names = terms.card.as_ref().map(Card::agents).unwrap_or_default();
+            let names = negotiated.card.as_ref().map(Card::agents).unwrap_or_default();
             (Route::Start, request::start(message, manifest::choose(&names, message[acp::AGENT].as_str())?, acp.mode))
         }
     };
-    let mut outgoing = Outgoing::to_acp(&terms.interface, route, Some(body), acp.mode == Mode::Stream);
+    let mut outgoing = Outgoing::to_acp(&negotiated.interface, route, Some(body), acp.mode == Mode::Stream);
     if let Some(key) = message::key(message) {
         outgoing.headers.push(("idempotency-key", key.to_owned()));
     }
@@ -79,12 +79,17 @@ pub(super) fn encode(
 
 impl A2aDriver {
     /// Looks for the session that only this call can have named. That shows a start, and names no run.
-    pub(super) async fn find_run(&self, agent: &A2aClient, terms: &Negotiated) -> Result<EffectCount, journal::Error> {
-        let (message, call) = (self.driver.arguments()?.0, self.driver.call().clone());
+    pub(super) async fn find_run(
+        &self,
+        client: &A2aClient,
+        negotiated: &Negotiated,
+    ) -> Result<EffectCount, journal::Error> {
+        let message = self.driver.arguments()?.0;
+        let call = self.driver.call().clone();
         let failed = |problem: &str| Ok(EffectCount::Failed(problem.into()));
         if let Some(run) = message::task(&message) {
-            let asked = agent.request(
-                terms,
+            let asked = client.request(
+                negotiated,
                 A2aRequest::Get { task: &run, wants_history: false },
                 self.driver.id,
                 self.read_timeout(),
@@ -94,17 +99,21 @@ impl A2aDriver {
             return failed(&format!("ACP keeps no trace of who resumed a run, and this one {now}"));
         }
         let own = call.key.as_ref().map(|key| message::own_context(call.id, key));
-        let Some(session) = message::context(&message).filter(|it| Some(*it) == own.as_deref()) else {
+        let Some(session) = message::context(&message).filter(|context| Some(*context) == own.as_deref()) else {
             return failed("ACP cannot list runs, and only a session of the send's own would show that it started");
         };
-        let asked = agent.request(
-            terms,
+        let asked = client.request(
+            negotiated,
             A2aRequest::List { context: Some(session), page: None },
             self.driver.id,
             self.read_timeout(),
         );
-        let (asked, now) = (asked.await?, self.driver.recorder.now());
-        let is_old = call.attempts.iter().any(|it| !it.never_ran() && now.longest_since(it.started) > SESSION_LIFETIME);
+        let asked = asked.await?;
+        let now = self.driver.recorder.now();
+        let is_old = call
+            .attempts
+            .iter()
+            .any(|attempt| !attempt.never_ran() && now.longest_since(attempt.started) > SESSION_LIFETIME);
         match asked.map(|result| serde_json::from_str::<Value>(&result).unwrap_or_default()) {
             Ok(found) if found["id"] == session => Ok(EffectCount::Signs(1)),
             Ok(_) => failed("the server's answer is not that session"),
@@ -114,7 +123,7 @@ impl A2aDriver {
                 0 => Ok(EffectCount::Signs(0)),
                 _ => failed("the server no longer knows its session"),
             },
-            Err(trouble) => failed(&format!("asking for its session failed: {}", trouble.cause.text)),
+            Err(error) => failed(&format!("asking for its session failed: {}", error.cause.text)),
         }
     }
 }

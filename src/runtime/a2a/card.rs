@@ -1,4 +1,4 @@
-//! Fetches an agent's card, and settles how to talk to it.
+//! Fetches a peer's card, and chooses the interface to use.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -21,11 +21,12 @@ use crate::util::text::excerpt;
 /// How long a card that says nothing about caching is kept.
 const DEFAULT_FRESHNESS: Duration = Duration::from_secs(300);
 const MAX_REDIRECTS: usize = 3;
-/// What follows a refusal of the first request to an agent.
+/// What follows a refusal of the first request to a peer.
 pub(super) const CREDENTIALS_ADVICE: &str = "; give the peer credentials, in `headers`, `token`, `oauth` or `sigv4`";
 
+/// How to talk to a peer, as its card and the config allow.
 pub struct Negotiated {
-    /// A tap has none to go by, and does as its own agent did.
+    /// A tap has no card, and uses the interface that its client used.
     pub card: Option<Card>,
     pub interface: Interface,
     pub streams: bool,
@@ -38,17 +39,10 @@ pub struct Negotiated {
 
 impl Negotiated {
     pub fn new(interface: Interface, streams: bool) -> Negotiated {
-        let lists = Interface { dialect: Dialect { version: Version::V1_0, ..interface.dialect }, ..interface.clone() };
-        let is_list_offered = lists.dialect == interface.dialect;
-        Negotiated {
-            card: None,
-            interface,
-            streams,
-            list_interface: lists,
-            is_list_offered,
-            key_place: None,
-            expiry: None,
-        }
+        let list_interface =
+            Interface { dialect: Dialect { version: Version::V1_0, ..interface.dialect }, ..interface.clone() };
+        let is_list_offered = list_interface.dialect == interface.dialect;
+        Negotiated { card: None, interface, streams, list_interface, is_list_offered, key_place: None, expiry: None }
     }
 
     /// An ACP server can neither list its runs nor stream one again.
@@ -59,7 +53,7 @@ impl Negotiated {
 }
 
 impl A2aClient {
-    /// The terms as they last stood, however old.
+    /// The negotiated interface from the last card, however old.
     pub(super) fn last_negotiated(&self) -> Option<Rc<Negotiated>> {
         self.negotiated.borrow().clone()
     }
@@ -68,61 +62,67 @@ impl A2aClient {
         self.negotiated.take();
     }
 
-    /// The terms, from a fresh card. If fetching that fails, the last good one stands.
-    pub async fn negotiated(&self, patience: Duration) -> CauseResult<Rc<Negotiated>> {
-        let _meeting = self.negotiating.lock().await;
+    /// The negotiated interface, from a fresh card. If fetching that fails, the last good one stands.
+    pub async fn negotiated(&self, time_limit: Duration) -> CauseResult<Rc<Negotiated>> {
+        let _negotiating = self.negotiating.lock().await;
         self.prepare_credentials().await?;
-        if let Some(fresh) = self.last_negotiated().filter(|it| it.expiry.is_none_or(|expiry| Instant::now() < expiry))
+        if let Some(fresh) =
+            self.last_negotiated().filter(|known| known.expiry.is_none_or(|expiry| Instant::now() < expiry))
         {
             return Ok(fresh);
         }
-        let met = self.negotiate(patience).await.unwrap_or_else(|error| Err(Cause::permanent(error.to_string())));
-        let met = met.map(Rc::new).inspect(|terms| _ = self.negotiated.replace(Some(terms.clone())));
-        // A card that has lost its signature is no passing fault.
-        if met.as_ref().is_err_and(|cause| cause.retryability == Retryability::Never)
+        let negotiated =
+            self.negotiate(time_limit).await.unwrap_or_else(|error| Err(Cause::permanent(error.to_string())));
+        let negotiated =
+            negotiated.map(Rc::new).inspect(|negotiated| _ = self.negotiated.replace(Some(negotiated.clone())));
+        // A card that has lost its signature is no transient error.
+        if negotiated.as_ref().is_err_and(|cause| cause.retryability == Retryability::Never)
             && self.options.signing.is_required
         {
             self.forget_card();
         }
-        met.or_else(|cause| self.last_negotiated().ok_or(cause))
+        negotiated.or_else(|cause| self.last_negotiated().ok_or(cause))
     }
 
-    async fn negotiate(&self, patience: Duration) -> Result<CauseResult<Negotiated>, journal::Error> {
+    async fn negotiate(&self, time_limit: Duration) -> Result<CauseResult<Negotiated>, journal::Error> {
         if let Some(acp) = &self.options.acp {
-            return self.negotiate_acp(acp, patience).await;
+            return self.negotiate_acp(acp, time_limit).await;
         }
-        let (card, from, headers) = match self.fetch_card(patience).await? {
+        let (card, from, headers) = match self.fetch_card(time_limit).await? {
             Ok(fetched) => fetched,
             Err(cause) => return Ok(Err(cause)),
         };
-        let mut terms = match self.verify_card(card, false).await?.and_then(|card| self.choose_interface(card, &from)) {
-            Ok(terms) => terms,
-            Err(problem) => return Ok(Err(Cause::permanent(problem))),
-        };
-        if self.has_credentials() && terms.card.as_ref().is_some_and(Card::has_extended) {
-            let outgoing = A2aRequest::ExtendedCard.encode(&terms.interface, self.last_exchange.get() + 1);
-            let flight = ExchangeGuard(self.start(outgoing, terms.key_place.as_ref(), None, Effect::Read)?);
-            let json = flight.0.result(patience).await.map_err(|trouble| trouble.cause.text.into());
-            let vetted = match json.and_then(|json| Card::parse(&json)) {
+        let mut negotiated =
+            match self.verify_card(card, false).await?.and_then(|card| self.choose_interface(card, &from)) {
+                Ok(negotiated) => negotiated,
+                Err(problem) => return Ok(Err(Cause::permanent(problem))),
+            };
+        if self.has_credentials() && negotiated.card.as_ref().is_some_and(Card::has_extended) {
+            let outgoing = A2aRequest::ExtendedCard.encode(&negotiated.interface, self.last_exchange.get() + 1);
+            let exchange = ExchangeGuard(self.start(outgoing, negotiated.key_place.as_ref(), None, Effect::Read)?);
+            let json = exchange.0.result(time_limit).await.map_err(|error| error.cause.text.into());
+            let verified = match json.and_then(|json| Card::parse(&json)) {
                 Ok(card) => self.verify_card(card, true).await?,
                 unread => unread,
             };
-            match vetted.and_then(|card| self.choose_interface(card, &from)) {
-                Ok(extended) => terms = Negotiated { key_place: terms.key_place, ..extended },
+            match verified.and_then(|card| self.choose_interface(card, &from)) {
+                Ok(extended) => negotiated = Negotiated { key_place: negotiated.key_place, ..extended },
                 Err(problem) => self.warn(format!("its extended card is not used: {problem}"))?,
             }
         }
-        terms.expiry = Instant::now().checked_add(freshness(&headers));
-        Ok(Ok(terms))
+        negotiated.expiry = Instant::now().checked_add(freshness(&headers));
+        Ok(Ok(negotiated))
     }
 
     fn choose_interface(&self, card: Card, from: &Url) -> Result<Negotiated, String> {
-        let (key_place, AgentOptions { version, binding, .. }) = (card.api_key_location(), &self.options);
+        let key_place = card.api_key_location();
+        let AgentOptions { version, binding, .. } = &self.options;
         let has_query = self.url.query().is_some()
             || (self.options.api_key.is_some() && matches!(key_place, Some(ApiKeyLocation::Query(_))));
         // gRPC often has a port of its own, and so is passed over where the credentials could not go with it.
-        let is_fit = |it: &Interface| {
-            it.dialect != Dialect::GRPC || if self.is_trusted(&it.url) { !has_query } else { !self.has_credentials() }
+        let is_fit = |interface: &Interface| {
+            interface.dialect != Dialect::GRPC
+                || if self.is_trusted(&interface.url) { !has_query } else { !self.has_credentials() }
         };
         let interface =
             card.choose_among(from, *version, *binding, is_fit).or_else(|_| card.choose(from, *version, *binding))?;
@@ -137,7 +137,9 @@ impl A2aClient {
         if !is_fit(&interface) {
             return Err("gRPC has no query for the parameters of `url`, or for the `api_key`; use `headers`".into());
         }
-        if let Some(ApiKeyLocation::Header(name)) = key_place.as_ref().filter(|_| self.options.api_key.is_some()) {
+        if let Some(ApiKeyLocation::Header(name)) = &key_place
+            && self.options.api_key.is_some()
+        {
             let unfit = |_| format!("its card wants the key in `{}`, which cannot name a header", excerpt(name));
             HeaderName::try_from(name).map_err(unfit)?;
         }
@@ -148,22 +150,25 @@ impl A2aClient {
         {
             return Err("the config has an `api_key`, and its card asks for none; for a token, use `headers`".into());
         }
-        let mut terms = Negotiated {
+        let mut negotiated = Negotiated {
             key_place,
             ..Negotiated::new(interface, card.supports_streaming() && !self.options.is_polled)
         };
         let is_offered =
             card.advertised_interfaces().iter().any(|offer| Version::of(offer.version) == Some(Version::V1_0));
-        let newest = card.choose_among(from, Some(Version::V1_0), None, is_fit).ok();
-        let newest = newest.filter(|_| is_offered && !terms.is_list_offered);
-        if let Some(newest) = newest.filter(|it| !self.has_credentials() || self.is_trusted(&it.url)) {
-            (terms.list_interface, terms.is_list_offered) = (newest, true);
+        if is_offered
+            && !negotiated.is_list_offered
+            && let Ok(newest) = card.choose_among(from, Some(Version::V1_0), None, is_fit)
+            && (!self.has_credentials() || self.is_trusted(&newest.url))
+        {
+            negotiated.list_interface = newest;
+            negotiated.is_list_offered = true;
         }
-        Ok(Negotiated { card: Some(card), ..terms })
+        Ok(Negotiated { card: Some(card), ..negotiated })
     }
 
     /// The public card, from the first place that has one.
-    async fn fetch_card(&self, patience: Duration) -> Result<CauseResult<(Card, Url, HeaderMap)>, journal::Error> {
+    async fn fetch_card(&self, time_limit: Duration) -> Result<CauseResult<(Card, Url, HeaderMap)>, journal::Error> {
         let named = self.options.card.as_ref().map(|card| self.url.join(card));
         let places = match named.transpose() {
             Ok(named) => named.map_or_else(|| a2a::card_urls(&self.url), |url| vec![url]),
@@ -171,14 +176,14 @@ impl A2aClient {
         };
         let mut first_failure = None;
         for place in places {
-            let (url, PeerResponse { head, headers, body }) = match self.get(place, patience).await? {
+            let (url, PeerResponse { head, headers, body }) = match self.get(place, time_limit).await? {
                 Ok(got) => got,
                 Err(cause) => return Ok(Err(cause)),
             };
             let shown = redact::url(&url);
             let cause = match (PeerError::classify(&body, head), Card::parse(&body)) {
-                (Some(Err(fault)), _) if head.is_failure() => {
-                    let Cause { text, retryability: again } = *fault.cause();
+                (Some(Err(error)), _) if head.is_failure() => {
+                    let Cause { text, retryability } = *error.cause();
                     let advice = match head.status {
                         401 | 403 => CREDENTIALS_ADVICE,
                         404 | 405 => {
@@ -188,7 +193,7 @@ impl A2aClient {
                     };
                     Box::new(Cause {
                         text: format!("cannot fetch its card from {shown}: {text}{advice}").into(),
-                        retryability: again,
+                        retryability,
                     })
                 }
                 (_, Ok(card)) => return Ok(Ok((card, url, headers))),
@@ -206,23 +211,28 @@ impl A2aClient {
     pub(super) async fn get(
         &self,
         mut url: Url,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<CauseResult<(Url, PeerResponse)>, journal::Error> {
         let version = self.options.version.unwrap_or(Version::V1_0).name();
         for _ in 0..=MAX_REDIRECTS {
             let mut headers = vec![("accept", "application/json".into())];
-            headers.extend(self.options.acp.is_none().then(|| (a2a::VERSION_HEADER, version.into())));
+            if self.options.acp.is_none() {
+                headers.push((a2a::VERSION_HEADER, version.into()));
+            }
             let outgoing = Outgoing { method: Method::GET, url: url.clone(), headers, body: Vec::new() };
-            let heard = match ExchangeGuard(self.start(outgoing, None, None, Effect::Read)?).0.response(patience).await
+            let response =
+                match ExchangeGuard(self.start(outgoing, None, None, Effect::Read)?).0.response(time_limit).await {
+                    Ok(response) => response,
+                    Err(cause) => return Ok(Err(cause)),
+                };
+            if (300..400).contains(&response.head.status)
+                && let Some(target) =
+                    response.headers.get(LOCATION).and_then(|location| url.join(location.to_str().ok()?).ok())
+                && matches!(target.scheme(), "http" | "https")
             {
-                Ok(heard) => heard,
-                Err(cause) => return Ok(Err(cause)),
-            };
-            let location = heard.headers.get(LOCATION).filter(|_| (300..400).contains(&heard.head.status));
-            match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
-                Some(target) if matches!(target.scheme(), "http" | "https") => url = target,
-                _ if self.has_renewed(heard.head.status).await? => {}
-                _ => return Ok(Ok((url, heard))),
+                url = target;
+            } else if !self.has_renewed(response.head.status).await? {
+                return Ok(Ok((url, response)));
             }
         }
         Ok(Err(Cause::permanent(format!("fetching its card was redirected more than {MAX_REDIRECTS} times"))))

@@ -39,13 +39,13 @@ impl ProtocolDriver for A2aDriver {
         let mut message = self.driver.arguments()?.0;
         let call = self.driver.call().clone();
         let context = async {
-            let agent = self.driver.connection.a2a_client()?;
-            let terms = agent.negotiated(self.read_timeout()).await?;
+            let client = self.driver.connection.a2a_client()?;
+            let negotiated = client.negotiated(self.read_timeout()).await?;
             match message::task(&message) {
                 // A guard's client knows for itself what its task needs.
                 Some(_) if self.template.is_some() => Ok(None),
-                Some(task) => self.fit_to_task(&agent, &terms, &mut message, &task).await,
-                None if agent.options.rejects_client_contexts => Ok(None),
+                Some(task) => self.fit_to_task(&client, &negotiated, &mut message, &task).await,
+                None if client.options.rejects_client_contexts => Ok(None),
                 None => Ok(call.key.as_ref().map(|key| message::own_context(call.id, key))),
             }
         };
@@ -64,21 +64,21 @@ impl ProtocolDriver for A2aDriver {
     }
 
     async fn send(&self, budget: Option<Duration>) -> Result<(), journal::Error> {
-        let Some((agent, terms)) = self.ready_peer() else {
+        let Some((client, negotiated)) = self.ready_peer() else {
             return self.driver.await_prerequisite(Box::pin(self.connect_peer())).await.map(drop);
         };
         if self.driver.refuse_other_subject()? {
             return Ok(());
         }
-        let outgoing = match self.encode(&agent, &terms, budget)? {
+        let outgoing = match self.encode(&client, &negotiated, budget)? {
             Ok(outgoing) => outgoing,
             Err(problem) => {
                 return self.driver.await_prerequisite::<()>(async { Err(Cause::permanent(problem)) }).await.map(drop);
             }
         };
-        let exchange = agent.start(outgoing, terms.key_place.as_ref(), Some(self.driver.id), Effect::Write)?;
+        let exchange = client.start(outgoing, negotiated.key_place.as_ref(), Some(self.driver.id), Effect::Write)?;
         let attempt = self.driver.call().attempts.len().saturating_sub(1);
-        agent.sends.borrow_mut().insert(AttemptRef { call: self.driver.index, attempt }, exchange);
+        client.sends.borrow_mut().insert(AttemptRef { call: self.driver.index, attempt }, exchange);
         Ok(())
     }
 
@@ -105,38 +105,43 @@ impl A2aDriver {
         self.driver.rules.rules.timeout.unwrap_or_default().max(MIN_READ_TIMEOUT)
     }
 
-    /// The agent and how to talk to it. A call goes by one card, however soon that expires.
+    /// The peer and how to talk to it. A call goes by one card, however soon that expires.
     pub(super) async fn connect_peer(&self) -> CauseResult<(Rc<A2aClient>, Rc<Negotiated>)> {
-        let agent = self.driver.connection.a2a_client()?;
-        agent.prepare_credentials().await?;
-        match agent.last_negotiated() {
-            Some(terms) => Ok((agent, terms)),
-            None => agent.negotiated(self.read_timeout()).await.map(|terms| (agent, terms)),
+        let client = self.driver.connection.a2a_client()?;
+        client.prepare_credentials().await?;
+        match client.last_negotiated() {
+            Some(negotiated) => Ok((client, negotiated)),
+            None => client.negotiated(self.read_timeout()).await.map(|negotiated| (client, negotiated)),
         }
     }
 
     /// The same, if that needs no request.
     fn ready_peer(&self) -> Option<(Rc<A2aClient>, Rc<Negotiated>)> {
-        let agent = self.driver.connection.a2a_client().ok()?;
-        if !agent.is_fresh() {
+        let client = self.driver.connection.a2a_client().ok()?;
+        if !client.is_fresh() {
             return None;
         }
-        let terms = agent.last_negotiated()?;
-        Some((agent, terms))
+        let negotiated = client.last_negotiated()?;
+        Some((client, negotiated))
     }
 
     /// Makes a message fit the state that its task is in, and returns that task's context.
     async fn fit_to_task(
         &self,
-        agent: &A2aClient,
-        terms: &Negotiated,
+        client: &A2aClient,
+        negotiated: &Negotiated,
         message: &mut Value,
         id: &TaskId,
     ) -> CauseResult<Option<String>> {
-        let asked = agent
-            .request(terms, A2aRequest::Get { task: id, wants_history: false }, self.driver.id, self.read_timeout())
+        let response = client
+            .request(
+                negotiated,
+                A2aRequest::Get { task: id, wants_history: false },
+                self.driver.id,
+                self.read_timeout(),
+            )
             .await;
-        let result = asked.map_err(|error| Cause::permanent(error.to_string()))?.map_err(|trouble| match trouble {
+        let result = response.map_err(|error| Cause::permanent(error.to_string()))?.map_err(|error| match error {
             RequestError { is_not_found: true, .. } => Cause::permanent(format!("the agent does not know task {id}")),
             RequestError { cause, .. } => {
                 Box::new(Cause { text: format!("asking about task {id} failed: {}", cause.text).into(), ..*cause })
@@ -145,14 +150,14 @@ impl A2aDriver {
         let task = task::whole(&result)
             .ok_or_else(|| Cause::permanent(format!("what the agent says of task {id} is not a task")))?;
         // A run is continued by the agent that it was with.
-        if let (Some(name), Some(members)) = (task[acp::AGENT].as_str(), message.as_object_mut())
-            && agent.options.acp.is_some()
-            && members.insert(acp::AGENT.into(), name.into()).is_some_and(|named| named != name)
+        if let (Some(name), Some(fields)) = (task[acp::AGENT].as_str(), message.as_object_mut())
+            && client.options.acp.is_some()
+            && fields.insert(acp::AGENT.into(), name.into()).is_some_and(|named| named != name)
         {
             return Err(Cause::permanent(format!("run {id} is with the agent `{}`; name no other", excerpt(name))));
         }
         match task::phase_of(&task) {
-            // One official server drops such a message and reports success, and the other runs the agent again.
+            // One official server drops such a message and reports success, and the other runs the peer again.
             TaskPhase::Working => {
                 return Err(Cause::permanent(format!(
                     "task {id} is still working and asks for nothing; wait for it, or send to its context instead"
@@ -167,8 +172,8 @@ impl A2aDriver {
     /// The request for the next attempt, or why the message cannot be sent to this peer.
     fn encode(
         &self,
-        agent: &A2aClient,
-        terms: &Negotiated,
+        client: &A2aClient,
+        negotiated: &Negotiated,
         budget: Option<Duration>,
     ) -> Result<Result<Outgoing, String>, journal::Error> {
         let mut message = self.driver.arguments()?.0;
@@ -177,46 +182,46 @@ impl A2aDriver {
         if let Some(key) = &key {
             message::complete(&mut message, key, None);
         }
-        if terms.interface.dialect.is_old_rest() && message::has_bytes(&message) {
-            match agent.options.double_base64 {
+        if negotiated.interface.dialect.is_old_rest() && message::has_bytes(&message) {
+            match client.options.double_base64 {
                 Some(true) => message::encode_twice(&mut message),
                 Some(false) => {}
-                None => agent.warn(FILE_ADVICE.into())?,
+                None => client.warn(FILE_ADVICE.into())?,
             }
         }
         let traceparent = match &key {
             Some(key) if self.template.is_none() => Some(message::own_trace(self.driver.id, key)),
             _ => None,
         };
-        if let Some(acp) = &agent.options.acp {
-            return Ok(acp_runs::encode(terms, acp, &message, traceparent));
+        if let Some(acp) = &client.options.acp {
+            return Ok(acp_runs::encode(negotiated, acp, &message, traceparent));
         }
         if message[acp::AGENT].is_string() && self.template.is_none() {
             return Ok(Err(
                 "only an ACP server has agents to choose from; if this is one, set `protocol = \"acp\"`".into()
             ));
         }
-        if terms.interface.dialect == Dialect::GRPC
+        if negotiated.interface.dialect == Dialect::GRPC
             && let Err(problem) = proto::check(&message)
         {
             return Ok(Err(problem));
         }
         let request = SendRequest {
             message,
-            is_streamed: terms.streams,
+            is_streamed: negotiated.streams,
             budget,
             traceparent: traceparent.as_deref(),
             template: self.template.as_deref(),
-            webhook: self.webhook(terms, agent.link)?.map(Box::new),
+            webhook: self.webhook(negotiated, client.link)?.map(Box::new),
         };
-        Ok(Ok(A2aRequest::Send(request).encode(&terms.interface, agent.last_exchange.get() + 1)))
+        Ok(Ok(A2aRequest::Send(request).encode(&negotiated.interface, client.last_exchange.get() + 1)))
     }
 
     /// Where the peer is to push updates about the next attempt's task, if anywhere. Polling works without them.
-    fn webhook(&self, terms: &Negotiated, link: LinkId) -> Result<Option<Webhook>, journal::Error> {
+    fn webhook(&self, negotiated: &Negotiated, link: LinkId) -> Result<Option<Webhook>, journal::Error> {
         let connection = &self.driver.connection;
         let address = &connection.address;
-        let Some((options, card)) = address.agent.push.as_ref().zip(terms.card.as_ref()) else { return Ok(None) };
+        let Some((options, card)) = address.agent.push.as_ref().zip(negotiated.card.as_ref()) else { return Ok(None) };
         let running = connection.push_receiver.take();
         let receiver = if !card.supports_push() {
             Err("its card offers none".into())

@@ -1,4 +1,4 @@
-//! One exchange with an agent, recorded as it happens.
+//! One exchange with a peer, recorded as it happens.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -41,7 +41,7 @@ pub struct A2aExchange {
     ending: watch::Sender<Option<ExchangeEnd>>,
 }
 
-/// A flight that ends when nobody holds it.
+/// An exchange that ends when nobody holds it.
 pub struct ExchangeGuard(pub Rc<A2aExchange>);
 
 impl Drop for ExchangeGuard {
@@ -192,8 +192,10 @@ impl A2aExchange {
     }
 
     fn record_part(&self, part: ResponsePart) {
-        if let (ResponsePart::Body(Segment::Whole(bytes)), Some(heard)) = (&part, self.received.borrow_mut().as_mut()) {
-            heard.body = String::from_utf8_lossy(bytes).into_owned();
+        if let (ResponsePart::Body(Segment::Whole(bytes)), Some(response)) =
+            (&part, self.received.borrow_mut().as_mut())
+        {
+            response.body = String::from_utf8_lossy(bytes).into_owned();
         }
         _ = self.log().part(part);
     }
@@ -220,21 +222,22 @@ impl A2aExchange {
     }
 
     /// Waits for the whole response.
-    pub async fn response(&self, patience: Duration) -> Result<PeerResponse, Box<Cause>> {
-        if tokio::time::timeout(patience, self.wait_for_end()).await.is_err() {
-            return Err(Cause::transient(format!("no answer came within {}", duration(patience))));
+    pub async fn response(&self, time_limit: Duration) -> Result<PeerResponse, Box<Cause>> {
+        if tokio::time::timeout(time_limit, self.wait_for_end()).await.is_err() {
+            return Err(Cause::transient(format!("no answer came within {}", duration(time_limit))));
         }
         let broke = self.ending.borrow().as_ref().and_then(|end| end.reason.clone());
-        let mut heard = self.received.borrow().clone().filter(|heard| broke.is_none() || heard.head.is_failure());
+        let mut response =
+            self.received.borrow().clone().filter(|response| broke.is_none() || response.head.is_failure());
         // An error is quoted in part, and half a credential could no longer be masked.
-        if let Some(heard) = heard.as_mut().filter(|heard| heard.head.is_failure()) {
-            heard.body = self.recorder.mask(heard.body.as_bytes());
+        if let Some(response) = response.as_mut().filter(|response| response.head.is_failure()) {
+            response.body = self.recorder.mask(response.body.as_bytes());
         }
-        heard.ok_or_else(|| Cause::transient(broke.unwrap_or("the connection was closed".into())))
+        response.ok_or_else(|| Cause::transient(broke.unwrap_or("the connection was closed".into())))
     }
 
-    pub async fn result(&self, patience: Duration) -> Result<String, RequestError> {
-        let PeerResponse { head, body, .. } = self.response(patience).await?;
+    pub async fn result(&self, time_limit: Duration) -> Result<String, RequestError> {
+        let PeerResponse { head, body, .. } = self.response(time_limit).await?;
         match PeerError::classify(&body, head) {
             Some(sorted) => Ok(sorted?.to_owned()),
             None => {

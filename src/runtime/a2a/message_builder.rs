@@ -55,7 +55,7 @@ impl MessageBuilder {
 }
 
 fn attach(place: &str) -> Result<Part, String> {
-    let url = url::Url::parse(place).ok().filter(|_| place.contains("://"));
+    let url = if place.contains("://") { url::Url::parse(place).ok() } else { None };
     let path = Path::new(url.as_ref().map_or(place, |url| url.path()));
     let filename = path.file_name().map(|name| name.to_string_lossy().into_owned());
     let media_type = mime_guess::from_path(path).first_raw().map(str::to_owned);

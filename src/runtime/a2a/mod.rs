@@ -1,4 +1,4 @@
-//! An agent that a session talks to: one recorded HTTP exchange for each request, and no session.
+//! The client for A2A and ACP peers: one recorded HTTP exchange for each request, and no session.
 
 mod acp_runs;
 mod card;
@@ -49,7 +49,7 @@ const MAX_RENEWALS: usize = 2;
 /// Why a request that is safe to repeat brought no result.
 pub struct RequestError {
     pub cause: Box<Cause>,
-    /// The agent does not know the task that was asked about.
+    /// The peer does not know the task that was asked about.
     pub is_not_found: bool,
 }
 
@@ -60,15 +60,15 @@ impl From<Box<Cause>> for RequestError {
 }
 
 impl From<PeerError> for RequestError {
-    fn from(fault: PeerError) -> RequestError {
-        RequestError { cause: fault.cause(), is_not_found: fault.is_not_found() }
+    fn from(error: PeerError) -> RequestError {
+        RequestError { cause: error.cause(), is_not_found: error.is_not_found() }
     }
 }
 
 pub struct A2aClient {
     recorder: Rc<Recorder>,
     link: LinkId,
-    /// The link is a tap's, and the requests go out in the name of that tap's own agent.
+    /// The link is a tap's, and the requests go out in the name of that tap's own client.
     is_borrowed: bool,
     url: Url,
     headers: HeaderMap,
@@ -86,7 +86,7 @@ pub struct A2aClient {
     sends: RefCell<BTreeMap<AttemptRef, Rc<A2aExchange>>>,
 }
 
-/// What a tap lends: its link, and the way in which its agent's own request went.
+/// What a tap lends: its link, and the way in which its client's own request went.
 pub struct BorrowedA2aLink {
     pub link: LinkId,
     pub last_exchange: Rc<Cell<u64>>,
@@ -115,64 +115,63 @@ impl A2aClient {
         })))
     }
 
-    pub(super) fn from_tap(recorder: &Rc<Recorder>, loan: BorrowedA2aLink, options: AgentOptions) -> Rc<A2aClient> {
-        let url = loan.negotiated.interface.url.clone();
+    pub(super) fn from_tap(recorder: &Rc<Recorder>, borrowed: BorrowedA2aLink, options: AgentOptions) -> Rc<A2aClient> {
+        let url = borrowed.negotiated.interface.url.clone();
         Rc::new(A2aClient {
             is_borrowed: true,
-            network: loan.client.network().clone(),
-            clients: RefCell::new(vec![(url.origin(), loan.client)]),
-            negotiated: RefCell::new(Some(Rc::new(loan.negotiated))),
-            last_exchange: loan.last_exchange,
-            ..A2aClient::new(recorder, loan.link, url, loan.headers, AgentOptions { api_key: None, ..options })
+            network: borrowed.client.network().clone(),
+            clients: RefCell::new(vec![(url.origin(), borrowed.client)]),
+            negotiated: RefCell::new(Some(Rc::new(borrowed.negotiated))),
+            last_exchange: borrowed.last_exchange,
+            ..A2aClient::new(recorder, borrowed.link, url, borrowed.headers, AgentOptions { api_key: None, ..options })
         })
     }
 
     fn new(recorder: &Rc<Recorder>, link: LinkId, url: Url, headers: HeaderMap, options: AgentOptions) -> A2aClient {
-        let (network, credentials, clients, terms, meeting, last_exchange, flights, sends) = Default::default();
-        let recorder = recorder.clone();
         A2aClient {
-            recorder,
+            recorder: recorder.clone(),
             link,
             is_borrowed: false,
             url,
             headers,
             options,
-            network,
-            credentials,
+            network: Network::default(),
+            credentials: None,
             session_header: None,
-            clients,
-            negotiated: terms,
-            negotiating: meeting,
-            last_exchange,
-            exchanges: flights,
-            sends,
+            clients: RefCell::default(),
+            negotiated: RefCell::default(),
+            negotiating: tokio::sync::Mutex::default(),
+            last_exchange: Rc::default(),
+            exchanges: RefCell::default(),
+            sends: RefCell::default(),
         }
     }
 
-    /// Makes a request on behalf of a call, and returns its result as the agent wrote it.
+    /// Makes a request on behalf of a call, and returns its result as the peer wrote it.
     async fn request(
         &self,
-        terms: &Negotiated,
-        ask: A2aRequest<'_>,
+        negotiated: &Negotiated,
+        request: A2aRequest<'_>,
         call: CallId,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Result<String, RequestError>, journal::Error> {
         let exact: TaskId;
-        let mut ask = ask;
-        if let A2aRequest::Get { task, .. } | A2aRequest::Cancel(task) = &mut ask {
+        let mut request = request;
+        if let A2aRequest::Get { task, .. } | A2aRequest::Cancel(task) = &mut request {
             exact = self.recorder.session().exact_task_id(call, task.as_str())?.as_str().into();
             if mask::holds_ours(exact.as_str()) {
                 return Ok(Err(Cause::permanent("its task's id holds a credential that is no longer set").into()));
             }
             *task = &exact;
         }
-        let interface = if matches!(ask, A2aRequest::List { .. }) { &terms.list_interface } else { &terms.interface };
+        let interface =
+            if matches!(request, A2aRequest::List { .. }) { &negotiated.list_interface } else { &negotiated.interface };
         if let Err(cause) = self.prepare_credentials().await {
             return Ok(Err(cause.into()));
         }
         let mut renewals = 0..MAX_RENEWALS;
         loop {
-            if matches!(ask, A2aRequest::List { .. })
+            if matches!(request, A2aRequest::List { .. })
                 && let Some(why) = self.why_unlistable(call)?
             {
                 return Ok(Err(Cause::permanent(why).into()));
@@ -180,10 +179,11 @@ impl A2aClient {
             if let Some(why) = self.subject_mismatch(call)? {
                 return Ok(Err(Cause::permanent(why).into()));
             }
-            let outgoing = ask.clone().encode(interface, self.last_exchange.get() + 1);
-            let flight = ExchangeGuard(self.start(outgoing, terms.key_place.as_ref(), Some(call), Effect::Read)?);
-            let result = flight.0.result(patience).await;
-            let status = flight.0.received.borrow().as_ref().map(|heard| heard.head.status);
+            let outgoing = request.clone().encode(interface, self.last_exchange.get() + 1);
+            let exchange =
+                ExchangeGuard(self.start(outgoing, negotiated.key_place.as_ref(), Some(call), Effect::Read)?);
+            let result = exchange.0.result(time_limit).await;
+            let status = exchange.0.received.borrow().as_ref().map(|response| response.head.status);
             if renewals.next().is_none() || !self.has_renewed(status.unwrap_or_default()).await? {
                 return Ok(result);
             }
@@ -191,22 +191,25 @@ impl A2aClient {
     }
 
     /// Asks for a task that does not exist. "Not found" counts as an answer.
-    pub(super) async fn read_missing_task(&self, patience: Duration) -> Result<Read, journal::Error> {
-        let Some(terms) = self.last_negotiated() else { return Ok(Read::Failed(None)) };
+    pub(super) async fn read_missing_task(&self, time_limit: Duration) -> Result<Read, journal::Error> {
+        let Some(negotiated) = self.last_negotiated() else { return Ok(Read::Failed(None)) };
         let task = uuid::Uuid::new_v4().to_string().as_str().into();
         let outgoing = A2aRequest::Get { task: &task, wants_history: false }
-            .encode(&terms.interface, self.last_exchange.get() + 1);
-        let flight = ExchangeGuard(self.start(outgoing, terms.key_place.as_ref(), None, Effect::Read)?);
-        if flight.0.result(patience).await.err().is_none_or(|trouble| trouble.is_not_found) {
+            .encode(&negotiated.interface, self.last_exchange.get() + 1);
+        let exchange = ExchangeGuard(self.start(outgoing, negotiated.key_place.as_ref(), None, Effect::Read)?);
+        if exchange.0.result(time_limit).await.err().is_none_or(|error| error.is_not_found) {
             return Ok(Read::Answered);
         }
-        let status = flight.0.received.borrow().as_ref().map(|heard| heard.head.status);
+        let status = exchange.0.received.borrow().as_ref().map(|response| response.head.status);
         Ok(Read::Failed(status.and_then(|status| reqwest::StatusCode::from_u16(status).ok())))
     }
 
     fn subject_mismatch(&self, call: CallId) -> Result<Option<String>, journal::Error> {
         let session = self.recorder.session();
-        let Some(call) = session.call(call).filter(|_| !self.is_borrowed) else { return Ok(None) };
+        if self.is_borrowed {
+            return Ok(None);
+        }
+        let Some(call) = session.call(call) else { return Ok(None) };
         let mut headers = self.headers.clone();
         if let Some(credentials) = &self.credentials {
             credentials.add_token(&mut headers);
@@ -214,13 +217,15 @@ impl A2aClient {
         super::driver::subject::mismatch(&session, call, &headers)
     }
 
-    /// Why a list would lack a send's task even if it has one. An agent lists only its caller's tasks, and
+    /// Why a list would lack a send's task even if it has one. A peer lists only its caller's tasks, and
     /// another session is another machine.
     fn why_unlistable(&self, call: CallId) -> Result<Option<String>, journal::Error> {
         let session = self.recorder.session();
         let heads = session.call(call).map(|call| session.request_heads(call)).transpose()?.unwrap_or_default();
         let mut headers = self.headers.clone();
-        self.credentials.iter().for_each(|credentials| credentials.add_token(&mut headers));
+        if let Some(credentials) = &self.credentials {
+            credentials.add_token(&mut headers);
+        }
         let now = oauth::identity(&headers).unwrap_or_default();
         let is_other = |then: &&Identity| {
             then.credential == Credential::Jwt && (&then.issuer, &then.subject) != (&now.issuer, &now.subject)
@@ -231,16 +236,16 @@ impl A2aClient {
                 truncate(&then.summary(), 200)
             )));
         }
-        let own = self.session_header.as_ref().map(|it| it.header.as_str());
+        let own = self.session_header.as_ref().map(|own| own.header.as_str());
         let is_elsewhere = |head: &HttpRequest| {
             head.headers.iter().find(|(_, value)| redact::is_own_session(value)).map(|(name, _)| name.as_str()) != own
         };
-        // A tap's requests carry its agent's own headers, whatever they are.
+        // A tap's requests carry its client's own headers, whatever they are.
         let is_moved = !self.is_borrowed && heads.iter().any(is_elsewhere);
         Ok(is_moved.then(|| "it was not sent with the `session_header` that the peer has now".into()))
     }
 
-    /// Whether a request may leave without `prepare`.
+    /// Whether a request may leave without `prepare_credentials`.
     fn is_fresh(&self) -> bool {
         self.credentials.as_ref().is_none_or(|credentials| credentials.is_fresh())
     }
@@ -254,7 +259,10 @@ impl A2aClient {
 
     /// Whether there is a new token after a response of this status. Only the engine repeats a send.
     async fn has_renewed(&self, status: u16) -> Result<bool, journal::Error> {
-        let Some(credentials) = self.credentials.as_ref().filter(|_| status == 401) else { return Ok(false) };
+        if status != 401 {
+            return Ok(false);
+        }
+        let Some(credentials) = &self.credentials else { return Ok(false) };
         match credentials.renew().await {
             Ok(()) => Ok(true),
             Err(cause) => self.warn(cause.text.into()).map(|()| false),
@@ -274,16 +282,20 @@ impl A2aClient {
         if self.is_trusted(&request.url) {
             self.authorize(&mut request, key_place);
         }
-        if let Some(affinity) = &self.session_header {
-            let value = call.map_or(Ok(affinity.shared.clone()), |call| affinity.value_for(&self.recorder, call))?;
-            request.headers.insert(&affinity.header, value);
+        if let Some(session_header) = &self.session_header {
+            let value =
+                call.map_or(Ok(session_header.shared.clone()), |call| session_header.value_for(&self.recorder, call))?;
+            request.headers.insert(&session_header.header, value);
         }
         for (name, value) in own.into_iter().filter_map(|(name, value)| Some((name, value.try_into().ok()?))) {
             request.headers.insert(name, value);
         }
-        let credentials = self.credentials.clone().filter(|it| match it.is_bound_to_url() {
-            true => is_same_origin(&self.url, &request.url),
-            false => self.is_trusted(&request.url),
+        let credentials = self.credentials.clone().filter(|credentials| {
+            if credentials.is_bound_to_url() {
+                is_same_origin(&self.url, &request.url)
+            } else {
+                self.is_trusted(&request.url)
+            }
         });
         let allowed = match (&credentials, &self.credentials) {
             (Some(credentials), _) => credentials.authorize(&mut request),
@@ -292,14 +304,13 @@ impl A2aClient {
             _ => Ok(()),
         };
         self.last_exchange.set(self.last_exchange.get() + 1);
-        let exchange = journal::ExchangeId(self.last_exchange.get());
+        let id = journal::ExchangeId(self.last_exchange.get());
         let client = allowed.and_then(|()| self.client(&request.url));
-        let flight =
-            A2aExchange::start(&self.recorder, (self.link, exchange), client, request, credentials, call, effect)?;
-        self.exchanges.borrow_mut().retain(|flight| !flight.has_ended());
-        self.sends.borrow_mut().retain(|_, flight| self.is_borrowed || !flight.has_ended());
-        self.exchanges.borrow_mut().push(flight.clone());
-        Ok(flight)
+        let exchange = A2aExchange::start(&self.recorder, (self.link, id), client, request, credentials, call, effect)?;
+        self.exchanges.borrow_mut().retain(|exchange| !exchange.has_ended());
+        self.sends.borrow_mut().retain(|_, exchange| self.is_borrowed || !exchange.has_ended());
+        self.exchanges.borrow_mut().push(exchange.clone());
+        Ok(exchange)
     }
 
     fn has_credentials(&self) -> bool {
@@ -324,7 +335,7 @@ impl A2aClient {
         }
         // A card is public, so its URLs lack the parameters of the one that the user gave.
         let present: Vec<String> = request.url.query_pairs().map(|(name, _)| name.into_owned()).collect();
-        for (name, value) in self.url.query_pairs().filter(|(name, _)| present.iter().all(|it| it != name)) {
+        for (name, value) in self.url.query_pairs().filter(|(name, _)| present.iter().all(|known| known != name)) {
             request.url.query_pairs_mut().append_pair(&name, &value);
         }
         let (name, value) = match key_place.zip(self.options.api_key.as_ref()) {
@@ -335,7 +346,11 @@ impl A2aClient {
             }
             Some((ApiKeyLocation::Cookie(name), key)) => {
                 // Servers read only one such header.
-                let others = self.headers.get(COOKIE).and_then(|it| it.to_str().ok()).map(|it| format!("{it}; "));
+                let others = self
+                    .headers
+                    .get(COOKIE)
+                    .and_then(|cookies| cookies.to_str().ok())
+                    .map(|cookies| format!("{cookies}; "));
                 (Ok(COOKIE), format!("{}{name}={key}", others.unwrap_or_default()))
             }
             Some((ApiKeyLocation::Header(name), key)) => (HeaderName::try_from(name), key.clone()),
@@ -356,27 +371,30 @@ impl A2aClient {
     }
 
     /// Stops listening to an attempt, unless it is to be kept. That cancels nothing.
-    pub fn abandon(&self, ticket: AttemptRef, why: AbandonReason) {
-        let flight = self.sends.borrow().get(&ticket).cloned();
-        flight
-            .filter(|flight| why != AbandonReason::Kept || flight.withdraw())
-            .into_iter()
-            .for_each(|flight| flight.disconnect());
+    pub fn abandon(&self, attempt_ref: AttemptRef, why: AbandonReason) {
+        let exchange = self.sends.borrow().get(&attempt_ref).cloned();
+        if let Some(exchange) = exchange
+            && (why != AbandonReason::Kept || exchange.withdraw())
+        {
+            exchange.disconnect();
+        }
     }
 
-    /// The response to its latest send. A lent agent serves one request, and so keeps them all.
+    /// The response to its latest send. A borrowed link serves one request, and so keeps them all.
     pub fn latest_send(&self) -> Option<PeerResponse> {
         self.sends.borrow().values().next_back()?.received.borrow().clone()
     }
 
     pub fn is_busy(&self) -> bool {
-        self.exchanges.borrow().iter().any(|flight| !flight.has_ended())
+        self.exchanges.borrow().iter().any(|exchange| !exchange.has_ended())
     }
 
     pub(super) async fn close(&self, reason: &str) {
-        let flights = self.exchanges.take();
-        flights.iter().for_each(|flight| flight.disconnect());
-        join_all(flights.iter().map(|flight| flight.wait_for_end())).await;
+        let exchanges = self.exchanges.take();
+        for exchange in &exchanges {
+            exchange.disconnect();
+        }
+        join_all(exchanges.iter().map(|exchange| exchange.wait_for_end())).await;
         if !self.is_borrowed {
             _ = self.recorder.record(Event::Close(Close { link: self.link, reason: reason.into() }));
         }

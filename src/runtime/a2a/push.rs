@@ -1,4 +1,4 @@
-//! Receives an agent's push notifications, and records those that prove whose they are.
+//! Receives a peer's push notifications, and records those that prove whose they are.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -23,16 +23,17 @@ use crate::protocol::a2a::{ParsedResponse, Webhook};
 use crate::runtime::Recorder;
 use crate::util::jose::Keys;
 
-/// A notification only has to say that there is news. A task that is larger is fetched.
+/// A notification only has to say that the task has changed. A task that is larger is fetched.
 const MAX_PUSH_BYTES: usize = 8 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many refusals one receiver records, so that a stranger cannot fill the disk.
 const MAX_REFUSALS: usize = 1_000;
-/// How long keys are kept, and how soon they are fetched again for a token that they do not fit.
-const KEY_LIFETIME: (Duration, Duration) = (Duration::from_secs(3_600), Duration::from_secs(30));
+const KEY_LIFETIME: Duration = Duration::from_secs(3_600);
+/// How soon the keys are fetched again for a token that they do not verify.
+const KEY_REFETCH_DELAY: Duration = Duration::from_secs(30);
 const TOKEN_HEADER: &str = "x-a2a-notification-token";
 
-/// One attempt's place to be pushed to.
+/// The webhook of one attempt.
 struct Registration {
     call: CallId,
     attempt: usize,
@@ -43,7 +44,8 @@ struct Registration {
 
 pub struct PushReceiver {
     recorder: Rc<Recorder>,
-    at: (Digest, LinkId),
+    peer: Digest,
+    link: LinkId,
     options: Push,
     network: Network,
     base: Url,
@@ -64,7 +66,7 @@ impl Drop for PushReceiver {
 impl PushReceiver {
     pub(super) fn open(
         recorder: &Rc<Recorder>,
-        at: (Digest, LinkId),
+        (peer, link): (Digest, LinkId),
         options: &Push,
         network: &Network,
     ) -> Result<Rc<PushReceiver>, String> {
@@ -79,24 +81,39 @@ impl PushReceiver {
             .url
             .clone()
             .map_or_else(|| Url::parse(&format!("http://{bound}")), Ok)
-            .map_err(|it| it.to_string())?;
+            .map_err(|error| error.to_string())?;
         Ok(Rc::new_cyclic(|receiver: &Weak<PushReceiver>| {
             let receiver = receiver.clone();
             let respond = move |request| PushReceiver::respond(receiver.clone(), request);
             let listening = spawn_local(server::accept(listener, std::future::pending(), respond));
-            let (recorder, options, network) = (recorder.clone(), options.clone(), network.clone());
-            let (hooks, keys, refusals) = Default::default();
-            PushReceiver { recorder, at, options, network, base, registrations: hooks, keys, refusals, listening }
+            let recorder = recorder.clone();
+            let options = options.clone();
+            let network = network.clone();
+            PushReceiver {
+                recorder,
+                peer,
+                link,
+                options,
+                network,
+                base,
+                registrations: RefCell::default(),
+                keys: RefCell::default(),
+                refusals: Cell::new(0),
+                listening,
+            }
         }))
     }
 
     pub(super) fn register(&self, call: CallId, attempt: usize) -> Webhook {
-        let secret = [uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(|it| it.simple().to_string()).concat();
+        let secret = [uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(|id| id.simple().to_string()).concat();
         let mut secrets = Secrets::default();
         secrets.add("push_token", &secret);
         self.recorder.add_secrets(&secrets);
-        let (name, mut url) = (format!("{call}-{attempt}"), self.base.clone());
-        url.path_segments_mut().into_iter().for_each(|mut path| _ = path.pop_if_empty().push(&name));
+        let name = format!("{call}-{attempt}");
+        let mut url = self.base.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().push(&name);
+        }
         self.registrations
             .borrow_mut()
             .insert(name, Rc::new(Registration { call, attempt, secret: secret.clone(), task: RefCell::default() }));
@@ -106,20 +123,23 @@ impl PushReceiver {
     async fn respond(receiver: Weak<PushReceiver>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
         let Some(receiver) = receiver.upgrade() else { return Ok(json_response(StatusCode::GONE, String::new())) };
         let name = request.uri().path().rsplit('/').next().unwrap_or_default();
-        let hook = receiver.registrations.borrow().get(name).cloned();
-        let taken = match &hook {
+        let registration = receiver.registrations.borrow().get(name).cloned();
+        let taken = match &registration {
             None => Err((StatusCode::NOT_FOUND, "it is for no send of this session".into())),
-            // Some agents try a URL out before they accept it.
+            // Some peers try a URL out before they accept it.
             Some(_) if matches!(*request.method(), Method::GET | Method::HEAD) => Ok(()),
-            Some(hook) => receiver.accept(hook, request).await,
+            Some(registration) => receiver.accept(registration, request).await,
         };
-        let status = taken.map_or_else(|refusal| receiver.refuse(hook.map(|it| it.call), refusal), |()| StatusCode::OK);
+        let status = taken
+            .map_or_else(|refusal| receiver.refuse(registration.map(|known| known.call), refusal), |()| StatusCode::OK);
         Ok(json_response(status, String::new()))
     }
 
     /// Nothing of a body is read before its sender is known.
-    async fn accept(&self, hook: &Registration, request: Request<Incoming>) -> Result<(), Refusal> {
-        self.authenticate(hook, request.headers()).await.map_err(|problem| (StatusCode::UNAUTHORIZED, problem))?;
+    async fn accept(&self, registration: &Registration, request: Request<Incoming>) -> Result<(), Refusal> {
+        self.authenticate(registration, request.headers())
+            .await
+            .map_err(|problem| (StatusCode::UNAUTHORIZED, problem))?;
         let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, "it is over the limit of 8 MiB, or broke off".to_owned());
         if request.body().size_hint().lower() > MAX_PUSH_BYTES as u64 {
             return Err(too_large());
@@ -128,27 +148,27 @@ impl PushReceiver {
             tokio::time::timeout(BODY_TIMEOUT, Limited::new(request.into_body(), MAX_PUSH_BYTES).collect()).await;
         let body = body.ok().and_then(Result::ok).ok_or_else(too_large)?.to_bytes();
 
-        let said = str::from_utf8(body.trim_ascii()).map_err(|_| "is not UTF-8").and_then(ParsedResponse::parse);
-        let task = said
-            .and_then(|said| said.task.ok_or("names no task"))
-            .map_err(|it| (StatusCode::BAD_REQUEST, format!("it {it}")))?;
-        let named = self.recorder.session().call(hook.call).and_then(|call| {
-            call.tasks().iter().find(|task| task.attempt == Some(hook.attempt)).map(|task| task.id.clone())
+        let response = str::from_utf8(body.trim_ascii()).map_err(|_| "is not UTF-8").and_then(ParsedResponse::parse);
+        let task = response
+            .and_then(|response| response.task.ok_or("names no task"))
+            .map_err(|problem| (StatusCode::BAD_REQUEST, format!("it {problem}")))?;
+        let named = self.recorder.session().call(registration.call).and_then(|call| {
+            call.tasks().iter().find(|task| task.attempt == Some(registration.attempt)).map(|task| task.id.clone())
         });
-        if *hook.task.borrow_mut().get_or_insert(named.unwrap_or_else(|| task.clone())) != task {
+        if *registration.task.borrow_mut().get_or_insert(named.unwrap_or_else(|| task.clone())) != task {
             return Err((StatusCode::FORBIDDEN, "it is about another task than its secret is for".into()));
         }
-        let recorded = self
-            .recorder
-            .record_frame(self.at.1, body.trim_ascii(), |it| Event::Push(Frame { call: Some(hook.call), ..it }));
+        let recorded = self.recorder.record_frame(self.link, body.trim_ascii(), |frame| {
+            Event::Push(Frame { call: Some(registration.call), ..frame })
+        });
         recorded.map(drop).map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "it could not be recorded".into()))
     }
 
-    async fn authenticate(&self, hook: &Registration, headers: &HeaderMap) -> Result<(), String> {
+    async fn authenticate(&self, registration: &Registration, headers: &HeaderMap) -> Result<(), String> {
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-        let bearer = header(AUTHORIZATION.as_str()).and_then(|it| it.split_once(' '));
+        let bearer = header(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-        let is_secret = |given: &str| bool::from(given.as_bytes().ct_eq(hook.secret.as_bytes()));
+        let is_secret = |given: &str| bool::from(given.as_bytes().ct_eq(registration.secret.as_bytes()));
         if ![header(TOKEN_HEADER), bearer].into_iter().flatten().any(is_secret) {
             return Err("it does not have its task's secret".into());
         }
@@ -156,10 +176,12 @@ impl PushReceiver {
         let check = |keys: &Keys| keys.check_token(bearer.unwrap_or_default(), &jwt.issuer, &jwt.audience);
         let known = self.keys.borrow().as_ref().map(|(at, keys)| (at.elapsed(), check(keys)));
         let checked = match known {
-            Some((age, checked)) if age < if checked.is_ok() { KEY_LIFETIME.0 } else { KEY_LIFETIME.1 } => checked,
+            Some((age, checked)) if age < if checked.is_ok() { KEY_LIFETIME } else { KEY_REFETCH_DELAY } => checked,
             _ => {
                 let (keys, problem) = verify_card::load_keys(&jwt.keys, &self.network).await;
-                if let Some(problem) = problem.filter(|_| keys.is_empty()) {
+                if let Some(problem) = problem
+                    && keys.is_empty()
+                {
                     return Err(format!("its token cannot be checked: {problem}"));
                 }
                 let checked = check(&keys);
@@ -173,7 +195,7 @@ impl PushReceiver {
     fn refuse(&self, call: Option<CallId>, (status, problem): Refusal) -> StatusCode {
         if self.refusals.replace(self.refusals.get() + 1) < MAX_REFUSALS {
             let text = format!("a push notification was refused with HTTP {}: {problem}", status.as_u16());
-            _ = self.recorder.record(Event::Note(Note { peer: self.at.0, call, text }));
+            _ = self.recorder.record(Event::Note(Note { peer: self.peer, call, text }));
         }
         status
     }

@@ -1,4 +1,4 @@
-//! The built-in verify rule of a send: looks for its key among the agent's tasks.
+//! The built-in verify rule of a send: looks for its key among the peer's tasks.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::engine::{Call, Digest, EffectCount, Key, KeyOrigin, TaskId, VerifyPur
 use crate::journal::{self, Event, TaskStep, VerifyResultRecord};
 use crate::protocol::a2a::search::{Pager, Search};
 use crate::protocol::a2a::{A2aRequest, ParsedResponse, message};
-use crate::util::json::check_token_limit;
+use crate::util::json::{ParseError, parse_bounded};
 use crate::util::text::duration;
 
 const MAX_PAGES: usize = 200;
@@ -20,26 +20,27 @@ type Found = Result<Vec<TaskId>, String>;
 
 impl A2aDriver {
     pub(super) async fn search(&self, purpose: VerifyPurpose, budget: Option<Duration>) -> Result<(), journal::Error> {
-        let (asked, budget) = (self.driver.recorder.now().steady, budget.unwrap_or(Duration::MAX));
+        let started = self.driver.recorder.now().steady;
+        let budget = budget.unwrap_or(Duration::MAX);
         let Some(found) = self.driver.while_needed(tokio::time::timeout(budget, self.find())).await? else {
             return Ok(());
         };
         let finding =
             found.unwrap_or_else(|_| Ok(EffectCount::Failed(format!("it took over {}", duration(budget)))))?;
-        let took_us = self.driver.recorder.now().steady.since(asked).as_micros() as u64;
+        let took_us = self.driver.recorder.now().steady.since(started).as_micros() as u64;
         let look = VerifyRun { purpose, by: None, lookup: Digest::default(), took_us, finding, rival: None };
         self.driver.recorder.record(Event::Look(VerifyResultRecord { call: self.driver.id, look })).map(drop)
     }
 
     async fn find(&self) -> Result<EffectCount, journal::Error> {
-        let (agent, terms) = match self.connect_peer().await {
-            Ok(met) => met,
+        let (client, negotiated) = match self.connect_peer().await {
+            Ok(connected) => connected,
             Err(cause) => return Ok(EffectCount::Failed(cause.text.into())),
         };
-        if agent.options.acp.is_some() {
-            return self.find_run(&agent, &terms).await;
+        if client.options.acp.is_some() {
+            return self.find_run(&client, &negotiated).await;
         }
-        Ok(match self.find_tasks(&agent, &terms).await? {
+        Ok(match self.find_tasks(&client, &negotiated).await? {
             Ok(tasks) => {
                 tasks.iter().try_for_each(|task| self.driver.record_task_step(task, TaskStep::Found))?;
                 EffectCount::Effects(tasks.len() as u32)
@@ -48,13 +49,14 @@ impl A2aDriver {
         })
     }
 
-    async fn find_tasks(&self, agent: &A2aClient, terms: &Negotiated) -> Result<Found, journal::Error> {
-        let (message, call) = (self.driver.arguments()?.0, self.driver.call().clone());
+    async fn find_tasks(&self, client: &A2aClient, negotiated: &Negotiated) -> Result<Found, journal::Error> {
+        let message = self.driver.arguments()?.0;
+        let call = self.driver.call().clone();
         let Some(key) = call.sent_key() else { return Ok(Err("its message has no messageId".into())) };
         if self.driver.recorder.session().state.a2a_decoder().has_suspected_refusal(self.driver.index) {
-            // No task has this id. What counts is whether the agent gets as far as to say so.
+            // No task has this id. What counts is whether the peer gets as far as to say so.
             let probe = A2aRequest::Get { task: &key.as_str().into(), wants_history: false };
-            _ = agent.request(terms, probe, self.driver.id, self.read_timeout()).await?;
+            _ = client.request(negotiated, probe, self.driver.id, self.read_timeout()).await?;
         }
         let known: Vec<TaskId> = call.tasks().iter().map(|task| task.id.clone()).collect();
         // Reading every task and every session is worth it only where finding nothing would settle an attempt.
@@ -64,36 +66,43 @@ impl A2aDriver {
         keys.push(key.clone());
         let mut search = Search::new(&message, &keys, is_own);
         let mut listed = match message::task(&message) {
-            Some(task) => self.read_history(agent, terms, &task, &mut search).await?,
+            Some(task) => self.read_history(client, negotiated, &task, &mut search).await?,
             None => {
-                self.list(agent, terms, message::context(&message), MAX_PAGES, |page| search.add_page(page)).await?
+                self.list(client, negotiated, message::context(&message), MAX_PAGES, |page| search.add_page(page))
+                    .await?
             }
         };
-        // An agent may have put a context of its own in place of the one that it was given.
+        // A peer may have put a context of its own in place of the one that it was given.
         if listed.is_ok()
             && message::task(&message).is_none()
             && message::context(&message).is_some()
             && !search.has_found()
         {
             let max_pages = if is_decisive { MAX_PAGES } else { 1 };
-            let all = self.list(agent, terms, None, max_pages, |page| search.add_keyed(page)).await?;
+            let all = self.list(client, negotiated, None, max_pages, |page| search.add_keyed(page)).await?;
             if is_decisive {
                 listed = all;
             }
         }
-        let (has_found, found) = (search.has_found(), search.finish(&known).map_err(str::to_owned));
+        let has_found = search.has_found();
+        let found = search.finish(&known).map_err(str::to_owned);
         // A list that broke off gives no count, and yet a task that it showed has started.
-        if let (Err(_), Ok(tasks), true) = (&listed, &found, has_found) {
+        if listed.is_err()
+            && has_found
+            && let Ok(tasks) = &found
+        {
             tasks.iter().try_for_each(|task| self.driver.record_task_step(task, TaskStep::Found))?;
         }
         let found = listed.and(found);
-        // A tapped agent's retry in another session may have had a key that is not known here.
+        // A tapped client's retry in another session may have had a key that is not known here.
         let is_partial = call.key_origin == KeyOrigin::Agents && call.generation > 0 && call.attempts.len() > 1;
+        if found.as_ref().is_ok_and(|tasks| tasks.len() > known.len()) {
+            return Ok(found);
+        }
+        if !negotiated.is_list_offered && message::task(&message).is_none() {
+            return Ok(Err("the agent speaks 0.3, which has no way to list tasks".into()));
+        }
         Ok(match found {
-            Ok(tasks) if tasks.len() > known.len() => Ok(tasks),
-            _ if !terms.is_list_offered && message::task(&message).is_none() => {
-                Err("the agent speaks 0.3, which has no way to list tasks".into())
-            }
             Ok(_) if is_partial => Err("it was sent under several messageIds, and not all are known here".into()),
             // A list that has lost a known task may have lost another.
             Ok(tasks) if tasks.len() < known.len() => Err("the agent no longer lists the tasks that it started".into()),
@@ -102,7 +111,7 @@ impl A2aDriver {
         })
     }
 
-    /// `settle` says that the agent lists a task for every message, which an earlier bare answer of its disproves.
+    /// `settle` says that the peer lists a task for every message, which an earlier bare answer of its disproves.
     fn check_every_send_is_listed(&self, call: &Call) -> Result<(), String> {
         match self.driver.recorder.store.find_bare_reply(&self.driver.recorder.session(), &call.target) {
             Ok(None) => Ok(()),
@@ -116,17 +125,17 @@ impl A2aDriver {
     /// An answer starts no task, and shows in the history of the one that it answers.
     async fn read_history(
         &self,
-        agent: &A2aClient,
-        terms: &Negotiated,
+        client: &A2aClient,
+        negotiated: &Negotiated,
         task: &TaskId,
         search: &mut Search<'_>,
     ) -> Result<Result<(), String>, journal::Error> {
-        let asked = agent
-            .request(terms, A2aRequest::Get { task, wants_history: true }, self.driver.id, self.read_timeout())
+        let asked = client
+            .request(negotiated, A2aRequest::Get { task, wants_history: true }, self.driver.id, self.read_timeout())
             .await?;
-        Ok(asked.map_err(|trouble| trouble.cause.text.into()).and_then(|result| {
-            let said = ParsedResponse::parse(&result).map_err(|problem| format!("the agent's answer {problem}"))?;
-            search.add_answered(&said.value());
+        Ok(asked.map_err(|error| error.cause.text.into()).and_then(|result| {
+            let response = ParsedResponse::parse(&result).map_err(|problem| format!("the agent's answer {problem}"))?;
+            search.add_answered(&response.value());
             Ok(())
         }))
     }
@@ -134,27 +143,29 @@ impl A2aDriver {
     /// A task that changes during the paging jumps ahead of the cursor, so the first page is read again.
     async fn list(
         &self,
-        agent: &A2aClient,
-        terms: &Negotiated,
+        client: &A2aClient,
+        negotiated: &Negotiated,
         context: Option<&str>,
         max_pages: usize,
-        mut take_in: impl FnMut(&Value),
+        mut on_page: impl FnMut(&Value),
     ) -> Result<Result<(), String>, journal::Error> {
-        let (mut tokens, mut is_rereading) = (Vec::<String>::new(), false);
+        let mut tokens = Vec::<String>::new();
+        let mut is_rereading = false;
         let mut pager = Pager::default();
         loop {
-            let page = tokens.last().filter(|_| !is_rereading).map(String::as_str);
-            let page: Value = match agent
-                .request(terms, A2aRequest::List { context, page }, self.driver.id, self.read_timeout())
+            let page = if is_rereading { None } else { tokens.last().map(String::as_str) };
+            let page: Value = match client
+                .request(negotiated, A2aRequest::List { context, page }, self.driver.id, self.read_timeout())
                 .await?
             {
-                Ok(result) => match check_token_limit(&result) {
-                    Ok(()) => serde_json::from_str(&result).unwrap_or_default(),
-                    Err(problem) => return Ok(Err(format!("{UNREADABLE}: {problem}"))),
+                Ok(result) => match parse_bounded(&result) {
+                    Ok(page) => page,
+                    Err(ParseError::Invalid(_)) => Value::Null,
+                    Err(problem @ ParseError::TooManyTokens) => return Ok(Err(format!("{UNREADABLE}: {problem}"))),
                 },
-                Err(trouble) => return Ok(Err(format!("listing its tasks failed: {}", trouble.cause.text))),
+                Err(error) => return Ok(Err(format!("listing its tasks failed: {}", error.cause.text))),
             };
-            take_in(&page);
+            on_page(&page);
             match pager.advance(&page) {
                 Err(problem) => return Ok(Err(problem.into())),
                 Ok(_) if is_rereading => return Ok(Ok(())),

@@ -48,7 +48,8 @@ impl A2aClient {
 
     /// One good signature is enough. A key that a card itself points to proves nothing, unless it is on an allowed origin.
     async fn verify_signatures(&self, card: &Value) -> (SignatureStatus, String, Option<Value>) {
-        let (signatures, signing) = (signature::signatures(card), &self.options.signing);
+        let signatures = signature::signatures(card);
+        let signing = &self.options.signing;
         if signatures.is_empty() {
             return (SignatureStatus::Unsigned, String::new(), None);
         } else if !signing.trusts_any() {
@@ -67,7 +68,8 @@ impl A2aClient {
                 _ => {}
             }
             let is_signed = |form: &Value| {
-                serde_json_canonicalizer::to_vec(form).is_ok_and(|it| keys.verify_detached(protected, &it, signature))
+                serde_json_canonicalizer::to_vec(form)
+                    .is_ok_and(|bytes| keys.verify_detached(protected, &bytes, signature))
             };
             if let Some(mut form) = signature::signed_forms(card).into_iter().find(is_signed) {
                 form["signatures"] = card["signatures"].clone();
@@ -84,7 +86,7 @@ impl A2aClient {
         }
     }
 
-    /// The members in which a card differs from the last that this peer showed, in any session.
+    /// The fields in which a card differs from the last that this peer showed, in any session.
     fn changed_fields(&self, peer: &str, card: &Value) -> Vec<String> {
         // Some signatures differ each time that they are made.
         let digest = |(name, value): (&String, &Value)| {
@@ -125,7 +127,8 @@ async fn fetch_key_set(url: &Url, network: &Network) -> Result<Keys, String> {
         let request =
             Request { method: Method::GET, url: url.clone(), headers: Default::default(), body: Default::default() };
         let sent = Client::new(url, &network.for_origin(false))?.send(request, &SendGate::default()).await;
-        let mut reply = sent.map_err(|(Failure::Unsent(it) | Failure::Refused(it) | Failure::Broken(it))| it)?;
+        let mut reply =
+            sent.map_err(|(Failure::Unsent(cause) | Failure::Refused(cause) | Failure::Broken(cause))| cause)?;
         match (reply.status(), reply.next().await?) {
             (status, _) if !status.is_success() => Err(crate::protocol::jsonrpc::status_line(status.as_u16())),
             (_, Some(ResponsePart::Body(Segment::Whole(body)))) if body.len() <= MAX_KEY_SET_BYTES => {

@@ -1,6 +1,6 @@
 //! The credential that a peer's requests carry, and getting a new one when it is refused.
 //!
-//! The rest of the host knows only the methods of `Credentials`, and nothing of where a token comes from.
+//! The rest of the runtime knows only the methods of `Credentials`, and nothing of where a token comes from.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -24,14 +24,14 @@ use crate::runtime::recording::recorder::Recorder;
 use crate::util::text::truncate;
 
 enum CredentialSource {
-    /// Whatever it has is in its address.
+    /// Any credential is in the peer's configured URL or headers.
     Fixed,
     OAuth(Box<Tokens>),
     Cloud(Box<CloudCredential>),
 }
 
 pub struct Credentials {
-    /// The page at which a person is logging in, for as long as they are waited for.
+    /// The page at which the user is logging in, for as long as they are waited for.
     pub login_page: watch::Sender<Option<Url>>,
     /// Present if the peer has a `session_header`.
     pub session_header: Option<Rc<SessionHeader>>,
@@ -39,9 +39,9 @@ pub struct Credentials {
     url: Option<Url>,
     /// The headers of its config, if it requires a user.
     required_user_headers: Option<HeaderMap>,
-    /// Its requests go without a token, to hear what the peer says to a stranger.
+    /// Its requests go without a token, to get the peer's challenge.
     is_anonymous: Cell<bool>,
-    /// The latest refusal, and the mark of the credential that it was for.
+    /// The latest refusal, and the id of the credential that it was for.
     refusal: RefCell<Option<(Challenge, Option<HeaderValue>)>>,
     /// Held while the token is changed, so that calls which are refused together change it once.
     renewal_lock: Mutex<()>,
@@ -52,10 +52,10 @@ pub struct Credentials {
 impl Credentials {
     /// It reads nothing and contacts nobody yet.
     pub fn new(recorder: &Rc<Recorder>, peer: &Peer, address: &Address) -> Rc<Credentials> {
-        let supply = match CloudCredential::new(recorder, &address.access.cloud) {
-            Some(issued) => CredentialSource::Cloud(Box::new(issued)),
+        let source = match CloudCredential::new(recorder, &address.access.cloud) {
+            Some(cloud) => CredentialSource::Cloud(Box::new(cloud)),
             None => Tokens::new(recorder, peer, address)
-                .map_or(CredentialSource::Fixed, |it| CredentialSource::OAuth(Box::new(it))),
+                .map_or(CredentialSource::Fixed, |tokens| CredentialSource::OAuth(Box::new(tokens))),
         };
         let (url, checked) = match &address.endpoint {
             Endpoint::Http { url, headers } => {
@@ -63,18 +63,17 @@ impl Credentials {
             }
             Endpoint::Process { .. } => (None, None),
         };
-        let affinity = SessionHeader::new(recorder, address).map(Rc::new);
-        let (page, is_withheld, refusal, turn, failures) = Default::default();
+        let session_header = SessionHeader::new(recorder, address).map(Rc::new);
         Rc::new(Credentials {
-            login_page: page,
-            session_header: affinity,
-            source: supply,
+            login_page: watch::Sender::default(),
+            session_header,
+            source,
             url,
             required_user_headers: checked,
-            is_anonymous: is_withheld,
-            refusal,
-            renewal_lock: turn,
-            failures,
+            is_anonymous: Cell::new(false),
+            refusal: RefCell::default(),
+            renewal_lock: Mutex::default(),
+            failures: RefCell::default(),
         })
     }
 
@@ -104,25 +103,25 @@ impl Credentials {
         match self.source() {
             CredentialSource::Fixed => false,
             CredentialSource::OAuth(tokens) => !tokens.is_fresh(),
-            CredentialSource::Cloud(issued) => !issued.is_fresh(),
+            CredentialSource::Cloud(cloud) => !cloud.is_fresh(),
         }
     }
 
     /// Loads the credential, and replaces one that has expired. It fails if that is not one which may be sent.
     pub async fn prepare(&self) -> CauseResult<()> {
         if self.is_due() {
-            let _turn = self.renewal_lock.lock().await;
+            let _renewing = self.renewal_lock.lock().await;
             let prepared = match self.source() {
                 CredentialSource::OAuth(tokens) if self.is_due() => tokens.prepare().boxed_local().await,
-                CredentialSource::Cloud(issued) if self.is_due() => issued.fetch().boxed_local().await.map(drop),
+                CredentialSource::Cloud(cloud) if self.is_due() => cloud.fetch().boxed_local().await.map(drop),
                 _ => Ok(()),
             };
             prepared.map_err(Cause::permanent)?;
         }
         self.check_own().map_err(|problem| {
             // The user may log in as someone else before the next call.
-            if let CredentialSource::Cloud(issued) = self.source() {
-                issued.expire();
+            if let CredentialSource::Cloud(cloud) = self.source() {
+                cloud.expire();
             }
             Cause::permanent(problem)
         })
@@ -133,7 +132,7 @@ impl Credentials {
         self.add_token(&mut request.headers);
         self.check(&request.headers)?;
         match self.source() {
-            CredentialSource::Cloud(issued) => issued.sign(request),
+            CredentialSource::Cloud(cloud) => cloud.sign(request),
             _ => Ok(()),
         }
     }
@@ -142,9 +141,11 @@ impl Credentials {
         match self.source() {
             CredentialSource::Fixed => {}
             CredentialSource::OAuth(tokens) => {
-                tokens.header().into_iter().for_each(|token| _ = headers.insert(AUTHORIZATION, token))
+                if let Some(token) = tokens.header() {
+                    headers.insert(AUTHORIZATION, token);
+                }
             }
-            CredentialSource::Cloud(issued) => issued.add_token(headers),
+            CredentialSource::Cloud(cloud) => cloud.add_token(headers),
         }
     }
 
@@ -165,7 +166,7 @@ impl Credentials {
             (Some(identity), _) if identity.kind == Principal::Workload => {
                 format!("its token is not a user's ({}); log in as one", truncate(&identity.summary(), 200))
             }
-            // A person gave it in the browser, whatever it leaves unsaid.
+            // The user gave it in the browser, whatever it leaves unsaid.
             (Some(_), Some(tokens)) if tokens.is_personal() && self.id_in(headers) == tokens.header() => {
                 return Ok(());
             }
@@ -184,19 +185,19 @@ impl Credentials {
         match self.source() {
             CredentialSource::Fixed => None,
             CredentialSource::OAuth(tokens) => tokens.header(),
-            CredentialSource::Cloud(issued) => issued.current_id(),
+            CredentialSource::Cloud(cloud) => cloud.current_id(),
         }
     }
 
     /// The same, of a request with these headers.
     pub fn id_in(&self, headers: &HeaderMap) -> Option<HeaderValue> {
         match self.source() {
-            CredentialSource::Cloud(issued) => issued.id_in(headers),
+            CredentialSource::Cloud(cloud) => cloud.id_in(headers),
             _ => headers.get(AUTHORIZATION).cloned(),
         }
     }
 
-    /// Takes note of the head of a response, to a request whose credential had the mark `sent`.
+    /// Handles the head of a response to a request whose credential had the id `sent`.
     pub fn handle_response(&self, status: StatusCode, headers: &HeaderMap, sent: Option<&HeaderValue>) {
         // What became of an older token says nothing about this one.
         if sent != self.current_id().as_ref() {
@@ -205,9 +206,9 @@ impl Credentials {
         let challenge = self.url.as_ref().and_then(|url| Challenge::of(status, headers, url));
         match (self.source(), &challenge) {
             (CredentialSource::OAuth(tokens), None) => tokens.note_accepted(),
-            (CredentialSource::Cloud(issued), None) => issued.note_accepted(),
+            (CredentialSource::Cloud(cloud), None) => cloud.note_accepted(),
             // AWS answers so to keys that have been revoked.
-            (CredentialSource::Cloud(issued), Some(_)) if status == StatusCode::FORBIDDEN => issued.expire(),
+            (CredentialSource::Cloud(cloud), Some(_)) if status == StatusCode::FORBIDDEN => cloud.expire(),
             _ => {}
         }
         if let Some(challenge) = challenge {
@@ -218,19 +219,24 @@ impl Credentials {
     /// Succeeds once there are other credentials than those that were last refused.
     pub async fn renew(&self) -> CauseResult<()> {
         let known_failures = self.failures.borrow().0;
-        let _turn = self.renewal_lock.lock().await;
+        let _renewing = self.renewal_lock.lock().await;
         if self.failures.borrow().0 != known_failures {
             return Err(Cause::permanent(self.failures.borrow().1.clone()));
         }
         let refusal = self.refusal.borrow().clone().filter(|(_, sent)| *sent == self.current_id());
         let renewed = match self.source() {
             CredentialSource::Fixed => Err("there are no other credentials".into()),
-            _ if refusal.is_none() && self.current_id().is_some() => Ok(()),
+            // The credential has changed since the refusal.
+            CredentialSource::OAuth(_) | CredentialSource::Cloud(_)
+                if refusal.is_none() && self.current_id().is_some() =>
+            {
+                Ok(())
+            }
             // A login is a large future, which every call would otherwise carry.
             CredentialSource::OAuth(tokens) => {
                 tokens.renew(refusal.unwrap_or_default().0, &self.login_page).boxed_local().await
             }
-            CredentialSource::Cloud(issued) => issued.renew().boxed_local().await,
+            CredentialSource::Cloud(cloud) => cloud.renew().boxed_local().await,
         };
         renewed.and_then(|()| self.check_own()).map_err(|problem| {
             self.failures.replace((known_failures + 1, problem.clone()));

@@ -39,7 +39,7 @@ pub struct Tokens {
     tried: Cell<Tried>,
 }
 
-/// Takes the page down however the wait for its visitor ends.
+/// Clears the login page, however the login ends.
 struct LoginPageGuard<'a>(&'a watch::Sender<Option<Url>>);
 
 impl Drop for LoginPageGuard<'_> {
@@ -54,21 +54,27 @@ impl Tokens {
         let account = Rc::new(Account::new(&recorder.store.home, peer, address).ok()?);
         let argument =
             commands::peer(if peer.origin == Origin::CommandLine { address.redacted.first()? } else { &peer.name });
-        let (grant, read) = Default::default();
-        Some(Tokens { recorder: recorder.clone(), account, argument, grant, read, tried: Tried::Nothing.into() })
+        Some(Tokens {
+            recorder: recorder.clone(),
+            account,
+            argument,
+            grant: RefCell::default(),
+            read: Cell::default(),
+            tried: Tried::Nothing.into(),
+        })
     }
 
     /// A login or a logout in any process makes it stale.
     pub fn is_fresh(&self) -> bool {
-        let Some((stamp, until)) = self.read.get() else { return false };
-        until.is_none_or(|until| Timestamp::now() < until) && stamp == self.account.store_version()
+        let Some((store_version, until)) = self.read.get() else { return false };
+        until.is_none_or(|until| Timestamp::now() < until) && store_version == self.account.store_version()
     }
 
     pub fn header(&self) -> Option<HeaderValue> {
         self.grant.borrow().as_ref()?.header()
     }
 
-    /// Whether its tokens come from a person's login in the browser.
+    /// Whether its tokens come from the user's login in the browser.
     pub fn is_personal(&self) -> bool {
         self.account.is_interactive()
     }
@@ -79,7 +85,7 @@ impl Tokens {
 
     pub async fn prepare(&self) -> Result<(), String> {
         let grant = match self.load().await? {
-            // If that fails, the peer is the judge of the old token, and its refusal brings another try.
+            // If that fails, the old token is sent, and its refusal brings another try.
             Some(old) if old.is_due() => self.replace(Some(old.clone()), None).await.ok().flatten().or(Some(old)),
             None if !self.account.is_interactive() && self.account.has_configured_server() => {
                 self.replace(None, None).await?
@@ -93,7 +99,8 @@ impl Tokens {
     /// Gets a token in place of the one that met this challenge.
     pub async fn renew(&self, challenge: Challenge, page: &watch::Sender<Option<Url>>) -> Result<(), String> {
         // After a failure, the next call starts from the beginning.
-        let (stored, tried) = (self.load().await?, self.tried.replace(Tried::Nothing));
+        let stored = self.load().await?;
+        let tried = self.tried.replace(Tried::Nothing);
         let scopes = excerpt(&challenge.scopes.join(" "));
         match &stored {
             Some(other) if other.header() != self.header() && !other.is_due() => {
@@ -114,38 +121,34 @@ impl Tokens {
             }
             _ => {}
         }
-        let needs_person = self.account.is_interactive();
-        if (!needs_person || (!challenge.lacks_scope && tried == Tried::Nothing))
+        let is_interactive = self.account.is_interactive();
+        if (!is_interactive || (!challenge.lacks_scope && tried == Tried::Nothing))
             && let Some(grant) = self.replace(stored.clone(), Some(challenge.clone())).await?
         {
-            self.store(Some(grant), if needs_person { Tried::Refresh } else { Tried::Everything });
+            self.store(Some(grant), if is_interactive { Tried::Refresh } else { Tried::Everything });
             return Ok(());
         }
 
-        let attendant = self.recorder.login_prompter.borrow().clone().filter(|it| match self.account.settings.prompt {
-            Prompt::Auto => it.is_user_present,
-            Prompt::Always => true,
-            Prompt::Never => false,
-        });
-        let Some(attendant) = attendant else {
-            return Err(match challenge.lacks_scope && !scopes.is_empty() {
-                true => {
-                    format!(
-                        "it needs more scope: run `{} {}`",
-                        self.login_command(),
-                        commands::option("--scope", &scopes)
-                    )
-                }
-                false if stored.is_none() && !challenge.is_bearer() => {
-                    format!("give it credentials in its `headers`, or if it has OAuth, run `{}`", self.login_command())
-                }
-                false => format!("it needs a login: run `{}`", self.login_command()),
+        let prompter =
+            self.recorder.login_prompter.borrow().clone().filter(|prompter| match self.account.settings.prompt {
+                Prompt::Auto => prompter.is_user_present,
+                Prompt::Always => true,
+                Prompt::Never => false,
+            });
+        let Some(prompter) = prompter else {
+            let login = self.login_command();
+            return Err(if challenge.lacks_scope && !scopes.is_empty() {
+                format!("it needs more scope: run `{login} {}`", commands::option("--scope", &scopes))
+            } else if stored.is_none() && !challenge.is_bearer() {
+                format!("give it credentials in its `headers`, or if it has OAuth, run `{login}`")
+            } else {
+                format!("it needs a login: run `{login}`")
             });
         };
         let shown = LoginPageGuard(page);
-        let logging_in = self.account.log_in(stored.as_ref(), Some(&challenge), &[], |visit| {
-            shown.0.send_replace(Some(visit.page.clone()));
-            (attendant.show)(visit);
+        let logging_in = self.account.log_in(stored.as_ref(), Some(&challenge), &[], |login| {
+            shown.0.send_replace(Some(login.page.clone()));
+            (prompter.show)(login);
         });
         let (grant, _) = logging_in.await.map_err(|error| error.to_string())?;
         self.store(Some(grant), Tried::Everything);

@@ -71,9 +71,9 @@ impl ArgumentInput {
         };
         let mut object = Object::new();
         for Pair { name, value, is_typed } in pairs {
-            let value = match value.as_str().filter(|_| !is_typed) {
-                Some(text) => parse_typed(schema, name, text)?,
-                None => value.clone(),
+            let value = match value.as_str() {
+                Some(text) if !is_typed => parse_typed(schema, name, text)?,
+                _ => value.clone(),
             };
             if object.insert(name.clone(), value).is_some() {
                 return Err(format!("`{name}` is given twice; for a list, write {name}:='[…]'"));
@@ -114,9 +114,11 @@ pub fn fingerprint(peer: Digest, method: &str, name: &str, arguments: &Value, ke
 
 /// Arguments without what belongs to this one call: its key, and the context that it made up.
 pub fn strip_call_ids(call: &Call, arguments: Value, key_at: &[String]) -> Value {
-    match call.key.as_ref().filter(|_| &*call.target.method == a2a::SEND) {
-        Some(key) => message::without_generated_ids(arguments, Some(&message::own_context(call.id, key))),
-        None => key::without(arguments, key_at),
+    match &call.key {
+        Some(key) if call.is_send() => {
+            message::without_generated_ids(arguments, Some(&message::own_context(call.id, key)))
+        }
+        _ => key::without(arguments, key_at),
     }
 }
 

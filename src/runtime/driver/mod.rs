@@ -60,78 +60,78 @@ struct GivenArguments {
 }
 
 impl CallDriver {
-    /// Records a new call's intent, and sets the engine to work on it. Under a scope, it gets no more
-    /// than is left of that scope's budget.
-    pub fn begin(connection: &Rc<Connection>, mut plan: CallSpec) -> Result<Rc<CallDriver>, journal::Error> {
+    /// Records a new call's intent, and sets the engine to work on it. Under a group, it gets no more
+    /// than is left of that group's budget.
+    pub fn begin(connection: &Rc<Connection>, mut spec: CallSpec) -> Result<Rc<CallDriver>, journal::Error> {
         let recorder = &connection.recorder;
         let peer = connection.address.identity;
         let id = recorder.new_id();
-        let scope = plan.limit_to_group_budget(recorder);
-        let json = to_raw_value(&plan.arguments).expect("a value can be serialised");
-        recorder.exempt_from_redaction(&plan.name, plan.key.as_ref());
+        let group = spec.limit_to_group_budget(recorder);
+        let json = to_raw_value(&spec.arguments).expect("a value can be serialised");
+        recorder.exempt_from_redaction(&spec.name, spec.key.as_ref());
         recorder.apply_privacy_rules(peer, &connection.peer.borrow())?;
-        let is_covered =
+        let is_hashed =
             |source: CallId| recorder.session().call(source).is_some_and(|call| recorder.is_hashed(&call.target));
         recorder.mark_hashed(
             peer,
             id,
-            (plan.method, &plan.name),
-            plan.parent.into_iter().chain(plan.compensates).any(is_covered),
+            (spec.method, &spec.name),
+            spec.parent.into_iter().chain(spec.compensates).any(is_hashed),
         )?;
-        let asked = RequestIdentity {
+        let request = RequestIdentity {
             peer,
-            method: plan.method,
-            name: &plan.name,
-            arguments: &plan.arguments,
-            key_at: &plan.key_at,
+            method: spec.method,
+            name: &spec.name,
+            arguments: &spec.arguments,
+            key_at: &spec.key_at,
         };
-        let (number, is_verbatim) = recorder.record_intent(Intent {
+        let (index, is_verbatim) = recorder.record_intent(Intent {
             call: id,
-            parent: plan.parent,
+            parent: spec.parent,
             peer,
-            request: recorder.sink.fingerprint(&asked)?,
-            method: plan.method.into(),
-            name: plan.name.clone(),
-            key: plan.key.clone(),
-            arguments: Arguments { json: &json, key_at: plan.key_at.clone() },
+            request: recorder.sink.fingerprint(&request)?,
+            method: spec.method.into(),
+            name: spec.name.clone(),
+            key: spec.key.clone(),
+            arguments: Arguments { json: &json, key_at: spec.key_at.clone() },
             order: RunRequest {
                 goal: Goal::Complete,
-                approval: plan.approval,
-                rules: Arc::new(plan.rules.rules.clone()),
+                approval: spec.approval,
+                rules: Arc::new(spec.rules.rules.clone()),
             },
-            traceparent: plan.traceparent(id),
-            compensates: plan.compensates,
-            caller: plan.caller(connection),
+            traceparent: spec.traceparent(id),
+            compensates: spec.compensates,
+            caller: spec.caller(connection),
         })?;
-        if scope.is_some_and(|scope| recorder.is_cancelled(scope)) {
+        if group.is_some_and(|group| recorder.is_cancelled(group)) {
             recorder.record(Event::Cancel(CallOnly { call: id }))?;
         }
-        let body = is_verbatim.then(|| recorder.call(number).arguments);
-        Ok(CallDriver::spawn(connection, number, plan, body))
+        let verbatim = is_verbatim.then(|| recorder.call(index).arguments);
+        Ok(CallDriver::spawn(connection, index, spec, verbatim))
     }
 
     /// Starts a new engine run for an idle call. The spec gives only the rules: the request is the recorded one.
     pub fn resume(
         connection: &Rc<Connection>,
-        number: usize,
+        index: usize,
         goal: Goal,
-        mut plan: CallSpec,
+        mut spec: CallSpec,
     ) -> Result<Rc<CallDriver>, journal::Error> {
-        plan.limit_to_group_budget(&connection.recorder);
+        spec.limit_to_group_budget(&connection.recorder);
         let recorder = &connection.recorder;
-        let call = recorder.call(number).id;
-        let order = RunRequest { goal, approval: plan.approval, rules: Arc::new(plan.rules.rules.clone()) };
-        recorder.exempt_from_redaction(&plan.name, recorder.call(number).key.as_ref());
+        let call = recorder.call(index).id;
+        let order = RunRequest { goal, approval: spec.approval, rules: Arc::new(spec.rules.rules.clone()) };
+        recorder.exempt_from_redaction(&spec.name, recorder.call(index).key.as_ref());
         recorder.apply_privacy_rules(connection.address.identity, &connection.peer.borrow())?;
         // What was withheld stays so, whatever the rules are now and whichever peer it goes to.
-        let subject = recorder.call(number).target.clone();
-        let is_withheld = recorder.session().is_withheld(&recorder.call(number))?
-            || recorder.is_hashed_on(connection.address.identity, &subject.method, &subject.name);
-        for peer in [subject.identity, connection.address.identity] {
-            recorder.mark_hashed(peer, call, (&subject.method, &subject.name), is_withheld)?;
+        let target = recorder.call(index).target.clone();
+        let is_withheld = recorder.session().is_withheld(&recorder.call(index))?
+            || recorder.is_hashed_on(connection.address.identity, &target.method, &target.name);
+        for peer in [target.identity, connection.address.identity] {
+            recorder.mark_hashed(peer, call, (&target.method, &target.name), is_withheld)?;
         }
         recorder.record(Event::Order(RunRecord { call, order }))?;
-        Ok(CallDriver::spawn(connection, number, plan, None))
+        Ok(CallDriver::spawn(connection, index, spec, None))
     }
 
     /// `verbatim` is the record that holds the spec's arguments unchanged, if one does.
@@ -163,7 +163,7 @@ impl CallDriver {
         self.recorder.call(self.index)
     }
 
-    /// Waits until the engine has stopped, and returns the call's number.
+    /// Waits until the engine has stopped, and returns the call's index.
     pub async fn finished(&self) -> Result<usize, journal::Error> {
         self.recorder.until(|session| !session.calls()[self.index].has_active_run()).await.map(|()| self.index)
     }
@@ -260,7 +260,7 @@ impl CallDriver {
     }
 
     fn set_waiting_for_user(&self, begins: bool) -> Result<(), journal::Error> {
-        if self.call().engine_run.as_ref().is_some_and(|drive| drive.asked_since.is_some()) != begins {
+        if self.call().engine_run.as_ref().is_some_and(|run| run.asked_since.is_some()) != begins {
             self.recorder.record(Event::Wait(journal::Wait { call: self.id, begins }))?;
         }
         Ok(())
@@ -290,8 +290,8 @@ impl CallDriver {
         let wanted = || {
             let call = self.call();
             decide::next(&call, self.recorder.now()).map(|command| match command {
-                Command::Task { task, op: chore } => {
-                    (discriminant(&command), Some((task, discriminant(&chore))), call.is_halting())
+                Command::Task { task, op } => {
+                    (discriminant(&command), Some((task, discriminant(&op))), call.is_halting())
                 }
                 _ => (discriminant(&command), None, call.is_halting()),
             })
@@ -308,8 +308,8 @@ impl CallDriver {
         self.recorder.record(Event::Task(TaskNote { call: self.id, task: task.clone(), step })).map(drop)
     }
 
-    pub(super) fn task<T>(&self, number: usize, read: impl FnOnce(&Task) -> T) -> T {
-        read(&self.call().tasks()[number])
+    pub(super) fn task<T>(&self, index: usize, read: impl FnOnce(&Task) -> T) -> T {
+        read(&self.call().tasks()[index])
     }
 
     /// Records that asking about a task failed.

@@ -34,47 +34,53 @@ pub struct ProbeCount {
 impl ProbeTarget {
     /// Connects, and lists the peer's tools.
     pub async fn connect(
-        desk: &Runtime,
+        runtime: &Runtime,
         peer: Peer,
         tool: String,
         overrides: RuleOverrides,
     ) -> Result<ProbeTarget, Error> {
-        let (rules, catalog) = (peer.rules(&tool, &overrides), desk.tools(peer.clone(), &overrides, false).await?);
-        Ok(ProbeTarget { connection: desk.own_session()?.connection(peer)?, catalog, tool, rules, overrides })
+        let rules = peer.rules(&tool, &overrides);
+        let catalog = runtime.tools(peer.clone(), &overrides, false).await?;
+        Ok(ProbeTarget { connection: runtime.own_session()?.connection(peer)?, catalog, tool, rules, overrides })
     }
 
     pub fn reads_key_field(&self) -> bool {
         self.connection.ready_link().is_some_and(|link| link.server.get().is_some_and(|server| server.reads_key_field))
     }
 
-    /// Begins a write with one attempt, and asks no done-marker about its key. The yes that began the
+    /// Begins a write with one attempt, and asks no done-marker about its key. The confirmation that began the
     /// probe approves it. If it `is_repeat`, the peer may rightly answer it from its memory of another.
     pub fn send(
         &self,
-        scope: &CallGroup,
+        group: &CallGroup,
         (arguments, key_at): (Value, KeyPath),
         key: &Key,
         is_repeat: bool,
     ) -> Result<Rc<CallDriver>, journal::Error> {
         let mut rules = self.rules.clone();
-        // The contract is on trial, so no verdict on these calls may rest on it.
+        // The contract is under test, so no verdict on these calls may rest on it.
         rules.rules =
             Rules { contract: None, hints: HintPolicy::Ignore, attempts: 1, is_key_reused: is_repeat, ..rules.rules };
         if is_repeat {
-            // The engine could not tell its effect from its twin's, and a baseline would hold it up.
-            (rules.rules.verify, rules.verify) = (None, None);
+            // The engine could not tell its effect from that of the first call, and a baseline would hold it up.
+            rules.rules.verify = None;
+            rules.verify = None;
         }
-        let (parent, key, catalog) = (Some(scope.id()), Some(key.clone()), Some(self.catalog.clone()));
-        let (overrides, plan) = (self.overrides.clone(), CallSpec::tool(&self.tool, rules, Approval::Granted));
-        CallDriver::begin(&self.connection, CallSpec { parent, arguments, key, key_at, overrides, catalog, ..plan })
+        let parent = Some(group.id());
+        let key = Some(key.clone());
+        let catalog = Some(self.catalog.clone());
+        let overrides = self.overrides.clone();
+        let spec = CallSpec::tool(&self.tool, rules, Approval::Granted);
+        CallDriver::begin(&self.connection, CallSpec { parent, arguments, key, key_at, overrides, catalog, ..spec })
     }
 
-    pub async fn count(&self, scope: &CallGroup, lookup: &Lookup) -> Result<ProbeCount, journal::Error> {
+    pub async fn count(&self, group: &CallGroup, lookup: &Lookup) -> Result<ProbeCount, journal::Error> {
         let recorder = &self.connection.recorder;
         let limits = RuleOverrides { timeout: self.overrides.timeout, ..RuleOverrides::default() };
-        let (rules, asked) = (self.connection.peer.borrow().rules(&lookup.tool, &limits), recorder.now().steady);
-        let plan = CallSpec::read(mcp::CALL_TOOL, &lookup.tool, lookup.args.clone(), rules);
-        let read = CallDriver::begin(&self.connection, CallSpec { parent: Some(scope.id()), ..plan })?;
+        let rules = self.connection.peer.borrow().rules(&lookup.tool, &limits);
+        let asked = recorder.now().steady;
+        let spec = CallSpec::read(mcp::CALL_TOOL, &lookup.tool, lookup.args.clone(), rules);
+        let read = CallDriver::begin(&self.connection, CallSpec { parent: Some(group.id()), ..spec })?;
         let page = read_page(recorder, read.finished().await?, lookup)?;
         Ok(ProbeCount { by: read.id, asked_at: asked, page })
     }
@@ -82,19 +88,21 @@ impl ProbeTarget {
     /// A write from outside the probe whose effect a lookup may have begun to see at `since` or later.
     pub fn find_rival(
         &self,
-        scope: &CallGroup,
+        group: &CallGroup,
         sent: &CallDriver,
         lookup: &Lookup,
         since: Time,
     ) -> Result<Option<CallId>, Error> {
-        Ok(RivalSearch { driver: sent, rules: &self.rules, lookup }.find(since, Some(scope.id()))?)
+        Ok(RivalSearch { driver: sent, rules: &self.rules, lookup }.find(since, Some(group.id()))?)
     }
 
     /// Records that a count showed no effect beyond those that other calls account for.
     pub fn record_no_effect(&self, call: CallId, lookup: &Lookup, count: &ProbeCount) -> Result<(), journal::Error> {
         let recorder = &self.connection.recorder;
-        let (by, took_us) = (Some(count.by), recorder.now().steady.since(count.asked_at).as_micros() as u64);
-        let (lookup, finding) = (lookup.digest(), EffectCount::Effects(0));
+        let by = Some(count.by);
+        let took_us = recorder.now().steady.since(count.asked_at).as_micros() as u64;
+        let lookup = lookup.digest();
+        let finding = EffectCount::Effects(0);
         let look = VerifyRun { purpose: VerifyPurpose::Check, by, lookup, took_us, finding, rival: None };
         recorder.record(Event::Look(VerifyResultRecord { call, look })).map(drop)
     }

@@ -79,26 +79,26 @@ impl CallSpec {
         }
         let caller = connection.caller();
         let session = connection.recorder.session();
-        let is_peers =
+        let is_on_peer_record =
             session.state.peer(connection.address.identity).is_some_and(|peer| peer.callers.contains(&caller));
-        (!is_peers).then(|| Box::new(caller))
+        (!is_on_peer_record).then(|| Box::new(caller))
     }
 
-    /// Cuts its budget to what is left of its scope's, and returns that scope if it has one.
+    /// Cuts its budget to what is left of its group's, and returns that group if it has one.
     pub(super) fn limit_to_group_budget(&mut self, recorder: &Recorder) -> Option<usize> {
         let parent = recorder.session().state.call_index(self.parent?);
-        // A lookup is bound by the call that it is for, which an operator may verify long after its scope.
+        // A lookup is bound by the call that it is for, which an operator may verify long after its group.
         let parent =
             parent.filter(|parent| !matches!(recorder.call(*parent).kind(), CallKind::Tool | CallKind::Send))?;
-        let scope = recorder.session().state.group_of(parent)?;
-        self.rules.rules.budget = self.rules.rules.budget.into_iter().chain(recorder.remaining_budget(scope)).min();
-        Some(scope)
+        let group = recorder.session().state.group_of(parent)?;
+        self.rules.rules.budget = self.rules.rules.budget.into_iter().chain(recorder.remaining_budget(group)).min();
+        Some(group)
     }
 
-    /// A read that the host makes for its own purposes.
+    /// A read that the runtime makes for its own purposes.
     pub fn read(method: &'static str, name: &str, arguments: Value, rules: ToolRules) -> CallSpec {
         let key = mcp::is_work(method).then(|| uuid::Uuid::new_v4().into());
-        let plan = CallSpec::tool(name, rules.for_reading(), Approval::NobodyToAsk);
-        CallSpec { method, arguments, key, catalog: Some(Rc::default()), ..plan }
+        let spec = CallSpec::tool(name, rules.for_reading(), Approval::NobodyToAsk);
+        CallSpec { method, arguments, key, catalog: Some(Rc::default()), ..spec }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps the host from going on with a call as another caller.
+//! Keeps the runtime from going on with a call as another caller.
 //!
 //! A call's recorded [`crate::engine::Caller`] covers the peer's config. A login or a token helper can give another
 //! subject while the config stays the same, so the token is compared too.

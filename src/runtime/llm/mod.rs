@@ -1,4 +1,4 @@
-//! Sends a turn to a model, and records no more of its request than is new.
+//! Sends a turn to an LLM, and records no more of its request than is new.
 
 mod sampling;
 
@@ -31,16 +31,16 @@ impl CallDriver {
     /// Begins a turn. Its arguments only sum up the request, which is in the frame of each attempt.
     pub fn begin_turn(
         connection: &Rc<Connection>,
-        plan: CallSpec,
+        spec: CallSpec,
         api: LlmApi,
         body: RequestBody,
     ) -> Result<Rc<CallDriver>, journal::Error> {
-        let job = CallDriver::begin(connection, plan)?;
+        let driver = CallDriver::begin(connection, spec)?;
         let session = connection.recorder.session();
         let mut turns = connection.turns.borrow_mut();
         turns.requests.retain(|id, _| session.call(*id).is_some_and(|call| call.has_active_run()));
-        turns.requests.insert(job.id, (api, Rc::new(body)));
-        Ok(job)
+        turns.requests.insert(driver.id, (api, Rc::new(body)));
+        Ok(driver)
     }
 }
 

@@ -14,8 +14,8 @@ use crate::runtime::{Error, LiveSession, Runtime};
 use crate::session::Session;
 
 impl Runtime {
-    /// Has the configured model go on with a server's conversation, which the operator has approved.
-    /// The model is given nothing else, and no tools. Returns the result for the server.
+    /// Has the configured LLM go on with a server's conversation, which the operator has approved.
+    /// The LLM is given nothing else, and no tools. Returns the result for the server.
     pub async fn sample(&self, asker: CallId, sampling: &Sampling) -> Result<Value, Error> {
         self.check_may_show_llm(asker)?;
         let missing =
@@ -38,30 +38,37 @@ impl Runtime {
             RequestSettings { model: &model, tools: &[], counts_tokens: false }.encode(&messages.collect::<Vec<_>>());
 
         let connection = self.own_session()?.connection(model.peer.clone())?;
-        let plan = CallSpec::read(llm::TURN, &model.name, json!({"sampling_for": asker}), model.turn_rules());
-        let number = CallDriver::begin_turn(&connection, CallSpec { parent: Some(asker), ..plan }, model.api, body)?
+        let spec = CallSpec::read(llm::TURN, &model.name, json!({"sampling_for": asker}), model.turn_rules());
+        let index = CallDriver::begin_turn(&connection, CallSpec { parent: Some(asker), ..spec }, model.api, body)?
             .finished()
             .await?;
         let session = connection.recorder.session();
-        let call = &session.calls()[number];
-        let Some(reply) = session.answer(call)?.filter(|_| call.runs().min > 0).map(|answer| answer.value()) else {
-            return Err(Error::Refused(format!("the model gave no reply: {}", connection.describe_outcome(number))));
+        let call = &session.calls()[index];
+        let reply = match session.answer(call)? {
+            Some(answer) if call.runs().min > 0 => answer.value(),
+            _ => {
+                return Err(Error::Refused(format!("the model gave no reply: {}", connection.describe_outcome(index))));
+            }
         };
         let blocks = reply["content"].as_array().into_iter().flatten();
         let text: String = blocks.filter_map(|block| block["text"].as_str()).collect();
         Ok(Sampling::result(&text, &model.name, reply["finish"] == "length"))
     }
 
-    /// Refuses to show a model what a call's peer said, if that is withheld. The model's own turns are recorded whole.
+    /// Refuses to show an LLM what a call's peer said, if that is withheld. The LLM's own turns are recorded whole.
     pub fn check_may_show_llm(&self, call: CallId) -> Result<(), Error> {
         let config = self.source.load()?;
         let is_withheld = |session: &Session, call: &Call| {
             config.find(&call.target.peer).is_some_and(Peer::withholds) || session.is_withheld(call).unwrap_or(true)
         };
-        let is_covered = |owner: &Rc<LiveSession>| {
-            owner.recorder.session().call(call).is_some_and(|call| owner.recorder.withholds(call.target.identity))
+        let is_hashed = |live_session: &Rc<LiveSession>| {
+            live_session
+                .recorder
+                .session()
+                .call(call)
+                .is_some_and(|call| live_session.recorder.withholds(call.target.identity))
         };
-        if self.live_sessions().iter().any(is_covered)
+        if self.live_sessions().iter().any(is_hashed)
             || self.read_call(&self.store.find(call.as_str())?, is_withheld)?
         {
             return Err(Error::Refused(format!(

@@ -12,8 +12,8 @@ use crate::protocol::mcp::{elicitation, request};
 use crate::secrets::mask::Reveal;
 
 impl McpDriver {
-    pub(super) async fn send_answer(&self, number: usize, budget: Option<Duration>) -> Result<(), journal::Error> {
-        let question = self.driver.call().questions()[number].clone();
+    pub(super) async fn send_answer(&self, index: usize, budget: Option<Duration>) -> Result<(), journal::Error> {
+        let question = self.driver.call().questions()[index].clone();
         let (requests, given) = {
             let session = self.driver.recorder.session();
             let (requests, given) = session.with_reveal(Reveal::Everything, || {

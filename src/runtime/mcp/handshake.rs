@@ -1,4 +1,4 @@
-//! Finds out which era a server speaks, and greets it accordingly.
+//! Finds out which protocol generation a server speaks, and performs the handshake for it.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -33,30 +33,32 @@ pub enum HandshakeFailure {
     DiedOnProbe,
 }
 
-/// Shakes hands within `patience`. With `may_probe` false, the server is taken for an older one.
+/// Performs the handshake within `time_limit`. With `may_probe` false, the server is taken for an older one.
 /// Such a server is offered `revision`.
 pub async fn handshake(
     link: &Rc<Link>,
     may_probe: bool,
     revision: &str,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Result<Result<(), HandshakeFailure>, journal::Error> {
     let mut handshake = Handshake { link, revision, sent: Vec::new() };
     let silent = || {
         let text = format!(
             "the server did not answer the handshake within {}; raise `timeout` if it is slow to start",
-            duration(patience)
+            duration(time_limit)
         );
         Ok(Err(HandshakeFailure::Cause(Cause::permanent(text))))
     };
-    let server = timeout(patience, handshake.negotiate(may_probe)).await.unwrap_or_else(|_| silent());
+    let server = timeout(time_limit, handshake.negotiate(may_probe)).await.unwrap_or_else(|_| silent());
     handshake.abandon_unanswered()?;
     let server = match server? {
         Ok(server) => server,
         Err(failure) => return Ok(Err(failure)),
     };
     if server.generation != ProtocolGeneration::Modern {
-        link.http().into_iter().for_each(|http| http.join_session());
+        if let Some(http) = link.http() {
+            http.join_session();
+        }
         link.notify(Method::POST, request::initialized(server.generation))?;
         // Each POST travels alone, and a server may refuse a request that overtakes this one.
         if let Some(http) = link.http() {
@@ -87,20 +89,22 @@ impl Handshake<'_> {
                 (_, Some(Outcome::NotSent(cause))) if self.link.http().is_some() => {
                     return Ok(Err(HandshakeFailure::Cause(cause)));
                 }
-                // That says nothing about the era.
+                // That says nothing about the protocol generation.
                 (_, Some(Outcome::Refused(cause))) if cause.retryability == Retryability::WithCredentials => {
                     return Ok(Err(HandshakeFailure::Cause(cause)));
                 }
-                _ if let Some(failure) = self.answer(probe)?.as_ref().and_then(oversized_answer) => {
-                    return Ok(Err(failure));
-                }
-                _ if !self.link.is_usable() => return Ok(Err(HandshakeFailure::DiedOnProbe)),
                 _ => {}
+            }
+            if let Some(failure) = self.answer(probe)?.as_ref().and_then(oversized_answer) {
+                return Ok(Err(failure));
+            }
+            if !self.link.is_usable() {
+                return Ok(Err(HandshakeFailure::DiedOnProbe));
             }
         }
 
         // A slow starter may still answer the probe, and that answer comes first.
-        let mut greeting = self.initialize(probe).await?;
+        let mut initialize = self.initialize(probe).await?;
         if let Some(server) = probe.map(|probe| self.modern_server(probe)).transpose()?.flatten() {
             return Ok(Ok(server));
         }
@@ -110,49 +114,55 @@ impl Handshake<'_> {
                     "its stream says to POST to another origin, which gets nothing; name the server by that origin";
                 return Ok(Err(HandshakeFailure::Cause(Cause::permanent(text))));
             }
-            greeting = self.initialize(None).await?;
+            initialize = self.initialize(None).await?;
         }
-        Ok(match (self.outcome(greeting), self.answer(greeting)?) {
+        Ok(match (self.outcome(initialize), self.answer(initialize)?) {
             (_, Some(answer)) if let Some(failure) = oversized_answer(&answer) => Err(failure),
             (Some(Outcome::Success), Some(result)) => Server::initialized(&result.value())
                 .map_err(|problem| HandshakeFailure::Cause(Cause::permanent(problem))),
             (_, Some(error)) if Server::is_modern_error(&error.value()) => {
                 Ok(Server::new(ProtocolGeneration::Modern, &Value::Null))
             }
-            _ if may_probe && !self.link.is_usable() => Err(HandshakeFailure::DiedOnProbe),
             (outcome, _) => {
+                if may_probe && !self.link.is_usable() {
+                    return Ok(Err(HandshakeFailure::DiedOnProbe));
+                }
                 let cause = outcome.as_ref().and_then(Outcome::cause);
                 let problem = cause.map_or("it got no result", |cause| &cause.text);
-                let hint = match ["HTTP 404", "HTTP 405"].iter().any(|status| problem.contains(status)) {
-                    true => "; check that the URL is an MCP endpoint, which often ends in /mcp or /sse",
-                    false => "",
+                let hint = if ["HTTP 404", "HTTP 405"].iter().any(|status| problem.contains(status)) {
+                    "; check that the URL is an MCP endpoint, which often ends in /mcp or /sse"
+                } else {
+                    ""
                 };
                 let text = format!("the handshake failed: {problem}{hint}");
-                // If it was the probe that met a passing fault, a modern server has just refused
-                // a greeting that it should never have been sent.
-                let probed = probe.and_then(|probe| self.outcome(probe)).filter(|it| matches!(it, Outcome::Lost(_)));
-                let mut agains =
-                    cause.into_iter().chain(probed.as_ref().and_then(Outcome::cause)).map(|it| it.retryability);
-                let again = agains.find(|again| *again != Retryability::Never).unwrap_or(Retryability::Never);
-                Err(HandshakeFailure::Cause(Box::new(Cause { text: text.into(), retryability: again })))
+                // If it was the probe that met a transient error, a modern server has just refused
+                // an `initialize` that it should never have been sent.
+                let probed =
+                    probe.and_then(|probe| self.outcome(probe)).filter(|outcome| matches!(outcome, Outcome::Lost(_)));
+                let mut retryabilities =
+                    cause.into_iter().chain(probed.as_ref().and_then(Outcome::cause)).map(|cause| cause.retryability);
+                let retryability = retryabilities
+                    .find(|retryability| *retryability != Retryability::Never)
+                    .unwrap_or(Retryability::Never);
+                Err(HandshakeFailure::Cause(Box::new(Cause { text: text.into(), retryability })))
             }
         })
     }
 
     /// Sends `initialize`, and waits for its outcome or for a late answer to the probe.
     async fn initialize(&mut self, probe: Option<AttemptRef>) -> Result<AttemptRef, journal::Error> {
-        let greeting = self.send(Request::initialize(self.revision), ProtocolGeneration::Legacy(None))?;
+        let initialize = self.send(Request::initialize(self.revision), ProtocolGeneration::Legacy(None))?;
         let is_decided = |_: &Session| {
-            self.outcome(greeting).is_some()
+            self.outcome(initialize).is_some()
                 || probe.is_some_and(|probe| matches!(self.modern_server(probe), Ok(Some(_))))
         };
-        self.link.recorder.until(is_decided).await.map(|()| greeting)
+        self.link.recorder.until(is_decided).await.map(|()| initialize)
     }
 
     /// Whether a URL that has just refused a POST opens a stream of the HTTP+SSE transport.
     async fn find_stream(&self) -> Result<bool, journal::Error> {
         let is_refused = |http: &&Rc<HttpTransport>| {
-            http.refusal.borrow().as_ref().is_some_and(|it| matches!(it.0.as_u16(), 400 | 404 | 405))
+            http.refusal.borrow().as_ref().is_some_and(|refusal| matches!(refusal.0.as_u16(), 400 | 404 | 405))
         };
         let Some(http) = self.link.http().filter(is_refused) else { return Ok(false) };
         self.link.notify(Method::GET, request::without_body(ProtocolGeneration::Legacy(None)))?;
@@ -162,12 +172,13 @@ impl Handshake<'_> {
 
     /// Sends `server/discover`, and waits a little for its outcome.
     async fn probe(&mut self) -> Result<AttemptRef, journal::Error> {
-        let (mut redirects, mut second_try) = (0..MAX_REDIRECTS, 0..1);
+        let mut redirects = 0..MAX_REDIRECTS;
+        let mut second_try = 0..1;
         loop {
             let probe = self.send(Request::discover(), ProtocolGeneration::Modern)?;
             let concluded = self.link.recorder.until(|_| self.outcome(probe).is_some());
             timeout(PROBE_TIMEOUT, concluded).await.unwrap_or(Ok(()))?;
-            // A refusal that lists our own revision tells the era, and none of what the server can do.
+            // A refusal that lists our own revision tells the protocol generation, and none of what the server can do.
             let is_unsupported = |answer: Answer| answer.code() == Some(-32022);
             if self.answer(probe)?.is_some_and(is_unsupported)
                 && self.modern_server(probe)?.is_some()
@@ -190,28 +201,28 @@ impl Handshake<'_> {
         }))
     }
 
-    fn send(&mut self, request: Request<'_>, era: ProtocolGeneration) -> Result<AttemptRef, journal::Error> {
-        let ticket = self.link.request(self.link.recorder.new_id(), request, era, Effect::Read)?;
-        self.sent.push(ticket);
-        Ok(ticket)
+    fn send(&mut self, request: Request<'_>, generation: ProtocolGeneration) -> Result<AttemptRef, journal::Error> {
+        let attempt_ref = self.link.request(self.link.recorder.new_id(), request, generation, Effect::Read)?;
+        self.sent.push(attempt_ref);
+        Ok(attempt_ref)
     }
 
-    fn outcome(&self, ticket: AttemptRef) -> Option<Outcome> {
-        self.link.recorder.call(ticket.call).attempts[ticket.attempt].result().cloned()
+    fn outcome(&self, attempt_ref: AttemptRef) -> Option<Outcome> {
+        self.link.recorder.call(attempt_ref.call).attempts[attempt_ref.attempt].result().cloned()
     }
 
-    fn answer(&self, ticket: AttemptRef) -> Result<Option<Answer>, journal::Error> {
+    fn answer(&self, attempt_ref: AttemptRef) -> Result<Option<Answer>, journal::Error> {
         let session = self.link.recorder.session();
-        session.answer(&session.calls()[ticket.call])
+        session.answer(&session.calls()[attempt_ref.call])
     }
 
     /// Stops waiting for what is still unanswered. A handshake is never cancelled.
     fn abandon_unanswered(&self) -> Result<(), journal::Error> {
-        for ticket in self.sent.iter().filter(|ticket| self.outcome(**ticket).is_none()) {
-            let call = self.link.recorder.call(ticket.call).id;
+        for attempt_ref in self.sent.iter().filter(|attempt_ref| self.outcome(**attempt_ref).is_none()) {
+            let call = self.link.recorder.call(attempt_ref.call).id;
             self.link.recorder.record(Event::Leave(AbandonRecord {
                 call,
-                attempt: ticket.attempt,
+                attempt: attempt_ref.attempt,
                 why: AbandonReason::Timeout,
             }))?;
         }

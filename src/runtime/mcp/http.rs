@@ -19,10 +19,10 @@ use crate::protocol::mcp::{ProtocolGeneration, SESSION_HEADER};
 use crate::runtime::auth::credentials::Credentials;
 use crate::runtime::exchange::{self, ExchangeEnd, ExchangeLog, request_head};
 
-/// How often in a row a stream is taken up again with nothing new coming of it, and the first pause before that.
+/// How often in a row a stream is resumed again with nothing new coming of it, and the first pause before that.
 const MAX_RECONNECTS: u32 = 3;
 const RESUME_PAUSE: Duration = Duration::from_millis(200);
-/// A server's own `retry` is kept to, but no stream is taken up sooner than this.
+/// A server's own `retry` is kept to, but no stream is resumed sooner than this.
 const MIN_RESUME_PAUSE: Duration = Duration::from_millis(10);
 
 /// How many exchanges are under way, and how many of those only deliver something.
@@ -34,7 +34,7 @@ struct ExchangeCounts {
     unanswered_gets: usize,
 }
 
-/// How far a stream got, and so where it can be taken up again.
+/// How far a stream got, and so where it can be resumed again.
 #[derive(Default)]
 struct ResumePoint {
     /// Whether the latest response was a stream. There is none if no response came.
@@ -51,7 +51,7 @@ pub struct HttpTransport {
     session: RefCell<Option<HeaderValue>>,
     /// The session and the redirect that the latest response offered. Only a handshake takes them.
     offer: RefCell<(Option<HeaderValue>, Option<Url>)>,
-    /// The head of the latest response, if that was a 4xx. A guard passes it on to its agent.
+    /// The head of the latest response, if that was a 4xx. A guard passes it on to its client.
     pub refusal: RefCell<Option<(StatusCode, HeaderMap)>>,
     /// The status of the latest response to anything but a GET.
     pub status: Cell<Option<StatusCode>>,
@@ -137,8 +137,10 @@ impl HttpTransport {
 
     pub fn prepare(self: &Rc<HttpTransport>, method: Method, outgoing: Outgoing) -> PreparedRequest {
         let mut headers = self.headers.clone();
-        if let Some(affinity) = self.credentials.as_ref().and_then(|credentials| credentials.session_header.as_ref()) {
-            headers.insert(&affinity.header, affinity.shared.clone());
+        if let Some(session_header) =
+            self.credentials.as_ref().and_then(|credentials| credentials.session_header.as_ref())
+        {
+            headers.insert(&session_header.header, session_header.shared.clone());
         }
         let own = outgoing
             .headers
@@ -150,12 +152,13 @@ impl HttpTransport {
             headers.insert(name, value);
         }
         self.last_exchange.set(self.last_exchange.get() + 1);
-        let endpoint =
-            self.stream.borrow().as_ref().filter(|_| self.is_endpoint_same_origin()).map(|(_, url)| url.clone());
-        let url = endpoint.unwrap_or_else(|| self.url.borrow().clone());
+        let url = match self.stream.borrow().as_ref() {
+            Some((_, endpoint)) if self.is_endpoint_same_origin() => endpoint.clone(),
+            _ => self.url.borrow().clone(),
+        };
         let mut request = Request { method, url, headers, body: outgoing.body.into() };
-        let obstacle = self.credentials.as_ref().and_then(|credentials| credentials.authorize(&mut request).err());
-        PreparedRequest { http: self.clone(), id: ExchangeId(self.last_exchange.get()), request, auth_error: obstacle }
+        let auth_error = self.credentials.as_ref().and_then(|credentials| credentials.authorize(&mut request).err());
+        PreparedRequest { http: self.clone(), id: ExchangeId(self.last_exchange.get()), request, auth_error }
     }
 
     /// Waits until every notification has been delivered, or has failed to be.
@@ -272,42 +275,47 @@ impl PreparedRequest {
 }
 
 impl HttpTransport {
-    async fn wait_for_disconnect(&self, hang_up: &Notify) {
-        let mut is_hanging_up = self.is_disconnecting.subscribe();
+    async fn wait_for_disconnect(&self, disconnect: &Notify) {
+        let mut is_disconnecting = self.is_disconnecting.subscribe();
         tokio::select! {
-            () = hang_up.notified() => {}
-            _ = is_hanging_up.wait_for(|is| *is) => {}
+            () = disconnect.notified() => {}
+            _ = is_disconnecting.wait_for(|is_set| *is_set) => {}
         }
     }
 
-    /// Takes up a stream of the older era where it ended, with GETs that cannot run anything. That is the stream
+    /// Resumes a stream of the older protocol generation where it ended, with GETs that cannot run anything. That is the stream
     /// on which an answer is `awaited`, or else the server's own. Returns how the former ended, if that differs now.
     async fn resume(
         self: &Rc<HttpTransport>,
         link: &Rc<Link>,
-        hang_up: &Notify,
+        disconnect: &Notify,
         awaited: Option<ExchangeId>,
-        bookmark: &mut ResumePoint,
+        resume_point: &mut ResumePoint,
     ) -> Option<ExchangeEnd> {
-        let era = link.server.get().map(|server| server.generation).filter(|era| *era != ProtocolGeneration::Modern)?;
+        let generation = link
+            .server
+            .get()
+            .map(|server| server.generation)
+            .filter(|generation| *generation != ProtocolGeneration::Modern)?;
         let caller = |exchange: ExchangeId| {
             let session = link.recorder.session();
             let call = &session.calls()[session.state.decoder(link.id)?.call_on(exchange)?];
             call.open_attempt().map(|_| (call.target.identity, call.id))
         };
         let is_wanted = || awaited.map_or(link.is_usable(), |exchange| caller(exchange).is_some());
-        let (mut fruitless, has_begun) = (0, bookmark.is_stream == Some(true));
-        while has_begun && bookmark.is_stream != Some(false) && fruitless < MAX_RECONNECTS && is_wanted() {
-            let pause = bookmark.retry.map_or(RESUME_PAUSE, |retry| retry.max(MIN_RESUME_PAUSE));
+        let mut reconnects = 0;
+        let has_begun = resume_point.is_stream == Some(true);
+        while has_begun && resume_point.is_stream != Some(false) && reconnects < MAX_RECONNECTS && is_wanted() {
+            let pause = resume_point.retry.map_or(RESUME_PAUSE, |retry| retry.max(MIN_RESUME_PAUSE));
             tokio::select! {
-                () = tokio::time::sleep(pause.saturating_mul(1 << fruitless)) => {}
-                () = self.wait_for_disconnect(hang_up) => return Some(ExchangeEnd::new(ExchangeEnding::Closed)),
+                () = tokio::time::sleep(pause.saturating_mul(1 << reconnects)) => {}
+                () = self.wait_for_disconnect(disconnect) => return Some(ExchangeEnd::new(ExchangeEnding::Closed)),
             }
             if let Some(credentials) = &self.credentials {
-                // A stream may outlive its token. If there is no new one, the server is the judge of the old.
+                // A stream may outlive its token. If there is no new one, the old one is sent.
                 tokio::select! {
                     _ = credentials.prepare() => {}
-                    () = self.wait_for_disconnect(hang_up) => return Some(ExchangeEnd::new(ExchangeEnding::Closed)),
+                    () = self.wait_for_disconnect(disconnect) => return Some(ExchangeEnd::new(ExchangeEnding::Closed)),
                 }
             }
             if let Some((peer, call)) = awaited.and_then(caller) {
@@ -316,19 +324,19 @@ impl HttpTransport {
             } else if !is_wanted() {
                 break;
             }
-            let mut prepared = self.prepare(Method::GET, request::without_body(era));
-            let from = bookmark.last_id.clone();
+            let mut prepared = self.prepare(Method::GET, request::without_body(generation));
+            let from = resume_point.last_id.clone();
             if let Some(last_id) = &from {
                 prepared.request.headers.insert(HeaderName::from_static("last-event-id"), last_id.clone());
             }
             let (id, head) = prepared.describe();
             log(link, id).request(None, head, b"").ok()?;
             let began = tokio::time::Instant::now();
-            let end = prepared.run(link, &SendGate::default(), hang_up, awaited, bookmark).await;
+            let end = prepared.run(link, &SendGate::default(), disconnect, awaited, resume_point).await;
             link.handle_signals(log(link, id).end(end));
             // A server's own stream may have nothing to say for a long while.
-            let has_served = bookmark.last_id != from || (awaited.is_none() && began.elapsed() > RESUME_PAUSE * 10);
-            fruitless = if has_served { 0 } else { fruitless + 1 };
+            let has_served = resume_point.last_id != from || (awaited.is_none() && began.elapsed() > RESUME_PAUSE * 10);
+            reconnects = if has_served { 0 } else { reconnects + 1 };
         }
         None
     }
@@ -340,7 +348,7 @@ impl ResumePoint {
             self.last_id = HeaderValue::from_bytes(id.as_bytes()).ok().filter(|id| !id.is_empty());
         }
         self.retry =
-            sse::field(event, "retry").and_then(|it| it.parse().ok()).map(Duration::from_millis).or(self.retry);
+            sse::field(event, "retry").and_then(|millis| millis.parse().ok()).map(Duration::from_millis).or(self.retry);
     }
 }
 
@@ -354,12 +362,15 @@ fn is_event_stream(reader: &ResponseReader) -> bool {
 }
 
 fn is_awaiting(link: &Link, exchange: ExchangeId) -> bool {
-    let fold = &link.recorder.session().state;
-    fold.decoder(link.id).is_some_and(|decoder| decoder.call_on(exchange).is_some())
-        || fold.conversations.is_awaiting_reply(link.id, exchange)
+    let state = &link.recorder.session().state;
+    state.decoder(link.id).is_some_and(|decoder| decoder.call_on(exchange).is_some())
+        || state.conversations.is_awaiting_reply(link.id, exchange)
 }
 
-fn redirect(reply: &ResponseReader, from: &Url) -> Option<Url> {
-    let location = reply.headers().get(LOCATION).filter(|_| reply.status().is_redirection())?;
+fn redirect(reader: &ResponseReader, from: &Url) -> Option<Url> {
+    if !reader.status().is_redirection() {
+        return None;
+    }
+    let location = reader.headers().get(LOCATION)?;
     from.join(location.to_str().ok()?).ok()
 }

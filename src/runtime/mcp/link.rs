@@ -28,9 +28,9 @@ use crate::runtime::exchange::{Effect, unpack};
 use crate::runtime::recording::recorder::Recorder;
 use crate::util::text::excerpt;
 
-/// How long a closing link waits for answers that are still owed, since a late one settles a doubt.
+/// How long a closing link waits for outstanding answers, since a late one settles a doubt.
 const LATE_ANSWER_GRACE: Duration = Duration::from_secs(2);
-/// How long a server that owes nothing gets to exit, or to hear that its session is over.
+/// How long a server with no outstanding request gets to exit, or to be told that its session is over.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
 /// How much of a server's latest stderr is searched for why it died.
 const STDERR_TAIL_BYTES: usize = 8 << 10;
@@ -38,10 +38,10 @@ const STDERR_TAIL_BYTES: usize = 8 << 10;
 /// How many announcements a subscriber may fall behind. It then takes its resource for changed.
 const MAX_UPDATES: usize = 64;
 
-/// What goes with a link that a tap lends to the host.
+/// What goes with a link that a tap lends to the runtime.
 #[derive(Clone)]
 pub struct BorrowedLink {
-    /// Starts the id of each of our requests, so that none can be mistaken for the agent's.
+    /// Starts the id of each of our requests, so that none can be mistaken for the client's.
     pub id_prefix: String,
     /// Is told what else comes back on one of our HTTP exchanges, such as progress.
     pub on_message: Rc<dyn Fn(&str)>,
@@ -56,7 +56,7 @@ pub enum LinkTransport {
 
 /// A request that is out.
 struct InFlight {
-    /// It is null for a request that is not JSON-RPC, which only hanging up can cancel.
+    /// It is null for a request that is not JSON-RPC, which only disconnecting can cancel.
     id: Value,
     gate: SendGate,
     disconnect: Rc<Notify>,
@@ -120,21 +120,26 @@ impl Link {
                 .map(|(process, outputs)| (LinkTransport::Process(process), Some(outputs)))
                 .map_err(|error| format!("cannot start `{}`: {error}", address.redacted[0])),
         };
-        let (wire, outputs) = match opened {
+        let (transport, outputs) = match opened {
             Ok(opened) => opened,
             Err(reason) => {
                 recorder.record(Event::Close(Close { link: id, reason: reason.clone() }))?;
                 return Ok(Err(Cause::permanent(reason)));
             }
         };
-        let link = Link::new(recorder, id, wire, None);
+        let link = Link::new(recorder, id, transport, None);
         if let Some(outputs) = outputs {
             spawn_local(link.clone().read_output(outputs));
         }
         Ok(Ok(link))
     }
 
-    pub fn new(recorder: &Rc<Recorder>, id: LinkId, wire: LinkTransport, lease: Option<BorrowedLink>) -> Rc<Link> {
+    pub fn new(
+        recorder: &Rc<Recorder>,
+        id: LinkId,
+        transport: LinkTransport,
+        borrowed: Option<BorrowedLink>,
+    ) -> Rc<Link> {
         Rc::new(Link {
             id,
             recorder: recorder.clone(),
@@ -142,8 +147,8 @@ impl Link {
             tool_changes: watch::Sender::new(0),
             updates: OnceCell::new(),
             roots: RefCell::default(),
-            borrowed: lease,
-            transport: wire,
+            borrowed,
+            transport,
             last_id: Cell::new(0),
             in_flight: RefCell::default(),
             is_retired: Cell::new(false),
@@ -159,8 +164,8 @@ impl Link {
     }
 
     pub fn is_usable(&self) -> bool {
-        let is_deaf = matches!(&self.transport, LinkTransport::Process(process) if !process.is_listening());
-        !self.is_retired.get() && !is_deaf
+        let has_closed_stdin = matches!(&self.transport, LinkTransport::Process(process) if !process.is_listening());
+        !self.is_retired.get() && !has_closed_stdin
     }
 
     /// Whether any of its requests can still be answered.
@@ -172,7 +177,10 @@ impl Link {
     /// Whether it has a request out that nobody has cancelled.
     pub fn has_open_attempt(&self) -> bool {
         let session = self.recorder.session();
-        self.in_flight.borrow().keys().any(|ticket| session.calls()[ticket.call].open_attempt() == Some(ticket.attempt))
+        self.in_flight
+            .borrow()
+            .keys()
+            .any(|attempt_ref| session.calls()[attempt_ref.call].open_attempt() == Some(attempt_ref.attempt))
     }
 
     pub fn is_closed(&self) -> bool {
@@ -196,20 +204,27 @@ impl Link {
         self: &Rc<Link>,
         call: CallId,
         request: Request<'_>,
-        era: ProtocolGeneration,
+        generation: ProtocolGeneration,
         effect: Effect,
     ) -> Result<AttemptRef, journal::Error> {
-        let number = self.last_id.get() + 1;
-        self.last_id.set(number);
-        let id =
-            self.borrowed.as_ref().map_or(number.into(), |lease| format!("{}{call}-{number}", lease.id_prefix).into());
-        let outgoing = request.encode(era, &id, !self.roots.borrow().is_empty());
-        let (parcel, flight) = (self.record_outgoing(Method::POST, outgoing, Some(call))?, InFlight::new(id));
-        let (link, gate, hang_up) = (self.clone(), flight.gate.clone(), flight.disconnect.clone());
-        let ticket = self.track(call, flight);
-        let send = move || match link.dispatch(parcel, gate, hang_up) {
-            true => Ok(()),
-            false => link.withdraw(ticket, "the server is not reading its input").map(drop),
+        let serial = self.last_id.get() + 1;
+        self.last_id.set(serial);
+        let id = self
+            .borrowed
+            .as_ref()
+            .map_or(serial.into(), |borrowed| format!("{}{call}-{serial}", borrowed.id_prefix).into());
+        let outgoing = request.encode(generation, &id, !self.roots.borrow().is_empty());
+        let frame = self.record_outgoing(Method::POST, outgoing, Some(call))?;
+        let in_flight = InFlight::new(id);
+        let link = self.clone();
+        let gate = in_flight.gate.clone();
+        let disconnect = in_flight.disconnect.clone();
+        let attempt_ref = self.track(call, in_flight);
+        let send = move || {
+            if !link.dispatch(frame, gate, disconnect) {
+                link.withdraw(attempt_ref, "the server is not reading its input")?;
+            }
+            Ok(())
         };
         if effect == Effect::Read {
             send()?;
@@ -221,29 +236,29 @@ impl Link {
             // A failure to record is sticky, and every call that is waiting reports it.
             spawn_local(async move { durable.await.and_then(|()| send()) });
         }
-        Ok(ticket)
+        Ok(attempt_ref)
     }
 
     /// Starts an attempt of `call` that is not JSON-RPC, and whose frame has been recorded.
     pub fn start_recorded(self: &Rc<Link>, call: CallId, exchange: PreparedRequest) {
-        let flight = InFlight::new(Value::Null);
-        exchange.start(self.clone(), flight.gate.clone(), flight.disconnect.clone());
-        self.track(call, flight);
+        let in_flight = InFlight::new(Value::Null);
+        exchange.start(self.clone(), in_flight.gate.clone(), in_flight.disconnect.clone());
+        self.track(call, in_flight);
     }
 
-    fn track(&self, call: CallId, flight: InFlight) -> AttemptRef {
+    fn track(&self, call: CallId, in_flight: InFlight) -> AttemptRef {
         let session = self.recorder.session();
-        let number = session.state.call_index(call).expect("a recorded request belongs to its call");
-        let ticket = AttemptRef { call: number, attempt: session.calls()[number].attempts.len().saturating_sub(1) };
+        let index = session.state.call_index(call).expect("a recorded request belongs to its call");
+        let attempt_ref = AttemptRef { call: index, attempt: session.calls()[index].attempts.len().saturating_sub(1) };
         self.drop_completed();
-        self.in_flight.borrow_mut().insert(ticket, flight);
-        ticket
+        self.in_flight.borrow_mut().insert(attempt_ref, in_flight);
+        attempt_ref
     }
 
     /// Sends something that expects no answer.
     pub fn notify(self: &Rc<Link>, method: Method, outgoing: Outgoing) -> Result<(), journal::Error> {
         self.record_outgoing(method, outgoing, None)
-            .map(|parcel| _ = self.dispatch(parcel, SendGate::default(), Rc::default()))
+            .map(|frame| _ = self.dispatch(frame, SendGate::default(), Rc::default()))
     }
 
     /// Records a frame before it leaves. A crash after this then reads as "unknown", and not as a call nobody made.
@@ -267,28 +282,37 @@ impl Link {
         self: &Rc<Link>,
         OutgoingFrame { body, exchange }: OutgoingFrame,
         gate: SendGate,
-        hang_up: Rc<Notify>,
+        disconnect: Rc<Notify>,
     ) -> bool {
         match &self.transport {
             LinkTransport::Process(process) => return process.send(body, &gate),
-            LinkTransport::Pipe(inlet) => return inlet.queue(body, &gate).is_some(),
+            LinkTransport::Pipe(writer) => return writer.queue(body, &gate).is_some(),
             LinkTransport::Http(_) => {}
         }
-        exchange.into_iter().for_each(|exchange| exchange.start(self.clone(), gate.clone(), hang_up.clone()));
+        if let Some(exchange) = exchange {
+            exchange.start(self.clone(), gate, disconnect);
+        }
         true
     }
 
     /// Withdraws an attempt if no byte of it has left, and otherwise asks the peer to cancel it.
-    pub fn cancel(self: &Rc<Link>, ticket: AttemptRef, why: AbandonReason) -> Result<(), journal::Error> {
+    pub fn cancel(self: &Rc<Link>, attempt_ref: AttemptRef, why: AbandonReason) -> Result<(), journal::Error> {
         self.drop_completed();
-        let flight = self.in_flight.borrow().get(&ticket).map(|flight| (flight.id.clone(), flight.disconnect.clone()));
-        let Some((id, hang_up)) = flight.filter(|_| !self.is_closed()) else { return Ok(()) };
-        let is_withdrawn = self.withdraw(ticket, "the server had not taken it yet")?;
+        let in_flight = self
+            .in_flight
+            .borrow()
+            .get(&attempt_ref)
+            .map(|in_flight| (in_flight.id.clone(), in_flight.disconnect.clone()));
+        let Some((id, disconnect)) = in_flight else { return Ok(()) };
+        if self.is_closed() {
+            return Ok(());
+        }
+        let is_withdrawn = self.withdraw(attempt_ref, "the server had not taken it yet")?;
         if why == AbandonReason::Kept && !is_withdrawn {
             return Ok(());
         }
         if is_withdrawn || id.is_null() || (self.http().is_some() && self.era() == ProtocolGeneration::Modern) {
-            hang_up.notify_one();
+            disconnect.notify_one();
             return Ok(());
         }
         let reason = match why {
@@ -303,13 +327,14 @@ impl Link {
     /// The attempts of a call that are out on this link.
     pub fn attempts_in_flight(&self, call: usize) -> Vec<AttemptRef> {
         self.drop_completed();
-        self.in_flight.borrow().keys().copied().filter(|ticket| ticket.call == call).collect()
+        self.in_flight.borrow().keys().copied().filter(|attempt_ref| attempt_ref.call == call).collect()
     }
 
-    fn withdraw(&self, ticket: AttemptRef, reason: &str) -> Result<bool, journal::Error> {
-        let is_unsent = self.in_flight.borrow().get(&ticket).is_some_and(|flight| flight.gate.seal());
+    fn withdraw(&self, attempt_ref: AttemptRef, reason: &str) -> Result<bool, journal::Error> {
+        let is_unsent = self.in_flight.borrow().get(&attempt_ref).is_some_and(|in_flight| in_flight.gate.seal());
         if is_unsent {
-            let (call, attempt) = (self.recorder.call(ticket.call).id, Some(ticket.attempt));
+            let call = self.recorder.call(attempt_ref.call).id;
+            let attempt = Some(attempt_ref.attempt);
             self.recorder.record(Event::Unsent(Unsent { call, attempt, reason: reason.into(), again_ms: Some(0) }))?;
         }
         Ok(is_unsent)
@@ -317,24 +342,33 @@ impl Link {
 
     fn drop_completed(&self) {
         let session = self.recorder.session();
-        let is_out =
-            |it: &AttemptRef| session.calls()[it.call].attempts.get(it.attempt).is_some_and(|a| a.outcome.is_none());
-        self.in_flight.borrow_mut().retain(|ticket, _| is_out(ticket));
+        let is_out = |sent: &AttemptRef| {
+            session.calls()[sent.call].attempts.get(sent.attempt).is_some_and(|attempt| attempt.outcome.is_none())
+        };
+        self.in_flight.borrow_mut().retain(|attempt_ref, _| is_out(attempt_ref));
     }
 
     /// Acts on what a record from this link asked for.
     pub fn handle_signals(self: &Rc<Link>, signals: Result<Vec<Signal>, journal::Error>) {
         // A failure to record is sticky, and every call that is waiting reports it.
         for signal in signals.unwrap_or_default() {
+            // A tapped server's requests are for the client, and so is its session.
+            if self.borrowed.is_some() {
+                if matches!(signal, Signal::SessionLost) {
+                    self.is_retired.set(true);
+                }
+                continue;
+            }
             match signal {
-                // A tapped server's requests are for the agent, and so is its session.
-                Signal::SessionLost if self.borrowed.is_some() => self.is_retired.set(true),
-                _ if self.borrowed.is_some() => {}
                 Signal::ServerRequest { id, method, .. } => {
                     let answer = elicitation::unattended(&method, &self.roots.borrow());
                     _ = self.notify(Method::POST, request::reply(self.era(), &id, answer));
                 }
-                Signal::Updated(update) => self.updates.get().into_iter().for_each(|it| _ = it.send(update.clone())),
+                Signal::Updated(update) => {
+                    if let Some(sender) = self.updates.get() {
+                        _ = sender.send(update);
+                    }
+                }
                 Signal::ToolsChanged => self.tool_changes.send_modify(|changes| *changes += 1),
                 Signal::SessionLost if !self.is_retired.replace(true) => _ = spawn_local(self.clone().expire()),
                 _ => {}
@@ -343,19 +377,20 @@ impl Link {
     }
 
     async fn read_output(self: Rc<Link>, mut outputs: mpsc::Receiver<Output>) {
-        let (mut tail, mut ending) = (String::new(), "was stopped".to_owned());
+        let mut tail = String::new();
+        let mut ending = "was stopped".to_owned();
         while let Some(output) = outputs.recv().await {
             match output {
-                Output::Line(piece) => {
-                    let (bytes, shape) = unpack(piece, None);
+                Output::Line(segment) => {
+                    let (bytes, shape) = unpack(segment, None);
                     self.handle_signals(
-                        self.recorder.record_frame(self.id, &bytes, |it| Event::Recv(Frame { shape, ..it })),
+                        self.recorder.record_frame(self.id, &bytes, |frame| Event::Recv(Frame { shape, ..frame })),
                     );
                 }
-                Output::Stderr(piece) => {
-                    let (bytes, shape) = unpack(piece, None);
+                Output::Stderr(segment) => {
+                    let (bytes, shape) = unpack(segment, None);
                     self.handle_signals(
-                        self.recorder.record_frame(self.id, &bytes, |it| Event::Stderr(Frame { shape, ..it })),
+                        self.recorder.record_frame(self.id, &bytes, |frame| Event::Stderr(Frame { shape, ..frame })),
                     );
                     tail += &format!("\n{}", self.recorder.mask(&bytes));
                     tail.drain(..tail.floor_char_boundary(tail.len().saturating_sub(STDERR_TAIL_BYTES)));
@@ -363,15 +398,15 @@ impl Link {
                 Output::Ended(how) => ending = how,
             }
         }
-        self.finish(
-            match last_error_line(&tail)
-                .filter(|_| !self.recorder.withholds(self.recorder.session().state.peer_on_link(self.id)))
-            {
-                _ if self.is_retired.get() => "indoubt closed the connection".into(),
-                Some(complaint) => format!("the server {ending} (last on its stderr: {complaint})"),
-                None => format!("the server {ending}"),
-            },
-        );
+        let is_withheld = self.recorder.withholds(self.recorder.session().state.peer_on_link(self.id));
+        let reason = if self.is_retired.get() {
+            "indoubt closed the connection".into()
+        } else if !is_withheld && let Some(line) = last_error_line(&tail) {
+            format!("the server {ending} (last on its stderr: {line})")
+        } else {
+            format!("the server {ending}")
+        };
+        self.finish(reason);
     }
 
     /// Requests that are still out on an expired session may yet be answered.
@@ -381,7 +416,7 @@ impl Link {
     }
 
     fn has_unanswered_work(&self, session: &crate::session::Session) -> bool {
-        self.in_flight.borrow().keys().map(|ticket| (&session.calls()[ticket.call], ticket.attempt)).any(
+        self.in_flight.borrow().keys().map(|attempt_ref| (&session.calls()[attempt_ref.call], attempt_ref.attempt)).any(
             |(call, attempt)| {
                 call.target.is_work() && call.attempts.get(attempt).is_some_and(|attempt| attempt.outcome.is_none())
             },
@@ -423,8 +458,10 @@ impl Link {
         if !self.is_closed.send_replace(true) {
             tracing::debug!(link = self.id.0, "link closed");
             self.drop_completed();
-            let tickets: Vec<AttemptRef> = self.in_flight.borrow().keys().copied().collect();
-            tickets.into_iter().for_each(|ticket| _ = self.withdraw(ticket, &reason));
+            let attempt_refs: Vec<AttemptRef> = self.in_flight.borrow().keys().copied().collect();
+            for attempt_ref in attempt_refs {
+                _ = self.withdraw(attempt_ref, &reason);
+            }
             // Many links that a proxy lends share one id, which is the proxy's to close.
             if self.borrowed.is_none() || self.http().is_none() {
                 _ = self.recorder.record(Event::Close(Close { link: self.id, reason }));

@@ -1,4 +1,4 @@
-//! A server's resources and prompts: listing, fetching, completing their arguments, and hearing of changes.
+//! A server's resources and prompts: listing, fetching, completing their arguments, and subscribing to changes.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -32,12 +32,12 @@ pub enum FetchRequest {
 impl FetchRequest {
     pub fn into_spec(self, peer: &Peer, overrides: RuleOverrides, approval: Approval) -> Result<CallSpec, Error> {
         let rules = peer.setup_rules(&overrides);
-        let plan = match self {
+        let spec = match self {
             FetchRequest::Resource(uri) => CallSpec::read(mcp::READ, &uri, json!({"uri": uri}), rules),
             FetchRequest::Prompt(name, arguments) => CallSpec::read(mcp::GET_PROMPT, &name, arguments.into(), rules),
         };
-        crate::runtime::driver::arguments::check(&plan.arguments).map_err(Error::Refused)?;
-        Ok(CallSpec { overrides, approval, ..plan })
+        crate::runtime::driver::arguments::check(&spec.arguments).map_err(Error::Refused)?;
+        Ok(CallSpec { overrides, approval, ..spec })
     }
 }
 
@@ -46,31 +46,33 @@ pub struct Subscription {
     connection: Rc<Connection>,
     uri: String,
     link: Rc<Link>,
-    /// In the modern era, the request that stays open.
+    /// In the modern protocol generation, the request that stays open.
     listening: Option<AttemptRef>,
     updates: broadcast::Receiver<Update>,
 }
 
 impl Runtime {
-    /// All that a server lists on a shelf. One that has no such method lists nothing.
-    pub async fn list_entries(&self, peer: Peer, shelf: ListKind) -> Result<Vec<Entry>, Error> {
-        let (connection, rules) = (self.connected_server(&peer).await?, peer.setup_rules(&RuleOverrides::default()));
-        let (mut entries, mut paging) = (Vec::new(), Paging::default());
+    /// All the entries of one kind that a server lists. One that has no such method lists nothing.
+    pub async fn list_entries(&self, peer: Peer, kind: ListKind) -> Result<Vec<Entry>, Error> {
+        let connection = self.connected_server(&peer).await?;
+        let rules = peer.setup_rules(&RuleOverrides::default());
+        let mut entries = Vec::new();
+        let mut paging = Paging::default();
         let take = |page: Value| {
-            entries.extend(shelf.entries(&page));
+            entries.extend(kind.entries(&page));
             paging.next(&page)
         };
-        match connection.paginate(shelf.method(), &rules, take).await? {
+        match connection.paginate(kind.method(), &rules, take).await? {
             Err(call) if !connection.lacks_method(call)? => {
                 return Err(connection.unreachable(&format!(
                     "listing its {}s failed: {}",
-                    shelf.noun(),
+                    kind.noun(),
                     connection.describe_outcome(call)
                 )));
             }
             _ => {}
         }
-        if let Some(text) = paging.problem.map(|problem| format!("its list of {}s {problem}", shelf.noun())) {
+        if let Some(text) = paging.problem.map(|problem| format!("its list of {}s {problem}", kind.noun())) {
             connection.recorder.record(Event::Note(Note { peer: connection.address.identity, call: None, text }))?;
         }
         let mut addresses = std::collections::HashSet::new();
@@ -87,10 +89,10 @@ impl Runtime {
         approval: Approval,
     ) -> Result<CallLocator, Error> {
         overrides.is_attended |= self.is_attended.get();
-        let plan = fetch.into_spec(&peer, overrides, approval)?;
+        let spec = fetch.into_spec(&peer, overrides, approval)?;
         let connection = self.mcp_connection(&peer)?;
-        let job = CallDriver::begin(&connection, plan)?;
-        Ok(CallLocator { path: connection.recorder.session().path().to_owned(), call: job.id })
+        let driver = CallDriver::begin(&connection, spec)?;
+        Ok(CallLocator { path: connection.recorder.session().path().to_owned(), call: driver.id })
     }
 
     /// The values that a server offers for one argument of a prompt or a template, given the start of it and
@@ -174,28 +176,33 @@ impl Subscription {
             asked.map_err(|call| refused(&connection.describe_outcome(call)))?;
             return Ok(Subscription { connection, uri, link, listening: None, updates });
         }
-        let ticket = link.request(
+        let attempt_ref = link.request(
             connection.recorder.new_id(),
             Request::listen_to(&uri),
             ProtocolGeneration::Modern,
             Effect::Read,
         )?;
-        let mut it =
-            Subscription { connection: connection.clone(), uri: uri.clone(), link, listening: Some(ticket), updates };
+        let mut subscription = Subscription {
+            connection: connection.clone(),
+            uri: uri.clone(),
+            link,
+            listening: Some(attempt_ref),
+            updates,
+        };
         // The acknowledgement of a subscription to lists alone may come first, and names no resource.
-        let mut was_turned_down = false;
+        let mut was_refused = false;
         let acknowledged = timeout(ACKNOWLEDGEMENT_TIMEOUT, async {
             loop {
-                match it.next().await {
-                    Some(Update::Acknowledged(0)) => was_turned_down = true,
+                match subscription.next().await {
+                    Some(Update::Acknowledged(0)) => was_refused = true,
                     next => return next.is_some(),
                 }
             }
         });
         match acknowledged.await {
-            Ok(false) => Err(refused(&connection.describe_outcome(ticket.call))),
-            Err(_) if was_turned_down => Err(refused("it left that out of the subscription")),
-            _ => Ok(it),
+            Ok(false) => Err(refused(&connection.describe_outcome(attempt_ref.call))),
+            Err(_) if was_refused => Err(refused("it left that out of the subscription")),
+            _ => Ok(subscription),
         }
     }
 
@@ -221,7 +228,8 @@ impl Subscription {
 
     /// The next announcement, until it has ended.
     async fn next(&mut self) -> Option<Update> {
-        let (recorder, listening) = (&self.connection.recorder, self.listening);
+        let recorder = &self.connection.recorder;
+        let listening = self.listening;
         tokio::select! {
             biased;
             update = self.updates.recv() => match update {
@@ -229,7 +237,7 @@ impl Subscription {
                 update => update.ok(),
             },
             () = self.link.closed() => None,
-            _ = recorder.until(|session| listening.is_some_and(|it| !session.calls()[it.call].is_active())) => None,
+            _ = recorder.until(|session| listening.is_some_and(|request| !session.calls()[request.call].is_active())) => None,
         }
     }
 }
@@ -237,22 +245,22 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         let recorder = &self.connection.recorder;
+        if !self.link.is_usable() {
+            return;
+        }
         match self.listening {
-            _ if !self.link.is_usable() => {}
             None => {
-                _ = CallDriver::begin(
-                    &self.connection,
-                    self.connection.resource_spec("resources/unsubscribe", &self.uri),
-                )
+                let spec = self.connection.resource_spec("resources/unsubscribe", &self.uri);
+                _ = CallDriver::begin(&self.connection, spec);
             }
-            Some(ticket) => {
-                let call = recorder.call(ticket.call).id;
+            Some(attempt_ref) => {
+                let call = recorder.call(attempt_ref.call).id;
                 _ = recorder.record(Event::Leave(AbandonRecord {
                     call,
-                    attempt: ticket.attempt,
+                    attempt: attempt_ref.attempt,
                     why: AbandonReason::Cancel,
                 }));
-                _ = self.link.cancel(ticket, AbandonReason::Cancel);
+                _ = self.link.cancel(attempt_ref, AbandonReason::Cancel);
             }
         }
     }

@@ -52,19 +52,20 @@ impl RivalSearch<'_> {
     fn find_in(&self, session: &Session, since: Time, probe: Option<CallId>) -> Result<Option<CallId>, journal::Error> {
         let RivalSearch { rules, lookup, .. } = *self;
         // Peers are matched by name: one server started from two directories may keep one ledger.
-        let subject = self.driver.call().target.clone();
+        let target = self.driver.call().target.clone();
         let is_candidate = |call: &&Call| {
             call.id != self.driver.id
                 && (probe.is_none() || call.parent != probe)
-                && call.target.peer == subject.peer
+                && call.target.peer == target.peer
                 && call.is_write()
                 && call.is_present()
                 && call.may_show_after(since)
-                && call.rules.verify.as_ref().is_none_or(|proof| proof.tool == lookup.tool)
+                && call.rules.verify.as_ref().is_none_or(|verify| verify.tool == lookup.tool)
         };
-        let sealed = HashKey::load(&self.driver.recorder.store.home)?.map(|seal| seal.digest(&lookup.digest().0));
+        let hashed =
+            HashKey::load(&self.driver.recorder.store.home)?.map(|hash_key| hash_key.digest(&lookup.digest().0));
         let keyed = self.driver.recorder.sink.with_masker(|masker| masker.keyed_if_used(lookup.digest()))?;
-        let is_ours = |digest: Digest| [Some(lookup.digest()), sealed, keyed].contains(&Some(digest));
+        let is_ours = |digest: Digest| [Some(lookup.digest()), hashed, keyed].contains(&Some(digest));
         for call in session.calls().iter().filter(is_candidate) {
             let arguments: Value = recorded(session, call, Reveal::Everything)?.0;
             let ours = rules.verify.as_ref().and_then(|verify| fill_lookup(verify, &arguments, call.key.as_ref()).ok());
@@ -74,7 +75,7 @@ impl RivalSearch<'_> {
                 .map(|record| record.run.lookup)
                 .filter(|digest| *digest != Digest::default());
             // Without its arguments, only a lookup that it made by the same rule shows that it is elsewhere.
-            let is_elsewhere = call.target.name == subject.name && lookups.clone().next().is_some();
+            let is_elsewhere = call.target.name == target.name && lookups.clone().next().is_some();
             let is_unknown = ours.is_none()
                 && !is_elsewhere
                 && (session.lacks_arguments(call)? || session.lost_secret_in_arguments(call)?.is_some());

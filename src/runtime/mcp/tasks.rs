@@ -38,15 +38,16 @@ impl Drop for CancelOnDrop {
 }
 
 impl McpDriver {
-    pub(super) async fn run_task_op(&self, number: usize, chore: TaskOp) -> Result<(), journal::Error> {
-        let id = self.driver.task(number, |task| task.id.clone());
+    pub(super) async fn run_task_op(&self, task_index: usize, op: TaskOp) -> Result<(), journal::Error> {
+        let id = self.driver.task(task_index, |task| task.id.clone());
         let now = self.driver.recorder.now().steady;
         let within = |until: Option<Time>| until.map_or(Duration::MAX, |until| until.since(now));
         let late = |_| Ok(Err(Cause::transient("no answer came in time")));
-        let asked = match chore {
+        let result = match op {
             TaskOp::Cancel { until } => {
                 self.driver.record_task_step(&id, TaskStep::Cancel)?;
-                let Err(cause) = timeout(within(Some(until)), self.cancel_task(number)).await.unwrap_or_else(late)?
+                let Err(cause) =
+                    timeout(within(Some(until)), self.cancel_task(task_index)).await.unwrap_or_else(late)?
                 else {
                     return Ok(());
                 };
@@ -57,15 +58,15 @@ impl McpDriver {
             }
             TaskOp::Refresh { until } => self
                 .driver
-                .while_needed(timeout(within(until), self.poll(number)))
+                .while_needed(timeout(within(until), self.poll(task_index)))
                 .await?
                 .map(|result| result.unwrap_or_else(late)),
             TaskOp::Follow { until } => {
-                self.driver.while_needed(timeout(within(until), self.follow(number))).await?.and_then(Result::ok)
+                self.driver.while_needed(timeout(within(until), self.follow(task_index))).await?.and_then(Result::ok)
             }
         };
-        match asked.transpose()? {
-            Some(Err(cause)) if self.driver.task(number, |task| task.phase != TaskPhase::Forgotten) => {
+        match result.transpose()? {
+            Some(Err(cause)) if self.driver.task(task_index, |task| task.phase != TaskPhase::Forgotten) => {
                 self.driver.record_task_miss(&id, &cause)
             }
             _ => Ok(()),
@@ -91,28 +92,29 @@ impl McpDriver {
     }
 
     /// After a restart the server may have given the id to another task, so the task is looked at first.
-    async fn cancel_task(&self, number: usize) -> ReadResult {
-        match self.poll(number).await? {
-            Ok(_) if self.driver.task(number, |task| task.phase.is_open()) => {}
+    async fn cancel_task(&self, task_index: usize) -> ReadResult {
+        match self.poll(task_index).await? {
+            Ok(_) if self.driver.task(task_index, |task| task.phase.is_open()) => {}
             polled => return Ok(polled),
         }
-        let id = self.driver.task(number, |task| task.id.clone());
+        let id = self.driver.task(task_index, |task| task.id.clone());
         let read = CancelOnDrop(self.begin_task_request(&id, Op::Cancel, Object::new())?);
         wait_for_result(&read.0).await
     }
 
     /// Asks once where a task stands.
-    async fn poll(&self, number: usize) -> ReadResult {
-        let (id, named, heard) = self.driver.task(number, |task| (task.id.clone(), task.named_at, task.last_update));
+    async fn poll(&self, task_index: usize) -> ReadResult {
+        let (id, named_at, last_update) =
+            self.driver.task(task_index, |task| (task.id.clone(), task.named_at, task.last_update));
         let read = CancelOnDrop(self.begin_task_request(&id, Op::Get, Object::new())?);
         let polled = wait_for_result(&read.0).await?;
         let last = self.driver.recorder.call(read.0.index).attempts.last().and_then(Attempt::result).cloned();
         Ok(match polled {
-            Ok(_) if self.driver.task(number, |task| task.last_update <= heard) => {
+            Ok(_) if self.driver.task(task_index, |task| task.last_update <= last_update) => {
                 Err(Cause::transient("the server's answer is not that task"))
             }
             Err(cause) if matches!(last, Some(Outcome::Failure(_))) => {
-                if self.driver.recorder.now().steady.since(named) >= REPLICATION_GRACE {
+                if self.driver.recorder.now().steady.since(named_at) >= REPLICATION_GRACE {
                     self.driver.record_task_step(&id, TaskStep::Forgotten)?;
                 }
                 Err(Cause::transient(cause.text))
@@ -122,44 +124,46 @@ impl McpDriver {
     }
 
     /// Polls at the server's pace. In the core design, a question or the result takes a request of its own.
-    async fn follow(&self, number: usize) -> ReadResult {
-        let id = self.driver.task(number, |task| task.id.clone());
+    async fn follow(&self, task_index: usize) -> ReadResult {
+        let id = self.driver.task(task_index, |task| task.id.clone());
         let mut pause = MIN_POLL_PAUSE;
-        let mut is_current = self.driver.task(number, |task| task.last_update)
+        let mut is_current = self.driver.task(task_index, |task| task.last_update)
             >= self.driver.call().engine_run.as_ref().map(|run| run.started);
         loop {
-            let (phase, heard) =
-                self.driver.task(number, |task| (task.phase, task.last_update.unwrap_or(task.named_at)));
+            let (phase, last_update) =
+                self.driver.task(task_index, |task| (task.phase, task.last_update.unwrap_or(task.named_at)));
             let is_core =
                 self.driver.connection.ready_link().is_some_and(|link| link.era() != ProtocolGeneration::Modern);
             if is_current && is_core && !matches!(phase, TaskPhase::Working | TaskPhase::Ended) {
-                let fetching = self.fetch_result(&id)?;
+                let result_request = self.fetch_result(&id)?;
                 // An error for an earlier request may have come before the task was known to have failed.
                 if phase.is_terminal()
                     && !self
                         .driver
                         .recorder
-                        .call(fetching.index)
+                        .call(result_request.index)
                         .attempts
                         .iter()
-                        .any(|attempt| attempt.started.steady < heard)
+                        .any(|attempt| attempt.started.steady < last_update)
                 {
-                    return Ok(wait_for_result(&fetching).await?.and(Err(Cause::permanent("its result is not one"))));
+                    return Ok(wait_for_result(&result_request)
+                        .await?
+                        .and(Err(Cause::permanent("its result is not one"))));
                 }
             }
             if is_current {
-                let due =
-                    heard + self.interval(number)?.map_or(pause, |interval| interval.clamp(MIN_INTERVAL, MAX_INTERVAL));
-                let is_news = |_: &_| self.driver.task(number, |task| task.phase != phase);
+                let due = last_update
+                    + self.interval(task_index)?.map_or(pause, |interval| interval.clamp(MIN_INTERVAL, MAX_INTERVAL));
+                let has_changed = |_: &_| self.driver.task(task_index, |task| task.phase != phase);
                 let has_ended = phase.is_terminal() || phase == TaskPhase::Ended;
                 let wait = if has_ended { MIN_POLL_PAUSE } else { due.since(self.driver.recorder.now().steady) };
-                if let Ok(news) = timeout(wait, self.driver.recorder.until(is_news)).await {
-                    news?;
+                if let Ok(changed) = timeout(wait, self.driver.recorder.until(has_changed)).await {
+                    changed?;
                     continue;
                 }
                 pause = (pause * 3 / 2).min(MAX_POLL_PAUSE);
             }
-            match self.poll(number).await? {
+            match self.poll(task_index).await? {
                 Err(cause) => return Ok(Err(cause)),
                 // In the extension, a task that has ended holds its outcome.
                 Ok(_)
@@ -168,7 +172,7 @@ impl McpDriver {
                         .connection
                         .ready_link()
                         .is_some_and(|link| link.era() != ProtocolGeneration::Modern)
-                        && self.has_ended_without_result(number) =>
+                        && self.has_ended_without_result(task_index) =>
                 {
                     return Ok(Err(Cause::permanent("it has ended without a result")));
                 }
@@ -177,26 +181,26 @@ impl McpDriver {
         }
     }
 
-    fn has_ended_without_result(&self, number: usize) -> bool {
+    fn has_ended_without_result(&self, task_index: usize) -> bool {
         let call = self.driver.call();
-        call.deferred_task().is_some_and(|task| task.id == call.tasks()[number].id && task.phase.is_terminal())
+        call.deferred_task().is_some_and(|task| task.id == call.tasks()[task_index].id && task.phase.is_terminal())
     }
 
     /// The request for a task's result that is out, or else a new one.
     fn fetch_result(&self, id: &TaskId) -> Result<Rc<CallDriver>, journal::Error> {
-        let open = self.result_request.take().filter(|job| self.driver.recorder.call(job.index).has_active_run());
-        let job = open.map_or_else(|| self.begin_task_request(id, Op::Result, Object::new()), Ok)?;
-        self.result_request.replace(Some(job.clone()));
-        Ok(job)
+        let open = self.result_request.take().filter(|read| self.driver.recorder.call(read.index).has_active_run());
+        let read = open.map_or_else(|| self.begin_task_request(id, Op::Result, Object::new()), Ok)?;
+        self.result_request.replace(Some(read.clone()));
+        Ok(read)
     }
 
-    fn interval(&self, number: usize) -> Result<Option<Duration>, journal::Error> {
-        let Some(piece) = self.driver.task(number, |task| task.chunks.last().copied()) else { return Ok(None) };
+    fn interval(&self, task_index: usize) -> Result<Option<Duration>, journal::Error> {
+        let Some(chunk) = self.driver.task(task_index, |task| task.chunks.last().copied()) else { return Ok(None) };
         Ok(self
             .driver
             .recorder
             .session()
-            .reply(piece.message)?
+            .reply(chunk.message)?
             .and_then(|answer| Status::parse(answer.json())?.interval))
     }
 
@@ -210,8 +214,8 @@ impl McpDriver {
         }
         params
             .insert("taskId".into(), json!(self.driver.recorder.session().exact_task_id(self.driver.id, id.as_str())?));
-        let plan = CallSpec::read(op.method(), id.as_str(), params.into(), rules);
-        CallDriver::begin(&self.driver.connection, CallSpec { parent: Some(self.driver.id), ..plan })
+        let spec = CallSpec::read(op.method(), id.as_str(), params.into(), rules);
+        CallDriver::begin(&self.driver.connection, CallSpec { parent: Some(self.driver.id), ..spec })
     }
 }
 

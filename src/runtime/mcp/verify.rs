@@ -80,7 +80,7 @@ fn against_baseline(
     digest: Digest,
 ) -> Result<EffectCount, journal::Error> {
     let baseline = driver.call().baseline(digest).map(|baseline| baseline.run.clone());
-    let is_unique = driver.rules.rules.verify.as_ref().is_some_and(|proof| proof.unique);
+    let is_unique = driver.rules.rules.verify.as_ref().is_some_and(|verify| verify.unique);
     if is_unique {
         return Ok(page.finding);
     }
@@ -112,11 +112,11 @@ async fn read(
         .borrow()
         .rules(&lookup.tool, &RuleOverrides { attempts: Some(1), ..RuleOverrides::default() });
     rules.rules.budget = rules.rules.budget.into_iter().chain(budget).min();
-    let plan = CallSpec {
+    let spec = CallSpec {
         parent: Some(driver.id),
         ..CallSpec::read(mcp::CALL_TOOL, &lookup.tool, lookup.args.clone(), rules)
     };
-    let child = CallDriver::begin(&driver.connection, plan)?;
+    let child = CallDriver::begin(&driver.connection, spec)?;
     tokio::select! {
         _ = child.finished() => {}
         _ = driver.halted() => drop(driver.recorder.record(Event::Cancel(CallOnly { call: child.id }))?),

@@ -1,5 +1,6 @@
 //! What an operator can do to a call, and the checks that each action has to pass.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,7 @@ use crate::runtime::driver::{CallDriver, CallSpec, arguments};
 use crate::runtime::live_session::LiveSession;
 
 use crate::runtime::recording::withheld;
-use crate::runtime::{Edit, Error, RequestIdentity, resolve_peer, with_protocol_of};
+use crate::runtime::{Connection, Edit, Error, RequestIdentity, resolve_peer, with_protocol_of};
 use crate::secrets::mask::Reveal;
 use crate::session::VerifySuggestion;
 use crate::util::json::Object;
@@ -133,30 +134,30 @@ impl LiveSession {
     /// Records an action and sets it going. Returns what to tell the operator, if anything.
     pub fn act(&self, request: ActionRequest, peer: Option<Peer>) -> Result<String, Error> {
         self.recorder.catch_up()?;
-        let number = self.recorder.session().state.call_index(request.call);
-        let number = number.ok_or_else(|| Error::Refused(format!("this session has no call {}", request.call)))?;
-        let call = self.recorder.call(number).clone();
+        let index = self.recorder.session().state.call_index(request.call);
+        let index = index.ok_or_else(|| Error::Refused(format!("this session has no call {}", request.call)))?;
+        let call = self.recorder.call(index).clone();
         let kind = request.kind();
         tracing::debug!(call = %call.id, action = ?kind, "operator action");
         actions::check(&call, kind).map_err(|refusal| Error::Refused(format!("call {} {refusal}", call.id)))?;
-        let told = match request.action {
+        let summary = match request.action {
             Action::Order { .. } if call.is_active() => return Ok(format!("call {} is already under way", call.id)),
             Action::Order { goal, approval, limits, against } => {
-                return self.start_run(number, goal, approval, limits, peer, against.as_deref());
+                return self.start_run(index, goal, approval, limits, peer, against.as_deref());
             }
             Action::Replay { arguments, approval, is_attended } => {
                 return self.replay(&call, arguments, approval, is_attended).map(String::from);
             }
             Action::Resume { edit, steps } => self.resume(&call, edit, steps)?,
             Action::Answer { question, responses, against } => {
-                self.answer(number, &call, question, responses, against.as_deref())?
+                self.answer(index, &call, question, responses, against.as_deref())?
             }
             Action::Move { .. } => {
                 self.recorder.record(Event::Move(CallOnly { call: call.id }))?;
                 "taken over"
             }
-            Action::Cancel => self.cancel(number, &call, None, None)?,
-            Action::CancelTasks { only, against } => self.cancel(number, &call, only.as_deref(), against.as_deref())?,
+            Action::Cancel => self.cancel(index, &call, None, None)?,
+            Action::CancelTasks { only, against } => self.cancel(index, &call, only.as_deref(), against.as_deref())?,
             Action::HandOn { task, to } => self.transfer_task(&call, task, to)?,
             Action::Approve { arguments } => self.approve(&call, arguments)?,
             Action::Grant => self.grant(&call)?,
@@ -170,40 +171,27 @@ impl LiveSession {
             }
         };
         self.recorder.sync()?;
-        Ok(format!("call {}: {told}", call.id))
+        Ok(format!("call {}: {summary}", call.id))
     }
 
-    /// Sets the engine to work on a call that is at rest. Returns what to tell the operator if it cannot.
+    /// Sets the engine to work on a call that is idle. Returns what to tell the operator if it cannot.
     pub fn start_run(
         &self,
-        number: usize,
+        index: usize,
         goal: Goal,
         approval: Approval,
         limits: Limits,
         peer: Option<Peer>,
         against: Option<&str>,
     ) -> Result<String, Error> {
-        let (call, overrides, recorder) =
-            (self.recorder.call(number).clone(), RuleOverrides::from(limits), &self.recorder);
-        // A call that is made again by its key goes by today's rules, unless it was a guard's.
+        let call = self.recorder.call(index).clone();
+        let overrides = RuleOverrides::from(limits);
+        let recorder = &self.recorder;
+        // A call that is made again by its key goes by the current rules, unless it was a guard's.
         let keeps_approval = peer.is_none() || !call.client_requests().is_empty();
         let peer =
             peer.map(|peer| with_tapped_environment(&self.source, &recorder.session(), peer, false)).transpose()?;
-        let connection = match self.tap.borrow().clone().filter(|_| peer.is_none() && against.is_none()) {
-            Some(tap) => tap.connection(&call)?,
-            None => {
-                let connection = self.connection(peer.map_or_else(|| self.peer_for(&call, against), Ok)?)?;
-                match against {
-                    Some(_) => confirm_same_caller(&connection, &call)?,
-                    // It has not run, so its caller is whoever sends it now.
-                    None if call.callers.is_empty() && call.state() == State::NotRun && goal.may_send() => {
-                        confirm_same_caller(&connection, &call)?
-                    }
-                    None => check_caller(&recorder.session(), &call, &connection.caller())?,
-                }
-                connection
-            }
-        };
+        let connection = self.connection_for(&call, goal, peer, against)?;
         let peer = with_protocol_of(connection.peer.borrow().clone(), &call);
         if let Some(text) = peer.limits.notice.clone() {
             recorder.record(Event::Note(Note { peer: call.target.identity, call: Some(call.id), text }))?;
@@ -213,34 +201,65 @@ impl LiveSession {
         if goal == Goal::Verify && rules.rules.verify.is_none() && !call.has_tasks() {
             return Ok(missing_rule_advice(&call, &peer, recorder.session().verify_suggestion(&call)));
         }
-        (rules.rules.client_timeout, rules.rules.block_for) = (call.rules.client_timeout, call.rules.block_for);
+        rules.rules.client_timeout = call.rules.client_timeout;
+        rules.rules.block_for = call.rules.block_for;
         if keeps_approval {
             rules.rules.approve = rules.rules.approve.max(standing_approval(&call));
         }
         let (known, _) = arguments::recorded(&recorder.session(), &call, Reveal::Everything)?;
-        let cannot_look = rules
+        let cannot_verify = rules
             .verify
             .as_ref()
             .is_some_and(|verify| arguments::fill_lookup(verify, &known, call.sent_key()).is_err());
-        // Following a task needs none of them, and neither does an order that will find the call finished.
+        // Following a task needs none of them, and neither does a run that will find the call finished.
         let is_over =
             goal == Goal::Complete && !matches!(call.state(), State::InDoubt | State::NotRun | State::NeedsInput);
-        let needs_arguments = (goal.may_send() && !is_over) || (goal == Goal::Verify && cannot_look);
+        let needs_arguments = (goal.may_send() && !is_over) || (goal == Goal::Verify && cannot_verify);
         if needs_arguments && let Some(problem) = withheld::why_arguments_missing(&recorder.session(), &call)? {
             return Err(Error::Refused(problem));
         }
         CallDriver::resume(
             &connection,
-            number,
+            index,
             goal,
             CallSpec { overrides, ..CallSpec::tool_or_send(&call.target.name, rules, approval) },
         )?;
         Ok(String::new())
     }
 
+    /// The connection for a new run: the tap's own, unless the operator has chosen a peer.
+    fn connection_for(
+        &self,
+        call: &Call,
+        goal: Goal,
+        peer: Option<Peer>,
+        against: Option<&str>,
+    ) -> Result<Rc<Connection>, Error> {
+        let tap = self.tap.borrow().clone();
+        if let Some(tap) = tap
+            && peer.is_none()
+            && against.is_none()
+        {
+            return tap.connection(call);
+        }
+        let peer = match peer {
+            Some(peer) => peer,
+            None => self.peer_for(call, against)?,
+        };
+        let connection = self.connection(peer)?;
+        // A call that has not run belongs to whoever sends it now.
+        let is_unowned = call.callers.is_empty() && call.state() == State::NotRun && goal.may_send();
+        if against.is_some() || is_unowned {
+            confirm_same_caller(&connection, call)?;
+        } else {
+            check_caller(&self.recorder.session(), call, &connection.caller())?;
+        }
+        Ok(connection)
+    }
+
     fn cancel(
         &self,
-        number: usize,
+        index: usize,
         call: &Call,
         only_task: Option<&str>,
         against: Option<&str>,
@@ -248,44 +267,45 @@ impl LiveSession {
         match actions::cancel_scope(call) {
             CancelScope::Group => {
                 self.recorder.record(Event::Cancel(CallOnly { call: call.id }))?;
-                self.recorder.cancel_descendants(number)?;
+                self.recorder.cancel_descendants(index)?;
                 Ok("cancelled, with the calls under it")
             }
-            CancelScope::Tasks => self.cancel_tasks(number, call, only_task, against),
+            CancelScope::Tasks => self.cancel_tasks(index, call, only_task, against),
             CancelScope::Question => {
                 self.recorder.record(Event::Cancel(CallOnly { call: call.id }))?;
                 Ok("given up on")
             }
-            CancelScope::Request => self.cancel_request(number, call),
+            CancelScope::Request => self.cancel_request(index, call),
         }
     }
 
-    fn cancel_request(&self, number: usize, call: &Call) -> Result<&'static str, Error> {
+    fn cancel_request(&self, index: usize, call: &Call) -> Result<&'static str, Error> {
         self.recorder.record(Event::Cancel(CallOnly { call: call.id }))?;
-        if let Some(tap) =
-            self.tap.borrow().clone().filter(|_| call.client_requests().is_empty() && !call.has_active_run())
+        if let Some(tap) = self.tap.borrow().clone()
+            && call.client_requests().is_empty()
+            && !call.has_active_run()
         {
-            return tap.cancel(number).map(|()| "cancel requested");
+            return tap.cancel(index).map(|()| "cancel requested");
         }
         if call.has_active_run() {
             // The engine cancels the attempt that is out, if there is one.
             return Ok(if call.awaited_attempt().is_some() { "cancel requested" } else { "stopped" });
         }
-        let mut told = "no longer listed as an orphan; its connection is gone, so the peer could not be told";
+        let mut summary = "no longer listed as an orphan; its connection is gone, so the peer could not be told";
         for link in self.connections().iter().flat_map(|connection| connection.links()) {
-            for ticket in link.attempts_in_flight(number) {
-                link.cancel(ticket, AbandonReason::Cancel)?;
-                told = "cancel requested";
+            for attempt_ref in link.attempts_in_flight(index) {
+                link.cancel(attempt_ref, AbandonReason::Cancel)?;
+                summary = "cancel requested";
             }
         }
-        Ok(told)
+        Ok(summary)
     }
 
     fn grant(&self, call: &Call) -> Result<&'static str, Error> {
         self.recorder.granted.borrow_mut().insert(call.target.clone());
-        let is_covered =
+        let is_granted =
             |other: &&Call| other.target == call.target && (other.paused().is_none() || other.id == call.id);
-        let held: Vec<Call> = self.recorder.session().held_calls().filter(is_covered).cloned().collect();
+        let held: Vec<Call> = self.recorder.session().held_calls().filter(is_granted).cloned().collect();
         for call in &held {
             self.approve(call, None)?;
         }
@@ -323,18 +343,19 @@ impl LiveSession {
             )));
         }
         arguments::check(&edited).map_err(Error::Refused)?;
-        let (subject, bare) = (&call.target, arguments::strip_call_ids(call, edited.clone(), &key_at));
-        let asked = RequestIdentity {
-            peer: subject.identity,
-            method: &subject.method,
-            name: &subject.name,
+        let target = &call.target;
+        let bare = arguments::strip_call_ids(call, edited.clone(), &key_at);
+        let identity = RequestIdentity {
+            peer: target.identity,
+            method: &target.method,
+            name: &target.name,
             arguments: &bare,
             key_at: &[],
         };
-        let request = self.recorder.sink.fingerprint(&asked)?;
-        let is_rival = |it: &&Call| {
-            let is_open = it.state() == State::InDoubt || (it.is_active() && it.runs().max > 0);
-            it.request == request && request != call.request && it.is_listed() && it.is_write() && is_open
+        let request = self.recorder.sink.fingerprint(&identity)?;
+        let is_rival = |other: &&Call| {
+            let is_open = other.state() == State::InDoubt || (other.is_active() && other.runs().max > 0);
+            other.request == request && request != call.request && other.is_listed() && other.is_write() && is_open
         };
         if let Some(rival) = self.recorder.session().calls().iter().rfind(is_rival) {
             return Err(Error::Refused(format!(
@@ -348,8 +369,12 @@ impl LiveSession {
     fn peer_for(&self, call: &Call, against: Option<&str>) -> Result<Peer, Error> {
         let found = resolve_peer(&self.source, &self.recorder.session(), call, against, true);
         // A peer from our own command line is still at hand, even if its record had to leave parts out.
-        let known = self.connections().into_iter().rfind(|it| it.address.identity == call.target.identity);
-        found.or_else(|error| known.filter(|_| against.is_none()).map(|it| it.peer.borrow().clone()).ok_or(error))
+        let known =
+            self.connections().into_iter().rfind(|connection| connection.address.identity == call.target.identity);
+        match (found, known) {
+            (Err(_), Some(connection)) if against.is_none() => Ok(connection.peer.borrow().clone()),
+            (found, _) => found,
+        }
     }
 }
 

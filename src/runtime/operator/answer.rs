@@ -12,7 +12,7 @@ impl LiveSession {
     /// Records the answer to a question, and sets the engine to work if it is not already.
     pub fn answer(
         &self,
-        number: usize,
+        index: usize,
         call: &Call,
         question: usize,
         responses: Option<Object>,
@@ -27,7 +27,7 @@ impl LiveSession {
         if !call.has_active_run() && responses.is_some() && (!is_refusal || asked.via != QuestionChannel::Round) {
             let limits = Limits { is_attended: true, ..Limits::default() };
             let goal = if asked.via == QuestionChannel::Round { Goal::Complete } else { Goal::Attach };
-            self.start_run(number, goal, Approval::Ask, limits, None, against)?;
+            self.start_run(index, goal, Approval::Ask, limits, None, against)?;
         }
         if is_refusal {
             self.recorder.record(Event::Cancel(CallOnly { call: call.id }))?;

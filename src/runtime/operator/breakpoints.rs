@@ -40,32 +40,33 @@ pub enum Edit {
 
 impl Recorder {
     /// Pauses a call at this point if a breakpoint says so. Returns whether it is paused.
-    pub fn check_breakpoint(&self, number: usize, point: PausePoint) -> Result<bool, journal::Error> {
-        let (session, call) = (self.session(), self.call(number));
+    pub fn check_breakpoint(&self, index: usize, point: PausePoint) -> Result<bool, journal::Error> {
+        let session = self.session();
+        let call = self.call(index);
         let Breakpoints { calls, results, stepping } = &session.state.breakpoints;
         let is_debugged = call.is_step || !call.client_requests().is_empty();
-        let is_cancelled = session.state.group_of(number).is_some_and(|scope| self.is_cancelled(scope));
+        let is_cancelled = session.state.group_of(index).is_some_and(|group| self.is_cancelled(group));
         if !is_debugged || is_cancelled || !is_replayable(&call) || call.paused().is_some() {
             return Ok(call.paused().is_some());
         }
-        let matches = |filter: &&String| filter.parse().is_ok_and(|it: Filter| it.matches(&session, &call));
-        let by =
-            if point == PausePoint::Call { calls } else { results }.iter().find(matches).map(|it| it.as_str().into());
+        let matches = |filter: &&String| filter.parse().is_ok_and(|filter: Filter| filter.matches(&session, &call));
+        let filters = if point == PausePoint::Call { calls } else { results };
+        let by = filters.iter().find(matches).map(|filter| filter.as_str().into());
         if by.is_none() && !stepping {
             return Ok(false);
         }
         let paused = Paused { call: call.id, point, by };
         drop((session, call));
-        self.record(Event::Pause(paused)).map(|_| self.call(number).paused().is_some())
+        self.record(Event::Pause(paused)).map(|_| self.call(index).paused().is_some())
     }
 
-    /// Shows the operator the result of a call that is at rest, if a breakpoint says so. Returns what
+    /// Shows the operator the result of a call that is idle, if a breakpoint says so. Returns what
     /// they want passed on in its place, if anything.
-    pub async fn review_result(&self, number: usize) -> Result<Option<Answer>, journal::Error> {
-        if self.check_breakpoint(number, PausePoint::Result)? {
-            self.until(|session| session.calls()[number].paused().is_none()).await?;
+    pub async fn review_result(&self, index: usize) -> Result<Option<Answer>, journal::Error> {
+        if self.check_breakpoint(index, PausePoint::Result)? {
+            self.until(|session| session.calls()[index].paused().is_none()).await?;
         }
-        self.session().edited_result(&self.call(number))
+        self.session().edited_result(&self.call(index))
     }
 
     pub fn set_breakpoints(&self, breakpoints: Breakpoints) -> Result<(), Error> {
@@ -90,17 +91,17 @@ impl Recorder {
 
 impl LiveSession {
     /// Returns what to tell the operator.
-    pub fn handle_command(&self, steer: SessionCommand) -> Result<String, Error> {
+    pub fn handle_command(&self, command: SessionCommand) -> Result<String, Error> {
         let recorder = &self.recorder;
         recorder.catch_up()?;
         let is_plain_tap = recorder.session().state.is_tap && !recorder.session().state.is_guard;
-        let told = match steer {
+        if is_plain_tap && !matches!(command, SessionCommand::Faults(_)) {
+            return Err(Error::Refused("a plain tap holds nothing back; start it with --guard".into()));
+        }
+        let summary = match command {
             SessionCommand::Faults(rules) => {
                 let tap = self.tap.borrow().clone();
                 return tap.ok_or_else(|| Error::Refused("only a tap injects faults".into()))?.set_faults(&rules);
-            }
-            _ if is_plain_tap => {
-                return Err(Error::Refused("a plain tap holds nothing back; start it with --guard".into()));
             }
             SessionCommand::Breakpoints(breakpoints) => {
                 recorder.set_breakpoints(breakpoints).map(|()| "breakpoints set")?
@@ -113,7 +114,7 @@ impl LiveSession {
                 "it goes on"
             }
         };
-        Ok(format!("session {}: {told}", recorder.session().id()))
+        Ok(format!("session {}: {summary}", recorder.session().id()))
     }
 
     /// Lets a paused call go. If the operator `steps`, the next call or result stops too.
@@ -121,7 +122,7 @@ impl LiveSession {
         let refuse = |problem: &str| Err(Error::Refused(format!("call {} {problem}", call.id)));
         let mut resume = Resume { call: call.id, request: call.request, arguments: None, result: None };
         let json;
-        let told = match (call.paused(), edit) {
+        let summary = match (call.paused(), edit) {
             (None, _) => return refuse("is not stopped at a breakpoint"),
             (Some(_), None) => "it goes on",
             (Some(PausePoint::Call), Some(Edit::Result(_))) => {
@@ -136,7 +137,7 @@ impl LiveSession {
                 resume.arguments = Some(Arguments { json: &json, key_at });
                 "it goes on with new arguments"
             }
-            (Some(PausePoint::Result), Some(_)) if call.rules.finds_tasks() && self.tap.borrow().is_some() => {
+            (Some(PausePoint::Result), Some(_)) if call.is_send() && self.tap.borrow().is_some() => {
                 return refuse("has a task that its agent can ask for by itself, so its result cannot be edited");
             }
             (Some(PausePoint::Result), Some(Edit::Result(text))) => {
@@ -151,11 +152,11 @@ impl LiveSession {
         };
         self.recorder.set_stepping(steps)?;
         self.recorder.record(Event::Resume(resume))?;
-        Ok(told)
+        Ok(summary)
     }
 }
 
-/// A whole result of a tool or an agent stays as it is, and anything else becomes a tool's content.
+/// A whole result of a tool or an A2A peer stays as it is, and anything else becomes a tool's content.
 fn as_result(text: String) -> Value {
     let content = json!([{"type": "text", "text": text}]);
     match crate::util::json::parse_object(&text).map(Value::Object) {

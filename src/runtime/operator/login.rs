@@ -7,12 +7,12 @@ use crate::net::oauth::{Account, Challenge, Grant, GrantLocation, PendingLogin};
 use crate::runtime::{Connection, Error, LoginPrompter, Runtime};
 
 impl Runtime {
-    /// Without an attendant, a call that needs a login is not run, and says so.
-    pub fn set_login_prompter(&self, attendant: LoginPrompter) {
-        self.live_sessions()
-            .iter()
-            .for_each(|owner| _ = owner.recorder.login_prompter.replace(Some(attendant.clone())));
-        self.login_prompter.replace(Some(attendant));
+    /// Without a prompter, a call that needs a login is not run, and says so.
+    pub fn set_login_prompter(&self, prompter: LoginPrompter) {
+        for live_session in self.live_sessions() {
+            live_session.recorder.login_prompter.replace(Some(prompter.clone()));
+        }
+        self.login_prompter.replace(Some(prompter));
     }
 
     /// Gets a new token, with these scopes on top of the usual and the earlier ones. Every connection
@@ -25,9 +25,10 @@ impl Runtime {
     ) -> Result<(Grant, GrantLocation), Error> {
         let (account, address) = self.account(&peer)?;
         let name = peer.name.clone();
-        let challenge = match peer.is_agent() || account.settings.token_url.is_some() {
-            true => None,
-            false => self.fetch_challenge(peer, address).await?,
+        let challenge = if peer.is_agent() || account.settings.token_url.is_some() {
+            None
+        } else {
+            self.fetch_challenge(peer, address).await?
         };
         // A login that cannot be read is one reason to make another.
         let old = account.load().await.ok().flatten();
@@ -49,8 +50,9 @@ impl Runtime {
 
     /// Lists a server's tools without a token, because its refusal says where to log in and for what.
     async fn fetch_challenge(&self, peer: Peer, address: Address) -> Result<Option<Challenge>, Error> {
-        let (name, owner) = (peer.name.clone(), self.own_session()?);
-        let connection = Connection::new(&owner.recorder, peer, address, false)?;
+        let name = peer.name.clone();
+        let live_session = self.own_session()?;
+        let connection = Connection::new(&live_session.recorder, peer, address, false)?;
         connection.credentials.make_anonymous();
         let listed = connection.tools(&RuleOverrides::default()).await;
         let is_reached = connection.ready_link().is_some();

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::actions::{ActionRequest, standing_approval};
 use crate::config::{Peer, RuleOverrides};
-use crate::engine::{Approval, ApprovalPolicy, Call, CallId, Key};
-use crate::protocol::a2a;
+use crate::engine::{Approval, ApprovalPolicy, Call, CallId, CallKind, Key};
+
 use crate::protocol::mcp::{self, key};
 use crate::runtime::driver::{CallDriver, CallSpec, arguments};
 use crate::runtime::live_session::LiveSession;
@@ -18,7 +18,7 @@ use crate::util::json::Object;
 
 impl Runtime {
     /// Begins the new call, with the `edit`ed arguments if there are any. A call that came through
-    /// a tap that is still there goes the same way, since only the tap has the agent's credentials.
+    /// a tap that is still there goes the same way, since only the tap has the client's credentials.
     pub async fn replay(
         &self,
         handle: &CallLocator,
@@ -29,13 +29,16 @@ impl Runtime {
         let session = Session::load(&handle.path)?.with_cached_payloads();
         let call = session
             .call(handle.call)
-            .filter(|call| is_replayable(call) || call.target.kind == crate::engine::CallKind::Fetch)
+            .filter(|call| is_replayable(call) || call.target.kind == CallKind::Fetch)
             .ok_or_else(|| {
                 let kinds = "a tool call, a resource read, a prompt or a send";
                 Error::Refused(format!("call {} is not {kinds}, and only those can be replayed", handle.call))
             })?;
         let own = self.store.own_session_path(&handle.path);
-        if let Some(path) = own.clone().filter(|_| session.has_live_tap() && against.is_none()) {
+        if let Some(path) = own.clone()
+            && session.has_live_tap()
+            && against.is_none()
+        {
             // It is asked only once, because a request whose reply is lost may have been carried out.
             let action = Action::Replay { arguments: edit, approval, is_attended: self.is_attended.get() };
             let request = ActionRequest { call: call.id, attempts: 0, action };
@@ -55,7 +58,7 @@ impl Runtime {
         let reveal = if own.is_some() && against.is_none() { Reveal::Everything } else { Reveal::MarkedMasks };
         Masker::new(&self.store.home).add_credentials(&peer.address()?.secrets)?;
         let (arguments, overrides) = prepare(&session, call, edit, &peer, reveal)?;
-        if call.target.kind == crate::engine::CallKind::Fetch {
+        if call.target.kind == CallKind::Fetch {
             return self.fetch(peer, fetch(call, arguments)?, RuleOverrides::default(), approval);
         }
         let new = NewCall::new(peer, &call.target.name, ArgumentInput::Json(arguments), approval);
@@ -76,23 +79,24 @@ impl LiveSession {
         let connection = tap.connection(call)?;
         let peer = with_protocol_of(connection.peer.borrow().clone(), call);
         let (arguments, overrides) = prepare(&self.recorder.session(), call, edit, &peer, Reveal::Everything)?;
-        if call.target.kind == crate::engine::CallKind::Fetch {
+        if call.target.kind == CallKind::Fetch {
             let overrides = RuleOverrides { is_attended, ..RuleOverrides::default() };
             return Ok(
                 CallDriver::begin(&connection, fetch(call, arguments)?.into_spec(&peer, overrides, approval)?)?.id
             );
         }
         let overrides = RuleOverrides { is_attended: is_attended && !peer.is_agent(), ..overrides };
-        let (rules, arguments) = (peer.rules(&call.target.name, &overrides), Value::Object(arguments));
+        let rules = peer.rules(&call.target.name, &overrides);
+        let arguments = Value::Object(arguments);
         arguments::check(&arguments).map_err(Error::Refused)?;
         let key = Some(uuid::Uuid::new_v4().into());
-        let plan = CallSpec { arguments, key, overrides, ..CallSpec::tool_or_send(&call.target.name, rules, approval) };
-        Ok(CallDriver::begin(&connection, plan)?.id)
+        let spec = CallSpec { arguments, key, overrides, ..CallSpec::tool_or_send(&call.target.name, rules, approval) };
+        Ok(CallDriver::begin(&connection, spec)?.id)
     }
 }
 
 pub fn is_replayable(call: &Call) -> bool {
-    [mcp::CALL_TOOL, a2a::SEND].contains(&&*call.target.method)
+    matches!(call.kind(), CallKind::Tool | CallKind::Send)
 }
 
 /// What a resource read or a prompt asks for with these arguments.
@@ -122,7 +126,9 @@ fn prepare(
         )));
     }
     let (recorded, mut key_at) = arguments::recorded(session, call, reveal)?;
-    if let Some(mask) = mask::first_ours(&recorded.to_string()).filter(|_| edit.is_none()) {
+    if edit.is_none()
+        && let Some(mask) = mask::first_ours(&recorded.to_string())
+    {
         return Err(Error::Refused(format!(
             "the arguments of call {} hold a secret that was recorded as {mask}, and its value is not at hand; \
              give them with `replay --args`",
@@ -133,7 +139,7 @@ fn prepare(
     let edit = edit.map(|edit| arguments::unmask_edit(edit.into(), &original, reveal)).transpose();
     let edit = edit.map_err(Error::Refused)?;
     let rules = peer.rules(&call.target.name, &RuleOverrides::default());
-    // A tapped agent's own key is among the arguments with nothing to mark it.
+    // A tapped client's own key is among the arguments with nothing to mark it.
     let slot = key::find_path(None, rules.key_arg.as_deref(), &recorded);
     if key_at.is_empty() && call.is_write() && key::get(&recorded, &slot) == call.sent_key().map(Key::as_str) {
         key_at = slot;

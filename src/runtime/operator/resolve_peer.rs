@@ -1,4 +1,4 @@
-//! Finds today's way to the peer of a recorded call.
+//! Finds the peer of a recorded call in the current config, and checks that the caller is the same.
 
 use crate::config::{Address, ConfigLoader, Peer, Target};
 use crate::engine::{Acceptance, Call, Caller, Relation, State};
@@ -18,8 +18,9 @@ pub fn resolve_peer(
     against: Option<&str>,
     is_own: bool,
 ) -> Result<Peer, Error> {
-    let (config, name) = (source.load()?, &*call.target.peer);
-    let record = session.state.peer(call.target.identity).map(|peer| &peer.record).filter(|_| is_own);
+    let config = source.load()?;
+    let name = &*call.target.peer;
+    let record = if is_own { session.state.peer(call.target.identity).map(|peer| &peer.record) } else { None };
     // A project's peer counts without trust only where the user has called it by name.
     let was_named = !session.state.is_tap && record.is_none_or(|record| !record.standalone);
     let named = if was_named { config.find(name) } else { config.find_trusted(name) };
@@ -36,9 +37,10 @@ pub fn resolve_peer(
     let standalone = record.filter(|record| record.standalone).map(|record| {
         let command = || Target::command(record.command.clone(), record.cwd.clone());
         let target = record.url.clone().map_or_else(command, Target::url);
-        match session.state.is_tap {
-            true => config.tapped(Some(name), target).with_credentials_of(named),
-            false => config.unnamed(name, target),
+        if session.state.is_tap {
+            config.tapped(Some(name), target).with_credentials_of(named)
+        } else {
+            config.unnamed(name, target)
         }
     });
     let is_same = |peer: &Peer| peer.address().map(|address| address.identity == call.target.identity);
@@ -109,7 +111,7 @@ pub fn check_caller(session: &Session, call: &Call, caller: &Caller) -> Result<(
     )))
 }
 
-/// Records the operator's word that the call's own peer, as it is configured now, is the same caller.
+/// Records the operator's confirmation that the call's own peer, as it is configured now, is the same caller.
 pub fn confirm_same_caller(connection: &Connection, call: &Call) -> Result<(), Error> {
     let caller = connection.caller();
     let is_unknown = call.callers.relation(&caller, Acceptance::Accepted) == Relation::Unknown;
@@ -119,19 +121,21 @@ pub fn confirm_same_caller(connection: &Connection, call: &Call) -> Result<(), E
     Ok(())
 }
 
-/// A tapped server with the variables that its client gave it. Where those cannot be had, the operator has to `vouch`.
+/// A tapped server with the variables that its client gave it.
+/// If those differ here, it is an error unless the operator has confirmed that they do not matter.
 pub fn with_tapped_environment(
     source: &ConfigLoader,
     session: &Session,
     mut peer: Peer,
-    vouches: bool,
+    is_confirmed: bool,
 ) -> Result<Peer, Error> {
     let Ok(Address { identity, endpoint, .. }) = peer.address() else { return Ok(peer) };
-    let recorded = session.state.peer(identity).and_then(|it| it.record.environment.as_ref());
-    let Some((differing, surplus)) = recorded.map(|it| environment::compare(&source.home, it, &endpoint)) else {
+    let recorded = session.state.peer(identity).and_then(|peer| peer.record.environment.as_ref());
+    let Some((differing, surplus)) = recorded.map(|recorded| environment::compare(&source.home, recorded, &endpoint))
+    else {
         return Ok(peer);
     };
-    if !differing.is_empty() && !vouches {
+    if !differing.is_empty() && !is_confirmed {
         return Err(Error::Refused(format!(
             "`{name}` was not started, because it might use other data than it did behind its tap. These variables \
              are missing here, or differ: {}.\nSet them as your client does, or use `{}` if they do not matter.",
@@ -146,5 +150,5 @@ pub fn with_tapped_environment(
 
 /// A peer that a recording or a URL names says nothing of its protocol, and the call does.
 pub fn with_protocol_of(peer: Peer, call: &Call) -> Peer {
-    if call.rules.finds_tasks() { peer.into_agent() } else { peer }
+    if call.is_send() { peer.into_agent() } else { peer }
 }

@@ -1,49 +1,31 @@
-//! What an operator can do with an agent and its tasks, beyond what goes for every call.
+//! The operator's actions on a call's tasks.
 
-use std::rc::Rc;
-use std::time::Duration;
-
-use crate::config::{Peer, RuleOverrides};
 use crate::engine::{Approval, Call, CallId, Goal, State, TaskId};
 use crate::journal::{CallOnly, Event, TaskNote, TaskStep};
 use crate::protocol::a2a::message;
-use crate::runtime::Negotiated;
 use crate::runtime::{Action, Error, Limits, LiveSession, Runtime};
 use crate::session::{CallLocator, Session};
-
-/// Fetching a card gets at least this long, however short `timeout` is.
-const MIN_CARD_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::util::poll;
 
 impl Runtime {
-    /// Fetches an agent's card, and settles how it would be talked to.
-    pub async fn card(&self, peer: Peer, is_refresh: bool) -> Result<Rc<Negotiated>, Error> {
-        let (name, timeout) = (peer.name.clone(), peer.setup_rules(&RuleOverrides::default()).rules.timeout);
-        peer.address()?;
-        let connection = self.own_session()?.connection(peer)?;
-        let met = async {
-            let agent = connection.a2a_client()?;
-            if is_refresh {
-                agent.forget_card();
-            }
-            agent.negotiated(timeout.unwrap_or_default().max(MIN_CARD_TIMEOUT)).await
-        };
-        let met = met.await;
-        connection.recorder.check()?;
-        met.map_err(|cause| Error::Unreachable { peer: name, cause: connection.address.secrets.mask_text(&cause.text) })
-    }
-
     /// If a call answers a task, this keeps the calls of other sessions that have that task in step
-    /// with it: first it takes the task over, and once it is at rest they ask where the task stands.
+    /// with it: first it takes the task over, and once it is idle they ask where the task stands.
     pub async fn sync_answered_task(&self, answer: &CallLocator) -> Result<(), Error> {
         let mut session = Session::load(&answer.path)?;
-        let Some(call) = session.call(answer.call).filter(|call| call.rules.finds_tasks()) else { return Ok(()) };
-        let asked = serde_json::from_str(&session.arguments(call)?.0).unwrap_or_default();
-        let (Some(task), peer) = (message::task(&asked), call.target.clone()) else { return Ok(()) };
+        let Some(call) = session.call(answer.call).filter(|call| call.is_send()) else { return Ok(()) };
+        let message = serde_json::from_str(&session.arguments(call)?.0).unwrap_or_default();
+        let Some(task) = message::task(&message) else { return Ok(()) };
+        let peer = call.target.clone();
         let mut earlier = Vec::new();
-        for listing in self.store.list(drop)?.iter().filter(|it| it.summary.open_tasks > 0 && it.path != answer.path) {
+        for listing in
+            self.store.list(drop)?.iter().filter(|other| other.summary.open_tasks > 0 && other.path != answer.path)
+        {
             let other = Session::load(&listing.path)?;
-            let calls = other.state.calls_with_task(peer.identity, &task).iter().map(|number| &other.calls()[*number]);
+            let calls = other.state.calls_with_task(peer.identity, &task).iter().map(|index| &other.calls()[*index]);
             earlier.extend(calls.filter(|call| call.is_listed()).map(|call| other.locator(call)));
+        }
+        if earlier.is_empty() {
+            return Ok(());
         }
         let hand_on = Action::HandOn { task: task.clone(), to: answer.call };
         type Test = fn(&Call) -> bool;
@@ -51,13 +33,13 @@ impl Runtime {
             (|call| call.is_active() && call.tasks().is_empty(), hand_on),
             (Call::is_active, Action::order(Goal::Verify, Approval::NobodyToAsk)),
         ];
-        for (is_waiting, action) in steps.into_iter().filter(|_| !earlier.is_empty()) {
+        for (is_waiting, action) in steps {
             while session.call(answer.call).is_some_and(is_waiting) {
-                _ = tokio::time::timeout(Duration::from_millis(100), self.changed()).await;
+                poll::pause_or(self.changed()).await;
                 self.check_recordings()?;
                 session.poll(u64::MAX)?;
             }
-            if session.call(answer.call).is_some_and(|call| call.tasks().iter().any(|it| it.id == task)) {
+            if session.call(answer.call).is_some_and(|call| call.tasks().iter().any(|known| known.id == task)) {
                 for handle in &earlier {
                     self.act(handle, 0, action.clone()).await?;
                 }
@@ -71,7 +53,7 @@ impl LiveSession {
     /// Asks the engine to cancel one of a call's tasks, or all of them, finding them first if need be.
     pub fn cancel_tasks(
         &self,
-        number: usize,
+        index: usize,
         call: &Call,
         only: Option<&str>,
         against: Option<&str>,
@@ -81,8 +63,7 @@ impl LiveSession {
         let is_open =
             call.tasks().iter().any(|task| task.phase.is_open() && only.as_ref().is_none_or(|id| *id == task.id));
         let may_have_more = only.is_none()
-            && (call.is_active()
-                || (call.state() != State::Failed && !call.runs().is_exact() && call.rules.finds_tasks()));
+            && (call.is_active() || (call.state() != State::Failed && !call.runs().is_exact() && call.is_send()));
         if call.has_unnamed_task() && !may_have_more {
             return Err(refuse("started, and cannot be cancelled, since no answer gave the id of its run".into()));
         } else if !is_open && !may_have_more {
@@ -91,13 +72,14 @@ impl LiveSession {
                 call.state().name().replace('_', " ")
             )));
         }
-        if let Some(tap) =
-            self.tap.borrow().clone().filter(|_| call.awaited_attempt().is_some() && !call.has_active_run())
+        if let Some(tap) = self.tap.borrow().clone()
+            && call.awaited_attempt().is_some()
+            && !call.has_active_run()
         {
-            tap.cancel(number)?;
+            tap.cancel(index)?;
         }
         if !call.has_active_run() {
-            self.start_run(number, Goal::Verify, Approval::NobodyToAsk, Limits::default(), None, against)?;
+            self.start_run(index, Goal::Verify, Approval::NobodyToAsk, Limits::default(), None, against)?;
         }
         self.recorder.record(match only {
             Some(task) => Event::Task(TaskNote { call: call.id, task, step: TaskStep::Unwanted }),

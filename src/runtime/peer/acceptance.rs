@@ -47,11 +47,11 @@ pub enum Read {
     Failed(Option<StatusCode>),
 }
 
-/// An MCP server is asked for its tools, and an agent for a task that does not exist.
+/// An MCP server is asked for its tools, and an A2A peer for a task that does not exist.
 async fn read(connection: &Rc<Connection>, is_agent: bool) -> Result<Read, journal::Error> {
     if is_agent {
-        let Ok(agent) = connection.a2a_client() else { return Ok(Read::Failed(None)) };
-        return agent.read_missing_task(PROBE_TIMEOUT).await;
+        let Ok(client) = connection.a2a_client() else { return Ok(Read::Failed(None)) };
+        return client.read_missing_task(PROBE_TIMEOUT).await;
     }
     let once = RuleOverrides { attempts: Some(1), ..RuleOverrides::default() };
     if let Ok(Ok(_)) = tokio::time::timeout(PROBE_TIMEOUT, Box::pin(connection.tools(&once))).await {

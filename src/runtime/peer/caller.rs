@@ -104,7 +104,8 @@ impl CallerHasher {
     fn of_fields(&self, Fields { mut credentials, context, .. }: Fields) -> Caller {
         // The subject is that of `Authorization` if it holds a JWT, and otherwise that of the first one by name.
         credentials.sort_by_key(|(name, _)| (name != AUTHORIZATION.as_str(), name.clone()));
-        let (mut subject, mut issuer) = (None, Vec::new());
+        let mut subject = None;
+        let mut issuer = Vec::new();
         for (name, value) in &credentials {
             match jwt(value).and_then(|claims| claims.principal()) {
                 Some((issued_by, issued_to)) if subject.is_none() => {
@@ -201,7 +202,8 @@ fn inherited_selectors(configured: &[(String, String)]) -> Vec<Field> {
     let is_actions_job = std::env::var_os("GITHUB_ACTIONS").is_some();
     let mut selectors = Vec::new();
     for (name, value) in std::env::vars_os() {
-        let (name, value) = (name.to_string_lossy(), value.as_encoded_bytes());
+        let name = name.to_string_lossy();
+        let value = value.as_encoded_bytes();
         // GitHub Actions issues an installation token for each job, which a workflow may put in any variable.
         let is_job_token = is_actions_job && value.starts_with(b"ghs_");
         if ambient::selects_account(&name) && !is_job_token && !configured.iter().any(|(given, _)| *given == name) {

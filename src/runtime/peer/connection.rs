@@ -36,12 +36,12 @@ const MIN_SETUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// one stream of announcements and the next.
 const WATCH_PAUSE: Duration = Duration::from_millis(250);
 const REWATCH_PAUSE: Duration = Duration::from_secs(5);
-/// A stale token may be refreshed, and the new one found wanting, before a login gives one that works.
+/// A stale token may be refreshed, and the new one refused too, before a login gives one that works.
 const MAX_RENEWALS: usize = 2;
 
 struct CachedCatalog {
     catalog: Rc<Catalog>,
-    /// When it stops being fresh. A list of the older era says nothing, and lasts as long as its link.
+    /// When it stops being fresh. A list of the older protocol generation says nothing, and lasts as long as its link.
     expiry: Option<Instant>,
     /// The link that it came on, and how many changes that link had announced.
     source: (LinkId, u64),
@@ -53,18 +53,18 @@ pub struct Connection {
     pub credentials: Rc<Credentials>,
     /// The peer as the config last described it.
     pub peer: RefCell<Peer>,
-    /// The tap's client that it speaks for, if it is lent.
+    /// The tap's client that it speaks for, if it is borrowed.
     client: OnceCell<Caller>,
     /// Set by a guard, to find out whether the server checks that client's credential.
     pub spoiled: OnceCell<ConnectSpoiled>,
-    /// Whether to listen for changes to its tools, which only a long-lived host needs.
+    /// Whether to listen for changes to its tools, which only a long-lived runtime needs.
     is_watching: bool,
     links: RefCell<Vec<Rc<Link>>>,
-    /// The peer as an agent, once it has been spoken to as one.
+    /// The peer as an A2A peer, once it has been spoken to as one.
     a2a_client: RefCell<Option<Rc<A2aClient>>>,
-    /// Where that agent pushes its notifications, once a send has asked for them.
+    /// Where that A2A peer pushes its notifications, once a send has asked for them.
     pub push_receiver: RefCell<Option<Rc<PushReceiver>>>,
-    /// The peer as a model.
+    /// The peer as an LLM.
     pub(in crate::runtime) turns: RefCell<Turns>,
     connecting: SingleFlight<Rc<Link>>,
     listing: SingleFlight<Rc<Catalog>>,
@@ -125,15 +125,15 @@ impl Connection {
         self.cached.replace(earlier.cached.take().filter(|cached| cached.catalog.is_public && cached.expiry.is_some()));
     }
 
-    /// Sends through a tap's link. If that is an HTTP session of the agent's, no other will do.
+    /// Sends through a tap's link. If that is an HTTP session of the client's, no other will do.
     pub fn borrow_link(&self, link: Rc<Link>) {
         self.is_closing.set(link.http().is_some());
         self.links.borrow_mut().push(link);
     }
 
-    /// Speaks to the peer as an agent through a tap's link.
-    pub fn borrow_a2a_link(&self, loan: BorrowedA2aLink) {
-        self.a2a_client.replace(Some(A2aClient::from_tap(&self.recorder, loan, self.address.agent.clone())));
+    /// Speaks to the peer as a client through a tap's link.
+    pub fn borrow_a2a_link(&self, borrowed: BorrowedA2aLink) {
+        self.a2a_client.replace(Some(A2aClient::from_tap(&self.recorder, borrowed, self.address.agent.clone())));
     }
 
     pub fn latest_send(&self) -> Option<PeerResponse> {
@@ -153,15 +153,17 @@ impl Connection {
     }
 
     /// Stops waiting for an attempt, and has it cancelled if that is how its protocol works.
-    pub fn abandon(&self, ticket: AttemptRef, why: AbandonReason) -> Result<(), journal::Error> {
-        self.a2a_client.borrow().iter().for_each(|agent| agent.abandon(ticket, why));
-        self.links().iter().try_for_each(|link| link.cancel(ticket, why))
+    pub fn abandon(&self, attempt_ref: AttemptRef, why: AbandonReason) -> Result<(), journal::Error> {
+        if let Some(client) = self.a2a_client.borrow().as_ref() {
+            client.abandon(attempt_ref, why);
+        }
+        self.links().iter().try_for_each(|link| link.cancel(attempt_ref, why))
     }
 
     /// Whether any of its requests can still be answered.
     pub fn is_busy(&self) -> bool {
         self.links().iter().any(|link| link.is_busy())
-            || self.a2a_client.borrow().as_ref().is_some_and(|it| it.is_busy())
+            || self.a2a_client.borrow().as_ref().is_some_and(|client| client.is_busy())
     }
 
     pub fn links(&self) -> Vec<Rc<Link>> {
@@ -176,32 +178,34 @@ impl Connection {
 
     /// The link to a peer that has no handshake.
     pub fn plain_link(&self) -> Result<CauseResult<Rc<Link>>, journal::Error> {
+        if self.is_closing.get() {
+            return Ok(Err(Cause::permanent("the session has ended")));
+        }
         match self.links().pop() {
-            _ if self.is_closing.get() => Ok(Err(Cause::permanent("the session has ended"))),
             Some(link) => Ok(Ok(link)),
             None => Ok(Link::open(&self.recorder, &self.address, &self.credentials)?
-                .inspect(|it| self.links.borrow_mut().push(it.clone()))),
+                .inspect(|link| self.links.borrow_mut().push(link.clone()))),
         }
     }
 
     /// The link to use, after one try at opening it if there is none.
     pub async fn connect(self: &Rc<Connection>, overrides: &RuleOverrides) -> CauseResult<Rc<Link>> {
         let timeout = self.peer.borrow().setup_rules(overrides).rules.timeout;
-        let patience = timeout.unwrap_or_default().max(MIN_SETUP_TIMEOUT);
+        let time_limit = timeout.unwrap_or_default().max(MIN_SETUP_TIMEOUT);
         if self.ready_link().is_none() {
             self.credentials.prepare().await?;
         }
         match self.ready_link() {
             Some(link) => Ok(link),
-            None => self.connecting.join(self.clone().open(patience)).await,
+            None => self.connecting.join(self.clone().open(time_limit)).await,
         }
     }
 
     /// A handshake changes nothing, so one that is refused is made again with each new token.
-    async fn open(self: Rc<Connection>, patience: Duration) -> Result<CauseResult<Rc<Link>>, journal::Error> {
+    async fn open(self: Rc<Connection>, time_limit: Duration) -> Result<CauseResult<Rc<Link>>, journal::Error> {
         let mut renewals = 0..MAX_RENEWALS;
         loop {
-            match self.connect_once(patience).await? {
+            match self.connect_once(time_limit).await? {
                 Err(cause) if cause.retryability == Retryability::WithCredentials && renewals.next().is_some() => {
                     if let Err(problem) = self.credentials.renew().await {
                         return Ok(Err(Cause::permanent(format!("{}; {}", cause.text, problem.text))));
@@ -212,7 +216,10 @@ impl Connection {
         }
     }
 
-    async fn connect_once(self: &Rc<Connection>, patience: Duration) -> Result<CauseResult<Rc<Link>>, journal::Error> {
+    async fn connect_once(
+        self: &Rc<Connection>,
+        time_limit: Duration,
+    ) -> Result<CauseResult<Rc<Link>>, journal::Error> {
         let older = self.peer.borrow().older_revision();
         let may_probe = self.may_probe.get() && older.is_none();
         for may_probe in [may_probe, false] {
@@ -225,7 +232,7 @@ impl Connection {
             };
             self.links.borrow_mut().push(link.clone());
             link.roots.replace(self.peer.borrow().setup_rules(&RuleOverrides::default()).roots);
-            match handshake::handshake(&link, may_probe, older.unwrap_or(mcp::request::LEGACY[0]), patience).await? {
+            match handshake::handshake(&link, may_probe, older.unwrap_or(mcp::request::LEGACY[0]), time_limit).await? {
                 Ok(()) => {
                     self.may_probe.set(may_probe || older.is_some());
                     if self.is_watching {
@@ -267,13 +274,14 @@ impl Connection {
         self.cached.borrow().as_ref().map(|cached| cached.catalog.clone())
     }
 
-    /// Makes a read of the host's own, and returns its result, or else its call's number.
-    pub async fn read(self: &Rc<Connection>, plan: CallSpec) -> Result<Result<Value, usize>, journal::Error> {
-        let number = CallDriver::begin(self, plan)?.finished().await?;
+    /// Makes a read of the runtime's own, and returns its result, or else its call's index.
+    pub async fn read(self: &Rc<Connection>, spec: CallSpec) -> Result<Result<Value, usize>, journal::Error> {
+        let index = CallDriver::begin(self, spec)?.finished().await?;
         let session = self.recorder.session();
-        let call = &session.calls()[number];
-        let answer = session.answer(call)?.filter(|it| call.state() == State::Done && !exceeds_token_limit(it.json()));
-        Ok(answer.map(|answer| answer.value()).ok_or(number))
+        let call = &session.calls()[index];
+        let answer =
+            session.answer(call)?.filter(|answer| call.state() == State::Done && !exceeds_token_limit(answer.json()));
+        Ok(answer.map(|answer| answer.value()).ok_or(index))
     }
 
     /// Asks for a list page by page, for as long as `take` gives a cursor. It may end with the call that failed.
@@ -303,7 +311,9 @@ impl Connection {
     }
 
     pub fn expire_tools(&self) {
-        self.cached.borrow_mut().iter_mut().for_each(|cached| cached.expiry = Some(Instant::now()));
+        if let Some(cached) = self.cached.borrow_mut().as_mut() {
+            cached.expiry = Some(Instant::now());
+        }
     }
 
     async fn list(
@@ -315,15 +325,19 @@ impl Connection {
         if self.cached.borrow().is_none() {
             rules.rules.timeout = rules.rules.timeout.max(Some(MIN_SETUP_TIMEOUT));
         }
-        let (source, began) = ((link.id, *link.tool_changes.borrow()), Instant::now());
+        let source = (link.id, *link.tool_changes.borrow());
+        let began = Instant::now();
         let mut catalog = Catalog::default();
         catalog.reads_key_field = link.server.get().is_some_and(|server| server.reads_key_field);
         if let Err(call) = self.paginate(mcp::LIST_TOOLS, &rules, |page| catalog.add_page(page)).await? {
             return Ok(Err(Cause::transient(format!("listing its tools failed: {}", self.describe_outcome(call)))));
         }
-        // A slip in a tool's name would quietly leave that tool without its rules.
+        // A typo in a tool's name would quietly leave that tool without its rules.
         let unlisted = |name: &str| {
-            let near = nearest(name, catalog.tools.iter().map(Tool::name)).filter(|_| catalog.find(name).is_none())?;
+            if catalog.find(name).is_some() {
+                return None;
+            }
+            let near = nearest(name, catalog.tools.iter().map(Tool::name))?;
             Some(format!("the config names a tool `{name}` that it does not list; the nearest is `{near}`"))
         };
         let unlisted: Vec<String> = self.peer.borrow().named_tools().filter_map(unlisted).collect();
@@ -365,10 +379,12 @@ impl Connection {
         let Some(server) = link.server.get().filter(|server| server.generation == ProtocolGeneration::Modern) else {
             return Ok(());
         };
-        while let Some(request) = Request::listen(server).filter(|_| link.is_usable()) {
-            let ticket = link.request(self.recorder.new_id(), request, server.generation, Effect::Read)?;
-            self.recorder.until(|session| !session.calls()[ticket.call].is_active()).await?;
-            if self.recorder.call(ticket.call).state() == State::NotRun {
+        while link.is_usable()
+            && let Some(request) = Request::listen(server)
+        {
+            let attempt_ref = link.request(self.recorder.new_id(), request, server.generation, Effect::Read)?;
+            self.recorder.until(|session| !session.calls()[attempt_ref.call].is_active()).await?;
+            if self.recorder.call(attempt_ref.call).state() == State::NotRun {
                 break;
             }
             // Nothing is replayed on a new stream, so a change may be missed in between.
@@ -383,8 +399,8 @@ impl Connection {
         self.push_receiver.take();
         const REASON: &str = "indoubt closed the connection";
         join_all(self.links().iter().map(|link| link.close(REASON))).await;
-        if let Some(agent) = self.a2a_client.take() {
-            agent.close(REASON).await;
+        if let Some(client) = self.a2a_client.take() {
+            client.close(REASON).await;
         }
     }
 }

@@ -15,13 +15,15 @@ pub const KEY_FILE: &str = "environment.key";
 /// What can be recorded of the variables that a server gets, if it is one that is started.
 pub fn describe(home: &Home, endpoint: &Endpoint) -> Option<Environment> {
     let Endpoint::Process { env, unset, .. } = endpoint else { return None };
-    let seal = HashKey::load_or_create_in(home, KEY_FILE).ok();
+    let hash_key = HashKey::load_or_create_in(home, KEY_FILE).ok();
     let own = std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
     let all = own.filter(|(name, _)| !unset.contains(name)).chain(env.iter().cloned());
-    let telling = all.filter(|(name, _)| !ambient::is_variable(name));
+    let relevant = all.filter(|(name, _)| !ambient::is_variable(name));
     // The name is hashed too, so that equal values do not show.
-    let hash = |name: &str, value: &str| seal.as_ref().map(|seal| seal.digest(format!("{name}={value}").as_bytes()));
-    Some(telling.map(|(name, value)| (name.clone(), hash(&name, &value))).collect())
+    let hash = |name: &str, value: &str| {
+        hash_key.as_ref().map(|hash_key| hash_key.digest(format!("{name}={value}").as_bytes()))
+    };
+    Some(relevant.map(|(name, value)| (name.clone(), hash(&name, &value))).collect())
 }
 
 /// The variables that a server would not have as they were `recorded`, and those that it would inherit besides.
@@ -30,8 +32,7 @@ pub fn compare(home: &Home, recorded: &Environment, endpoint: &Endpoint) -> (Vec
     let is_same = |name: &str, hash: &Option<_>| present.get(name).is_some_and(|now| hash.is_none() || now == hash);
     let compared = recorded.iter().filter(|(name, _)| !ambient::is_variable(name));
     let differing = compared.filter(|(name, hash)| !is_same(name, hash)).map(|(name, _)| name.clone());
-    let is_given =
-        |name: &String| matches!(endpoint, Endpoint::Process { env, .. } if env.iter().any(|it| it.0 == *name));
+    let is_given = |name: &String| matches!(endpoint, Endpoint::Process { env, .. } if env.iter().any(|variable| variable.0 == *name));
     let (given, inherited): (Vec<String>, Vec<String>) =
         present.keys().filter(|name| !recorded.contains_key(*name)).cloned().partition(is_given);
     (differing.chain(given).collect(), inherited)

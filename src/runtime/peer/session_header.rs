@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::config::Address;
 use crate::engine::{Call, CallId, Digest};
 use crate::journal;
-use crate::protocol::a2a::{self, message};
+use crate::protocol::a2a::message;
 use crate::runtime::recording::recorder::Recorder;
 use crate::secrets::redact;
 use crate::session::Session;
@@ -45,11 +45,11 @@ impl SessionHeader {
             Some(used) => used,
             None => self.choose(recorder, &session, call)?,
         };
-        let mut remembered = self.cache.borrow_mut();
-        if remembered.len() >= MAX_CACHED {
-            remembered.clear();
+        let mut cache = self.cache.borrow_mut();
+        if cache.len() >= MAX_CACHED {
+            cache.clear();
         }
-        remembered.insert(id, value.clone());
+        cache.insert(id, value.clone());
         Ok(value)
     }
 
@@ -59,40 +59,41 @@ impl SessionHeader {
         Ok(values.find(|value| redact::is_own_session(value)).and_then(|value| value.parse().ok()))
     }
 
-    /// A message goes where its task or its context began, which the agent may have named itself.
+    /// A message goes where its task or its context began, which the A2A peer may have named itself.
     fn choose(&self, recorder: &Recorder, session: &Session, call: &Call) -> Result<HeaderValue, journal::Error> {
-        let asked = message_of(session, call)?;
+        let sent = message_of(session, call)?;
         let own = call.key.as_ref().map_or(call.id.to_string(), |key| message::own_context(call.id, key));
-        let context = message::context(&asked).unwrap_or(&own);
+        let context = message::context(&sent).unwrap_or(&own);
         let fresh = derive(call.target.identity, context);
-        if context == own && message::task(&asked).is_none() {
+        if context == own && message::task(&sent).is_none() {
             return Ok(fresh);
         }
-        if let Some(found) = self.find(session, call.target.identity, &asked)? {
+        if let Some(found) = self.find(session, call.target.identity, &sent)? {
             return Ok(found);
         }
         // A recording that cannot be read is as good as one that was pruned.
         let listings = recorder.store.list(drop).unwrap_or_default().into_iter().rev();
-        let others = listings.filter(|it| it.path != session.path());
-        let mut others = others.filter(|it| it.summary.peers.iter().any(|name| **name == *call.target.peer));
-        let found =
-            others.find_map(|it| self.find(&Session::load(&it.path).ok()?, call.target.identity, &asked).ok()?);
+        let others = listings.filter(|listing| listing.path != session.path());
+        let mut others = others.filter(|listing| listing.summary.peers.iter().any(|name| **name == *call.target.peer));
+        let found = others
+            .find_map(|listing| self.find(&Session::load(&listing.path).ok()?, call.target.identity, &sent).ok()?);
         Ok(found.unwrap_or(fresh))
     }
 
     /// The value of the latest send that had this message's task, or with no task its context.
-    fn find(&self, session: &Session, peer: Digest, asked: &Value) -> Result<Option<HeaderValue>, journal::Error> {
-        let (task, context) = (message::task(asked), message::context(asked));
-        let is_send = |call: &&Call| call.target.identity == peer && &*call.target.method == a2a::SEND;
+    fn find(&self, session: &Session, peer: Digest, sent: &Value) -> Result<Option<HeaderValue>, journal::Error> {
+        let task = message::task(sent);
+        let context = message::context(sent);
+        let is_send = |call: &&Call| call.target.identity == peer && call.is_send();
         for call in session.calls().iter().rev().filter(is_send) {
-            let is_kin = match &task {
-                Some(task) => call.tasks().iter().any(|it| it.id == *task),
+            let is_related = match &task {
+                Some(task) => call.tasks().iter().any(|known| known.id == *task),
                 None => {
                     let answer = session.answer(call)?.map(|answer| answer.value()).unwrap_or_default();
                     [answer, message_of(session, call)?].iter().any(|holder| message::context(holder) == context)
                 }
             };
-            if is_kin && let Some(used) = self.used_by(session, call)? {
+            if is_related && let Some(used) = self.used_by(session, call)? {
                 return Ok(Some(used));
             }
         }

@@ -1,4 +1,4 @@
-//! The writing end of a session, which a tap's relay threads share with the host.
+//! The writing end of a session, which a tap's relay threads share with the runtime.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -24,7 +24,7 @@ struct SinkState {
     /// The latest moment at which both clocks were written down.
     anchor: Moment,
     lines: Vec<u8>,
-    /// The peer of each link that is open, until there is a veil to know that.
+    /// The peer of each link that is open, until there is a hasher to know that.
     links: HashMap<LinkId, Digest>,
     hasher: Option<Box<PayloadHasher>>,
     masker: Masker,
@@ -34,7 +34,7 @@ struct SinkState {
 pub struct Appended<'a> {
     pub offset: u64,
     pub line: Vec<u8>,
-    /// What the line spells, unless something in it was masked or withheld.
+    /// The record itself, unless something in it was masked or withheld.
     pub record: Option<Record<'a>>,
 }
 
@@ -47,17 +47,16 @@ pub struct JournalSink {
 
 impl JournalSink {
     pub fn new(writer: Writer, session: &Session, home: &Home) -> JournalSink {
-        let (lines, links, veil) = Default::default();
-        let head = Mutex::new(SinkState {
+        let state = Mutex::new(SinkState {
             writer,
             anchor: session.state.last_moment(),
-            lines,
-            links,
-            hasher: veil,
+            lines: Vec::new(),
+            links: HashMap::new(),
+            hasher: None,
             masker: Masker::new(home),
         });
         let started = Time(session.started().as_microsecond());
-        JournalSink { state: head, started, origin: (Instant::now(), session.now()) }
+        JournalSink { state, started, origin: (Instant::now(), session.now()) }
     }
 
     pub fn now(&self) -> Moment {
@@ -80,23 +79,25 @@ impl JournalSink {
 
     /// Withholds more from now on.
     pub fn enable_hashing(&self, home: &Home, change: impl FnOnce(&mut PayloadHasher)) -> Result<(), Error> {
-        let head = &mut *self.state();
-        if head.hasher.is_none() {
-            let seal = HashKey::load_or_create(home).inspect_err(|error| head.writer.fail(&error.to_string()))?;
-            head.hasher = Some(Box::new(PayloadHasher::new(seal, std::mem::take(&mut head.links))));
+        let state = &mut *self.state();
+        if state.hasher.is_none() {
+            let hash_key = HashKey::load_or_create(home).inspect_err(|error| state.writer.fail(&error.to_string()))?;
+            state.hasher = Some(Box::new(PayloadHasher::new(hash_key, std::mem::take(&mut state.links))));
         }
-        if let Some(veil) = &mut head.hasher {
-            change(veil);
+        if let Some(hasher) = &mut state.hasher {
+            change(hasher);
         }
         Ok(())
     }
 
     pub fn append<'a>(&self, event: Event<'a>) -> Result<Appended<'a>, Error> {
-        let mut head = self.state();
+        let mut state = self.state();
         // A new owner's first record has to be the one that says so.
-        let t = if matches!(event, Event::Adopt(_)) { self.elapsed_micros(self.now()) } else { self.stamp(&mut head)? };
-        let (head, mut line) = (&mut *head, Vec::with_capacity(512));
-        let links = head.hasher.as_deref_mut().map_or(&mut head.links, PayloadHasher::links);
+        let t =
+            if matches!(event, Event::Adopt(_)) { self.elapsed_micros(self.now()) } else { self.stamp(&mut state)? };
+        let state = &mut *state;
+        let mut line = Vec::with_capacity(512);
+        let links = state.hasher.as_deref_mut().map_or(&mut state.links, PayloadHasher::links);
         match &event {
             Event::Open(open) => _ = links.insert(open.link, open.peer),
             Event::Close(close) => _ = links.remove(&close.link),
@@ -104,10 +105,10 @@ impl JournalSink {
         }
         let mut record = Record { t, event };
         record.write_line(&mut line);
-        if let Some(protected) = head.protect(&mut record, &line)? {
-            return Ok(Appended { offset: head.writer.append(&protected)?, line: protected, record: None });
+        if let Some(protected) = state.protect(&mut record, &line)? {
+            return Ok(Appended { offset: state.writer.append(&protected)?, line: protected, record: None });
         }
-        Ok(Appended { offset: head.writer.append(&line)?, line, record: Some(record) })
+        Ok(Appended { offset: state.writer.append(&line)?, line, record: Some(record) })
     }
 
     /// Appends a frame for each line of `bytes`, all in one write. This is a tap's hot path.
@@ -118,36 +119,38 @@ impl JournalSink {
         describe: for<'a> fn(Frame<'a>) -> Event<'a>,
     ) -> Result<(), Error> {
         let bytes = bytes.strip_suffix(b"\n").unwrap_or(bytes);
-        let head = &mut *self.state();
-        let (t, mut lines, mut from) = (self.stamp(head)?, std::mem::take(&mut head.lines), 0);
+        let state = &mut *self.state();
+        let t = self.stamp(state)?;
+        let mut lines = std::mem::take(&mut state.lines);
+        let mut from = 0;
         for to in memchr::memchr_iter(b'\n', bytes).chain([bytes.len()]) {
             let start = lines.len();
             let mut record = Record { t, event: describe(Frame::new(link, &bytes[from..to])) };
             record.write_line(&mut lines);
-            if let Some(protected) = head.protect(&mut record, &lines[start..])? {
+            if let Some(protected) = state.protect(&mut record, &lines[start..])? {
                 lines.truncate(start);
                 lines.extend(protected);
             }
             from = to + 1;
         }
-        let appended = head.writer.append(&lines).map(drop);
+        let appended = state.writer.append(&lines).map(drop);
         if lines.capacity() <= KEPT_BUFFER_BYTES {
             lines.clear();
-            head.lines = lines;
+            state.lines = lines;
         }
         appended
     }
 
     /// The present as a record's `t`. It is taken under the lock, so that `t` never goes back.
-    fn stamp(&self, head: &mut SinkState) -> Result<u64, Error> {
+    fn stamp(&self, state: &mut SinkState) -> Result<u64, Error> {
         let now = self.now();
-        let expected = head.anchor.wall + now.steady.since(head.anchor.steady);
+        let expected = state.anchor.wall + now.steady.since(state.anchor.steady);
         if now.wall.since(expected).max(expected.since(now.wall)) > MAX_DRIFT {
             let mut line = Vec::new();
             Record { t: self.elapsed_micros(now), event: Event::Clock(Clock { wall: timestamp(now.wall) }) }
                 .write_line(&mut line);
-            head.writer.append(&line)?;
-            head.anchor = now;
+            state.writer.append(&line)?;
+            state.anchor = now;
         }
         Ok(self.elapsed_micros(now))
     }
@@ -181,10 +184,10 @@ impl SinkState {
     /// Content is withheld first, so that its hash does not depend on which secrets are known.
     fn protect(&mut self, record: &mut Record<'_>, line: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         self.masker.finder.end_record();
-        if let Some((kept, shelf)) = self.hasher.as_mut().and_then(|veil| veil.apply(line)) {
+        if let Some((kept, partition)) = self.hasher.as_mut().and_then(|hasher| hasher.apply(line)) {
             let whole = self.mask(line)?;
             let kept = masks::for_writing(self.mask(&kept)?);
-            payload_cache::insert(shelf, &kept, whole);
+            payload_cache::insert(partition, &kept, whole);
             return Ok(Some(kept));
         }
         if !self.masker.finds_any(&mut record.event, line) && !masks::may_contain_mask(line) {

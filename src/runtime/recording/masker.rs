@@ -57,7 +57,10 @@ impl Masker {
     /// Gives a tapped request the fingerprint that its masked bytes will no longer give. Returns whether it needs one.
     pub fn add_fingerprint(&mut self, event: &mut Event<'_>, links: &HashMap<LinkId, Digest>) -> bool {
         let (Event::Send(frame) | Event::Ask(frame)) = event else { return false };
-        let Some(peer) = links.get(&frame.link).filter(|_| frame.call.is_none()) else { return false };
+        if frame.call.is_some() {
+            return false;
+        }
+        let Some(peer) = links.get(&frame.link) else { return false };
         // Whatever fails here fails again when the frame is masked, and is reported then.
         frame.request = self.fingerprint_of_frame(frame, *peer).ok().flatten().map(Box::new);
         frame.request.is_some()

@@ -1,4 +1,4 @@
-//! A session as its owner holds it: append a record, fold it, and wake whoever is waiting.
+//! Appends a record, applies it to the session state, and wakes whoever is waiting.
 
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::HashSet;
@@ -25,7 +25,7 @@ pub struct Recorder {
     pub breakpoints_changed: Notify,
     pub login_prompter: RefCell<Option<LoginPrompter>>,
     session: RefCell<Session>,
-    /// A plain tap does not fold its own traffic until it has a reason to, so its memory stays flat.
+    /// A plain tap does not apply its own traffic until it has a reason to, so its memory stays flat.
     is_tracking: Cell<bool>,
     changed: Rc<Notify>,
     is_released_cleanly: Cell<bool>,
@@ -73,8 +73,8 @@ impl Recorder {
         self.session.borrow()
     }
 
-    pub fn call(&self, number: usize) -> Ref<'_, Call> {
-        Ref::map(self.session(), |session| &session.calls()[number])
+    pub fn call(&self, index: usize) -> Ref<'_, Call> {
+        Ref::map(self.session(), |session| &session.calls()[index])
     }
 
     pub fn new_id(&self) -> CallId {
@@ -117,15 +117,15 @@ impl Recorder {
         self.apply_appended(self.sink.append(event))
     }
 
-    /// Records a new call. Returns its number, and whether nothing of it was masked or withheld.
+    /// Records a new call. Returns its index, and whether nothing of it was masked or withheld.
     pub fn record_intent(&self, intent: Intent<'_>) -> Result<(usize, bool), Error> {
-        let (id, appended) = (intent.call, self.sink.append(Event::Intent(intent)));
-        let is_verbatim = appended.as_ref().is_ok_and(|it| it.record.is_some());
+        let id = intent.call;
+        let appended = self.sink.append(Event::Intent(intent));
+        let is_verbatim = appended.as_ref().is_ok_and(|appended| appended.record.is_some());
         self.apply_appended(appended)?;
         let lost = || std::io::Error::other("the call's own record could not be read back");
-        let number =
-            self.session().state.call_index(id).ok_or_else(|| Error::writing(self.session().path())(lost()))?;
-        Ok((number, is_verbatim))
+        let index = self.session().state.call_index(id).ok_or_else(|| Error::writing(self.session().path())(lost()))?;
+        Ok((index, is_verbatim))
     }
 
     /// Records bytes from or for a peer. `describe` says what kind of frame they are.
@@ -149,7 +149,7 @@ impl Recorder {
         Ok(self.session.borrow_mut().apply_appended(&line, record))
     }
 
-    /// Folds what other threads have appended.
+    /// Applies what other threads have appended.
     fn apply_up_to(&self, offset: u64) -> Result<(), Error> {
         let unread = offset.saturating_sub(self.session().extent().0);
         if unread > 0 {
@@ -159,7 +159,7 @@ impl Recorder {
         Ok(())
     }
 
-    /// Brings the fold up to date with a tap's traffic, and keeps it so at each record from now on.
+    /// Brings the session state up to date with a tap's traffic, and keeps it so at each record from now on.
     pub fn catch_up(&self) -> Result<(), Error> {
         self.is_tracking.set(true);
         self.apply_up_to(self.sink.len())
@@ -180,7 +180,8 @@ impl Recorder {
     /// Makes what has been recorded by now durable, but only when it is polled. A new task that begins with it runs
     /// after all that are ready, and so the writes that come together share one fsync.
     pub fn durable(self: &Rc<Recorder>) -> impl Future<Output = Result<(), Error>> + use<> {
-        let (recorder, len) = (self.clone(), self.sink.len());
+        let recorder = self.clone();
+        let len = self.sink.len();
         async move { recorder.sink.sync(len).inspect_err(|error| recorder.fail(error)) }
     }
 
@@ -194,7 +195,7 @@ impl Recorder {
         if self.is_released_cleanly.get() { Ok(()) } else { self.check() }
     }
 
-    /// Ends the recording, because it can no longer be trusted to tell the whole story.
+    /// Ends the recording, because it can no longer be trusted to be complete.
     pub fn fail(&self, error: &Error) {
         self.sink.with_writer(|writer| writer.fail(&error.to_string()));
         self.changed.notify_waiters();

@@ -7,7 +7,7 @@ use tokio::io::AsyncReadExt;
 use crate::config::CredentialHelper;
 use crate::platform;
 use crate::secrets::redact;
-use crate::util::text::duration;
+use crate::util::text::{duration, without_bom};
 
 const MAX_OUTPUT_BYTES: usize = 64 << 10;
 
@@ -29,7 +29,8 @@ async fn output(words: &[String]) -> Result<String, String> {
     // It cannot open our terminal, so one that wants to ask something fails.
     let (mut child, group) = platform::ProcessGroup::spawn(command)
         .map_err(|error| format!("cannot be started ({error}); install it, or give its path"))?;
-    let (mut bytes, unread) = (Vec::new(), |error| format!("could not be read: {error}"));
+    let mut bytes = Vec::new();
+    let unread = |error| format!("could not be read: {error}");
     if let Some(stdout) = child.stdout().take() {
         stdout.take(MAX_OUTPUT_BYTES as u64 + 1).read_to_end(&mut bytes).await.map_err(unread)?;
     }
@@ -42,5 +43,5 @@ async fn output(words: &[String]) -> Result<String, String> {
         return Err(format!("failed ({status}); run it yourself to see why, as you may have to log in"));
     }
     let text = String::from_utf8(bytes).map_err(|_| "printed something that is not UTF-8 text")?;
-    Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+    Ok(without_bom(&text).trim().to_owned())
 }

@@ -22,7 +22,7 @@ use sigv4::Keys;
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(300);
 /// How long before its expiry a credential is replaced, unless that is more than half of its life.
 const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(30);
-/// The least time for which one counts as fresh, so that a request can leave with it. The peer is its judge.
+/// The least time for which one counts as fresh, so that a request can leave with it.
 const MIN_FRESHNESS: SignedDuration = SignedDuration::from_secs(1);
 
 enum Source {
@@ -50,12 +50,11 @@ impl CloudCredential {
     /// `None` for a peer with neither `token` nor `sigv4`. It runs nothing yet.
     pub fn new(recorder: &Rc<Recorder>, cloud: &Cloud) -> Option<CloudCredential> {
         let source = cloud.token.clone().map(Source::Token).or(cloud.sigv4.clone().map(Source::SigV4))?;
-        let (secret, is_on_trial) = Default::default();
         Some(CloudCredential {
             source,
-            secret,
+            secret: RefCell::default(),
             due: Timestamp::MIN.into(),
-            is_unconfirmed: is_on_trial,
+            is_unconfirmed: Cell::new(false),
             recorder: recorder.clone(),
         })
     }
@@ -111,7 +110,7 @@ impl CloudCredential {
                 let (token, expiry) = run_helper(helper, |output| token::read(output, Timestamp::now())).await?;
                 let mut secrets = Secrets::default();
                 secrets.add("token", &token);
-                let mut value = HeaderValue::try_from(format!("{prefix}{token}")).map_err(|it| it.to_string())?;
+                let mut value = HeaderValue::try_from(format!("{prefix}{token}")).map_err(|error| error.to_string())?;
                 value.set_sensitive(true);
                 (Secret::Header(value), secrets, expiry)
             }
@@ -164,7 +163,7 @@ async fn run_helper<T>(
 fn renewal_time(now: Timestamp, expiry: Option<Timestamp>, lifetime: Option<Duration>) -> Timestamp {
     let life = expiry.map(|expiry| now.duration_until(expiry)).map(|life| life - EXPIRY_MARGIN.min(life / 2));
     let lifetime = lifetime.or(life.is_none().then_some(DEFAULT_LIFETIME));
-    let spans = life.into_iter().chain(lifetime.and_then(|it| SignedDuration::try_from(it).ok()));
+    let spans = life.into_iter().chain(lifetime.and_then(|lifetime| SignedDuration::try_from(lifetime).ok()));
     spans.min().and_then(|span| now.checked_add(span.max(MIN_FRESHNESS)).ok()).unwrap_or(Timestamp::MAX)
 }
 

@@ -51,7 +51,9 @@ impl Keys {
         let mut secrets = Secrets::default();
         secrets.add("aws_access_key_id", &self.id);
         secrets.add("aws_secret_access_key", &self.secret);
-        self.session_token.iter().for_each(|token| secrets.add("aws_session_token", token));
+        if let Some(token) = &self.session_token {
+            secrets.add("aws_session_token", token);
+        }
         secrets
     }
 

@@ -8,12 +8,13 @@ use crate::net::oauth::Claims;
 
 /// An error follows the command's title, and quotes nothing.
 pub fn read(output: &str, now: Timestamp) -> Result<(String, Option<Timestamp>), &'static str> {
-    let json = match output.starts_with(['{', '"']) {
-        true => serde_json::from_str(output).map_err(|_| "printed JSON that is not valid")?,
-        false => Value::from(output),
+    let json = if output.starts_with(['{', '"']) {
+        serde_json::from_str(output).map_err(|_| "printed JSON that is not valid")?
+    } else {
+        Value::from(output)
     };
     let token =
-        json.as_str().or_else(|| ["accessToken", "access_token", "token"].iter().find_map(|it| json[it].as_str()));
+        json.as_str().or_else(|| ["accessToken", "access_token", "token"].iter().find_map(|name| json[name].as_str()));
     let token = token.ok_or("printed JSON with no `accessToken`, `access_token` or `token`")?;
     if !super::is_one_word(token) {
         return Err("printed no token, or more than one word; it must print only the token, or JSON that holds it");

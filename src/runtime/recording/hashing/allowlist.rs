@@ -1,4 +1,4 @@
-//! The members of a message that verdicts depend on. Whatever is not named here is withheld.
+//! The fields of a message that verdicts depend on. Whatever is not named here is withheld.
 
 use FieldKind::*;
 
@@ -7,11 +7,11 @@ use FieldKind::*;
 pub enum FieldKind {
     /// A string or a number that names something.
     Id,
-    /// A number, a flag, or one of the protocols' own [words](is_word).
+    /// A number, a flag, or one of the protocols' own [words](is_keyword).
     Keyword,
     /// Content of which it matters that it is there.
     Text,
-    /// The same, where a refusal is told by [what it mentions](CLUES).
+    /// The same, where a refusal is told by [what it mentions](REFUSAL_KEYWORDS).
     ErrorMessage,
     /// A JSON-RPC message, or a body of HTTP+JSON.
     Envelope,
@@ -23,7 +23,7 @@ pub enum FieldKind {
     Detail,
     /// A state as MCP spells it, or as A2A does.
     Status,
-    /// A message to or from an agent.
+    /// A message to or from an A2A peer.
     Message,
     Artifact,
     /// A server's questions by their keys, and one of those.
@@ -53,19 +53,20 @@ const KEYWORDS: [&str; 46] = [
 
 pub fn is_keyword(text: &str) -> bool {
     let word = text.get(..text.len().min(64)).unwrap_or("?").to_ascii_lowercase().replace('-', "_");
-    let word = ["task_state_", "role_", "run."].into_iter().find_map(|it| word.strip_prefix(it)).unwrap_or(&word);
+    let word =
+        ["task_state_", "role_", "run."].into_iter().find_map(|prefix| word.strip_prefix(prefix)).unwrap_or(&word);
     KEYWORDS.contains(&word) || matches!(word.as_bytes(), [b'0'..=b'9'])
 }
 
 impl FieldKind {
-    /// The form of one of its members, and whether that may be a list of such.
-    pub fn field(self, name: &str, is_agents: bool) -> Option<(FieldKind, bool)> {
-        let of_agent = is_agents.then(|| self.a2a_field(name)).flatten();
-        of_agent.or_else(|| self.mcp_field(name))
+    /// The form of one of its fields, and whether that may be a list of such.
+    pub fn field(self, name: &str, is_a2a: bool) -> Option<(FieldKind, bool)> {
+        let a2a_kind = is_a2a.then(|| self.a2a_field(name)).flatten();
+        a2a_kind.or_else(|| self.mcp_field(name))
     }
 
     fn mcp_field(self, name: &str) -> Option<(FieldKind, bool)> {
-        let form = match (self, name) {
+        let kind = match (self, name) {
             (Envelope, "id" | "method") => Id,
             (Envelope, "jsonrpc") => Keyword,
             (Envelope | Question, "params") => Params,
@@ -98,12 +99,12 @@ impl FieldKind {
             (Subscriptions, "resourceSubscriptions") => return Some((Text, true)),
             _ => return None,
         };
-        Some((form, false))
+        Some((kind, false))
     }
 
     fn a2a_field(self, name: &str) -> Option<(FieldKind, bool)> {
         let is_body = matches!(self, Envelope | Params | Outcome);
-        let form = match name {
+        let kind = match name {
             "id" | "run_id" | "session_id" | "agent_name" if is_body => Id,
             "taskId" | "task_id" | "contextId" | "context_id" | "messageId" | "message_id"
                 if is_body || self == Message =>
@@ -128,6 +129,6 @@ impl FieldKind {
             "artifactId" | "artifact_id" if self == Artifact => Id,
             _ => return None,
         };
-        Some((form, false))
+        Some((kind, false))
     }
 }

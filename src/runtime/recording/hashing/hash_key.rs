@@ -1,6 +1,6 @@
-//! The keyed hash in markers and fingerprints. Without the key, no guess can be tested against one.
+//! The keyed hash in placeholders and fingerprints. Without the key, no guess can be tested against one.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 
 use hmac::{Hmac, KeyInit, Mac};
@@ -10,6 +10,7 @@ use sha2::Sha256;
 use crate::config::Home;
 use crate::engine::Digest;
 use crate::journal::{Error, placeholder};
+use crate::platform::AtomicFile;
 use crate::util::json::Sorted;
 
 const FILE: &str = "hash.key";
@@ -19,7 +20,7 @@ const KEY_BYTES: usize = 32;
 pub struct HashKey(Hmac<Sha256>);
 
 impl HashKey {
-    /// The seal of a data directory, if anything has ever been withheld there.
+    /// The hash key of a data directory, if anything has ever been withheld there.
     pub fn load(home: &Home) -> Result<Option<HashKey>, Error> {
         HashKey::load_in(home, FILE)
     }
@@ -40,19 +41,18 @@ impl HashKey {
         }
     }
 
-    /// The seal whose key is in this file of a data directory. Of several processes that race to make it, one does.
+    /// The hash key whose key is in this file of a data directory. Of several processes that race to make it, one does.
     pub fn load_or_create_in(home: &Home, file: &str) -> Result<HashKey, Error> {
         let create = || -> io::Result<()> {
-            let mut draft = tempfile::NamedTempFile::new_in(home.data())?;
-            draft.write_all(&[uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(uuid::Uuid::into_bytes).concat())?;
-            draft.as_file().sync_all()?;
-            match draft.persist_noclobber(home.data().join(file)) {
-                Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
-                _ => File::open(home.data())?.sync_all(),
-            }
+            let mut key = [0; KEY_BYTES];
+            getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
+            let path = home.data().join(file);
+            let draft = AtomicFile::create(&path)?;
+            draft.file().write_all(&key)?;
+            draft.commit_if_absent()
         };
-        if let Some(seal) = HashKey::load_in(home, file)? {
-            return Ok(seal);
+        if let Some(hash_key) = HashKey::load_in(home, file)? {
+            return Ok(hash_key);
         }
         create().map_err(Error::writing(home.data()))?;
         HashKey::load_in(home, file)?
@@ -68,7 +68,7 @@ impl HashKey {
         Digest(std::array::from_fn(|at| hash[at]))
     }
 
-    /// The marker of some bytes. That of a marker is itself, so a copy of a withheld call stays equal to it.
+    /// The placeholder of some bytes. That of a placeholder is itself, so a copy of a withheld call stays equal to it.
     pub fn placeholder(&self, bytes: impl AsRef<[u8]>) -> String {
         let bytes = bytes.as_ref();
         match str::from_utf8(bytes).ok().filter(|text| placeholder::is_placeholder(text)) {
@@ -77,9 +77,10 @@ impl HashKey {
         }
     }
 
-    /// The marker of a value, whatever the order of its members.
+    /// The placeholder of a value, whatever the order of its fields.
     pub fn value_placeholder(&self, value: &Value) -> String {
-        let only = value.as_object().filter(|members| members.len() == 1).and_then(|it| it.get(placeholder::FIELD));
+        let only =
+            value.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.get(placeholder::FIELD));
         match only.and_then(Value::as_str).filter(|text| placeholder::is_placeholder(text)) {
             Some(same) => same.to_owned(),
             None => self.placeholder(serde_json::to_vec(&Sorted(value)).unwrap_or_default()),

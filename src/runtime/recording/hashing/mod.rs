@@ -1,6 +1,6 @@
 //! Keeps content out of a recording where a rule says so, and leaves in what verdicts depend on.
 //!
-//! It stands between a record and the file. Every fold reads what it leaves, so live and replay
+//! It stands between a record and the file. Every reader reads what it leaves, so live and replay
 //! still agree, and only bodies are read from the whole lines in [`crate::journal::payload_cache`].
 
 mod allowlist;
@@ -50,8 +50,8 @@ pub struct PayloadHasher {
 }
 
 impl PayloadHasher {
-    pub fn new(seal: HashKey, links: HashMap<LinkId, Digest>) -> PayloadHasher {
-        PayloadHasher { key: seal, links, peers: HashMap::new(), calls: HashMap::new() }
+    pub fn new(hash_key: HashKey, links: HashMap<LinkId, Digest>) -> PayloadHasher {
+        PayloadHasher { key: hash_key, links, peers: HashMap::new(), calls: HashMap::new() }
     }
 
     pub fn key(&self) -> &HashKey {
@@ -64,16 +64,16 @@ impl PayloadHasher {
 
     /// Takes a peer's rules, which withhold something.
     pub fn apply_privacy_rules(&mut self, identity: Digest, peer: &Peer) {
-        let watched = self.peers.entry(identity).or_default();
-        watched.policy.peer = Some(peer.clone());
-        watched.traffic.is_a2a |= peer.is_agent();
+        let peer_state = self.peers.entry(identity).or_default();
+        peer_state.policy.peer = Some(peer.clone());
+        peer_state.traffic.is_a2a |= peer.is_agent();
     }
 
     /// Withholds a call, and from now on every call of that name on that peer.
     pub fn mark_hashed(&mut self, peer: Digest, call: CallId, method: &str, name: &str) {
-        let watched = self.peers.entry(peer).or_default();
-        watched.traffic.is_a2a |= method == a2a::SEND;
-        watched.policy.add(name);
+        let peer_state = self.peers.entry(peer).or_default();
+        peer_state.traffic.is_a2a |= method == a2a::SEND;
+        peer_state.policy.add(name);
         self.add_call(call, method);
     }
 
@@ -82,7 +82,7 @@ impl PayloadHasher {
     }
 
     pub fn is_hashed(&self, peer: Digest, method: &str, name: &str) -> bool {
-        self.peers.get(&peer).is_some_and(|watched| !watched.policy.keeps(method, name))
+        self.peers.get(&peer).is_some_and(|peer_state| !peer_state.policy.keeps(method, name))
     }
 
     pub fn key_arg(&self, peer: Digest, tool: &str) -> Option<String> {
@@ -91,12 +91,14 @@ impl PayloadHasher {
 
     /// What may be written of a line, and where to keep the whole of it, unless all of it may be.
     pub fn apply(&mut self, line: &[u8]) -> Option<(Vec<u8>, payload_cache::CachePartition)> {
-        let (kept, shelf) = self.withhold(String::from_utf8_lossy(line).trim_end())?;
-        Some(((kept + "\n").into_bytes(), shelf))
+        let (kept, partition) = self.withhold(String::from_utf8_lossy(line).trim_end())?;
+        Some(((kept + "\n").into_bytes(), partition))
     }
 
     fn add_call(&mut self, call: CallId, method: &str) {
-        self.calls.extend((self.calls.len() < MAX_CALLS).then_some((call, method == a2a::SEND)));
+        if self.calls.len() < MAX_CALLS {
+            self.calls.insert(call, method == a2a::SEND);
+        }
     }
 
     /// The method by which a call's content is withheld, if it is.
@@ -112,7 +114,7 @@ impl HashKey {
         if method.starts_with("resources/") && !name.is_empty() { self.placeholder(name).into() } else { name.into() }
     }
 
-    /// The fingerprint of a request as it is recorded, which is what a fold derives from a tapped frame.
+    /// The fingerprint of a request as it is recorded, which is what a decoder derives from a tapped frame.
     pub fn fingerprint(&self, peer: Digest, method: &str, name: &str, bare: &Value, key_arg: Option<&str>) -> Digest {
         let kept = Stripper { key: self, is_a2a: false, key_arg }.arguments(method, &bare.to_string(), &[]);
         arguments::fingerprint(
@@ -124,26 +126,27 @@ impl HashKey {
         )
     }
 
-    /// The arguments that were `recorded`, if their marker is that of the ones `given` again.
+    /// The arguments that were `recorded`, if their placeholder is that of the ones `given` again.
     pub fn restore_arguments(&self, method: &str, recorded: &Value, mut given: Value) -> Option<Value> {
-        let (mut kept, is_send) = (recorded.as_object()?.clone(), method == a2a::SEND);
+        let mut kept = recorded.as_object()?.clone();
+        let is_send = method == a2a::SEND;
         let marker = kept.shift_remove(placeholder::FIELD)?;
-        // Apart from its marker, a tool call has only the path to its key, and a message only its ids.
-        let mut slot = key::KeyPath::new();
-        let mut inner = Some(&kept).filter(|_| !is_send);
-        while let Some((name, value)) = inner.and_then(|members| members.iter().next()) {
-            slot.push(name.clone());
+        // Apart from its placeholder, a tool call has only the path to its key, and a message only its ids.
+        let mut key_at = key::KeyPath::new();
+        let mut inner = if is_send { None } else { Some(&kept) };
+        while let Some((name, value)) = inner.and_then(|fields| fields.iter().next()) {
+            key_at.push(name.clone());
             inner = value.as_object();
         }
-        let carried = key::get(recorded, &slot).and_then(|key| key.parse().ok());
-        given = key::without(given, &slot);
-        let members: &mut Object = given.as_object_mut()?;
-        members.retain(|name, _| !is_send || allowlist::FieldKind::Message.field(name, true).is_none());
+        let carried = key::get(recorded, &key_at).and_then(|key| key.parse().ok());
+        given = key::without(given, &key_at);
+        let fields: &mut Object = given.as_object_mut()?;
+        fields.retain(|name, _| !is_send || allowlist::FieldKind::Message.field(name, true).is_none());
         if marker != self.value_placeholder(&given) {
             return None;
         }
         match carried {
-            Some(key) => _ = key::fill(&mut given, &slot, &key),
+            Some(key) => _ = key::fill(&mut given, &key_at, &key),
             None => given.as_object_mut()?.extend(kept),
         }
         Some(given).filter(|given| !placeholder::contains_placeholder(&given.to_string()))

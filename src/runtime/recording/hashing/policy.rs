@@ -26,20 +26,24 @@ impl Policy {
 
     pub fn add(&mut self, name: &str) {
         self.withholds_all |= self.names.len() >= MAX_NAMES;
-        self.names.extend((!self.withholds_all).then(|| name.to_owned()));
+        if !self.withholds_all {
+            self.names.insert(name.to_owned());
+        }
     }
 
     pub fn keeps(&self, method: &str, name: &str) -> bool {
-        let none = RuleOverrides::default();
-        match method {
-            _ if SETUP.contains(&method) => true,
-            _ if self.withholds_all || self.names.contains(name) => false,
-            mcp::CALL_TOOL => self.peer.iter().all(|peer| !peer.rules(name, &none).is_withheld),
-            _ if mcp::is_work(method) || method.starts_with("resources/") => {
-                self.peer.iter().all(|peer| !peer.setup_rules(&none).is_withheld)
-            }
-            _ => false,
+        if SETUP.contains(&method) {
+            return true;
         }
+        if self.withholds_all || self.names.contains(name) {
+            return false;
+        }
+        let overrides = RuleOverrides::default();
+        if method == mcp::CALL_TOOL {
+            return self.peer.as_ref().is_none_or(|peer| !peer.rules(name, &overrides).is_withheld);
+        }
+        let is_fetch = mcp::is_work(method) || method.starts_with("resources/");
+        is_fetch && self.peer.as_ref().is_none_or(|peer| !peer.setup_rules(&overrides).is_withheld)
     }
 
     pub fn is_acp(&self) -> bool {

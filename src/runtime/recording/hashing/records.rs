@@ -18,9 +18,9 @@ const PLAIN: [&str; 27] = [
     "authorize", "relist", "wait", "tap", "hangup", "visit", "move", "restore", "breakpoints", "pause", "faults",
     "fault", "talk", "card", "caller",
 ];
-/// The members by which a record names something.
+/// The fields by which a record names something.
 const IDS: [&str; 8] = ["call", "peer", "task", "by", "rival", "lookup", "request", "handed_on"];
-/// The members that hold a sentence of ours, which may go on to quote a peer or an argument.
+/// The fields that hold a sentence of ours, which may go on to quote a peer or an argument.
 const SENTENCES: [&str; 4] = ["text", "reason", "failed", "problem"];
 /// No record of ours is nested more deeply.
 const MAX_DEPTH: usize = 8;
@@ -33,16 +33,17 @@ impl PayloadHasher {
         };
         let (kind, body) = record.0.iter().find(|(kind, _)| kind != "t" && !PLAIN.contains(&kind.as_str()))?;
         let kept = match RawFields::of(body.get()) {
-            Some(members) => self.strip_record(kind, &members, body.get())?,
+            Some(fields) => self.strip_record(kind, &fields, body.get())?,
             None => quote(&self.key.placeholder(body.get())),
         };
         let is_traffic = body.get().starts_with(r#"{"link":"#);
-        let shelf = if is_traffic { CachePartition::Traffic } else { CachePartition::Decisions };
-        (kept != body.get()).then(|| (record.map(|name, _| (name == kind).then(|| kept.clone())), shelf))
+        let partition = if is_traffic { CachePartition::Traffic } else { CachePartition::Decisions };
+        (kept != body.get()).then(|| (record.map(|name, _| (name == kind).then(|| kept.clone())), partition))
     }
 
     fn strip_record(&mut self, kind: &str, body: &RawFields<'_>, json: &str) -> Option<String> {
-        let (link, call) = (body.read::<LinkId>("link"), body.read::<CallId>("call"));
+        let link = body.read::<LinkId>("link");
+        let call = body.read::<CallId>("call");
         let peer = body.read::<Digest>("peer").or_else(|| self.links.get(&link?).copied());
         match kind {
             "intent" | "inherit" => self.strip_intent(body, call?, peer?),
@@ -51,13 +52,13 @@ impl PayloadHasher {
             }
             // Its placeholders may have been filled in from any step of the run.
             "undo" => {
-                let skeleton = self.stripper(None);
-                let args = |name: &str, json: &str| (name == "args").then(|| skeleton.arguments("", json, &[]));
-                Some(body.map(|name, json| Some(RawFields::of(json).filter(|_| name == "by")?.map(args))))
+                let stripper = self.stripper(None);
+                let args = |name: &str, json: &str| (name == "args").then(|| stripper.arguments("", json, &[]));
+                Some(body.map(|name, json| if name == "by" { Some(RawFields::of(json)?.map(args)) } else { None }))
             }
             // A run says why it stopped, and only an error in that can quote a value.
             "conclude" => Some(body.map(|name, json| (name == "text").then(|| self.strip_sentence(json, &["\""])))),
-            // Nothing of a tool call has reached its server yet, but an agent may have been asked about a task.
+            // Nothing of a tool call has reached its server yet, but an A2A peer may have been asked about a task.
             "unsent" if self.method_of(call?)? != a2a::SEND => None,
             _ if link.is_some() && peer.is_some_and(|peer| !self.peers.contains_key(&peer)) => None,
             "send" => self.strip_frame(json, peer, Direction::Out),
@@ -69,14 +70,15 @@ impl PayloadHasher {
                 Some(with_payload(frame, &marker))
             }
             _ => {
-                if let Some((watched, link)) =
-                    peer.and_then(|it| self.peers.get_mut(&it)).zip(link).filter(|_| kind == "end")
+                if kind == "end"
+                    && let Some(link) = link
+                    && let Some(peer_state) = peer.and_then(|peer| self.peers.get_mut(&peer))
                 {
-                    watched.traffic.end((link, body.read("exchange")));
+                    peer_state.traffic.end((link, body.read("exchange")));
                 }
-                let is_kept = match call.filter(|_| link.is_none()) {
-                    Some(call) => self.method_of(call).is_none(),
-                    None => peer.is_some_and(|peer| !self.peers.contains_key(&peer)),
+                let is_kept = match (call, link) {
+                    (Some(call), None) => self.method_of(call).is_none(),
+                    _ => peer.is_some_and(|peer| !self.peers.contains_key(&peer)),
                 };
                 (!is_kept || holds_frame(body)).then(|| self.strip_unknown("", json, 0))
             }
@@ -85,10 +87,11 @@ impl PayloadHasher {
 
     /// A record that begins a call, and so says whether that call's content may be kept.
     fn strip_intent(&mut self, body: &RawFields<'_>, call: CallId, peer: Digest) -> Option<String> {
-        let (method, name) = (body.read::<String>("method")?, body.read::<String>("name")?);
-        let watched = self.peers.get_mut(&peer).filter(|watched| !watched.policy.keeps(&method, &name))?;
-        watched.traffic.is_a2a |= method == a2a::SEND;
-        let key_arg = watched.policy.key_arg(&name);
+        let method = body.read::<String>("method")?;
+        let name = body.read::<String>("name")?;
+        let peer_state = self.peers.get_mut(&peer).filter(|peer_state| !peer_state.policy.keeps(&method, &name))?;
+        peer_state.traffic.is_a2a |= method == a2a::SEND;
+        let key_arg = peer_state.policy.key_arg(&name);
         self.add_call(call, &method);
         let kept = self.strip_decision(body, &method, key_arg.as_deref());
         let name = quote(&self.key.recorded_name(&method, &name));
@@ -97,37 +100,38 @@ impl PayloadHasher {
     }
 
     fn strip_decision(&self, body: &RawFields<'_>, method: &str, key_arg: Option<&str>) -> String {
-        let skeleton = Stripper { is_a2a: method == a2a::SEND, ..self.stripper(key_arg) };
+        let stripper = Stripper { is_a2a: method == a2a::SEND, ..self.stripper(key_arg) };
         body.map(|name, json| match name {
             "arguments" => {
                 let Some(arguments) = RawFields::of(json) else { return Some(quote(&self.key.placeholder(json))) };
                 let key_at: Vec<String> = arguments.read("key_at").unwrap_or_default();
-                Some(arguments.map(|name, json| (name == "json").then(|| skeleton.arguments(method, json, &key_at))))
+                Some(arguments.map(|name, json| (name == "json").then(|| stripper.arguments(method, json, &key_at))))
             }
-            "result" => Some(skeleton.strip(FieldKind::Outcome, json)),
-            "error" => Some(skeleton.strip(FieldKind::Error, json)),
-            "responses" => Some(skeleton.strip(FieldKind::Answers, json)),
+            "result" => Some(stripper.strip(FieldKind::Outcome, json)),
+            "error" => Some(stripper.strip(FieldKind::Error, json)),
+            "responses" => Some(stripper.strip(FieldKind::Answers, json)),
             _ => None,
         })
     }
 
-    /// A frame of no known peer, such as one that an agent pushed, has nothing kept whole.
-    fn strip_frame(&mut self, json: &str, peer: Option<Digest>, way: Direction) -> Option<String> {
+    /// A frame of no known peer, such as one that an A2A peer pushed, has nothing kept whole.
+    fn strip_frame(&mut self, json: &str, peer: Option<Digest>, direction: Direction) -> Option<String> {
         let Ok(mut frame) = serde_json::from_str::<Frame<'_>>(json) else {
             return Some(quote(&self.key.placeholder(json)));
         };
-        let mut stranger = PeerState { policy: Policy::withhold_all(), traffic: Default::default() };
-        let watched = peer.and_then(|peer| self.peers.get_mut(&peer));
-        let skeleton = Stripper { key: &self.key, is_a2a: watched.is_none(), key_arg: None };
-        let PeerState { policy, traffic } = watched.unwrap_or(&mut stranger);
-        let bytes = traffic.withhold(policy, skeleton, &mut frame, way)?;
+        let mut unknown_peer = PeerState { policy: Policy::withhold_all(), traffic: Default::default() };
+        let peer_state = peer.and_then(|peer| self.peers.get_mut(&peer));
+        let stripper = Stripper { key: &self.key, is_a2a: peer_state.is_none(), key_arg: None };
+        let PeerState { policy, traffic } = peer_state.unwrap_or(&mut unknown_peer);
+        let bytes = traffic.withhold(policy, stripper, &mut frame, direction)?;
         Some(with_payload(frame, &bytes))
     }
 
     /// Any part of a record whose shape is not known here.
     fn strip_unknown(&mut self, name: &str, json: &str, depth: usize) -> String {
-        let is_word =
-            |text: &str| text.len() <= 34 && text.bytes().all(|it| it.is_ascii_lowercase() || b"\"_".contains(&it));
+        let is_word = |text: &str| {
+            text.len() <= 34 && text.bytes().all(|byte| byte.is_ascii_lowercase() || b"\"_".contains(&byte))
+        };
         match json.as_bytes().first() {
             Some(b'{')
                 if name == "headers"
@@ -138,11 +142,12 @@ impl PayloadHasher {
             }
             Some(b'{')
                 if depth < MAX_DEPTH
-                    && let Some(members) = RawFields::of(json) =>
+                    && let Some(fields) = RawFields::of(json) =>
             {
-                match is_frame(&members) {
-                    true => self.strip_nested_frame(&members, json, depth),
-                    false => members.map(|name, json| Some(self.strip_unknown(name, json, depth + 1))),
+                if is_frame(&fields) {
+                    self.strip_nested_frame(&fields, json, depth)
+                } else {
+                    fields.map(|name, json| Some(self.strip_unknown(name, json, depth + 1)))
                 }
             }
             Some(b'[')
@@ -162,21 +167,21 @@ impl PayloadHasher {
         }
     }
 
-    /// A frame within such a record, with whatever other members stand beside its own.
-    fn strip_nested_frame(&mut self, members: &RawFields<'_>, json: &str, depth: usize) -> String {
-        let peer = members.read::<LinkId>("link").and_then(|link| self.links.get(&link).copied());
+    /// A frame within such a record, with whatever other fields stand beside its own.
+    fn strip_nested_frame(&mut self, fields: &RawFields<'_>, json: &str, depth: usize) -> String {
+        let peer = fields.read::<LinkId>("link").and_then(|link| self.links.get(&link).copied());
         if peer.is_some_and(|peer| !self.peers.contains_key(&peer)) {
             return json.to_owned();
         }
         let kept = self.strip_frame(json, None, Direction::Local).unwrap_or_else(|| json.to_owned());
         let Some(own) = RawFields::of(&kept) else { return kept };
         let is_other = |name: &String| own.get(name).is_none() && !["json", "text", "base64"].contains(&name.as_str());
-        let others = RawFields(members.0.iter().filter(|(name, _)| is_other(name)).cloned().collect());
+        let others = RawFields(fields.0.iter().filter(|(name, _)| is_other(name)).cloned().collect());
         let others = others.map(|name, json| Some(self.strip_unknown(name, json, depth + 1)));
         if others == "{}" { kept } else { format!("{},{}", &kept[..kept.len() - 1], &others[1..]) }
     }
 
-    /// A sentence up to where it begins to quote, with a marker for the rest.
+    /// A sentence up to where it begins to quote, with a placeholder for the rest.
     fn strip_sentence(&self, json: &str, openers: &[&str]) -> String {
         let text: String = serde_json::from_str(json).unwrap_or_default();
         match openers.iter().filter_map(|opener| text.find(opener)).min() {
@@ -192,12 +197,12 @@ impl PayloadHasher {
     }
 }
 
-fn is_frame(members: &RawFields<'_>) -> bool {
-    members.get("link").is_some() && ["json", "text", "base64", "http"].iter().any(|name| members.get(name).is_some())
+fn is_frame(fields: &RawFields<'_>) -> bool {
+    fields.get("link").is_some() && ["json", "text", "base64", "http"].iter().any(|name| fields.get(name).is_some())
 }
 
 fn holds_frame(body: &RawFields<'_>) -> bool {
-    is_frame(body) || body.0.iter().any(|(_, value)| RawFields::of(value.get()).is_some_and(|it| is_frame(&it)))
+    is_frame(body) || body.0.iter().any(|(_, value)| RawFields::of(value.get()).is_some_and(|fields| is_frame(&fields)))
 }
 
 /// A frame with other bytes.

@@ -1,4 +1,4 @@
-//! JSON without its content: what the grammar names stays, and one marker stands for the rest of each object.
+//! JSON without its content: what the allowlist names stays, and one placeholder stands for the rest of each object.
 //!
 //! It works on the text, so a message that is malformed stays malformed in the same way.
 
@@ -23,7 +23,7 @@ const MAX_DEPTH: usize = 12;
 /// A longer list is withheld whole.
 const MAX_ITEMS: usize = 4_096;
 
-/// An object's members in their order, with any that it has twice.
+/// An object's fields in their order, with any that it has twice.
 pub struct RawFields<'a>(pub Vec<(String, &'a RawValue)>);
 
 impl<'a> RawFields<'a> {
@@ -39,7 +39,7 @@ impl<'a> RawFields<'a> {
         serde_json::from_str(self.get(name)?.get()).ok()
     }
 
-    /// The same object with the JSON that `change` gives for some of its members.
+    /// The same object with the JSON that `change` gives for some of its fields.
     pub fn map(&self, mut change: impl FnMut(&str, &'a str) -> Option<String>) -> String {
         let changed = |(name, value): &(String, &'a RawValue)| {
             field_json(name, change(name, value.get()).as_deref().unwrap_or(value.get()))
@@ -71,15 +71,15 @@ impl<'de> Deserialize<'de> for RawFields<'de> {
 #[derive(Clone, Copy)]
 pub struct Stripper<'a> {
     pub key: &'a HashKey,
-    /// The peer has been spoken to as an agent. An MCP result's `id` or `role` would be content.
+    /// The peer has been spoken to as an A2A peer. An MCP result's `id` or `role` would be content.
     pub is_a2a: bool,
     /// The argument that a rule names as the key of the tool in question.
     pub key_arg: Option<&'a str>,
 }
 
 impl Stripper<'_> {
-    pub fn strip(self, form: FieldKind, json: &str) -> String {
-        self.value(form, json, 0)
+    pub fn strip(self, kind: FieldKind, json: &str) -> String {
+        self.value(kind, json, 0)
     }
 
     /// A call's arguments as they are recorded, with its key where they carry one.
@@ -88,46 +88,50 @@ impl Stripper<'_> {
             return Stripper { is_a2a: true, ..self }.strip(FieldKind::Message, json);
         }
         let arguments = parse(json);
-        let slot: KeyPath =
+        let key_at: KeyPath =
             if key_at.is_empty() { key::find_path(None, self.key_arg, &arguments) } else { key_at.into() };
-        let carried: Option<Key> = key::get(&arguments, &slot).and_then(|key| key.parse().ok());
-        let rest = if carried.is_some() { key::without(arguments, &slot) } else { arguments };
+        let carried: Option<Key> = key::get(&arguments, &key_at).and_then(|key| key.parse().ok());
+        let rest = if carried.is_some() { key::without(arguments, &key_at) } else { arguments };
         let mut kept = self.placeholder_object(&rest);
-        carried.iter().for_each(|key| _ = key::fill(&mut kept, &slot, key));
+        if let Some(key) = &carried {
+            key::fill(&mut kept, &key_at, key);
+        }
         kept.to_string()
     }
 
     /// What stands for all of some arguments.
     pub fn placeholder_object(self, rest: &Value) -> Value {
-        match rest.as_object().is_some_and(Object::is_empty) {
-            true => json!({}),
-            false => json!({placeholder::FIELD: self.key.value_placeholder(rest)}),
+        if rest.as_object().is_some_and(Object::is_empty) {
+            return json!({});
         }
+        json!({placeholder::FIELD: self.key.value_placeholder(rest)})
     }
 
-    /// The marker of a text that may be a refusal, with the clues that it holds.
+    /// The placeholder of a text that may be a refusal, with the keywords that it holds.
     pub fn error_placeholder(self, text: &str) -> String {
         let lower = text.to_ascii_lowercase();
-        let clues = REFUSAL_KEYWORDS.into_iter().filter(|clue| lower.contains(clue));
-        clues.fold(self.key.placeholder(text), |marker, clue| format!("{marker} {clue}"))
+        let keywords = REFUSAL_KEYWORDS.into_iter().filter(|keyword| lower.contains(keyword));
+        keywords.fold(self.key.placeholder(text), |marker, keyword| format!("{marker} {keyword}"))
     }
 
-    fn value(self, form: FieldKind, json: &str, depth: usize) -> String {
+    fn value(self, kind: FieldKind, json: &str, depth: usize) -> String {
+        if json == "null" {
+            return json.to_owned();
+        }
         let text = || serde_json::from_str::<String>(json).ok();
         let hidden = || quote(&self.key.placeholder(text().as_deref().unwrap_or(json)));
-        match (form, json.as_bytes().first()) {
-            _ if json == "null" => json.to_owned(),
+        match (kind, json.as_bytes().first()) {
             (FieldKind::Id | FieldKind::Keyword | FieldKind::Text | FieldKind::ErrorMessage, Some(b'{')) => {
                 format!("{{{}}}", field_json(placeholder::FIELD, &hidden()))
             }
             (_, Some(b'[')) => format!("[{}]", hidden()),
-            (_, Some(b'{')) => match RawFields::of(json).filter(|_| depth < MAX_DEPTH) {
-                Some(members) => self.object(form, &members, depth),
-                None => hidden(),
+            (_, Some(b'{')) => match RawFields::of(json) {
+                Some(fields) if depth < MAX_DEPTH => self.object(kind, &fields, depth),
+                _ => hidden(),
             },
             (FieldKind::Id, _) => json.to_owned(),
             (FieldKind::Keyword | FieldKind::Status, first)
-                if first != Some(&b'"') || text().is_some_and(|it| is_keyword(&it)) =>
+                if first != Some(&b'"') || text().is_some_and(|text| is_keyword(&text)) =>
             {
                 json.to_owned()
             }
@@ -138,14 +142,17 @@ impl Stripper<'_> {
         }
     }
 
-    fn object(self, form: FieldKind, members: &RawFields<'_>, depth: usize) -> String {
-        let (mut kept, mut rest, mut is_marked) = (Vec::new(), Object::new(), false);
-        let method = members.read::<String>("method").filter(|_| form == FieldKind::Envelope);
+    fn object(self, kind: FieldKind, fields: &RawFields<'_>, depth: usize) -> String {
+        let mut kept = Vec::new();
+        let mut rest = Object::new();
+        let mut is_marked = false;
+        let method = if kind == FieldKind::Envelope { fields.read::<String>("method") } else { None };
         let has_arguments =
             matches!(method.as_deref(), Some(crate::protocol::mcp::CALL_TOOL | crate::protocol::mcp::GET_PROMPT));
-        for (name, value) in &members.0 {
+        for (name, value) in &fields.0 {
             let value = value.get();
-            let json = match form.field(name, self.is_a2a).filter(|_| name != placeholder::FIELD) {
+            let allowed = if name == placeholder::FIELD { None } else { kind.field(name, self.is_a2a) };
+            let json = match allowed {
                 Some((FieldKind::Params, _)) if has_arguments && let Some(params) = RawFields::of(value) => {
                     self.call_params(&params)
                 }
@@ -162,10 +169,10 @@ impl Stripper<'_> {
             is_marked |= placeholder::contains_placeholder(&json) && !placeholder::is_withheld(&json);
             kept.push(field_json(name, &json));
         }
-        if form == FieldKind::Outcome && members.get("isError").is_some_and(|flag| flag.get() != "false") {
+        if kind == FieldKind::Outcome && fields.get("isError").is_some_and(|flag| flag.get() != "false") {
             kept.extend(lost_reply(&rest).map(|content| field_json("content", &content.to_string())));
         }
-        // Every loss shows in a member of this name, so that no reader takes a skeleton for the whole.
+        // Every loss shows in a field of this name, so that no reader takes a stripped message for the whole.
         if is_marked || !rest.is_empty() {
             kept.push(field_json(placeholder::FIELD, &quote(&self.key.value_placeholder(&rest.into()))));
         }

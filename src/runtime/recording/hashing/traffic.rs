@@ -14,10 +14,11 @@ use crate::protocol::jsonrpc::{Message, texts_of};
 use crate::protocol::mcp::{self, Id};
 use crate::protocol::{a2a, acp};
 use crate::util::json;
+use crate::util::text::without_bom;
 
 /// How many unanswered requests are remembered. The answer to an older one is withheld.
 const MAX_OPEN: usize = 1_024;
-/// A skeleton can be larger than its message. Past this size, or so many in a batch, one marker stands for it.
+/// A stripped message can be larger than its message. Past this size, or so many in a batch, one placeholder stands for it.
 const MAX_STRIPPED_BYTES: usize = 16 << 20;
 const MAX_BATCH: usize = u16::MAX as usize;
 
@@ -54,36 +55,41 @@ impl Traffic {
     pub fn withhold(
         &mut self,
         policy: &Policy,
-        skeleton: Stripper<'_>,
+        stripper: Stripper<'_>,
         frame: &mut Frame<'_>,
-        way: Direction,
+        direction: Direction,
     ) -> Option<String> {
-        let (at, whole) = ((frame.link, frame.exchange), frame.payload().lossy().0.into_owned());
-        let asking = if policy.is_acp() {
+        let at = (frame.link, frame.exchange);
+        let whole = frame.payload().lossy().0.into_owned();
+        let parsed = if policy.is_acp() {
             a2a::ParsedRequest::of_acp(frame, &whole)
         } else {
             a2a::ParsedRequest::of(frame, &whole)
         };
-        let op = asking.map(|asking| asking.op);
+        let op = parsed.map(|parsed| parsed.op);
         self.is_a2a |= op.is_some_and(|op| !op.is_card());
-        if op.is_some_and(a2a::Op::is_card) && way == Direction::Out && whole.is_empty() {
+        if op.is_some_and(a2a::Op::is_card) && direction == Direction::Out && whole.is_empty() {
             self.remember(OpenRequest { at, id: None, is_kept: true });
             return None;
-        } else if way == Direction::In && self.open.iter().any(|it| it.at == at && it.id.is_none()) {
+        } else if direction == Direction::In && self.open.iter().any(|open| open.at == at && open.id.is_none()) {
             return None;
         }
 
-        let skeleton = Stripper { is_a2a: skeleton.is_a2a || self.is_a2a, ..skeleton };
-        let (mut is_whole, mut is_rpc) = (true, false);
+        let stripper = Stripper { is_a2a: stripper.is_a2a || self.is_a2a, ..stripper };
+        let mut is_whole = true;
+        let mut is_rpc = false;
         let mut message = |json: &str| {
-            let message = Message::parse(json).into_iter().next().filter(|_| json.starts_with('{'));
-            let name = message.as_ref().map(|it| mcp::ParsedRequest::new(it).name().into_owned()).unwrap_or_default();
+            let message = if json.starts_with('{') { Message::parse(json).into_iter().next() } else { None };
+            let name = message
+                .as_ref()
+                .map(|message| mcp::ParsedRequest::new(message).name().into_owned())
+                .unwrap_or_default();
             is_rpc |= message.is_some() && json.contains(r#""jsonrpc""#);
-            if message.is_some_and(|message| self.is_kept(policy, &message, &name, at, way)) {
+            if message.is_some_and(|message| self.is_kept(policy, &message, &name, at, direction)) {
                 return json::compact(json);
             }
             is_whole = false;
-            Stripper { key_arg: policy.key_arg(&name).as_deref(), ..skeleton }.strip(FieldKind::Envelope, json)
+            Stripper { key_arg: policy.key_arg(&name).as_deref(), ..stripper }.strip(FieldKind::Envelope, json)
         };
         let texts = texts_of(frame).0;
         let kept: Vec<Option<String>> = texts.iter().map(|text| each_message(text, &mut message)).collect();
@@ -94,27 +100,33 @@ impl Traffic {
         let unread = |text: &str| match serde_json::from_str::<serde::de::IgnoredAny>(text) {
             // A body that stops short says that the connection broke, and has to go on saying so.
             Err(error) if error.is_eof() => {
-                format!(r#"{{"{}":"{}""#, placeholder::FIELD, skeleton.key.placeholder(text))
+                format!(r#"{{"{}":"{}""#, placeholder::FIELD, stripper.key.placeholder(text))
             }
-            _ => skeleton.error_placeholder(text),
+            _ => stripper.error_placeholder(text),
         };
         let kept = kept.into_iter().zip(&texts).map(|(kept, text)| kept.unwrap_or_else(|| unread(text)));
         let is_events = frame.shape == Some(Shape::Event)
             || texts.first().is_some_and(|text| {
-                text.len() < whole.len() && ["event:", "data:"].iter().any(|it| whole.starts_with(it))
+                text.len() < whole.len() && ["event:", "data:"].iter().any(|field| whole.starts_with(field))
             });
-        let bytes = match kept.collect::<Vec<String>>() {
-            kept if is_events => strip_events(&whole, &kept, skeleton),
-            kept if !kept.is_empty() => kept.concat(),
-            _ if whole.trim().is_empty() => whole,
-            _ => skeleton.key.placeholder(frame.payload().bytes()),
+        let kept: Vec<String> = kept.collect();
+        let bytes = if is_events {
+            strip_events(&whole, &kept, stripper)
+        } else if !kept.is_empty() {
+            kept.concat()
+        } else if whole.trim().is_empty() {
+            whole
+        } else {
+            stripper.key.placeholder(frame.payload().bytes())
         };
-        frame.http.iter_mut().for_each(|http| strip_head(http, is_rpc || op.is_some(), skeleton));
+        if let Some(http) = &mut frame.http {
+            strip_head(http, is_rpc || op.is_some(), stripper);
+        }
         Some(bytes)
     }
 
     pub fn end(&mut self, at: (LinkId, Option<ExchangeId>)) {
-        self.open.retain(|it| it.at != at || it.id.is_some());
+        self.open.retain(|open| open.at != at || open.id.is_some());
     }
 
     fn remember(&mut self, open: OpenRequest) {
@@ -130,9 +142,9 @@ impl Traffic {
         message: &Message<'_>,
         name: &str,
         at: (LinkId, Option<ExchangeId>),
-        way: Direction,
+        direction: Direction,
     ) -> bool {
-        match (message.method.as_deref(), message.id.map(Id::of), way) {
+        match (message.method.as_deref(), message.id.map(Id::of), direction) {
             (Some(method), Some(id), Direction::Out) => {
                 let is_kept = policy.keeps(method, name);
                 self.remember(OpenRequest { at, id: Some(id), is_kept });
@@ -141,18 +153,20 @@ impl Traffic {
             (Some(method), Some(_), Direction::Local) => policy.keeps(method, name),
             (None, Some(id), Direction::In) => {
                 // An answer may come on another stream than its request's, where clients share their ids.
-                let has_own = self.open.iter().any(|it| it.at == at);
-                let fits = |it: &OpenRequest| {
-                    it.id.as_ref() == Some(&id) && if has_own { it.at == at } else { it.at.0 == at.0 }
+                let has_own = self.open.iter().any(|open| open.at == at);
+                let fits = |open: &OpenRequest| {
+                    open.id.as_ref() == Some(&id) && if has_own { open.at == at } else { open.at.0 == at.0 }
                 };
-                let mut fitting = self.open.iter().enumerate().filter(|(_, it)| fits(it));
-                let Some((first, is_kept)) = fitting.next().map(|(first, it)| (first, it.is_kept)) else {
+                let mut fitting = self.open.iter().enumerate().filter(|(_, open)| fits(open));
+                let Some((first, is_kept)) = fitting.next().map(|(first, open)| (first, open.is_kept)) else {
                     return false;
                 };
-                let is_kept = is_kept && fitting.all(|(_, it)| it.is_kept);
+                let is_kept = is_kept && fitting.all(|(_, open)| open.is_kept);
                 self.open.remove(first);
                 // Which of them was answered is not known, so none of the others may count as one to keep.
-                self.open.iter_mut().filter(|it| fits(it)).for_each(|it| it.is_kept &= is_kept);
+                for open in self.open.iter_mut().filter(|open| fits(open)) {
+                    open.is_kept &= is_kept;
+                }
                 is_kept
             }
             _ => false,
@@ -162,44 +176,48 @@ impl Traffic {
 
 /// A text with each message in it as `change` leaves that, if it is an object or a batch.
 fn each_message(text: &str, change: &mut impl FnMut(&str) -> String) -> Option<String> {
-    let json = serde_json::from_str::<&RawValue>(text.trim_start_matches('\u{feff}')).ok()?.get();
-    let changed = match serde_json::from_str::<Vec<&RawValue>>(json) {
-        Ok(batch) if batch.len() <= MAX_BATCH => {
-            format!("[{}]", batch.iter().map(|it| change(it.get())).collect::<Vec<String>>().join(","))
-        }
-        _ if json.starts_with('{') => change(json),
-        _ => return None,
+    let json = serde_json::from_str::<&RawValue>(without_bom(text)).ok()?.get();
+    let changed = if let Ok(batch) = serde_json::from_str::<Vec<&RawValue>>(json)
+        && batch.len() <= MAX_BATCH
+    {
+        format!("[{}]", batch.iter().map(|message| change(message.get())).collect::<Vec<String>>().join(","))
+    } else if json.starts_with('{') {
+        change(json)
+    } else {
+        return None;
     };
     Some(changed).filter(|changed| changed.len() <= MAX_STRIPPED_BYTES.max(json.len()))
 }
 
 /// Events with this data. Of their other fields, it matters only whether they are meant to hold a message.
-fn strip_events(whole: &str, data: &[String], skeleton: Stripper<'_>) -> String {
+fn strip_events(whole: &str, data: &[String], stripper: Stripper<'_>) -> String {
     let name = sse::field(whole, "event").map(|name| match name {
         "message" | "endpoint" | "error" => format!("event: {name}\n"),
-        _ => format!("event: {}\n", skeleton.key.placeholder(name)),
+        _ => format!("event: {}\n", stripper.key.placeholder(name)),
     });
     match data {
-        [] => format!(": {}\n\n", skeleton.key.placeholder(whole)),
+        [] => format!(": {}\n\n", stripper.key.placeholder(whole)),
         _ => data.iter().map(|data| format!("{}data: {data}\n\n", name.as_deref().unwrap_or_default())).collect(),
     }
 }
 
 /// The path of a request stays only if that `is_known` to be one of a protocol's.
-fn strip_head(http: &mut HttpRequest, is_known: bool, skeleton: Stripper<'_>) {
+fn strip_head(http: &mut HttpRequest, is_known: bool, stripper: Stripper<'_>) {
     let path = http.url.match_indices('/').nth(2).map_or(http.url.len(), |(at, _)| at + 1);
     let query = http.url.find(['?', '#']).map_or(http.url.len(), |at| at + 1);
     let rest = http.url.split_off(if is_known { query } else { path.min(query) });
-    http.url.extend((!rest.is_empty()).then(|| skeleton.key.placeholder(rest)));
-    strip_headers(&mut http.headers, skeleton);
+    if !rest.is_empty() {
+        http.url.push_str(&stripper.key.placeholder(rest));
+    }
+    strip_headers(&mut http.headers, stripper);
 }
 
-pub fn strip_headers(headers: &mut Headers, skeleton: Stripper<'_>) {
+pub fn strip_headers(headers: &mut Headers, stripper: Stripper<'_>) {
     for (name, value) in headers.iter_mut().filter(|(name, _)| !HEADERS.contains(&name.as_str())) {
         *value = if name == "www-authenticate" {
-            skeleton.error_placeholder(value)
+            stripper.error_placeholder(value)
         } else {
-            skeleton.key.placeholder(&*value)
+            stripper.key.placeholder(&*value)
         };
     }
 }
