@@ -171,7 +171,7 @@ impl Runtime {
             return refuse(&format!("and another account needs a key of its own: {problem}"));
         }
         restore_arguments(&self.store.home, session, call, &arguments, requests.contains(&call.request))?;
-        // A word that did not fit the schema may be why it was not run, and it fits no better now.
+        // An argument that did not fit the schema may be why it was not run, and it fits no better now.
         if call.state() == State::NotRun
             && !new.input.untyped_names().is_empty()
             && let Ok(catalog) = self.tools(new.peer.clone(), &new.overrides, false).await

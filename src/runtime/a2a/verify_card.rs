@@ -46,7 +46,8 @@ impl A2aClient {
         })
     }
 
-    /// One good signature is enough. A key that a card itself points to proves nothing, unless it is on an allowed origin.
+    /// One good signature is enough. A key that a card itself points to proves nothing, unless it is on an allowed
+    /// origin.
     async fn verify_signatures(&self, card: &Value) -> (SignatureStatus, String, Option<Value>) {
         let signatures = signature::signatures(card);
         let signing = &self.options.signing;

@@ -283,8 +283,9 @@ impl HttpTransport {
         }
     }
 
-    /// Resumes a stream of the older protocol generation where it ended, with GETs that cannot run anything. That is the stream
-    /// on which an answer is `awaited`, or else the server's own. Returns how the former ended, if that differs now.
+    /// Resumes a stream of the older protocol generation where it ended, with GETs that cannot run anything. That is
+    /// the stream on which an answer is `awaited`, or else the server's own. Returns how the former ended, if that
+    /// differs now.
     async fn resume(
         self: &Rc<HttpTransport>,
         link: &Rc<Link>,

@@ -8,8 +8,8 @@ use crate::session::{CallLocator, Session};
 use crate::util::poll;
 
 impl Runtime {
-    /// If a call answers a task, this keeps the calls of other sessions that have that task in step
-    /// with it: first it takes the task over, and once it is idle they ask where the task stands.
+    /// If a call answers a task, updates the calls in other sessions that have that task. First the task is
+    /// transferred to the answering call, and once that is idle they refresh the task.
     pub async fn sync_answered_task(&self, answer: &CallLocator) -> Result<(), Error> {
         let mut session = Session::load(&answer.path)?;
         let Some(call) = session.call(answer.call).filter(|call| call.is_send()) else { return Ok(()) };

@@ -60,11 +60,11 @@ pub struct Connection {
     /// Whether to listen for changes to its tools, which only a long-lived runtime needs.
     is_watching: bool,
     links: RefCell<Vec<Rc<Link>>>,
-    /// The peer as an A2A peer, once it has been spoken to as one.
+    /// Present once an A2A request has been made to the peer.
     a2a_client: RefCell<Option<Rc<A2aClient>>>,
     /// Where that A2A peer pushes its notifications, once a send has asked for them.
     pub push_receiver: RefCell<Option<Rc<PushReceiver>>>,
-    /// The peer as an LLM.
+    /// The state of its turns, if the peer is an LLM.
     pub(in crate::runtime) turns: RefCell<Turns>,
     connecting: SingleFlight<Rc<Link>>,
     listing: SingleFlight<Rc<Catalog>>,
@@ -131,7 +131,7 @@ impl Connection {
         self.links.borrow_mut().push(link);
     }
 
-    /// Speaks to the peer as a client through a tap's link.
+    /// Sends A2A requests through a tap's link.
     pub fn borrow_a2a_link(&self, borrowed: BorrowedA2aLink) {
         self.a2a_client.replace(Some(A2aClient::from_tap(&self.recorder, borrowed, self.address.agent.clone())));
     }

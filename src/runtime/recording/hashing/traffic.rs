@@ -18,7 +18,8 @@ use crate::util::text::without_bom;
 
 /// How many unanswered requests are remembered. The answer to an older one is withheld.
 const MAX_OPEN: usize = 1_024;
-/// A stripped message can be larger than its message. Past this size, or so many in a batch, one placeholder stands for it.
+/// A stripped message can be larger than its message. Past this size, or so many in a batch, one placeholder stands for
+/// it.
 const MAX_STRIPPED_BYTES: usize = 16 << 20;
 const MAX_BATCH: usize = u16::MAX as usize;
 
