@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::engine::{CallId, Flag};
+use crate::engine::{Call, CallId, Flag, QuestionChannel, State};
 use crate::journal;
 use crate::session::{CallLocator, CallRef, Session, Store, Timeline};
 
@@ -36,6 +36,8 @@ pub struct OpenSessions {
     rescanned: Instant,
     /// What could not be read, for the screen to report once.
     pub errors: Vec<String>,
+    /// The sessions that this process owns, whose calls end if it does.
+    pub owned: Vec<PathBuf>,
 }
 
 impl OpenSessions {
@@ -49,6 +51,7 @@ impl OpenSessions {
             indices: HashMap::new(),
             directory_changed: None,
             rescanned: Instant::now(),
+            owned: Vec::new(),
             errors: paths.as_ref().err().map(ToString::to_string).into_iter().collect(),
         };
         let paths = paths.unwrap_or_default();
@@ -98,6 +101,23 @@ impl OpenSessions {
     /// Whether a call is in one of the user's own sessions, which are the only ones that can be added to.
     pub fn is_in_own_store(&self, call_ref: CallRef) -> bool {
         self.timeline.get(call_ref).0.path().parent() == Some(&self.store.home.sessions())
+    }
+
+    pub fn is_owned(&self, session: &Session) -> bool {
+        self.owned.iter().any(|path| path == session.path())
+    }
+
+    /// This process's calls that are in flight, or about to be sent.
+    pub fn in_flight(&self) -> impl Iterator<Item = &Call> {
+        let owned = self.timeline.sessions.iter().filter(|session| self.is_owned(session));
+        let active = owned.flat_map(|session| session.state.calls_in_progress().map(|(_, call)| call));
+        // A question that came as a request cannot outlast its connection.
+        let is_in_flight = |call: &Call| {
+            call.state() == State::Running
+                || call.open_question().is_some_and(|(_, question)| question.via == QuestionChannel::Request)
+        };
+        active
+            .filter(move |call| call.target.is_work() && (call.parent.is_none() || call.is_step) && is_in_flight(call))
     }
 
     /// Whether a call is an orphan of the user's own that no session is following.

@@ -1,9 +1,5 @@
 //! The debugger's commands: breakpoints, pausing and stepping, and a tap's faults.
 
-use std::path::PathBuf;
-
-use serde_json::json;
-
 use crate::engine::PausePoint;
 use crate::journal::Breakpoints;
 use crate::runtime::{Action, Edit, SessionCommand};
@@ -12,11 +8,10 @@ use crate::tap::faults::Rule;
 use crate::tui::app::App;
 use crate::tui::keymap::{DebugCommand, ViewId};
 use crate::tui::overlays::Overlay;
-use crate::tui::overlays::form::{Form, Purpose};
 use crate::tui::overlays::picker::{Choice, Picker};
 use crate::tui::overlays::prompt::{DebugTarget, PromptKind};
+use crate::tui::sessions::OpenSessions;
 use crate::tui::worker::request::Request;
-use crate::util::json::{self, Object};
 
 /// A filter has spaces in it, so this stands between two breakpoints.
 const SEPARATOR: char = ';';
@@ -55,12 +50,12 @@ impl App<'_> {
             return;
         }
         let sessions = self.shared.sessions.timeline.sessions.iter().enumerate();
-        let others = sessions.filter(|(_, session)| command.applies_to(session) && !self.is_owned(session)).map(
-            |(number, session)| {
+        let others = sessions
+            .filter(|(_, session)| command.applies_to(session) && !self.shared.sessions.is_owned(session))
+            .map(|(number, session)| {
                 let peers = Vec::from_iter(session.state.peers.iter().map(|peer| peer.record.name.as_str())).join(" ");
                 (format!("{}  {peers}", session.id()), DebugTarget::Session(number))
-            },
-        );
+            });
         let own = (command != DebugCommand::Faults)
             .then(|| ("The playbooks and conversations started here".into(), DebugTarget::Own));
         match &Vec::from_iter(others.chain(own))[..] {
@@ -76,16 +71,17 @@ impl App<'_> {
     }
 
     pub fn debug_session(&mut self, command: DebugCommand, target: DebugTarget) {
-        let Breakpoints { calls, results, .. } = self.breakpoints(target);
+        let Breakpoints { calls, results, .. } = target.breakpoints(&self.shared.sessions);
         let join = |filters: Vec<String>| filters.join(&format!("{SEPARATOR} "));
         match command {
-            DebugCommand::Pause => self.request(Request::Debug(self.path_of(target), SessionCommand::Pause)),
+            DebugCommand::Pause => self.request(target.request(&self.shared.sessions, SessionCommand::Pause)),
             DebugCommand::Break(point) => {
                 let filters = if point == PausePoint::Call { calls } else { results };
                 self.overlays.push(Overlay::prompt(PromptKind::Breakpoints(target, point), &join(filters)));
             }
             DebugCommand::Faults => {
-                let rules = self.session_of(target).into_iter().flat_map(|session| &session.state.faults.rules);
+                let rules =
+                    target.session(&self.shared.sessions).into_iter().flat_map(|session| &session.state.faults.rules);
                 let rules = Vec::from_iter(rules.filter(|rule| !rule.is_spent()).map(ToString::to_string));
                 let text = shlex::try_join(rules.iter().map(String::as_str)).unwrap_or_default();
                 self.overlays.push(Overlay::prompt(PromptKind::Faults(target), &text));
@@ -97,12 +93,12 @@ impl App<'_> {
         let filters = text.split(SEPARATOR).map(str::trim).filter(|filter| !filter.is_empty());
         let filters =
             filters.map(|filter| filter.parse().map(|_: Filter| filter.to_owned())).collect::<Result<_, _>>()?;
-        let mut set = self.breakpoints(target);
+        let mut set = target.breakpoints(&self.shared.sessions);
         match point {
             PausePoint::Call => set.calls = filters,
             PausePoint::Result => set.results = filters,
         }
-        self.request(Request::Debug(self.path_of(target), SessionCommand::Breakpoints(set)));
+        self.request(target.request(&self.shared.sessions, SessionCommand::Breakpoints(set)));
         Ok(())
     }
 
@@ -111,7 +107,7 @@ impl App<'_> {
         for rule in &rules {
             rule.parse::<Rule>()?;
         }
-        self.request(Request::Debug(self.path_of(target), SessionCommand::Faults(rules)));
+        self.request(target.request(&self.shared.sessions, SessionCommand::Faults(rules)));
         Ok(())
     }
 
@@ -120,40 +116,29 @@ impl App<'_> {
         let steps = self.get(call_ref).0.state.breakpoints.stepping;
         self.act(call_ref, Action::Resume { edit: Some(edit), steps });
     }
+}
 
-    pub fn edit_result(&mut self, call_ref: CallRef) {
-        let (session, call) = self.get(call_ref);
-        let answer = session.answer(call).ok().flatten().and_then(|answer| json::parse_object(answer.json()).ok());
-        let result = answer.map_or_else(|| json!({"content": [{"type": "text", "text": ""}]}), Into::into);
-        let title = format!("Edit the result of {} {}", call.target.peer, call.target.name);
-        let mut form = Form::new(title, Purpose::Result(call_ref), serde_json::Value::Null, Object::new());
-        form.warning = Some("This is passed on in place of its result. Its verdict stays the peer's.".into());
-        form.set_json(&format!("{result:#}"));
-        self.overlays.push(Overlay::Form(Box::new(form)));
-    }
-
-    fn is_owned(&self, session: &Session) -> bool {
-        self.owned_sessions.iter().any(|path| path == session.path())
-    }
-
-    fn session_of(&self, target: DebugTarget) -> Option<&Session> {
-        let sessions = &self.shared.sessions.timeline.sessions;
-        match target {
-            DebugTarget::Session(number) => sessions.get(number),
+impl DebugTarget {
+    fn session(self, sessions: &OpenSessions) -> Option<&Session> {
+        let all = &sessions.timeline.sessions;
+        match self {
+            DebugTarget::Session(number) => all.get(number),
             DebugTarget::Own => {
-                sessions.iter().find(|session| self.is_owned(session) && !session.state.breakpoints.is_empty())
+                all.iter().find(|session| sessions.is_owned(session) && !session.state.breakpoints.is_empty())
             }
         }
     }
 
-    fn breakpoints(&self, target: DebugTarget) -> Breakpoints {
-        self.session_of(target).map(|session| session.state.breakpoints.clone()).unwrap_or_default()
+    fn breakpoints(self, sessions: &OpenSessions) -> Breakpoints {
+        self.session(sessions).map(|session| session.state.breakpoints.clone()).unwrap_or_default()
     }
 
-    fn path_of(&self, target: DebugTarget) -> Option<PathBuf> {
-        if target == DebugTarget::Own {
-            return None;
-        }
-        self.session_of(target).map(|session| session.path().to_owned())
+    /// The request that sends a command to this session.
+    fn request(self, sessions: &OpenSessions, command: SessionCommand) -> Request {
+        let path = match self {
+            DebugTarget::Own => None,
+            DebugTarget::Session(_) => self.session(sessions).map(|session| session.path().to_owned()),
+        };
+        Request::Debug(path, command)
     }
 }

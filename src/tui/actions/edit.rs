@@ -1,25 +1,23 @@
-//! Opens a form for editing a call's arguments.
+//! The forms for editing a call's arguments or its result.
 
 use serde_json::{Value, json};
 
+use super::call_actions::{CallActions, rerun_warning};
 use super::message_fields::{address_of, fields_of};
-use crate::engine::{Call, State};
+use crate::engine::State;
 use crate::protocol::mcp::key;
 use crate::runtime;
-use crate::session::{CallRef, Severity, message_schema};
-use crate::tui::app::App;
-use crate::tui::overlays::Overlay;
+use crate::session::message_schema;
 use crate::tui::overlays::form::{Form, Purpose};
+use crate::tui::views::catalog::CatalogView;
 use crate::util::json::{self, Object};
 
-impl App<'_> {
-    pub fn edit(&mut self, call_ref: CallRef) {
-        let (session, call) = self.get(call_ref);
-        let is_blank = self.must_be_retyped(call_ref);
-        let Some(arguments) = self.arguments_without_key(call_ref).or_else(|| is_blank.then(Object::new)) else {
-            self.show_toast("Its arguments are not a JSON object that can be edited.", Severity::Bad);
-            return;
-        };
+impl CallActions<'_> {
+    /// Returns `None` if the arguments are not a JSON object.
+    pub fn arguments_form(&self, catalog: &CatalogView) -> Option<Form> {
+        let CallActions { session, call, call_ref, .. } = *self;
+        let is_blank = self.must_be_retyped();
+        let arguments = self.arguments_without_key().or_else(|| is_blank.then(Object::new))?;
 
         let (verb, purpose) = match call.state() {
             State::Held if call.paused().is_some() => ("Edit and continue", Purpose::Resume(call_ref)),
@@ -42,7 +40,7 @@ impl App<'_> {
             }
         } else {
             let (_, key_path) = session.arguments(call).unwrap_or_default();
-            let schema = self.tool_schema(&call.target.peer, &call.target.name, &key_path);
+            let schema = catalog.tool_schema(&call.target.peer, &call.target.name, &key_path);
             (purpose, schema, if is_blank { Object::new() } else { arguments })
         };
         let mut form =
@@ -59,18 +57,18 @@ impl App<'_> {
         if !warnings.is_empty() {
             form.warning = Some(warnings.join(" "));
         }
-        self.overlays.push(Overlay::Form(Box::new(form)));
+        Some(form)
     }
 
     /// Whether a call has only a marker left of its arguments.
-    pub fn must_be_retyped(&self, call_ref: CallRef) -> bool {
-        let (session, call) = self.get(call_ref);
+    pub fn must_be_retyped(&self) -> bool {
+        let CallActions { session, call, .. } = *self;
         session.lacks_arguments(call).unwrap_or(false)
     }
 
     /// A call's arguments without its key.
-    pub fn arguments_without_key(&self, call_ref: CallRef) -> Option<Object> {
-        let (session, call) = self.get(call_ref);
+    pub fn arguments_without_key(&self) -> Option<Object> {
+        let CallActions { session, call, .. } = *self;
         let (text, key_at) = session.arguments(call).ok()?;
         let arguments = json::parse_object(&text).ok()?.into();
         // A held send stays the same call, and so keeps the context that it was given.
@@ -80,27 +78,14 @@ impl App<'_> {
         bare.as_object().cloned()
     }
 
-    /// A tool's schema, in which the argument that indoubt fills with the key is optional.
-    pub fn tool_schema(&self, peer: &str, tool: &str, key_at: &[String]) -> Value {
-        let mut schema = self.views.catalog.tool(peer, tool).map(|tool| tool.schema().clone()).unwrap_or_default();
-        if let [name] = key_at {
-            if let Some(required) = schema.get_mut("required").and_then(Value::as_array_mut) {
-                required.retain(|field| field != name);
-            }
-            let property = schema.get_mut("properties").and_then(|all| all.get_mut(name)?.as_object_mut());
-            if let Some(property) = property {
-                property.insert("description".into(), "Leave it empty, and it carries the call's key.".into());
-            }
-        }
-        schema
-    }
-}
-
-/// What is known of a call's effect, for someone who is about to send it again.
-pub fn rerun_warning(call: &Call) -> &'static str {
-    match (call.runs().min, call.runs().max) {
-        (_, 0) => "This call did not run.",
-        (0, _) => "This call may already have run.",
-        _ => "This call has already run.",
+    pub fn result_form(&self) -> Form {
+        let CallActions { session, call, call_ref, .. } = *self;
+        let answer = session.answer(call).ok().flatten().and_then(|answer| json::parse_object(answer.json()).ok());
+        let result = answer.map_or_else(|| json!({"content": [{"type": "text", "text": ""}]}), Into::into);
+        let title = format!("Edit the result of {} {}", call.target.peer, call.target.name);
+        let mut form = Form::new(title, Purpose::Result(call_ref), serde_json::Value::Null, Object::new());
+        form.warning = Some("This is passed on in place of its result. Its verdict stays the peer's.".into());
+        form.set_json(&format!("{result:#}"));
+        form
     }
 }

@@ -2,7 +2,7 @@
 
 use super::recordings::typed_path;
 use crate::config::playbook::Playbook;
-use crate::session::{CallRef, Severity, format_local_time};
+use crate::session::{Severity, format_local_time};
 use crate::tui::app::App;
 use crate::tui::effect::Effect;
 use crate::tui::keymap::{Launch, ViewId};
@@ -71,15 +71,6 @@ impl App<'_> {
             Err(error) => self.overlays.push(Overlay::notice("Nothing was sent", error.to_string())),
         }
         Ok(())
-    }
-
-    pub fn compensate(&mut self, call_ref: CallRef) {
-        let (session, call) = self.get(call_ref);
-        let effect = Effect::Request(Request::Run(HarnessJob::Compensate(session.locator(call))));
-        let text = "This sends the call that its playbook or its tool's rule gives for undoing it. That is a write \
-                    like any other, and is made only once.";
-        let answer = DialogOption { keys: &["y"], label: "send the compensation", is_dangerous: true, effect };
-        self.confirm("Compensate", call_ref, text.into(), vec![answer]);
     }
 
     pub fn confirm_probe(&mut self, number: usize, text: String) {

@@ -1,6 +1,8 @@
 //! The commands that reach a peer, a recording or the config. Each checks what it can, and then queues an `Effect`.
 
+pub mod call_actions;
 pub mod calls;
+pub mod confirm;
 pub mod debugger;
 pub mod edit;
 pub mod elicitation;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::config::{Origin, Peer, RuleOverrides};
+use crate::config::{ConfigLoader, Origin, Peer, RuleOverrides};
 use crate::protocol::a2a::SEND_NAME;
 use crate::protocol::mcp::key;
 use crate::session::{Severity, initial_message_fields, message_schema};
@@ -22,17 +22,6 @@ pub enum ToolList {
 }
 
 impl App<'_> {
-    /// The peer that a name, a URL or a command line stands for, and whether it is a configured one.
-    pub fn peer_from(&self, text: &str) -> Result<(Peer, bool), String> {
-        let words = shlex::split(text)
-            .filter(|words| !words.is_empty())
-            .ok_or("Type a URL, or a command with its arguments.")?;
-        let config = self.shared.source.load().map_err(|error| error.to_string())?;
-        let is_named = matches!(&words[..], [word] if word.contains("://") || config.find(word).is_some());
-        let peer = if is_named { config.choose(&words[0], &[]) } else { config.choose("-", &words) };
-        Ok((peer.map_err(|error| error.to_string())?, config.find(&words[0]).is_some() && is_named))
-    }
-
     pub fn connect(&mut self, mut peer: Peer, is_configured: bool) {
         // The new peer must not take over the Catalog entry, or the rules, of a configured one.
         if !is_configured && self.shared.source.load().is_ok_and(|config| config.find(&peer.name).is_some()) {
@@ -144,8 +133,18 @@ impl App<'_> {
         let key_at =
             if is_write { key::find_path(Some(tool), rules.key_arg.as_deref(), &Value::Null) } else { Vec::new() };
         let title = format!("Call {} {}", peer.name, tool.name());
-        let schema = self.tool_schema(&peer.name, tool.name(), &key_at);
+        let schema = self.views.catalog.tool_schema(&peer.name, tool.name(), &key_at);
         let purpose = Purpose::Call { peer: Box::new(peer), tool: tool.name().to_owned() };
         self.overlays.push(Overlay::Form(Box::new(Form::new(title, purpose, schema, Object::new()))));
     }
+}
+
+/// The peer that a name, a URL or a command line stands for, and whether it is a configured one.
+pub fn peer_from(source: &ConfigLoader, text: &str) -> Result<(Peer, bool), String> {
+    let words =
+        shlex::split(text).filter(|words| !words.is_empty()).ok_or("Type a URL, or a command with its arguments.")?;
+    let config = source.load().map_err(|error| error.to_string())?;
+    let is_named = matches!(&words[..], [word] if word.contains("://") || config.find(word).is_some());
+    let peer = if is_named { config.choose(&words[0], &[]) } else { config.choose("-", &words) };
+    Ok((peer.map_err(|error| error.to_string())?, config.find(&words[0]).is_some() && is_named))
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::peers::peer_from;
 use crate::replay::export::Format;
 use crate::replay::rerun;
 use crate::session::{Session, Severity};
@@ -52,7 +53,9 @@ impl App<'_> {
             }
             FileCommand::Check if self.shared.is_live => self.start_file_job(FileJob::Check(vec![path])),
             FileCommand::Check => {
-                self.start_file_job(FileJob::Check(files(sessions).map(|(_, session)| session.path().into()).collect()))
+                self.start_file_job(FileJob::Check(
+                    files(sessions).map(|(_, session)| session.path().into()).collect(),
+                ));
             }
             FileCommand::Compare => self.pick_session_to_compare(number),
             FileCommand::Replay => self.overlays.push(Overlay::prompt(PromptKind::ReplayAgainst(path, peer), "")),
@@ -117,7 +120,7 @@ impl App<'_> {
     }
 
     pub fn replay_against(&mut self, file: &Path, recorded_peer: Option<String>, peer: &str) -> Result<(), String> {
-        let against = self.peer_from(peer)?.0;
+        let against = peer_from(&self.shared.source, peer)?.0;
         self.show_toast(format!("Sending the reads to {}…", against.name), Severity::Plain);
         let options =
             rerun::Options { against, recorded_peer, sends_writes: false, is_approved: false, ignored: Vec::new() };

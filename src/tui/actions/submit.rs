@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::message_fields::is_same_request;
+use super::peers::peer_from;
 use super::resources::typed_uri;
 use crate::config::Peer;
 use crate::engine::{Approval, State};
@@ -51,7 +52,8 @@ impl App<'_> {
                 && call.is_write()
                 && (matches!(call.state(), State::InDoubt | State::Running) || call.open_question().is_some())
                 && self
-                    .arguments_without_key(*call_ref)
+                    .actions(*call_ref)
+                    .arguments_without_key()
                     .is_some_and(|earlier| is_same_request(call, &earlier, &arguments))
         });
         let new = NewCall::new(peer, tool, ArgumentInput::Json(arguments), Approval::Ask);
@@ -63,12 +65,8 @@ impl App<'_> {
                     "Call {} asked for exactly this, and may have run. A new call would run as well.",
                     self.get(duplicate).1.id
                 );
-                self.confirm(
-                    "Repeat",
-                    duplicate,
-                    text,
-                    vec![DialogOption { keys: &["y"], label: "send it as a new call", is_dangerous: true, effect }],
-                );
+                let option = DialogOption { keys: &["y"], label: "send it as a new call", is_dangerous: true, effect };
+                self.overlays.push(self.actions(duplicate).confirm("Repeat", text, vec![option]));
             }
         }
         duplicate.is_none()
@@ -92,7 +90,7 @@ impl App<'_> {
                 self.connect(peer.map_err(|error| error.to_string())?.into_agent(), false);
             }
             PromptKind::Connect => {
-                let (peer, is_configured) = self.peer_from(text)?;
+                let (peer, is_configured) = peer_from(&self.shared.source, text)?;
                 self.connect(peer, is_configured);
             }
             PromptKind::ExportTo(from, format) => self.export(from, *format, text)?,

@@ -3,7 +3,7 @@
 use crate::engine::actions::is_answerable;
 use crate::engine::{Call, CancelState, Task, TaskId};
 use crate::protocol::a2a::SEND_NAME;
-use crate::runtime::{self, Action, MessageBuilder};
+use crate::runtime::{self, MessageBuilder};
 use crate::session::{CallRef, Severity};
 use crate::tui::app::App;
 use crate::tui::effect::Effect;
@@ -46,38 +46,6 @@ impl App<'_> {
         }
     }
 
-    /// Of two tasks for one key, the operator chooses which to stop.
-    pub fn cancel(&mut self, call_ref: CallRef) {
-        let call = self.get(call_ref).1;
-        let all = self.action_effect(call_ref, Action::Cancel);
-        let Some((lead, spare)) = call.task().zip(call.spare_task()) else {
-            self.effects.push(all);
-            return;
-        };
-        let text = format!(
-            "Its key has {}. Task {} {}, and the spare one, {}, {}.\n\nCancelling undoes nothing that a task has done.",
-            plural(call.tasks().len(), "task"),
-            lead.id,
-            lead.phase.predicate(),
-            spare.id,
-            spare.phase.predicate(),
-        );
-        let one =
-            self.action_effect(call_ref, Action::CancelTasks { only: Some(spare.id.as_str().into()), against: None });
-        let options = vec![
-            DialogOption { keys: &["s"], label: "cancel only the spare task", is_dangerous: false, effect: one },
-            DialogOption { keys: &["A"], label: "cancel all its tasks", is_dangerous: true, effect: all },
-        ];
-        self.confirm("Cancel a task of", call_ref, text, options);
-    }
-
-    /// What can be cancelled in a call and under it, if there is more to that than the call itself.
-    pub fn subtree(&self, root: CallRef) -> Vec<CallRef> {
-        let mut call_refs = self.shared.sessions.timeline.cancellable(root);
-        call_refs.retain(|call_ref| self.shared.sessions.is_in_own_store(*call_ref));
-        if call_refs == [root] { Vec::new() } else { call_refs }
-    }
-
     pub fn orphans(&self) -> impl Iterator<Item = CallRef> {
         let waiting = self.views.attention.unfiltered.rows.iter().map(|row| row.call_ref);
         waiting.filter(|call_ref| self.shared.sessions.is_orphan(*call_ref))
@@ -95,7 +63,7 @@ impl App<'_> {
     /// Asks first, and cancels only the calls that were there to be seen.
     pub fn cancel_all(&mut self, call_refs: &[CallRef], noun: &str) {
         let name =
-            |call_ref: &CallRef| format!("• {} {}", self.get(*call_ref).1.target.peer, self.call_label(*call_ref));
+            |call_ref: &CallRef| format!("• {} {}", self.get(*call_ref).1.target.peer, self.actions(*call_ref).label());
         let mut lines: Vec<String> =
             call_refs.iter().take(MAX_NAMED).map(|call_ref| truncate(&name(call_ref), 66)).collect();
         if call_refs.len() > MAX_NAMED {
@@ -112,7 +80,8 @@ impl App<'_> {
 
     /// What quitting would do to the calls in flight, and to the tasks that wait.
     pub fn quit_warning(&self) -> String {
-        let (sends, calls): (Vec<&Call>, Vec<&Call>) = self.in_flight().partition(|call| call.has_tasks());
+        let (sends, calls): (Vec<&Call>, Vec<&Call>) =
+            self.shared.sessions.in_flight().partition(|call| call.has_tasks());
         let is_ours = |call: &&Call| call.engine_run.as_ref().is_some_and(|run| run.goal.may_send());
         let mut waiting = self.views.attention.unfiltered.rows.iter().map(|row| self.get(row.call_ref).1);
         let is_asking = waiting.any(|call| call.is_send() && is_answerable(call));

@@ -6,11 +6,6 @@ use crate::tui::effect::Effect;
 use crate::tui::overlays::{Dialog, DialogOption, Overlay};
 
 impl App<'_> {
-    fn suggested_rule(&self, call_ref: Option<CallRef>) -> Option<String> {
-        let (session, call) = self.get(call_ref?);
-        Some(session.verify_suggestion(call)?.config)
-    }
-
     /// Shows why a call could not be verified, and offers the rule that is named there.
     pub fn offer_rule(&mut self, call_ref: Option<CallRef>, text: String) {
         let copy = |rule| DialogOption {
@@ -19,12 +14,12 @@ impl App<'_> {
             is_dangerous: false,
             effect: Effect::Copy(rule),
         };
-        let options = Vec::from_iter(self.suggested_rule(call_ref).map(copy));
+        let options = Vec::from_iter(call_ref.and_then(|call_ref| self.actions(call_ref).suggested_rule()).map(copy));
         self.overlays.push(Overlay::Dialog(Dialog { title: "Nothing to verify with".into(), text, options }));
     }
 
     pub fn copy_rule(&mut self) {
-        match self.suggested_rule(self.selected()) {
+        match self.selected().and_then(|call_ref| self.actions(call_ref).suggested_rule()) {
             Some(rule) => self.copy(rule),
             None => self.show_toast("Select a write in doubt that has no verify rule.", Severity::Plain),
         }

@@ -16,7 +16,7 @@ impl App<'_> {
             return is_shown;
         }
         let selected_call = || self.selected().map(|call_ref| self.get(call_ref).1);
-        let is_enabled = || self.target(command).is_some_and(|call_ref| self.is_enabled(command, call_ref));
+        let is_enabled = || self.target(command).is_some_and(|call_ref| self.actions(call_ref).is_enabled(command));
         match command {
             Command::Travel(travel) => self.shows_travel_hint(travel),
             // Only some views offer these.

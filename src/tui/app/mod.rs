@@ -34,7 +34,7 @@ use super::worker::reply::ListPurpose;
 use super::worker::request::Request;
 use crate::config::ConfigLoader;
 use crate::demo::{DemoHome, Ledger};
-use crate::engine::{Call, Goal, QuestionChannel, State};
+use crate::engine::{Call, Goal};
 use crate::session::{CallLocator, CallRef, Filter, Session, Severity, Store};
 use player::Player;
 
@@ -73,8 +73,7 @@ pub struct App<'a> {
     pub toast: Option<(String, Severity, Instant)>,
     pub hits: Hits,
     pub effects: Vec<Effect>,
-    /// The sessions that this process owns, whose calls end if it does.
-    pub owned_sessions: Vec<PathBuf>,
+
     /// When the selection moved by itself, while a key might still be meant for the call before.
     pub selection_moved_at: Option<Instant>,
     /// Whether the terminal is too small to show anything.
@@ -132,7 +131,7 @@ impl<'a> App<'a> {
             toast: None,
             hits: Hits::default(),
             effects: Vec::new(),
-            owned_sessions: Vec::new(),
+
             selection_moved_at: None,
             too_small: false,
             select_when_read: None,
@@ -228,23 +227,5 @@ impl<'a> App<'a> {
     /// Makes the details pane show what is selected.
     pub fn load_details(&mut self) {
         self.details.load(self.views.get(self.view), self.shared.timeline());
-    }
-
-    /// This process's calls that are in flight, or about to be sent.
-    pub fn in_flight(&self) -> impl Iterator<Item = &Call> {
-        let own = self
-            .shared
-            .sessions
-            .timeline
-            .sessions
-            .iter()
-            .filter(|session| self.owned_sessions.iter().any(|path| path == session.path()));
-        let active = own.flat_map(|session| session.state.calls_in_progress().map(|(_, call)| call));
-        // A question that came as a request cannot outlast its connection.
-        let is_out = |call: &Call| {
-            call.state() == State::Running
-                || call.open_question().is_some_and(|(_, question)| question.via == QuestionChannel::Request)
-        };
-        active.filter(move |call| call.target.is_work() && (call.parent.is_none() || call.is_step) && is_out(call))
     }
 }

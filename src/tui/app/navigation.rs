@@ -287,7 +287,7 @@ impl App<'_> {
     fn quit(&mut self) {
         let quit =
             DialogOption { keys: &["y", "q", "ctrl-c"], label: "quit", is_dangerous: true, effect: Effect::Quit };
-        match self.in_flight().count() {
+        match self.shared.sessions.in_flight().count() {
             0 => self.effects.push(Effect::Quit),
             count => self.overlays.push(Overlay::Dialog(Dialog {
                 title: format!("Quit with {} in flight?", plural(count, "call")),

@@ -52,7 +52,7 @@ impl App<'_> {
         }
         let is_ours = |call_ref: CallRef| {
             let (session, call) = self.get(call_ref);
-            call.awaits_answer() && self.owned_sessions.iter().any(|path| path == session.path())
+            call.awaits_answer() && self.shared.sessions.is_owned(session)
         };
         let fresh = self
             .announced_questions

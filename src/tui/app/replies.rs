@@ -17,7 +17,7 @@ impl App<'_> {
                 for path in &paths {
                     self.shared.sessions.discover(path);
                 }
-                self.owned_sessions = paths;
+                self.shared.sessions.owned = paths;
             }
             Reply::Started(locator) => {
                 self.shared.sessions.discover(&locator.path);

@@ -134,12 +134,14 @@ impl<'a> StoryWriter<'a> {
     }
 
     fn next_actions(&mut self) {
-        if self.app.details.call_context.suggestion.is_some() && self.app.is_enabled(Command::Verify, self.call_ref) {
+        if self.app.details.call_context.suggestion.is_some()
+            && self.app.actions(self.call_ref).is_enabled(Command::Verify)
+        {
             self.offer(Command::Verify, "has no rule to look with, and offers one to copy");
         }
         for suggested in next_actions(self.call) {
             let command = command_for(suggested.action);
-            if self.app.is_enabled(command, self.call_ref) {
+            if self.app.actions(self.call_ref).is_enabled(command) {
                 self.offer(command, &suggested.effect);
             }
         }

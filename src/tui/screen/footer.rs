@@ -106,7 +106,7 @@ fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt
         PromptKind::Search(_) => (" search ", "a name, or words in a description or a URI"),
         PromptKind::DenyReason(_) => (" deny ", "a reason, if you like; enter denies it"),
         PromptKind::ConnectAgent => (" connect agent ", "http://127.0.0.1:9999, or the URL of its card"),
-        PromptKind::Task(call_ref, _) if app.is_enabled(Command::Answer, call_ref) => {
+        PromptKind::Task(call_ref, _) if app.actions(call_ref).is_enabled(Command::Answer) => {
             (" answer ", "enter sends it to the agent")
         }
         PromptKind::Task(..) => (" follow up ", "enter starts a new task that refers to this one"),
@@ -130,7 +130,7 @@ fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt
     };
     let label = match prompt.kind {
         PromptKind::DenyReason(call_ref) => {
-            format!("{label}{} ", truncate(&app.call_label(call_ref), usize::from(area.width) / 3))
+            format!("{label}{} ", truncate(&app.actions(call_ref).label(), usize::from(area.width) / 3))
         }
         PromptKind::Task(call_ref, ref task) => {
             format!(

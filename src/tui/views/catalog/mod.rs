@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, HashSet};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
+use serde_json::Value;
 
 use super::view::{Canvas, Change, DetailsTitle, Outcome, View, split_for_rows};
 use crate::config::{LlmApi, Peer};
@@ -90,6 +91,21 @@ impl CatalogView {
 
     pub fn tool(&self, peer: &str, name: &str) -> Option<&Tool> {
         self.peers.iter().find(|peer_entry| peer_entry.name == peer)?.catalog.find(name)
+    }
+
+    /// A tool's schema, in which the argument that indoubt fills with the key is optional.
+    pub fn tool_schema(&self, peer: &str, tool: &str, key_at: &[String]) -> Value {
+        let mut schema = self.tool(peer, tool).map(|tool| tool.schema().clone()).unwrap_or_default();
+        if let [name] = key_at {
+            if let Some(required) = schema.get_mut("required").and_then(Value::as_array_mut) {
+                required.retain(|field| field != name);
+            }
+            let property = schema.get_mut("properties").and_then(|all| all.get_mut(name)?.as_object_mut());
+            if let Some(property) = property {
+                property.insert("description".into(), "Leave it empty, and it carries the call's key.".into());
+            }
+        }
+        schema
     }
 
     /// Updates the peers from what the sessions now say about them.
