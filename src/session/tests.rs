@@ -45,7 +45,7 @@ fn reports(session: &Session) -> Vec<String> {
 fn reports_of(bytes: impl AsRef<[u8]>) -> Vec<String> {
     let file = save(bytes);
     let session = Session::load(file.path()).unwrap();
-    assert_eq!([&session.state.warnings[..], &session.state.damage].concat(), [""; 0]);
+    assert_eq!([&session.state.warnings[..], &session.state.damage.messages].concat(), [""; 0]);
     reports(&session)
 }
 
@@ -116,7 +116,7 @@ fn a_cut_at_any_byte_loses_nothing_before_it() {
             } else {
                 assert_eq!(after, before, "cut at {cut}");
             }
-            assert_eq!([&session.state.warnings[..], &session.state.damage].concat(), [""; 0], "cut at {cut}");
+            assert_eq!([&session.state.warnings[..], &session.state.damage.messages].concat(), [""; 0], "cut at {cut}");
         }
         start = end;
     }

@@ -110,7 +110,8 @@ impl<'a> Report<'a> {
     }
 
     pub fn new(session: &'a Session, call: &'a Call) -> Result<Report<'a>, journal::Error> {
-        let (now, (contract, contract_source)) = (session.now(), call.contract());
+        let now = session.now();
+        let (contract, contract_source) = call.contract();
         let (result, error) = match session.answer(call)? {
             Some(Answer::Result(result)) => (one_line(&result), None),
             Some(Answer::Error(error)) => (None, one_line(&error)),
@@ -118,23 +119,23 @@ impl<'a> Report<'a> {
         };
         let attempts = call.attempts.iter().map(|attempt| Attempt {
             started: format_timestamp(attempt.started.wall),
-            duration_ms: Some(millis(attempt.end().map_or(now, |(at, _)| at).since(attempt.started.steady)))
-                .filter(|_| !call.gaps.times),
+            duration_ms: (!call.gaps.times)
+                .then(|| millis(attempt.end().map_or(now, |(at, _)| at).since(attempt.started.steady))),
             end: attempt.end().map(|(_, end)| end),
             detail: attempt.describe_outcome(),
             cancel_requested: attempt.cancel_requested.is_some()
-                || (!attempt.never_ran() && call.tasks().iter().any(|it| it.cancel.is_some())),
+                || (!attempt.never_ran() && call.tasks().iter().any(|task| task.cancel.is_some())),
         });
-        let absorbed = call.absorbed_retries().map(|visit| Attempt {
-            started: format_timestamp(call.opened.wall + visit.matched_at.since(call.opened.steady)),
-            duration_ms: Some(millis(visit.ended().unwrap_or(now).since(visit.matched_at))),
-            end: visit.ended().map(|_| AttemptEnd::Absorbed),
-            detail: super::timeline_entries::describe_client_request(visit),
+        let absorbed = call.absorbed_retries().map(|request| Attempt {
+            started: format_timestamp(call.opened.wall + request.matched_at.since(call.opened.steady)),
+            duration_ms: Some(millis(request.ended().unwrap_or(now).since(request.matched_at))),
+            end: request.ended().map(|_| AttemptEnd::Absorbed),
+            detail: super::timeline_entries::describe_client_request(request),
             cancel_requested: false,
         });
         let mut attempts: Vec<Attempt> = attempts.chain(absorbed).collect();
         attempts.sort_by(|a, b| a.started.cmp(&b.started));
-        let dialect = session.state.call_index(call.id).and_then(|number| session.state.dialect(number));
+        let dialect = session.state.call_index(call.id).and_then(|index| session.state.dialect(index));
         let mut identities = session.identities(call)?;
         Ok(Report {
             id: call.id,
@@ -154,18 +155,19 @@ impl<'a> Report<'a> {
             flags: call.flags().collect(),
             why: call.explain(),
             rests_on: call.basis().names(),
-            budget: call.budget(now).map(|it| Budget {
-                total_ms: millis(it.total),
-                remaining_ms: millis(it.remaining),
-                assumed: it.is_assumed,
+            budget: call.budget(now).map(|budget| Budget {
+                total_ms: millis(budget.total),
+                remaining_ms: millis(budget.remaining),
+                assumed: budget.is_assumed,
             }),
-            waited_ms: call.engine_run.as_ref().map_or(0, |drive| millis(drive.waited(now))),
+            waited_ms: call.engine_run.as_ref().map_or(0, |run| millis(run.waited(now))),
             attempts,
             notes: call.notes(),
             protocol_findings: call.violations(),
-            questions: Vec::from_iter(call.questions().iter().map(|it| Question {
-                asks: it.summary.as_deref(),
-                state: it.closed.map_or("open", |(_, is_answered)| if is_answered { "answered" } else { "dropped" }),
+            questions: Vec::from_iter(call.questions().iter().map(|question| Question {
+                asks: question.summary.as_deref(),
+                state:
+                    question.closed.map_or("open", |(_, is_answered)| if is_answered { "answered" } else { "dropped" }),
             })),
             task: call.task().map(|task| &task.id),
             tasks: Vec::from_iter(call.tasks().iter().map(|task| Task {

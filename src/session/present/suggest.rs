@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use serde_json::Value;
 
-use crate::engine::{Call, State};
-use crate::protocol::mcp::{self, Tool};
+use crate::engine::{Call, CallKind, State};
+use crate::protocol::mcp::Tool;
 use crate::session::Session;
 use crate::util::schema;
 
@@ -23,19 +23,20 @@ pub struct VerifySuggestion {
 impl Session {
     pub fn verify_suggestion(&self, call: &Call) -> Option<VerifySuggestion> {
         let is_open = matches!(call.state(), State::InDoubt | State::Failed) && call.is_unsettled();
-        if !is_open || call.rules.verify.is_some() || &*call.target.method != mcp::CALL_TOOL || self.is_imported() {
+        if !is_open || call.rules.verify.is_some() || call.kind() != CallKind::Tool || self.is_imported() {
             return None;
         }
         let peer = self.state.peer(call.target.identity)?;
         let catalog = self.catalog(peer).ok().flatten().map(|(catalog, _)| catalog).unwrap_or_default();
         let arguments: Value = serde_json::from_str(&self.arguments(call).ok()?.0).unwrap_or_default();
         let mut reads: Vec<&Tool> =
-            catalog.tools.iter().filter(|it| it.name() != &*call.target.name && is_read(it)).collect();
+            catalog.tools.iter().filter(|tool| tool.name() != &*call.target.name && is_read(tool)).collect();
         reads.sort_by_cached_key(|read| Reverse(relevance(read, &call.target.name, &arguments)));
         reads.truncate(MAX_READS);
 
         let mut lines = Vec::new();
-        let (table, record) = (format!("peers.{}", toml_key(&peer.record.name)), &peer.record);
+        let record = &peer.record;
+        let table = format!("peers.{}", toml_key(&record.name));
         if record.standalone && !self.state.is_tap {
             lines.push(format!("[{table}]"));
             lines.extend(record.url.iter().map(|url| format!("url = {}", toml_string(url))));
@@ -76,9 +77,10 @@ fn is_read(tool: &Tool) -> bool {
 
 /// Whether the write has all that a read needs, how many arguments they share, and how many words of their names.
 fn relevance(read: &Tool, write: &str, arguments: &Value) -> (bool, usize, usize) {
-    let (fields, name) = (schema::fields(read.schema()), read.name().to_lowercase());
+    let fields = schema::fields(read.schema());
+    let name = read.name().to_lowercase();
     let is_given = |field: &&schema::Field| arguments.get(&field.name).is_some();
-    let words = write.split(|letter: char| !letter.is_alphanumeric()).filter(|word| word.len() > 2);
+    let words = write.split(|character: char| !character.is_alphanumeric()).filter(|word| word.len() > 2);
     let is_fillable = fields.iter().all(|field| !field.is_required || is_given(&field));
     (
         is_fillable,
@@ -96,11 +98,11 @@ fn verify_rule(read: Option<&Tool>, arguments: &Value) -> String {
     };
     let args: Vec<String> = fields.iter().filter_map(argument).collect();
     let args = if args.is_empty() { String::new() } else { format!(" args = {{ {} }},", args.join(", ")) };
-    let members = read.and_then(|read| read.definition()["outputSchema"]["properties"].as_object());
-    let list = members
+    let properties = read.and_then(|read| read.definition()["outputSchema"]["properties"].as_object());
+    let list = properties
         .into_iter()
         .flatten()
-        .find(|(name, it)| it["type"] == "array" && is_bare_key(name) && !name.contains('-'));
+        .find(|(name, property)| property["type"] == "array" && is_bare_key(name) && !name.contains('-'));
     let found = format!("$.{}[*]", list.map_or("ITS_LIST", |(name, _)| name));
     format!(
         "verify = {{ tool = {},{args} found = {} }}",
@@ -110,7 +112,7 @@ fn verify_rule(read: Option<&Tool>, arguments: &Value) -> String {
 }
 
 fn is_bare_key(name: &str) -> bool {
-    !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter))
+    !name.is_empty() && name.chars().all(|character| character.is_ascii_alphanumeric() || "_-".contains(character))
 }
 
 fn toml_key(name: &str) -> String {

@@ -10,6 +10,7 @@ use crate::util::text::duration;
 /// The most lanes in a waterfall, and how deep it goes.
 const MAX_LANES: usize = 200;
 const MAX_DEPTH: usize = 16;
+const HOLD_LABEL: &str = "held";
 /// A shorter gap before an attempt is only the time that it takes to record and send it.
 const MIN_WAIT: Duration = Duration::from_millis(5);
 
@@ -66,28 +67,31 @@ impl Waterfall {
         waterfall
     }
 
-    fn add(&mut self, timeline: &Timeline, spot: CallRef, depth: usize) {
-        let (session, call) = timeline.get(spot);
-        let (head, mut steps) = (self.lanes.len(), steps(call, session.now(), depth + 1).into_iter().peekable());
-        let tone = match call.state() {
+    fn add(&mut self, timeline: &Timeline, call_ref: CallRef, depth: usize) {
+        let (session, call) = timeline.get(call_ref);
+        let head = self.lanes.len();
+        let mut steps = steps(call, session.now(), depth + 1).into_iter().peekable();
+        let severity = match call.state() {
             State::Done => Severity::Good,
             State::Failed => Severity::Bad,
             State::InDoubt | State::NeedsInput => Severity::Doubt,
             _ => Severity::Plain,
         };
-        let (label, text, from) = (call.target.title().into(), call.state().label().into(), call.opened.wall);
+        let label = call.target.title().into();
+        let text = call.state().label().into();
+        let from = call.opened.wall;
         let to = if call.is_active() { from + session.now().since(call.opened.steady) } else { from };
-        self.lanes.push(Lane { depth, label, activity: Activity::Call, severity: tone, from, to, text });
+        self.lanes.push(Lane { depth, label, activity: Activity::Call, severity, from, to, text });
         // A task's own lane stands for its polls.
-        for child in timeline.children(spot).filter(|child| timeline.get(*child).1.target.is_work()) {
+        for child in timeline.children(call_ref).filter(|child| timeline.get(*child).1.target.is_work()) {
             if self.lanes.len() > MAX_LANES || depth >= MAX_DEPTH {
                 self.is_truncated = true;
                 break;
             }
             // A lookup is already there, as the verification that made it.
-            let it = timeline.get(child).1;
-            if !call.verifications().iter().any(|sighting| sighting.run.by == Some(it.id)) {
-                self.lanes.extend(std::iter::from_fn(|| steps.next_if(|step| step.from <= it.opened.wall)));
+            let child_call = timeline.get(child).1;
+            if !call.verifications().iter().any(|verification| verification.run.by == Some(child_call.id)) {
+                self.lanes.extend(std::iter::from_fn(|| steps.next_if(|step| step.from <= child_call.opened.wall)));
                 self.add(timeline, child, depth + 1);
             }
         }
@@ -125,12 +129,17 @@ impl Waterfall {
 /// What one call did, in order, with the waits between.
 fn steps(call: &Call, now: Time, depth: usize) -> Vec<Lane> {
     let wall = |steady: Time| call.opened.wall + steady.since(call.opened.steady);
-    let step = |label: &str, activity, from: Time, to: Time, text: &str| {
-        let (label, text) = (label.into(), text.into());
-        Lane { depth, label, activity, severity: Severity::Plain, from, to, text }
+    let step = |label: &str, activity, from: Time, to: Time, text: &str| Lane {
+        depth,
+        label: label.into(),
+        activity,
+        severity: Severity::Plain,
+        from,
+        to,
+        text: text.into(),
     };
-    let lane = |beat: TimelineEntry| {
-        let activity = match beat.kind {
+    let lane = |entry: TimelineEntry| {
+        let activity = match entry.kind {
             EntryKind::Attempt => Activity::Attempt,
             EntryKind::Task => Activity::Task,
             EntryKind::Verify | EntryKind::Baseline => Activity::Verify,
@@ -138,29 +147,32 @@ fn steps(call: &Call, now: Time, depth: usize) -> Vec<Lane> {
             _ => return None,
         };
         Some(Lane {
-            severity: beat.severity,
-            ..step(&beat.label, activity, wall(beat.from), wall(beat.to), &beat.text)
+            severity: entry.severity,
+            ..step(&entry.label, activity, wall(entry.from), wall(entry.to), &entry.text)
         })
     };
     let mut busy: Vec<Lane> = timeline_entries(call, now).into_iter().filter_map(lane).collect();
-    // A scope's clock stops with its steps, and each of those has its own lane for that.
-    if let Some(drive) = call.engine_run.as_ref().filter(|_| !call.is_group()) {
+    // A group's clock stops with its steps, and each of those has its own lane for that.
+    if let Some(run) = &call.engine_run
+        && !call.is_group()
+    {
         // The wait for an answer has a lane of its own.
-        let asked = busy.iter().filter(|lane| lane.activity == Activity::Hold && lane.from >= wall(drive.started));
+        let asked = busy.iter().filter(|lane| lane.activity == Activity::Hold && lane.from >= wall(run.started));
         let asked: Duration = asked.map(|lane| lane.to.since(lane.from)).sum();
-        let held = drive.waited(now).saturating_sub(asked);
-        let approved = call.approved().filter(|at| *at >= drive.started && drive.held_since.is_none());
-        let end = wall(approved.or(drive.stopped.map(|(at, _)| at)).unwrap_or(now));
+        let held = run.waited(now).saturating_sub(asked);
+        let approved = call.approved().filter(|at| *at >= run.started && run.held_since.is_none());
+        let end = wall(approved.or(run.stopped.map(|(at, _)| at)).unwrap_or(now));
         if !held.is_zero() && (asked.is_zero() || approved.is_some()) {
-            busy.push(step("held", Activity::Hold, end - held, end, "for the operator"));
+            busy.push(step(HOLD_LABEL, Activity::Hold, end - held, end, "for the operator"));
         }
     }
     busy.sort_by_key(|lane| lane.from);
 
-    let (mut lanes, mut free_from) = (Vec::new(), call.opened.wall);
+    let mut lanes = Vec::new();
+    let mut free_from = call.opened.wall;
     for lane in busy {
         if lane.from.since(free_from) >= MIN_WAIT {
-            let text = format!("before {}", if lane.label == "held" { "the hold" } else { &lane.label });
+            let text = format!("before {}", if lane.label == HOLD_LABEL { "the hold" } else { &lane.label });
             lanes.push(step("wait", Activity::Wait, free_from, lane.from, &text));
         }
         free_from = free_from.max(lane.to);

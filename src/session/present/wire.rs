@@ -1,22 +1,17 @@
 //! A recording's records, each put into one line for people.
 
-use std::collections::HashSet;
-use std::ops::Range;
-
-use crate::engine::{RecordRef, Time};
+use crate::engine::{CallKind, RecordRef, Time};
 use crate::journal::{self, Event, Frame, Shape};
 use crate::protocol::a2a::{self, ParsedRequest};
 use crate::protocol::acp::request::Route;
 use crate::protocol::acp::run;
 use crate::protocol::jsonrpc::{Message, texts_of};
-use crate::protocol::{llm, mcp};
-use crate::session::Session;
+use crate::protocol::llm;
+use crate::session::{CallProtocol, Session};
 use crate::util::text::size;
 
 /// How much of a frame goes into its line.
 const PREVIEW_BYTES: usize = 2_048;
-/// How much of a call's span is read to pair HTTP replies with their requests. Later replies are all shown.
-const MAX_PAIRED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -48,65 +43,15 @@ pub struct WireLine {
 }
 
 impl Session {
-    pub fn row_call(&self, row: usize) -> Option<usize> {
-        self.state.rows[row].call()
-    }
-
-    /// How many bytes a record takes up.
-    pub fn size_of(&self, body: RecordRef) -> usize {
-        self.state.rows[body.0 as usize].place().len as usize
-    }
-
-    pub fn rows_end_of(&self, call: usize) -> usize {
-        (self.state.spans[call].end as usize).min(self.row_count())
-    }
-
-    /// The rows from a call's first record to its last, whatever moment is shown.
-    pub fn span(&self, call: usize) -> Range<usize> {
-        self.state.spans[call].start as usize..self.state.spans[call].end as usize
-    }
-
-    /// The rows about one call, with those in between that are of a handshake with its peer, or about no call, such as
-    /// stderr. An HTTP reply is among them only if its request is.
-    pub fn rows_of(&self, call: usize) -> Vec<usize> {
-        let is_handshake = |other: usize| {
-            let other = &self.calls()[other].target;
-            [mcp::DISCOVER, mcp::INITIALIZE].contains(&&*other.method) && other.peer == self.calls()[call].target.peer
-        };
-        let (mut asked, mut foreign, mut read) = (HashSet::new(), HashSet::new(), 0);
-        let mut belongs = |row: &usize| {
-            let (body, is_own) = (RecordRef(*row as u32), self.row_call(*row).is_some());
-            read += self.size_of(body);
-            let is_paired = |record: journal::Record<'_>| match &record.event {
-                Event::Send(Frame { link, exchange: Some(exchange), .. })
-                | Event::Ask(Frame { link, exchange: Some(exchange), .. }) => {
-                    asked.insert((*link, *exchange));
-                    true
-                }
-                Event::Response(it) if !asked.contains(&(it.link, it.exchange)) => {
-                    foreign.insert((it.link, it.exchange));
-                    false
-                }
-                Event::Recv(Frame { link, exchange: Some(exchange), .. }) => !foreign.contains(&(*link, *exchange)),
-                Event::End(it) => !foreign.contains(&(it.link, it.exchange)),
-                _ => true,
-            };
-            read > MAX_PAIRED_BYTES || self.with_record(body, is_paired).unwrap_or(true) || is_own
-        };
-        (self.span(call).start..self.rows_end_of(call))
-            .filter(|row| self.row_call(*row).is_none_or(|it| it == call || is_handshake(it)) && belongs(row))
-            .collect()
-    }
-
-    /// The fold forgets a link once it closes, so after that it is the row's call that tells.
+    /// The state forgets a link once it closes, so after that only the row's call shows the protocol.
     fn is_acp(&self, row: usize, frame: &Frame<'_>) -> bool {
         self.state.is_acp_link(frame.link)
-            || self.row_call(row).is_some_and(|it| self.protocol_name(&self.calls()[it]) == "acp")
+            || self.row_call(row).is_some_and(|call| self.protocol(&self.calls()[call]) == CallProtocol::Acp)
     }
 
     pub fn wire_line(&self, row: usize) -> Result<WireLine, journal::Error> {
         self.with_record(RecordRef(row as u32), |record| {
-            let is_turn = self.row_call(row).is_some_and(|call| &*self.calls()[call].target.method == llm::TURN);
+            let is_turn = self.row_call(row).is_some_and(|call| self.calls()[call].kind() == CallKind::Turn);
             let (direction, label, mut preview) = match &record.event {
                 Event::Send(frame) if is_turn => (Direction::Out, llm::TURN.into(), content(frame)),
                 Event::Recv(frame) if is_turn && frame.shape == Some(Shape::Event) => {
@@ -182,10 +127,14 @@ fn content(frame: &Frame<'_>) -> String {
 fn label(frame: &Frame<'_>) -> String {
     let texts = texts_of(frame).0;
     let messages: Vec<Message<'_>> = texts.iter().flat_map(|text| Message::parse(text)).collect();
-    let asked = ParsedRequest::of(frame, texts.first().map_or("", |text| text)).filter(|it| it.id.is_none());
-    let said =
-        texts.first().filter(|_| frame.http.is_none() && frame.exchange.is_some()).and_then(|text| a2a::label(text));
-    if let Some(label) = asked.map(|asking| asking.op.name()).or(said) {
+    let request = ParsedRequest::of(frame, texts.first().map_or("", |text| text));
+    if let Some(request) = request
+        && request.id.is_none()
+    {
+        return request.op.name().into();
+    }
+    let is_http_response = frame.http.is_none() && frame.exchange.is_some();
+    if is_http_response && let Some(label) = texts.first().and_then(|text| a2a::label(text)) {
         return label.into();
     }
     match (&messages[..], frame.shape, &frame.http) {
@@ -197,15 +146,14 @@ fn label(frame: &Frame<'_>) -> String {
         (_, Some(Shape::Unterminated), _) => "unterminated".into(),
         (_, Some(Shape::Event), _) => "event".into(),
         (_, _, Some(http)) => http.method.clone(),
-        _ if frame.exchange.is_some() => "body".into(),
-        _ => "noise".into(),
+        (_, _, None) => if is_http_response { "body" } else { "noise" }.into(),
     }
 }
 
-/// A record's members as `name=value`.
+/// A record's fields as `name=value`.
 fn describe_fields(event: &Event<'_>) -> String {
     let record = serde_json::to_value(event).unwrap_or_default();
-    let mut members = record[event.kind()].as_object().cloned().unwrap_or_default();
-    members.retain(|name, _| !["call", "peer", "request", "identity"].contains(&name.as_str()));
-    crate::util::json::brief(&serde_json::Value::Object(members).to_string(), &[])
+    let mut fields = record[event.kind()].as_object().cloned().unwrap_or_default();
+    fields.retain(|name, _| !["call", "peer", "request", "identity"].contains(&name.as_str()));
+    crate::util::json::brief(&serde_json::Value::Object(fields).to_string(), &[])
 }

@@ -1,4 +1,4 @@
-//! Writes what an agent produced, or what a server gave, to files.
+//! Writes what an A2A peer produced, or what a server gave, to files.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -19,7 +19,7 @@ const MAX_NAME_BYTES: usize = 120;
 /// What became of one part of an artifact.
 pub enum SavedArtifact {
     File(PathBuf),
-    /// The agent gave only a URL, which is never fetched.
+    /// The peer gave only a URL, which is never fetched.
     Link(String),
 }
 
@@ -38,15 +38,20 @@ impl Session {
                 "the result was not saved, because it held a secret that was not kept ({lost}); `show` has the rest"
             ));
         }
-        let refuse =
-            |problem: String| format!("the result was not saved, because {problem}; `show --json` gives it whole");
-        answer.iter().try_for_each(|answer| check_token_limit(answer.json())).map_err(refuse)?;
-        let dialect = self.state.call_index(call.id).and_then(|number| self.state.dialect(number));
-        let unwrap = |part: Part| dialect.into_iter().fold(part, Part::unwrapped);
+        if let Some(answer) = &answer
+            && let Err(problem) = check_token_limit(answer.json())
+        {
+            return Err(format!("the result was not saved, because {problem}; `show --json` gives it whole"));
+        }
+        let dialect = self.state.call_index(call.id).and_then(|index| self.state.dialect(index));
+        let unwrap = |part: Part| match dialect {
+            Some(dialect) => part.unwrapped(dialect),
+            None => part,
+        };
         let artifacts: Vec<(String, Vec<Part>)> = match answer.as_ref().and_then(|answer| answer.a2a_result()) {
             Some(result) => task::artifacts(&result)
                 .into_iter()
-                .map(|it| (it.name, it.parts.into_iter().map(unwrap).collect()))
+                .map(|artifact| (artifact.name, artifact.parts.into_iter().map(unwrap).collect()))
                 .collect(),
             None => {
                 let result = answer.and_then(|answer| ToolResult::parse(answer.json())).unwrap_or_default();
@@ -76,8 +81,9 @@ impl Session {
 /// A file in an MCP result. A resource is named by the end of its URI.
 fn part_of(file: &Value) -> Part {
     let text = |name: &str| file[name].as_str().map(str::to_owned);
-    let path =
-        file["uri"].as_str().and_then(|uri| uri.split(['?', '#']).next()?.rsplit(['/', ':']).find(|it| !it.is_empty()));
+    let path = file["uri"]
+        .as_str()
+        .and_then(|uri| uri.split(['?', '#']).next()?.rsplit(['/', ':']).find(|segment| !segment.is_empty()));
     let filename = path.map(|name| percent_encoding::percent_decode_str(name).decode_utf8_lossy().into_owned());
     let content =
         text("text").map_or_else(|| Content::Raw(text("blob").or(text("data")).unwrap_or_default()), Content::Text);

@@ -1,6 +1,6 @@
-//! A conversation with a model, read from the recording.
+//! A conversation with an LLM, read from the recording.
 //!
-//! The loop builds its requests from this too, so what is shown is what the model was given.
+//! The loop builds its requests from this too, so what is shown is what the LLM was given.
 
 use crate::config::LlmApi;
 use crate::engine::{Call, CallId, Outcome, RecordRef, Time};
@@ -13,7 +13,7 @@ use crate::session::{Answer, Session};
 
 /// Keep one, and [`Conversation::refresh`] it: that reads only what has changed.
 pub struct Conversation {
-    /// The scope of its first prompt.
+    /// The group of its first prompt.
     pub id: CallId,
     pub opening: ConversationStart,
     pub entries: Vec<ConversationEntry>,
@@ -36,14 +36,14 @@ pub enum ConversationEntry {
 pub struct Turn {
     /// From 1. A turn that got no whole reply leaves its number to the next.
     pub number: usize,
-    /// The call that asked the model. A turn that a fork recalls has none.
+    /// The call that asked the LLM. A turn that a fork has copied has none.
     pub call: Option<CallId>,
     pub api: Option<LlmApi>,
     /// What its request left out.
     pub window: ContextWindow,
     /// How many times it was sent. Each time, the reply starts again.
     pub attempts: usize,
-    /// What the model has said so far.
+    /// What the LLM has said so far.
     pub reply: LlmReply,
     pub is_complete: bool,
     /// What would make the server take a request that it turned down.
@@ -62,7 +62,7 @@ pub struct ToolUse {
 impl Session {
     /// The conversations that have begun by the moment that is shown, oldest first.
     pub fn conversations(&self) -> impl DoubleEndedIterator<Item = CallId> {
-        self.state.conversations.threads.iter().map(|(id, _)| *id).filter(|id| !self.records_of(*id).is_empty())
+        self.state.conversations.ids().filter(|id| !self.records_of(*id).is_empty())
     }
 
     pub fn conversation(&self, id: CallId) -> Result<Conversation, journal::Error> {
@@ -70,20 +70,21 @@ impl Session {
         conversation.refresh(self).map(|_| conversation)
     }
 
-    /// The conversation that a scope, a turn or a tool call is part of.
+    /// The conversation that a group, a turn or a tool call is part of.
     pub fn conversation_of(&self, call: usize) -> Option<CallId> {
         let mut upwards = std::iter::once(call).chain(self.state.ancestors(call)).map(|call| self.calls()[call].id);
         upwards.find(|id| !self.records_of(*id).is_empty())
     }
 
     fn records_of(&self, conversation: CallId) -> &[RecordRef] {
-        let thread = self.state.conversations.threads.iter().rfind(|(id, _)| *id == conversation);
-        thread.map_or(&[], |(_, rows)| &rows[..rows.partition_point(|row| (row.0 as usize) < self.row_count())])
+        let records = self.state.conversations.records_of(conversation);
+        &records[..records.partition_point(|record| (record.0 as usize) < self.row_count())]
     }
 
     /// A turn's reply once it is whole, or its server's error.
     pub(in crate::session) fn turn_answer(&self, turn: &Call) -> Result<Option<Answer>, journal::Error> {
-        let (Some((last, _)), Some(number)) = (turn.answer(), self.state.call_index(turn.id)) else { return Ok(None) };
+        let Some((last, _)) = turn.answer() else { return Ok(None) };
+        let Some(number) = self.state.call_index(turn.id) else { return Ok(None) };
         let mut conversation = Conversation::new(turn.id);
         conversation
             .begin(ConversationEntry::Turn(Box::new(Turn { api: self.state.api_of(number), ..Turn::default() })));
@@ -91,7 +92,7 @@ impl Session {
         for row in rows.filter(|row| self.row_call(*row) == Some(number)) {
             self.with_record(RecordRef(row as u32), |record| conversation.apply_exchange_event(&record.event))?;
         }
-        let cause = conversation.attempt.as_ref().and_then(|(_, hearing)| hearing.outcome()?.cause());
+        let cause = conversation.attempt.as_ref().and_then(|(_, decoder)| decoder.outcome()?.cause());
         let error = cause.map(|cause| Answer::Error(serde_json::json!({"message": cause.text}).to_string()));
         let reply = conversation.turns().next().and_then(|turn| serde_json::to_string(&turn.reply).ok());
         Ok(error.or(reply.map(Answer::Result)))
@@ -101,18 +102,18 @@ impl Session {
     pub(in crate::session) fn full_request(&self, row: usize, frame: &Frame<'_>) -> Option<String> {
         let part =
             |frame: &Frame<'_>| Some((frame.repeats.clone(), llm::RequestBody::parse(&frame.payload().lossy().0)?));
-        let (mut parts, mut row) = (Vec::new(), RecordRef(row as u32));
+        let mut parts = Vec::new();
+        let mut row = RecordRef(row as u32);
         let mut next = part(frame).filter(|(repeats, _)| repeats.is_some())?;
         while let (Some(repeats), rest) = next {
             parts.push((repeats.messages, rest));
-            row = *self
+            row = self
                 .state
                 .conversations
-                .requests
-                .get(&(frame.link, repeats.exchange))
+                .request_on(frame.link, repeats.exchange)
                 .filter(|earlier| earlier.0 < row.0)?;
             let earlier =
-                self.with_record(row, |it| if let Event::Send(frame) = &it.event { part(frame) } else { None });
+                self.with_record(row, |record| if let Event::Send(frame) = &record.event { part(frame) } else { None });
             next = earlier.ok()??;
         }
         Some(parts.into_iter().rfold(next.1, |body, (shared, rest)| body.followed_by(shared, rest)).to_json())
@@ -122,8 +123,14 @@ impl Session {
 impl Conversation {
     /// One of which nothing has been read yet.
     pub fn new(id: CallId) -> Conversation {
-        let (opening, entries, starts, read, attempt) = Default::default();
-        Conversation { id, opening, entries, starts, read, attempt }
+        Conversation {
+            id,
+            opening: ConversationStart::default(),
+            entries: Vec::new(),
+            starts: Vec::new(),
+            read: 0,
+            attempt: None,
+        }
     }
 
     /// Brings it to the moment that the session shows, earlier or later. If anything has changed,
@@ -132,10 +139,11 @@ impl Conversation {
         let records = session.records_of(self.id);
         if records.len() == self.read {
             return Ok(None);
-        } else if records.len() < self.read {
+        }
+        if records.len() < self.read {
             // A record changes only the last entry, so those before the one that is cut into stand.
             let kept = self.starts.partition_point(|start| *start < records.len()).saturating_sub(1);
-            self.read = self.starts.get(kept).copied().filter(|_| kept > 0).unwrap_or(0);
+            self.read = if kept > 0 { self.starts[kept] } else { 0 };
             self.entries.truncate(kept);
             self.starts.truncate(kept);
             self.attempt = None;
@@ -143,7 +151,7 @@ impl Conversation {
         let first = self.entries.len().saturating_sub(1);
         while let Some(body) = records.get(self.read) {
             session.with_record(*body, |record| match record.event {
-                Event::Talk(talk) => self.apply_step(session, talk.step),
+                Event::Talk(conversation) => self.apply_step(session, conversation.step),
                 other => self.apply_exchange_event(&other),
             })?;
             self.read += 1;
@@ -185,8 +193,8 @@ impl Conversation {
             ConversationStep::Prompt { text } => self.begin(ConversationEntry::Prompt(text)),
             ConversationStep::Notice { text } => self.begin(ConversationEntry::Notice(text)),
             ConversationStep::End { why, text } => self.begin(ConversationEntry::End(why, text)),
-            ConversationStep::Recall(recall) => {
-                self.begin(ConversationEntry::Turn(Box::new(Turn::from_fork(number, *recall))))
+            ConversationStep::Recall(forked) => {
+                self.begin(ConversationEntry::Turn(Box::new(Turn::from_fork(number, *forked))));
             }
             ConversationStep::Turn { call, window } => {
                 let api = session.state.call_index(call).and_then(|call| session.state.api_of(call));
@@ -199,10 +207,16 @@ impl Conversation {
                 })));
             }
             ConversationStep::Use { index, by } => {
-                self.latest_use(index).into_iter().for_each(|it| it.served_by = Some(by))
+                if let Some(tool_use) = self.latest_use(index) {
+                    tool_use.served_by = Some(by);
+                }
             }
-            ConversationStep::Told { index, told } if let Some(it) = self.latest_use(index) => it.result = Some(told),
-            ConversationStep::Told { .. } | ConversationStep::Unknown(_) => {}
+            ConversationStep::Told { index, told } => {
+                if let Some(tool_use) = self.latest_use(index) {
+                    tool_use.result = Some(told);
+                }
+            }
+            ConversationStep::Unknown(_) => {}
         }
     }
 
@@ -227,17 +241,18 @@ impl Conversation {
             _ => return,
         };
         // What is left of an attempt that was given up may be recorded after the next has begun.
-        let Some((_, hearing)) = self.attempt.as_mut().filter(|(own, _)| *own == exchange) else { return };
-        hearing.apply(event, Time::default());
-        if hearing.outcome() == Some(&Outcome::Success) {
-            turn.complete(hearing.reply());
+        let Some((_, decoder)) = self.attempt.as_mut().filter(|(own, _)| *own == exchange) else { return };
+        decoder.apply(event, Time::default());
+        if decoder.outcome() == Some(&Outcome::Success) {
+            turn.complete(decoder.reply());
             self.attempt = None;
         }
     }
 
     fn show_attempt(&mut self) {
-        if let (Some(ConversationEntry::Turn(turn)), Some((_, hearing))) = (self.entries.last_mut(), &self.attempt) {
-            (turn.reply, turn.remedy) = (hearing.reply(), hearing.remedy());
+        if let (Some(ConversationEntry::Turn(turn)), Some((_, decoder))) = (self.entries.last_mut(), &self.attempt) {
+            turn.reply = decoder.reply();
+            turn.remedy = decoder.remedy();
         }
     }
 
@@ -250,16 +265,18 @@ impl Turn {
     fn complete(&mut self, reply: LlmReply) {
         self.tool_uses =
             reply.tool_calls().map(|call| ToolUse { request: call.clone(), served_by: None, result: None }).collect();
-        (self.reply, self.is_complete, self.remedy) = (reply, true, None);
+        self.reply = reply;
+        self.is_complete = true;
+        self.remedy = None;
     }
 
     fn from_fork(number: usize, ForkedTurn { api, content, results }: ForkedTurn) -> Turn {
         let mut turn = Turn { number, api: LlmApi::named(&api), ..Turn::default() };
         turn.complete(LlmReply { content, ..LlmReply::default() });
-        turn.tool_uses
-            .iter_mut()
-            .zip(results)
-            .for_each(|(it, result)| (it.served_by, it.result) = (result.by, Some(result.told)));
+        for (tool_use, result) in turn.tool_uses.iter_mut().zip(results) {
+            tool_use.served_by = result.by;
+            tool_use.result = Some(result.told);
+        }
         turn
     }
 }

@@ -13,7 +13,7 @@ use crate::util::text::{nearest, parse_duration};
 const FIELDS: [&str; 11] =
     ["state", "peer", "name", "flag", "took", "tries", "method", "contract", "key", "id", "session"];
 
-/// Words that must all hold. Each is a choice of tests, of which one must pass, or none.
+/// Terms that must all hold. A term holds if one of its conditions does, or, when negated, if none does.
 #[derive(Clone, Debug, Default)]
 pub struct Filter(Vec<Term>);
 
@@ -57,9 +57,9 @@ impl FromStr for Filter {
 
     fn from_str(text: &str) -> Result<Filter, String> {
         let mut is_quoted = false;
-        let words = text.split(|letter: char| {
-            is_quoted ^= letter == '"';
-            letter.is_whitespace() && !is_quoted
+        let words = text.split(|character: char| {
+            is_quoted ^= character == '"';
+            character.is_whitespace() && !is_quoted
         });
         words.filter(|word| !word.is_empty()).map(Term::parse).collect::<Result<_, String>>().map(Filter)
     }
@@ -68,11 +68,13 @@ impl FromStr for Filter {
 impl Term {
     fn parse(word: &str) -> Result<Term, String> {
         let bare = word.strip_prefix('-').filter(|rest| !rest.is_empty());
-        let (is_negated, word) = (bare.is_some(), bare.unwrap_or(word));
+        let is_negated = bare.is_some();
+        let word = bare.unwrap_or(word);
         let is_field = |(field, value): &(&str, &str)| {
             !field.is_empty() && field.bytes().all(|byte| byte.is_ascii_alphabetic()) && !value.starts_with("//")
         };
-        let (field, values) = word.split_once(':').filter(is_field).map_or((None, word), |(f, v)| (Some(f), v));
+        let (field, values) =
+            word.split_once(':').filter(is_field).map_or((None, word), |(field, values)| (Some(field), values));
         let values: Vec<&str> = match values.strip_prefix('"') {
             Some(quoted) => vec![quoted.strip_suffix('"').unwrap_or(quoted)],
             None => values.split(',').filter(|value| !value.is_empty()).collect(),
@@ -147,6 +149,8 @@ impl Filter {
     }
 
     pub fn matches(&self, session: &Session, call: &Call) -> bool {
-        self.0.iter().all(|word| word.choices.iter().any(|test| test.passes(session, call)) != word.is_negated)
+        self.0
+            .iter()
+            .all(|term| term.choices.iter().any(|condition| condition.passes(session, call)) != term.is_negated)
     }
 }

@@ -10,10 +10,12 @@ impl Session {
     pub fn request_heads(&self, call: &Call) -> Result<Vec<HttpRequest>, journal::Error> {
         let mut heads = Vec::new();
         let is_process = self.state.peer(call.target.identity).is_some_and(|peer| !peer.record.command.is_empty());
-        let sent = self.state.call_index(call.id).zip(call.attempts.last()).filter(|_| !is_process);
-        let Some((number, last)) = sent else { return Ok(heads) };
-        for row in (self.span(number).start..self.rows_end_of(number)).filter(|row| self.row_call(*row) == Some(number))
-        {
+        if is_process {
+            return Ok(heads);
+        }
+        let sent = self.state.call_index(call.id).zip(call.attempts.last());
+        let Some((index, last)) = sent else { return Ok(heads) };
+        for row in (self.span(index).start..self.rows_end_of(index)).filter(|row| self.row_call(*row) == Some(index)) {
             let (at, head) = self.with_record(RecordRef(row as u32), |record| {
                 (
                     self.state.moment(record.t).steady,
@@ -36,12 +38,17 @@ impl Session {
 
     /// The same for a person, and the call's session header, as labelled lines. Their text is not escaped.
     pub fn identity_lines(&self, call: &Call) -> Result<Vec<(&'static str, String)>, journal::Error> {
-        let (heads, mut lines) = (self.request_heads(call)?, Vec::new());
+        let heads = self.request_heads(call)?;
+        let mut lines = Vec::new();
         for identity in identities(&heads) {
             lines.push(("identity", identity.summary()));
             let Identity { issuer, audience, actors, .. } = identity;
-            lines.extend((!actors.is_empty()).then(|| ("acting", actors.join(", for "))));
-            lines.extend((!audience.is_empty()).then(|| ("audience", audience.join(", "))));
+            if !actors.is_empty() {
+                lines.push(("acting", actors.join(", for ")));
+            }
+            if !audience.is_empty() {
+                lines.push(("audience", audience.join(", ")));
+            }
             lines.extend(issuer.map(|issuer| ("issuer", issuer)));
         }
         let session = heads.iter().flat_map(|head| &head.headers).find(|(_, value)| redact::is_own_session(value));

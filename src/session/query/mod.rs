@@ -1,12 +1,15 @@
 //! Reads what the session state does not keep, and selects and sums calls.
 
+pub mod answer;
 pub mod artifacts;
+pub mod catalog;
 pub mod conversation;
 pub mod filter;
 pub mod identity;
 pub mod payloads;
-pub mod problem_marks;
+pub mod protocol;
 pub mod questions;
+pub mod rows;
 pub mod seek;
 pub mod stats;
 pub mod timeline;

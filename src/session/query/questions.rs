@@ -19,12 +19,12 @@ impl Session {
             }
             QuestionChannel::Round => Some(InputRequests::parse(message.result?.get())),
             QuestionChannel::Task(task) => {
-                let mut asked = InputRequests::parse(message.result.or(message.params)?.get());
+                let mut input = InputRequests::parse(message.result.or(message.params)?.get());
                 let is_open = question.closed.is_none();
-                asked
+                input
                     .requests
                     .retain(|(key, _)| !is_open || !self.state.is_input_answered(call.target.identity, task, key));
-                Some(asked)
+                Some(input)
             }
         };
         self.with_source(question, read).map(Option::unwrap_or_default)
@@ -37,8 +37,8 @@ impl Session {
 
     /// What the operator answered, by key.
     pub fn operator_responses(&self, question: &Question) -> Result<Object, journal::Error> {
-        let Some((_, body)) = question.decided else { return Ok(Object::new()) };
-        self.with_record(body, |record| match record.event {
+        let Some((_, record_ref)) = question.decided else { return Ok(Object::new()) };
+        self.with_record(record_ref, |record| match record.event {
             Event::Answer(answer) => answer.responses.unwrap_or_default(),
             _ => Object::new(),
         })
@@ -49,11 +49,11 @@ impl Session {
         question: &Question,
         read: impl FnOnce(LinkId, &Message<'_>) -> Option<T>,
     ) -> Result<Option<T>, journal::Error> {
-        let (body, member) = question.source;
-        self.with_record(body, |record| {
+        let (record_ref, batch_index) = question.source;
+        self.with_record(record_ref, |record| {
             let Event::Recv(frame) = &record.event else { return None };
             let texts = texts_of(frame).0;
-            let message = texts.iter().flat_map(|text| Message::parse(text)).nth(member.into())?;
+            let message = texts.iter().flat_map(|text| Message::parse(text)).nth(batch_index.into())?;
             read(frame.link, &message)
         })
     }

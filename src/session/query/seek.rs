@@ -3,18 +3,11 @@
 use std::time::Duration;
 
 use crate::engine::{Call, Time};
-use crate::session::{CallRef, ProblemKind, Session, Timeline};
+use crate::session::state::RewindPoint;
+use crate::session::{CallRef, ProblemKind, RecordPosition, Session, Timeline};
 
 /// How many handshakes and lookups a step passes over in one session, on its way to a call.
 const MAX_SKIPPED_CALLS: usize = 16_384;
-
-/// One record's place in a [`Timeline`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RecordPosition {
-    pub wall: Time,
-    pub session: usize,
-    row: usize,
-}
 
 /// The time in which some session was being recorded, with the gaps between sessions left out.
 pub struct Axis(Vec<(Time, Time)>);
@@ -48,11 +41,6 @@ impl Axis {
 }
 
 impl Session {
-    /// How many records are known at the moment that is shown.
-    pub fn row_count(&self) -> usize {
-        self.state.rewind_point().map_or(self.state.rows.len(), |(rows, _)| rows)
-    }
-
     pub fn record_time(&self, row: usize) -> Option<Time> {
         self.state.moments().get(row).map(|moment| moment.wall)
     }
@@ -67,7 +55,8 @@ impl Session {
         // A session that has ended stands still, and so do the budgets in it.
         let is_over = rows >= moments.len() && !self.is_live && self.is_caught_up;
         let last = moments.get(rows.saturating_sub(1)).copied().unwrap_or(self.state.last_moment());
-        self.state.rewind((!is_over).then_some((rows, last.steady + wall.since(last.wall))));
+        let point = RewindPoint { rows, now: last.steady + wall.since(last.wall) };
+        self.state.rewind(if is_over { None } else { Some(point) });
     }
 
     /// The first record of each call that a step stops at, among some calls.
@@ -83,7 +72,7 @@ impl Session {
 impl Timeline {
     /// The sessions that steps and jumps go by.
     fn focused_sessions(&self) -> impl Iterator<Item = (usize, &Session)> {
-        self.sessions.iter().enumerate().filter(|(number, _)| self.focus.is_none_or(|focus| focus == *number))
+        self.sessions.iter().enumerate().filter(|(index, _)| self.focus.is_none_or(|focus| focus == *index))
     }
 
     pub fn is_past(&self) -> bool {
@@ -92,28 +81,35 @@ impl Timeline {
 
     pub fn axis(&self) -> Axis {
         let extent = |session: &Session| {
-            session.state.moments().first().zip(session.state.moments().last()).map(|(a, b)| (a.wall, b.wall))
+            session
+                .state
+                .moments()
+                .first()
+                .zip(session.state.moments().last())
+                .map(|(first, last)| (first.wall, last.wall))
         };
         let mut stretches: Vec<(Time, Time)> =
             self.focused_sessions().filter_map(|(_, session)| extent(session)).collect();
         stretches.sort();
         stretches.dedup_by(|next, kept| {
             let overlaps = next.0 <= kept.1;
-            kept.1 = if overlaps { kept.1.max(next.1) } else { kept.1 };
+            if overlaps {
+                kept.1 = kept.1.max(next.1);
+            }
             overlaps
         });
         Axis(stretches)
     }
 
-    /// The record with this number in a session, wherever the timeline stands.
+    /// The record with this row in a session, wherever the timeline stands.
     pub fn record_position(&self, session: usize, row: usize) -> Option<RecordPosition> {
         Some(RecordPosition { wall: self.sessions.get(session)?.record_time(row)?, session, row })
     }
 
     /// The call that a record is about.
-    pub fn call_at(&self, instant: RecordPosition) -> Option<CallRef> {
-        let call = self.sessions.get(instant.session)?.row_call(instant.row)?;
-        Some(CallRef { session: instant.session as u32, call: call as u32 })
+    pub fn call_at(&self, position: RecordPosition) -> Option<CallRef> {
+        let call = self.sessions.get(position.session)?.row_call(position.row)?;
+        Some(CallRef { session: position.session as u32, call: call as u32 })
     }
 
     /// Shows what was known at a time on the wall clock.
@@ -122,58 +118,63 @@ impl Timeline {
     }
 
     /// Shows what was known just after a record.
-    pub fn go_to(&mut self, instant: RecordPosition) {
-        for (number, session) in self.sessions.iter_mut().enumerate() {
-            let is_known = |wall: Time| (wall, number) < (instant.wall, instant.session);
-            let rows = match number == instant.session {
-                true => instant.row + 1,
-                false => session.state.moments().partition_point(|moment| is_known(moment.wall)),
+    pub fn go_to(&mut self, position: RecordPosition) {
+        for (index, session) in self.sessions.iter_mut().enumerate() {
+            let is_known = |wall: Time| (wall, index) < (position.wall, position.session);
+            let rows = if index == position.session {
+                position.row + 1
+            } else {
+                session.state.moments().partition_point(|moment| is_known(moment.wall))
             };
-            session.rewind_to(rows, instant.wall);
+            session.rewind_to(rows, position.wall);
         }
-        self.shown = Some(instant);
+        self.shown = Some(position);
     }
 
     pub fn return_to_present(&mut self) {
-        self.sessions.iter_mut().for_each(|session| session.state.rewind(None));
+        for session in &mut self.sessions {
+            session.state.rewind(None);
+        }
         self.shown = None;
     }
 
     pub fn first_record(&self) -> Option<RecordPosition> {
-        self.focused_sessions().filter_map(|(number, _)| self.record_position(number, 0)).min()
+        self.focused_sessions().filter_map(|(index, _)| self.record_position(index, 0)).min()
     }
 
     /// The latest record that is known.
     pub fn latest_record(&self) -> Option<RecordPosition> {
         self.focused_sessions()
-            .filter_map(|(number, it)| self.record_position(number, it.row_count().checked_sub(1)?))
+            .filter_map(|(index, session)| self.record_position(index, session.row_count().checked_sub(1)?))
             .max()
     }
 
     /// The record that comes next after the moment that is shown.
     pub fn next_record(&self) -> Option<RecordPosition> {
-        self.focused_sessions().filter_map(|(number, it)| self.record_position(number, it.row_count())).min()
+        self.focused_sessions().filter_map(|(index, session)| self.record_position(index, session.row_count())).min()
     }
 
     /// The record that comes before another.
-    pub fn record_before(&self, instant: RecordPosition) -> Option<RecordPosition> {
-        let earlier = self.focused_sessions().filter_map(|(number, session)| {
-            let rows = match number == instant.session {
-                true => instant.row,
-                false => {
-                    session.state.moments().partition_point(|it| (it.wall, number) < (instant.wall, instant.session))
-                }
+    pub fn record_before(&self, position: RecordPosition) -> Option<RecordPosition> {
+        let earlier = self.focused_sessions().filter_map(|(index, session)| {
+            let rows = if index == position.session {
+                position.row
+            } else {
+                session
+                    .state
+                    .moments()
+                    .partition_point(|moment| (moment.wall, index) < (position.wall, position.session))
             };
-            self.record_position(number, rows.checked_sub(1)?)
+            self.record_position(index, rows.checked_sub(1)?)
         });
         earlier.max()
     }
 
     /// The last record at which one more call is known, unless that is the last call.
     pub fn next_call(&self) -> Option<RecordPosition> {
-        let coming = self.focused_sessions().flat_map(|(number, session)| {
+        let coming = self.focused_sessions().flat_map(|(index, session)| {
             let rows = session.first_rows(session.state.known_call_count()..session.calls().len()).take(2);
-            rows.filter_map(move |row| self.record_position(number, row))
+            rows.filter_map(move |row| self.record_position(index, row))
         });
         let mut coming: Vec<RecordPosition> = coming.collect();
         coming.sort();
@@ -184,43 +185,43 @@ impl Timeline {
 
     /// The last record at which one call less is known.
     pub fn previous_call(&self) -> Option<RecordPosition> {
-        let latest = self.focused_sessions().filter_map(|(number, session)| {
-            self.record_position(number, session.first_rows((0..session.state.known_call_count()).rev()).next()?)
+        let latest = self.focused_sessions().filter_map(|(index, session)| {
+            self.record_position(index, session.first_rows((0..session.state.known_call_count()).rev()).next()?)
         });
         self.record_before(latest.max()?)
     }
 
-    /// The nearest record that brought trouble, after or before the latest one that is known.
+    /// The nearest record that brought a problem, after or before the latest one that is known.
     pub fn find_problem(&self, is_forward: bool) -> Option<(RecordPosition, CallRef)> {
-        let latest = self.latest_record().filter(|it| self.shown.is_some_and(|shown| shown.wall == it.wall));
-        let nearest = self.focused_sessions().flat_map(|(number, session)| {
+        let latest = self.latest_record().filter(|latest| self.shown.is_some_and(|shown| shown.wall == latest.wall));
+        let nearest = self.focused_sessions().flat_map(|(index, session)| {
             // The mark that the timeline stands on is not one to go back to.
-            let is_on_it = !is_forward && latest.is_some_and(|it| it.session == number);
-            let rows = session.row_count() - usize::from(is_on_it);
-            ProblemKind::ALL.into_iter().filter_map(move |trouble| {
-                let marks = session.state.problem_marks(trouble);
+            let is_on_mark = !is_forward && latest.is_some_and(|latest| latest.session == index);
+            let rows = session.row_count() - usize::from(is_on_mark);
+            ProblemKind::ALL.into_iter().filter_map(move |kind| {
+                let marks = session.state.problem_marks(kind);
                 let passed = marks.partition_point(|mark| (mark.row as usize) < rows);
                 let mark = marks.get(if is_forward { passed } else { passed.checked_sub(1)? })?;
-                let spot = CallRef { session: number as u32, call: mark.call };
-                Some((self.record_position(number, mark.row as usize)?, spot))
+                let call = CallRef { session: index as u32, call: mark.call };
+                Some((self.record_position(index, mark.row as usize)?, call))
             })
         });
-        if is_forward { nearest.min_by_key(|it| it.0) } else { nearest.max_by_key(|it| it.0) }
+        if is_forward { nearest.min_by_key(|(found, _)| *found) } else { nearest.max_by_key(|(found, _)| *found) }
     }
 
-    /// The gravest trouble in each of so many cells of an axis.
+    /// The most severe problem in each of so many cells of an axis.
     pub fn problems_by_cell(&self, axis: &Axis, cells: usize) -> Vec<Option<ProblemKind>> {
-        let mut gravest = vec![None; cells];
-        for ((_, session), trouble) in
-            self.focused_sessions().flat_map(|it| ProblemKind::ALL.map(|trouble| (it, trouble)))
+        let mut worst = vec![None; cells];
+        for (session, kind) in
+            self.focused_sessions().flat_map(|(_, session)| ProblemKind::ALL.map(|kind| (session, kind)))
         {
             let cell = |row: u32| axis.cell(session.state.moments()[row as usize].wall, cells);
-            let mut marks = session.state.problem_marks(trouble);
+            let mut marks = session.state.problem_marks(kind);
             while let Some(at) = marks.first().map(|mark| cell(mark.row)).filter(|at| *at < cells) {
-                gravest[at] = gravest[at].max(Some(trouble));
+                worst[at] = worst[at].max(Some(kind));
                 marks = &marks[marks.partition_point(|mark| cell(mark.row) <= at).max(1)..];
             }
         }
-        gravest
+        worst
     }
 }

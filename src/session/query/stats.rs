@@ -58,8 +58,8 @@ struct Sample {
 pub struct Stats {
     tallies: Vec<Tally>,
     groups: BTreeMap<(Option<String>, Option<String>), usize>,
-    /// The same by the address of a subject, which the calls of a tool share, and which is kept alive here.
-    subjects: HashMap<usize, (Arc<CallTarget>, usize)>,
+    /// The same by the address of a target, which the calls of a tool share, and which is kept alive here.
+    targets: HashMap<usize, (Arc<CallTarget>, usize)>,
     /// What has been counted at each position in the timeline.
     samples: Vec<Option<Sample>>,
 }
@@ -69,7 +69,8 @@ impl Histogram {
         let unit = 10u64.pow(value.max(1).ilog10().saturating_sub(2));
         let value = value / unit * unit;
         let count = self.counts.entry(value).or_default();
-        (*count, self.len) = (count.saturating_add_signed(sign), self.len.saturating_add_signed(sign));
+        *count = count.saturating_add_signed(sign);
+        self.len = self.len.saturating_add_signed(sign);
         if *count == 0 {
             self.counts.remove(&value);
         }
@@ -77,7 +78,8 @@ impl Histogram {
 
     /// The least value that so many in a hundred do not exceed.
     fn percentile(&self, percent: usize) -> Option<u64> {
-        let (rank, mut seen) = ((self.len * percent).div_ceil(100), 0);
+        let rank = (self.len * percent).div_ceil(100);
+        let mut seen = 0;
         let reaches = |(_, count): &(&u64, &usize)| {
             seen += **count;
             seen >= rank
@@ -103,12 +105,14 @@ impl Tally {
     /// The latencies in steps of 1, 2 and 5, from the first bucket that has any to the last.
     pub fn histogram(&self) -> Vec<Bucket> {
         let bounds = (2..19).flat_map(|power| [1, 2, 5].map(|step| step * 10u64.pow(power)));
-        let (mut buckets, mut values) = (Vec::new(), self.latencies.counts.iter().peekable());
+        let mut buckets = Vec::new();
+        let mut values = self.latencies.counts.iter().peekable();
         for bound in bounds {
             if values.peek().is_none() {
                 break;
             }
-            let calls = std::iter::from_fn(|| values.next_if(|(value, _)| **value < bound)).map(|(_, it)| it).sum();
+            let calls =
+                std::iter::from_fn(|| values.next_if(|(value, _)| **value < bound)).map(|(_, count)| count).sum();
             if calls > 0 || !buckets.is_empty() {
                 buckets.push(Bucket { below: Duration::from_micros(bound), calls });
             }
@@ -118,9 +122,14 @@ impl Tally {
 
     /// The histogram in so many cells, on a scale that runs from `least` to `most` by equal factors.
     pub fn sparkline(&self, (least, most): (Duration, Duration), cells: usize) -> String {
+        if cells == 0 {
+            return String::new();
+        }
         let log = |micros: u128| (micros.max(1) as f64).ln();
-        let (from, to, mut counts) = (log(least.as_micros()), log(most.as_micros()), vec![0; cells]);
-        for (value, count) in self.latencies.counts.iter().filter(|_| cells > 0) {
+        let from = log(least.as_micros());
+        let to = log(most.as_micros());
+        let mut counts = vec![0; cells];
+        for (value, count) in &self.latencies.counts {
             let part = (log((*value).into()) - from) / (to - from).max(f64::MIN_POSITIVE);
             counts[((part * cells as f64) as usize).min(cells - 1)] += count;
         }
@@ -137,18 +146,19 @@ impl Tally {
     /// What `stats --json` prints.
     pub fn json(&self) -> Value {
         let millis = |span: Duration| span.as_micros() as f64 / 1_000.0;
-        let spread = |at: &dyn Fn(usize) -> Option<f64>| {
+        let percentiles = |at: &dyn Fn(usize) -> Option<f64>| {
             at(0).map(|min| json!({"min": min, "p50": at(50), "p90": at(90), "p99": at(99), "max": at(100)}))
         };
         let states: serde_json::Map<String, Value> =
             State::ALL.into_iter().map(|state| (state.name().to_owned(), self.count(state).into())).collect();
-        let histogram = self.histogram().into_iter().map(|it| json!({"below_ms": millis(it.below), "calls": it.calls}));
+        let histogram =
+            self.histogram().into_iter().map(|bucket| json!({"below_ms": millis(bucket.below), "calls": bucket.calls}));
         json!({
             "peer": self.peer, "name": self.name, "calls": self.calls, "states": states,
             "retries": self.retries, "duplicates": self.duplicates,
-            "latency_ms": spread(&|percent| self.latency(percent).map(millis)),
+            "latency_ms": percentiles(&|percent| self.latency(percent).map(millis)),
             "histogram": Vec::from_iter(histogram),
-            "budget_used": spread(&|percent| self.budget_used(percent)),
+            "budget_used": percentiles(&|percent| self.budget_used(percent)),
         })
     }
 
@@ -158,22 +168,28 @@ impl Tally {
         add(&mut self.states[sample.state as usize], 1);
         add(&mut self.retries, sample.retries as isize);
         add(&mut self.duplicates, sample.is_duplicate.into());
-        sample.took_us.into_iter().for_each(|took| self.latencies.add(took, sign));
-        sample.budget.into_iter().for_each(|used| self.budgets.add(used.into(), sign));
+        if let Some(took) = sample.took_us {
+            self.latencies.add(took, sign);
+        }
+        if let Some(used) = sample.budget {
+            self.budgets.add(used.into(), sign);
+        }
     }
 }
 
 impl Default for Stats {
     fn default() -> Stats {
         let groups = BTreeMap::from([((None, None), 0)]);
-        Stats { tallies: vec![Tally::default()], groups, subjects: HashMap::new(), samples: Vec::new() }
+        Stats { tallies: vec![Tally::default()], groups, targets: HashMap::new(), samples: Vec::new() }
     }
 }
 
 impl Stats {
     pub fn of(timeline: &Timeline, filter: &Filter) -> Stats {
         let mut stats = Stats::default();
-        (0..timeline.order().len()).for_each(|position| stats.count(timeline, filter, position));
+        for position in 0..timeline.order().len() {
+            stats.count(timeline, filter, position);
+        }
         stats
     }
 
@@ -226,44 +242,46 @@ impl Stats {
 
     fn sample(&mut self, call: &Call, now: Time) -> Sample {
         let state = call.state();
-        let is_over = !matches!(state, State::Running | State::Held) && call.attempts.iter().any(|it| !it.never_ran());
+        let is_over =
+            !matches!(state, State::Running | State::Held) && call.attempts.iter().any(|attempt| !attempt.never_ran());
+        let took = if is_over { call.elapsed(now) } else { None };
         let budget = call.budget(now).filter(|budget| is_over && !budget.total.is_zero());
         Sample {
             group: self.group_of(&call.target) as u32,
             state,
             is_duplicate: call.has(Flag::Duplicate),
             retries: u16::try_from(call.tries().saturating_sub(1)).unwrap_or(u16::MAX),
-            budget: budget.map(|it| (1_000.0 * (1.0 - it.remaining.div_duration_f64(it.total))).round() as u16),
-            took_us: call
-                .elapsed(now)
-                .filter(|_| is_over)
-                .map(|took| u64::try_from(took.as_micros()).unwrap_or(u64::MAX)),
+            budget: budget
+                .map(|budget| (1_000.0 * (1.0 - budget.remaining.div_duration_f64(budget.total))).round() as u16),
+            took_us: took.map(|took| u64::try_from(took.as_micros()).unwrap_or(u64::MAX)),
         }
     }
 
-    fn group_of(&mut self, subject: &Arc<CallTarget>) -> usize {
-        let address = Arc::as_ptr(subject).addr();
-        if let Some((_, group)) = self.subjects.get(&address) {
+    fn group_of(&mut self, target: &Arc<CallTarget>) -> usize {
+        let address = Arc::as_ptr(target).addr();
+        if let Some((_, group)) = self.targets.get(&address) {
             return *group;
         }
-        let peer = Some(subject.peer.to_string());
-        let mut key = (peer.clone(), Some(subject.title().to_owned()));
+        let peer = Some(target.peer.to_string());
+        let mut key = (peer.clone(), Some(target.title().to_owned()));
         let is_other = self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(&key);
         if is_other {
             key.1 = Some(OTHERS.into());
         }
-        let whole = self.group((peer, None), 0);
-        let group = self.group(key, whole);
-        self.subjects.extend((!is_other).then(|| (address, (subject.clone(), group))));
+        let parent = self.group((peer, None), 0);
+        let group = self.group(key, parent);
+        if !is_other {
+            self.targets.insert(address, (target.clone(), group));
+        }
         group
     }
 
-    fn group(&mut self, key: (Option<String>, Option<String>), whole: usize) -> usize {
+    fn group(&mut self, key: (Option<String>, Option<String>), parent: usize) -> usize {
         *self.groups.entry(key).or_insert_with_key(|(peer, name)| {
             self.tallies.push(Tally {
                 peer: peer.clone(),
                 name: name.clone(),
-                parent: Some(whole),
+                parent: Some(parent),
                 ..Tally::default()
             });
             self.tallies.len() - 1

@@ -2,22 +2,22 @@
 
 use serde_json::Value;
 
+use super::payloads::arguments_in;
 use crate::engine::{Call, CallId};
 use crate::journal::payload_cache::{self, CachePartition};
-use crate::journal::{self, Event, Record, placeholder};
-use crate::protocol::jsonrpc::{Message, texts_of};
+use crate::journal::{self, Record, placeholder};
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
 
 impl Session {
-    /// Has bodies read whole where this process remembers them. Nothing that is written or
+    /// Reads payloads whole where this process has cached them. Nothing that is written or
     /// exported may come from such a session.
     pub fn with_cached_payloads(mut self) -> Session {
         self.reader.enable_payload_cache();
         self
     }
 
-    /// Reads bodies with something else in place of their masks.
+    /// Reads payloads with something else in place of their masks.
     pub fn with_reveal<T>(&self, reveal: Reveal, read: impl FnOnce() -> T) -> T {
         let usual = self.reader.set_reveal(reveal);
         let read = read();
@@ -38,10 +38,12 @@ impl Session {
 
     /// A task's id as its peer knows it. A credential in it that is gone leaves a marked mask.
     pub fn exact_task_id(&self, call: CallId, id: &str) -> Result<String, journal::Error> {
-        let has_mask = mask::lookalikes(id).next().is_some();
-        let Some(number) = self.state.call_index(call).filter(|_| has_mask) else { return Ok(id.to_owned()) };
-        for row in self.span(number).filter(|row| self.row_call(*row) == Some(number)) {
-            let line = self.with_reveal(Reveal::MarkedMasks, || self.reader.fetch(self.state.rows[row].place()))?;
+        if mask::lookalikes(id).next().is_none() {
+            return Ok(id.to_owned());
+        }
+        let Some(index) = self.state.call_index(call) else { return Ok(id.to_owned()) };
+        for row in self.span(index).filter(|row| self.row_call(*row) == Some(index)) {
+            let line = self.with_reveal(Reveal::MarkedMasks, || self.reader.fetch(self.state.records.line(row)))?;
             let line = String::from_utf8_lossy(&line);
             if mask::unmarked(&line).contains(id) {
                 return Ok(mask::reveal_text(&mask::mark_as_in(id, &line), Reveal::Everything));
@@ -50,12 +52,12 @@ impl Session {
         Ok(id.to_owned())
     }
 
-    /// Whether a call's arguments were withheld, and are not remembered either.
+    /// Whether a call's arguments were withheld, and are not cached either.
     pub fn lacks_arguments(&self, call: &Call) -> Result<bool, journal::Error> {
         Ok(placeholder::is_withheld(&self.arguments(call)?.0))
     }
 
-    /// Whether a call's arguments were withheld, remembered or not.
+    /// Whether a call's arguments were withheld, cached or not.
     pub fn is_withheld(&self, call: &Call) -> Result<bool, journal::Error> {
         Ok(placeholder::is_withheld(&self.recorded_arguments(call)?))
     }
@@ -63,36 +65,14 @@ impl Session {
     /// A call's arguments as they are in the file.
     pub fn recorded_arguments(&self, call: &Call) -> Result<String, journal::Error> {
         let line = self.line_of_arguments(call)?;
-        let json = serde_json::from_slice::<Record<'_>>(&line).ok().and_then(|record| match record.event {
-            Event::Intent(journal::Intent { arguments, .. })
-            | Event::Prepare(journal::Prepare { arguments: Some(arguments), .. })
-            | Event::Approve(journal::Approve { arguments: Some(arguments), .. })
-            | Event::Resume(journal::Resume { arguments: Some(arguments), .. }) => {
-                Some(arguments.json.get().to_owned())
-            }
-            Event::Inherit(it) => Some(it.arguments.json.get().to_owned()),
-            Event::Send(frame) | Event::Ask(frame) if crate::protocol::a2a::has_method(&call.target.method) => Some(
-                crate::protocol::a2a::ParsedRequest::of(&frame, &frame.payload().lossy().0)?.arguments().to_owned(),
-            ),
-            Event::Send(frame) | Event::Ask(frame) => {
-                let texts = texts_of(&frame).0;
-                Some(
-                    texts
-                        .iter()
-                        .flat_map(|text| Message::parse(text))
-                        .nth(call.batch_index.into())?
-                        .arguments()
-                        .to_owned(),
-                )
-            }
-            _ => None,
-        });
-        Ok(json.unwrap_or_default())
+        let record = serde_json::from_slice::<Record<'_>>(&line).ok();
+        Ok(record.and_then(|record| arguments_in(record.event, call)).map(|(json, _)| json).unwrap_or_default())
     }
 
     /// Has a call's arguments read as `whole` from now on, if they are gone.
     pub fn cache_arguments(&self, call: &Call, whole: &str) -> Result<(), journal::Error> {
-        let (line, recorded) = (self.line_of_arguments(call)?, self.recorded_arguments(call)?);
+        let line = self.line_of_arguments(call)?;
+        let recorded = self.recorded_arguments(call)?;
         if self.lacks_arguments(call)? {
             payload_cache::insert(
                 CachePartition::Decisions,
@@ -105,9 +85,9 @@ impl Session {
 
     /// Has the secrets that are gone from a call's arguments read as they are in an equal request.
     pub fn cache_secrets(&self, call: &Call, equal: &Value) -> Result<(), journal::Error> {
-        let place = self.state.rows[call.arguments.0 as usize].place();
+        let span = self.state.records.line(call.arguments.0 as usize);
         let (line, arguments) =
-            self.with_reveal(Reveal::MarkedMasks, || (self.reader.fetch(place), self.arguments(call)));
+            self.with_reveal(Reveal::MarkedMasks, || (self.reader.fetch(span), self.arguments(call)));
         let marked = arguments?.0;
         let Ok(mut whole) = crate::util::json::parse_bounded::<Value>(&marked) else { return Ok(()) };
         fill_masks(&mut whole, equal);
@@ -117,7 +97,7 @@ impl Session {
     }
 
     fn line_of_arguments(&self, call: &Call) -> Result<Vec<u8>, journal::Error> {
-        self.reader.fetch_recorded(self.state.rows[call.arguments.0 as usize].place())
+        self.reader.fetch_recorded(self.state.records.line(call.arguments.0 as usize))
     }
 }
 
@@ -129,9 +109,9 @@ fn fill_masks(marked: &mut Value, equal: &Value) {
                 fill_masks(item, &equal[index]);
             }
         }
-        Value::Object(members) => {
-            for (name, member) in members {
-                fill_masks(member, &equal[name]);
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                fill_masks(field, &equal[name]);
             }
         }
         Value::String(text) if mask::holds_ours(text) && mask::could_stand_for_value(&mask::unmarked(text), equal) => {

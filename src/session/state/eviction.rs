@@ -1,56 +1,49 @@
-//! What lets a large recording be folded quickly and in little memory.
+//! Evicts the calls that went well, so that a reader that wants only the others needs little memory.
 
-use super::SessionState;
-use crate::engine::{Call, Digest};
-use crate::journal::{Event, Preparse, Record};
-use crate::protocol::mcp::Preparsed;
+use super::calls::CallTable;
+use crate::engine::{Call, Time};
 
-/// How many later calls there have to be before one may be forgotten.
-const SIEVE_LAG: usize = 4_096;
+/// How many later calls there have to be before one may be evicted.
+const EVICTION_LAG: usize = 4_096;
 
-/// Reads frames ahead of the fold, on the guess that they are for the peer that it met last.
-pub(in crate::session) struct Scout(Digest);
-
-impl Preparse for Scout {
-    type Output<'a> = Preparsed<'a>;
-
-    fn preparse<'a>(&self, record: &Record<'a>) -> Option<Preparsed<'a>> {
-        match &record.event {
-            Event::Send(frame) => Preparsed::of_sent(frame, self.0),
-            Event::Recv(frame) => Preparsed::of_received(frame),
-            _ => None,
-        }
-    }
+pub struct Eviction {
+    is_wanted: Box<dyn Fn(&Call) -> bool + Send>,
+    evicted_work: usize,
+    /// A later record was, or may have been, about an evicted call.
+    was_premature: bool,
 }
 
-/// Forgets the calls that went well, for a reader that is after the others.
-pub(in crate::session) struct Sieve {
-    pub is_wanted: Box<dyn Fn(&Call) -> bool + Send>,
-    /// How many calls of work it has forgotten.
-    pub forgotten: usize,
-    /// One of them turned out to have more to its story.
-    pub has_erred: bool,
-}
-
-impl SessionState {
-    pub(in crate::session) fn scout(&self) -> Scout {
-        Scout(self.peers.last().map(|peer| peer.record.identity).unwrap_or_default())
+impl Eviction {
+    pub fn new(is_wanted: impl Fn(&Call) -> bool + Send + 'static) -> Eviction {
+        Eviction { is_wanted: Box::new(is_wanted), evicted_work: 0, was_premature: false }
     }
 
-    /// Leaves only the shell of an earlier call that is over and not wanted, marked so that no list shows it.
-    pub(super) fn sift(&mut self) {
-        let Some(number) = self.calls.len().checked_sub(SIEVE_LAG) else { return };
-        let (Some(sieve), call) = (&mut self.sieve, &mut self.calls[number]) else { return };
-        let is_over = matches!(&call.attempts[..], [only] if only.answered_at().is_some()) && !call.is_in_progress();
-        let is_dull = is_over
+    /// How many calls of work were evicted, or `None` if one of them was still needed.
+    pub fn finish(self) -> Option<usize> {
+        (!self.was_premature).then_some(self.evicted_work)
+    }
+
+    /// Evicts the call that the newest one has just made old enough, if it is finished and not wanted.
+    pub(super) fn evict_next(&mut self, calls: &mut CallTable, now: Time) {
+        let Some(index) = calls.len().checked_sub(EVICTION_LAG) else { return };
+        let call = &calls[index];
+        let is_finished = matches!(&call.attempts[..], [only] if only.answered_at().is_some())
+            && !call.is_in_progress()
             && call.tasks().is_empty()
             && call.generation == 0
-            && call.missed_result(self.last.steady).is_none();
-        if is_dull && call.is_listed() && !(sieve.is_wanted)(call) {
-            sieve.forgotten += usize::from(call.is_own_work());
-            call.evict();
-            // The table of ids stays small enough for a cache that way, which saves a tenth of the time.
-            self.numbers.remove(call.id, number);
+            && call.missed_result(now).is_none();
+        if is_finished && call.is_listed() && !(self.is_wanted)(call) {
+            self.evicted_work += usize::from(call.is_own_work());
+            calls.evict(index);
         }
+    }
+
+    pub(super) fn before_event(&mut self, call: &Call) {
+        self.was_premature |= call.is_evicted();
+    }
+
+    /// A record names an id that finds no call.
+    pub(super) fn saw_unknown_call(&mut self) {
+        self.was_premature |= self.evicted_work > 0;
     }
 }

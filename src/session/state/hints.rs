@@ -4,8 +4,8 @@
 
 use hashbrown::HashMap;
 
-use crate::engine::{Call, Claims, Digest};
-use crate::protocol::mcp::{self, Tool, key};
+use crate::engine::{Call, CallKind, Claims, Digest};
+use crate::protocol::mcp::{Tool, key};
 
 #[derive(Default)]
 pub struct HintHistory {
@@ -40,7 +40,7 @@ impl HintHistory {
         }
     }
 
-    pub(super) fn note_definition(&mut self, peer: Digest, tool: &Tool) {
+    pub(super) fn add_definition(&mut self, peer: Digest, tool: &Tool) {
         let listed = key::claims(tool, None);
         let mut common = self.limit(peer, tool.name(), listed);
         let peer = self.peers.entry(peer).or_default();
@@ -54,8 +54,8 @@ impl HintHistory {
     }
 
     /// Notes the claims with which a call was prepared.
-    pub(super) fn note_call(&mut self, call: &Call) {
-        if &*call.target.method != mcp::CALL_TOOL || !call.is_write() {
+    pub(super) fn add_call(&mut self, call: &Call) {
+        if call.kind() != CallKind::Tool || !call.is_write() {
             return;
         }
         let peer = self.peers.entry(call.target.identity).or_default();

@@ -1,87 +1,189 @@
-//! The fold as it stood at any earlier record.
+//! The session's state as it stood at any earlier record.
 //!
-//! Folding again from the start would take seconds, so the facts are kept, and only the few calls
-//! that were still to change are folded anew. The present versions of those are put aside meanwhile.
+//! Applying every record again would take seconds. So the events of each call are kept, and only the few calls that
+//! were still to change are rebuilt from them. The present versions of those calls are put aside meanwhile.
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::SessionState;
+use super::calls::CallTable;
+use super::problem_marks::{ProblemKind, ProblemMark, ProblemMarks};
+use super::records::RecordIndex;
 use crate::engine::{Call, CallEvent, Claims, Moment, RecordRef, Time};
-use crate::session::query::problem_marks::{ProblemKind, ProblemMark, ProblemMarks};
 
-/// For each so many calls, the latest change to any of them is noted.
+/// For each block of so many calls, the latest change to any of them is noted.
 const BLOCK: usize = 256;
-/// A move over more facts than this is not searched for the calls that it changes.
+/// A move over more events than this is not searched for the calls that it changes.
 const SHORT_MOVE: usize = 4_096;
-const NONE: u32 = u32::MAX;
+const NO_EVENT: u32 = u32::MAX;
 
-struct Entry {
-    /// How many records it takes to know this.
+/// An earlier moment of a session.
+#[derive(Clone, Copy)]
+pub struct RewindPoint {
+    /// How many records are known.
+    pub rows: usize,
+    /// The time on the steady clock, which is no earlier than the last of those records.
+    pub now: Time,
+}
+
+struct LoggedEvent {
+    /// How many records had been applied by then.
     rows: u32,
     call: u32,
-    /// The same call's entry before it.
+    /// The index of the same call's previous event.
     previous: u32,
-    fact: CallEvent,
+    event: CallEvent,
 }
 
 #[derive(Default)]
-pub(super) struct Past {
+pub(super) struct History {
+    /// When each record was written.
     moments: Vec<Moment>,
-    entries: Vec<Entry>,
-    /// Each call's last entry.
-    lasts: Vec<u32>,
+    events: Vec<LoggedEvent>,
+    /// The index of each call's last event.
+    last_events: Vec<u32>,
+    /// For each block of calls, how many records had been applied at its latest change.
     blocks: Vec<u32>,
     /// How a call began, where its present version no longer shows that.
-    births: HashMap<usize, Call>,
+    initial_versions: HashMap<usize, Call>,
     marks: ProblemMarks,
-    cut: Option<Cut>,
+    rewound: Option<Rewound>,
 }
 
-struct Cut {
-    rows: usize,
-    now: Time,
-    present: HashMap<usize, Call>,
-    active: BTreeSet<usize>,
+/// The point that is shown, and what was put aside to show it.
+struct Rewound {
+    point: RewindPoint,
+    present_calls: HashMap<usize, Call>,
+    present_active: BTreeSet<usize>,
 }
 
-impl Past {
-    pub fn note_record(&mut self, at: Moment) {
+impl History {
+    pub fn add_record(&mut self, at: Moment) {
         self.moments.push(at);
     }
 
-    /// Keeps a fact that is about to be applied to a call.
-    pub fn note_fact(&mut self, number: usize, call: &Call, fact: &CallEvent) {
-        self.lasts.resize(self.lasts.len().max(number + 1), NONE);
-        self.blocks.resize(self.lasts.len().div_ceil(BLOCK), 0);
-        if self.lasts[number] == NONE && !call.attempts.is_empty() {
-            self.births.insert(number, call.clone());
-        } else if matches!(fact, CallEvent::RunRequested(_)) && call.engine_run.is_none() && !call.attempts.is_empty() {
-            self.births.entry(number).or_insert_with(|| blank(call, call.arguments, call.claims));
+    /// Logs an event that is about to be applied to a call.
+    pub fn before_event(&mut self, index: usize, call: &Call, event: &CallEvent) {
+        self.last_events.resize(self.last_events.len().max(index + 1), NO_EVENT);
+        self.blocks.resize(self.last_events.len().div_ceil(BLOCK), 0);
+        let previous = self.last_events[index];
+        if previous == NO_EVENT && !call.attempts.is_empty() {
+            self.initial_versions.insert(index, call.clone());
+        } else if matches!(event, CallEvent::RunRequested(_)) && call.engine_run.is_none() && !call.attempts.is_empty()
+        {
+            self.initial_versions.entry(index).or_insert_with(|| blank(call, call.arguments, call.claims));
         }
-        let (rows, previous) = (self.moments.len() as u32, self.lasts[number]);
-        (self.lasts[number], self.blocks[number / BLOCK]) = (self.entries.len() as u32, rows);
-        self.entries.push(Entry { rows, call: number as u32, previous, fact: fact.clone() });
+        let rows = self.moments.len() as u32;
+        self.last_events[index] = self.events.len() as u32;
+        self.blocks[index / BLOCK] = rows;
+        self.events.push(LoggedEvent { rows, call: index as u32, previous, event: event.clone() });
     }
 
-    /// Looks at a call that a fact has just been applied to.
-    pub fn note_change(&mut self, number: usize, call: &Call) {
-        self.marks.update(number, call, &self.moments);
+    pub fn after_event(&mut self, index: usize, call: &Call) {
+        self.marks.update(index, call, &self.moments);
     }
 
-    fn changes_after(&self, call: usize, rows: usize) -> bool {
-        self.entries.get(self.lasts[call] as usize).is_some_and(|last| last.rows as usize > rows)
+    pub fn moments(&self) -> &[Moment] {
+        &self.moments
     }
 
-    fn refold(&self, number: usize, call: &Call, first_row: u32, rows: usize) -> Call {
-        let back = |entry: &&Entry| self.entries.get(entry.previous as usize);
-        let entries: Vec<&Entry> = std::iter::successors(self.entries.get(self.lasts[number] as usize), back).collect();
+    pub fn problem_marks(&self, kind: ProblemKind) -> &[ProblemMark] {
+        self.marks.of(kind)
+    }
+
+    pub fn point(&self) -> Option<RewindPoint> {
+        self.rewound.as_ref().map(|rewound| rewound.point)
+    }
+
+    /// The calls that are active in the present, while an earlier point is shown.
+    pub fn present_active(&self) -> Option<&BTreeSet<usize>> {
+        self.rewound.as_ref().map(|rewound| &rewound.present_active)
+    }
+
+    /// The present version of a call, while an earlier one is shown.
+    pub fn present_version(&self, call: usize) -> Option<&Call> {
+        self.rewound.as_ref()?.present_calls.get(&call)
+    }
+
+    pub fn rewind(
+        &mut self,
+        to: Option<RewindPoint>,
+        calls: &mut CallTable,
+        records: &RecordIndex,
+        active: &mut BTreeSet<usize>,
+    ) {
+        let from_rows = self.point().map_or(records.len(), |point| point.rows);
+        let to_rows = to.map_or(records.len(), |point| point.rows);
+        let first_restored = self.first_put_aside();
+        self.restore_present(calls, active);
+        if let Some(point) = to {
+            self.show(point, calls, records, active);
+        }
+
+        let events_before = |rows: usize| self.events.partition_point(|logged| logged.rows as usize <= rows);
+        let crossed = &self.events[events_before(from_rows.min(to_rows))..events_before(from_rows.max(to_rows))];
+        let first_changed = if crossed.len() <= SHORT_MOVE {
+            crossed.iter().map(|logged| logged.call as usize).min()
+        } else {
+            first_restored.into_iter().chain(self.first_put_aside()).min()
+        };
+        if let Some(call) = first_changed {
+            calls.mark_changed(call);
+        }
+    }
+
+    fn first_put_aside(&self) -> Option<usize> {
+        self.rewound.as_ref()?.present_calls.keys().min().copied()
+    }
+
+    fn restore_present(&mut self, calls: &mut CallTable, active: &mut BTreeSet<usize>) {
+        let Some(rewound) = self.rewound.take() else { return };
+        *active = rewound.present_active;
+        for (index, mut present) in rewound.present_calls {
+            // A timeline may have learned these meanwhile.
+            present.parent = calls[index].parent;
+            present.is_repeat = calls[index].is_repeat;
+            calls[index] = present;
+        }
+    }
+
+    fn show(&mut self, point: RewindPoint, calls: &mut CallTable, records: &RecordIndex, active: &mut BTreeSet<usize>) {
+        let known = records.calls_begun_before(point.rows).min(self.last_events.len());
+        let mut rewound = Rewound { point, present_calls: HashMap::new(), present_active: active.clone() };
+        active.retain(|call| *call < known);
+        let changed_blocks = self.blocks.iter().enumerate().filter(|(_, latest)| **latest as usize > point.rows);
+        for index in changed_blocks.flat_map(|(block, _)| block * BLOCK..known.min((block + 1) * BLOCK)) {
+            if self.last_event(index).is_none_or(|last| last.rows as usize <= point.rows) {
+                continue;
+            }
+            let first_record = RecordRef(records.span(index).start as u32);
+            let earlier = self.rebuild(index, &calls[index], first_record, point.rows);
+            if earlier.is_in_progress() {
+                active.insert(index);
+            } else {
+                active.remove(&index);
+            }
+            rewound.present_calls.insert(index, std::mem::replace(&mut calls[index], earlier));
+        }
+        self.rewound = Some(rewound);
+    }
+
+    fn last_event(&self, call: usize) -> Option<&LoggedEvent> {
+        self.events.get(self.last_events[call] as usize)
+    }
+
+    /// A call as it stood after so many `rows`.
+    fn rebuild(&self, index: usize, call: &Call, first_record: RecordRef, rows: usize) -> Call {
+        let previous = |logged: &&LoggedEvent| self.events.get(logged.previous as usize);
+        let latest_first: Vec<&LoggedEvent> = std::iter::successors(self.last_event(index), previous).collect();
         // An intent's call has claims only once it is prepared, and a tapped one from the start.
         let claims = if call.engine_run.is_some() { Claims::default() } else { call.claims };
         let mut earlier =
-            self.births.get(&number).cloned().unwrap_or_else(|| blank(call, RecordRef(first_row), claims));
-        (earlier.parent, earlier.is_repeat, earlier.is_step) = (call.parent, call.is_repeat, call.is_step);
-        for entry in entries.into_iter().rev().take_while(|entry| entry.rows as usize <= rows) {
-            earlier.apply(self.moments[entry.rows as usize - 1], entry.fact.clone());
+            self.initial_versions.get(&index).cloned().unwrap_or_else(|| blank(call, first_record, claims));
+        earlier.parent = call.parent;
+        earlier.is_repeat = call.is_repeat;
+        earlier.is_step = call.is_step;
+        for logged in latest_first.into_iter().rev().take_while(|logged| logged.rows as usize <= rows) {
+            earlier.apply(self.moments[logged.rows as usize - 1], logged.event.clone());
         }
         earlier
     }
@@ -90,81 +192,13 @@ impl Past {
 /// A call before anything has happened to it.
 fn blank(call: &Call, arguments: RecordRef, claims: Claims) -> Call {
     let mut blank = Call::new(call.id, call.target.clone(), arguments, call.request, call.opened);
-    (blank.key, blank.key_origin, blank.batch_index) = (call.key.clone(), call.key_origin, call.batch_index);
-    (blank.rules, blank.claims, blank.trace, blank.gaps) = (call.rules.clone(), claims, call.trace, call.gaps);
+    blank.key = call.key.clone();
+    blank.key_origin = call.key_origin;
+    blank.batch_index = call.batch_index;
+    blank.rules = call.rules.clone();
+    blank.claims = claims;
+    blank.trace = call.trace;
+    blank.gaps = call.gaps;
     blank.callers = call.callers.clone();
     blank
-}
-
-impl SessionState {
-    /// How many records are known, and the time on the steady clock, unless this is the present.
-    pub(in crate::session) fn rewind_point(&self) -> Option<(usize, Time)> {
-        self.past.as_ref()?.cut.as_ref().map(|cut| (cut.rows, cut.now))
-    }
-
-    /// When each record was written. It is empty unless the past is kept.
-    pub(in crate::session) fn moments(&self) -> &[Moment] {
-        self.past.as_ref().map_or(&[], |past| &past.moments)
-    }
-
-    /// Whether a call has begun, as of the cut.
-    pub fn is_known(&self, call: usize) -> bool {
-        self.rewind_point().is_none_or(|(rows, _)| (self.spans[call].start as usize) < rows)
-    }
-
-    /// How many calls have begun, as of the cut.
-    pub(in crate::session) fn known_call_count(&self) -> usize {
-        self.rewind_point()
-            .map_or(self.calls.len(), |(rows, _)| self.spans.partition_point(|it| (it.start as usize) < rows))
-    }
-
-    /// The records that brought one kind of trouble, wherever the cut is.
-    pub(in crate::session) fn problem_marks(&self, trouble: ProblemKind) -> &[ProblemMark] {
-        self.past.as_ref().map_or(&[], |past| past.marks.of(trouble))
-    }
-
-    /// The calls that someone is waiting for at the end of the recording, wherever the cut is.
-    pub fn calls_in_progress(&self) -> impl Iterator<Item = (usize, &Call)> {
-        let cut = self.past.as_ref().and_then(|past| past.cut.as_ref());
-        let present = move |call: usize| cut.and_then(|cut| cut.present.get(&call)).unwrap_or(&self.calls[call]);
-        cut.map_or(&self.active, |cut| &cut.active).iter().map(move |call| (*call, present(*call)))
-    }
-
-    /// Shows what was known after so many records, at a time no earlier than the last of them.
-    /// `None` returns to the present, which is where the fold must be to take in more.
-    pub(in crate::session) fn rewind(&mut self, to: Option<(usize, Time)>) {
-        let Some(mut past) = self.past.take() else { return };
-        let from = past.cut.as_ref().map_or(self.rows.len(), |cut| cut.rows);
-        let mut lowest = past.cut.as_ref().and_then(|cut| cut.present.keys().min().copied());
-        if let Some(cut) = past.cut.take() {
-            self.active = cut.active;
-            for (number, mut present) in cut.present {
-                // A timeline may have learned these meanwhile.
-                (present.parent, present.is_repeat) = (self.calls[number].parent, self.calls[number].is_repeat);
-                self.calls[number] = present;
-            }
-        }
-        if let Some((rows, now)) = to {
-            let known = self.spans.partition_point(|span| (span.start as usize) < rows).min(past.lasts.len());
-            let blocks = past.blocks.iter().enumerate().filter(|(_, latest)| **latest as usize > rows);
-            let calls = blocks.flat_map(|(block, _)| block * BLOCK..known.min((block + 1) * BLOCK));
-            let mut cut = Cut { rows, now, present: HashMap::new(), active: self.active.clone() };
-            self.active.retain(|call| *call < known);
-            for number in calls.filter(|number| past.changes_after(*number, rows)) {
-                let earlier = past.refold(number, &self.calls[number], self.spans[number].start, rows);
-                _ = if earlier.is_in_progress() { self.active.insert(number) } else { self.active.remove(&number) };
-                cut.present.insert(number, std::mem::replace(&mut self.calls[number], earlier));
-                lowest = Some(lowest.map_or(number, |lowest| lowest.min(number)));
-            }
-            past.cut = Some(cut);
-        }
-        let to = to.map_or(self.rows.len(), |(rows, _)| rows);
-        let after = |rows: usize| past.entries.partition_point(|entry| entry.rows as usize <= rows);
-        let between = &past.entries[after(from.min(to))..after(from.max(to))];
-        if between.len() <= SHORT_MOVE {
-            lowest = between.iter().map(|entry| entry.call as usize).min();
-        }
-        self.touched = self.touched.into_iter().chain(lowest).min();
-        self.past = Some(past);
-    }
 }

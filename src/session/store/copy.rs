@@ -43,7 +43,7 @@ impl Session {
     pub fn traceparent(&self, call: &Call) -> Result<Option<String>, journal::Error> {
         const LEN: usize = 55;
         let Some((trace, number)) = call.trace.zip(self.state.call_index(call.id)) else { return Ok(None) };
-        let line = self.reader.fetch(self.state.rows[self.span(number).start].place())?;
+        let line = self.reader.fetch(self.state.records.line(self.span(number).start))?;
         let is_context = |text: &&str| {
             text.split('-').map(str::len).eq([2, 32, 16, 2])
                 && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())

@@ -1,0 +1,129 @@
+//! Applies one line of a recording to the session's state. Nothing here depends on a protocol.
+
+use super::context::Context;
+use super::decoders::{Decoded, Decoders, OwnerSignal};
+use super::faults::FaultTracker;
+use super::tap_rules::TapRuleSet;
+use super::{SessionState, decisions};
+use crate::engine::CallEvent;
+use crate::journal::{Entry, Event};
+use crate::protocol::mcp::Preparsed;
+
+impl SessionState {
+    /// Applies one line, and returns the signals that are for the session's owner.
+    pub(in crate::session) fn apply_record(
+        &mut self,
+        entry: Entry<'_>,
+        preparsed: Option<&Preparsed<'_>>,
+    ) -> Vec<OwnerSignal> {
+        // A line torn by a crash is followed by nothing, or by the next owner's first record.
+        let is_adoption = matches!(&entry, Entry::Record(_, record) if matches!(record.event, Event::Adopt(_)));
+        if let Some(line) = self.damage.torn_line.take()
+            && !is_adoption
+            && !matches!(entry, Entry::Torn { .. })
+        {
+            self.skip_line(line, "it ends too soon");
+        }
+        match entry {
+            Entry::Torn { line } => self.damage.torn_line = Some(line),
+            Entry::Damaged { line, cause } => self.skip_line(line, &cause),
+            Entry::Record(line, record) => {
+                if is_adoption {
+                    self.abandon();
+                }
+                self.records.push(line);
+                self.clock.advance(&record);
+                if let Some(history) = &mut self.history {
+                    history.add_record(self.clock.latest());
+                }
+                return self.apply(record.event, preparsed);
+            }
+        }
+        Vec::new()
+    }
+
+    /// The owner is gone, and so is everyone who was waiting.
+    pub(in crate::session) fn abandon(&mut self) {
+        let (mut context, mut decoders, _) = self.split();
+        for call in context.active.clone() {
+            decoders.run_ended(&mut context, call);
+        }
+        context.apply_to_active(&CallEvent::OwnerGone);
+        context.peers.forget_links();
+        decoders.owner_gone();
+    }
+
+    fn skip_line(&mut self, line: u64, cause: &str) {
+        self.damage.add(line, cause);
+        let (mut context, ..) = self.split();
+        context.apply_to_active(&CallEvent::Gap);
+    }
+
+    fn apply(&mut self, event: Event<'_>, preparsed: Option<&Preparsed<'_>>) -> Vec<OwnerSignal> {
+        match &event {
+            Event::Adopt(_) => self.is_adopted = true,
+            Event::Hangup(_) => self.is_client_disconnected = true,
+            _ => {}
+        }
+        let (mut context, mut decoders, faults) = self.split();
+        if faults.try_apply(&mut context, &mut decoders, &event) {
+            return Vec::new();
+        }
+        if let Decoded::Claimed(signals) = decoders.decode(&mut context, &event, preparsed) {
+            return signals;
+        }
+        match event {
+            Event::Peer(record) => context.peers.add(record),
+            Event::Open(open) => {
+                context.peers.open_link(open.link, open.peer);
+                decoders.link_opened(open.link);
+            }
+            Event::Close(close) => {
+                decoders.link_closed(&mut context, close.link, &close.reason);
+                context.peers.close_link(close.link, close.reason);
+            }
+            Event::Stop(stop) => {
+                if let Some(call) = context.calls.index_of(stop.call) {
+                    decoders.run_ended(&mut context, call);
+                }
+                context.emit_by_id(stop.call, CallEvent::Stopped(stop.why));
+            }
+            Event::Tap(tap) => {
+                self.is_tap = true;
+                self.is_guard = tap.guard;
+                self.tap_rules = TapRuleSet::new(tap.rules);
+            }
+            Event::Breakpoints(breakpoints) => self.breakpoints = breakpoints,
+            other => decisions::apply(&mut context, other),
+        }
+        Vec::new()
+    }
+
+    /// Borrows the shared tables apart from the parts that change them.
+    #[inline]
+    fn split(&mut self) -> (Context<'_>, Decoders<'_>, &mut FaultTracker) {
+        let context = Context {
+            now: self.clock.latest(),
+            is_tap: self.is_tap,
+            is_guard: self.is_guard,
+            calls: &mut self.calls,
+            active: &mut self.active,
+            records: &mut self.records,
+            peers: &mut self.peers,
+            warnings: &mut self.warnings,
+            findings: &mut self.findings,
+            hints: &mut self.hints,
+            ids: &mut self.ids,
+            inherited: &mut self.inherited,
+            retries: &mut self.retries,
+            tap_rules: &self.tap_rules,
+            tasks: &mut self.tasks,
+            waiting: &mut self.waiting,
+            history: self.history.as_deref_mut(),
+            eviction: self.eviction.as_mut(),
+        };
+        // MCP is last, because it takes every frame that is offered to it.
+        let decoders = Decoders([&mut self.conversations, &mut self.a2a, &mut self.mcp]);
+        (context, decoders, &mut self.faults)
+    }
+}

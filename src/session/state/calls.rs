@@ -1,0 +1,138 @@
+//! The calls of a session, by index and by id, and the tree that they make.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use hashbrown::{HashMap, HashSet};
+
+use super::methods;
+use super::peers::Peers;
+use crate::engine::{Call, CallId, CallKind, CallTarget, Caller, Callers, Digest, Rules, RunRequest};
+use crate::journal;
+
+/// How many distinct sets of rules are searched for one to share.
+const SHARED_RULES: usize = 64;
+/// How many of the latest calls are searched for a target or a caller to share.
+const RECENT_CALLS: usize = 4;
+
+/// Dereferences to the calls, in the order in which they began.
+#[derive(Default)]
+pub struct CallTable {
+    calls: Vec<Call>,
+    indices: HashMap<CallId, u32>,
+    children: HashMap<usize, Vec<usize>>,
+    /// Calls share equal targets and rules, to save memory.
+    targets: HashSet<Arc<CallTarget>>,
+    rules: Vec<Arc<Rules>>,
+    /// The lowest index of a call that has changed since a viewer last took this.
+    pub first_changed: Option<usize>,
+}
+
+impl Deref for CallTable {
+    type Target = [Call];
+
+    fn deref(&self) -> &[Call] {
+        &self.calls
+    }
+}
+
+impl DerefMut for CallTable {
+    fn deref_mut(&mut self) -> &mut [Call] {
+        &mut self.calls
+    }
+}
+
+impl CallTable {
+    pub(super) fn index_of(&self, id: CallId) -> Option<usize> {
+        self.indices.get(&id).map(|index| *index as usize)
+    }
+
+    /// Adds a call, and returns its index. Its id no longer finds any earlier call.
+    pub(super) fn push(&mut self, call: Call) -> usize {
+        let index = self.calls.len();
+        self.indices.insert(call.id, index as u32);
+        self.calls.push(call);
+        index
+    }
+
+    /// Leaves only a stub of a call, which no list shows and its id does not find.
+    pub(super) fn evict(&mut self, index: usize) {
+        let call = &mut self.calls[index];
+        call.evict();
+        // The table of ids then stays small enough for the CPU's cache, which saves a tenth of the time.
+        if self.indices.get(&call.id) == Some(&(index as u32)) {
+            self.indices.remove(&call.id);
+        }
+    }
+
+    pub(super) fn mark_changed(&mut self, index: usize) {
+        self.first_changed = Some(self.first_changed.map_or(index, |first| first.min(index)));
+    }
+
+    pub(super) fn add_child(&mut self, parent: usize, child: usize) {
+        self.calls[child].is_step = matches!(self.calls[parent].kind(), CallKind::Group | CallKind::Turn);
+        self.children.entry(parent).or_default().push(child);
+    }
+
+    pub(super) fn children(&self, call: usize) -> &[usize] {
+        self.children.get(&call).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn ancestors(&self, call: usize) -> impl Iterator<Item = usize> {
+        let parent = |call: &usize| self.index_of(self.calls[*call].parent?).filter(|parent| parent < call);
+        std::iter::successors(Some(call), parent).skip(1)
+    }
+
+    pub(super) fn descendants(&self, call: usize) -> Vec<usize> {
+        let mut found = self.children(call).to_vec();
+        let mut next = 0;
+        while let Some(&call) = found.get(next) {
+            found.extend(self.children(call));
+            next += 1;
+        }
+        found
+    }
+
+    pub(super) fn group_of(&self, call: usize) -> Option<usize> {
+        std::iter::once(call).chain(self.ancestors(call)).find(|call| self.calls[*call].is_group())
+    }
+
+    pub(super) fn shared_target(
+        &mut self,
+        peers: &Peers,
+        identity: Digest,
+        method: &str,
+        name: &str,
+    ) -> Arc<CallTarget> {
+        let is_same = |target: &&Arc<CallTarget>| {
+            target.identity == identity && &*target.method == method && &*target.name == name
+        };
+        if let Some(same) = self.recent().map(|call| &call.target).find(is_same) {
+            return same.clone();
+        }
+        // A tapped client can send any method, but only to a peer, and a group has no peer.
+        let (peer, kind) = match journal::scope::kind(method) {
+            Some(group) if identity == Digest::default() => (group, CallKind::Group),
+            _ => (peers.name_of(identity), methods::kind_of(method)),
+        };
+        let target = CallTarget { peer: peer.into(), identity, method: method.into(), name: name.into(), kind };
+        self.targets.get_or_insert(Arc::new(target)).clone()
+    }
+
+    pub(super) fn shared_callers(&self, caller: &Caller) -> Callers {
+        let alone = Callers::from(caller.clone());
+        self.recent().map(|call| &call.callers).find(|callers| **callers == alone).cloned().unwrap_or(alone)
+    }
+
+    pub(super) fn with_shared_rules(&mut self, request: RunRequest) -> RunRequest {
+        let known = self.rules.iter().find(|rules| **rules == request.rules).cloned();
+        if known.is_none() && self.rules.len() < SHARED_RULES {
+            self.rules.push(request.rules.clone());
+        }
+        RunRequest { rules: known.unwrap_or(request.rules), ..request }
+    }
+
+    fn recent(&self) -> impl Iterator<Item = &Call> {
+        self.calls.iter().rev().take(RECENT_CALLS)
+    }
+}

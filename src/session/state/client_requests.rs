@@ -1,0 +1,48 @@
+//! Applies a guard's records of its client's requests.
+
+use std::time::Duration;
+
+use super::context::Context;
+use super::takeover;
+use crate::engine::{CallEvent, CallId};
+use crate::journal::{ClientRequestRecord, ClientRequestStep};
+
+pub(super) fn apply(context: &mut Context<'_>, record: ClientRequestRecord) {
+    let ClientRequestRecord { call: id, visit: request, step } = record;
+    let event = match step {
+        ClientRequestStep::Came { may_pose, waited_ms } => {
+            let activated = takeover::activate(context, |copy| copy.id == id);
+            let Some(index) = activated.or_else(|| context.calls.index_of(id)) else { return };
+            let call = &context.calls[index];
+            if call.client_requests().is_empty() && call.generation == 0 {
+                context.add_retry_candidate(index, call.request);
+            }
+            absorb_stopped_requests(context, index);
+            CallEvent::ClientRequested { can_reuse_result: may_pose, waited: Duration::from_millis(waited_ms) }
+        }
+        ClientRequestStep::MayHaveLeft => CallEvent::ClientMayHaveLeft,
+        ClientRequestStep::Ordered => CallEvent::RunStartedFor { request },
+        ClientRequestStep::Left { aborts } => CallEvent::ClientLeft { request, aborts },
+        ClientRequestStep::Told(response) => CallEvent::Responded { request, response },
+        ClientRequestStep::Delivered => CallEvent::Delivered { request },
+    };
+    context.emit_by_id(id, event);
+}
+
+/// A client is told of the operator's edit, so its retry may have either the old or the new arguments.
+pub(super) fn allow_retry_of_edit(context: &mut Context<'_>, id: CallId) {
+    if let Some(index) = context.calls.index_of(id)
+        && !context.calls[index].client_requests().is_empty()
+    {
+        context.add_retry_candidate(index, context.calls[index].request);
+    }
+}
+
+/// A request has reached the guard at last, and its call takes over the faults of the equal ones that did not.
+fn absorb_stopped_requests(context: &mut Context<'_>, call: usize) {
+    let Some(stopped) = context.retries.stopped_before_guard.remove(&context.calls[call].request) else { return };
+    for fault in context.calls[stopped].faults().to_vec() {
+        context.apply_to_call(call, CallEvent::Faulted(fault.first_event()));
+    }
+    context.apply_to_call(stopped, CallEvent::Moved);
+}

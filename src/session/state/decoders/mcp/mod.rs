@@ -1,0 +1,192 @@
+//! Feeds each link's frames to its MCP decoder, and applies what that signals to the calls and the peers.
+
+mod cancellation;
+mod definitions;
+mod questions;
+mod reported;
+mod requests;
+mod tasks;
+
+use hashbrown::HashMap;
+
+use super::{Decoded, OwnerSignal, ProtocolDecoder};
+use crate::engine::{CallEvent, Callers, Digest, TaskId};
+use crate::journal::{Event, Frame, LinkId};
+use crate::protocol::jsonrpc::{AttemptRef, Message, texts_of};
+use crate::protocol::mcp::{Decoder, ParsedRequest, Preparsed, Signal};
+use crate::session::state::context::Context;
+use crate::session::state::observe::StoppedRequest;
+
+#[derive(Default)]
+pub(in crate::session::state) struct McpDecoder {
+    links: HashMap<LinkId, Box<Decoder>>,
+    servers: ServerState,
+}
+
+/// What is known of the servers, which outlasts any link.
+#[derive(Default)]
+struct ServerState {
+    definitions: definitions::Definitions,
+    requests: questions::ServerRequests,
+    tasks: tasks::McpTasks,
+}
+
+impl ProtocolDecoder for McpDecoder {
+    fn decode(&mut self, context: &mut Context<'_>, event: &Event<'_>, preparsed: Option<&Preparsed<'_>>) -> Decoded {
+        let link = match event {
+            Event::Send(frame) | Event::Recv(frame) => frame.link,
+            Event::Response(response) => response.link,
+            Event::End(end) => end.link,
+            Event::Hangup(hangup) => hangup.link,
+            Event::Fate(reported) => reported.link,
+            _ => return Decoded::Declined,
+        };
+        // The link's `open` may be the line that is damaged, and its frames still count.
+        let decoder = self.links.entry(link).or_default();
+        let peer = context.peers.on_link(link);
+        let record = context.records.latest();
+        let mut sender = Callers::default();
+        match event {
+            Event::Send(frame) => {
+                if frame.http.is_some() {
+                    sender = context.sender_of(peer, frame);
+                }
+                let definitions = &mut self.servers.definitions;
+                decoder.sent(frame, preparsed, record, |request, batch_index| {
+                    requests::begin_attempt(context, definitions, &requests::Sent { peer, frame, request, batch_index })
+                });
+            }
+            Event::Recv(frame) => decoder.received(frame, preparsed, record),
+            Event::Response(response) => decoder.responded(response, context.now.wall),
+            Event::End(end) => decoder.ended(end),
+            Event::Hangup(_) => decoder.client_closed(),
+            Event::Fate(outcome) => reported::apply(context, decoder, outcome),
+            _ => {}
+        }
+        let for_owner = self.servers.handle_signals(context, decoder, peer, &sender);
+        if let Event::Recv(frame) = event {
+            self.servers.definitions.check_outputs(context, frame);
+        }
+        Decoded::Claimed(for_owner)
+    }
+
+    fn link_opened(&mut self, link: LinkId) {
+        self.links.insert(link, Box::default());
+    }
+
+    fn link_closed(&mut self, context: &mut Context<'_>, link: LinkId, reason: &str) {
+        let mut decoder = self.links.remove(&link).unwrap_or_default();
+        decoder.closed(reason);
+        let peer = context.peers.on_link(link);
+        self.servers.handle_signals(context, &mut decoder, peer, &Callers::default());
+    }
+
+    fn owner_gone(&mut self) {
+        self.links.clear();
+    }
+
+    fn stopped_request(&mut self, context: &mut Context<'_>, frame: &Frame<'_>) -> Option<StoppedRequest> {
+        let text = texts_of(frame).0.into_iter().next()?;
+        let messages = Message::parse(&text);
+        let request = ParsedRequest::new(messages.first()?);
+        let sent = requests::Sent { peer: context.peers.on_link(frame.link), frame, request: &request, batch_index: 0 };
+        Some(requests::place_stopped(context, &self.servers.definitions, &sent))
+    }
+
+    fn answered_again(&self, frame: &Frame<'_>) -> Option<AttemptRef> {
+        self.link(frame.link)?.answered_again(frame)
+    }
+}
+
+impl McpDecoder {
+    pub fn link(&self, link: LinkId) -> Option<&Decoder> {
+        self.links.get(&link).map(Box::as_ref)
+    }
+
+    pub fn is_input_answered(&self, peer: Digest, task: &TaskId, key: &str) -> bool {
+        self.servers.tasks.is_input_answered(peer, task, key)
+    }
+}
+
+impl ServerState {
+    /// Applies a decoder's signals, and returns those that are for the session's owner. The `sender` is the caller of
+    /// the HTTP request that brought them, if one did.
+    fn handle_signals(
+        &mut self,
+        context: &mut Context<'_>,
+        decoder: &mut Decoder,
+        peer: Digest,
+        sender: &Callers,
+    ) -> Vec<OwnerSignal> {
+        let mut for_owner = Vec::new();
+        for signal in decoder.take_signals() {
+            match signal {
+                Signal::Event(call, event) => self.apply_event(context, peer, sender, call, event),
+                Signal::Violation(waiting_call, text) => {
+                    context.report_violation(peer, &text);
+                    if let Some(call) = waiting_call {
+                        context.emit(call, CallEvent::ProtocolViolated(text));
+                    }
+                }
+                Signal::Listed(tools, has_header_rules) => {
+                    let transport = if has_header_rules {
+                        definitions::HeaderRules::Apply
+                    } else {
+                        definitions::HeaderRules::Ignore
+                    };
+                    self.definitions.add_tools(context, peer, &tools, transport);
+                }
+                Signal::ResourcesOrPromptsChanged => {
+                    if let Some(peer) = context.peers.find_mut(peer) {
+                        peer.resource_list_changes += 1;
+                    }
+                }
+                Signal::Round(attempt, question) => questions::ask_in_round(context, attempt, question),
+                Signal::ServerRequest { id, method, question } => {
+                    let is_assigned = question.is_some_and(|(question, call, task)| {
+                        self.requests.assign(context, peer, question, call, task)
+                    });
+                    if !is_assigned {
+                        for_owner.push(Signal::ServerRequest { id, method, question: None });
+                    }
+                }
+                Signal::ServerRequestClosed(source, is_answer) => {
+                    if let Some(call) = self.requests.remove(source) {
+                        context.emit(call, CallEvent::QuestionClosed { source, is_answer });
+                    }
+                }
+                Signal::Task(id, event, request, message) => {
+                    let signal = tasks::TaskSignal { peer, id, event: *event, request, message };
+                    self.tasks.apply(context, &mut self.definitions, &signal);
+                }
+                Signal::SharedCancellation { open, answered } => cancellation::apply_shared(context, &open, &answered),
+                Signal::Warning(text) => context.warn(peer, &text),
+                other => for_owner.push(other),
+            }
+        }
+        for_owner
+    }
+
+    fn apply_event(
+        &mut self,
+        context: &mut Context<'_>,
+        peer: Digest,
+        sender: &Callers,
+        call: usize,
+        event: CallEvent,
+    ) {
+        match &event {
+            CallEvent::Concluded { outcome, answer, .. } => {
+                context.peers.update_health(peer, outcome);
+                self.definitions.queue_output_check(call, outcome, *answer);
+            }
+            CallEvent::ProtocolViolated(text) if !context.calls[call].target.is_work() => {
+                context.add_finding(peer, &format!("{}: {text}", context.calls[call].target.method));
+            }
+            _ => {}
+        }
+        if let Some(event) = cancellation::for_caller(&context.calls[call], sender, event) {
+            context.emit(call, event);
+        }
+    }
+}

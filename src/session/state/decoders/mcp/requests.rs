@@ -1,0 +1,167 @@
+//! Finds the call of each MCP request. A client's own request continues a call, retries one, or begins one.
+
+use std::sync::Arc;
+
+use super::definitions::Definitions;
+use crate::engine::{Call, CallEvent, Contract, Digest, Key};
+use crate::journal::{Frame, ReportedRequest};
+use crate::protocol::jsonrpc::AttemptRef;
+use crate::protocol::mcp::{self, ParsedRequest};
+use crate::session::state::callers::is_same;
+use crate::session::state::context::Context;
+use crate::session::state::observe::{self, StoppedRequest, header};
+use crate::session::state::peers::PeerProtocol;
+use crate::session::state::takeover;
+
+const KEY_HEADER: &str = "idempotency-key";
+
+/// One request in a frame.
+pub(super) struct Sent<'a, 'f, 'r> {
+    pub peer: Digest,
+    pub frame: &'a Frame<'f>,
+    pub request: &'a ParsedRequest<'r>,
+    pub batch_index: u16,
+}
+
+/// What makes a request equal to another.
+struct RequestIdentity {
+    fingerprint: Digest,
+    /// The client's own key, if it sent one.
+    key: Option<Key>,
+    is_key_an_argument: bool,
+}
+
+impl Sent<'_, '_, '_> {
+    fn identify(&self, context: &Context<'_>, name: &str) -> RequestIdentity {
+        let key_argument = context.tap_rules.find(name).and_then(|rules| rules.key_arg.as_deref());
+        let (derived, key) = self.request.identify(self.peer, key_argument, header(self.frame, KEY_HEADER));
+        RequestIdentity {
+            fingerprint: self.frame.request_or(derived),
+            is_key_an_argument: matches!(key, Some((_, true))),
+            key: key.map(|(key, _)| key),
+        }
+    }
+}
+
+/// Returns the attempt that a request is, or that it continues.
+pub(super) fn begin_attempt(
+    context: &mut Context<'_>,
+    definitions: &mut Definitions,
+    sent: &Sent<'_, '_, '_>,
+) -> AttemptRef {
+    let round = sent.request.round();
+    let attempt = match context.call_of(sent.frame) {
+        Some(call) if round.is_some() && context.calls[call].awaits_round() => continue_with_input(context, call),
+        Some(call) => context.begin_attempt(call, CallEvent::Sending),
+        None => observe(context, definitions, sent),
+    };
+    if let Some(round) = round {
+        context.apply_to_call(attempt.call, CallEvent::InputSent(round));
+    }
+    // A changed definition is a finding, so without any there is nothing to look up.
+    if !context.findings.is_empty() {
+        definitions.report_change(context, attempt.call);
+    }
+    attempt
+}
+
+/// Finds or begins the call of a request that a fault stopped.
+pub(super) fn place_stopped(
+    context: &mut Context<'_>,
+    definitions: &Definitions,
+    sent: &Sent<'_, '_, '_>,
+) -> StoppedRequest {
+    let RequestIdentity { fingerprint, key, .. } = sent.identify(context, &sent.request.name());
+    let sender = context.sender_of(sent.peer, sent.frame);
+    let is_senders = |call: &Call| is_same(&call.callers, &sender);
+    if let Some(round) = sent.request.round()
+        && let Some(call) = context.retries.continued_by(context.calls, fingerprint, round, is_senders)
+    {
+        return StoppedRequest::Aside(call);
+    }
+    let retried = observe::retried_by(context, fingerprint, key.as_ref(), &sender);
+    observe::place_of_stopped(context, fingerprint, retried)
+        .unwrap_or_else(|| StoppedRequest::Attempt(observe_work(context, definitions, sent)))
+}
+
+/// A round of input belongs to the attempt that asked for it.
+fn continue_with_input(context: &mut Context<'_>, call: usize) -> AttemptRef {
+    let attempt = context.calls[call].attempts.len() - 1;
+    context.emit(call, CallEvent::Continued { attempt });
+    AttemptRef { call, attempt }
+}
+
+/// The attempt of a request that no intent record announces.
+fn observe(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_, '_, '_>) -> AttemptRef {
+    let Sent { peer, frame, request, batch_index } = *sent;
+    let observed = CallEvent::Observed { budget: request.budget() };
+    if let Some(round) = request.round() {
+        let RequestIdentity { fingerprint, key, .. } = sent.identify(context, &request.name());
+        let sender = context.sender_of(peer, frame);
+        let is_senders = |call: &Call| is_same(&call.callers, &sender);
+        let had_this_input =
+            |call: &Call| call.has_received_input(round) && call.matches_key(key.as_ref()) && is_senders(call);
+        if let Some(call) =
+            context.retries.retried_among(context.calls, fingerprint, context.now.steady, had_this_input)
+        {
+            return context.begin_attempt(call, observed);
+        }
+        if let Some(call) = context.retries.continued_by(context.calls, fingerprint, round, is_senders) {
+            return continue_with_input(context, call);
+        }
+    }
+    let call = if mcp::is_work(request.method) {
+        observe_work(context, definitions, sent)
+    } else {
+        observe::begin_setup(context, peer, frame, request.method, &request.name(), batch_index)
+    };
+    context.begin_attempt(call, observed)
+}
+
+/// Finds the call that a request for work retries, or begins a new one.
+fn observe_work(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_, '_, '_>) -> usize {
+    let Sent { peer, frame, request, batch_index } = *sent;
+    let name = request.name();
+    let RequestIdentity { fingerprint, key, is_key_an_argument } = sent.identify(context, &name);
+    let ReportedRequest { gaps, is_read } = frame.reported.unwrap_or_default();
+    let sender = context.sender_of(peer, frame);
+    if !gaps.arguments
+        && let Some(call) = observe::retried_by(context, fingerprint, key.as_ref(), &sender)
+    {
+        context.calls[call].gaps.times |= gaps.times;
+        return call;
+    }
+    let inherited =
+        takeover::activate(context, |copy| copy.is_retried_by(fingerprint, &sender) && copy.matches_key(key.as_ref()));
+    if let Some(call) = inherited {
+        return call;
+    }
+
+    let mut claims = definitions.claims(peer, &name).unwrap_or_default();
+    claims.read_only |= is_read;
+    claims.key_argument = is_key_an_argument;
+    let mut rules = context.tap_rules.find(&name).map(|found| found.rules.clone()).unwrap_or_default();
+    if request.method != mcp::CALL_TOOL {
+        Arc::make_mut(&mut rules).contract = Some(Contract::Read);
+    } else if rules.key_header && header(frame, KEY_HEADER).is_none() {
+        Arc::make_mut(&mut rules).key_header = false;
+    }
+    // A client runs the same command of its own over and over, and that is not worth a `repeat` flag.
+    let is_built_in = gaps.frames && context.peers.protocol_of(peer) == Some(PeerProtocol::BuiltIn);
+
+    let id = frame.call.unwrap_or_else(|| observe::derive_id(context, batch_index));
+    let index = context.begin_call(id, peer, request.method, &name);
+    observe::set_key(context, index, key, batch_index);
+    let call = &mut context.calls[index];
+    call.request = if gaps.arguments || is_built_in { Digest::default() } else { fingerprint };
+    call.rules = rules;
+    call.claims = claims;
+    call.batch_index = batch_index;
+    call.trace = request.traceparent().as_deref().or(header(frame, "traceparent")).and_then(mcp::trace);
+    call.gaps = gaps;
+    call.callers = sender;
+    if !gaps.arguments {
+        context.add_retry_candidate(index, fingerprint);
+    }
+    index
+}

@@ -1,0 +1,67 @@
+//! What the decoders share for making calls of a client's own requests, which no intent record announces.
+
+use super::callers::is_same;
+use super::context::Context;
+use crate::engine::{Call, CallId, Callers, Digest, Key, KeyOrigin};
+use crate::journal::Frame;
+
+/// Where a request that a fault stopped belongs.
+pub(super) enum StoppedRequest {
+    /// It is an attempt of this call.
+    Attempt(usize),
+    /// It is part of this call, whose attempts are the guard's or wait for input.
+    Aside(usize),
+}
+
+pub(super) fn header<'a>(frame: &'a Frame<'_>, name: &str) -> Option<&'a str> {
+    frame.http.as_ref()?.headers.get(name).map(String::as_str)
+}
+
+pub(super) fn derive_id(context: &mut Context<'_>, batch_index: u16) -> CallId {
+    context.ids.call_id(context.calls, context.now.steady, batch_index)
+}
+
+/// Gives a new call the client's own key, or else a derived one.
+pub(super) fn set_key(context: &mut Context<'_>, index: usize, given: Option<Key>, batch_index: u16) {
+    let call = &mut context.calls[index];
+    call.key_origin = if given.is_some() { KeyOrigin::Agents } else { KeyOrigin::Derived };
+    call.key = Some(given.unwrap_or_else(|| context.ids.key(call.id, context.now.steady, batch_index)));
+}
+
+/// Begins a call that only makes work possible, such as a handshake or a list.
+pub(super) fn begin_setup(
+    context: &mut Context<'_>,
+    peer: Digest,
+    frame: &Frame<'_>,
+    method: &str,
+    name: &str,
+    batch_index: u16,
+) -> usize {
+    let id = frame.call.unwrap_or_else(|| derive_id(context, batch_index));
+    let sender = context.sender_of(peer, frame);
+    let index = context.begin_call(id, peer, method, name);
+    let call = &mut context.calls[index];
+    call.callers = sender;
+    call.rules = context.tap_rules.for_setup();
+    index
+}
+
+/// The call of the same caller that a request is a retry of.
+pub(super) fn retried_by(context: &Context<'_>, request: Digest, key: Option<&Key>, sender: &Callers) -> Option<usize> {
+    let fits = |call: &Call| call.matches_key(key) && is_same(&call.callers, sender);
+    context.retries.retried_among(context.calls, request, context.now.steady, fits)
+}
+
+/// Where a stopped request belongs, unless it is to be matched as a forwarded one would be.
+pub(super) fn place_of_stopped(
+    context: &Context<'_>,
+    request: Digest,
+    retried: Option<usize>,
+) -> Option<StoppedRequest> {
+    if let Some(index) = retried
+        && (!context.calls[index].client_requests().is_empty() || context.calls[index].has_active_run())
+    {
+        return Some(StoppedRequest::Aside(index));
+    }
+    context.retries.stopped_before_guard.get(&request).copied().map(StoppedRequest::Attempt)
+}

@@ -1,0 +1,126 @@
+//! Finds the call that a request repeats, by the request's fingerprint or by its key.
+
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+
+use crate::engine::{Call, Digest, Key, Round, Time};
+
+/// A call whose outcome the client saw stays a candidate for this many later calls, because a cancellation may still
+/// arrive and show that it did not.
+const GRACE_CALLS: usize = 512;
+/// The most calls with one request that are candidates at once.
+const MAX_CANDIDATES: usize = 256;
+/// Of many equal calls, only the last few can be what a late cancellation is for.
+const LATEST_CANDIDATES: usize = 8;
+/// How many callers' sends are remembered for one key.
+const MAX_CALLERS_OF_KEY: usize = 256;
+
+#[derive(Default)]
+pub(super) struct RetryIndex {
+    /// For each request, the calls that an equal one could be a retry of, oldest first.
+    candidates: HashMap<Digest, SmallVec<[u32; 4]>>,
+    /// How many requests had candidates after those were last pruned.
+    len_after_pruning: usize,
+    /// The sends with each key on each peer, oldest first. Several callers may choose the same key.
+    sends: HashMap<(Digest, Key), Vec<usize>>,
+    /// For each request that a fault stopped, the call that stands for it until a guard sees it.
+    pub stopped_before_guard: HashMap<Digest, usize>,
+}
+
+impl RetryIndex {
+    pub fn candidates(&self, request: Digest) -> impl Iterator<Item = usize> {
+        self.candidates.get(&request).into_iter().flatten().map(|call| *call as usize)
+    }
+
+    /// The call whose result its client missed, among those that pass `fits`. One without an answer comes first.
+    pub fn retried_among(
+        &self,
+        calls: &[Call],
+        request: Digest,
+        now: Time,
+        fits: impl Fn(&Call) -> bool,
+    ) -> Option<usize> {
+        self.candidates(request)
+            .filter(|index| calls[*index].missed_result(now).is_some() && fits(&calls[*index]))
+            .min_by_key(|index| calls[*index].is_answered())
+    }
+
+    /// The call whose question an equal request with this input would answer.
+    pub fn continued_by(
+        &self,
+        calls: &[Call],
+        request: Digest,
+        round: Round,
+        fits: impl Fn(&Call) -> bool,
+    ) -> Option<usize> {
+        self.candidates(request)
+            .filter(|index| calls[*index].is_continued_by(round) && fits(&calls[*index]))
+            .max_by_key(|index| !calls[*index].is_given_up())
+    }
+
+    /// Makes a call a candidate for retries, and forgets those that can no longer be retried.
+    pub fn add_candidate(&mut self, calls: &[Call], index: usize, request: Digest, now: Time) {
+        let is_open = |candidate: &u32| {
+            let call = &calls[*candidate as usize];
+            call.is_active() || call.missed_result(now).is_some()
+        };
+        let equals = self.candidates.entry(request).or_default();
+        // One caller's doubt has to outlast any number of other callers' equal calls.
+        let older = &equals[..(equals.len() + 1).saturating_sub(LATEST_CANDIDATES)];
+        if let Some(closed) = older.iter().position(|candidate| !is_open(candidate)) {
+            equals.remove(closed);
+        } else if equals.len() >= MAX_CANDIDATES {
+            equals.remove(0);
+        }
+        equals.push(index as u32);
+        if self.candidates.len() > 4 * self.len_after_pruning.max(GRACE_CALLS) {
+            let is_kept = |candidate: &u32| *candidate as usize + GRACE_CALLS > index || is_open(candidate);
+            self.candidates.retain(|_, equals| equals.iter().any(is_kept));
+            self.len_after_pruning = self.candidates.len();
+        }
+    }
+
+    /// Keeps any later request from being taken for a call's retry.
+    pub fn remove_candidate(&mut self, calls: &[Call], index: usize) {
+        if let Some(equals) = self.candidates.get_mut(&calls[index].request) {
+            equals.retain(|candidate| *candidate as usize != index);
+        }
+    }
+
+    /// The send that has this request's exact key and fingerprint.
+    pub fn resent_by(
+        &self,
+        calls: &[Call],
+        peer: Digest,
+        request: Digest,
+        key: Option<&Key>,
+        fits: impl Fn(&Call) -> bool,
+    ) -> Option<usize> {
+        let send = self.send_with_key(calls, peer, key?, fits)?;
+        (calls[send].request == request && calls[send].is_present()).then_some(send)
+    }
+
+    /// The latest send with this key, of those that pass `fits`.
+    pub fn send_with_key(
+        &self,
+        calls: &[Call],
+        peer: Digest,
+        key: &Key,
+        fits: impl Fn(&Call) -> bool,
+    ) -> Option<usize> {
+        self.sends.get(&(peer, key.clone()))?.iter().copied().rfind(|send| fits(&calls[*send]))
+    }
+
+    /// Makes a key name a send for that send's caller. Returns whether the key is new to that caller.
+    pub fn add_key(&mut self, calls: &[Call], peer: Digest, key: Key, send: usize) -> bool {
+        let sends = self.sends.entry((peer, key)).or_default();
+        let known = sends.len();
+        sends.retain(|other| calls[*other].callers != calls[send].callers);
+        let is_new = sends.len() == known;
+        if sends.len() >= MAX_CALLERS_OF_KEY {
+            sends.remove(0);
+        }
+        sends.push(send);
+        is_new
+    }
+}
