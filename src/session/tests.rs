@@ -5,7 +5,7 @@ use std::io::Write;
 
 use tempfile::NamedTempFile;
 
-use super::{Filter, Report, Session, Timeline, advice, timeline_entries};
+use super::{Filter, Report, Session, Timeline, next_actions, timeline_entries};
 use crate::engine::{Call, Flag, State};
 use crate::journal::{Error, FORMAT, Writer};
 
@@ -51,7 +51,8 @@ fn reports_of(bytes: impl AsRef<[u8]>) -> Vec<String> {
 
 #[test]
 fn recordings_of_format_1_keep_their_verdicts() {
-    let (http, stdio) = (save(HTTP), save(STDIO));
+    let http = save(HTTP);
+    let stdio = save(STDIO);
     let session = Session::load(http.path()).unwrap();
     assert_eq!(verdicts(&session), ["charge done 1–2 on wire+operator maybe_duplicate overlap"]);
     let charge = work(&session).next().unwrap();
@@ -97,7 +98,8 @@ fn a_recording_of_a_send_keeps_its_verdict_at_each_step() {
 
 #[test]
 fn a_cut_at_any_byte_loses_nothing_before_it() {
-    let (file, mut start) = (save(""), 0);
+    let file = save("");
+    let mut start = 0;
     let mut before = (0, Vec::new());
     for (number, line) in HTTP.split_inclusive('\n').enumerate() {
         let end = start + line.len();
@@ -156,7 +158,8 @@ fn a_tap_that_has_ended_is_not_live_while_another_process_has_its_session() {
     assert!(Session::load(file.path()).unwrap().has_live_tap());
     writer.append(b"{\"t\":9000000,\"adopt\":{\"version\":\"0.1.0\"}}\n").unwrap();
     let session = Session::load(file.path()).unwrap();
-    assert!(session.is_live && !session.has_live_tap());
+    assert!(session.is_live);
+    assert!(!session.has_live_tap());
 }
 
 #[test]
@@ -184,7 +187,8 @@ fn a_torn_recording_can_be_adopted_and_keeps_its_torn_line() {
 #[test]
 fn a_damaged_line_is_reported_and_never_narrows_a_verdict() {
     for recording in [HTTP, STDIO] {
-        let (file, lines) = (save(recording), recording.lines().collect::<Vec<&str>>());
+        let file = save(recording);
+        let lines = recording.lines().collect::<Vec<&str>>();
         let whole = Session::load(file.path()).unwrap();
         for number in 1..lines.len() - 1 {
             for damage in ["\0\0\0\0", &lines[number][..20]] {
@@ -197,10 +201,12 @@ fn a_damaged_line_is_reported_and_never_narrows_a_verdict() {
                     continue;
                 }
                 let warning = format!("line {} is damaged", number + 1);
-                assert!(session.damage().any(|it| it.starts_with(&warning)), "{warning}");
+                assert!(session.damage().any(|message| message.starts_with(&warning)), "{warning}");
                 for call in work(&whole) {
-                    let (known, left) = (call.runs(), session.call(call.id).unwrap().runs());
-                    assert!(left.min <= known.min && left.max >= known.max, "{warning}: {left} for {known}");
+                    let known = call.runs();
+                    let left = session.call(call.id).unwrap().runs();
+                    assert!(left.min <= known.min, "{warning}: {left} for {known}");
+                    assert!(left.max >= known.max, "{warning}: {left} for {known}");
                 }
             }
         }
@@ -226,7 +232,8 @@ fn kinds_and_fields_from_a_later_release_are_ignored() {
 fn a_newer_format_and_a_foreign_file_are_refused() {
     let newer = save(format!("{{\"indoubt\":{},\"all\":\"new\"}}\n", FORMAT + 1));
     let error = Session::load(newer.path()).err().unwrap();
-    assert!(matches!(error, Error::Newer { .. }) && error.to_string().contains("Upgrade"));
+    assert!(matches!(error, Error::Newer { .. }));
+    assert!(error.to_string().contains("Upgrade"));
     for foreign in [&b"{\"jsonrpc\":\"2.0\"}\n"[..], b"[1]", b"\x89PNG\r\n"] {
         assert!(matches!(Session::load(save(foreign).path()), Err(Error::Unknown(_))));
     }
@@ -241,13 +248,15 @@ fn a_recording_that_changes_under_a_reader_is_an_error() {
     assert!(session.answer(work(&session).next().unwrap()).is_err());
 }
 
-/// Changes lines, their order, and the values in them. Most results are still JSON, and so reach the fold.
+/// Changes lines, their order, and the values in them. Most results are still JSON, and so reach the decoders.
 fn mutate(recording: &str, rng: &mut fastrand::Rng) -> Vec<u8> {
     const NUMBERS: [&str; 7] = ["0", "1", "-1", "1e999", "4294967295", "9223372036854775807", "18446744073709551615"];
     let mut lines: Vec<Vec<u8>> = recording.lines().map(Vec::from).collect();
     for _ in 0..rng.usize(1..24) {
-        let (this, other) = (rng.usize(1..lines.len()), rng.usize(1..lines.len()));
-        let (line, donor) = (&lines[this], &lines[other]);
+        let this = rng.usize(1..lines.len());
+        let other = rng.usize(1..lines.len());
+        let line = &lines[this];
+        let donor = &lines[other];
         let mut values = |line: &[u8], start: fn(&u8) -> bool| {
             let starts: Vec<usize> = (1..line.len()).filter(|at| line[at - 1] == b':' && start(&line[*at])).collect();
             let from = rng.choice(starts)?;
@@ -262,7 +271,11 @@ fn mutate(recording: &str, rng: &mut fastrand::Rng) -> Vec<u8> {
             (2, ..) => lines.insert(this, lines[other].clone()),
             (3..=5, Some(at), _) => _ = lines[this].splice(at, NUMBERS[rng.usize(..NUMBERS.len())].bytes()),
             (6, _, Some((at, text))) => _ = lines[this].splice(at, text),
-            _ => rng.choice(&mut lines[this]).into_iter().for_each(|byte| *byte = rng.u8(..)),
+            _ => {
+                if let Some(byte) = rng.choice(&mut lines[this]) {
+                    *byte = rng.u8(..);
+                }
+            }
         }
     }
     lines.join(&b'\n')
@@ -277,21 +290,26 @@ fn no_mutation_of_a_recording_makes_a_view_panic() {
         let files = [HTTP, STDIO].map(|recording| save(mutate(recording, &mut rng)));
         let view = || {
             let timeline = Timeline::new(files.iter().map(|file| Session::load(file.path()).unwrap()).collect());
-            for spot in timeline.order() {
-                let (session, call) = timeline.get(*spot);
-                assert!(call.runs().min <= call.runs().max && call.state() != State::Running);
+            for call_ref in timeline.order() {
+                let (session, call) = timeline.get(*call_ref);
+                assert!(call.runs().min <= call.runs().max);
+                assert_ne!(call.state(), State::Running);
                 _ = (
                     timeline_entries(call, session.now()),
-                    advice(call),
+                    next_actions(call),
                     call.describe_contract(),
                     call.has(Flag::Repeat),
                 );
-                _ = (timeline.root(*spot), session.rows_of(spot.call as usize), filter.matches(session, call));
+                _ = (timeline.root(*call_ref), session.rows_of(call_ref.call as usize), filter.matches(session, call));
             }
             for session in &timeline.sessions {
                 reports(session);
-                (0..session.row_count()).for_each(|row| _ = (session.wire_line(row), session.wire_text(row)));
-                session.state.peers.iter().for_each(|peer| _ = session.catalog(peer));
+                for row in 0..session.row_count() {
+                    _ = (session.wire_line(row), session.wire_text(row));
+                }
+                for peer in &session.state.peers {
+                    _ = session.catalog(peer);
+                }
             }
         };
         assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(view)).is_ok(), "seed {seed}");
@@ -301,7 +319,7 @@ fn no_mutation_of_a_recording_makes_a_view_panic() {
 /// The reports of what is known, apart from the clocks that run on in a session that is still open.
 fn known(session: &Session) -> Vec<String> {
     let calls = session.calls().iter().enumerate().filter(|(number, _)| session.state.is_known(*number));
-    let tell = |(_, call): (usize, &Call)| {
+    let describe = |(_, call): (usize, &Call)| {
         let answer = session.answer(call).unwrap().map(|answer| answer.json().to_owned());
         let flags: Vec<Flag> = call.flags().collect();
         format!(
@@ -312,7 +330,7 @@ fn known(session: &Session) -> Vec<String> {
             session.arguments(call).unwrap()
         )
     };
-    calls.map(tell).collect()
+    calls.map(describe).collect()
 }
 
 #[test]
@@ -331,7 +349,7 @@ fn every_earlier_moment_is_what_a_viewer_who_followed_it_saw() {
         let mut rng = fastrand::Rng::with_seed(5);
         // A reader learns that an owner has gone only from the next owner's first record.
         let is_before_adoption =
-            |row: usize| recording.lines().nth(row + 2).is_some_and(|it| it.contains(r#""adopt":"#));
+            |row: usize| recording.lines().nth(row + 2).is_some_and(|line| line.contains(r#""adopt":"#));
         for row in (0..200).map(|_| rng.usize(..seen.len())).filter(|row| !is_before_adoption(*row)) {
             timeline.go_to(timeline.record_position(0, row).unwrap());
             assert_eq!(known(&timeline.sessions[0]), seen[row], "after row {row}");
@@ -351,18 +369,19 @@ fn a_filtered_load_evicts_only_calls_that_are_finished() {
         format!("{{\"t\":{n},\"send\":{{\"link\":1,\"json\":{request}}}}}\n{}\n", if n == 7 { "" } else { &answer })
     };
     let recording = format!("{}\n{}", STDIO.lines().next().unwrap(), (0..5_000).map(call).collect::<String>());
-    let (file, states) = (save(&recording), |session: &Session| {
+    let file = save(&recording);
+    let states = |session: &Session| {
         Vec::from_iter(session.calls().iter().filter(|call| call.is_listed()).map(|call| (call.id, call.state())))
-    });
-    let (whole, (sifted, forgotten)) =
-        (Session::load(file.path()).unwrap(), Session::load_filtered(file.path(), |_| false).unwrap());
-    assert!(forgotten > 500);
-    assert_eq!(states(&sifted).len() + forgotten, 5_000);
-    assert_eq!(states(&sifted)[0], (whole.calls()[7].id, State::InDoubt));
+    };
+    let whole = Session::load(file.path()).unwrap();
+    let (filtered, evicted) = Session::load_filtered(file.path(), |_| false).unwrap();
+    assert!(evicted > 500);
+    assert_eq!(states(&filtered).len() + evicted, 5_000);
+    assert_eq!(states(&filtered)[0], (whole.calls()[7].id, State::InDoubt));
 
     let late = save(format!("{recording}{{\"t\":9000,\"cancel\":{{\"call\":\"{}\"}}}}\n", whole.calls()[0].id));
-    let (sifted, forgotten) = Session::load_filtered(late.path(), |_| false).unwrap();
-    assert_eq!((states(&sifted), forgotten), (states(&whole), 0));
+    let (filtered, evicted) = Session::load_filtered(late.path(), |_| false).unwrap();
+    assert_eq!((states(&filtered), evicted), (states(&whole), 0));
 }
 
 #[test]
@@ -383,19 +402,24 @@ fn preparsing_changes_no_verdict() {
         r#""result":null"#,
     ];
     let mut frame = |t: usize| {
-        let (id, is_sent) = (["1", "2", "\"1\"", "null"][rng.usize(..4)], rng.bool());
-        let (params, end) = (params[rng.usize(..params.len())], ends[rng.usize(..ends.len())]);
+        let id = ["1", "2", "\"1\"", "null"][rng.usize(..4)];
+        let is_sent = rng.bool();
+        let params = params[rng.usize(..params.len())];
+        let end = ends[rng.usize(..ends.len())];
         let json = if is_sent { format!(r#""method":"tools/call","params":{params}"#) } else { end.to_owned() };
         format!(
             "{{\"t\":{t}000000,\"{}\":{{\"link\":1,\"json\":{{\"id\":{id},{json}}}}}}}\n",
             if is_sent { "send" } else { "recv" }
         )
     };
-    let (header, lines) = (format!("{}\n", STDIO.lines().next().unwrap()), Vec::from_iter((1..1_500).map(&mut frame)));
+    let header = format!("{}\n", STDIO.lines().next().unwrap());
+    let lines = Vec::from_iter((1..1_500).map(&mut frame));
     let file = save(header + &lines.concat());
-    // The owner of a session folds each of its lines by itself.
+    // The owner of a session applies each of its lines by itself.
     let mut owner = Session::open(file.path()).unwrap();
-    lines.iter().for_each(|line| _ = owner.apply_appended(line.as_bytes(), None));
+    for line in &lines {
+        owner.apply_appended(line.as_bytes(), None);
+    }
     owner.poll(u64::MAX).unwrap();
     assert_eq!(reports(&Session::load(file.path()).unwrap()), reports(&owner));
 }

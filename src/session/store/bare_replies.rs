@@ -1,4 +1,4 @@
-//! Finds out whether an agent has ever answered a send with a bare message, which leaves no task to list.
+//! Finds out whether an A2A peer has ever answered a send with a bare message, which leaves no task to list.
 
 use url::Url;
 
@@ -6,24 +6,24 @@ use crate::engine::{Call, CallId, CallTarget, Outcome};
 use crate::session::{Error, Session, Store};
 
 impl Store {
-    /// A send that this agent answered with a bare message, in the `own` session or in any other, pruned or not.
-    pub fn find_bare_reply(&self, own: &Session, agent: &CallTarget) -> Result<Option<CallId>, Error> {
-        let own_location = location(own, agent);
+    /// A send that this peer answered with a bare message, in the `own` session or in any other, pruned or not.
+    pub fn find_bare_reply(&self, own: &Session, peer: &CallTarget) -> Result<Option<CallId>, Error> {
+        let own_location = location(own, peer);
         let is_bare = |call: &&Call| {
-            call.rules.finds_tasks() && call.attempts.iter().any(|attempt| attempt.result() == Some(&Outcome::Success))
+            call.is_send() && call.attempts.iter().any(|attempt| attempt.result() == Some(&Outcome::Success))
         };
         let find = |session: &Session| {
-            // A peer's identity includes its name, so the same agent under another name is known by its URL.
-            let is_to_agent = |call: &&Call| {
-                call.target.identity == agent.identity
+            // A peer's identity includes its name, so the same peer under another name is known by its URL.
+            let is_to_peer = |call: &&Call| {
+                call.target.identity == peer.identity
                     || (own_location.is_some() && location(session, &call.target) == own_location)
             };
-            session.calls().iter().filter(is_bare).find(is_to_agent).map(|call| call.id)
+            session.calls().iter().filter(is_bare).find(is_to_peer).map(|call| call.id)
         };
         if let Some(found) = find(own) {
             return Ok(Some(found));
         }
-        // A summary has only the names of its peers, and one agent may go by several, so every session is read.
+        // A summary has only the names of its peers, and one peer may go by several, so every session is read.
         let sessions = self.list(drop)?.into_iter();
         let paths = self.marker_paths()?.into_iter().chain(sessions.map(|listing| listing.path));
         for path in paths.rev().filter(|path| path != own.path()) {
@@ -35,9 +35,9 @@ impl Store {
     }
 }
 
-/// An agent's URL without what varies between ways to name it: credentials, a query, its card's path or a last slash.
-fn location(session: &Session, agent: &CallTarget) -> Option<String> {
-    let url = Url::parse(session.state.peer(agent.identity)?.record.url.as_deref()?).ok()?;
+/// A peer's URL without what varies between ways to name it: credentials, a query, its card's path or a last slash.
+fn location(session: &Session, peer: &CallTarget) -> Option<String> {
+    let url = Url::parse(session.state.peer(peer.identity)?.record.url.as_deref()?).ok()?;
     let path = url.path().split_once("/.well-known/").map_or(url.path(), |(base, _)| base);
     Some(format!("{}{}", url.origin().ascii_serialization(), path.trim_end_matches('/')))
 }

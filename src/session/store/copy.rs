@@ -31,19 +31,20 @@ impl Session {
             result: None,
             error: None,
         };
-        let (opened, trace) = (timestamp(call.opened.wall), call.trace);
-        let gaps = Some(call.gaps).filter(|gaps| *gaps != TraceGaps::default());
+        let opened = timestamp(call.opened.wall);
+        let trace = call.trace;
+        let gaps = (call.gaps != TraceGaps::default()).then_some(call.gaps);
         Transcript {
             inherit,
             restore: Restore { call: call.id, parent: call.parent, opened, gaps, trace, marks: None },
         }
     }
 
-    /// The W3C trace context that came with a call. The fold keeps only enough to recognise it.
+    /// The W3C trace context that came with a call. The state keeps only enough to recognise it.
     pub fn traceparent(&self, call: &Call) -> Result<Option<String>, journal::Error> {
         const LEN: usize = 55;
-        let Some((trace, number)) = call.trace.zip(self.state.call_index(call.id)) else { return Ok(None) };
-        let line = self.reader.fetch(self.state.records.line(self.span(number).start))?;
+        let Some((trace, index)) = call.trace.zip(self.state.call_index(call.id)) else { return Ok(None) };
+        let line = self.reader.fetch(self.state.records.line(self.span(index).start))?;
         let is_context = |text: &&str| {
             text.split('-').map(str::len).eq([2, 32, 16, 2])
                 && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
@@ -55,8 +56,8 @@ impl Session {
     }
 
     /// Whether a later process finds this call by its key.
-    pub(in crate::session) fn is_marker(&self, number: usize) -> Result<bool, journal::Error> {
-        self.with_record(RecordRef(self.span(number).start as u32), |record| match record.event {
+    pub(in crate::session) fn is_marker(&self, index: usize) -> Result<bool, journal::Error> {
+        self.with_record(RecordRef(self.span(index).start as u32), |record| match record.event {
             Event::Intent(intent) => intent.key.is_some(),
             Event::Restore(restore) => restore.marks.is_some(),
             _ => false,

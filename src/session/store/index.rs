@@ -63,15 +63,17 @@ impl Index {
     pub const LATEST_WRITES: usize = 8;
 
     pub fn lock(store: &Store) -> Result<Index, Error> {
-        let (data, path) = (store.home.data(), store.home.data().join("index.sqlite"));
-        let tray = platform::create_private_directory(data).and_then(|()| IndexBuffer::open(&data.join("index.lock")));
-        let tray = tray.and_then(|tray| tray.lock().map(|()| tray)).map_err(journal::Error::writing(data))?;
+        let data = store.home.data();
+        let path = store.home.data().join("index.sqlite");
+        let buffer =
+            platform::create_private_directory(data).and_then(|()| IndexBuffer::open(&data.join("index.lock")));
+        let buffer = buffer.and_then(|buffer| buffer.lock().map(|()| buffer)).map_err(journal::Error::writing(data))?;
         // The log of an index that was deleted must not be replayed into a new one.
         let db = if path.exists() { open(&path).or_else(|_| rebuild(&path))? } else { rebuild(&path)? };
-        Ok(Index { store: store.clone(), db, inode: platform::FileId::of(&path), path, buffer: Some(tray) })
+        Ok(Index { store: store.clone(), db, inode: platform::FileId::of(&path), path, buffer: Some(buffer) })
     }
 
-    /// For questions only. Where the home cannot be written to, an index in memory will do.
+    /// For queries only. Where the home cannot be written to, an index in memory will do.
     pub(in crate::session) fn lock_or_in_memory(store: &Store) -> Result<Index, Error> {
         Index::lock(store).or_else(|_| {
             let path = PathBuf::from("in memory");
@@ -81,12 +83,12 @@ impl Index {
         })
     }
 
-    /// Opens the index for a guard, which keeps it open and takes it with [`Index::held`]. Guards
-    /// note each write as they begin it, so the recordings have to be read only now.
+    /// Opens the index for a guard, which keeps it open and takes it with [`Index::with_lock`]. Guards
+    /// record each write as they begin it, so the recordings have to be read only now.
     pub fn open_shared(store: &Store) -> Result<Index, Error> {
         let mut index = Index::lock(store)?;
         index.with_rebuild_on_corruption(|index| index.catch_up().map(drop))?;
-        index.buffer.iter().for_each(IndexBuffer::unlock);
+        index.unlock();
         Ok(index)
     }
 
@@ -95,22 +97,32 @@ impl Index {
         if platform::FileId::of(&self.path) != self.inode || !self.buffer.iter().all(IndexBuffer::is_shared) {
             *self = Index::open_shared(&self.store)?;
         }
-        let locked = self.buffer.iter().try_for_each(IndexBuffer::lock).map_err(journal::Error::writing(&self.path));
-        let done = locked.map_err(|error| Error::from(error).into()).and_then(|()| action(self));
-        self.buffer.iter().for_each(IndexBuffer::unlock);
-        done
+        let locked = self.buffer.as_ref().map_or(Ok(()), IndexBuffer::lock);
+        let result = match locked {
+            Ok(()) => action(self),
+            Err(error) => Err(Error::from(journal::Error::writing(&self.path)(error)).into()),
+        };
+        self.unlock();
+        result
     }
 
-    /// Notes that a write was asked for `at` a time on the wall clock.
+    fn unlock(&self) {
+        if let Some(buffer) = &self.buffer {
+            buffer.unlock();
+        }
+    }
+
+    /// Records that a write was asked for `at` a time on the wall clock.
     pub fn record_write(&self, peer: Digest, request: Digest, at: Time, call: &CallLocator) -> Result<(), Error> {
-        let note = BufferedWrite { request, file: file_name(&call.path), call: call.call, peer, at: at.0 };
-        Ok(self.buffer.iter().try_for_each(|tray| tray.add(&note)).map_err(journal::Error::writing(&self.path))?)
+        let Some(buffer) = &self.buffer else { return Ok(()) };
+        let write = BufferedWrite { request, file: file_name(&call.path), call: call.call, peer, at: at.0 };
+        Ok(buffer.add(&write).map_err(journal::Error::writing(&self.path))?)
     }
 
     /// The latest writes with this request, the newest first.
     pub fn equal_writes(&self, request: Digest) -> Result<Vec<CallLocator>, Error> {
         let request = String::from(request);
-        self.flush_buffer(|notes| notes.contains(&request))?;
+        self.flush_buffer(|buffered| buffered.contains(&request))?;
         self.locators(
             "SELECT file, id FROM writes WHERE request = ?1 ORDER BY at DESC LIMIT ?2",
             params![request, Index::LATEST_WRITES as i64],
@@ -118,7 +130,7 @@ impl Index {
     }
 
     /// Every write with this request that is not in the `own` session and not [marked](Index::mark_settled), the
-    /// newest first. Ask for the latest ones before, which files the notes.
+    /// newest first. Ask for the latest ones before, which flushes the buffer.
     pub fn unsettled_writes(&self, request: Digest, own: &Path) -> Result<Vec<CallLocator>, Error> {
         let sql = "SELECT file, id FROM writes WHERE request = ?1 AND (file < ?2 OR file > ?2) AND NOT EXISTS
                    (SELECT 1 FROM settled WHERE settled.file = writes.file AND settled.id = writes.id) ORDER BY at DESC";
@@ -133,7 +145,8 @@ impl Index {
         )
     }
 
-    /// The same as `latest_writes`, with those that no guard has noted, such as the operator's. This has to read the recordings.
+    /// The same as `latest_writes`, with those that no guard has recorded here, such as the operator's. This has to
+    /// read the recordings.
     pub fn all_equal_writes(&self, requests: &[Digest]) -> Result<Vec<CallLocator>, Error> {
         self.catch_up().and_then(|_| self.latest_writes(requests))
     }
@@ -144,7 +157,7 @@ impl Index {
             return self.equal_writes(*only);
         }
         let requests: Vec<String> = requests.iter().copied().map(String::from).collect();
-        self.flush_buffer(|notes| requests.iter().any(|request| notes.contains(request)))?;
+        self.flush_buffer(|buffered| requests.iter().any(|request| buffered.contains(request)))?;
         // Each part is limited by itself, so that a request that has been made very often is not sorted whole.
         let latest = format!("ORDER BY at DESC LIMIT {}", Index::LATEST_WRITES);
         let part = format!("SELECT * FROM (SELECT file, id, at FROM writes WHERE request = ? {latest})");
@@ -155,28 +168,29 @@ impl Index {
     /// Whether any other write to a peer was asked for after a time on the wall clock.
     pub fn has_other_write(&self, peer: Digest, request: Digest, since: Time) -> Result<bool, Error> {
         let peer = String::from(peer);
-        self.flush_buffer(|notes| notes.contains(&peer))?;
+        self.flush_buffer(|buffered| buffered.contains(&peer))?;
         let sql = "SELECT file, id FROM writes WHERE peer = ?1 AND at > ?2 AND request != ?3 LIMIT 1";
         Ok(!self.locators(sql, params![peer, since.0, String::from(request)])?.is_empty())
     }
 
-    /// Empties the tray into the index, if it is full or its notes `matter` to a question.
-    fn flush_buffer(&self, matter: impl FnOnce(&BufferContents) -> bool) -> Result<(), Error> {
-        let Some(tray) = &self.buffer else { return Ok(()) };
-        let notes = tray.read().map_err(journal::Error::reading(&self.path))?;
-        if !notes.is_full() && !matter(&notes) {
+    /// Flushes buffered writes to SQLite when the buffer is full, or before a query that needs them.
+    fn flush_buffer(&self, is_needed: impl FnOnce(&BufferContents) -> bool) -> Result<(), Error> {
+        let Some(buffer) = &self.buffer else { return Ok(()) };
+        let buffered = buffer.read().map_err(journal::Error::reading(&self.path))?;
+        if !buffered.is_full() && !is_needed(&buffered) {
             return Ok(());
         }
-        let file = || {
-            let (transaction, mut insert) = (self.db.unchecked_transaction()?, self.db.prepare_cached(INSERT_WRITE)?);
-            for BufferedWrite { request, file, call, peer, at } in notes.iter() {
+        let flush = || {
+            let transaction = self.db.unchecked_transaction()?;
+            let mut insert = self.db.prepare_cached(INSERT_WRITE)?;
+            for BufferedWrite { request, file, call, peer, at } in buffered.iter() {
                 insert.execute(params![String::from(request), file, call.as_str(), String::from(peer), at])?;
             }
             transaction.commit()
         };
-        // After a crash between these two, the same notes are only filed again.
-        file().map_err(self.to_error())?;
-        Ok(tray.clear().map_err(journal::Error::writing(&self.path))?)
+        // After a crash between these two, the same writes are only flushed again.
+        flush().map_err(self.to_error())?;
+        Ok(buffer.clear().map_err(journal::Error::writing(&self.path))?)
     }
 
     /// The call that has this key on this peer.
@@ -184,9 +198,11 @@ impl Index {
         let sql = "SELECT file, id FROM calls WHERE key = ?1 AND peer = ?2 ORDER BY file LIMIT 1";
         // A recording that cannot be read may hold the key, so that is an error here.
         self.with_rebuild_on_corruption(|index| {
-            index.catch_up()?.map_or(Ok(()), Err)?;
+            if let Some(unreadable) = index.catch_up()? {
+                return Err(unreadable.into());
+            }
             let holder = index.locators(sql, params![key.as_str(), String::from(peer)])?.pop();
-            holder.map(|handle| index.store.restore_from_marker(index, handle)).transpose()
+            holder.map(|locator| index.store.restore_from_marker(index, locator)).transpose()
         })
     }
 
@@ -194,16 +210,22 @@ impl Index {
     pub fn calls_with_keys(&mut self, keys: &[Key]) -> Result<Vec<Option<CallLocator>>, Error> {
         let sql = "SELECT file, id FROM calls WHERE key = ?1 ORDER BY file LIMIT 1";
         self.with_rebuild_on_corruption(|index| {
-            index.catch_up()?.map_or(Ok(()), Err)?;
+            if let Some(unreadable) = index.catch_up()? {
+                return Err(unreadable.into());
+            }
             keys.iter().map(|key| Ok(index.locators(sql, [key.as_str()])?.pop())).collect()
         })
     }
 
     /// Forgets how far it has read a session and its markers, before one takes the place of the other.
     pub(in crate::session) fn reset_scan(&self, path: &Path) -> Result<(), Error> {
-        let (file, marker) = (file_name(path), self.scan_name(&self.store.marker_of(path)));
-        let delete = |table| self.db.execute(&format!("DELETE FROM {table} WHERE file IN (?1, ?2)"), [&file, &marker]);
-        ["scans", "summaries"].into_iter().try_for_each(|table| delete(table).map(drop)).map_err(self.to_error())
+        let file = file_name(path);
+        let marker = self.scan_name(&self.store.marker_of(path));
+        for table in ["scans", "summaries"] {
+            let sql = format!("DELETE FROM {table} WHERE file IN (?1, ?2)");
+            self.db.execute(&sql, [&file, &marker]).map_err(self.to_error())?;
+        }
+        Ok(())
     }
 
     /// A marker file has its session's name, and other bytes.
@@ -230,7 +252,7 @@ impl Index {
             index.catch_up()?;
             for sql in queries {
                 let mut found = index.locators(sql, [prefix])?;
-                found.retain(|handle| handle.path.exists());
+                found.retain(|locator| locator.path.exists());
                 if !found.is_empty() {
                     return Ok(found);
                 }
@@ -261,7 +283,7 @@ impl Index {
         save().map_err(self.to_error())
     }
 
-    /// Indexes every intent that is new. Returns the trouble with a recording that it could not read.
+    /// Indexes every intent that is new. Returns the error of a recording that it could not read.
     fn catch_up(&self) -> Result<Option<journal::Error>, Error> {
         let scans: HashMap<String, i64> = self.rows("SELECT file, bytes FROM scans", [])?.into_iter().collect();
         let transaction = self.db.unchecked_transaction().map_err(self.to_error())?;
@@ -284,21 +306,23 @@ impl Index {
     }
 
     fn scan(&self, path: &Path, from: u64) -> Result<(), Error> {
-        let (mut reader, file) = (Reader::open(path)?, file_name(path));
+        let mut reader = Reader::open(path)?;
+        let file = file_name(path);
         let mut insert = self.db.prepare(INSERT_CALL).map_err(self.to_error())?;
         let mut write = self.db.prepare(INSERT_WRITE).map_err(self.to_error())?;
-        let (mut inserted, started) = (Ok(0), Time(reader.header().started.as_microsecond()));
+        let mut inserted = Ok(0);
+        let started = Time(reader.header().started.as_microsecond());
         reader.skip_to(from);
         reader.read(u64::MAX, |entry| {
             let (Entry::Record(_, Record { t, event }), Ok(_)) = (entry, &inserted) else { return };
             let (id, peer, request, rules) = match &event {
-                Event::Intent(it) => (it.call, it.peer, it.request, &it.order.rules),
-                Event::Inherit(it) if it.only_followed => {
-                    let values = params![String::from(it.request), file, it.call.as_str(), String::from(it.peer)];
+                Event::Intent(intent) => (intent.call, intent.peer, intent.request, &intent.order.rules),
+                Event::Inherit(copy) if copy.only_followed => {
+                    let values = params![String::from(copy.request), file, copy.call.as_str(), String::from(copy.peer)];
                     inserted = self.db.execute(INSERT_FOLLOWED, values);
                     return;
                 }
-                Event::Inherit(it) => (it.call, it.peer, it.request, &it.rules),
+                Event::Inherit(copy) => (copy.call, copy.peer, copy.request, &copy.rules),
                 Event::Restore(Restore { call, marks: Some((peer, key)), .. }) => {
                     inserted = insert.execute(params![call.as_str(), file, String::from(*peer), key.as_str()]);
                     return;
@@ -338,10 +362,10 @@ impl Index {
     }
 
     fn locators(&self, sql: &str, params: impl Params) -> Result<Vec<CallLocator>, Error> {
-        let handle = |(file, id): (String, String)| {
+        let locator = |(file, id): (String, String)| {
             Some(CallLocator { path: self.store.locate(&file), call: CallId::try_from(id.as_str()).ok()? })
         };
-        Ok(self.rows(sql, params)?.into_iter().filter_map(handle).collect())
+        Ok(self.rows(sql, params)?.into_iter().filter_map(locator).collect())
     }
 
     pub(in crate::session) fn execute(&self, sql: &str, params: impl Params) -> Result<(), Error> {
@@ -399,12 +423,13 @@ mod tests {
     }
 
     fn record_write(index: &mut Index, number: u64) -> CallLocator {
-        let handle = CallLocator { path: index.store.home.sessions().join("a.jsonl"), call: CallId::from_bits(number) };
-        let noted = index.with_lock(|index| {
+        let locator =
+            CallLocator { path: index.store.home.sessions().join("a.jsonl"), call: CallId::from_bits(number) };
+        let recorded = index.with_lock(|index| {
             assert_eq!(index.equal_writes(request(number))?, []);
-            index.record_write(PEER, request(number), Time(number as i64), &handle)
+            index.record_write(PEER, request(number), Time(number as i64), &locator)
         });
-        noted.map(|()| handle).unwrap()
+        recorded.map(|()| locator).unwrap()
     }
 
     fn two_guards(directory: &Path) -> [Index; 2] {
@@ -416,23 +441,24 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let [mut one, mut other] = two_guards(directory.path());
         let first = record_write(&mut one, 1);
-        assert_eq!(other.with_lock(|it| it.equal_writes(request(1))).unwrap(), [first]);
+        assert_eq!(other.with_lock(|index| index.equal_writes(request(1))).unwrap(), [first]);
         let second = record_write(&mut one, 2);
-        assert_eq!(other.with_lock(|it| it.latest_writes(&[request(9), request(2)])).unwrap(), [second]);
-        assert!(!other.with_lock(|it| it.has_other_write(PEER, request(9), Time(2))).unwrap());
+        assert_eq!(other.with_lock(|index| index.latest_writes(&[request(9), request(2)])).unwrap(), [second]);
+        assert!(!other.with_lock(|index| index.has_other_write(PEER, request(9), Time(2))).unwrap());
         record_write(&mut one, 3);
-        assert!(other.with_lock(|it| it.has_other_write(PEER, request(9), Time(2))).unwrap());
+        assert!(other.with_lock(|index| index.has_other_write(PEER, request(9), Time(2))).unwrap());
     }
 
     #[test]
     fn a_full_buffer_is_flushed_and_a_torn_line_corrupts_no_other() {
         let directory = tempfile::tempdir().unwrap();
-        let ([mut one, mut other], tray) = (two_guards(directory.path()), directory.path().join("index.lock"));
-        fs::write(&tray, "\n{\"request\":\"00\0\0").unwrap();
-        let noted: Vec<CallLocator> = (0..500).map(|number| record_write(&mut one, number)).collect();
-        assert!(tray.metadata().unwrap().len() < 10_000);
-        for (number, handle) in (0..).zip(noted) {
-            assert_eq!(other.with_lock(|it| it.equal_writes(request(number))).unwrap(), [handle]);
+        let [mut one, mut other] = two_guards(directory.path());
+        let buffer = directory.path().join("index.lock");
+        fs::write(&buffer, "\n{\"request\":\"00\0\0").unwrap();
+        let recorded: Vec<CallLocator> = (0..500).map(|number| record_write(&mut one, number)).collect();
+        assert!(buffer.metadata().unwrap().len() < 10_000);
+        for (number, locator) in (0..).zip(recorded) {
+            assert_eq!(other.with_lock(|index| index.equal_writes(request(number))).unwrap(), [locator]);
         }
     }
 
@@ -442,7 +468,7 @@ mod tests {
         let [mut old, _] = two_guards(directory.path());
         fs::remove_file(directory.path().join("index.lock")).unwrap();
         let [mut new, _] = two_guards(directory.path());
-        let noted = record_write(&mut old, 1);
-        assert_eq!(new.with_lock(|it| it.equal_writes(request(1))).unwrap(), [noted]);
+        let recorded = record_write(&mut old, 1);
+        assert_eq!(new.with_lock(|index| index.equal_writes(request(1))).unwrap(), [recorded]);
     }
 }

@@ -1,7 +1,7 @@
-//! The writes that have been noted for the index, and are not yet in it.
+//! The writes that have been buffered for the index, and are not yet in it.
 //!
 //! A transaction for each write would cost a good part of an fsync, and a line in a file costs next to nothing.
-//! That file is the index's lock, so whoever holds the index has the tray too.
+//! That file is the index's lock, so whoever holds the index has the buffer too.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::engine::{CallId, Digest};
 use crate::platform;
 
-/// How much gathers before it is filed: some fifty notes.
+/// How much gathers before it is flushed: about fifty writes.
 const FULL_BYTES: usize = 8 << 10;
 /// No more is read than this. Only another program can have made it so long.
 const MAX_BYTES: u64 = 16 << 20;
@@ -30,7 +30,7 @@ pub struct BufferedWrite {
 
 pub struct IndexBuffer(File);
 
-/// What a tray held when it was read.
+/// What the buffer held when it was read.
 pub struct BufferContents(Vec<u8>);
 
 impl IndexBuffer {
@@ -48,14 +48,14 @@ impl IndexBuffer {
 
     /// Whether another process would still find this one by its name.
     pub fn is_shared(&self) -> bool {
-        self.0.metadata().is_ok_and(|it| platform::is_linked(&it))
+        self.0.metadata().is_ok_and(|metadata| platform::is_linked(&metadata))
     }
 
-    pub fn add(&self, note: &BufferedWrite) -> io::Result<()> {
-        // The line break comes first, so that a note torn by a full disk does not spoil the next.
+    pub fn add(&self, write: &BufferedWrite) -> io::Result<()> {
+        // The line break comes first, so that a line torn by a full disk does not corrupt the next.
         let mut line = Vec::with_capacity(256);
         line.push(b'\n');
-        serde_json::to_writer(&mut line, note)?;
+        serde_json::to_writer(&mut line, write)?;
         (&self.0).write_all(&line)
     }
 

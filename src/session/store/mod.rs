@@ -110,12 +110,15 @@ impl Store {
     }
 
     pub fn notify_ownership(session: &Session) {
-        OBSERVER.get().into_iter().for_each(|observer| observer(session));
+        if let Some(observer) = OBSERVER.get() {
+            observer(session);
+        }
     }
 
     /// Begins a new session.
     pub fn create(&self) -> Result<(Writer, Session), journal::Error> {
-        let (directory, started) = (self.home.sessions(), Timestamp::now());
+        let directory = self.home.sessions();
+        let started = Timestamp::now();
         platform::create_private_directory(&directory).map_err(journal::Error::writing(&directory))?;
         // The names sort by age.
         let millis = started.subsec_millisecond();
@@ -144,19 +147,25 @@ impl Store {
     /// The recording of this name, or what is left of it once it has been pruned.
     pub(super) fn locate(&self, name: &str) -> PathBuf {
         let path = self.home.sessions().join(name);
-        let marker = (!path.exists()).then(|| self.marker_of(&path)).filter(|marker| marker.exists());
-        marker.unwrap_or(path)
+        if path.exists() {
+            return path;
+        }
+        let marker = self.marker_of(&path);
+        if marker.exists() { marker } else { path }
     }
 
     /// The path by which this store knows a file, if it is one of the user's own sessions.
     pub fn own_session_path(&self, path: &Path) -> Option<PathBuf> {
         let (real, directory) = path.canonicalize().ok().zip(self.home.sessions().canonicalize().ok())?;
-        real.file_name().filter(|_| real.parent() == Some(&directory)).map(|name| self.home.sessions().join(name))
+        if real.parent() != Some(&directory) {
+            return None;
+        }
+        Some(self.home.sessions().join(real.file_name()?))
     }
 
     /// Every session that can be read. `unreadable` is told of the others.
     pub fn load_all(&self, mut unreadable: impl FnMut(journal::Error)) -> Result<Vec<Session>, journal::Error> {
-        Ok(self.paths()?.iter().filter_map(|path| load_or(path, &mut unreadable)).collect())
+        Ok(self.paths()?.iter().filter_map(|path| load_or_report(path, &mut unreadable)).collect())
     }
 
     /// Every session's summary, oldest first. Only those that have changed are read.
@@ -167,7 +176,8 @@ impl Store {
         }
         // The index is not held while sessions are read, since others may be waiting to claim a key.
         let mut known: HashMap<PathBuf, (u64, Summary)> = Index::lock_or_in_memory(self)?.summaries()?;
-        let (mut listings, mut fresh) = (Vec::new(), Vec::new());
+        let mut listings = Vec::new();
+        let mut fresh = Vec::new();
         for path in paths {
             let Ok(metadata) = path.metadata() else { continue };
             let modified = metadata.modified().ok().and_then(|time| Timestamp::try_from(time).ok());
@@ -179,9 +189,11 @@ impl Store {
             };
             if let Some(cached) = known.remove(&path).filter(|(bytes, _)| *bytes == metadata.len()) {
                 listings.push(listing(cached));
-            } else if let Some(session) = load_or(&path, &mut unreadable) {
+            } else if let Some(session) = load_or_report(&path, &mut unreadable) {
                 let listing = listing((session.extent().1, Summary::of(&session)));
-                fresh.extend((!session.is_live).then(|| listing.clone()));
+                if !session.is_live {
+                    fresh.push(listing.clone());
+                }
                 listings.push(listing);
             }
         }
@@ -195,21 +207,23 @@ impl Store {
     /// The call with this id, or with an id or key that starts so.
     pub fn find(&self, prefix: &str) -> Result<CallLocator, Error> {
         let mut found = Index::lock_or_in_memory(self)?.find(prefix)?;
-        let is_moved =
-            |it: &CallLocator| Session::load(&it.path).is_ok_and(|s| s.call(it.call).is_some_and(|c| c.is_moved));
+        let is_moved = |locator: &CallLocator| {
+            Session::load(&locator.path)
+                .is_ok_and(|session| session.call(locator.call).is_some_and(|call| !call.is_present()))
+        };
         if found.is_empty() || matches!(&found[..], [only] if is_moved(only)) {
             // Only intents are indexed, and not what a tap observed or took over, or any handshake.
             let sessions = self.paths()?.into_iter().filter_map(|path| Session::load(&path).ok());
             found = sessions.flat_map(|session| session.calls_with_prefix(prefix)).collect();
             // A crash can leave a call in two sessions, and then the later one has more of it.
             found.reverse();
-            found.dedup_by_key(|handle| handle.call);
+            found.dedup_by_key(|locator| locator.call);
         }
         super::single_match(prefix, found)
     }
 }
 
-fn load_or(path: &Path, unreadable: &mut impl FnMut(journal::Error)) -> Option<Session> {
+fn load_or_report(path: &Path, unreadable: &mut impl FnMut(journal::Error)) -> Option<Session> {
     match Session::load(path) {
         // Its owner has yet to write the header, or died first.
         Err(journal::Error::Empty(_)) => None,

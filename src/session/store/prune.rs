@@ -20,7 +20,7 @@ use crate::secrets::mask::Reveal;
 use crate::session::{Answer, CallLocator, Error, Index, Listing, Session, Store};
 use crate::util::json::raw;
 
-/// How long a tapped agent is expected to retry a write whose outcome it never saw.
+/// How long a tapped client is expected to retry a write whose outcome it never saw.
 const RETRY_WINDOW: Duration = Duration::from_secs(86_400);
 /// How the name of a marker file begins until it is whole, and the age at which a crash has left it.
 const DRAFT: &str = ".draft";
@@ -67,16 +67,16 @@ pub struct PruneResult {
 }
 
 impl Store {
-    /// Prunes the sessions that have not changed for `age`, oldest first. `each` is told what became
+    /// Prunes the sessions that have not changed for `age`, oldest first. `report` is told what became
     /// of each, or what kept it from being read.
     pub fn prune(
         &self,
         age: Duration,
         is_dry: bool,
-        mut each: impl FnMut(Result<PruneResult, Error>),
+        mut report: impl FnMut(Result<PruneResult, Error>),
     ) -> Result<(), Error> {
         let before = Time(Timestamp::now().as_microsecond()) - age;
-        let listings = self.list(|error| each(Err(error.into())))?;
+        let listings = self.list(|error| report(Err(error.into())))?;
         let baselines = baselines(&listings)?;
         if !is_dry {
             self.remove_stale_drafts();
@@ -85,7 +85,7 @@ impl Store {
             match self.prune_one(listing, &baselines, is_dry) {
                 // Another process has pruned it meanwhile.
                 Err(_) if !listing.path.exists() => {}
-                outcome => each(outcome),
+                outcome => report(outcome),
             }
         }
         Ok(())
@@ -93,7 +93,8 @@ impl Store {
 
     fn prune_one(&self, listing: &Listing, baselines: &Baselines, is_dry: bool) -> Result<PruneResult, Error> {
         let Listing { summary, path, bytes, .. } = listing;
-        let (id, bytes) = (summary.id.clone(), *bytes);
+        let id = summary.id.clone();
+        let bytes = *bytes;
         let mut pruned =
             PruneResult { id, path: path.clone(), bytes, removed: false, kept_for: None, markers: 0, marker_bytes: 0 };
         let failed = |cause| Error::Prune { path: path.clone(), cause };
@@ -105,7 +106,8 @@ impl Store {
         pruned.kept_for = keep_reason(&session, baselines);
         if pruned.kept_for.is_some() {
             return Ok(pruned);
-        } else if is_dry {
+        }
+        if is_dry {
             (pruned.markers, pruned.marker_bytes) = write_markers(&session, io::sink()).map_err(failed)?;
             return Ok(pruned);
         }
@@ -113,29 +115,34 @@ impl Store {
         let draft = platform::create_private_directory(&directory)
             .and_then(|()| NamedTempFile::with_prefix_in(DRAFT, &directory));
         let draft = draft.map_err(failed)?;
-        let markers = write_markers(&session, draft.as_file()).map_err(failed)?;
-        (markers.0 > 0).then(|| draft.as_file().sync_all()).transpose().map_err(failed)?;
+        let (markers, marker_bytes) = write_markers(&session, draft.as_file()).map_err(failed)?;
+        // The draft is synced before the index is locked, and renamed only after that.
+        if markers > 0 {
+            draft.as_file().sync_all().map_err(failed)?;
+        }
 
         // Nobody looks up a key while the index is held, and nobody adopts the session while it is locked.
         let index = Index::lock(self)?;
-        let is_unchanged =
-            |it: fs::Metadata| platform::is_linked(&it) && it.len() == bytes && bytes == session.extent().1;
+        let is_unchanged = |metadata: fs::Metadata| {
+            platform::is_linked(&metadata) && metadata.len() == bytes && bytes == session.extent().1
+        };
         if file.try_lock_shared().is_err() || !file.metadata().is_ok_and(is_unchanged) {
             path.metadata().map_err(failed)?;
             return Ok(PruneResult { kept_for: Some(KeepReason::Live), ..pruned });
         }
-        if markers.0 > 0 {
+        if markers > 0 {
             draft.persist(self.marker_of(path)).map_err(|error| failed(error.error))?;
-            [&directory, self.home.data()].into_iter().try_for_each(sync).map_err(failed)?;
+            platform::sync_directory(&directory).map_err(failed)?;
+            platform::sync_directory(self.home.data()).map_err(failed)?;
         }
         index.reset_scan(path)?;
         fs::remove_file(path).map_err(failed)?;
-        Ok(PruneResult { removed: true, markers: markers.0, marker_bytes: markers.1, ..pruned })
+        Ok(PruneResult { removed: true, markers, marker_bytes, ..pruned })
     }
 
     /// Where a call is now, since its session may have been pruned after it was looked up.
-    pub fn relocate(&self, handle: CallLocator) -> CallLocator {
-        CallLocator { path: self.locate(&handle.path.file_name().unwrap_or_default().to_string_lossy()), ..handle }
+    pub fn relocate(&self, locator: CallLocator) -> CallLocator {
+        CallLocator { path: self.locate(&locator.path.file_name().unwrap_or_default().to_string_lossy()), ..locator }
     }
 
     pub(in crate::session) fn marker_of(&self, session: &Path) -> PathBuf {
@@ -147,41 +154,42 @@ impl Store {
     pub(in crate::session) fn restore_from_marker(
         &self,
         index: &Index,
-        handle: CallLocator,
+        locator: CallLocator,
     ) -> Result<CallLocator, Error> {
-        let marker = self.marker_of(&handle.path);
-        if handle.path != marker {
+        let marker = self.marker_of(&locator.path);
+        if locator.path != marker {
             // A crash may have left this one, and it would go stale.
             _ = fs::remove_file(marker);
-            return Ok(handle);
+            return Ok(locator);
         }
-        let may_be_sent = |call: &Call| !call.is_moved && matches!(call.state(), State::NotRun | State::InDoubt);
-        if !Session::load(&marker)?.call(handle.call).is_some_and(may_be_sent) {
-            return Ok(handle);
+        let may_be_sent = |call: &Call| call.is_present() && matches!(call.state(), State::NotRun | State::InDoubt);
+        if !Session::load(&marker)?.call(locator.call).is_some_and(may_be_sent) {
+            return Ok(locator);
         }
-        self.restore_marker(index, handle)
+        self.restore_marker(index, locator)
     }
 
     /// Makes a session again of a pruned call's marker, so that something can be recorded about the call.
-    pub fn unprune(&self, handle: CallLocator) -> Result<CallLocator, Error> {
+    pub fn unprune(&self, locator: CallLocator) -> Result<CallLocator, Error> {
         let index = Index::lock(self)?;
-        let handle = self.relocate(handle);
-        if handle.path == self.marker_of(&handle.path) { self.restore_marker(&index, handle) } else { Ok(handle) }
+        let locator = self.relocate(locator);
+        if locator.path == self.marker_of(&locator.path) { self.restore_marker(&index, locator) } else { Ok(locator) }
     }
 
-    fn restore_marker(&self, index: &Index, handle: CallLocator) -> Result<CallLocator, Error> {
-        let marker = self.marker_of(&handle.path);
-        let (directory, name) = (self.home.sessions(), marker.file_name().unwrap_or_default());
+    fn restore_marker(&self, index: &Index, locator: CallLocator) -> Result<CallLocator, Error> {
+        let marker = self.marker_of(&locator.path);
+        let directory = self.home.sessions();
+        let name = marker.file_name().unwrap_or_default();
         let path = directory.join(name);
         index.reset_scan(&path)?;
         let moved = platform::create_private_directory(&directory).and_then(|()| fs::rename(&marker, &path));
         moved.map_err(journal::Error::writing(&path))?;
-        Ok(CallLocator { path, ..handle })
+        Ok(CallLocator { path, ..locator })
     }
 
     fn remove_stale_drafts(&self) {
         for entry in fs::read_dir(self.home.markers()).into_iter().flatten().flatten() {
-            let age = entry.metadata().and_then(|it| it.modified()).ok().and_then(|at| at.elapsed().ok());
+            let age = entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|at| at.elapsed().ok());
             if entry.file_name().to_string_lossy().starts_with(DRAFT) && age > Some(STALE_DRAFT) {
                 _ = fs::remove_file(entry.path());
             }
@@ -197,11 +205,15 @@ fn baselines(listings: &[Listing]) -> Result<Baselines, Error> {
     let mut baselines = Baselines::new();
     for listing in listings.iter().filter(|listing| listing.summary.unsettled > 0 || listing.summary.live) {
         let session = Session::load(&listing.path)?;
-        let has_baseline =
-            |call: &&Call| call.verifications().iter().any(|it| it.run.purpose == VerifyPurpose::Baseline);
+        let has_baseline = |call: &&Call| {
+            call.verifications().iter().any(|verification| verification.run.purpose == VerifyPurpose::Baseline)
+        };
         for call in session.calls().iter().filter(has_baseline).filter(|call| is_unsettled(call) || call.is_active()) {
             let since = call.opened.wall - call.rules.settle.unwrap_or_default();
-            baselines.entry(call.target.peer.clone()).and_modify(|it| *it = since.min(*it)).or_insert(since);
+            baselines
+                .entry(call.target.peer.clone())
+                .and_modify(|earliest| *earliest = since.min(*earliest))
+                .or_insert(since);
         }
     }
     Ok(baselines)
@@ -215,7 +227,7 @@ fn keep_reason(session: &Session, baselines: &Baselines) -> Option<KeepReason> {
     let any = |test: &dyn Fn(&Call) -> bool| session.calls().iter().any(|call| call.is_listed() && test(call));
     let last = session.state.last_moment();
     let may_be_retried = session.state.is_tap && Time(Timestamp::now().as_microsecond()) < last.wall + RETRY_WINDOW;
-    let is_rival = |call: &Call| baselines.get(&call.target.peer).is_some_and(|since| *since <= last.wall);
+    let may_explain_effect = |call: &Call| baselines.get(&call.target.peer).is_some_and(|since| *since <= last.wall);
     let reasons = [
         (session.is_live, KeepReason::Live),
         (any(&|call| call.tasks().iter().any(|task| task.phase.is_open())), KeepReason::OpenTask),
@@ -226,33 +238,38 @@ fn keep_reason(session: &Session, baselines: &Baselines) -> Option<KeepReason> {
             may_be_retried && any(&|call| call.is_write() && call.missed_result(last.steady).is_some()),
             KeepReason::Unseen,
         ),
-        (any(&|call| call.is_write() && call.runs().max > 0 && is_rival(call)), KeepReason::Rival),
+        (any(&|call| call.is_write() && call.runs().max > 0 && may_explain_effect(call)), KeepReason::Rival),
     ];
     reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
 }
 
 /// Returns how many markers it wrote, in how many bytes.
-fn write_markers(session: &Session, to: impl Write) -> io::Result<(usize, u64)> {
-    let (mut to, mut count, mut bytes) = (BufWriter::new(to), 0, 0);
+fn write_markers(session: &Session, output: impl Write) -> io::Result<(usize, u64)> {
+    let mut output = BufWriter::new(output);
+    let mut count = 0;
+    let mut bytes = 0;
     let mut line = |json: serde_json::Result<String>| {
         let line = masks::for_writing((json? + "\n").into_bytes());
         bytes += line.len() as u64;
-        to.write_all(&line)
+        output.write_all(&line)
     };
-    let (started, version) = (session.started(), env!("CARGO_PKG_VERSION").into());
+    let started = session.started();
+    let version = env!("CARGO_PKG_VERSION").into();
     line(serde_json::to_string(&Header { format: FORMAT, session: session.id().into(), started, version }))?;
     for peer in &session.state.peers {
         line(serde_json::to_string(&Record { t: 0, event: Event::Peer(peer.record.clone()) }))?;
     }
     let mut t = 0;
-    for (number, call) in session.calls().iter().enumerate() {
-        if !session.is_marker(number).map_err(io::Error::other)? {
+    for (index, call) in session.calls().iter().enumerate() {
+        if !session.is_marker(index).map_err(io::Error::other)? {
             continue;
         }
         let (arguments, answer) =
             session.with_reveal(Reveal::MarkedMasks, || (session.arguments(call), session.answer(call)));
-        let ((arguments, key_at), answer) = (arguments.map_err(io::Error::other)?, answer.map_err(io::Error::other)?);
-        let (arguments, body) = (raw(&arguments), answer.as_ref().map(|answer| raw(answer.json())));
+        let (arguments, key_at) = arguments.map_err(io::Error::other)?;
+        let answer = answer.map_err(io::Error::other)?;
+        let arguments = raw(&arguments);
+        let body = answer.as_ref().map(|answer| raw(answer.json()));
         let mut copy = session.transcript(call, Arguments { json: &arguments, key_at }, str::to_owned);
         match answer {
             Some(Answer::Error(_)) => copy.inherit.error = body.as_deref(),
@@ -260,15 +277,11 @@ fn write_markers(session: &Session, to: impl Write) -> io::Result<(usize, u64)> 
         }
         copy.restore.marks = call.key.clone().map(|key| (call.target.identity, key));
         t = t.max(call.opened.wall.since(Time(started.as_microsecond())).as_micros() as u64);
-        let moved = call.is_moved.then_some(Event::Move(CallOnly { call: call.id }));
+        let moved = (!call.is_present()).then_some(Event::Move(CallOnly { call: call.id }));
         for event in copy.into_events().into_iter().chain(moved) {
             line(serde_json::to_string(&Record { t, event }))?;
         }
         count += 1;
     }
-    to.flush().map(|()| (count, if count > 0 { bytes } else { 0 }))
-}
-
-fn sync(directory: &Path) -> io::Result<()> {
-    File::open(directory)?.sync_all()
+    output.flush().map(|()| (count, if count > 0 { bytes } else { 0 }))
 }
