@@ -22,7 +22,7 @@ use crate::journal::{self, Entry, LineSpan, Preparse, Progress, Reader, Record};
 use crate::protocol::mcp::Signal;
 pub use present::next_actions::{NextAction, SuggestedAction, advice, next_actions};
 pub use present::report::Report;
-pub use present::story::{CallStory, StoryFact, StoryField};
+pub use present::story::{CallStory, StoryField};
 pub use present::suggest::VerifySuggestion;
 pub use present::timeline_entries::{Severity, TimelineEntry, timeline_entries};
 pub use present::waterfall::{Activity, Lane, Waterfall};

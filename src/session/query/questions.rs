@@ -1,6 +1,5 @@
 //! Reads a peer's questions, and the operator's answers, from the recording.
 
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::engine::{Call, Question, QuestionChannel};
@@ -14,9 +13,10 @@ impl Session {
     /// All that a question asks for.
     pub fn input_requests(&self, call: &Call, question: &Question) -> Result<InputRequests, journal::Error> {
         let read = |_: LinkId, message: &Message<'_>| match &question.via {
-            QuestionChannel::Request => {
-                Some(InputRequests::single(InputRequest::parse(message.method.as_deref()?, &message.params::<Value>())))
-            }
+            QuestionChannel::Request => Some(InputRequests::single(InputRequest::parse(
+                message.method.as_deref()?,
+                &message.params_value().unwrap_or_default(),
+            ))),
             QuestionChannel::Round => Some(InputRequests::parse(message.result?.get())),
             QuestionChannel::Task(task) => {
                 let mut input = InputRequests::parse(message.result.or(message.params)?.get());

@@ -39,7 +39,7 @@ impl Notifications {
         let chunk = ChunkRef { message: (record, 0), source: record.0.into(), is_whole: notification.is_whole() };
         let update = TaskUpdate::Reported { status: Some(status), chunk };
         // Even a whole task may have been pushed without its output.
-        if notification.is_whole() && notification.value()["artifacts"].is_array() {
+        if notification.is_whole() && notification.value_unbounded()["artifacts"].is_array() {
             context.emit(call, CallEvent::Task(task, update));
         } else {
             context.tasks.add_pushed_end(call, PushedEnd { at: context.now.steady, task, update });
