@@ -1,8 +1,8 @@
 //! What is known about a call, and what to do about it next.
 //!
 //! A [`Call`] is the result of applying a sequence of [`CallEvent`]s. Its verdict and the engine's next
-//! [`Command`](decide::Command) are both
-//! pure functions of that state, so recovering from a crash is only applying the events again.
+//! [`Command`](decide::Command) are both pure functions of that state, so recovering from a crash is only
+//! applying the events again.
 //!
 //! This module must never know a clock, a file, a socket, a random number or a protocol's name.
 //! That is what lets `sim` run it through any number of fault schedules.
@@ -31,8 +31,9 @@ pub use call::question::{Question, QuestionChannel, Round};
 pub use call::rules::{ApprovalPolicy, Claims, Contract, ContractSource, HintPolicy, Rules, VerifySpec};
 pub use call::runs::Runs;
 pub use call::snapshot::HistoryEntry;
+pub use call::target::{CallKind, CallTarget};
 pub use call::task::{CancelState, ChunkRef, Task, TaskId, TaskPhase, TaskUpdate};
 pub use call::verdict::{Flag, State};
-pub use call::{Budget, Call, CallKind, CallTarget, KeyOrigin, TraceGaps};
+pub use call::{Budget, Call, KeyOrigin, TraceGaps};
 pub use id::{CallId, Key, MessageRef, RecordRef};
 pub use time::{Moment, Time};

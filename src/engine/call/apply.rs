@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::client_request::{ClientRequest, GuardResponse};
+use super::engine_run::EngineRun;
 use super::evidence::{Resolution, VerifyRecord};
 use super::task::MAX_TASKS;
-use super::{EngineRun, fault, pause, question};
+use super::{fault, pause, question};
 use crate::engine::{
     AbandonReason, Approval, Attempt, Call, CallEvent, Cause, KeyOrigin, Moment, Outcome, PausePoint, RunRequest,
     StopReason, Task, TaskId, TaskUpdate, Time, VerifyRun,

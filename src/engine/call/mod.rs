@@ -4,6 +4,7 @@ pub mod apply;
 pub mod attempt;
 pub mod caller;
 pub mod client_request;
+pub mod engine_run;
 pub mod event;
 pub mod evidence;
 pub mod explain;
@@ -15,6 +16,7 @@ pub mod retry;
 pub mod rules;
 pub mod runs;
 pub mod snapshot;
+pub mod target;
 pub mod task;
 pub mod verdict;
 
@@ -23,54 +25,16 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::{
-    AbandonReason, Approval, Attempt, CallId, Callers, Claims, Contract, ContractSource, Digest, Goal, GroupOutcome,
-    InjectedFault, Key, MessageRef, Moment, Outcome, Pause, Question, RecordRef, Round, Rules, StopReason, Task,
-    TaskPhase, Time, VerifyPurpose, VerifyVerdict,
+    Attempt, CallId, Callers, Claims, Contract, ContractSource, Digest, GroupOutcome, InjectedFault, Key, MessageRef,
+    Moment, Outcome, Pause, Question, RecordRef, Round, Rules, StopReason, Task, TaskPhase, Time, VerifyPurpose,
+    VerifyVerdict,
 };
 use client_request::ClientRequest;
+use engine_run::EngineRun;
 use evidence::{Resolution, VerifyRecord};
+use target::{CallKind, CallTarget};
 
 static NO_RULES: LazyLock<Arc<Rules>> = LazyLock::new(Arc::default);
-
-/// What sort of thing a call is. It is decided once, from the call's method, when its first record is read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum CallKind {
-    /// A handshake, a list or a poll, which only makes work possible.
-    Setup,
-    /// A call of an MCP tool.
-    Tool,
-    /// A resource read or a prompt, which its protocol defines as a read.
-    Fetch,
-    /// A message to an A2A or ACP peer, which may start a task.
-    Send,
-    /// A request to an LLM.
-    Turn,
-    /// A playbook, a conversation or a probe. It sends nothing, and is the parent of other calls.
-    Group,
-}
-
-/// What is called, and where. Calls to the same tool share one.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct CallTarget {
-    pub peer: Box<str>,
-    /// Tells apart peers that share a name.
-    pub identity: Digest,
-    pub method: Box<str>,
-    pub name: Box<str>,
-    pub kind: CallKind,
-}
-
-impl CallTarget {
-    /// Whether it does something for the user, rather than making that possible.
-    pub fn is_work(&self) -> bool {
-        self.kind != CallKind::Setup
-    }
-
-    /// Its name, or its method where it has no name.
-    pub fn title(&self) -> &str {
-        if self.name.is_empty() { &self.method } else { &self.name }
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -153,61 +117,12 @@ pub(super) struct CallExtras {
     pub group_outcome: Option<(GroupOutcome, Box<str>)>,
 }
 
-/// The engine's work on one [`RunRequest`](super::RunRequest).
-#[derive(Clone, Debug)]
-pub struct EngineRun {
-    pub goal: Goal,
-    pub started: Time,
-    pub held_since: Option<Time>,
-    /// Since when it has waited for a person's input or login, and when it last got that.
-    pub asked_since: Option<Time>,
-    pub(super) answered: Option<Time>,
-    /// The time spent waiting for a person in holds that have ended. The budget does not pay for it.
-    pub(super) waited: Duration,
-    pub stopped: Option<(Time, StopReason)>,
-    pub denial: Option<String>,
-    pub(super) approval: Approval,
-    /// Someone is there to answer the peer's questions.
-    pub(super) is_attended: bool,
-    pub(super) is_prepared: bool,
-    /// A stop that has been asked for, and the reason for abandoning an attempt that is in flight.
-    pub(super) halt: Option<(StopReason, AbandonReason)>,
-    /// When the operator first asked for that.
-    pub(super) cancelled: Option<Time>,
-    pub(super) first_attempt: usize,
-    pub(super) first_verification: usize,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Budget {
     pub total: Duration,
     pub remaining: Duration,
     /// It is only a guess at how long a tapped client waits, and limits nothing.
     pub is_assumed: bool,
-}
-
-impl EngineRun {
-    /// The time spent waiting for a person.
-    pub fn waited(&self, now: Time) -> Duration {
-        self.waited + self.held_since.or(self.asked_since).map_or(Duration::ZERO, |since| now.since(since))
-    }
-
-    pub(super) fn end_hold(&mut self, at: Time) {
-        self.waited = self.waited(at);
-        self.held_since = None;
-        self.asked_since = None;
-    }
-
-    pub(super) fn begin_input_wait(&mut self, at: Time) {
-        self.asked_since.get_or_insert(at);
-    }
-
-    pub(super) fn end_input_wait(&mut self, at: Time) {
-        if self.asked_since.is_some() {
-            self.end_hold(at);
-            self.answered = Some(at);
-        }
-    }
 }
 
 impl Call {

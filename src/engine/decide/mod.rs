@@ -9,7 +9,7 @@ mod tasks;
 
 use std::time::Duration;
 
-use super::call::EngineRun;
+use super::call::engine_run::EngineRun;
 use super::call::evidence::VerifyRecord;
 use super::{
     AbandonReason, Approval, Attempt, Call, Contract, ContractSource, Goal, Moment, Outcome, Retryability, StopReason,

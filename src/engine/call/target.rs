@@ -1,0 +1,43 @@
+//! What a call is addressed to.
+
+use crate::engine::Digest;
+
+/// What sort of thing a call is. It is decided once, from the call's method, when its first record is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CallKind {
+    /// A handshake, a list or a poll, which only makes work possible.
+    Setup,
+    /// A call of an MCP tool.
+    Tool,
+    /// A resource read or a prompt, which its protocol defines as a read.
+    Fetch,
+    /// A message to an A2A or ACP peer, which may start a task.
+    Send,
+    /// A request to an LLM.
+    Turn,
+    /// A playbook, a conversation or a probe. It sends nothing, and is the parent of other calls.
+    Group,
+}
+
+/// What is called, and where. Calls to the same tool share one.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct CallTarget {
+    pub peer: Box<str>,
+    /// Tells apart peers that share a name.
+    pub identity: Digest,
+    pub method: Box<str>,
+    pub name: Box<str>,
+    pub kind: CallKind,
+}
+
+impl CallTarget {
+    /// Whether it does something for the user, rather than making that possible.
+    pub fn is_work(&self) -> bool {
+        self.kind != CallKind::Setup
+    }
+
+    /// Its name, or its method where it has no name.
+    pub fn title(&self) -> &str {
+        if self.name.is_empty() { &self.method } else { &self.name }
+    }
+}
