@@ -12,7 +12,7 @@ use crate::protocol::llm::ToolSpec;
 use crate::protocol::mcp::elicitation::InputRequests;
 use crate::protocol::mcp::resources::{self, ListKind};
 use crate::protocol::mcp::{self, Tool, ToolResult, key};
-use crate::session::{Report, Session, advice, timeline_entries};
+use crate::session::{Report, Session, next_actions, timeline_entries};
 use crate::util::json::Object;
 use crate::util::schema;
 
@@ -34,7 +34,7 @@ fn verdicts(mut session: Session, step: u64) -> Vec<String> {
         assert!(runs.min <= runs.max, "{state:?} {runs}");
         assert!(state != State::NotRun || runs.max == 0, "{state:?} {runs}");
         serde_json::to_string(&Report::new(&session, call).unwrap()).unwrap();
-        _ = (timeline_entries(call, session.now()), advice(call), session.argument_summary(call));
+        _ = (timeline_entries(call, session.now()), next_actions(call), session.argument_summary(call));
         _ = session.answer(call).unwrap().map(|answer| answer.readable());
         format!("{} {state:?} {runs} {}", call.target.name, call.explain())
     };

@@ -61,6 +61,18 @@ pub struct TraceGaps {
     pub frames: bool,
 }
 
+/// Whether a copy of a call is the one that lists show and actions apply to, and if not, why not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Presence {
+    Present,
+    /// A copy in another session has taken the call over.
+    Moved,
+    /// Its recording is gone.
+    Hidden,
+    /// Its state was dropped to save memory.
+    Evicted,
+}
+
 /// One intended action.
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -86,8 +98,7 @@ pub struct Call {
     pub is_step: bool,
     /// How many times it has been taken over from another session.
     pub generation: u16,
-    /// Its story goes on in another session, and this is only the start of it.
-    pub is_moved: bool,
+    presence: Presence,
     /// Part of the id of the distributed trace that it belongs to.
     pub trace: Option<NonZeroU64>,
     /// The engine's latest run on it. A call that was only observed has none.
@@ -145,7 +156,7 @@ impl Call {
             is_step: false,
             batch_index: 0,
             generation: 0,
-            is_moved: false,
+            presence: Presence::Present,
             trace: None,
             engine_run: None,
             extras: None,
@@ -229,22 +240,26 @@ impl Call {
 
     /// Whether this is the copy of the call that lists show and actions apply to.
     pub fn is_present(&self) -> bool {
-        !self.is_moved
+        self.presence == Presence::Present
     }
 
     /// Whether its state has been dropped to save memory.
     pub fn is_evicted(&self) -> bool {
-        self.is_moved && self.attempts.is_empty()
+        self.presence == Presence::Evicted
     }
 
     /// Records that a copy in another session has taken the call over.
     pub fn mark_moved(&mut self) {
-        self.is_moved = true;
+        if self.is_present() {
+            self.presence = Presence::Moved;
+        }
     }
 
     /// Takes the call out of every list, because its recording is gone.
     pub fn hide(&mut self) {
-        self.is_moved = true;
+        if self.is_present() {
+            self.presence = Presence::Hidden;
+        }
     }
 
     /// Frees the call's state, and leaves a stub that no list shows.
@@ -253,7 +268,7 @@ impl Call {
         self.attempts = Vec::new();
         self.engine_run = None;
         self.extras = None;
-        self.is_moved = true;
+        self.presence = Presence::Evicted;
     }
 
     fn extras_mut(&mut self) -> &mut CallExtras {
