@@ -289,7 +289,7 @@ impl Importer for CodexImporter {
                 self.read_event(&inner.text("type"), &inner, stage, sink);
             }
             "turn_aborted" => {
-                self.end_turn(&Outcome::quit(format!("its turn was aborted ({})", excerpt(&item.text("reason")))))
+                self.end_turn(&Outcome::quit(format!("its turn was aborted ({})", excerpt(&item.text("reason")))));
             }
             "task_started" | "turn_started" | "turn.started" | "user_message" => self.end_turn(&lost()),
             other => {

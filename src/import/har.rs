@@ -160,9 +160,9 @@ impl HarImporter {
             let kind = entry.response.get("content").get("mimeType").text();
             let is_stream = kind.contains("event-stream") || entry.fields.has("_eventSourceMessages");
             return if is_stream {
-                self.collect_streamed_answers(entry, channel)
+                self.collect_streamed_answers(entry, channel);
             } else {
-                self.read_websocket(entry, sink)
+                self.read_websocket(entry, sink);
             };
         } else if let Some(mcp_method) =
             headers.get("mcp-method").filter(|method| body.is_empty() && !method.starts_with("notifications/"))

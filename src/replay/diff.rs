@@ -75,18 +75,18 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
                 (Some(old), Some(new)) => differences.compare(&old, &new, self.ignored),
                 // Where the states differ, they say this already.
                 (old, new) if differences.is_empty() => {
-                    differences.compare_field("answered", old.is_some(), new.is_some())
+                    differences.compare_field("answered", old.is_some(), new.is_some());
                 }
                 _ => {}
             }
             if differences.is_empty() {
-                self.tally.add(Change::Same)
+                self.tally.add(Change::Same);
             } else {
                 self.add_entry(Entry {
                     after: Some(new.id),
                     differences,
                     ..Entry::of_call(Change::Changed, before, old)
-                })
+                });
             }
         }
         let mut added: Vec<usize> = unpaired.into_values().flatten().collect();

@@ -108,9 +108,9 @@ impl Differences {
 
     fn push(&mut self, path: &str, before: Option<&Value>, after: Option<&Value>) {
         if self.kept.len() < MAX_DIFFERENCES {
-            self.kept.push(Difference { path: path.into(), before: before.cloned(), after: after.cloned() })
+            self.kept.push(Difference { path: path.into(), before: before.cloned(), after: after.cloned() });
         } else {
-            self.more += 1
+            self.more += 1;
         }
     }
 }

@@ -56,7 +56,7 @@ pub fn message_parts(message: &Value, dialect: Dialect) -> Value {
 }
 
 fn serialize_parts(parts: Vec<Part>, from: Dialect) -> Value {
-    parts.into_iter().map(|part| part.unwrapped(from).to_json(CANONICAL)).collect()
+    parts.into_iter().map(|part| part.unwrapped(from).into_json(CANONICAL)).collect()
 }
 
 pub fn dialect(session: &Session, call: &Call) -> Dialect {

@@ -20,7 +20,7 @@ use jiff::Timestamp;
 use crate::engine::{Call, CallId, State, Task, Time};
 use crate::journal::{self, Entry, LineSpan, Preparse, Progress, Reader, Record};
 use crate::protocol::mcp::Signal;
-pub use present::next_actions::{NextAction, SuggestedAction, advice, next_actions};
+pub use present::next_actions::{NextAction, SuggestedAction, next_actions};
 pub use present::report::Report;
 pub use present::story::{CallStory, StoryField};
 pub use present::suggest::VerifySuggestion;

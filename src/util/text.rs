@@ -122,11 +122,6 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     candidates.into_iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
 }
 
-/// Bytes as text, without a byte order mark, and with U+FFFD for whatever is not UTF-8.
-pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    encoding_rs::UTF_8.decode_with_bom_removal(bytes).0
-}
-
 /// Text without the byte order mark that an editor may have put in front of it.
 pub fn without_bom(text: &str) -> &str {
     text.trim_start_matches('\u{feff}')

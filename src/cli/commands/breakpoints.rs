@@ -131,9 +131,9 @@ async fn send_command(context: &Context, session: &Session, command: SessionComm
     let stepping = matches!(command, SessionCommand::Pause);
     let message = context.runtime.control_session(session.path(), command).await?;
     if context.out.is_json {
-        context.out.json(&json!({"session": session.id(), "stepping": stepping}))
+        context.out.json(&json!({"session": session.id(), "stepping": stepping}));
     } else {
-        context.out.line(sanitize(&message))
+        context.out.line(sanitize(&message));
     }
     Ok(Exit::Done)
 }

@@ -69,9 +69,9 @@ pub fn export(context: &Context, args: ExportArgs) -> Result<Exit> {
     }
     let calls = export::save(session, &options, &path)?;
     if out.is_json {
-        out.json(&serde_json::json!({"path": path.to_string_lossy(), "calls": calls}))
+        out.json(&serde_json::json!({"path": path.to_string_lossy(), "calls": calls}));
     } else {
-        output::note(&format!("Wrote {} to {}", plural(calls, "call"), path.display()))
+        output::note(&format!("Wrote {} to {}", plural(calls, "call"), path.display()));
     }
     Ok(Exit::Done)
 }

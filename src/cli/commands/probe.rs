@@ -79,9 +79,9 @@ pub async fn probe(context: &Context, args: ProbeArgs) -> Result<Exit> {
     if !args.yes {
         let sends = probe.sends().into_iter().map(|(trial, arguments)| json!({"trial": trial, "arguments": arguments}));
         if out.is_json {
-            out.json(&json!({"verdict": Verdict::Unknown, "why": probe.describe(), "sends": sends.collect::<Value>()}))
+            out.json(&json!({"verdict": Verdict::Unknown, "why": probe.describe(), "sends": sends.collect::<Value>()}));
         } else {
-            out.line(probe.describe())
+            out.line(probe.describe());
         }
         _ = out.flush();
         output::note("No write was sent. Add --yes to run the probe.");

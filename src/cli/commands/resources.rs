@@ -197,9 +197,9 @@ pub async fn complete(context: &Context, mut args: CompleteArgs) -> Result<Exit>
     let Some(values) = completed.await? else { return Ok(Exit::NotRun) };
     for value in &values {
         if context.out.is_json {
-            context.out.json(&json!({"name": argument.0, "value": value}))
+            context.out.json(&json!({"name": argument.0, "value": value}));
         } else {
-            context.out.line(sanitize(value))
+            context.out.line(sanitize(value));
         }
     }
     Ok(Exit::Done)

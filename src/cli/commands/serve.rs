@@ -32,7 +32,7 @@ pub fn serve(file: &Path, ServeArgs { peer, listen, allow_host, allow_origin, ..
     let mock = MockPeer::new(file, peer.as_deref(), output::warn)?;
     match listen {
         Some(listen) => {
-            serve_http(mock, &listen, Allowlist { hosts: allow_host, origins: allow_origin }, output::warn)?
+            serve_http(mock, &listen, Allowlist { hosts: allow_host, origins: allow_origin }, output::warn)?;
         }
         None => serve_stdio(mock)?,
     }

@@ -141,7 +141,7 @@ impl Call {
         Call {
             id,
             parent: None,
-            target: target,
+            target,
             callers: Callers::default(),
             key: None,
             arguments,

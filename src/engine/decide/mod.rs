@@ -58,7 +58,7 @@ pub enum Command {
 pub fn next(call: &Call, now: Moment) -> Option<Command> {
     let run = call.engine_run.as_deref().filter(|run| run.stopped.is_none())?;
     let budget = call.run_budget(now.steady).map(|budget| budget.remaining);
-    Some(Decider { call, run: run, now, budget }.decide())
+    Some(Decider { call, run, now, budget }.decide())
 }
 
 impl Call {

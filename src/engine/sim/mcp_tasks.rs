@@ -233,7 +233,8 @@ impl World {
         match peer_task.phase {
             phase if phase.is_open() && (is_cancel || roll == 0) => {
                 peer_task.phase = if is_cancel { TaskPhase::Canceled } else { TaskPhase::Forgotten };
-                peer_task.due = if roll % 2 == 0 { peer_task.due.map(|due| due.min(last_chance)) } else { None };
+                peer_task.due =
+                    if roll.is_multiple_of(2) { peer_task.due.map(|due| due.min(last_chance)) } else { None };
             }
             TaskPhase::Working if roll < 4 => {
                 peer_task.phase = TaskPhase::InputRequired;
@@ -261,10 +262,10 @@ impl World {
         let attempt = self.call.tasks().iter().find(|task| task.id == id).and_then(|task| task.attempt).unwrap();
         match phase {
             TaskPhase::Completed => {
-                self.record(CallEvent::Concluded { attempt, outcome: Outcome::Success, answer: None })
+                self.record(CallEvent::Concluded { attempt, outcome: Outcome::Success, answer: None });
             }
             TaskPhase::InputRequired if self.call.questions().iter().all(|question| question.closed.is_some()) => {
-                self.ask(QuestionChannel::Task(id), true)
+                self.ask(QuestionChannel::Task(id), true);
             }
             _ => {}
         }
@@ -281,7 +282,7 @@ impl World {
         self.effects += self.pending_effects.extract_if(.., |due| *due <= self.now).count() as u32;
         for peer_task in self.peer_tasks.iter_mut().filter(|peer_task| peer_task.due.is_some_and(|due| due <= self.now))
         {
-            self.effects = self.effects + 1;
+            self.effects += 1;
             peer_task.due = None;
             peer_task.phase =
                 if peer_task.phase == TaskPhase::Working { TaskPhase::Completed } else { peer_task.phase };

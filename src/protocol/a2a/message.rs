@@ -15,7 +15,7 @@ const OLD_REST: Dialect = Dialect { version: Version::V0_3, binding: Binding::Re
 
 /// A message as the user asks for it, with no key yet.
 pub fn new(parts: Vec<Part>, task: Option<&str>, context: Option<&str>) -> Object {
-    let parts: Vec<Value> = parts.into_iter().map(|part| part.to_json(LATEST)).collect();
+    let parts: Vec<Value> = parts.into_iter().map(|part| part.into_json(LATEST)).collect();
     let ids = [("taskId", task), ("contextId", context)].into_iter().filter_map(|(name, id)| Some((name, id?.into())));
     let fields = [("role", "ROLE_USER".into()), ("parts", parts.into())].into_iter().chain(ids);
     fields.map(|(name, value): (&str, Value)| (name.to_owned(), value)).collect()

@@ -45,7 +45,7 @@ impl Part {
     /// A list of parts in another dialect, each with its metadata.
     pub(super) fn convert_all(parts: &Value, from: Dialect, to: Dialect) -> Value {
         let convert = |part: &Value| {
-            let mut converted = Part::parse(part).unwrapped(from).to_json(to);
+            let mut converted = Part::parse(part).unwrapped(from).into_json(to);
             for (name, value) in part["metadata"].as_object().into_iter().flatten() {
                 if name != WRAPPED {
                     converted["metadata"][name] = value.clone();
@@ -85,7 +85,7 @@ impl Part {
         self
     }
 
-    pub fn to_json(self, dialect: Dialect) -> Value {
+    pub fn into_json(self, dialect: Dialect) -> Value {
         let is_old = dialect.version == Version::V0_3;
         let (bytes, url) = if dialect.has_kinds() { ("bytes", "uri") } else { ("fileWithBytes", "fileWithUri") };
         let (kind, mut part) = match self.content {

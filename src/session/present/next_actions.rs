@@ -82,17 +82,6 @@ pub fn next_actions(call: &Call) -> Vec<SuggestedAction> {
     actions
 }
 
-/// [`next_actions`], with each action as its subcommand and option.
-pub fn advice(call: &Call) -> Vec<(&'static str, String)> {
-    let name = |action: NextAction| match action {
-        NextAction::ApproveAlways => "approve --always",
-        NextAction::ForceRetry => "retry --force",
-        NextAction::CancelSpareTask => "cancel --task",
-        other => other.verb(),
-    };
-    next_actions(call).into_iter().map(|suggested| (name(suggested.action), suggested.effect)).collect()
-}
-
 fn for_state(call: &Call) -> Vec<SuggestedAction> {
     if call.is_group() {
         if !call.has_active_run() {

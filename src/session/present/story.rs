@@ -24,7 +24,6 @@ pub enum StoryField {
     /// Notes and protocol violations together, in the order of the recording.
     NotesAndViolations,
     Notes,
-    Violations,
 }
 
 /// One labelled line. Keys and ids are escaped. Notes and violations may span lines, so the view escapes those.
@@ -77,7 +76,6 @@ impl<'a> CallStory<'a> {
         let (label, text) = match field {
             StoryField::NotesAndViolations => return call.notes().iter().map(note).collect(),
             StoryField::Notes => return call.notes().iter().filter(|text| !is_violation(text)).map(note).collect(),
-            StoryField::Violations => return call.violations().iter().map(note).collect(),
             StoryField::Started => {
                 let time = format_local_time(call.opened.wall, "%F %T");
                 ("started", Some(format!("{time} in session {}", sanitize(session.id()))))

@@ -101,7 +101,7 @@ impl App<'_> {
             Command::Replay => self.proceed(actions.replay()),
             Command::Edit if is_idle_fetch => self.refetch(call_ref, Refetch::Edited),
             Command::Edit if call.paused() == Some(PausePoint::Result) => {
-                self.overlays.push(Overlay::Form(Box::new(actions.result_form())))
+                self.overlays.push(Overlay::Form(Box::new(actions.result_form())));
             }
             Command::Edit => self.edit(call_ref),
             Command::Compensate => self.overlays.push(actions.compensate()),
@@ -114,7 +114,7 @@ impl App<'_> {
     fn proceed(&mut self, next: Next) {
         match next {
             Next::Send(effect) => self.effects.push(effect),
-            Next::Open(dialog) => self.overlays.push(dialog),
+            Next::Open(dialog) => self.overlays.push(*dialog),
         }
     }
 

@@ -12,7 +12,7 @@ use crate::util::text::plural;
 /// Whether an action is sent at once, or after a dialog.
 pub enum Next {
     Send(Effect),
-    Open(Overlay),
+    Open(Box<Overlay>),
 }
 
 impl CallActions<'_> {
@@ -52,7 +52,7 @@ impl CallActions<'_> {
                 effect: order(Goal::Force),
             },
         ];
-        Next::Open(self.confirm("Retry", text, options))
+        Next::Open(Box::new(self.confirm("Retry", text, options)))
     }
 
     pub fn resolve(&self) -> Overlay {
@@ -97,7 +97,7 @@ impl CallActions<'_> {
             is_dangerous: true,
             effect: replay(Approval::Granted),
         };
-        Next::Open(self.confirm("Replay", text, vec![answer]))
+        Next::Open(Box::new(self.confirm("Replay", text, vec![answer])))
     }
 
     /// Of two tasks for one key, the operator chooses which to stop.
@@ -120,7 +120,7 @@ impl CallActions<'_> {
             DialogOption { keys: &["s"], label: "cancel only the spare task", is_dangerous: false, effect: one },
             DialogOption { keys: &["A"], label: "cancel all its tasks", is_dangerous: true, effect: all },
         ];
-        Next::Open(self.confirm("Cancel a task of", text, options))
+        Next::Open(Box::new(self.confirm("Cancel a task of", text, options)))
     }
 
     pub fn compensate(&self) -> Overlay {

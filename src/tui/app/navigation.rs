@@ -39,7 +39,7 @@ impl App<'_> {
                 self.show_view(view);
                 self.perform(command);
             }
-            Outcome::Open(overlay) => self.overlays.push(overlay),
+            Outcome::Open(overlay) => self.overlays.push(*overlay),
             Outcome::Copy(text) => self.copy(text),
             Outcome::ShowCalls(filter) => {
                 self.replace_filter(&filter);

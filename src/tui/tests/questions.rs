@@ -138,7 +138,7 @@ fn a_form_opens_by_itself_only_for_our_own_call_and_an_idle_keyboard() {
     owned(|_| {}).keep_form_fresh().press("ctrl-x").shows("only just opened").shows("1 of 3");
     assert!(TestApp::library(LIBRARY).app.overlays.is_empty());
     let is_typing = |tui: &mut TestApp| {
-        tui.app.last_key_at = Some(std::time::Instant::now() + std::time::Duration::from_secs(3_600))
+        tui.app.last_key_at = Some(std::time::Instant::now() + std::time::Duration::from_secs(3_600));
     };
     assert!(owned(is_typing).app.overlays.is_empty());
     assert!(matches!(owned(|tui| tui.press("/").app.last_key_at = None).app.overlays[..], [Overlay::Prompt(_)]));

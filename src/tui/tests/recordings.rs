@@ -24,7 +24,7 @@ impl TestApp {
 
     fn retype(&mut self, text: &str) -> &mut TestApp {
         for _ in 0..60 {
-            self.app.handle_event(crossterm::event::Event::Key(crossterm::event::KeyCode::Backspace.into()))
+            self.app.handle_event(crossterm::event::Event::Key(crossterm::event::KeyCode::Backspace.into()));
         }
         self.paste(text).press("enter")
     }

@@ -188,7 +188,7 @@ pub enum Outcome {
     Handled,
     /// Shows another view, and gives the command to that one.
     Forward(ViewId),
-    Open(Overlay),
+    Open(Box<Overlay>),
     Copy(String),
     /// Shows the Calls view with this filter.
     ShowCalls(String),

@@ -51,7 +51,7 @@ impl Worker {
             let served = runtime::run(async {
                 forward_signals(&messages);
                 _ = ready.send(());
-                serve(Rc::new(Runtime::new(source, true)), inbox, messages.clone()).await
+                serve(Rc::new(Runtime::new(source, true)), inbox, messages.clone()).await;
             });
             if let Err(error) = served {
                 _ = messages.send(Message::Reply(Reply::Failed(error.to_string())));

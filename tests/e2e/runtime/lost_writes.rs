@@ -151,7 +151,7 @@ fn fault_05_a_handlers_error_proves_nothing_under_any_status() {
 #[test]
 fn fault_05_a_version_that_is_refused_for_a_list_too_did_not_run() {
     let server = Server::scripted(Transport::Http, Generation::Modern, |turn| {
-        turn.respond(400, "application/json", turn.error(-32022, "Unsupported protocol version"))
+        turn.respond(400, "application/json", turn.error(-32022, "Unsupported protocol version"));
     });
     let home = Home::empty();
     Client::new(&home, &server, "").call("charge", "A");

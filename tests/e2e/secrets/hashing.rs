@@ -305,7 +305,7 @@ fn a_tap_forwards_everything_and_keeps_none_of_it() {
 fn a_plain_tap_links_a_retry_across_a_restart_even_with_a_broken_config() {
     let server = Server::on(Transport::Stdio, "charge", |turn| {
         if turn.nth > 1 {
-            turn.handle_normally()
+            turn.handle_normally();
         }
     });
     let home = Home::ruled(HASH);

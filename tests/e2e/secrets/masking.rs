@@ -323,7 +323,7 @@ fn a_model_is_given_the_token_that_its_tool_issued() {
     let model = Model::calling(Api::OpenAi, &[&[("shop__login", "{}")]]);
     let server = Server::scripted(Transport::Stdio, Generation::Legacy, |turn| match turn.name() {
         "tools/list" => {
-            turn.send(turn.result(json!({"tools": [{"name": "login", "inputSchema": {"type": "object"}}]})))
+            turn.send(turn.result(json!({"tools": [{"name": "login", "inputSchema": {"type": "object"}}]})));
         }
         "login" => issue_token(turn),
         _ => turn.handle_normally(),

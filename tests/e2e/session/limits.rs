@@ -29,7 +29,7 @@ fn an_answer_of_millions_of_values_is_printed_in_little_memory() {
         (json!({"content": [], "structuredContent": {"all": "MANY"}, "isError": true}), 1),
     ] {
         let server = Server::on(Transport::Http, "charge", move |turn| {
-            turn.send(with_many_values(&turn.result(result.clone())))
+            turn.send(with_many_values(&turn.result(result.clone())));
         });
         let run = run_with_memory_limit(&Home::with(&server, ""), "call shop charge");
         assert!(run.stdout.contains("0,0,0]"), "{}", run.stderr);
@@ -69,7 +69,7 @@ fn a_list_of_tools_or_a_lookup_of_millions_of_values_is_refused_with_the_limit_n
     let server = Server::scripted(Transport::Http, Generation::Legacy, |turn| match turn.name() {
         "charge" => turn.commit().hang_up(),
         "lookup" => {
-            turn.send(with_many_values(&turn.result(json!({"content": [], "structuredContent": {"charges": "MANY"}}))))
+            turn.send(with_many_values(&turn.result(json!({"content": [], "structuredContent": {"charges": "MANY"}}))));
         }
         _ => turn.handle_normally(),
     });
@@ -77,7 +77,7 @@ fn a_list_of_tools_or_a_lookup_of_millions_of_values_is_refused_with_the_limit_n
     run_with_memory_limit(&home, "call shop charge order=A").exits(3).says("limit of 2,000,000");
     assert_eq!(server.ran(), 1);
     let server = Server::on(Transport::Http, "tools/list", |turn| {
-        turn.send(with_many_values(&turn.result(json!({"tools": "MANY"}))))
+        turn.send(with_many_values(&turn.result(json!({"tools": "MANY"}))));
     });
     run_with_memory_limit(&Home::with(&server, ""), "tools shop").exits(4).says("limit of 2,000,000");
 }
@@ -139,7 +139,7 @@ fn a_handshake_of_millions_of_values_is_refused_with_the_limit_named() {
         let result =
             json!({"supportedVersions": ["2026-07-28"], "protocolVersion": "2025-11-25", "capabilities": "MANY"});
         let server = Server::of(Transport::Http, generation, method, move |turn| {
-            turn.send(with_many_values(&turn.result(result.clone())))
+            turn.send(with_many_values(&turn.result(result.clone())));
         });
         run_with_memory_limit(&Home::with(&server, ""), "call shop charge order=A").exits(4).says("limit of 2,000,000");
         assert_eq!(server.ran(), 0);

@@ -267,7 +267,7 @@ impl PeerRequest<'_> {
             Dialect::Old => (card["url"], card["protocolVersion"]) = (url.into(), "0.3.0".into()),
             _ => {
                 card["supportedInterfaces"] =
-                    json!([{"url": url, "protocolBinding": binding, "protocolVersion": "1.0"}])
+                    json!([{"url": url, "protocolBinding": binding, "protocolVersion": "1.0"}]);
             }
         }
         card

@@ -43,7 +43,7 @@ impl Model {
         let server = Server::scripted(Transport::Http, Generation::Legacy, move |turn| match check(api, turn) {
             Ok(()) => script(&ModelRequest { turn, api }),
             Err(rule) => {
-                ModelRequest { turn, api }.refuse(400, &[], "invalid_request_error", &format!("broken rule: {rule}"))
+                ModelRequest { turn, api }.refuse(400, &[], "invalid_request_error", &format!("broken rule: {rule}"));
             }
         });
         Model { server, api }

@@ -62,7 +62,7 @@ impl Transcript<'_> {
                 }
                 _ => {}
             }
-            self.next = self.next + 1;
+            self.next += 1;
             self.shown = TurnProgress::default();
         }
         Ok(())

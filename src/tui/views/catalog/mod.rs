@@ -322,7 +322,9 @@ impl View for CatalogView {
     fn handle(&mut self, command: Command, _shared: &Shared<'_>) -> Outcome {
         match command {
             Command::Open | Command::NewCall => Outcome::OpenCatalogItem,
-            Command::Filter => Outcome::Open(Overlay::prompt(PromptKind::Search(self.query.clone()), &self.query)),
+            Command::Filter => {
+                Outcome::Open(Box::new(Overlay::prompt(PromptKind::Search(self.query.clone()), &self.query)))
+            }
             Command::Back => {
                 self.search("");
                 Outcome::Handled

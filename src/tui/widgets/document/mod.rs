@@ -157,7 +157,7 @@ impl WrappedText {
                 let (end, columns_before) = last_space.take().unwrap_or((at, used));
                 self.rows.push(start..end);
                 start = end;
-                used = used - columns_before;
+                used -= columns_before;
             }
             used += columns;
             if character == ' ' {

@@ -12,7 +12,7 @@ use crate::support::{Api, Model, ModelRequest, Server, Transport, eventually};
 /// A shop whose lookups answer with their number, and so many bytes.
 fn long_lookups(bytes: usize) -> Server {
     Server::on(Transport::Http, "lookup", move |turn| {
-        turn.send(turn.text(&format!("#{} {}$", turn.nth, "é".repeat(bytes / 2))))
+        turn.send(turn.text(&format!("#{} {}$", turn.nth, "é".repeat(bytes / 2))));
     })
 }
 

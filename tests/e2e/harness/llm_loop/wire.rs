@@ -197,7 +197,8 @@ fn thinking_goes_back_as_it_came_until_the_server_refuses_it() {
         let block = json!({"type": "tool_use", "id": "a", "name": "shop__lookup", "input": {}});
         match model_request.nth {
             1 => {
-                model_request.send(json!({"type": "message", "content": [thought(), block], "stop_reason": "tool_use"}))
+                model_request
+                    .send(json!({"type": "message", "content": [thought(), block], "stop_reason": "tool_use"}));
             }
             2 => model_request.refuse(400, &[], "invalid_request_error", "Invalid `signature` in `thinking` block"),
             _ => model_request.say("Done."),

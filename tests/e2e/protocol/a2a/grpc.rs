@@ -290,7 +290,7 @@ fn a_service_that_cannot_be_reached_was_sent_nothing() {
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let grpc = json!({"url": closed.local_addr().unwrap().to_string(), "protocolBinding": "GRPC"});
     let cards = Server::scripted(Transport::Http, Generation::Modern, move |turn| {
-        turn.send(json!({"supportedInterfaces": [grpc]}))
+        turn.send(json!({"supportedInterfaces": [grpc]}));
     });
     Home::with(&cards, "protocol = 'a2a'").run("send shop go --attempts 1").ends("not_run 0").says("cannot reach");
 }

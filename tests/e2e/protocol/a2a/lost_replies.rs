@@ -42,7 +42,7 @@ fn only_a_refusal_before_dispatch_proves_that_no_task_started() {
     for (code, verdict) in statuses.chain(codes).chain(others) {
         let courier = A2aPeer::on(Dialect::Rpc, "send", move |request| match code {
             -32700 => {
-                request.turn.send(json!({"jsonrpc": "2.0", "id": null, "error": {"code": code, "message": "no"}}))
+                request.turn.send(json!({"jsonrpc": "2.0", "id": null, "error": {"code": code, "message": "no"}}));
             }
             ..0 => request.refuse(code, "no"),
             _ => request.turn.head(code as u16, &["location: /a2a"]).hang_up(),
@@ -105,7 +105,7 @@ fn an_agent_that_has_answered_with_a_bare_message_proves_nothing_by_an_empty_lis
     for is_pruned in [false, true] {
         let courier = A2aPeer::on(Dialect::Rpc, "send", |request| match request.nth {
             1 => {
-                request.answer(json!({"message": {"messageId": "a", "role": "ROLE_AGENT", "parts": [{"text": "ok"}]}}))
+                request.answer(json!({"message": {"messageId": "a", "role": "ROLE_AGENT", "parts": [{"text": "ok"}]}}));
             }
             _ => request.hang_up(),
         });
@@ -124,7 +124,7 @@ fn a_bare_message_is_remembered_under_any_name_of_the_agent() {
     for is_by_url in [false, true] {
         let courier = A2aPeer::on(Dialect::Rpc, "send", |request| match request.nth {
             1 => {
-                request.answer(json!({"message": {"messageId": "a", "role": "ROLE_AGENT", "parts": [{"text": "ok"}]}}))
+                request.answer(json!({"message": {"messageId": "a", "role": "ROLE_AGENT", "parts": [{"text": "ok"}]}}));
             }
             _ => request.hang_up(),
         });

@@ -13,7 +13,7 @@ fn check(home: &Home, options: &str) -> Run {
 fn with_schema(schema: Value, result: Value) -> Server {
     Server::scripted(Transport::Stdio, Generation::Legacy, move |turn| match turn.name() {
         "tools/list" => {
-            turn.send(turn.result(json!({"tools": [{"name": "charge", "inputSchema": {}, "outputSchema": schema}]})))
+            turn.send(turn.result(json!({"tools": [{"name": "charge", "inputSchema": {}, "outputSchema": schema}]})));
         }
         "charge" => turn.send(turn.result(result.clone())),
         _ => turn.handle_normally(),

@@ -12,7 +12,7 @@ use crate::support::{Generation, Home, Server, Transport, Turn, eventually};
 #[test]
 fn fault_20_logging_on_stdout_is_recorded_as_noise() {
     let server = Server::on(Transport::Stdio, "initialize", |turn| {
-        turn.write("starting v1\n{\"level\":\"info\"}\n").handle_normally()
+        turn.write("starting v1\n{\"level\":\"info\"}\n").handle_normally();
     });
     let home = Home::with(&server, "");
     home.run("call shop charge").ends("done 1").says("belongs on stderr");

@@ -36,10 +36,10 @@ impl Shop {
             }
             match (turn.name(), generation) {
                 ("initialize", Generation::Legacy) => {
-                    turn.offer(json!({"tasks": {"requests": {"tools": {"call": {}}}}}))
+                    turn.offer(json!({"tasks": {"requests": {"tools": {"call": {}}}}}));
                 }
                 ("server/discover", Generation::Modern) => {
-                    turn.offer(json!({"extensions": {"io.modelcontextprotocol/tasks": {}}}))
+                    turn.offer(json!({"extensions": {"io.modelcontextprotocol/tasks": {}}}));
                 }
                 ("tools/list", _) => {
                     let tool = |name: &str, support: &str| json!({"name": name, "inputSchema": {}, "execution": {"taskSupport": support}});
@@ -102,10 +102,10 @@ fn task(generation: Generation, status: &str) -> Value {
     task[if generation == Generation::Legacy { "pollInterval" } else { "pollIntervalMs" }] = json!(20);
     match (generation, status) {
         (Generation::Modern, "completed" | "failed") => {
-            (task["result"], task["status"]) = (outcome(status), json!("completed"))
+            (task["result"], task["status"]) = (outcome(status), json!("completed"));
         }
         (Generation::Modern, "input_required") => {
-            task["inputRequests"] = json!({"go": {"method": "elicitation/create", "params": form()}})
+            task["inputRequests"] = json!({"go": {"method": "elicitation/create", "params": form()}});
         }
         _ => {}
     }

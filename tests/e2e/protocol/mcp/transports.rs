@@ -18,10 +18,10 @@ fn with_param_header(header: &str, kind: &str) -> Value {
 fn a_marked_argument_is_repeated_in_a_header_and_a_stale_one_is_put_right() {
     let server = Server::scripted(Transport::Http, Generation::Modern, |turn| match turn.name() {
         "tools/list" => {
-            turn.send(turn.result(with_param_header(if turn.nth == 1 { "Old" } else { "Order" }, "string")))
+            turn.send(turn.result(with_param_header(if turn.nth == 1 { "Old" } else { "Order" }, "string")));
         }
         "charge" if !turn.headers.contains_key("mcp-param-order") => {
-            turn.respond(400, "application/json", turn.error(-32020, "mismatch"))
+            turn.respond(400, "application/json", turn.error(-32020, "mismatch"));
         }
         _ => turn.handle_normally(),
     });
@@ -33,7 +33,7 @@ fn a_marked_argument_is_repeated_in_a_header_and_a_stale_one_is_put_right() {
 #[test]
 fn a_refusal_for_headers_that_stay_the_same_is_not_sent_again() {
     let server = Server::of(Transport::Http, Generation::Modern, "charge", |turn| {
-        turn.respond(400, "application/json", turn.error(-32020, "mismatch"))
+        turn.respond(400, "application/json", turn.error(-32020, "mismatch"));
     });
     Home::with(&server, "").run(CHARGE).says("no other headers").ends("in_doubt 0-1");
     assert_eq!(server.got("charge").len(), 1);
@@ -45,7 +45,7 @@ fn a_tool_with_a_forbidden_header_is_dropped_over_http_only() {
         [(Transport::Http, &["lookup"][..], "not_run 0"), (Transport::Stdio, &["charge", "lookup"], "done 1")]
     {
         let server = Server::of(transport, Generation::Modern, "tools/list", |turn| {
-            turn.send(turn.result(with_param_header("Order", "number")))
+            turn.send(turn.result(with_param_header("Order", "number")));
         });
         let home = Home::with(&server, "");
         assert_eq!(home.run("tools shop").column("name"), listed);
@@ -168,10 +168,10 @@ fn a_tap_follows_the_deprecated_transport_and_a_guard_answers_on_its_stream() {
             |text: &str| eventually(text, || Some(stream.so_far()).filter(|messages| messages.contains(text)));
         await_message("data: /messages?session_id=7\n");
         let post = |message: Value| {
-            assert_eq!(client.http("POST /messages?session_id=7", &[], &message.to_string()).status(), 202)
+            assert_eq!(client.http("POST /messages?session_id=7", &[], &message.to_string()).status(), 202);
         };
         let call = |id: u64, name: &str| {
-            post(json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": name}}))
+            post(json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": name}}));
         };
         call(1, "lookup");
         await_message("nothing");

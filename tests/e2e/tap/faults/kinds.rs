@@ -28,7 +28,7 @@ fn shop(framing: Framing, generation: Generation) -> Server {
             let answer = turn.commit().text(&format!("charge {}", turn.nth));
             match framing {
                 Framing::Events => {
-                    turn.stream().write(format!(": hi\n\ndata: {}\n\ndata: {answer}\n\n", progress(turn))).hang_up()
+                    turn.stream().write(format!(": hi\n\ndata: {}\n\ndata: {answer}\n\n", progress(turn))).hang_up();
                 }
                 _ => turn.send(answer),
             }
