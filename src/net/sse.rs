@@ -10,9 +10,11 @@ use super::{MAX_FRAME_BYTES, Segment};
 use crate::util::text::without_bom;
 
 /// Whether a `Content-Type` is that of an event stream, in any case and with any parameters.
+///
+/// A proxy may have joined a repeated header with a comma.
 pub fn is_event_stream(content_type: &[u8]) -> bool {
-    let essence = content_type.split(|byte| *byte == b';').next().unwrap_or_default();
-    essence.trim_ascii().eq_ignore_ascii_case(mime::TEXT_EVENT_STREAM.essence_str().as_bytes())
+    let essence = content_type.trim_ascii().split(|byte| b";, \t".contains(byte)).next().unwrap_or_default();
+    essence.eq_ignore_ascii_case(mime::TEXT_EVENT_STREAM.essence_str().as_bytes())
 }
 
 /// Cuts a stream after each blank line. Put back together, the blocks are the stream exactly.
@@ -107,5 +109,15 @@ mod tests {
     #[test]
     fn a_second_byte_order_mark_is_harmless() {
         assert_eq!(data("\u{feff}\u{feff}x\ndata: 1\n\n"), ["1"]);
+    }
+
+    #[test]
+    fn an_event_stream_is_known_however_its_type_is_written() {
+        for written in
+            [" Text/Event-Stream ; charset=utf-8", "text/event-stream;", "text/event-stream, text/event-stream"]
+        {
+            assert!(is_event_stream(written.as_bytes()), "{written}");
+        }
+        assert!(!is_event_stream(b"application/json; not=text/event-stream"));
     }
 }

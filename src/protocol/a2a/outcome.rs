@@ -4,8 +4,10 @@
 //! The Python SDK passes on the status of any `HTTPException` but 413, and answers a `JSONDecodeError` with -32700 and
 //! a null id. The Go SDK turns a handler's errors into 401 and 403, and into their gRPC statuses.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::{Dialect, Envelope};
@@ -14,7 +16,7 @@ use crate::engine::{Cause, Outcome, Retryability, Time};
 use crate::journal::Response;
 use crate::net::grpc;
 use crate::protocol::http::{retry_after, status_line};
-use crate::util::json::parse_bounded;
+use crate::protocol::jsonrpc;
 use crate::util::text::excerpt;
 
 const TASK_NOT_FOUND: i64 = -32001;
@@ -110,12 +112,19 @@ pub struct PeerError {
     grpc: Option<&'static str>,
 }
 
+/// The fields of an error that decide its meaning. They are parsed apart, so that one which is too large hides no other.
+fn error_fields(error: &str) -> Value {
+    let fields: HashMap<String, &RawValue> = jsonrpc::object(error).unwrap_or_default();
+    let field = |name: &str| (name.to_owned(), jsonrpc::value(fields.get(name).copied()));
+    ["code", "message", "details", "data"].into_iter().map(field).collect()
+}
+
 impl PeerError {
     /// The result in one body or event, or else its error. One that is not JSON has neither.
     pub fn classify(text: &str, head: ResponseHead) -> Option<Result<&str, PeerError>> {
         let (error, has_null_id) = match Envelope::open(text, head.is_failure()) {
             Some(Envelope::Result(result)) => return Some(Ok(result)),
-            Some(Envelope::Error(error, has_null_id)) => (parse_bounded(error).unwrap_or_default(), has_null_id),
+            Some(Envelope::Error(error, has_null_id)) => (error_fields(error), has_null_id),
             None if head.is_failure() => (Value::Null, false),
             None => return None,
         };

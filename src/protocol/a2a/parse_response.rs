@@ -1,5 +1,7 @@
 //! One body or event from an A2A peer, read lazily so that a large artifact is not parsed just to be counted.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -120,15 +122,9 @@ impl<'a> ParsedResponse<'a> {
     /// The phase that it reports, and the start of the peer's message about that.
     pub fn status(&self) -> Option<(TaskPhase, Option<Box<str>>)> {
         // The fields are parsed apart, so that a message which is too large does not hide the state.
-        #[derive(Default, Deserialize)]
-        struct Status<'a> {
-            #[serde(borrow)]
-            state: Option<&'a RawValue>,
-            #[serde(borrow)]
-            message: Option<&'a RawValue>,
-        }
-        let Status { state, message } = jsonrpc::object(self.status?.get()).unwrap_or_default();
-        Some((phase(&jsonrpc::value(state)), summarize(&jsonrpc::value(message))))
+        let fields: HashMap<String, &RawValue> = jsonrpc::object(self.status?.get()).unwrap_or_default();
+        let field = |name: &str| jsonrpc::value(fields.get(name).copied());
+        Some((phase(&field("state")), summarize(&field("message"))))
     }
 
     pub fn is_whole(&self) -> bool {

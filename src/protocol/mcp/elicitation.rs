@@ -7,7 +7,7 @@ use url::Url;
 use super::ToolResult;
 use crate::engine::Round;
 use crate::journal::placeholder;
-use crate::protocol::jsonrpc::bounded_object;
+use crate::protocol::jsonrpc::object;
 use crate::secrets::mask;
 use crate::util::json::{Object, digest_of};
 use crate::util::schema;
@@ -162,7 +162,8 @@ impl InputRequests {
             input_requests: Value,
             request_state: Value,
         }
-        let Fields { input_requests, request_state } = bounded_object(result).unwrap_or_default();
+        // At any size, since a question that is dropped would leave its call waiting.
+        let Fields { input_requests, request_state } = object(result).unwrap_or_default();
         let requests = input_requests.as_object().into_iter().flatten();
         let input =
             |request: &Value| InputRequest::parse(request["method"].as_str().unwrap_or_default(), &request["params"]);

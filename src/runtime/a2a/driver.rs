@@ -16,6 +16,7 @@ use crate::protocol::jsonrpc::AttemptRef;
 use crate::runtime::CauseResult;
 use crate::runtime::driver::{CallDriver, ProtocolDriver};
 use crate::runtime::exchange::Effect;
+use crate::util::json::check_token_limit;
 use crate::util::text::excerpt;
 
 /// A request that only asks gets at least this long, however short `timeout` is.
@@ -147,6 +148,8 @@ impl A2aDriver {
                 Box::new(Cause { text: format!("asking about task {id} failed: {}", cause.text).into(), ..*cause })
             }
         })?;
+        check_token_limit(&result)
+            .map_err(|problem| Cause::permanent(format!("task {id} cannot be read: {problem}")))?;
         let task = task::whole(&result)
             .ok_or_else(|| Cause::permanent(format!("what the agent says of task {id} is not a task")))?;
         // A run is continued by the agent that it was with.

@@ -135,7 +135,7 @@ impl A2aDriver {
             .await?;
         Ok(asked.map_err(|error| error.cause.text.into()).and_then(|result| {
             let response = ParsedResponse::parse(&result).map_err(|problem| format!("the agent's answer {problem}"))?;
-            search.add_answered(&response.value());
+            search.add_answered(&response.value_unbounded());
             Ok(())
         }))
     }

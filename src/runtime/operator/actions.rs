@@ -193,6 +193,10 @@ impl LiveSession {
             peer.map(|peer| with_tapped_environment(&self.source, &recorder.session(), peer, false)).transpose()?;
         let connection = self.connection_for(&call, goal, peer, against)?;
         let peer = with_protocol_of(connection.peer.borrow().clone(), &call);
+        if against.is_some() && peer.is_agent() && matches!(call.kind(), CallKind::Tool | CallKind::Fetch) {
+            let text = format!("call {} went to an MCP server, and {} is an agent; name a server", call.id, peer.name);
+            return Err(Error::Refused(text));
+        }
         if let Some(text) = peer.limits.notice.clone() {
             recorder.record(Event::Note(Note { peer: call.target.identity, call: Some(call.id), text }))?;
         }

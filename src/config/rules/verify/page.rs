@@ -187,6 +187,14 @@ mod tests {
     const WANTED: &str = "$.items[?@.id == 'wanted']";
 
     #[test]
+    fn a_total_in_words_does_not_end_a_full_page() {
+        assert!(by_path(WANTED, &list(100, json!({"total_count": "100"}))).sign().is_none());
+        for total in ["at least 100", "over 100", "100 or more"] {
+            assert!(by_path(WANTED, &list(100, json!({"total_count": total}))).sign().is_some(), "{total}");
+        }
+    }
+
+    #[test]
     fn each_sign_of_more_makes_a_count_partial() {
         for fields in [
             json!({"has_more": true}),

@@ -258,7 +258,7 @@ fn marks_end(name: &str, value: &Value, shown: usize) -> bool {
         "hasmore" | "hasnext" | "hasnextpage" => *value == false,
         "islast" | "islastpage" => *value == true,
         "next" | "nextcursor" | "nextpage" | "xnextpage" | "nextpagetoken" | "nexttoken" => !is_set(value),
-        "totalcount" | "totalsize" => number(value) == Some(shown),
+        "totalcount" | "totalsize" => plain_number(value) == Some(shown),
         _ => false,
     }
 }
@@ -289,9 +289,11 @@ fn normalize(name: &str) -> String {
 }
 
 fn number(value: &Value) -> Option<usize> {
-    if let Some(number) = value.as_str().and_then(written_number) {
-        return Some(number);
-    }
+    value.as_str().and_then(written_number).or_else(|| plain_number(value))
+}
+
+/// A number with no words around it. Only this is exact, since "at least 100" is no total.
+fn plain_number(value: &Value) -> Option<usize> {
     let number = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
     (number >= 0.0 && number.fract() == 0.0).then_some(number as usize)
 }

@@ -1,6 +1,7 @@
 //! The requests and notifications that a server sends.
 
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Decoder, Signal, TaskEvent, Update};
@@ -12,7 +13,6 @@ use crate::protocol::mcp::pending::{Id, Kind, Request};
 use crate::protocol::mcp::server::MODERN;
 use crate::protocol::mcp::task::{Op, Status};
 use crate::protocol::mcp::{CANCELLED, PROGRESS, ParsedRequest};
-use crate::util::json::ParseError;
 use crate::util::text::excerpt;
 
 /// The most questions that a server may have open at once. Any more are turned down unseen.
@@ -52,10 +52,7 @@ impl Decoder {
         exchange: Option<ExchangeId>,
         source: MessageRef,
     ) -> Option<(Box<Question>, Option<usize>, Option<TaskId>)> {
-        let params = match message.params_value() {
-            Err(ParseError::TooManyTokens) => return None,
-            parsed => parsed.unwrap_or_default(),
-        };
+        let params: Value = message.params();
         let request = InputRequest::parse(method, &params);
         if matches!(request, InputRequest::Other(_)) || self.server_requests.len() >= MAX_SERVER_REQUESTS {
             return None;
