@@ -32,10 +32,11 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use crate::config::{ConfigLoader, Home};
+use crate::demo;
 use crate::engine::Goal;
 use crate::protocol::mcp::resources::ListKind;
 use crate::runtime::{self, Action, Runtime};
-use crate::{demo, tui};
+use crate::tui;
 use args::{Cli, Command};
 use clap::error::ErrorKind;
 use commands::breakpoints::ResumeMode;

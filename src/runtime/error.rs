@@ -1,7 +1,9 @@
 //! The ways in which the runtime fails.
 
+use crate::config;
 use crate::engine::Cause;
-use crate::{config, journal, session};
+use crate::journal;
+use crate::session;
 
 /// The result of a step whose failure is recorded as part of a call, such as connecting to its peer.
 pub type CauseResult<T> = Result<T, Box<Cause>>;

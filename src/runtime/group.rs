@@ -13,7 +13,7 @@ use crate::journal::{self, Arguments, CallOnly, Event, GroupEnd, Intent, Resume}
 use crate::session::CallLocator;
 
 pub struct NewGroup {
-    /// One of [`journal::scope`].
+    /// One of [`journal::group_method`].
     pub method: &'static str,
     pub name: String,
     /// An object that says what it was asked to do.

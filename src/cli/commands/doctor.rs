@@ -13,11 +13,13 @@ use crate::cli::follow::with_slow_notice;
 use crate::cli::output::{BAD, BOLD, DOUBT, GOOD, paint};
 use crate::config::{Config, Origin, Peer, RuleOverrides, project};
 use crate::engine::{Contract, HintPolicy};
+use crate::platform;
 use crate::protocol::mcp::{Catalog, Tool, key};
+use crate::runtime;
 use crate::session::{Index, Listing};
+use crate::tui;
 use crate::util::commands;
 use crate::util::text::{duration, nearest, plural, sanitize_lines, size, truncate};
-use crate::{platform, runtime, tui};
 
 /// Less space than this is soon used up by a few large frames.
 const MIN_FREE_BYTES: u64 = 256 << 20;

@@ -197,7 +197,9 @@ impl LlmLoop {
     }
 
     fn record(&self, step: ConversationStep) -> Result<(), journal::Error> {
-        self.recorder().record(Event::Talk(ConversationRecord { conversation: self.conversation.id, step })).map(drop)
+        self.recorder()
+            .record(Event::Conversation(ConversationRecord { conversation: self.conversation.id, step }))
+            .map(drop)
     }
 
     fn refresh(&mut self) -> Result<(), journal::Error> {
@@ -222,5 +224,5 @@ fn open_prompt_group(
     let arguments = json!({"prompt": excerpt(&runtime.own_session()?.recorder.mask(prompt.as_bytes()))});
     let name = setup.model.name.clone();
     let budget = Some(setup.model.budget);
-    runtime.open_group(NewGroup { method: journal::scope::AGENT, name, arguments, budget, parent })
+    runtime.open_group(NewGroup { method: journal::group_method::AGENT, name, arguments, budget, parent })
 }

@@ -16,7 +16,7 @@ use super::compensate::{call_from_template, check_peer, derive_key, explain, key
 use crate::config::playbook::{Playbook, Step};
 use crate::config::rules::compensate::Values;
 use crate::engine::{Approval, CallId, GroupOutcome, Key, State, StopReason};
-use crate::journal::{Event, Undo, scope};
+use crate::journal::{Event, Undo, group_method};
 use crate::runtime::{Action, CallGroup, Error, NewCall, NewGroup, Runtime};
 use crate::secrets::mask::Reveal;
 use crate::session::{CallLocator, Index};
@@ -83,8 +83,13 @@ pub async fn run(
     }
 
     let arguments = json!({"id": id, "steps": playbook.steps.len()});
-    let new =
-        NewGroup { method: scope::RUN, name: playbook.name.clone(), arguments, budget: playbook.budget, parent: None };
+    let new = NewGroup {
+        method: group_method::RUN,
+        name: playbook.name.clone(),
+        arguments,
+        budget: playbook.budget,
+        parent: None,
+    };
     let group = runtime.open_group(new)?;
     let results = RefCell::new(json!({}));
     let run = Run { runtime, playbook, id: id.into(), approval, report, group, results, calls: RefCell::default() };

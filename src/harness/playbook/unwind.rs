@@ -6,7 +6,7 @@ use super::{HaltReason, Progress, Run, RunEnd, RunEvent, StepCall, predicate, se
 use crate::config::rules::compensate::CallTemplate;
 use crate::engine::{GroupOutcome, State};
 use crate::harness::compensate::{check_earlier, compensating_call, fill};
-use crate::journal::scope;
+use crate::journal::group_method;
 use crate::runtime::{CallGroup, Error, NewCall, NewGroup};
 use crate::session::CallLocator;
 use crate::util::text::plural;
@@ -35,7 +35,8 @@ impl Run<'_> {
         done.retain(|step_call| step_call.state == State::Done);
         let budget = self.playbook.compensation_budget;
         let parent = Some(self.group.id());
-        let new = NewGroup { method: scope::UNWIND, name: "compensate".into(), arguments: json!({}), budget, parent };
+        let new =
+            NewGroup { method: group_method::UNWIND, name: "compensate".into(), arguments: json!({}), budget, parent };
         let has_compensation = done.iter().any(|step_call| step_call.step.compensate.is_some());
         let group = if has_compensation { Some(self.runtime.open_group(new)?) } else { None };
         let mut summary = UnwindSummary::default();

@@ -10,7 +10,7 @@ use super::findings::{Evidence, Findings, Verdict};
 use super::plan::{CANNOT_COUNT, Probe, Round, Trial};
 use crate::config::{Lookup, Page};
 use crate::engine::{Attempt, Digest, EffectCount, GroupOutcome, Outcome, State, StopReason, Time};
-use crate::journal::scope;
+use crate::journal::group_method;
 use crate::protocol::mcp;
 use crate::runtime::driver::probe::ProbeCount;
 use crate::runtime::{CallDriver, CallGroup, Error, NewGroup, RequestIdentity, Runtime};
@@ -41,7 +41,8 @@ impl Probe {
         let arguments = json!({"peer": self.peer, "contract": self.contract});
         let name = self.target.tool.clone();
         let budget = self.budget;
-        let group = runtime.open_group(NewGroup { method: scope::PROBE, name, arguments, budget, parent: None })?;
+        let group =
+            runtime.open_group(NewGroup { method: group_method::PROBE, name, arguments, budget, parent: None })?;
         let mut run = Run { probe: &self, started: group.live_session.recorder.now().steady, group, known: Vec::new() };
         let mut trials: Vec<Evidence> = Vec::new();
         for round in &self.rounds {

@@ -8,7 +8,7 @@ use crate::engine::{CallId, Digest, GroupOutcome, PausePoint};
 use crate::journal::Arguments;
 
 /// The methods of groups. A group begins with an `intent`, like any call, and has no peer.
-pub mod scope {
+pub mod group_method {
     pub const RUN: &str = "indoubt/run";
     pub const UNWIND: &str = "indoubt/unwind";
     pub const AGENT: &str = "indoubt/agent";

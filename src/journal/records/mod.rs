@@ -147,7 +147,7 @@ events! {
     /// A fault was injected.
     "fault" => Fault(Fault),
     /// A step in a conversation with an LLM that its frames do not show.
-    "talk" => Talk(ConversationRecord),
+    "talk" => Conversation(ConversationRecord),
 }
 
 impl Event<'_> {

@@ -151,7 +151,7 @@ impl Conversation {
         let first = self.entries.len().saturating_sub(1);
         while let Some(body) = records.get(self.read) {
             session.with_record(*body, |record| match record.event {
-                Event::Talk(conversation) => self.apply_step(session, conversation.step),
+                Event::Conversation(conversation) => self.apply_step(session, conversation.step),
                 other => self.apply_exchange_event(&other),
             })?;
             self.read += 1;

@@ -111,7 +111,7 @@ impl CallTable {
             return same.clone();
         }
         // A tapped client can send any method, but only to a peer, and a group has no peer.
-        let (peer, kind) = match journal::scope::kind(method) {
+        let (peer, kind) = match journal::group_method::kind(method) {
             Some(group) if identity == Digest::default() => (group, CallKind::Group),
             _ => (peers.name_of(identity), methods::kind_of(method)),
         };

@@ -77,9 +77,9 @@ impl World {
             }
             Command::Verify { purpose, budget } => self.search(purpose, budget.unwrap()),
             Command::Authorize | Command::Relist | Command::Reply { .. } => unreachable!("these are for servers"),
-            Command::Task { task, op: chore } => {
+            Command::Task { task, op } => {
                 let job = job_of(&self.call.tasks()[task]);
-                match chore {
+                match op {
                     TaskOp::Refresh { until } => self.refresh(job, until.unwrap()),
                     TaskOp::Follow { until } => self.follow(job, until.unwrap()),
                     TaskOp::Cancel { until } => self.cancel_task(job, until),
@@ -102,7 +102,7 @@ impl World {
     fn spend(&mut self, time: Duration, until: Time, kind: RequestKind) -> Result<(), NoAnswer> {
         let wanted = |world: &World| {
             world.next().map(|command| match command {
-                Command::Task { task, op: chore } => (discriminant(&command), Some((task, discriminant(&chore)))),
+                Command::Task { task, op } => (discriminant(&command), Some((task, discriminant(&op)))),
                 _ => (discriminant(&command), None),
             })
         };

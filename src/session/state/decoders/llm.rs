@@ -29,7 +29,7 @@ struct OpenExchange {
 impl ProtocolDecoder for ConversationDecoder {
     fn decode(&mut self, context: &mut Context<'_>, event: &Event<'_>, _: Option<&Preparsed<'_>>) -> Decoded {
         match event {
-            Event::Talk(record) => {
+            Event::Conversation(record) => {
                 self.apply_step(context, record);
                 Decoded::CLAIMED
             }
