@@ -329,6 +329,8 @@ fn a_task_that_its_client_polls_through_a_later_tap_goes_on_there() {
         let home = Home::empty();
         let first = Client::new(&home, &shop.server, options);
         first.answer(first.ask("tools/call", json!({"name": "charge", "arguments": {}, "task": {}})));
+        // This client reads the body before its end, which is when a body with no length is recorded.
+        eventually("the task's record", || home.run("calls --json").stdout.contains(r#""task":"t1""#).then_some(()));
         first.kill();
         let second = Client::new(&home, &shop.server, options);
         let ask = |method: &str| second.answer(second.ask(method, json!({"taskId": "t1"})));
