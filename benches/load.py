@@ -101,7 +101,7 @@ def main() -> None:
 
     WORK.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=WORK) as home:
-        environment = os.environ | {"INDOUBT_HOME": home}
+        environment = os.environ | {"HOME": home, "INDOUBT_HOME": home}
         recording = arguments.keep or Path(home) / "large.jsonl"
         multiply(*record_one_call(arguments.indoubt, environment), arguments.calls, recording)
         doubts = arguments.calls // DOUBT_EVERY

@@ -32,7 +32,7 @@ class Tool:
     variable: str
 
     def environment(self, home: Path) -> dict[str, str]:
-        return os.environ | {self.variable: str(home), "TERM": "xterm-256color"}
+        return os.environ | {"HOME": str(home), self.variable: str(home), "TERM": "xterm-256color"}
 
     def record(self, calls: int, home: Path) -> Path:
         """One call at a time, because mcpsnoop drops frames when there are more."""

@@ -160,7 +160,7 @@ class Shop:
 
     def start(self, *words: object, **streams: object) -> subprocess.Popen[bytes]:
         command = [*self.prefix, self.trial.binary, "--config", self.config, *map(str, words)]
-        environment = os.environ | {"INDOUBT_HOME": str(self.home), "TERM": "xterm-256color"}
+        environment = os.environ | {"HOME": str(self.home), "INDOUBT_HOME": str(self.home), "TERM": "xterm-256color"}
         usual = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(command, env=environment, cwd=self.directory, **usual | streams)
 

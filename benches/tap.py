@@ -33,7 +33,7 @@ def drive(contender: Contender, calls: int, in_flight: int, pause_ms: int = 0) -
     with tempfile.TemporaryDirectory(dir=WORK) as home:
         Path(home, "config.toml").write_text('[peers.reads]\ncontract = "read"\n')
         command = [built("driver"), str(calls), str(in_flight), str(pause_ms), *contender.prefix, echo_server()]
-        env = {**os.environ, "INDOUBT_HOME": home, "MCPSNOOP_HOME": home}
+        env = {**os.environ, "HOME": home, "INDOUBT_HOME": home, "MCPSNOOP_HOME": home}
         run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600, check=False)
         if run.returncode:
             sys.exit(f"{contender.name} failed:\n{run.stderr}")
