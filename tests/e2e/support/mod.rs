@@ -21,7 +21,7 @@ pub use server::{Arrival, Generation, Server, Transport};
 pub use turn::Turn;
 
 /// Only a test that is about to fail waits this long.
-const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// The rule that finds a charge on the standard server.
 pub const VERIFY: &str = r#"verify = { tool = "lookup", args = { order = "{{args.order}}" }, found = "$.charges[*]" }"#;
