@@ -1,6 +1,7 @@
 //! Identifiers for calls and their parts.
 
 use std::fmt;
+use std::ops::{Index, IndexMut, Range};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -49,6 +50,115 @@ impl fmt::Display for CallId {
 impl fmt::Debug for CallId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())
+    }
+}
+
+/// A call's position among the calls of its session, in the order in which they began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallIndex(u32);
+
+impl CallIndex {
+    pub const FIRST: CallIndex = CallIndex(0);
+
+    pub const fn new(position: usize) -> CallIndex {
+        CallIndex(position as u32)
+    }
+
+    /// The indices of the calls at these positions.
+    pub fn range(positions: Range<usize>) -> impl DoubleEndedIterator<Item = CallIndex> {
+        positions.map(CallIndex::new)
+    }
+
+    /// How many calls began before this call.
+    pub const fn position(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A list with one item for each call of a session. Only a [`CallIndex`] can index the list.
+pub struct PerCall<T>(Vec<T>);
+
+impl<T> PerCall<T> {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn get(&self, index: CallIndex) -> Option<&T> {
+        self.0.get(index.position())
+    }
+
+    pub fn as_slice(&self) -> &[T] {
+        &self.0
+    }
+
+    pub fn iter(&self) -> std::slice::Iter<'_, T> {
+        self.0.iter()
+    }
+
+    pub fn iter_mut(&mut self) -> std::slice::IterMut<'_, T> {
+        self.0.iter_mut()
+    }
+
+    pub fn iter_indexed(&self) -> impl DoubleEndedIterator<Item = (CallIndex, &T)> {
+        self.iter_from(CallIndex::FIRST)
+    }
+
+    /// The items from `first` on, each with its index.
+    pub fn iter_from(&self, first: CallIndex) -> impl DoubleEndedIterator<Item = (CallIndex, &T)> {
+        CallIndex::range(first.position()..self.len()).map(|index| (index, &self[index]))
+    }
+
+    /// The index that the next item will get.
+    pub fn next_index(&self) -> CallIndex {
+        CallIndex::new(self.len())
+    }
+
+    pub fn push(&mut self, item: T) -> CallIndex {
+        let index = self.next_index();
+        self.0.push(item);
+        index
+    }
+
+    /// The item of a call. If the list is too short, it is first extended with copies of `filler`.
+    pub fn get_or_fill(&mut self, index: CallIndex, filler: T) -> &mut T
+    where
+        T: Clone,
+    {
+        self.0.resize(self.len().max(index.position() + 1), filler);
+        &mut self[index]
+    }
+}
+
+impl<T> Default for PerCall<T> {
+    fn default() -> PerCall<T> {
+        PerCall(Vec::new())
+    }
+}
+
+impl<T> Index<CallIndex> for PerCall<T> {
+    type Output = T;
+
+    fn index(&self, index: CallIndex) -> &T {
+        &self.0[index.position()]
+    }
+}
+
+impl<T> IndexMut<CallIndex> for PerCall<T> {
+    fn index_mut(&mut self, index: CallIndex) -> &mut T {
+        &mut self.0[index.position()]
+    }
+}
+
+impl<'a, T> IntoIterator for &'a PerCall<T> {
+    type Item = &'a T;
+    type IntoIter = std::slice::Iter<'a, T>;
+
+    fn into_iter(self) -> std::slice::Iter<'a, T> {
+        self.iter()
     }
 }
 

@@ -35,5 +35,5 @@ pub use call::target::{CallKind, CallTarget};
 pub use call::task::{CancelState, ChunkRef, Task, TaskId, TaskPhase, TaskUpdate};
 pub use call::verdict::{Flag, State};
 pub use call::{Budget, Call, KeyOrigin, TraceGaps};
-pub use id::{CallId, Key, MessageRef, RecordRef};
+pub use id::{CallId, CallIndex, Key, MessageRef, PerCall, RecordRef};
 pub use time::{Moment, Time};

@@ -13,6 +13,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub use super::http::status_line;
+use crate::engine::CallIndex;
 use crate::journal::{Frame, Shape};
 use crate::net::sse;
 use crate::util::json::{ParseError, parse_bounded};
@@ -21,7 +22,7 @@ use crate::util::text::{excerpt, without_bom};
 /// One attempt of one call, by their indices in a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AttemptRef {
-    pub call: usize,
+    pub call: CallIndex,
     pub attempt: usize,
 }
 

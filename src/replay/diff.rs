@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::comparison::{Change, Entry, Kind, Tally};
 use super::json_diff::{Differences, Ignore, without_ignored};
 use super::normalize;
-use crate::engine::{Call, Digest};
+use crate::engine::{Call, CallIndex, Digest};
 use crate::journal;
 use crate::protocol::a2a::{self, Card};
 use crate::protocol::mcp::Catalog;
@@ -58,8 +58,8 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
     fn calls(&mut self) -> Result<(), journal::Error> {
         let before = self.before;
         let after = self.after;
-        let mut unpaired: HashMap<Digest, VecDeque<usize>> = HashMap::new();
-        for (index, call) in after.calls().iter().enumerate().filter(|(_, call)| call.is_own_work()) {
+        let mut unpaired: HashMap<Digest, VecDeque<CallIndex>> = HashMap::new();
+        for (index, call) in after.calls().iter_indexed().filter(|(_, call)| call.is_own_work()) {
             unpaired.entry(self.request(after, call)?).or_default().push_back(index);
         }
         for old in before.calls().iter().filter(|call| call.is_own_work()) {
@@ -89,7 +89,7 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
                 });
             }
         }
-        let mut added: Vec<usize> = unpaired.into_values().flatten().collect();
+        let mut added: Vec<CallIndex> = unpaired.into_values().flatten().collect();
         added.sort_unstable();
         for index in added {
             self.add_entry(Entry::of_call(Change::Added, after, &after.calls()[index]));

@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::to_raw_value;
 
 use super::{Error, LiveSession, Recorder, Runtime};
-use crate::engine::{Approval, CallId, Contract, Digest, Goal, GroupOutcome, Rules, RunRequest, StopReason};
+use crate::engine::{Approval, CallId, CallIndex, Contract, Digest, Goal, GroupOutcome, Rules, RunRequest, StopReason};
 use crate::journal::{self, Arguments, CallOnly, Event, GroupEnd, Intent, Resume};
 use crate::session::CallLocator;
 
@@ -27,7 +27,7 @@ pub struct NewGroup {
 pub struct CallGroup {
     pub live_session: Rc<LiveSession>,
     pub handle: CallLocator,
-    index: usize,
+    index: CallIndex,
 }
 
 impl Runtime {
@@ -102,16 +102,16 @@ impl Drop for CallGroup {
 pub(super) const CUT_SHORT: &str = "It was cut short, which undoes nothing.";
 
 impl Recorder {
-    pub(super) fn remaining_budget(&self, group: usize) -> Option<Duration> {
+    pub(super) fn remaining_budget(&self, group: CallIndex) -> Option<Duration> {
         self.call(group).run_budget(self.now().steady).map(|budget| budget.remaining)
     }
 
-    pub(super) fn is_cancelled(&self, group: usize) -> bool {
+    pub(super) fn is_cancelled(&self, group: CallIndex) -> bool {
         self.call(group).is_halting() || !self.call(group).has_active_run()
     }
 
     /// Cancels every call under a group that the engine is working on, and lets every paused result go.
-    pub(super) fn cancel_descendants(&self, group: usize) -> Result<(), journal::Error> {
+    pub(super) fn cancel_descendants(&self, group: CallIndex) -> Result<(), journal::Error> {
         let descendants = self.session().state.descendants(group);
         for index in descendants {
             let call = self.call(index).id;
@@ -125,7 +125,7 @@ impl Recorder {
         Ok(())
     }
 
-    pub(super) fn conclude_group(&self, group: usize, how: GroupOutcome, why: &str) -> Result<(), journal::Error> {
+    pub(super) fn conclude_group(&self, group: CallIndex, how: GroupOutcome, why: &str) -> Result<(), journal::Error> {
         if !self.call(group).has_active_run() {
             return Ok(());
         }

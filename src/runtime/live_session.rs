@@ -11,7 +11,7 @@ use super::group::CUT_SHORT;
 use super::peer::connection::Connection;
 use super::recording::recorder::Recorder;
 use crate::config::{ConfigLoader, Peer};
-use crate::engine::{Call, GroupOutcome, StopReason};
+use crate::engine::{Call, CallIndex, GroupOutcome, StopReason};
 use crate::journal::{CallOnly, Event, Stopped};
 use crate::session::Session;
 
@@ -21,7 +21,7 @@ pub trait TapControl {
     fn connection(&self, call: &Call) -> Result<Rc<Connection>, Error>;
 
     /// Cancels what the client itself sent for a call, and tells the client so.
-    fn cancel(&self, call: usize) -> Result<(), Error>;
+    fn cancel(&self, call: CallIndex) -> Result<(), Error>;
 
     /// Replaces the fault rules, and returns what to tell the operator.
     fn set_faults(&self, _rules: &[String]) -> Result<String, Error> {

@@ -17,7 +17,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use crate::engine::{Call, CallId, State, Task, Time};
+use crate::engine::{Call, CallId, CallIndex, PerCall, State, Task, Time};
 use crate::journal::{self, Entry, LineSpan, Preparse, Progress, Reader, Record};
 use crate::protocol::mcp::Signal;
 pub use present::next_actions::{NextAction, SuggestedAction, next_actions};
@@ -117,12 +117,12 @@ impl Session {
 
     /// Reads the first and the last `bytes` of a recording, for its peers and its latest calls.
     /// Returns it with the index of the first call that was read to its end.
-    pub fn load_head_and_tail(mut self, bytes: u64) -> Result<(Session, usize), journal::Error> {
+    pub fn load_head_and_tail(mut self, bytes: u64) -> Result<(Session, CallIndex), journal::Error> {
         self.poll(bytes)?;
-        let head = self.calls().len();
+        let head = self.calls().next_index();
         let offset = self.extent().0;
         self.reader.skip_to_tail(bytes)?;
-        let first = if self.extent().0 == offset { 0 } else { head };
+        let first = if self.extent().0 == offset { CallIndex::FIRST } else { head };
         self.poll(u64::MAX).map(|_| (self, first))
     }
 
@@ -226,7 +226,7 @@ impl Session {
         self.state.damage.messages.iter().map(String::as_str)
     }
 
-    pub fn calls(&self) -> &[Call] {
+    pub fn calls(&self) -> &PerCall<Call> {
         &self.state.calls
     }
 

@@ -6,7 +6,7 @@ use std::io::Write;
 use tempfile::NamedTempFile;
 
 use super::{Filter, Report, Session, Timeline, next_actions, timeline_entries};
-use crate::engine::{Call, Flag, State};
+use crate::engine::{Call, CallIndex, Flag, State};
 use crate::journal::{Error, FORMAT, Writer};
 
 /// One charge through four processes: killed, resolved as not run, lost to a 502, and forced.
@@ -300,7 +300,7 @@ fn no_mutation_of_a_recording_makes_a_view_panic() {
                     call.describe_contract(),
                     call.has(Flag::Repeat),
                 );
-                _ = (timeline.root(*call_ref), session.rows_of(call_ref.call as usize), filter.matches(session, call));
+                _ = (timeline.root(*call_ref), session.rows_of(call_ref.call), filter.matches(session, call));
             }
             for session in &timeline.sessions {
                 reports(session);
@@ -318,8 +318,8 @@ fn no_mutation_of_a_recording_makes_a_view_panic() {
 
 /// The reports of what is known, apart from the clocks that run on in a session that is still open.
 fn known(session: &Session) -> Vec<String> {
-    let calls = session.calls().iter().enumerate().filter(|(number, _)| session.state.is_known(*number));
-    let describe = |(_, call): (usize, &Call)| {
+    let calls = session.calls().iter_indexed().filter(|(number, _)| session.state.is_known(*number));
+    let describe = |(_, call): (CallIndex, &Call)| {
         let answer = session.answer(call).unwrap().map(|answer| answer.json().to_owned());
         let flags: Vec<Flag> = call.flags().collect();
         format!(
@@ -377,9 +377,10 @@ fn a_filtered_load_evicts_only_calls_that_are_finished() {
     let (filtered, evicted) = Session::load_filtered(file.path(), |_| false).unwrap();
     assert!(evicted > 500);
     assert_eq!(states(&filtered).len() + evicted, 5_000);
-    assert_eq!(states(&filtered)[0], (whole.calls()[7].id, State::InDoubt));
+    assert_eq!(states(&filtered)[0], (whole.calls()[CallIndex::new(7)].id, State::InDoubt));
 
-    let late = save(format!("{recording}{{\"t\":9000,\"cancel\":{{\"call\":\"{}\"}}}}\n", whole.calls()[0].id));
+    let late =
+        save(format!("{recording}{{\"t\":9000,\"cancel\":{{\"call\":\"{}\"}}}}\n", whole.calls()[CallIndex::FIRST].id));
     let (filtered, evicted) = Session::load_filtered(late.path(), |_| false).unwrap();
     assert_eq!((states(&filtered), evicted), (states(&whole), 0));
 }

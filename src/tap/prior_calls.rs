@@ -78,7 +78,9 @@ fn for_each_recent_call(
     let mut seen = HashSet::new();
     for (session, first) in sessions.take(MAX_SESSIONS) {
         let now = now_in(&session, wall).steady;
-        for call in session.calls()[first..].iter().rev().filter(|call| call.is_listed() && !call.is_active()) {
+        for (_, call) in
+            session.calls().iter_from(first).rev().filter(|(_, call)| call.is_listed() && !call.is_active())
+        {
             let is_wanted = is_wanted(call, now);
             // A later copy hides the earlier ones, even if its own outcome was seen.
             let counts = call.parent.is_none() && (is_wanted || call.generation > 0);

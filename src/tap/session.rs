@@ -13,7 +13,7 @@ use super::prior_calls;
 use super::setup::Setup;
 use super::warnings::{first_line, warn};
 use crate::config::Address;
-use crate::engine::{AbandonReason, CallId, Digest, Round, State};
+use crate::engine::{AbandonReason, CallId, CallIndex, Digest, Round, State};
 use crate::journal::{AbandonRecord, Event, Frame, LinkId, Note, Open, Tap, TapRules};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::{self, Id, ParsedRequest, ProtocolGeneration, Server};
@@ -176,7 +176,7 @@ impl TapSession {
 
     /// Records that the operator has given up on what the client itself sent for a call. Returns
     /// those requests, and for each whether the client is still waiting for it.
-    pub fn abandon(&self, call: usize) -> Result<Vec<(mcp::RequestKey, bool)>, Error> {
+    pub fn abandon(&self, call: CallIndex) -> Result<Vec<(mcp::RequestKey, bool)>, Error> {
         let mut requests = self
             .recorder
             .session()
@@ -198,7 +198,7 @@ impl TapSession {
     }
 
     /// Records and returns the error that lets the client stop waiting for a cancelled request.
-    pub fn record_cancelled(&self, call: usize, id: &Id) -> Result<String, Error> {
+    pub fn record_cancelled(&self, call: CallIndex, id: &Id) -> Result<String, Error> {
         let answer = super::reply::cancelled(id);
         let call = Some(self.recorder.call(call).id);
         self.recorder.record_frame(self.link, answer.as_bytes(), |frame| Event::Tell(Frame { call, ..frame }))?;

@@ -95,7 +95,7 @@ impl OpenSessions {
     pub fn locate(&self, locator: &CallLocator) -> Option<CallRef> {
         let session = *self.indices.get(&locator.path)?;
         let call = self.timeline.sessions[session].state.call_index(locator.call)?;
-        Some(CallRef { session: session as u32, call: call as u32 })
+        Some(CallRef { session: session as u32, call })
     }
 
     /// Whether a call is in one of the user's own sessions, which are the only ones that can be added to.

@@ -9,6 +9,7 @@ use crate::cli::context::Context;
 use crate::cli::exit::Exit;
 use crate::cli::output::{BOLD, DIM, Output, paint, severity_style};
 use crate::cli::story::{Detail, headline, print_story};
+use crate::engine::CallIndex;
 use crate::harness;
 use crate::session::{CallRef, Report, Session, Timeline, Waterfall, format_local_time};
 use crate::util::text::{cell, duration, sanitize, truncate};
@@ -60,10 +61,10 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
 }
 
 /// Prints where a call spent its time, unless it all went on one attempt. Gives the session back.
-fn print_waterfall(out: &Output, session: Session, call: usize) -> Session {
+fn print_waterfall(out: &Output, session: Session, call: CallIndex) -> Session {
     let mut timeline = Timeline::default();
     timeline.sessions.push(session);
-    let waterfall = Waterfall::of(&timeline, CallRef { session: 0, call: call as u32 });
+    let waterfall = Waterfall::of(&timeline, CallRef { session: 0, call });
     if waterfall.lanes.len() > 2 {
         let labels =
             Vec::from_iter(waterfall.lanes.iter().map(|lane| "  ".repeat(lane.depth) + &truncate(&lane.label, 24)));

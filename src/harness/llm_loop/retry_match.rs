@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::LlmLoop;
 use super::other_sessions::PriorCall;
 use super::tools::RemoteTool;
-use crate::engine::{CallId, Digest, State};
+use crate::engine::{CallId, CallIndex, Digest, State};
 use crate::journal::{self, ClientRequestRecord, ClientRequestStep, ConversationStep, Event, ServingCall, ToolOutput};
 use crate::protocol::mcp::key::{self, KeyPath};
 use crate::protocol::{a2a, llm, mcp};
@@ -30,7 +30,7 @@ pub struct Request<'a> {
 
 pub enum Matched {
     Attached {
-        call_index: usize,
+        call_index: CallIndex,
         request_index: usize,
     },
     /// A call in another session answers it, and nothing is sent.
@@ -184,7 +184,7 @@ impl LlmLoop {
         &self,
         request: &Request<'_>,
         position: usize,
-        call_index: usize,
+        call_index: CallIndex,
         can_reuse_result: bool,
     ) -> Result<Matched, Error> {
         let call = self.recorder().call(call_index).id;

@@ -7,7 +7,7 @@ use super::retry_match::{Matched, Request};
 use super::tools::{Builtin, RemoteTool, Target, ToolRegistry};
 use super::{LlmLoop, messages};
 use crate::engine::guard::{self, GuardCommand, GuardResponse, SendOptions, Timeouts};
-use crate::engine::{CallId, StopReason};
+use crate::engine::{CallId, CallIndex, StopReason};
 use crate::journal::{CallOnly, ClientRequestRecord, ClientRequestStep, ConversationStep, Event, ToolCall, ToolOutput};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::llm::{self, FinishReason};
@@ -22,7 +22,7 @@ enum ToolJob<'a> {
     Respond(ToolOutput),
     Drive {
         request: Box<Request<'a>>,
-        call_index: usize,
+        call_index: CallIndex,
         request_index: usize,
     },
     Builtin {
@@ -198,7 +198,7 @@ impl LlmLoop {
     async fn await_response(
         &self,
         request: &Request<'_>,
-        call_index: usize,
+        call_index: CallIndex,
         request_index: usize,
     ) -> Result<GuardResponse, Error> {
         let recorder = self.recorder();

@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use crate::engine::Call;
+use crate::engine::{Call, CallIndex};
 use crate::journal;
 use crate::protocol::mcp::key::KeyPath;
 use crate::session::{Answer, Filter, Report, Session};
@@ -59,8 +59,8 @@ impl From<serde_json::Error> for Error {
 /// Writes the calls that match the filter, and returns how many there were. It holds the payloads of
 /// one call at a time.
 pub fn write(session: &Session, options: &Options, to: impl Write) -> Result<usize, Error> {
-    let is_known = |(index, call): &(usize, &Call)| session.state.is_known(*index) && call.is_listed();
-    let calls = session.calls().iter().enumerate().filter(is_known).map(|(_, call)| call);
+    let is_known = |(index, call): &(CallIndex, &Call)| session.state.is_known(*index) && call.is_listed();
+    let calls = session.calls().iter_indexed().filter(is_known).map(|(_, call)| call);
     let calls: Vec<&Call> = calls.filter(|call| options.filter.matches(session, call)).collect();
     let mut to = BufWriter::with_capacity(64 << 10, to);
     let mask = &options.mask;

@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use super::otlp::{self, SpanOptions};
 use super::{Error, Mask};
 use crate::config::Collector;
-use crate::engine::{Call, State};
+use crate::engine::{Call, CallIndex, PerCall, State};
 use crate::net::http::{Client, Failure, Request, ResponsePart};
 use crate::net::{Segment, SendGate};
 use crate::secrets::redact;
@@ -135,16 +135,16 @@ struct Follower {
     from: u64,
     rows: usize,
     /// The calls that have changed, and are still in progress.
-    pending: BTreeSet<usize>,
+    pending: BTreeSet<CallIndex>,
     /// For each call, the hash of the verdict that was last sent, or 0.
-    sent: Vec<u32>,
+    sent: PerCall<u32>,
 }
 
 impl Follower {
     fn open(path: &Path, from: u64) -> Result<Follower, Error> {
         let mut session = Session::open(path)?;
         session.evict_unless(|call| call.state() != State::Done);
-        Ok(Follower { session, from, rows: 0, pending: BTreeSet::new(), sent: Vec::new() })
+        Ok(Follower { session, from, rows: 0, pending: BTreeSet::new(), sent: PerCall::default() })
     }
 
     async fn catch_up(mut self, queue: &SpanQueue, mask: &Mask, is_ending: bool) -> Result<Follower, Error> {
@@ -152,14 +152,13 @@ impl Follower {
             let earlier = self.from.saturating_sub(self.session.extent().0);
             self.session.poll(if earlier > 0 { earlier.min(SLICE_BYTES) } else { SLICE_BYTES })?;
             let session = &self.session;
-            self.sent.resize(session.calls().len(), 0);
             self.pending.extend((self.rows..session.row_count()).filter_map(|row| session.row_call(row)));
             self.rows = session.row_count();
 
             let is_last = is_ending && session.is_caught_up;
             for index in self.pending.extract_if(.., |index| is_last || !session.calls()[*index].is_in_progress()) {
                 let call = &session.calls()[index];
-                let sent = &mut self.sent[index];
+                let sent = self.sent.get_or_fill(index, 0);
                 let before = std::mem::replace(sent, verdict_hash(call));
                 if earlier == 0 && before != *sent && call.is_listed() {
                     let revision = (before != 0).then(|| session.span(index).end);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Notifier;
 use super::script::{RecordedResponse, Request, ResponseIndex, ResponseKind};
-use crate::engine::{Call, Task, TaskId, TaskPhase, Time};
+use crate::engine::{Call, CallIndex, Task, TaskId, TaskPhase, Time};
 use crate::journal;
 use crate::protocol::a2a::{self, Dialect, Envelope, Op, ParsedRequest, ParsedResponse, convert, message, task};
 use crate::replay::{diff, normalize};
@@ -215,7 +215,7 @@ impl MockAgent {
         Ok(StartedTask { current: now, cancelled: cancel.map(|_| last), dialect })
     }
 
-    fn as_of(&mut self, wall: Time, call: usize, id: &TaskId) -> Result<Option<Value>, journal::Error> {
+    fn as_of(&mut self, wall: Time, call: CallIndex, id: &TaskId) -> Result<Option<Value>, journal::Error> {
         self.timeline.seek(wall);
         let session = self.session();
         let task = session.calls()[call].tasks().iter().find(|task| task.id == *id);

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use super::Notifier;
-use crate::engine::{Attempt, AttemptEnd, Call, Digest, MessageRef, Outcome, Time};
+use crate::engine::{Attempt, AttemptEnd, Call, CallIndex, Digest, MessageRef, Outcome, Time};
 use crate::journal;
 use crate::protocol::mcp::key::KeyPath;
 use crate::protocol::{a2a, mcp};
@@ -36,7 +36,7 @@ pub enum ResponseKind {
 /// The response that one attempt got.
 #[derive(Clone, Copy, Debug)]
 pub struct RecordedResponse {
-    pub call: usize,
+    pub call: CallIndex,
     pub kind: ResponseKind,
     /// Which of its call's tasks it started.
     pub task: Option<usize>,
@@ -73,9 +73,9 @@ impl Request<'_> {
 pub struct ResponseIndex {
     queues: HashMap<Digest, ResponseQueue>,
     /// The first call of each distinct request, oldest first.
-    pub first_calls: Vec<usize>,
+    pub first_calls: Vec<CallIndex>,
     /// The first call of each request that was recorded with a mask, which any value matches.
-    masked: Vec<(Digest, usize)>,
+    masked: Vec<(Digest, CallIndex)>,
     /// Where each tool was seen to take a key.
     pub key_paths: HashMap<Box<str>, KeyPath>,
     notify: Notifier,
@@ -90,7 +90,7 @@ impl ResponseIndex {
             key_paths: HashMap::new(),
             notify,
         };
-        let calls = session.calls().iter().enumerate();
+        let calls = session.calls().iter_indexed();
         for (call_index, call) in calls.filter(|(_, call)| *call.target.peer == *peer && !call.attempts.is_empty()) {
             let responses = recorded_responses(session, call_index, call);
             if responses.is_empty() {
@@ -220,7 +220,7 @@ fn request<'a>(session: &Session, call: &'a Call) -> Result<Request<'a>, journal
 }
 
 /// The response to each attempt of a call, as its caller saw it.
-fn recorded_responses(session: &Session, call_index: usize, call: &Call) -> Vec<RecordedResponse> {
+fn recorded_responses(session: &Session, call_index: CallIndex, call: &Call) -> Vec<RecordedResponse> {
     let is_guard_lookup = session.state.is_tap && call.target.is_work() && !call.is_own_work();
     let response = |kind: ResponseKind, task: Option<usize>, at: Time| RecordedResponse {
         call: call_index,

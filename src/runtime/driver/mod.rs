@@ -29,7 +29,9 @@ use super::recording::recorder::Recorder;
 use super::recording::withheld::RequestIdentity;
 use crate::config::{RuleOverrides, ToolRules};
 use crate::engine::decide::{self, Command};
-use crate::engine::{Call, CallId, CallKind, Cause, Goal, PausePoint, RecordRef, RunRequest, StopReason, Task, TaskId};
+use crate::engine::{
+    Call, CallId, CallIndex, CallKind, Cause, Goal, PausePoint, RecordRef, RunRequest, StopReason, Task, TaskId,
+};
 use crate::journal::{
     self, AbandonRecord, Approve, Arguments, Authorize, CallOnly, Event, Intent, Note, RunRecord, Stopped, TaskNote,
     TaskStep, Unsent,
@@ -46,7 +48,7 @@ pub struct CallDriver {
     pub recorder: Rc<Recorder>,
     pub id: CallId,
     /// The call's position in its session.
-    pub index: usize,
+    pub index: CallIndex,
     pub rules: ToolRules,
     pub(super) overrides: RuleOverrides,
     given: Option<GivenArguments>,
@@ -113,7 +115,7 @@ impl CallDriver {
     /// Starts a new engine run for an idle call. The spec gives only the rules: the request is the recorded one.
     pub fn resume(
         connection: &Rc<Connection>,
-        index: usize,
+        index: CallIndex,
         goal: Goal,
         mut spec: CallSpec,
     ) -> Result<Rc<CallDriver>, journal::Error> {
@@ -135,7 +137,12 @@ impl CallDriver {
     }
 
     /// `verbatim` is the record that holds the spec's arguments unchanged, if one does.
-    fn spawn(connection: &Rc<Connection>, index: usize, spec: CallSpec, verbatim: Option<RecordRef>) -> Rc<CallDriver> {
+    fn spawn(
+        connection: &Rc<Connection>,
+        index: CallIndex,
+        spec: CallSpec,
+        verbatim: Option<RecordRef>,
+    ) -> Rc<CallDriver> {
         let CallSpec { arguments, key_at, rules, overrides, catalog, untyped_names, template, a2a_template, .. } = spec;
         let driver = Rc::new(CallDriver {
             connection: connection.clone(),
@@ -164,7 +171,7 @@ impl CallDriver {
     }
 
     /// Waits until the engine has stopped, and returns the call's index.
-    pub async fn finished(&self) -> Result<usize, journal::Error> {
+    pub async fn finished(&self) -> Result<CallIndex, journal::Error> {
         self.recorder.until(|session| !session.calls()[self.index].has_active_run()).await.map(|()| self.index)
     }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use crate::config::{RuleOverrides, ToolRules};
-use crate::engine::{Approval, CallId, CallKind, Caller, Key};
+use crate::engine::{Approval, CallId, CallIndex, CallKind, Caller, Key};
 use crate::protocol::a2a;
 use crate::protocol::mcp::key::KeyPath;
 use crate::protocol::mcp::request::Template;
@@ -85,7 +85,7 @@ impl CallSpec {
     }
 
     /// Cuts its budget to what is left of its group's, and returns that group if it has one.
-    pub(super) fn limit_to_group_budget(&mut self, recorder: &Recorder) -> Option<usize> {
+    pub(super) fn limit_to_group_budget(&mut self, recorder: &Recorder) -> Option<CallIndex> {
         let parent = recorder.session().state.call_index(self.parent?);
         // A lookup is bound by the call that it is for, which an operator may verify long after its group.
         let parent =

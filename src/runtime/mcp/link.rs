@@ -15,7 +15,7 @@ use url::Url;
 
 use super::http::{HttpTransport, PreparedRequest};
 use crate::config::{Address, Endpoint};
-use crate::engine::{AbandonReason, CallId, Cause};
+use crate::engine::{AbandonReason, CallId, CallIndex, Cause};
 use crate::journal::{self, Close, Event, Frame, LinkId, Open, Unsent};
 use crate::net::http::Client;
 use crate::net::stdio::{Output, Process, Program};
@@ -325,7 +325,7 @@ impl Link {
     }
 
     /// The attempts of a call that are out on this link.
-    pub fn attempts_in_flight(&self, call: usize) -> Vec<AttemptRef> {
+    pub fn attempts_in_flight(&self, call: CallIndex) -> Vec<AttemptRef> {
         self.drop_completed();
         self.in_flight.borrow().keys().copied().filter(|attempt_ref| attempt_ref.call == call).collect()
     }

@@ -8,7 +8,7 @@ use tokio::sync::broadcast::{self, error::RecvError};
 use tokio::time::timeout;
 
 use crate::config::{Peer, RuleOverrides};
-use crate::engine::{AbandonReason, Approval};
+use crate::engine::{AbandonReason, Approval, CallIndex};
 use crate::journal::{AbandonRecord, Event, Note};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::request::Request;
@@ -156,7 +156,7 @@ impl Connection {
         Error::Unreachable { peer: self.peer.borrow().name.clone(), cause: cause.to_owned() }
     }
 
-    fn lacks_method(&self, call: usize) -> Result<bool, Error> {
+    fn lacks_method(&self, call: CallIndex) -> Result<bool, Error> {
         let session = self.recorder.session();
         Ok(session.answer(&session.calls()[call])?.is_some_and(|answer| answer.code() == Some(-32601)))
     }

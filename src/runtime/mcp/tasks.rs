@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::driver::McpDriver;
 use crate::engine::decide::TaskOp;
-use crate::engine::{Attempt, Cause, Outcome, Retryability, TaskId, TaskPhase, Time};
+use crate::engine::{Attempt, CallIndex, Cause, Outcome, Retryability, TaskId, TaskPhase, Time};
 use crate::journal::{self, CallOnly, Event, TaskStep};
 use crate::protocol::mcp::ProtocolGeneration;
 use crate::protocol::mcp::task::{Op, Status};
@@ -26,7 +26,7 @@ const MAX_INTERVAL: Duration = Duration::from_secs(60);
 const REPLICATION_GRACE: Duration = Duration::from_secs(2);
 
 /// The index of the child call that made a request, once it has succeeded.
-type ReadResult = Result<CauseResult<usize>, journal::Error>;
+type ReadResult = Result<CauseResult<CallIndex>, journal::Error>;
 
 /// A request that is cancelled if nobody waits for it any more.
 struct CancelOnDrop(Rc<CallDriver>);

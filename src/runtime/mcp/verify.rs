@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::rivals::RivalSearch;
 use crate::config::{Content, Lookup, Page, RuleOverrides};
-use crate::engine::{CallId, Digest, EffectCount, State, VerifyPurpose, VerifyRun};
+use crate::engine::{CallId, CallIndex, Digest, EffectCount, State, VerifyPurpose, VerifyRun};
 use crate::journal::{self, CallOnly, Event, VerifyResultRecord, placeholder};
 use crate::protocol::mcp::{self, Tool, ToolResult};
 use crate::runtime::driver::arguments::fill_lookup;
@@ -125,7 +125,7 @@ async fn read(
 }
 
 /// What the answer to a lookup's read shows.
-pub fn read_page(recorder: &Recorder, read: usize, lookup: &Lookup) -> Result<Page, journal::Error> {
+pub fn read_page(recorder: &Recorder, read: CallIndex, lookup: &Lookup) -> Result<Page, journal::Error> {
     let session = recorder.session();
     let call = &session.calls()[read];
     let failed = |problem: String| Ok(Page::from(EffectCount::Failed(problem)));

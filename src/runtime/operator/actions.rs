@@ -9,7 +9,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::resolve_peer::{check_caller, confirm_same_caller, with_tapped_environment};
 use crate::config::{Peer, RuleOverrides};
 use crate::engine::actions::{self, ActionKind, CancelScope};
-use crate::engine::{AbandonReason, Approval, Call, CallId, CallKind, Digest, Goal, State, TaskId};
+use crate::engine::{AbandonReason, Approval, Call, CallId, CallIndex, CallKind, Digest, Goal, State, TaskId};
 use crate::journal::{Approve, Arguments, CallOnly, Deny, Event, Note, Resolve};
 use crate::protocol::mcp::key::{self, KeyPath};
 
@@ -177,7 +177,7 @@ impl LiveSession {
     /// Sets the engine to work on a call that is idle. Returns what to tell the operator if it cannot.
     pub fn start_run(
         &self,
-        index: usize,
+        index: CallIndex,
         goal: Goal,
         approval: Approval,
         limits: Limits,
@@ -263,7 +263,7 @@ impl LiveSession {
 
     fn cancel(
         &self,
-        index: usize,
+        index: CallIndex,
         call: &Call,
         only_task: Option<&str>,
         against: Option<&str>,
@@ -283,7 +283,7 @@ impl LiveSession {
         }
     }
 
-    fn cancel_request(&self, index: usize, call: &Call) -> Result<&'static str, Error> {
+    fn cancel_request(&self, index: CallIndex, call: &Call) -> Result<&'static str, Error> {
         self.recorder.record(Event::Cancel(CallOnly { call: call.id }))?;
         if let Some(tap) = self.tap.borrow().clone()
             && call.client_requests().is_empty()

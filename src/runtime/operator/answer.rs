@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::actions::Limits;
-use crate::engine::{Approval, Call, Goal, QuestionChannel};
+use crate::engine::{Approval, Call, CallIndex, Goal, QuestionChannel};
 use crate::journal::{Answered, CallOnly, Event};
 use crate::runtime::{Error, LiveSession};
 use crate::util::json::Object;
@@ -12,7 +12,7 @@ impl LiveSession {
     /// Records the answer to a question, and sets the engine to work if it is not already.
     pub fn answer(
         &self,
-        index: usize,
+        index: CallIndex,
         call: &Call,
         question: usize,
         responses: Option<Object>,

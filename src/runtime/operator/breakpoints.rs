@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
-use crate::engine::{Call, PausePoint};
+use crate::engine::{Call, CallIndex, PausePoint};
 use crate::journal::{self, Arguments, Breakpoints, Event, Paused, Resume};
 use crate::runtime::driver::arguments::unmask_edit;
 use crate::runtime::{Error, LiveSession, Recorder, is_replayable};
@@ -40,7 +40,7 @@ pub enum Edit {
 
 impl Recorder {
     /// Pauses a call at this point if a breakpoint says so. Returns whether it is paused.
-    pub fn check_breakpoint(&self, index: usize, point: PausePoint) -> Result<bool, journal::Error> {
+    pub fn check_breakpoint(&self, index: CallIndex, point: PausePoint) -> Result<bool, journal::Error> {
         let session = self.session();
         let call = self.call(index);
         let Breakpoints { calls, results, stepping } = &session.state.breakpoints;
@@ -62,7 +62,7 @@ impl Recorder {
 
     /// Shows the operator the result of a call that is idle, if a breakpoint says so. Returns what
     /// they want passed on in its place, if anything.
-    pub async fn review_result(&self, index: usize) -> Result<Option<Answer>, journal::Error> {
+    pub async fn review_result(&self, index: CallIndex) -> Result<Option<Answer>, journal::Error> {
         if self.check_breakpoint(index, PausePoint::Result)? {
             self.until(|session| session.calls()[index].paused().is_none()).await?;
         }

@@ -1,6 +1,6 @@
 //! The operator's actions on a call's tasks.
 
-use crate::engine::{Approval, Call, CallId, Goal, State, TaskId};
+use crate::engine::{Approval, Call, CallId, CallIndex, Goal, State, TaskId};
 use crate::journal::{CallOnly, Event, TaskNote, TaskStep};
 use crate::protocol::a2a::message;
 use crate::runtime::{Action, Error, Limits, LiveSession, Runtime};
@@ -53,7 +53,7 @@ impl LiveSession {
     /// Asks the engine to cancel one of a call's tasks, or all of them, finding them first if need be.
     pub fn cancel_tasks(
         &self,
-        index: usize,
+        index: CallIndex,
         call: &Call,
         only: Option<&str>,
         against: Option<&str>,

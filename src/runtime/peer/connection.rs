@@ -13,7 +13,7 @@ use super::caller::CallerHasher;
 use super::environment;
 use super::single_flight::SingleFlight;
 use crate::config::{Address, Endpoint, Home, Origin, Peer, RuleOverrides, Target, ToolRules};
-use crate::engine::{AbandonReason, Caller, Cause, Retryability, State};
+use crate::engine::{AbandonReason, CallIndex, Caller, Cause, Retryability, State};
 use crate::journal::{self, Event, LinkId, Note};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::request::Request;
@@ -275,7 +275,7 @@ impl Connection {
     }
 
     /// Makes a read of the runtime's own, and returns its result, or else its call's index.
-    pub async fn read(self: &Rc<Connection>, spec: CallSpec) -> Result<Result<Value, usize>, journal::Error> {
+    pub async fn read(self: &Rc<Connection>, spec: CallSpec) -> Result<Result<Value, CallIndex>, journal::Error> {
         let index = CallDriver::begin(self, spec)?.finished().await?;
         let session = self.recorder.session();
         let call = &session.calls()[index];
@@ -290,7 +290,7 @@ impl Connection {
         method: &'static str,
         rules: &ToolRules,
         mut take: impl FnMut(Value) -> Option<String>,
-    ) -> Result<Result<(), usize>, journal::Error> {
+    ) -> Result<Result<(), CallIndex>, journal::Error> {
         let mut params = json!({});
         loop {
             match self.read(CallSpec::read(method, "", params, rules.clone())).await?.map(&mut take) {
@@ -301,7 +301,7 @@ impl Connection {
     }
 
     /// What became of a read that gave no result.
-    pub fn describe_outcome(&self, call: usize) -> String {
+    pub fn describe_outcome(&self, call: CallIndex) -> String {
         let call = self.recorder.call(call);
         let answer = self.recorder.session().answer(&call).ok().flatten();
         if let Some(Err(problem)) = answer.map(|answer| check_token_limit(answer.json())) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::journal_sink::{Appended, JournalSink};
-use crate::engine::{Call, CallId, CallTarget, Key, Moment, Time};
+use crate::engine::{Call, CallId, CallIndex, CallTarget, Key, Moment, Time};
 use crate::journal::{Adopt, Error, Event, Frame, Intent, LinkId, Writer};
 use crate::protocol::mcp::Signal;
 use crate::runtime::auth::prompter::LoginPrompter;
@@ -73,7 +73,7 @@ impl Recorder {
         self.session.borrow()
     }
 
-    pub fn call(&self, index: usize) -> Ref<'_, Call> {
+    pub fn call(&self, index: CallIndex) -> Ref<'_, Call> {
         Ref::map(self.session(), |session| &session.calls()[index])
     }
 
@@ -118,7 +118,7 @@ impl Recorder {
     }
 
     /// Records a new call. Returns its index, and whether nothing of it was masked or withheld.
-    pub fn record_intent(&self, intent: Intent<'_>) -> Result<(usize, bool), Error> {
+    pub fn record_intent(&self, intent: Intent<'_>) -> Result<(CallIndex, bool), Error> {
         let id = intent.call;
         let appended = self.sink.append(Event::Intent(intent));
         let is_verbatim = appended.as_ref().is_ok_and(|appended| appended.record.is_some());

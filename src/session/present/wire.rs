@@ -1,6 +1,6 @@
 //! A recording's records, each put into one line for people.
 
-use crate::engine::{CallKind, RecordRef, Time};
+use crate::engine::{CallIndex, CallKind, RecordRef, Time};
 use crate::journal::{self, Event, Frame, Shape};
 use crate::protocol::a2a::{self, ParsedRequest};
 use crate::protocol::acp::request::Route;
@@ -39,7 +39,7 @@ pub struct WireLine {
     /// What it is, in a word or two: a method, "result", "HTTP 502".
     pub label: String,
     pub preview: String,
-    pub call: Option<usize>,
+    pub call: Option<CallIndex>,
 }
 
 impl Session {

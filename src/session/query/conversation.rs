@@ -3,7 +3,7 @@
 //! The loop builds its requests from this too, so what is shown is what the LLM was given.
 
 use crate::config::LlmApi;
-use crate::engine::{Call, CallId, Outcome, RecordRef, Time};
+use crate::engine::{Call, CallId, CallIndex, Outcome, RecordRef, Time};
 use crate::journal::{
     self, ContextWindow, ConversationStart, ConversationStep, Event, ExchangeId, ForkedTurn, Frame, PromptEnd,
     ServingCall, ToolCall, ToolOutput,
@@ -71,7 +71,7 @@ impl Session {
     }
 
     /// The conversation that a group, a turn or a tool call is part of.
-    pub fn conversation_of(&self, call: usize) -> Option<CallId> {
+    pub fn conversation_of(&self, call: CallIndex) -> Option<CallId> {
         let mut upwards = std::iter::once(call).chain(self.state.ancestors(call)).map(|call| self.calls()[call].id);
         upwards.find(|id| !self.records_of(*id).is_empty())
     }

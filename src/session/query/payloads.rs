@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 
 use super::answer::Answer;
 use crate::config::rules::compensate::CallTemplate;
-use crate::engine::{Call, CallKind, Digest, MessageRef, RecordRef, Task};
+use crate::engine::{Call, CallIndex, CallKind, Digest, MessageRef, RecordRef, Task};
 use crate::journal::{self, Event, Record};
 use crate::protocol::a2a::task::Assembly;
 use crate::protocol::a2a::{self, Envelope, ParsedRequest, ParsedResponse};
@@ -80,7 +80,7 @@ impl Session {
     }
 
     /// The fingerprint of what a call was first asked to send, before any edit by the operator.
-    pub fn first_request(&self, index: usize) -> Result<Digest, journal::Error> {
+    pub fn first_request(&self, index: CallIndex) -> Result<Digest, journal::Error> {
         self.with_record(RecordRef(self.span(index).start as u32), |record| match record.event {
             Event::Intent(intent) => intent.request,
             _ => self.calls()[index].request,
@@ -88,7 +88,7 @@ impl Session {
     }
 
     /// The compensation that a playbook gave for one of its steps.
-    pub fn compensation(&self, index: usize) -> Result<Option<CallTemplate>, journal::Error> {
+    pub fn compensation(&self, index: CallIndex) -> Result<Option<CallTemplate>, journal::Error> {
         let read = |record: Record<'_>| if let Event::Undo(undo) = record.event { Some(undo.by) } else { None };
         let rows = self.span(index).rev().filter(|row| self.row_call(*row) == Some(index));
         rows.map(|row| self.with_record(RecordRef(row as u32), read)).find_map(Result::transpose).transpose()

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use crate::engine::RecordRef;
+use crate::engine::{CallIndex, RecordRef};
 use crate::journal::{self, Event, ExchangeId, Frame, LinkId, Record};
 use crate::protocol::mcp;
 use crate::session::Session;
@@ -28,7 +28,7 @@ impl Session {
         self.state.rewind_point().map_or(self.state.records.len(), |point| point.rows)
     }
 
-    pub fn row_call(&self, row: usize) -> Option<usize> {
+    pub fn row_call(&self, row: usize) -> Option<CallIndex> {
         self.state.records.call_at(row)
     }
 
@@ -38,19 +38,19 @@ impl Session {
     }
 
     /// The end of a call's span at the moment that is shown.
-    pub fn rows_end_of(&self, call: usize) -> usize {
+    pub fn rows_end_of(&self, call: CallIndex) -> usize {
         self.span(call).end.min(self.row_count())
     }
 
     /// The rows from a call's first record to its last, whatever moment is shown.
-    pub fn span(&self, call: usize) -> Range<usize> {
+    pub fn span(&self, call: CallIndex) -> Range<usize> {
         self.state.records.span(call)
     }
 
     /// The rows about one call, with those in between that are of a handshake with its peer, or about no call, such as
     /// stderr. An HTTP reply is among them only if its request is.
-    pub fn rows_of(&self, call: usize) -> Vec<usize> {
-        let is_handshake = |other: usize| {
+    pub fn rows_of(&self, call: CallIndex) -> Vec<usize> {
+        let is_handshake = |other: CallIndex| {
             let other = &self.calls()[other].target;
             [mcp::DISCOVER, mcp::INITIALIZE].contains(&&*other.method) && other.peer == self.calls()[call].target.peer
         };

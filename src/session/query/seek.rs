@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::engine::{Call, Time};
+use crate::engine::{Call, CallIndex, Time};
 use crate::session::state::RewindPoint;
 use crate::session::{CallRef, ProblemKind, RecordPosition, Session, Timeline};
 
@@ -60,7 +60,7 @@ impl Session {
     }
 
     /// The first record of each call that a step stops at, among some calls.
-    fn first_rows(&self, calls: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
+    fn first_rows(&self, calls: impl Iterator<Item = CallIndex>) -> impl Iterator<Item = usize> {
         let is_stop = |call: &Call| call.is_listed() && call.parent.is_none();
         calls
             .take(MAX_SKIPPED_CALLS)
@@ -109,7 +109,7 @@ impl Timeline {
     /// The call that a record is about.
     pub fn call_at(&self, position: RecordPosition) -> Option<CallRef> {
         let call = self.sessions.get(position.session)?.row_call(position.row)?;
-        Some(CallRef { session: position.session as u32, call: call as u32 })
+        Some(CallRef { session: position.session as u32, call })
     }
 
     /// Shows what was known at a time on the wall clock.
@@ -173,7 +173,8 @@ impl Timeline {
     /// The last record at which one more call is known, unless that is the last call.
     pub fn next_call(&self) -> Option<RecordPosition> {
         let coming = self.focused_sessions().flat_map(|(index, session)| {
-            let rows = session.first_rows(session.state.known_call_count()..session.calls().len()).take(2);
+            let rows =
+                session.first_rows(CallIndex::range(session.state.known_call_count()..session.calls().len())).take(2);
             rows.filter_map(move |row| self.record_position(index, row))
         });
         let mut coming: Vec<RecordPosition> = coming.collect();
@@ -186,7 +187,10 @@ impl Timeline {
     /// The last record at which one call less is known.
     pub fn previous_call(&self) -> Option<RecordPosition> {
         let latest = self.focused_sessions().filter_map(|(index, session)| {
-            self.record_position(index, session.first_rows((0..session.state.known_call_count()).rev()).next()?)
+            self.record_position(
+                index,
+                session.first_rows(CallIndex::range(0..session.state.known_call_count()).rev()).next()?,
+            )
         });
         self.record_before(latest.max()?)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use crate::engine::{Acceptance, Call, CallId, Digest, Relation, State, TaskPhase, Time};
+use crate::engine::{Acceptance, Call, CallId, CallIndex, Digest, Relation, State, TaskPhase, Time};
 use crate::session::Session;
 
 /// How long a write counts as recent, for the `repeat` flag.
@@ -18,7 +18,7 @@ const MAX_TRACED: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CallRef {
     pub session: u32,
-    pub call: u32,
+    pub call: CallIndex,
 }
 
 /// One record's place in a [`Timeline`].
@@ -73,12 +73,12 @@ impl Timeline {
     }
 
     fn is_known(&self, call_ref: CallRef) -> bool {
-        self.sessions[call_ref.session as usize].state.is_known(call_ref.call as usize)
+        self.sessions[call_ref.session as usize].state.is_known(call_ref.call)
     }
 
     pub fn get(&self, call_ref: CallRef) -> (&Session, &Call) {
         let session = &self.sessions[call_ref.session as usize];
-        (session, &session.calls()[call_ref.call as usize])
+        (session, &session.calls()[call_ref.call])
     }
 
     /// Where a call is in the order, or the first of those that began at the same instant.
@@ -97,13 +97,13 @@ impl Timeline {
 
     pub fn parent(&self, call_ref: CallRef) -> Option<CallRef> {
         let (session, call) = self.get(call_ref);
-        let own = || session.state.call_index(call.parent?).filter(|parent| *parent < call_ref.call as usize);
-        self.parents.get(&call_ref).copied().or_else(|| own().map(|index| CallRef { call: index as u32, ..call_ref }))
+        let own = || session.state.call_index(call.parent?).filter(|parent| *parent < call_ref.call);
+        self.parents.get(&call_ref).copied().or_else(|| own().map(|index| CallRef { call: index, ..call_ref }))
     }
 
     pub fn children(&self, call_ref: CallRef) -> impl Iterator<Item = CallRef> {
-        let own = self.get(call_ref).0.state.children(call_ref.call as usize).iter();
-        own.map(move |call| CallRef { call: *call as u32, ..call_ref })
+        let own = self.get(call_ref).0.state.children(call_ref.call).iter();
+        own.map(move |call| CallRef { call: *call, ..call_ref })
             .chain(self.children.get(&call_ref).into_iter().flatten().copied())
             .filter(|child| self.is_known(*child))
     }
@@ -126,11 +126,11 @@ impl Timeline {
         for call in calls.iter_mut() {
             call.hide();
         }
-        calls.first_changed = (!calls.is_empty()).then_some(0);
+        calls.first_changed = (!calls.is_empty()).then_some(CallIndex::FIRST);
     }
 
     fn call_mut(&mut self, call_ref: CallRef) -> &mut Call {
-        &mut self.sessions[call_ref.session as usize].state.calls[call_ref.call as usize]
+        &mut self.sessions[call_ref.session as usize].state.calls[call_ref.call]
     }
 
     /// Hides the earlier copies of a call that was taken over. Returns those that it hid.
@@ -153,9 +153,9 @@ impl Timeline {
 
     /// The call with an id in each session that has one.
     fn copies_of(&self, id: CallId) -> impl Iterator<Item = CallRef> {
-        (0..).zip(&self.sessions).filter_map(move |(index, session)| {
-            Some(CallRef { session: index, call: session.state.call_index(id)? as u32 })
-        })
+        (0..)
+            .zip(&self.sessions)
+            .filter_map(move |(index, session)| Some(CallRef { session: index, call: session.state.call_index(id)? }))
     }
 
     fn set_parent(&mut self, call_ref: CallRef, parent: CallRef) {
@@ -215,8 +215,8 @@ impl Timeline {
         self.merged.resize(self.sessions.len(), 0);
         let mut changed = Vec::new();
         for (index, (session, merged)) in self.sessions.iter_mut().zip(&mut self.merged).enumerate() {
-            let call_ref = |call: usize| CallRef { session: index as u32, call: call as u32 };
-            self.order.extend((*merged..session.calls().len()).map(call_ref));
+            let call_ref = |call: CallIndex| CallRef { session: index as u32, call };
+            self.order.extend(CallIndex::range(*merged..session.calls().len()).map(call_ref));
             *merged = session.calls().len();
             changed.extend(session.state.calls.first_changed.take().map(call_ref));
         }

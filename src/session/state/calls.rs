@@ -7,7 +7,9 @@ use hashbrown::{HashMap, HashSet};
 
 use super::methods;
 use super::peers::Peers;
-use crate::engine::{Call, CallId, CallKind, CallTarget, Caller, Callers, Digest, Rules, RunRequest};
+use crate::engine::{
+    Call, CallId, CallIndex, CallKind, CallTarget, Caller, Callers, Digest, PerCall, Rules, RunRequest,
+};
 use crate::journal;
 
 /// How many distinct sets of rules are searched for one to share.
@@ -18,72 +20,72 @@ const RECENT_CALLS: usize = 4;
 /// Dereferences to the calls, in the order in which they began.
 #[derive(Default)]
 pub struct CallTable {
-    calls: Vec<Call>,
-    indices: HashMap<CallId, u32>,
-    children: HashMap<usize, Vec<usize>>,
+    calls: PerCall<Call>,
+    indices: HashMap<CallId, CallIndex>,
+    children: HashMap<CallIndex, Vec<CallIndex>>,
     /// Calls share equal targets and rules, to save memory.
     targets: HashSet<Arc<CallTarget>>,
     rules: Vec<Arc<Rules>>,
     /// The lowest index of a call that has changed since a viewer last took this.
-    pub first_changed: Option<usize>,
+    pub first_changed: Option<CallIndex>,
 }
 
 impl Deref for CallTable {
-    type Target = [Call];
+    type Target = PerCall<Call>;
 
-    fn deref(&self) -> &[Call] {
+    fn deref(&self) -> &PerCall<Call> {
         &self.calls
     }
 }
 
 impl DerefMut for CallTable {
-    fn deref_mut(&mut self) -> &mut [Call] {
+    fn deref_mut(&mut self) -> &mut PerCall<Call> {
         &mut self.calls
     }
 }
 
 impl CallTable {
-    pub(super) fn index_of(&self, id: CallId) -> Option<usize> {
-        self.indices.get(&id).map(|index| *index as usize)
+    pub(super) fn index_of(&self, id: CallId) -> Option<CallIndex> {
+        self.indices.get(&id).copied()
     }
 
     /// Adds a call, and returns its index. Its id no longer finds any earlier call.
-    pub(super) fn push(&mut self, call: Call) -> usize {
-        let index = self.calls.len();
-        self.indices.insert(call.id, index as u32);
-        self.calls.push(call);
+    pub(super) fn push(&mut self, call: Call) -> CallIndex {
+        let id = call.id;
+        let index = self.calls.push(call);
+        self.indices.insert(id, index);
         index
     }
 
     /// Leaves only a stub of a call, which no list shows and its id does not find.
-    pub(super) fn evict(&mut self, index: usize) {
+    pub(super) fn evict(&mut self, index: CallIndex) {
         let call = &mut self.calls[index];
         call.evict();
         // The table of ids then stays small enough for the CPU's cache, which saves a tenth of the time.
-        if self.indices.get(&call.id) == Some(&(index as u32)) {
+        if self.indices.get(&call.id) == Some(&index) {
             self.indices.remove(&call.id);
         }
     }
 
-    pub(super) fn mark_changed(&mut self, index: usize) {
+    pub(super) fn mark_changed(&mut self, index: CallIndex) {
         self.first_changed = Some(self.first_changed.map_or(index, |first| first.min(index)));
     }
 
-    pub(super) fn add_child(&mut self, parent: usize, child: usize) {
+    pub(super) fn add_child(&mut self, parent: CallIndex, child: CallIndex) {
         self.calls[child].is_step = matches!(self.calls[parent].kind(), CallKind::Group | CallKind::Turn);
         self.children.entry(parent).or_default().push(child);
     }
 
-    pub(super) fn children(&self, call: usize) -> &[usize] {
+    pub(super) fn children(&self, call: CallIndex) -> &[CallIndex] {
         self.children.get(&call).map_or(&[], Vec::as_slice)
     }
 
-    pub(super) fn ancestors(&self, call: usize) -> impl Iterator<Item = usize> {
-        let parent = |call: &usize| self.index_of(self.calls[*call].parent?).filter(|parent| parent < call);
+    pub(super) fn ancestors(&self, call: CallIndex) -> impl Iterator<Item = CallIndex> {
+        let parent = |call: &CallIndex| self.index_of(self.calls[*call].parent?).filter(|parent| parent < call);
         std::iter::successors(Some(call), parent).skip(1)
     }
 
-    pub(super) fn descendants(&self, call: usize) -> Vec<usize> {
+    pub(super) fn descendants(&self, call: CallIndex) -> Vec<CallIndex> {
         let mut found = self.children(call).to_vec();
         let mut next = 0;
         while let Some(&call) = found.get(next) {
@@ -93,7 +95,7 @@ impl CallTable {
         found
     }
 
-    pub(super) fn group_of(&self, call: usize) -> Option<usize> {
+    pub(super) fn group_of(&self, call: CallIndex) -> Option<CallIndex> {
         std::iter::once(call).chain(self.ancestors(call)).find(|call| self.calls[*call].is_group())
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::context::Context;
 use super::takeover;
-use crate::engine::{CallEvent, CallId};
+use crate::engine::{CallEvent, CallId, CallIndex};
 use crate::journal::{ClientRequestRecord, ClientRequestStep};
 
 pub(super) fn apply(context: &mut Context<'_>, record: ClientRequestRecord) {
@@ -39,7 +39,7 @@ pub(super) fn allow_retry_of_edit(context: &mut Context<'_>, id: CallId) {
 }
 
 /// A request has reached the guard at last, and its call takes over the faults of the equal ones that did not.
-fn absorb_stopped_requests(context: &mut Context<'_>, call: usize) {
+fn absorb_stopped_requests(context: &mut Context<'_>, call: CallIndex) {
     let Some(stopped) = context.retries.stopped_before_guard.remove(&context.calls[call].request) else { return };
     for fault in context.calls[stopped].faults().to_vec() {
         context.apply_to_call(call, CallEvent::Faulted(fault.first_event()));

@@ -16,7 +16,7 @@ use super::retries::RetryIndex;
 use super::rewind::History;
 use super::tap_rules::TapRuleSet;
 use super::tasks::TaskRegistry;
-use crate::engine::{Call, CallEvent, CallId, Caller, Callers, Digest, Moment};
+use crate::engine::{Call, CallEvent, CallId, CallIndex, Caller, Callers, Digest, Moment};
 use crate::journal::Frame;
 use crate::protocol::jsonrpc::AttemptRef;
 
@@ -27,7 +27,7 @@ pub(super) struct Context<'a> {
     pub is_tap: bool,
     pub is_guard: bool,
     pub calls: &'a mut CallTable,
-    pub active: &'a mut BTreeSet<usize>,
+    pub active: &'a mut BTreeSet<CallIndex>,
     pub records: &'a mut RecordIndex,
     pub peers: &'a mut Peers,
     pub warnings: &'a mut Vec<String>,
@@ -45,7 +45,7 @@ pub(super) struct Context<'a> {
 
 impl Context<'_> {
     /// Adds a call that begins at this record, and returns its index.
-    pub fn begin_call(&mut self, id: CallId, peer: Digest, method: &str, name: &str) -> usize {
+    pub fn begin_call(&mut self, id: CallId, peer: Digest, method: &str, name: &str) -> CallIndex {
         let target = self.calls.shared_target(self.peers, peer, method, name);
         let index = self.calls.push(Call::new(id, target, self.records.latest(), Digest::default(), self.now));
         self.records.begin_span();
@@ -59,12 +59,12 @@ impl Context<'_> {
     }
 
     /// The call that a frame names, if it is one of this session's.
-    pub fn call_of(&self, frame: &Frame<'_>) -> Option<usize> {
+    pub fn call_of(&self, frame: &Frame<'_>) -> Option<CallIndex> {
         self.calls.index_of(frame.call?)
     }
 
     /// Applies an event to a call, and attributes the record to that call.
-    pub fn emit(&mut self, call: usize, event: CallEvent) {
+    pub fn emit(&mut self, call: CallIndex, event: CallEvent) {
         self.records.attribute(call);
         self.apply_to_call(call, event);
     }
@@ -79,7 +79,7 @@ impl Context<'_> {
     }
 
     /// Emits an event that begins an attempt, and returns that attempt.
-    pub fn begin_attempt(&mut self, call: usize, event: CallEvent) -> AttemptRef {
+    pub fn begin_attempt(&mut self, call: CallIndex, event: CallEvent) -> AttemptRef {
         self.emit(call, event);
         AttemptRef { call, attempt: self.calls[call].attempts.len() - 1 }
     }
@@ -91,7 +91,7 @@ impl Context<'_> {
     }
 
     /// Applies an event to a call that the record is not mainly about.
-    pub fn apply_to_call(&mut self, index: usize, event: CallEvent) {
+    pub fn apply_to_call(&mut self, index: CallIndex, event: CallEvent) {
         if let Some(end) = self.tasks.take_due_end(index, &event, self.now.steady) {
             self.apply_to_call(index, event);
             self.apply_to_call(index, end);
@@ -121,12 +121,12 @@ impl Context<'_> {
     }
 
     /// Makes a call a candidate for retries of this request.
-    pub fn add_retry_candidate(&mut self, call: usize, request: Digest) {
+    pub fn add_retry_candidate(&mut self, call: CallIndex, request: Digest) {
         self.retries.add_candidate(self.calls, call, request, self.now.steady);
     }
 
     /// Whether a call's requests would go to a guard, and not straight to the peer.
-    pub fn is_guarded(&self, call: usize) -> bool {
+    pub fn is_guarded(&self, call: CallIndex) -> bool {
         self.is_guard && self.calls[call].is_write()
     }
 

@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::{client_requests, takeover};
-use crate::engine::{CallEvent, CallId, Cause, Outcome, Retryability, TaskUpdate};
+use crate::engine::{CallEvent, CallId, CallIndex, Cause, Outcome, Retryability, TaskUpdate};
 use crate::journal::{Event, Intent, SameCaller, TaskNote, TaskStep, Unsent};
 use crate::protocol::mcp;
 
@@ -82,8 +82,9 @@ pub(super) fn apply(context: &mut Context<'_>, event: Event<'_>) {
         }
 
         Event::Adopt(_) => {
-            let has_open_attempt = |call: &usize| context.calls[*call].open_attempt().is_some();
-            let interrupted: Vec<usize> = (0..context.calls.len()).filter(has_open_attempt).collect();
+            let has_open_attempt = |call: &CallIndex| context.calls[*call].open_attempt().is_some();
+            let interrupted: Vec<CallIndex> =
+                CallIndex::range(0..context.calls.len()).filter(has_open_attempt).collect();
             for call in interrupted {
                 context.apply_to_call(call, CallEvent::Adopted);
             }

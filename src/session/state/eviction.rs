@@ -1,7 +1,7 @@
 //! Evicts the calls that went well, so that a reader that wants only the others needs little memory.
 
 use super::calls::CallTable;
-use crate::engine::{Call, Time};
+use crate::engine::{Call, CallIndex, Time};
 
 /// How many later calls there have to be before one may be evicted.
 const EVICTION_LAG: usize = 4_096;
@@ -25,7 +25,7 @@ impl Eviction {
 
     /// Evicts the call that the newest one has just made old enough, if it is finished and not wanted.
     pub(super) fn evict_next(&mut self, calls: &mut CallTable, now: Time) {
-        let Some(index) = calls.len().checked_sub(EVICTION_LAG) else { return };
+        let Some(index) = calls.len().checked_sub(EVICTION_LAG).map(CallIndex::new) else { return };
         let call = &calls[index];
         let is_finished = matches!(&call.attempts[..], [only] if only.answered_at().is_some())
             && !call.is_in_progress()

@@ -6,7 +6,8 @@ use super::context::Context;
 use super::decoders::{Decoders, ExchangeKey, Relaying};
 use super::observe::StoppedRequest;
 use crate::engine::{
-    Call, CallEvent, Cause, FaultEffect, FaultEvent, FaultSite, Outcome, TaskUpdate, stopped_by_fault,
+    Call, CallEvent, CallIndex, Cause, FaultEffect, FaultEvent, FaultSite, Outcome, PerCall, TaskUpdate,
+    stopped_by_fault,
 };
 use crate::journal::{ActiveRule, Event, Fault, FaultStep, FaultTarget, Frame};
 use crate::protocol::jsonrpc::{Message, texts_of};
@@ -23,7 +24,7 @@ pub struct FaultTracker {
     pending: Vec<(FaultTarget, Injection)>,
     placed: HashMap<u64, Placement>,
     /// The injection that cut off each attempt's answer on HTTP, which the client may yet get by resuming.
-    resumable: HashMap<(usize, usize), u64>,
+    resumable: HashMap<(CallIndex, usize), u64>,
 }
 
 struct Injection {
@@ -35,14 +36,14 @@ struct Injection {
 /// The call that an injection affects, and how.
 #[derive(Clone, Copy)]
 struct Placement {
-    call: usize,
+    call: CallIndex,
     site: FaultSite,
     effect: FaultEffect,
     exchange: Option<ExchangeKey>,
 }
 
 impl FaultTracker {
-    pub(super) fn has_client_left(&self, calls: &[Call], injection: u64) -> bool {
+    pub(super) fn has_client_left(&self, calls: &PerCall<Call>, injection: u64) -> bool {
         let Some(placement) = self.placed.get(&injection) else { return false };
         let call = &calls[placement.call];
         match placement.site {
@@ -134,7 +135,7 @@ impl FaultTracker {
     fn place(
         &mut self,
         context: &mut Context<'_>,
-        call: usize,
+        call: CallIndex,
         site: FaultSite,
         injection: Injection,
         exchange: Option<ExchangeKey>,
@@ -199,7 +200,7 @@ impl FaultTracker {
 }
 
 /// An attempt's answer has gone to the client after all, and with it any task that it names.
-fn mark_task_seen(context: &mut Context<'_>, index: usize, attempt: usize) {
+fn mark_task_seen(context: &mut Context<'_>, index: CallIndex, attempt: usize) {
     let call = &context.calls[index];
     if call.attempts.get(attempt).and_then(|attempt| attempt.result()) != Some(&Outcome::Accepted) {
         return;

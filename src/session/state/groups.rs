@@ -3,15 +3,15 @@
 use hashbrown::HashMap;
 
 use super::calls::CallTable;
-use crate::engine::CallEvent;
+use crate::engine::{CallEvent, CallIndex};
 
 /// The calls that wait for a person, each with its group.
 #[derive(Default)]
-pub(super) struct WaitingCalls(HashMap<usize, usize>);
+pub(super) struct WaitingCalls(HashMap<CallIndex, CallIndex>);
 
 impl WaitingCalls {
     /// Looks at a call that has changed. Returns its group with an event, if that is now held or released.
-    pub fn update(&mut self, calls: &CallTable, call: usize) -> Option<(usize, CallEvent)> {
+    pub fn update(&mut self, calls: &CallTable, call: CallIndex) -> Option<(CallIndex, CallEvent)> {
         let group = calls.group_of(call).filter(|group| *group != call)?;
         let was_held = self.holds(group);
         if calls[call].awaits_operator() || calls[call].awaits_answer() {
@@ -25,7 +25,7 @@ impl WaitingCalls {
         Some((group, if was_held { CallEvent::Released } else { CallEvent::Held }))
     }
 
-    fn holds(&self, group: usize) -> bool {
+    fn holds(&self, group: CallIndex) -> bool {
         self.0.values().any(|other| *other == group)
     }
 }

@@ -33,7 +33,7 @@ mod tasks;
 use std::collections::BTreeSet;
 
 use crate::config::LlmApi;
-use crate::engine::{Call, CallId, Digest, Key, Moment, Round, TaskId, Time};
+use crate::engine::{Call, CallId, CallIndex, Digest, Key, Moment, Round, TaskId, Time};
 use crate::journal::{Breakpoints, LinkId};
 use crate::protocol::{a2a, mcp};
 pub use callers::environment_digest;
@@ -48,7 +48,7 @@ pub struct SessionState {
     pub(super) records: records::RecordIndex,
     pub peers: peers::Peers,
     /// The calls that someone is waiting for.
-    pub active: BTreeSet<usize>,
+    pub active: BTreeSet<CallIndex>,
     pub breakpoints: Breakpoints,
     pub faults: faults::FaultTracker,
     pub hints: hints::HintHistory,
@@ -108,26 +108,26 @@ impl SessionState {
 
 /// Calls, and the tree that they make.
 impl SessionState {
-    pub fn call_index(&self, id: CallId) -> Option<usize> {
+    pub fn call_index(&self, id: CallId) -> Option<CallIndex> {
         self.calls.index_of(id)
     }
 
-    pub fn children(&self, call: usize) -> &[usize] {
+    pub fn children(&self, call: CallIndex) -> &[CallIndex] {
         self.calls.children(call)
     }
 
     /// The calls above one, the nearest first.
-    pub fn ancestors(&self, call: usize) -> impl Iterator<Item = usize> {
+    pub fn ancestors(&self, call: CallIndex) -> impl Iterator<Item = CallIndex> {
         self.calls.ancestors(call)
     }
 
     /// The calls under one, breadth first.
-    pub fn descendants(&self, call: usize) -> Vec<usize> {
+    pub fn descendants(&self, call: CallIndex) -> Vec<CallIndex> {
         self.calls.descendants(call)
     }
 
     /// The group that a call is, or else the nearest one above it.
-    pub fn group_of(&self, call: usize) -> Option<usize> {
+    pub fn group_of(&self, call: CallIndex) -> Option<CallIndex> {
         self.calls.group_of(call)
     }
 }
@@ -150,12 +150,12 @@ impl SessionState {
 /// Retries and tasks.
 impl SessionState {
     /// The call of this session that an equal request would now be a retry of.
-    pub fn retried_by(&self, request: Digest, key: Option<&Key>, now: Time) -> Option<usize> {
+    pub fn retried_by(&self, request: Digest, key: Option<&Key>, now: Time) -> Option<CallIndex> {
         self.retried_among(request, now, |call| call.matches_key(key))
     }
 
     /// The call that an equal request would be a retry of, among those that pass `fits`.
-    pub fn retried_among(&self, request: Digest, now: Time, fits: impl Fn(&Call) -> bool) -> Option<usize> {
+    pub fn retried_among(&self, request: Digest, now: Time, fits: impl Fn(&Call) -> bool) -> Option<CallIndex> {
         self.retries.retried_among(&self.calls, request, now, fits)
     }
 
@@ -165,7 +165,7 @@ impl SessionState {
     }
 
     /// The call of this session whose question an equal request with this input would answer.
-    pub fn continued_by(&self, request: Digest, round: Round, fits: impl Fn(&Call) -> bool) -> Option<usize> {
+    pub fn continued_by(&self, request: Digest, round: Round, fits: impl Fn(&Call) -> bool) -> Option<CallIndex> {
         self.retries.continued_by(&self.calls, request, round, fits)
     }
 
@@ -176,11 +176,11 @@ impl SessionState {
         request: Digest,
         key: Option<&Key>,
         fits: impl Fn(&Call) -> bool,
-    ) -> Option<usize> {
+    ) -> Option<CallIndex> {
         self.retries.resent_by(&self.calls, peer, request, key, fits)
     }
 
-    pub fn calls_with_task(&self, peer: Digest, task: &TaskId) -> &[usize] {
+    pub fn calls_with_task(&self, peer: Digest, task: &TaskId) -> &[CallIndex] {
         self.tasks.holders(peer, task)
     }
 
@@ -189,7 +189,7 @@ impl SessionState {
         self.tasks.is_followed(peer, task)
     }
 
-    pub fn has_pushed_end(&self, call: usize) -> bool {
+    pub fn has_pushed_end(&self, call: CallIndex) -> bool {
         self.tasks.has_pushed_end(call)
     }
 
@@ -219,22 +219,22 @@ impl SessionState {
     }
 
     /// The dialect of a call's latest request, if that was in A2A.
-    pub fn dialect(&self, call: usize) -> Option<a2a::Dialect> {
+    pub fn dialect(&self, call: CallIndex) -> Option<a2a::Dialect> {
         self.a2a.dialect(call)
     }
 
     /// The other keys under which a tapped client has sent a call again.
-    pub fn key_aliases(&self, call: usize) -> Vec<Key> {
+    pub fn key_aliases(&self, call: CallIndex) -> Vec<Key> {
         self.a2a.key_aliases(call)
     }
 
     /// How many push notifications have come for a call.
-    pub fn push_count(&self, call: usize) -> usize {
+    pub fn push_count(&self, call: CallIndex) -> usize {
         self.a2a.push_count(call)
     }
 
     /// The API that a call used, if it is a turn.
-    pub fn api_of(&self, call: usize) -> Option<LlmApi> {
+    pub fn api_of(&self, call: CallIndex) -> Option<LlmApi> {
         self.peers.llm_api_of(&self.calls[call])
     }
 }
@@ -266,7 +266,7 @@ impl SessionState {
     }
 
     /// Whether a call has begun at the point that is shown.
-    pub fn is_known(&self, call: usize) -> bool {
+    pub fn is_known(&self, call: CallIndex) -> bool {
         self.rewind_point().is_none_or(|point| self.records.span(call).start < point.rows)
     }
 
@@ -281,7 +281,7 @@ impl SessionState {
     }
 
     /// The calls that someone is waiting for at the end of the recording, whatever point is shown.
-    pub fn calls_in_progress(&self) -> impl Iterator<Item = (usize, &Call)> {
+    pub fn calls_in_progress(&self) -> impl Iterator<Item = (CallIndex, &Call)> {
         let history = self.history.as_deref();
         let active = history.and_then(rewind::History::present_active).unwrap_or(&self.active);
         active.iter().map(move |&call| {

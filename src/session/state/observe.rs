@@ -2,15 +2,15 @@
 
 use super::callers::is_same;
 use super::context::Context;
-use crate::engine::{Call, CallId, Callers, Digest, Key, KeyOrigin};
+use crate::engine::{Call, CallId, CallIndex, Callers, Digest, Key, KeyOrigin};
 use crate::journal::Frame;
 
 /// Where a request that a fault stopped belongs.
 pub(super) enum StoppedRequest {
     /// It is an attempt of this call.
-    Attempt(usize),
+    Attempt(CallIndex),
     /// It is part of this call, whose attempts are the guard's or wait for input.
-    Aside(usize),
+    Aside(CallIndex),
 }
 
 pub(super) fn header<'a>(frame: &'a Frame<'_>, name: &str) -> Option<&'a str> {
@@ -22,7 +22,7 @@ pub(super) fn derive_id(context: &mut Context<'_>, batch_index: u16) -> CallId {
 }
 
 /// Gives a new call the client's own key, or else a derived one.
-pub(super) fn set_key(context: &mut Context<'_>, index: usize, given: Option<Key>, batch_index: u16) {
+pub(super) fn set_key(context: &mut Context<'_>, index: CallIndex, given: Option<Key>, batch_index: u16) {
     let call = &mut context.calls[index];
     call.key_origin = if given.is_some() { KeyOrigin::Agents } else { KeyOrigin::Derived };
     call.key = Some(given.unwrap_or_else(|| context.ids.key(call.id, context.now.steady, batch_index)));
@@ -36,7 +36,7 @@ pub(super) fn begin_setup(
     method: &str,
     name: &str,
     batch_index: u16,
-) -> usize {
+) -> CallIndex {
     let id = frame.call.unwrap_or_else(|| derive_id(context, batch_index));
     let sender = context.sender_of(peer, frame);
     let index = context.begin_call(id, peer, method, name);
@@ -47,7 +47,12 @@ pub(super) fn begin_setup(
 }
 
 /// The call of the same caller that a request is a retry of.
-pub(super) fn retried_by(context: &Context<'_>, request: Digest, key: Option<&Key>, sender: &Callers) -> Option<usize> {
+pub(super) fn retried_by(
+    context: &Context<'_>,
+    request: Digest,
+    key: Option<&Key>,
+    sender: &Callers,
+) -> Option<CallIndex> {
     let fits = |call: &Call| call.matches_key(key) && is_same(&call.callers, sender);
     context.retries.retried_among(context.calls, request, context.now.steady, fits)
 }
@@ -56,7 +61,7 @@ pub(super) fn retried_by(context: &Context<'_>, request: Digest, key: Option<&Ke
 pub(super) fn place_of_stopped(
     context: &Context<'_>,
     request: Digest,
-    retried: Option<usize>,
+    retried: Option<CallIndex>,
 ) -> Option<StoppedRequest> {
     if let Some(index) = retried
         && (!context.calls[index].client_requests().is_empty() || context.calls[index].has_active_run())

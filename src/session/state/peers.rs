@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use super::callers;
 use crate::config::{LlmApi, Protocol};
-use crate::engine::{Call, CallKind, Callers, Digest, Outcome};
+use crate::engine::{Call, CallIndex, CallKind, Callers, Digest, Outcome};
 use crate::journal::{self, LinkId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub struct PeerState {
     pub protocol: PeerProtocol,
     pub health: Health,
     /// The indices of the calls that listed its tools or fetched its card.
-    pub list_calls: Vec<usize>,
+    pub list_calls: Vec<CallIndex>,
     /// How often it has said that its resources or prompts have changed.
     pub resource_list_changes: u64,
     /// The result of checking its latest card.
@@ -135,7 +135,7 @@ impl Peers {
         }
     }
 
-    pub(super) fn add_list_call(&mut self, identity: Digest, call: usize) {
+    pub(super) fn add_list_call(&mut self, identity: Digest, call: CallIndex) {
         if let Some(peer) = self.find_mut(identity) {
             peer.list_calls.push(call);
         }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::engine::{Attempt, Call, Flag, Moment, Outcome, State, StopReason};
+use crate::engine::{Attempt, Call, CallIndex, Flag, Moment, Outcome, PerCall, State, StopReason};
 
 /// Problems of one call that come within this long get one mark.
 const MERGE_WINDOW: Duration = Duration::from_millis(20);
@@ -27,7 +27,7 @@ impl ProblemKind {
 #[derive(Clone, Copy)]
 pub struct ProblemMark {
     pub row: u32,
-    pub call: u32,
+    pub call: CallIndex,
 }
 
 /// What has been marked of one call.
@@ -41,7 +41,7 @@ struct Marked {
 #[derive(Default)]
 pub(super) struct ProblemMarks {
     by_kind: [Vec<ProblemMark>; 3],
-    marked: Vec<Marked>,
+    marked: PerCall<Marked>,
 }
 
 impl ProblemMarks {
@@ -50,7 +50,7 @@ impl ProblemMarks {
     }
 
     /// Looks at a call that the last of these records has changed.
-    pub fn update(&mut self, index: usize, call: &Call, moments: &[Moment]) {
+    pub fn update(&mut self, index: CallIndex, call: &Call, moments: &[Moment]) {
         let is_smooth = |attempt: &Attempt| {
             attempt.abandoned.is_none() && attempt.result().is_none_or(|outcome| *outcome == Outcome::Success)
         };
@@ -63,18 +63,18 @@ impl ProblemMarks {
         let (Some(mut problem), Some(now)) = (self.new_problem(index, call), moments.last()) else { return };
         for (kind, marks) in ProblemKind::ALL.into_iter().zip(&mut self.by_kind) {
             let is_same = |mark: &ProblemMark| {
-                mark.call as usize == index && now.longest_since(moments[mark.row as usize]) <= MERGE_WINDOW
+                mark.call == index && now.longest_since(moments[mark.row as usize]) <= MERGE_WINDOW
             };
             if let Some(back) = marks.iter().rev().take(LOOK_BACK).position(is_same) {
                 marks.remove(marks.len() - 1 - back);
                 problem = problem.max(kind);
             }
         }
-        self.by_kind[problem as usize].push(ProblemMark { row: moments.len() as u32 - 1, call: index as u32 });
+        self.by_kind[problem as usize].push(ProblemMark { row: moments.len() as u32 - 1, call: index });
     }
 
     /// The most severe problem that the call has now, and did not have before.
-    fn new_problem(&mut self, index: usize, call: &Call) -> Option<ProblemKind> {
+    fn new_problem(&mut self, index: CallIndex, call: &Call) -> Option<ProblemKind> {
         let is_unanswered = |attempt: &&Attempt| {
             attempt.abandoned.is_some() || matches!(attempt.result(), Some(Outcome::Lost(_) | Outcome::Unclear(_)))
         };
@@ -92,8 +92,7 @@ impl ProblemMarks {
             (call.has(Flag::OverBudget), ProblemKind::Flag),
             (!call.faults().is_empty(), ProblemKind::Doubt),
         ];
-        self.marked.resize(self.marked.len().max(index + 1), Marked::default());
-        let marked = &mut self.marked[index];
+        let marked = self.marked.get_or_fill(index, Marked::default());
         let mut worst = (unanswered > marked.unanswered).then_some(ProblemKind::Doubt);
         marked.unanswered = unanswered;
         for (bit, (holds, kind)) in conditions.into_iter().enumerate() {

@@ -5,23 +5,24 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::engine::{Moment, RecordRef, Time};
+use crate::engine::{CallIndex, Moment, PerCall, RecordRef, Time};
 use crate::journal::{Event, LineSpan, Record};
 
-const NO_CALL: u32 = u32::MAX;
+/// Stands for `None` in a row, which an `Option` would make half as large again.
+const NO_CALL: CallIndex = CallIndex::new(u32::MAX as usize);
 
 #[derive(Clone, Copy)]
 struct Row {
     offset: u64,
     len: u32,
-    call: u32,
+    call: CallIndex,
 }
 
 #[derive(Default)]
 pub struct RecordIndex {
     rows: Vec<Row>,
     /// For each call, the rows from its first record to its last.
-    spans: Vec<Range<u32>>,
+    spans: PerCall<Range<u32>>,
 }
 
 impl RecordIndex {
@@ -39,18 +40,18 @@ impl RecordIndex {
     }
 
     /// The call that a record is about.
-    pub fn call_at(&self, row: usize) -> Option<usize> {
+    pub fn call_at(&self, row: usize) -> Option<CallIndex> {
         let call = self.rows[row].call;
-        (call != NO_CALL).then_some(call as usize)
+        (call != NO_CALL).then_some(call)
     }
 
     /// The rows from a call's first record to its last.
-    pub fn span(&self, call: usize) -> Range<usize> {
+    pub fn span(&self, call: CallIndex) -> Range<usize> {
         self.spans[call].start as usize..self.spans[call].end as usize
     }
 
     pub(super) fn calls_begun_before(&self, row: usize) -> usize {
-        self.spans.partition_point(|span| (span.start as usize) < row)
+        self.spans.as_slice().partition_point(|span| (span.start as usize) < row)
     }
 
     /// The record that is being applied.
@@ -69,9 +70,9 @@ impl RecordIndex {
     }
 
     /// Notes that the latest record is about a call.
-    pub(super) fn attribute(&mut self, call: usize) {
+    pub(super) fn attribute(&mut self, call: CallIndex) {
         if let Some(row) = self.rows.last_mut() {
-            row.call = call as u32;
+            row.call = call;
         }
         self.spans[call].end = self.rows.len() as u32;
     }

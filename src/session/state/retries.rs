@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use crate::engine::{Call, Digest, Key, Round, Time};
+use crate::engine::{Call, CallIndex, Digest, Key, PerCall, Round, Time};
 
 /// A call whose outcome the client saw stays a candidate for this many later calls, because a cancellation may still
 /// arrive and show that it did not.
@@ -18,28 +18,28 @@ const MAX_CALLERS_OF_KEY: usize = 256;
 #[derive(Default)]
 pub(super) struct RetryIndex {
     /// For each request, the calls that an equal one could be a retry of, oldest first.
-    candidates: HashMap<Digest, SmallVec<[u32; 4]>>,
+    candidates: HashMap<Digest, SmallVec<[CallIndex; 4]>>,
     /// How many requests had candidates after those were last pruned.
     len_after_pruning: usize,
     /// The sends with each key on each peer, oldest first. Several callers may choose the same key.
-    sends: HashMap<(Digest, Key), Vec<usize>>,
+    sends: HashMap<(Digest, Key), Vec<CallIndex>>,
     /// For each request that a fault stopped, the call that stands for it until a guard sees it.
-    pub stopped_before_guard: HashMap<Digest, usize>,
+    pub stopped_before_guard: HashMap<Digest, CallIndex>,
 }
 
 impl RetryIndex {
-    pub fn candidates(&self, request: Digest) -> impl Iterator<Item = usize> {
-        self.candidates.get(&request).into_iter().flatten().map(|call| *call as usize)
+    pub fn candidates(&self, request: Digest) -> impl Iterator<Item = CallIndex> {
+        self.candidates.get(&request).into_iter().flatten().copied()
     }
 
     /// The call whose result its client missed, among those that pass `fits`. One without an answer comes first.
     pub fn retried_among(
         &self,
-        calls: &[Call],
+        calls: &PerCall<Call>,
         request: Digest,
         now: Time,
         fits: impl Fn(&Call) -> bool,
-    ) -> Option<usize> {
+    ) -> Option<CallIndex> {
         self.candidates(request)
             .filter(|index| calls[*index].missed_result(now).is_some() && fits(&calls[*index]))
             .min_by_key(|index| calls[*index].is_answered())
@@ -48,20 +48,20 @@ impl RetryIndex {
     /// The call whose question an equal request with this input would answer.
     pub fn continued_by(
         &self,
-        calls: &[Call],
+        calls: &PerCall<Call>,
         request: Digest,
         round: Round,
         fits: impl Fn(&Call) -> bool,
-    ) -> Option<usize> {
+    ) -> Option<CallIndex> {
         self.candidates(request)
             .filter(|index| calls[*index].is_continued_by(round) && fits(&calls[*index]))
             .max_by_key(|index| !calls[*index].is_given_up())
     }
 
     /// Makes a call a candidate for retries, and forgets those that can no longer be retried.
-    pub fn add_candidate(&mut self, calls: &[Call], index: usize, request: Digest, now: Time) {
-        let is_open = |candidate: &u32| {
-            let call = &calls[*candidate as usize];
+    pub fn add_candidate(&mut self, calls: &PerCall<Call>, index: CallIndex, request: Digest, now: Time) {
+        let is_open = |candidate: &CallIndex| {
+            let call = &calls[*candidate];
             call.is_active() || call.missed_result(now).is_some()
         };
         let equals = self.candidates.entry(request).or_default();
@@ -72,30 +72,31 @@ impl RetryIndex {
         } else if equals.len() >= MAX_CANDIDATES {
             equals.remove(0);
         }
-        equals.push(index as u32);
+        equals.push(index);
         if self.candidates.len() > 4 * self.len_after_pruning.max(GRACE_CALLS) {
-            let is_kept = |candidate: &u32| *candidate as usize + GRACE_CALLS > index || is_open(candidate);
+            let is_kept =
+                |candidate: &CallIndex| candidate.position() + GRACE_CALLS > index.position() || is_open(candidate);
             self.candidates.retain(|_, equals| equals.iter().any(is_kept));
             self.len_after_pruning = self.candidates.len();
         }
     }
 
     /// Keeps any later request from being taken for a call's retry.
-    pub fn remove_candidate(&mut self, calls: &[Call], index: usize) {
+    pub fn remove_candidate(&mut self, calls: &PerCall<Call>, index: CallIndex) {
         if let Some(equals) = self.candidates.get_mut(&calls[index].request) {
-            equals.retain(|candidate| *candidate as usize != index);
+            equals.retain(|candidate| *candidate != index);
         }
     }
 
     /// The send that has this request's exact key and fingerprint.
     pub fn resent_by(
         &self,
-        calls: &[Call],
+        calls: &PerCall<Call>,
         peer: Digest,
         request: Digest,
         key: Option<&Key>,
         fits: impl Fn(&Call) -> bool,
-    ) -> Option<usize> {
+    ) -> Option<CallIndex> {
         let send = self.send_with_key(calls, peer, key?, fits)?;
         (calls[send].request == request && calls[send].is_present()).then_some(send)
     }
@@ -103,16 +104,16 @@ impl RetryIndex {
     /// The latest send with this key, of those that pass `fits`.
     pub fn send_with_key(
         &self,
-        calls: &[Call],
+        calls: &PerCall<Call>,
         peer: Digest,
         key: &Key,
         fits: impl Fn(&Call) -> bool,
-    ) -> Option<usize> {
+    ) -> Option<CallIndex> {
         self.sends.get(&(peer, key.clone()))?.iter().copied().rfind(|send| fits(&calls[*send]))
     }
 
     /// Makes a key name a send for that send's caller. Returns whether the key is new to that caller.
-    pub fn add_key(&mut self, calls: &[Call], peer: Digest, key: Key, send: usize) -> bool {
+    pub fn add_key(&mut self, calls: &PerCall<Call>, peer: Digest, key: Key, send: CallIndex) -> bool {
         let sends = self.sends.entry((peer, key)).or_default();
         let known = sends.len();
         sends.retain(|other| calls[*other].callers != calls[send].callers);

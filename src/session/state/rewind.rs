@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::calls::CallTable;
 use super::problem_marks::{ProblemKind, ProblemMark, ProblemMarks};
 use super::records::RecordIndex;
-use crate::engine::{Call, CallEvent, Claims, Moment, RecordRef, Time};
+use crate::engine::{Call, CallEvent, CallIndex, Claims, Moment, PerCall, RecordRef, Time};
 
 /// For each block of so many calls, the latest change to any of them is noted.
 const BLOCK: usize = 256;
@@ -28,7 +28,7 @@ pub struct RewindPoint {
 struct LoggedEvent {
     /// How many records had been applied by then.
     rows: u32,
-    call: u32,
+    call: CallIndex,
     /// The index of the same call's previous event.
     previous: u32,
     event: CallEvent,
@@ -40,11 +40,11 @@ pub(super) struct History {
     moments: Vec<Moment>,
     events: Vec<LoggedEvent>,
     /// The index of each call's last event.
-    last_events: Vec<u32>,
+    last_events: PerCall<u32>,
     /// For each block of calls, how many records had been applied at its latest change.
     blocks: Vec<u32>,
     /// How a call began, where its present version no longer shows that.
-    initial_versions: HashMap<usize, Call>,
+    initial_versions: HashMap<CallIndex, Call>,
     marks: ProblemMarks,
     rewound: Option<Rewound>,
 }
@@ -52,8 +52,8 @@ pub(super) struct History {
 /// The point that is shown, and what was put aside to show it.
 struct Rewound {
     point: RewindPoint,
-    present_calls: HashMap<usize, Call>,
-    present_active: BTreeSet<usize>,
+    present_calls: HashMap<CallIndex, Call>,
+    present_active: BTreeSet<CallIndex>,
 }
 
 impl History {
@@ -62,10 +62,9 @@ impl History {
     }
 
     /// Logs an event that is about to be applied to a call.
-    pub fn before_event(&mut self, index: usize, call: &Call, event: &CallEvent) {
-        self.last_events.resize(self.last_events.len().max(index + 1), NO_EVENT);
+    pub fn before_event(&mut self, index: CallIndex, call: &Call, event: &CallEvent) {
+        let previous = *self.last_events.get_or_fill(index, NO_EVENT);
         self.blocks.resize(self.last_events.len().div_ceil(BLOCK), 0);
-        let previous = self.last_events[index];
         if previous == NO_EVENT && !call.attempts.is_empty() {
             self.initial_versions.insert(index, call.clone());
         } else if matches!(event, CallEvent::RunRequested(_)) && call.engine_run.is_none() && !call.attempts.is_empty()
@@ -74,11 +73,11 @@ impl History {
         }
         let rows = self.moments.len() as u32;
         self.last_events[index] = self.events.len() as u32;
-        self.blocks[index / BLOCK] = rows;
-        self.events.push(LoggedEvent { rows, call: index as u32, previous, event: event.clone() });
+        self.blocks[index.position() / BLOCK] = rows;
+        self.events.push(LoggedEvent { rows, call: index, previous, event: event.clone() });
     }
 
-    pub fn after_event(&mut self, index: usize, call: &Call) {
+    pub fn after_event(&mut self, index: CallIndex, call: &Call) {
         self.marks.update(index, call, &self.moments);
     }
 
@@ -95,12 +94,12 @@ impl History {
     }
 
     /// The calls that are active in the present, while an earlier point is shown.
-    pub fn present_active(&self) -> Option<&BTreeSet<usize>> {
+    pub fn present_active(&self) -> Option<&BTreeSet<CallIndex>> {
         self.rewound.as_ref().map(|rewound| &rewound.present_active)
     }
 
     /// The present version of a call, while an earlier one is shown.
-    pub fn present_version(&self, call: usize) -> Option<&Call> {
+    pub fn present_version(&self, call: CallIndex) -> Option<&Call> {
         self.rewound.as_ref()?.present_calls.get(&call)
     }
 
@@ -109,7 +108,7 @@ impl History {
         to: Option<RewindPoint>,
         calls: &mut CallTable,
         records: &RecordIndex,
-        active: &mut BTreeSet<usize>,
+        active: &mut BTreeSet<CallIndex>,
     ) {
         let from_rows = self.point().map_or(records.len(), |point| point.rows);
         let to_rows = to.map_or(records.len(), |point| point.rows);
@@ -122,7 +121,7 @@ impl History {
         let events_before = |rows: usize| self.events.partition_point(|logged| logged.rows as usize <= rows);
         let crossed = &self.events[events_before(from_rows.min(to_rows))..events_before(from_rows.max(to_rows))];
         let first_changed = if crossed.len() <= SHORT_MOVE {
-            crossed.iter().map(|logged| logged.call as usize).min()
+            crossed.iter().map(|logged| logged.call).min()
         } else {
             first_restored.into_iter().chain(self.first_put_aside()).min()
         };
@@ -131,11 +130,11 @@ impl History {
         }
     }
 
-    fn first_put_aside(&self) -> Option<usize> {
+    fn first_put_aside(&self) -> Option<CallIndex> {
         self.rewound.as_ref()?.present_calls.keys().min().copied()
     }
 
-    fn restore_present(&mut self, calls: &mut CallTable, active: &mut BTreeSet<usize>) {
+    fn restore_present(&mut self, calls: &mut CallTable, active: &mut BTreeSet<CallIndex>) {
         let Some(rewound) = self.rewound.take() else { return };
         *active = rewound.present_active;
         for (index, mut present) in rewound.present_calls {
@@ -146,12 +145,20 @@ impl History {
         }
     }
 
-    fn show(&mut self, point: RewindPoint, calls: &mut CallTable, records: &RecordIndex, active: &mut BTreeSet<usize>) {
+    fn show(
+        &mut self,
+        point: RewindPoint,
+        calls: &mut CallTable,
+        records: &RecordIndex,
+        active: &mut BTreeSet<CallIndex>,
+    ) {
         let known = records.calls_begun_before(point.rows).min(self.last_events.len());
         let mut rewound = Rewound { point, present_calls: HashMap::new(), present_active: active.clone() };
-        active.retain(|call| *call < known);
+        active.retain(|call| call.position() < known);
         let changed_blocks = self.blocks.iter().enumerate().filter(|(_, latest)| **latest as usize > point.rows);
-        for index in changed_blocks.flat_map(|(block, _)| block * BLOCK..known.min((block + 1) * BLOCK)) {
+        for index in
+            changed_blocks.flat_map(|(block, _)| CallIndex::range(block * BLOCK..known.min((block + 1) * BLOCK)))
+        {
             if self.last_event(index).is_none_or(|last| last.rows as usize <= point.rows) {
                 continue;
             }
@@ -167,12 +174,12 @@ impl History {
         self.rewound = Some(rewound);
     }
 
-    fn last_event(&self, call: usize) -> Option<&LoggedEvent> {
+    fn last_event(&self, call: CallIndex) -> Option<&LoggedEvent> {
         self.events.get(self.last_events[call] as usize)
     }
 
     /// A call as it stood after so many `rows`.
-    fn rebuild(&self, index: usize, call: &Call, first_record: RecordRef, rows: usize) -> Call {
+    fn rebuild(&self, index: CallIndex, call: &Call, first_record: RecordRef, rows: usize) -> Call {
         let previous = |logged: &&LoggedEvent| self.events.get(logged.previous as usize);
         let latest_first: Vec<&LoggedEvent> = std::iter::successors(self.last_event(index), previous).collect();
         // An intent's call has claims only once it is prepared, and a tapped one from the start.

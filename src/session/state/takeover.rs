@@ -3,7 +3,7 @@
 use super::callers::is_same;
 use super::context::Context;
 use super::inherited::InheritedCall;
-use crate::engine::{CallEvent, CallKind, Digest, HistoryEntry, Moment, TaskId, Time};
+use crate::engine::{CallEvent, CallIndex, CallKind, Digest, HistoryEntry, Moment, TaskId, Time};
 use crate::journal::{Inherit, Restore};
 
 /// Keeps a copy of another session's call until a request activates it.
@@ -16,7 +16,7 @@ pub(super) fn inherit(context: &mut Context<'_>, record: Inherit<'_>) {
 }
 
 /// Activates the oldest inherited call that matches, and returns its index.
-pub(super) fn activate(context: &mut Context<'_>, matches: impl Fn(&InheritedCall) -> bool) -> Option<usize> {
+pub(super) fn activate(context: &mut Context<'_>, matches: impl Fn(&InheritedCall) -> bool) -> Option<CallIndex> {
     let copy = context.inherited.take(matches)?;
     // A call can come back to a session that it once left, and then it replaces the earlier copy.
     context.emit_by_id(copy.id, CallEvent::Moved);

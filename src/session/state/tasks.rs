@@ -5,7 +5,7 @@ use std::time::Duration;
 use hashbrown::{HashMap, HashSet};
 
 use super::callers::relation;
-use crate::engine::{Call, CallEvent, Digest, Relation, TaskId, TaskUpdate, Time};
+use crate::engine::{Call, CallEvent, CallIndex, Digest, PerCall, Relation, TaskId, TaskUpdate, Time};
 
 /// How long a peer may go on saying that a task is working after it has pushed that task's end.
 const PUSH_LAG: Duration = Duration::from_secs(2);
@@ -27,26 +27,26 @@ pub(super) struct PushedEnd {
 #[derive(Default)]
 pub(super) struct TaskRegistry {
     /// The calls that hold each task, oldest first.
-    holders: HashMap<(Digest, TaskId), Vec<usize>>,
+    holders: HashMap<(Digest, TaskId), Vec<CallIndex>>,
     /// The tasks that a tapped client asks about, although they began before its tap did.
     followed: HashSet<(Digest, TaskId)>,
-    pushed_ends: HashMap<usize, PushedEnd>,
+    pushed_ends: HashMap<CallIndex, PushedEnd>,
 }
 
 impl TaskRegistry {
-    pub fn holders(&self, peer: Digest, task: &TaskId) -> &[usize] {
+    pub fn holders(&self, peer: Digest, task: &TaskId) -> &[CallIndex] {
         self.holders.get(&(peer, task.clone())).map_or(&[], Vec::as_slice)
     }
 
     /// Gives a call the updates of a task from now on.
-    pub fn add_holder(&mut self, peer: Digest, task: TaskId, call: usize) {
+    pub fn add_holder(&mut self, peer: Digest, task: TaskId, call: CallIndex) {
         let holders = self.holders.entry((peer, task)).or_default();
         if !holders.contains(&call) {
             holders.push(call);
         }
     }
 
-    pub fn take_holders(&mut self, peer: Digest, task: &TaskId) -> Vec<usize> {
+    pub fn take_holders(&mut self, peer: Digest, task: &TaskId) -> Vec<CallIndex> {
         self.holders.remove(&(peer, task.clone())).unwrap_or_default()
     }
 
@@ -56,16 +56,16 @@ impl TaskRegistry {
     /// request counts only where the server showed the task to it, and that caller has no such task of its own.
     pub fn recipients(
         &self,
-        calls: &[Call],
+        calls: &PerCall<Call>,
         peer: Digest,
         task: &TaskId,
-        requester: Option<usize>,
+        requester: Option<CallIndex>,
         visibility: Visibility,
-    ) -> Vec<usize> {
+    ) -> Vec<CallIndex> {
         let holders = self.holders(peer, task);
         let Some(requester) = requester else { return holders.to_vec() };
-        let related = |wanted: Relation| -> Vec<usize> {
-            let is_wanted = |holder: &usize| relation(&calls[*holder].callers, &calls[requester].callers) == wanted;
+        let related = |wanted: Relation| -> Vec<CallIndex> {
+            let is_wanted = |holder: &CallIndex| relation(&calls[*holder].callers, &calls[requester].callers) == wanted;
             holders.iter().copied().filter(is_wanted).collect()
         };
         let same = related(Relation::Same);
@@ -81,16 +81,16 @@ impl TaskRegistry {
     }
 
     /// Keeps the first end that is pushed for a call.
-    pub fn add_pushed_end(&mut self, call: usize, end: PushedEnd) {
+    pub fn add_pushed_end(&mut self, call: CallIndex, end: PushedEnd) {
         self.pushed_ends.entry(call).or_insert(end);
     }
 
-    pub fn has_pushed_end(&self, call: usize) -> bool {
+    pub fn has_pushed_end(&self, call: CallIndex) -> bool {
         self.pushed_ends.contains_key(&call)
     }
 
     /// Returns a call's pushed end as an event, once another `event` shows that fetching the task will not do better.
-    pub fn take_due_end(&mut self, call: usize, event: &CallEvent, now: Time) -> Option<CallEvent> {
+    pub fn take_due_end(&mut self, call: CallIndex, event: &CallEvent, now: Time) -> Option<CallEvent> {
         let end = self.pushed_ends.get(&call)?;
         let is_due = match event {
             CallEvent::Task(task, _) if *task != end.task => false,

@@ -1,6 +1,6 @@
 //! Copies a call out of its session.
 
-use crate::engine::{Call, RecordRef, TraceGaps};
+use crate::engine::{Call, CallIndex, RecordRef, TraceGaps};
 use crate::journal::{self, Arguments, Event, Inherit, Restore, Transcript};
 use crate::session::{Session, timestamp};
 
@@ -56,7 +56,7 @@ impl Session {
     }
 
     /// Whether a later process finds this call by its key.
-    pub(in crate::session) fn is_marker(&self, index: usize) -> Result<bool, journal::Error> {
+    pub(in crate::session) fn is_marker(&self, index: CallIndex) -> Result<bool, journal::Error> {
         self.with_record(RecordRef(self.span(index).start as u32), |record| match record.event {
             Event::Intent(intent) => intent.key.is_some(),
             Event::Restore(restore) => restore.marks.is_some(),

@@ -260,7 +260,7 @@ fn write_markers(session: &Session, output: impl Write) -> io::Result<(usize, u6
         line(serde_json::to_string(&Record { t: 0, event: Event::Peer(peer.record.clone()) }))?;
     }
     let mut t = 0;
-    for (index, call) in session.calls().iter().enumerate() {
+    for (index, call) in session.calls().iter_indexed() {
         if !session.is_marker(index).map_err(io::Error::other)? {
             continue;
         }

@@ -10,7 +10,7 @@ use super::tools::is_unrestricted_read;
 use super::write::{GuardedRequest, Handled, RequestKind, internal_error};
 use crate::config::ToolRules;
 use crate::engine::guard::GuardResponse;
-use crate::engine::{Approval, Claims};
+use crate::engine::{Approval, CallIndex, Claims};
 use crate::journal::Event;
 use crate::protocol::jsonrpc::Message;
 use crate::protocol::mcp::request::Template;
@@ -160,7 +160,7 @@ impl<'a> GuardedToolCall<'a> {
         &self,
         tap_session: &TapSession,
         write: &GuardedRequest<'_>,
-        call: usize,
+        call: CallIndex,
         response_kind: GuardResponse,
         tool: Option<&Tool>,
         is_modern: bool,

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use crate::engine::guard::GuardResponse;
-use crate::engine::{Acceptance, Caller, Contract, Digest, Relation, State};
+use crate::engine::{Acceptance, CallIndex, Caller, Contract, Digest, Relation, State};
 use crate::journal::{Event, Note};
 use crate::runtime::Error;
 use crate::session::Index;
@@ -36,7 +36,7 @@ impl PriorWrites {
     pub fn blocked_by_manual_call(
         &self,
         tap_session: &TapSession,
-        call_index: usize,
+        call_index: CallIndex,
         requests: &[Digest],
         caller: &Caller,
     ) -> Result<Option<(GuardResponse, String)>, Error> {

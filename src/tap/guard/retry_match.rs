@@ -4,7 +4,7 @@ use super::Guard;
 use super::challenge::{BATCH_WINDOW, Match};
 use super::write::{GuardedRequest, RequestKind};
 use crate::engine::guard::GuardResponse;
-use crate::engine::{Acceptance, Call, CallId, Caller, Goal, Key, Moment, Relation, Time};
+use crate::engine::{Acceptance, Call, CallId, CallIndex, Caller, Goal, Key, Moment, Relation, Time};
 use crate::journal::{ClientRequestStep, Event, Frame, Note, SameCaller};
 use crate::runtime::{CallDriver, CallSpec, CredentialCheck, Error, probe_credential};
 use crate::session::{CallLocator, Index, Session};
@@ -15,7 +15,7 @@ use crate::util::poll;
 
 pub(super) enum Matched {
     /// The index of the request's call, and the request's index among that call's client requests.
-    Attached { call: usize, request_index: usize },
+    Attached { call: CallIndex, request_index: usize },
     /// The client left, or its time ran out while its call was still in progress in another tap.
     Unattached,
     /// It is not sent, and belongs to no call.
@@ -300,7 +300,7 @@ impl RetryMatcher<'_> {
 
     /// The client brings the input that the tool asked for. That is no retry, so it goes as it is,
     /// with the key and the approval of the first round.
-    fn continue_with_input(&self, call_index: usize) -> Result<(), Error> {
+    fn continue_with_input(&self, call_index: CallIndex) -> Result<(), Error> {
         let recorder = &self.session.recorder;
         let id = recorder.call(call_index).id;
         let request_index = recorder.call(call_index).client_requests().len();

@@ -10,7 +10,7 @@ use super::Guard;
 use super::retry_match::Matched;
 use crate::config::ToolRules;
 use crate::engine::guard::{self, GuardCommand, GuardResponse, SendOptions, Timeouts};
-use crate::engine::{Acceptance, Call, Caller, Digest, Key, PausePoint, Relation, Round, State};
+use crate::engine::{Acceptance, Call, CallIndex, Caller, Digest, Key, PausePoint, Relation, Round, State};
 use crate::journal::{ClientRequestStep, Event};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::runtime::{CallDriver, CallSpec, Connection, Error};
@@ -61,7 +61,7 @@ pub enum Handled {
     /// There is no call's outcome to report, for this reason.
     Rejected(GuardResponse, String),
     Respond {
-        call: usize,
+        call: CallIndex,
         response_kind: GuardResponse,
     },
 }
@@ -270,7 +270,7 @@ impl GuardedRequest<'_> {
     }
 
     /// A retry brings back the arguments that its call's recording may not have kept.
-    pub fn restore_arguments(&self, tap_session: &TapSession, call: usize) -> Result<(), Error> {
+    pub fn restore_arguments(&self, tap_session: &TapSession, call: CallIndex) -> Result<(), Error> {
         let recorder = &tap_session.recorder;
         let call = recorder.call(call);
         let is_equal = !self.was_edited(&call);

@@ -6,7 +6,7 @@ use hyper::Method;
 use url::Position;
 
 use super::proxy::{OpenExchange, Proxy};
-use crate::engine::Call;
+use crate::engine::{Call, CallIndex};
 use crate::journal::ExchangeId;
 use crate::net::server::event;
 use crate::protocol::mcp::{Id, ProtocolGeneration, request};
@@ -36,7 +36,7 @@ impl TapControl for Proxy {
         self.faults.set(rules)
     }
 
-    fn cancel(&self, call: usize) -> Result<(), Error> {
+    fn cancel(&self, call: CallIndex) -> Result<(), Error> {
         let tap_session = self.session.as_ref().expect("only a session has an owner");
         for ((exchange, id), _) in tap_session.abandon(call)? {
             let Some(OpenExchange { url, headers, cancel }) =
@@ -60,7 +60,7 @@ impl TapControl for Proxy {
 
 impl Proxy {
     /// Cancels a request that was posted on this exchange and awaits its answer on a stream, and tells the client so.
-    fn cancel_on_stream(&self, call: usize, posted: Option<ExchangeId>, id: &Id) -> Result<(), Error> {
+    fn cancel_on_stream(&self, call: CallIndex, posted: Option<ExchangeId>, id: &Id) -> Result<(), Error> {
         let Some(tap_session) = &self.session else { return Ok(()) };
         let key = (posted, id.clone());
         let carrier =

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::faults::FaultedRequest;
 use super::relay::{Relay, RelayEvent};
-use crate::engine::Call;
+use crate::engine::{Call, CallIndex};
 use crate::journal::{Event, FaultStep};
 use crate::net::SendGate;
 use crate::protocol::mcp::request;
@@ -243,7 +243,7 @@ impl TapControl for StdioTap {
         self.relay.faults.injector.set(rules)
     }
 
-    fn cancel(&self, call: usize) -> Result<(), Error> {
+    fn cancel(&self, call: CallIndex) -> Result<(), Error> {
         let (tap_session, (_, link)) =
             self.session.as_ref().zip(self.lent.as_ref()).expect("only a session has an owner");
         for ((_, id), is_awaited) in tap_session.abandon(call)? {

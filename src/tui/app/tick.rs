@@ -157,7 +157,7 @@ fn newly_held(timeline: &Timeline, announced: &mut HashSet<CallRef>) -> Option<C
             .filter(|(_, call)| call.state() == State::Held)
             .map(|(number, _)| number);
         held.chain(recording.paused_calls().filter_map(|call| recording.state.call_index(call.id)))
-            .map(move |call| CallRef { session, call: call as u32 })
+            .map(move |call| CallRef { session, call })
     });
     let earlier = std::mem::replace(announced, held.collect());
     announced.difference(&earlier).next().copied()

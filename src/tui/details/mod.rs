@@ -238,7 +238,7 @@ fn read_pane(view: &dyn View, timeline: &Timeline, topic: &Topic, files: &mut Fi
             Some(answer) => document(answer.json().to_owned()),
             None => document("No answer has come.".into()),
         },
-        Topic::Frames(call_ref, _) => Pane::Frames(timeline.get(call_ref).0.rows_of(call_ref.call as usize)),
+        Topic::Frames(call_ref, _) => Pane::Frames(timeline.get(call_ref).0.rows_of(call_ref.call)),
         Topic::Record(session, row) => document(timeline.sessions[session].wire_text(row)?),
         Topic::Text(..) => document(view.details_text()),
         Topic::Description(..) | Topic::Waterfall(_) => Pane::Prose(None),

@@ -29,7 +29,7 @@ impl Summaries {
         if self.arguments.len() > MAX_CACHED {
             self.arguments.clear();
         }
-        let call = &session.calls()[call_ref.call as usize];
+        let call = &session.calls()[call_ref.call];
         self.arguments.entry((call_ref.session, call.arguments.0)).or_insert_with(|| {
             // The name of a read is already its URI.
             if &*call.target.method == READ {

@@ -3,6 +3,7 @@
 use crossterm::event::KeyCode;
 use serde_json::{Value, json};
 
+use crate::engine::CallIndex;
 use crate::session::CallRef;
 use crate::tui::overlays::form::{Form, Purpose, Validation};
 use crate::tui::widgets::cursor::Step;
@@ -15,7 +16,7 @@ fn form(arguments: Value) -> Form {
         "rush": {"type": "boolean"},
         "tags": {"type": "array", "items": {"type": "string"}},
     }});
-    let purpose = Purpose::Replay(CallRef { session: 0, call: 0 });
+    let purpose = Purpose::Replay(CallRef { session: 0, call: CallIndex::FIRST });
     Form::new(String::new(), purpose, schema, arguments.as_object().unwrap().clone())
 }
 

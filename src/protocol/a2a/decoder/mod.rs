@@ -11,7 +11,8 @@ use super::outcome::DispatchError;
 use super::parse_response::Kind;
 use super::{Dialect, Op, ParsedRequest, ParsedResponse, PeerError, ResponseHead, search, task};
 use crate::engine::{
-    AbandonReason, CallEvent, Cause, ChunkRef, Key, MessageRef, Outcome, RecordRef, TaskId, TaskPhase, TaskUpdate, Time,
+    AbandonReason, CallEvent, CallIndex, Cause, ChunkRef, Key, MessageRef, Outcome, RecordRef, TaskId, TaskPhase,
+    TaskUpdate, Time,
 };
 use crate::journal::{End, ExchangeEnding, ExchangeId, Frame, LinkId, Response, Shape};
 use crate::net::MAX_FRAME_BYTES;
@@ -21,7 +22,7 @@ use crate::util::text::{excerpt, size};
 
 #[derive(Debug)]
 pub enum Signal {
-    Event(usize, CallEvent),
+    Event(CallIndex, CallEvent),
     /// For every call on this peer that has the task.
     TaskUpdate(TaskId, TaskUpdate),
     /// A task's history holds the message with this key.
@@ -32,7 +33,7 @@ pub enum Signal {
 #[derive(Clone, Copy, Debug)]
 pub struct Origin {
     /// The call that it is an attempt of, or is made for.
-    pub call: usize,
+    pub call: CallIndex,
     pub attempt: Option<usize>,
     /// It is a tapped client's, so that client receives the answer, and no decision of ours is on record.
     pub is_tapped: bool,
@@ -80,9 +81,9 @@ struct Exchange {
 #[derive(Default)]
 pub struct Decoder {
     exchanges: HashMap<(LinkId, ExchangeId), Exchange>,
-    suspected_refusals: HashMap<usize, SuspectedRefusal>,
+    suspected_refusals: HashMap<CallIndex, SuspectedRefusal>,
     /// The end of a call's subscription, which counts if the task then cannot be fetched.
-    pending_statuses: HashMap<usize, (TaskId, TaskUpdate)>,
+    pending_statuses: HashMap<CallIndex, (TaskId, TaskUpdate)>,
 }
 
 impl Decoder {
@@ -96,22 +97,22 @@ impl Decoder {
     }
 
     /// Whether a read that fails as this call's send did would show that the send never ran.
-    pub fn has_suspected_refusal(&self, call: usize) -> bool {
+    pub fn has_suspected_refusal(&self, call: CallIndex) -> bool {
         self.suspected_refusals.contains_key(&call)
     }
 
     /// Nobody works on a call any more. A later read may fail for a new reason, such as a token that has expired since.
-    pub fn drop_suspected_refusal(&mut self, call: usize) {
+    pub fn drop_suspected_refusal(&mut self, call: CallIndex) {
         self.suspected_refusals.remove(&call);
     }
 
     /// The status that was held back from a call that is not going to fetch its task after all.
-    pub fn take_pending_status(&mut self, call: usize) -> Option<(TaskId, TaskUpdate)> {
+    pub fn take_pending_status(&mut self, call: CallIndex) -> Option<(TaskId, TaskUpdate)> {
         self.pending_statuses.remove(&call)
     }
 
     /// The exchanges on which a tapped client waits for a call.
-    pub fn tapped_exchanges(&self, call: usize) -> impl Iterator<Item = (ExchangeId, Option<usize>)> {
+    pub fn tapped_exchanges(&self, call: CallIndex) -> impl Iterator<Item = (ExchangeId, Option<usize>)> {
         let open = self.exchanges.iter().filter(move |(_, state)| state.origin.call == call && state.origin.is_tapped);
         open.map(|((_, exchange), state)| (*exchange, state.origin.attempt))
     }
@@ -347,7 +348,7 @@ impl Exchange {
         }
     }
 
-    fn take_suspected_refusal(&mut self) -> Option<(usize, SuspectedRefusal)> {
+    fn take_suspected_refusal(&mut self) -> Option<(CallIndex, SuspectedRefusal)> {
         if !self.op.is_send() {
             return None;
         }

@@ -12,7 +12,9 @@ use super::pending::{Id, Kind, Pending, Request, RequestKey};
 use super::server::MODERN;
 use super::task::{Op, Status};
 use super::{ParsedRequest, Preparsed, SESSION_HEADER, Tool};
-use crate::engine::{AbandonReason, CallEvent, Cause, MessageRef, Outcome, Question, RecordRef, TaskId, Time};
+use crate::engine::{
+    AbandonReason, CallEvent, CallIndex, Cause, MessageRef, Outcome, Question, RecordRef, TaskId, Time,
+};
 use crate::journal::{End, ExchangeEnding, ExchangeId, Frame, ReportedOutcome, Response, Shape};
 use crate::net::{MAX_FRAME_BYTES, sse};
 use crate::protocol::http::retry_after;
@@ -24,11 +26,11 @@ const BATCHING: &str = "2025-03-26";
 
 #[derive(Debug)]
 pub enum Signal {
-    Event(usize, CallEvent),
+    Event(CallIndex, CallEvent),
     /// Something odd that belongs to no call.
     Warning(String),
     /// The server broke the protocol, in no call's own answer. The call is the only one that was waiting, if one was.
-    Violation(Option<usize>, String),
+    Violation(Option<CallIndex>, String),
     /// The tools on one page of a list, and whether they have to follow the rules for headers.
     Listed(Vec<Tool>, bool),
     ToolsChanged,
@@ -39,7 +41,7 @@ pub enum Signal {
     ServerRequest {
         id: Box<RawValue>,
         method: String,
-        question: Option<(Box<Question>, Option<usize>, Option<TaskId>)>,
+        question: Option<(Box<Question>, Option<CallIndex>, Option<TaskId>)>,
     },
     /// The request that came in this place has been answered, or else withdrawn.
     ServerRequestClosed(MessageRef, bool),
@@ -109,7 +111,7 @@ impl Decoder {
     }
 
     /// The call whose request went out on this exchange, while that is without its answer.
-    pub fn call_on(&self, exchange: ExchangeId) -> Option<usize> {
+    pub fn call_on(&self, exchange: ExchangeId) -> Option<CallIndex> {
         self.open_on(exchange).first().map(|(_, attempt)| attempt.call)
     }
 
@@ -119,13 +121,13 @@ impl Decoder {
     }
 
     /// A call's requests that are without an answer.
-    pub fn requests_of(&self, call: usize) -> Vec<(RequestKey, AttemptRef)> {
+    pub fn requests_of(&self, call: CallIndex) -> Vec<(RequestKey, AttemptRef)> {
         let open = self.pending.open.iter().filter(|(_, request)| request.attempt.call == call);
         open.map(|(key, request)| (key.clone(), request.attempt)).collect()
     }
 
     /// Whether a request of this call has had the head of a successful response, and not yet its answer.
-    pub fn is_responding_to(&self, call: usize) -> bool {
+    pub fn is_responding_to(&self, call: CallIndex) -> bool {
         let mut exchanges = self.requests_of(call).into_iter().filter_map(|(key, _)| self.exchanges.get(&key.0?));
         exchanges.any(|exchange| exchange.http.status == Some(200))
     }

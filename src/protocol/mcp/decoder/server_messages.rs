@@ -5,7 +5,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Decoder, Signal, TaskEvent, Update};
-use crate::engine::{CallEvent, Cause, MessageRef, Outcome, Question, QuestionChannel, TaskId};
+use crate::engine::{CallEvent, CallIndex, Cause, MessageRef, Outcome, Question, QuestionChannel, TaskId};
 use crate::journal::ExchangeId;
 use crate::protocol::jsonrpc::Message;
 use crate::protocol::mcp::elicitation::InputRequest;
@@ -51,7 +51,7 @@ impl Decoder {
         id: &RawValue,
         exchange: Option<ExchangeId>,
         source: MessageRef,
-    ) -> Option<(Box<Question>, Option<usize>, Option<TaskId>)> {
+    ) -> Option<(Box<Question>, Option<CallIndex>, Option<TaskId>)> {
         let params: Value = message.params();
         let request = InputRequest::parse(method, &params);
         if matches!(request, InputRequest::Other(_)) || self.server_requests.len() >= MAX_SERVER_REQUESTS {
@@ -75,7 +75,7 @@ impl Decoder {
 
     /// The call or the task that a question is for. Unless it came on their own stream, nothing says
     /// which, and it is taken for the latest.
-    fn likely_asker(&self, exchange: Option<ExchangeId>) -> (Option<usize>, Option<TaskId>) {
+    fn likely_asker(&self, exchange: Option<ExchangeId>) -> (Option<CallIndex>, Option<TaskId>) {
         let session = self.session(exchange);
         let candidates = self.pending.open.iter().filter(|(_, request)| {
             request.session.as_deref() == session && matches!(request.kind, Kind::Work | Kind::Task(Op::Result, _))

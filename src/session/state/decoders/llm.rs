@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 
 use super::{Decoded, ExchangeKey, ProtocolDecoder, responding_exchange};
-use crate::engine::{CallEvent, CallId, RecordRef};
+use crate::engine::{CallEvent, CallId, CallIndex, RecordRef};
 use crate::journal::{ConversationRecord, ConversationStep, Event, ExchangeId, Frame, LinkId};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::llm::StreamDecoder;
@@ -15,7 +15,7 @@ pub struct ConversationDecoder {
     /// Each conversation's records, in the order in which the conversations began.
     conversations: Vec<(CallId, Vec<RecordRef>)>,
     /// The index of each turn's conversation.
-    turns: HashMap<usize, usize>,
+    turns: HashMap<CallIndex, usize>,
     requests: HashMap<ExchangeKey, RecordRef>,
     open: HashMap<ExchangeKey, OpenExchange>,
 }
@@ -92,7 +92,7 @@ impl ConversationDecoder {
         Decoded::CLAIMED
     }
 
-    fn add_to_turn(&mut self, context: &mut Context<'_>, call: usize) {
+    fn add_to_turn(&mut self, context: &mut Context<'_>, call: CallIndex) {
         context.records.attribute(call);
         if let Some(&conversation) = self.turns.get(&call) {
             self.conversations[conversation].1.push(context.records.latest());

@@ -8,6 +8,7 @@ mod mcp;
 
 use super::context::Context;
 use super::observe::StoppedRequest;
+use crate::engine::CallIndex;
 use crate::journal::{Event, ExchangeId, Frame, LinkId};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::Preparsed;
@@ -48,7 +49,7 @@ pub(super) trait ProtocolDecoder {
     fn link_closed(&mut self, _context: &mut Context<'_>, _link: LinkId, _reason: &str) {}
 
     /// Nobody is working on a call any more, so anything that was held back for it has to be applied.
-    fn run_ended(&mut self, _context: &mut Context<'_>, _call: usize) {}
+    fn run_ended(&mut self, _context: &mut Context<'_>, _call: CallIndex) {}
 
     /// The session's owner is gone, and all its links with it.
     fn owner_gone(&mut self) {}
@@ -96,7 +97,7 @@ impl Decoders<'_> {
         }
     }
 
-    pub fn run_ended(&mut self, context: &mut Context<'_>, call: usize) {
+    pub fn run_ended(&mut self, context: &mut Context<'_>, call: CallIndex) {
         for decoder in &mut self.0 {
             decoder.run_ended(context, call);
         }

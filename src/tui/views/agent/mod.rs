@@ -113,7 +113,7 @@ impl AgentView {
         let session = &timeline.sessions[number];
         let mut groups = session.state.calls_in_progress().filter(|(_, call)| call.is_group());
         let (call, _) = groups.find(|(call, _)| session.conversation_of(*call) == Some(id))?;
-        Some(CallRef { session: number as u32, call: call as u32 })
+        Some(CallRef { session: number as u32, call })
     }
 
     fn selected_content(&self) -> Option<RowContent<'_>> {
@@ -182,7 +182,7 @@ impl View for AgentView {
 
     fn enter(&mut self, from: PreviousSelection, shared: &Shared<'_>) {
         let Some(call_ref) = from.call else { return };
-        if let Some(id) = shared.timeline().get(call_ref).0.conversation_of(call_ref.call as usize) {
+        if let Some(id) = shared.timeline().get(call_ref).0.conversation_of(call_ref.call) {
             self.choose(ConversationRef { session: from.session, id });
         }
     }
@@ -308,7 +308,7 @@ fn find(timeline: &Timeline, own: usize, call: CallId) -> Option<CallRef> {
     std::iter::once(own).chain(0..timeline.sessions.len()).find_map(|session| {
         let state = &timeline.sessions[session].state;
         let number = state.call_index(call).filter(|number| state.is_known(*number))?;
-        Some(CallRef { session: session as u32, call: number as u32 })
+        Some(CallRef { session: session as u32, call: number })
     })
 }
 

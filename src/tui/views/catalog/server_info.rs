@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::engine::Attempt;
+use crate::engine::{Attempt, CallIndex};
 use crate::protocol::mcp::resources::{self, Entry, Paging};
 use crate::protocol::mcp::{DISCOVER, INITIALIZE};
 use crate::session::{Answer, CallRef, Timeline};
@@ -21,8 +21,8 @@ enum Topic {
 /// The handshakes and the pages of lists in every open session.
 #[derive(Default)]
 pub struct ListCallIndex {
-    /// For each session, how many of its calls have been looked at.
-    seen: Vec<usize>,
+    /// For each session, the first call that has not been looked at.
+    seen: Vec<CallIndex>,
     /// For each peer and topic, the calls in order of time.
     calls: HashMap<Box<str>, HashMap<Topic, Vec<CallRef>>>,
 }
@@ -39,9 +39,9 @@ pub struct ServerInfo {
 
 impl ListCallIndex {
     pub fn update(&mut self, timeline: &Timeline) {
-        self.seen.resize(timeline.sessions.len(), 0);
+        self.seen.resize(timeline.sessions.len(), CallIndex::FIRST);
         for ((session, recording), seen) in (0..).zip(&timeline.sessions).zip(&mut self.seen) {
-            let fresh = recording.calls().iter().enumerate().skip(std::mem::replace(seen, recording.calls().len()));
+            let fresh = recording.calls().iter_from(std::mem::replace(seen, recording.calls().next_index()));
             for (number, call) in fresh.filter(|(_, call)| !call.target.is_work()) {
                 let topic = match &*call.target.method {
                     INITIALIZE | DISCOVER => Topic::Handshake,
@@ -51,7 +51,7 @@ impl ListCallIndex {
                 let call_refs = self.calls.entry(call.target.peer.clone()).or_default().entry(topic).or_default();
                 let at =
                     call_refs.partition_point(|call_ref| timeline.get(*call_ref).1.opened.wall <= call.opened.wall);
-                call_refs.insert(at, CallRef { session, call: number as u32 });
+                call_refs.insert(at, CallRef { session, call: number });
             }
         }
     }
@@ -61,7 +61,7 @@ impl ListCallIndex {
         let call_refs = self.calls.get(peer).and_then(|topics| topics.get(&topic)).into_iter().flatten();
         call_refs.rev().copied().filter(|call_ref| {
             let (session, call) = timeline.get(*call_ref);
-            session.state.is_known(call_ref.call as usize) && call.attempts.iter().any(Attempt::succeeded)
+            session.state.is_known(call_ref.call) && call.attempts.iter().any(Attempt::succeeded)
         })
     }
 

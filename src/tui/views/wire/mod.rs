@@ -9,6 +9,7 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 
 use super::view::{Canvas, Change, DetailsTitle, Outcome, PreviousSelection, View, split_for_rows};
+use crate::engine::CallIndex;
 use crate::session::{CallRef, Filter, Session, Timeline};
 use crate::tui::details::topic::{Tab, Topic};
 use crate::tui::keymap::{Command, Motion};
@@ -25,7 +26,7 @@ pub struct WireView {
     passing: Option<Vec<u32>>,
     scanned: usize,
     /// The last call that was tested, since a call's rows come in runs.
-    tested: Option<(usize, bool)>,
+    tested: Option<(CallIndex, bool)>,
 }
 
 impl WireView {
@@ -103,7 +104,7 @@ impl View for WireView {
             && shared.filter_text.is_empty()
         {
             let (session, _) = shared.timeline().get(call_ref);
-            self.pick(session.rows_end_of(call_ref.call as usize).saturating_sub(1));
+            self.pick(session.rows_end_of(call_ref.call).saturating_sub(1));
         }
     }
 
@@ -139,7 +140,7 @@ impl View for WireView {
 
     fn selected_call(&self, timeline: &Timeline) -> Option<CallRef> {
         let call = self.current_session(timeline)?.row_call(self.row(self.cursor.at)?)?;
-        Some(CallRef { session: self.session as u32, call: call as u32 })
+        Some(CallRef { session: self.session as u32, call })
     }
 
     fn go(&mut self, motion: Motion) {

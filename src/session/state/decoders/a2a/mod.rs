@@ -8,7 +8,7 @@ mod tasks;
 use hashbrown::HashMap;
 
 use super::{Decoded, ExchangeKey, ProtocolDecoder, Relaying, responding_exchange};
-use crate::engine::{CallEvent, Digest, Key, TaskUpdate};
+use crate::engine::{CallEvent, CallIndex, Digest, Key, TaskUpdate};
 use crate::journal::{Event, Frame, LinkId, TaskNote, TaskStep};
 use crate::protocol::a2a::{Decoder, Dialect, Origin, ParsedRequest, Signal};
 use crate::protocol::mcp::Preparsed;
@@ -21,7 +21,7 @@ use crate::session::state::takeover;
 #[derive(Default)]
 pub(in crate::session::state) struct A2aDecoder {
     exchanges: Decoder,
-    dialects: HashMap<usize, Dialect>,
+    dialects: HashMap<CallIndex, Dialect>,
     sends: sends::ObservedSends,
     tasks: tasks::TaskRouter,
     pushes: push::Notifications,
@@ -53,7 +53,7 @@ impl ProtocolDecoder for A2aDecoder {
     }
 
     /// The task will not be fetched any more, so the end that its subscription reported has to do.
-    fn run_ended(&mut self, context: &mut Context<'_>, call: usize) {
+    fn run_ended(&mut self, context: &mut Context<'_>, call: CallIndex) {
         self.exchanges.drop_suspected_refusal(call);
         if let Some((task, update)) = self.exchanges.take_pending_status(call) {
             context.apply_to_call(call, CallEvent::Task(task, update));
@@ -89,15 +89,15 @@ impl A2aDecoder {
         &self.exchanges
     }
 
-    pub fn dialect(&self, call: usize) -> Option<Dialect> {
+    pub fn dialect(&self, call: CallIndex) -> Option<Dialect> {
         self.dialects.get(&call).copied().filter(|dialect| *dialect != Dialect::ACP)
     }
 
-    pub fn key_aliases(&self, call: usize) -> Vec<Key> {
+    pub fn key_aliases(&self, call: CallIndex) -> Vec<Key> {
         self.sends.aliases_of(call).to_vec()
     }
 
-    pub fn push_count(&self, call: usize) -> usize {
+    pub fn push_count(&self, call: CallIndex) -> usize {
         self.pushes.count(call)
     }
 
@@ -138,7 +138,7 @@ impl A2aDecoder {
         peer: Digest,
         frame: &Frame<'_>,
         request: &ParsedRequest<'_>,
-    ) -> (usize, Option<CallEvent>) {
+    ) -> (CallIndex, Option<CallEvent>) {
         if let Some(task) = &request.task {
             takeover::follow_task(context, peer, task);
         }
@@ -148,7 +148,7 @@ impl A2aDecoder {
         }
         if let Some(task) = &request.task {
             let sender = context.sender_of(peer, frame);
-            let is_senders = |holder: &&usize| is_same(&context.calls[**holder].callers, &sender);
+            let is_senders = |holder: &&CallIndex| is_same(&context.calls[**holder].callers, &sender);
             if let Some(&holder) = context.tasks.holders(peer, task).iter().rfind(is_senders) {
                 return (holder, None);
             }

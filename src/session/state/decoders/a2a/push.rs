@@ -6,7 +6,7 @@
 use hashbrown::HashMap;
 
 use super::tasks::TaskRouter;
-use crate::engine::{CallEvent, ChunkRef, TaskUpdate};
+use crate::engine::{CallEvent, CallIndex, ChunkRef, TaskUpdate};
 use crate::journal::Frame;
 use crate::protocol::a2a::ParsedResponse;
 use crate::session::state::context::Context;
@@ -14,11 +14,11 @@ use crate::session::state::tasks::PushedEnd;
 
 #[derive(Default)]
 pub(super) struct Notifications {
-    counts: HashMap<usize, usize>,
+    counts: HashMap<CallIndex, usize>,
 }
 
 impl Notifications {
-    pub fn count(&self, call: usize) -> usize {
+    pub fn count(&self, call: CallIndex) -> usize {
         self.counts.get(&call).copied().unwrap_or(0)
     }
 

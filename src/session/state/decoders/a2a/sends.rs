@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use crate::engine::{Call, CallKind, Callers, Digest, Key, VerifySpec};
+use crate::engine::{Call, CallIndex, CallKind, Callers, Digest, Key, VerifySpec};
 use crate::journal::Frame;
 use crate::protocol::a2a::{self, ParsedRequest, message};
 use crate::protocol::mcp;
@@ -16,11 +16,11 @@ use crate::session::state::takeover;
 #[derive(Default)]
 pub(super) struct ObservedSends {
     /// The other keys under which a tapped client has sent a call again.
-    aliases: HashMap<usize, Vec<Key>>,
+    aliases: HashMap<CallIndex, Vec<Key>>,
 }
 
 impl ObservedSends {
-    pub fn aliases_of(&self, call: usize) -> &[Key] {
+    pub fn aliases_of(&self, call: CallIndex) -> &[Key] {
         self.aliases.get(&call).map_or(&[], Vec::as_slice)
     }
 
@@ -31,7 +31,7 @@ impl ObservedSends {
         peer: Digest,
         frame: &Frame<'_>,
         request: &ParsedRequest<'_>,
-    ) -> usize {
+    ) -> CallIndex {
         let fingerprint = fingerprint(peer, frame, request);
         let key = request.key();
         let sender = context.sender_of(peer, frame);
@@ -76,7 +76,7 @@ pub(super) fn place_of_stopped(
 }
 
 /// Makes the key that a call sends, if any, name that call.
-pub(super) fn add_sent_key(context: &mut Context<'_>, peer: Digest, call: usize) {
+pub(super) fn add_sent_key(context: &mut Context<'_>, peer: Digest, call: CallIndex) {
     if let Some(key) = context.calls[call].sent_key().cloned() {
         context.retries.add_key(context.calls, peer, key, call);
     }
@@ -107,7 +107,7 @@ fn repeated_send(
     request: Digest,
     key: Option<&Key>,
     sender: &Callers,
-) -> Option<usize> {
+) -> Option<CallIndex> {
     let is_senders = |call: &Call| is_same(&call.callers, sender);
     let resent = context.retries.resent_by(context.calls, peer, request, key, is_senders);
     resent.or_else(|| observe::retried_by(context, request, None, sender))

@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 
-use crate::engine::{Call, CallEvent, ChunkRef, Digest, Key, Relation, State, TaskId, TaskUpdate};
+use crate::engine::{Call, CallEvent, CallIndex, ChunkRef, Digest, Key, Relation, State, TaskId, TaskUpdate};
 use crate::protocol::a2a::Origin;
 use crate::session::state::callers::{is_same, relation};
 use crate::session::state::context::Context;
@@ -11,13 +11,13 @@ use crate::session::state::tasks::Visibility;
 #[derive(Default)]
 pub(super) struct TaskRouter {
     /// How a task stood when a call that was about to answer it fetched it.
-    prefetched: HashMap<usize, ChunkRef>,
+    prefetched: HashMap<CallIndex, ChunkRef>,
 }
 
 impl TaskRouter {
     /// Makes a task a call's own. A call that answers a task takes it over with what is known of it, since its own
     /// stream may open with a mere update.
-    pub fn assign(&mut self, context: &mut Context<'_>, call: usize, task: TaskId, attempt: Option<usize>) {
+    pub fn assign(&mut self, context: &mut Context<'_>, call: CallIndex, task: TaskId, attempt: Option<usize>) {
         context.emit(call, CallEvent::Task(task.clone(), TaskUpdate::Named { attempt }));
         let calls = &context.calls;
         let peer = calls[call].target.identity;

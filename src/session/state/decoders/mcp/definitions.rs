@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use hashbrown::{HashMap, HashSet};
 use serde_json::Value;
 
-use crate::engine::{Call, CallEvent, CallKind, Claims, Digest, MessageRef, Outcome};
+use crate::engine::{Call, CallEvent, CallIndex, CallKind, Claims, Digest, MessageRef, Outcome};
 use crate::journal::{Frame, placeholder};
 use crate::protocol::jsonrpc::{Message, texts_of};
 use crate::protocol::mcp::{Tool, ToolResult, task};
@@ -38,7 +38,7 @@ pub(super) struct Definitions {
     /// Whether any tool has an output schema. If none has, no result needs to be read.
     has_schemas: bool,
     /// The calls that succeeded in the latest record, each with the index of its message there.
-    unchecked: Vec<(usize, u16)>,
+    unchecked: Vec<(CallIndex, u16)>,
 }
 
 struct Definition {
@@ -92,7 +92,7 @@ impl Definitions {
     }
 
     /// Reports a changed definition on the first call of that tool that is sent afterwards.
-    pub fn report_change(&mut self, context: &mut Context<'_>, call: usize) {
+    pub fn report_change(&mut self, context: &mut Context<'_>, call: CallIndex) {
         let target = &context.calls[call].target;
         if target.kind == CallKind::Tool
             && let Some(tools) = self.tools.get_mut(&target.identity)
@@ -104,7 +104,7 @@ impl Definitions {
     }
 
     /// Has [`Definitions::check_outputs`] check an answer, if it is a success.
-    pub fn queue_output_check(&mut self, call: usize, outcome: &Outcome, answer: Option<MessageRef>) {
+    pub fn queue_output_check(&mut self, call: CallIndex, outcome: &Outcome, answer: Option<MessageRef>) {
         if self.has_schemas
             && let (Outcome::Success, Some((_, batch_index))) = (outcome, answer)
         {

@@ -10,7 +10,7 @@ mod tasks;
 use hashbrown::HashMap;
 
 use super::{Decoded, OwnerSignal, ProtocolDecoder};
-use crate::engine::{CallEvent, Callers, Digest, TaskId};
+use crate::engine::{CallEvent, CallIndex, Callers, Digest, TaskId};
 use crate::journal::{Event, Frame, LinkId};
 use crate::protocol::jsonrpc::{AttemptRef, Message, texts_of};
 use crate::protocol::mcp::{Decoder, ParsedRequest, Preparsed, Signal};
@@ -172,7 +172,7 @@ impl ServerState {
         context: &mut Context<'_>,
         peer: Digest,
         sender: &Callers,
-        call: usize,
+        call: CallIndex,
         event: CallEvent,
     ) {
         match &event {

@@ -2,13 +2,13 @@
 
 use hashbrown::HashMap;
 
-use crate::engine::{CallEvent, Digest, MessageRef, Question, QuestionChannel, TaskId};
+use crate::engine::{CallEvent, CallIndex, Digest, MessageRef, Question, QuestionChannel, TaskId};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::session::state::context::Context;
 
 /// The call of each of a server's own requests that has no answer yet.
 #[derive(Default)]
-pub(super) struct ServerRequests(HashMap<MessageRef, usize>);
+pub(super) struct ServerRequests(HashMap<MessageRef, CallIndex>);
 
 impl ServerRequests {
     /// Gives a server's request to the call of the task or the request that it came with. Returns whether such a call
@@ -18,7 +18,7 @@ impl ServerRequests {
         context: &mut Context<'_>,
         peer: Digest,
         question: Box<Question>,
-        call: Option<usize>,
+        call: Option<CallIndex>,
         task: Option<TaskId>,
     ) -> bool {
         let holder = task.and_then(|task| context.tasks.holders(peer, &task).last().copied());
@@ -30,7 +30,7 @@ impl ServerRequests {
     }
 
     /// Forgets a request that was answered or withdrawn, and returns its call.
-    pub fn remove(&mut self, source: MessageRef) -> Option<usize> {
+    pub fn remove(&mut self, source: MessageRef) -> Option<CallIndex> {
         self.0.remove(&source)
     }
 }
@@ -48,7 +48,7 @@ pub(super) fn ask_in_round(
 }
 
 /// Adds a question to a call, and decides whether the operator or the client has to answer it.
-pub(super) fn ask(context: &mut Context<'_>, index: usize, mut question: Box<Question>) {
+pub(super) fn ask(context: &mut Context<'_>, index: CallIndex, mut question: Box<Question>) {
     let call = &context.calls[index];
     let run_started = match &call.engine_run {
         Some(run) if question.via == QuestionChannel::Round => Some(run.started),

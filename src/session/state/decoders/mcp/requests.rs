@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::definitions::Definitions;
-use crate::engine::{Call, CallEvent, Contract, Digest, Key};
+use crate::engine::{Call, CallEvent, CallIndex, Contract, Digest, Key};
 use crate::journal::{Frame, ReportedRequest};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::{self, ParsedRequest};
@@ -85,7 +85,7 @@ pub(super) fn place_stopped(
 }
 
 /// A round of input belongs to the attempt that asked for it.
-fn continue_with_input(context: &mut Context<'_>, call: usize) -> AttemptRef {
+fn continue_with_input(context: &mut Context<'_>, call: CallIndex) -> AttemptRef {
     let attempt = context.calls[call].attempts.len() - 1;
     context.emit(call, CallEvent::Continued { attempt });
     AttemptRef { call, attempt }
@@ -119,7 +119,7 @@ fn observe(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_,
 }
 
 /// Finds the call that a request for work retries, or begins a new one.
-fn observe_work(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_, '_, '_>) -> usize {
+fn observe_work(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_, '_, '_>) -> CallIndex {
     let Sent { peer, frame, request, batch_index } = *sent;
     let name = request.name();
     let RequestIdentity { fingerprint, key, is_key_an_argument } = sent.identify(context, &name);

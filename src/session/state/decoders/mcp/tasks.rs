@@ -5,7 +5,8 @@ use hashbrown::{HashMap, HashSet};
 use super::definitions::Definitions;
 use super::questions;
 use crate::engine::{
-    CallEvent, Cause, ChunkRef, Digest, MessageRef, Outcome, Question, QuestionChannel, TaskId, TaskPhase, TaskUpdate,
+    CallEvent, CallIndex, Cause, ChunkRef, Digest, MessageRef, Outcome, Question, QuestionChannel, TaskId, TaskPhase,
+    TaskUpdate,
 };
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::TaskEvent;
@@ -43,7 +44,7 @@ struct TrackedTask {
 /// One call's share of a signal.
 #[derive(Clone, Copy)]
 struct Recipient<'a> {
-    call: usize,
+    call: CallIndex,
     peer: Digest,
     task: &'a TaskId,
     message: MessageRef,
