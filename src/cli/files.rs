@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
 use clap::Args;
 
 use super::context::Context;
 use super::output;
 use crate::engine::TaskPhase;
 use crate::platform::desktop;
-use crate::session::{CallLocator, SavedArtifact, Session};
+use crate::session::{CallLocator, SavedArtifact, Session, save_artifacts};
 
 #[derive(Args)]
 pub struct FileArgs {
@@ -46,7 +46,7 @@ impl FileArgs {
 pub fn save_to(locator: &CallLocator, directory: &Path) -> Result<Vec<SavedArtifact>> {
     let session = Session::load(&locator.path)?;
     let call = session.call(locator.call).context("the call is no longer in its recording")?;
-    let saved = session.save_artifacts(call, directory).map_err(|problem| anyhow!(problem))?;
+    let saved = save_artifacts(&session, call, directory)?;
     if !saved.is_empty() && call.task().is_some_and(|task| task.phase != TaskPhase::Completed) {
         output::warn("its task has not completed, so these files may not be whole");
     }

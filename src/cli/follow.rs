@@ -157,7 +157,7 @@ impl TaskOutput {
             return None;
         }
         // With nothing shown yet, output over the JSON token limit is left for the end, which prints it unparsed.
-        let answer = session.answer(call).ok()??;
+        let answer = session.payloads().answer(call).ok()??;
         let is_deferred = self.shown.is_empty() && exceeds_token_limit(answer.json());
         let output = if is_deferred { String::new() } else { a2a::task::output(&answer.a2a_result()?) };
         self.read = Some((call.answer(), Instant::now() + began.elapsed() * 4));
@@ -188,7 +188,7 @@ enum Asked {
 }
 
 fn describe(session: &Session, call: &Call) -> String {
-    let arguments = session.arguments(call).map(|(json, _)| json).unwrap_or_default();
+    let arguments = session.payloads().arguments(call).map(|(json, _)| json).unwrap_or_default();
     let peer = truncate(&call.target.peer, 40);
     let name = paint(BOLD, truncate(call.target.title(), 60));
     format!("{peer} {name} {}", truncate(&arguments, 2_000))

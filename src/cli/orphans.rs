@@ -60,7 +60,8 @@ pub fn warn_of_orphans(context: &Context) {
     let orphans = Orphans::find(context, Search::EndedSessions).unwrap_or_default();
     let all: Vec<(&Session, &Call)> = orphans.iter().collect();
     let lines = all.iter().rev().take(MAX_MENTIONED).map(|(session, call)| {
-        let what = format!("{} {} {}", call.target.peer, call.target.title(), session.argument_summary(call));
+        let what =
+            format!("{} {} {}", call.target.peer, call.target.title(), session.payloads().argument_summary(call));
         format!("\n  {}  {}", call.id, truncate(&what, 60))
     });
     if !all.is_empty() {

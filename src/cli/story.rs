@@ -11,7 +11,8 @@ use super::question;
 use crate::engine::{Call, Flag, State, StopReason, Task};
 use crate::protocol::mcp::elicitation::InputRequests;
 use crate::session::{
-    CallStory, NextAction, Report, Session, StoryField, SuggestedAction, next_actions, timeline_entries,
+    CallStory, NextAction, Report, Session, StoryField, SuggestedAction, identity_lines, next_actions,
+    timeline_entries, verify_suggestion,
 };
 use crate::util::text::{duration, sanitize, sanitize_lines, truncate};
 use crate::util::{commands, json};
@@ -38,7 +39,7 @@ impl Detail<'_> {
 /// Prints the outcome of a command: only the result if all went well, and otherwise the story.
 /// The start of the result may have been `shown` already.
 pub fn outcome(context: &Context, session: &Session, call: &Call, shown: &str) -> Result<()> {
-    let lost = session.lost_secret_in_answer(call)?;
+    let lost = session.withheld().lost_secret_in_answer(call)?;
     if let Some(mask) = &lost {
         output::note(&format!(
             "The result of call {id} held a secret that was not kept ({mask}), so it cannot be given again. \
@@ -94,7 +95,7 @@ pub fn print_story(context: &Context, session: &Session, call: &Call, detail: De
     }
     // An answer that is only a question or a task's id has been printed above.
     let is_printed = requests.is_some() || (call.deferred_task().is_some() && call.runs().min == 0);
-    if let Some(answer) = session.answer(call)?
+    if let Some(answer) = session.payloads().answer(call)?
         && !is_printed
     {
         let text = answer.readable();
@@ -106,7 +107,7 @@ pub fn print_story(context: &Context, session: &Session, call: &Call, detail: De
             out.line(sanitize_lines(text));
         }
     }
-    if let Some(edit) = session.edited_result(call)? {
+    if let Some(edit) = session.payloads().edited_result(call)? {
         let heading = paint(DOUBT, "The operator had this passed on instead:");
         out.line(format!("\n{heading}\n{}", sanitize_lines(&edit.readable())));
     }
@@ -131,12 +132,12 @@ fn print_history(out: &Output, session: &Session, call: &Call, detail: Detail) -
     out.line("");
     if detail == Detail::Full {
         print_facts(out, story, &[StoryField::Started, StoryField::Parent, StoryField::Compensates]);
-        let json = json::compact(&session.arguments(call)?.0);
+        let json = json::compact(&session.payloads().arguments(call)?.0);
         let is_unknown = call.gaps.arguments && json == "null";
         print_fact(out, "arguments", if is_unknown { "unknown".into() } else { truncate(&json, 4_096) });
     }
     print_facts(out, story, &[StoryField::Key, StoryField::Dialect]);
-    for (label, text) in session.identity_lines(call)? {
+    for (label, text) in identity_lines(session, call)? {
         print_fact(out, label, sanitize(&text));
     }
     print_facts(out, story, &[StoryField::Contract, StoryField::Budget]);
@@ -169,11 +170,11 @@ fn pending_requests(session: &Session, call: &Call) -> Result<Option<InputReques
         None if call.state() == State::NeedsInput => call.questions().last(),
         None => None,
     };
-    Ok(question.map(|question| session.input_requests(call, question)).transpose()?)
+    Ok(question.map(|question| session.questions().input_requests(call, question)).transpose()?)
 }
 
 fn print_verify_suggestion(context: &Context, session: &Session, call: &Call) {
-    let Some(suggestion) = session.verify_suggestion(call) else { return };
+    let Some(suggestion) = verify_suggestion(session, call) else { return };
     let loader = &context.runtime.source;
     let config = loader.load().unwrap_or_default();
     let peer =

@@ -25,8 +25,8 @@ const DIALECTS: [Dialect; 3] = [
 /// Each call's verdict, after rendering everything that can be shown about it.
 fn verdicts(mut session: Session, step: u64) -> Vec<String> {
     while session.poll(step).unwrap() {}
-    for id in session.conversations() {
-        _ = session.conversation(id);
+    for id in session.conversations().ids() {
+        _ = session.conversations().read(id);
     }
     let verdict = |call: &crate::engine::Call| {
         let state = call.state();
@@ -34,8 +34,8 @@ fn verdicts(mut session: Session, step: u64) -> Vec<String> {
         assert!(runs.min <= runs.max, "{state:?} {runs}");
         assert!(state != State::NotRun || runs.max == 0, "{state:?} {runs}");
         serde_json::to_string(&Report::new(&session, call).unwrap()).unwrap();
-        _ = (timeline_entries(call, session.now()), next_actions(call), session.argument_summary(call));
-        _ = session.answer(call).unwrap().map(|answer| answer.readable());
+        _ = (timeline_entries(call, session.now()), next_actions(call), session.payloads().argument_summary(call));
+        _ = session.payloads().answer(call).unwrap().map(|answer| answer.readable());
         format!("{} {state:?} {runs} {}", call.target.name, call.explain())
     };
     session.calls().iter().map(verdict).collect()

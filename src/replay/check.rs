@@ -152,7 +152,7 @@ impl Check {
     /// What a finding calls its call: `shop charge order=A-17 (call k3f9x2ab)`.
     pub fn name(&self, finding: &Finding) -> String {
         let (session, call) = self.timeline.get(finding.call_ref);
-        let brief = session.argument_summary_with(call, |arguments| self.mask.arguments(call, arguments));
+        let brief = session.payloads().argument_summary_with(call, |arguments| self.mask.arguments(call, arguments));
         let request = format!("{} {} {brief}", call.target.peer, call.target.title());
         format!("{} (call {})", crate::util::text::truncate(request.trim_end(), 80), call.id)
     }

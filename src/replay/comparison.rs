@@ -87,7 +87,7 @@ impl Entry {
     pub(super) fn of_call(change: Change, session: &Session, call: &Call) -> Entry {
         let entry = Entry::new(Kind::Call, change, &call.target.peer, call.target.title());
         let (before, after) = if change == Change::Added { (None, Some(call.id)) } else { (Some(call.id), None) };
-        Entry { brief: truncate(&session.argument_summary(call), TITLE_COLUMNS), before, after, ..entry }
+        Entry { brief: truncate(&session.payloads().argument_summary(call), TITLE_COLUMNS), before, after, ..entry }
     }
 
     pub fn lines(&self) -> Vec<Line> {

@@ -11,7 +11,7 @@ use crate::engine::{Call, CallIndex, Digest};
 use crate::journal;
 use crate::protocol::a2a::{self, Card};
 use crate::protocol::mcp::Catalog;
-use crate::session::Session;
+use crate::session::{Session, latest_catalog};
 use crate::util::json::{Sorted, digest_of};
 
 /// Gives `report` each entry that differs, as it is found.
@@ -126,7 +126,9 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
 pub(super) fn tools(session: &Session, peer: &str) -> Result<Option<Catalog>, journal::Error> {
     for peer in session.state.peers.iter().rev().filter(|recorded| recorded.record.name == peer) {
         // An A2A peer's skills come as a catalog too, and only that has a card summary.
-        if let Some((catalog, _)) = session.catalog(peer)?.filter(|(catalog, _)| catalog.card_summary.is_empty()) {
+        if let Some((catalog, _)) =
+            latest_catalog(session, peer)?.filter(|(catalog, _)| catalog.card_summary.is_empty())
+        {
             return Ok(Some(catalog));
         }
     }
@@ -138,7 +140,7 @@ pub(super) fn card(session: &Session, peer: &str) -> Result<Option<Card>, journa
     let peers = session.state.peers.iter().filter(|recorded| recorded.record.name == peer);
     let lists = peers.flat_map(|peer| &peer.list_calls).filter_map(|index| session.calls().get(*index));
     for call in lists.rev().filter(|call| a2a::has_method(&call.target.method)) {
-        if let Some(card) = session.answer(call)?.and_then(|answer| Card::parse(answer.json()).ok()) {
+        if let Some(card) = session.payloads().answer(call)?.and_then(|answer| Card::parse(answer.json()).ok()) {
             return Ok(Some(card));
         }
     }

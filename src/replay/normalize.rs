@@ -23,7 +23,7 @@ pub fn parse(json: &str) -> Value {
 
 /// A call's arguments as they were sent, and where they carry a key.
 pub fn arguments(session: &Session, call: &Call) -> Result<(Value, KeyPath), journal::Error> {
-    let (json, mut key_at) = session.arguments(call)?;
+    let (json, mut key_at) = session.payloads().arguments(call)?;
     let arguments = parse(&json);
     if key_at.is_empty() {
         key_at = key::find_path(None, None, &arguments);
@@ -78,7 +78,7 @@ pub fn request(session: &Session, call: &Call) -> Result<Value, journal::Error> 
 
 /// Its answer, in a form that is the same in every protocol generation and dialect.
 pub fn response(session: &Session, call: &Call) -> Result<Option<Value>, journal::Error> {
-    Ok(session.answer(call)?.map(|answer| match (&answer, parse(answer.json())) {
+    Ok(session.payloads().answer(call)?.map(|answer| match (&answer, parse(answer.json())) {
         (Answer::Error(_), error) => json!({"error": error}),
         (_, result) if call.is_send() => {
             let from = dialect(session, call);

@@ -20,23 +20,31 @@ use jiff::Timestamp;
 use crate::engine::{Call, CallId, CallIndex, PerCall, State, Task, Time};
 use crate::journal::{self, Entry, LineSpan, Preparse, Progress, Reader, Record};
 use crate::protocol::mcp::Signal;
+use crate::secrets::mask::Reveal;
 pub use present::next_actions::{NextAction, SuggestedAction, next_actions};
 pub use present::report::Report;
 pub use present::story::{CallStory, StoryField};
-pub use present::suggest::VerifySuggestion;
+pub use present::suggest::{VerifySuggestion, verify_suggestion};
 pub use present::timeline_entries::{Severity, TimelineEntry, timeline_entries};
 pub use present::waterfall::{Activity, Lane, Waterfall};
-pub use present::wire::{Direction, WireLine};
+pub use present::wire::{Direction, WireLine, wire_line, wire_text};
 pub use query::answer::Answer;
-pub use query::artifacts::SavedArtifact;
-pub use query::catalog::{catalog_of_card, initial_message_fields, message_schema, message_schema_for};
+pub use query::artifacts::{SavedArtifact, save_artifacts};
+pub use query::catalog::{catalog_of_card, initial_message_fields, latest_catalog, message_schema, message_schema_for};
+use query::conversation::Conversations;
 pub use query::filter::Filter;
+pub use query::identity::{identities, identity_lines, request_heads};
+use query::payloads::Payloads;
 pub use query::protocol::CallProtocol;
+use query::questions::Questions;
+use query::rows::Rows;
 pub use query::stats::{Stats, Tally, percent};
 pub use query::timeline::{CallRef, RecordPosition, Timeline};
+use query::withheld::Withheld;
 use state::Eviction;
 pub use state::{Health, PeerProtocol, PeerState, ProblemKind, SessionState};
 pub use store::challenges::ChallengeId;
+pub use store::copy::{traceparent, transcript};
 pub use store::index::Index;
 pub use store::prune::PruneResult;
 pub use store::{CallLocator, Listing, Store, Summary};
@@ -90,6 +98,21 @@ impl Session {
         let mut session = Session::open(path)?.with_cached_payloads();
         session.state.enable_history();
         Ok(session)
+    }
+
+    /// Reads payloads whole where this process has cached them. Nothing that is written or
+    /// exported may come from such a session.
+    pub fn with_cached_payloads(mut self) -> Session {
+        self.reader.enable_payload_cache();
+        self
+    }
+
+    /// Runs `read` with masks in payloads replaced as `reveal` says.
+    pub fn with_reveal<T>(&self, reveal: Reveal, read: impl FnOnce() -> T) -> T {
+        let usual = self.reader.set_reveal(reveal);
+        let read = read();
+        self.reader.set_reveal(usual);
+        read
     }
 
     /// Reads a whole recording in little memory. Of the calls that were simply answered, it may keep
@@ -298,6 +321,29 @@ impl Session {
         } else {
             last.steady
         }
+    }
+}
+
+/// The queries that read from the file what the state does not keep.
+impl Session {
+    pub fn rows(&self) -> Rows<'_> {
+        Rows { session: self }
+    }
+
+    pub fn payloads(&self) -> Payloads<'_> {
+        Payloads { session: self }
+    }
+
+    pub fn withheld(&self) -> Withheld<'_> {
+        Withheld { session: self }
+    }
+
+    pub fn questions(&self) -> Questions<'_> {
+        Questions { session: self }
+    }
+
+    pub fn conversations(&self) -> Conversations<'_> {
+        Conversations { session: self }
     }
 }
 

@@ -8,6 +8,7 @@ use tempfile::NamedTempFile;
 use super::{Filter, Report, Session, Timeline, next_actions, timeline_entries};
 use crate::engine::{Call, CallIndex, Flag, State};
 use crate::journal::{Error, FORMAT, Writer};
+use crate::session::{latest_catalog, wire_line, wire_text};
 
 /// One charge through four processes: killed, resolved as not run, lost to a 502, and forced.
 const HTTP: &str = include_str!("../../tests/fixtures/format-1-http.jsonl");
@@ -57,8 +58,8 @@ fn recordings_of_format_1_keep_their_verdicts() {
     assert_eq!(verdicts(&session), ["charge done 1–2 on wire+operator maybe_duplicate overlap"]);
     let charge = work(&session).next().unwrap();
     assert_eq!(charge.key.as_ref().unwrap().as_str(), "nightly-A-17");
-    assert_eq!(session.arguments(charge).unwrap().0, r#"{"order":"A-17"}"#);
-    assert_eq!(session.answer(charge).unwrap().unwrap().readable(), "charged 40 €");
+    assert_eq!(session.payloads().arguments(charge).unwrap().0, r#"{"order":"A-17"}"#);
+    assert_eq!(session.payloads().answer(charge).unwrap().unwrap().readable(), "charged 40 €");
     assert_eq!(
         verdicts(&Session::load(stdio.path()).unwrap()),
         [
@@ -76,8 +77,8 @@ fn a_recording_of_format_2_keeps_its_verdicts_masks_and_callers() {
     let session = Session::load(file.path()).unwrap();
     assert_eq!(verdicts(&session), ["login done 1 on wire", "pay in_doubt 0–1 on wire", "pay done 1 on wire"]);
     let calls: Vec<&Call> = work(&session).collect();
-    assert!(session.arguments(calls[0]).unwrap().0.ends_with(r#"]","note":"[secret:quoted]"}"#));
-    assert_eq!(session.lost_secret_in_arguments(calls[0]).unwrap().as_deref(), Some("[secret:password]"));
+    assert!(session.payloads().arguments(calls[0]).unwrap().0.ends_with(r#"]","note":"[secret:quoted]"}"#));
+    assert_eq!(session.withheld().lost_secret_in_arguments(calls[0]).unwrap().as_deref(), Some("[secret:password]"));
     assert_ne!(calls[1].callers, calls[2].callers);
 }
 
@@ -93,7 +94,10 @@ fn a_recording_of_a_send_keeps_its_verdict_at_each_step() {
     }
     let file = save(A2A);
     let session = Session::load(file.path()).unwrap();
-    assert_eq!(session.answer(work(&session).next().unwrap()).unwrap().unwrap().readable(), "packed, labelled, ");
+    assert_eq!(
+        session.payloads().answer(work(&session).next().unwrap()).unwrap().unwrap().readable(),
+        "packed, labelled, "
+    );
 }
 
 #[test]
@@ -111,7 +115,7 @@ fn a_cut_at_any_byte_loses_nothing_before_it() {
                 Err(Error::Empty(_)) if number == 0 && !is_whole => continue,
                 loaded => loaded.unwrap(),
             };
-            let after = (session.row_count(), verdicts(&session));
+            let after = (session.rows().count(), verdicts(&session));
             if cut == end - 1 {
                 assert_eq!(after.0, number);
                 before = after;
@@ -245,7 +249,7 @@ fn a_recording_that_changes_under_a_reader_is_an_error() {
     let mut session = Session::load(file.path()).unwrap();
     File::create(file.path()).unwrap();
     session.poll(u64::MAX).unwrap();
-    assert!(session.answer(work(&session).next().unwrap()).is_err());
+    assert!(session.payloads().answer(work(&session).next().unwrap()).is_err());
 }
 
 /// Changes lines, their order, and the values in them. Most results are still JSON, and so reach the decoders.
@@ -300,15 +304,15 @@ fn no_mutation_of_a_recording_makes_a_view_panic() {
                     call.describe_contract(),
                     call.has(Flag::Repeat),
                 );
-                _ = (timeline.root(*call_ref), session.rows_of(call_ref.call), filter.matches(session, call));
+                _ = (timeline.root(*call_ref), session.rows().shown_with(call_ref.call), filter.matches(session, call));
             }
             for session in &timeline.sessions {
                 reports(session);
-                for row in 0..session.row_count() {
-                    _ = (session.wire_line(row), session.wire_text(row));
+                for row in 0..session.rows().count() {
+                    _ = (wire_line(session, row), wire_text(session, row));
                 }
                 for peer in &session.state.peers {
-                    _ = session.catalog(peer);
+                    _ = latest_catalog(session, peer);
                 }
             }
         };
@@ -320,14 +324,14 @@ fn no_mutation_of_a_recording_makes_a_view_panic() {
 fn known(session: &Session) -> Vec<String> {
     let calls = session.calls().iter_indexed().filter(|(number, _)| session.state.is_known(*number));
     let describe = |(_, call): (CallIndex, &Call)| {
-        let answer = session.answer(call).unwrap().map(|answer| answer.json().to_owned());
+        let answer = session.payloads().answer(call).unwrap().map(|answer| answer.json().to_owned());
         let flags: Vec<Flag> = call.flags().collect();
         format!(
             "{} {} {flags:?} {} {:?} {answer:?}",
             call.explain(),
             call.runs(),
             call.describe_contract(),
-            session.arguments(call).unwrap()
+            session.payloads().arguments(call).unwrap()
         )
     };
     calls.map(describe).collect()

@@ -119,7 +119,7 @@ pub fn import_unseen_calls(
 
 /// The fingerprint that this tap would record for a retry of a call. It is keyed if only this tap masks any of it.
 fn as_tapped(recorder: &Recorder, session: &Session, call: &Call) -> Result<Digest, journal::Error> {
-    let (json, _) = session.with_reveal(Reveal::MarkedMasks, || session.arguments(call))?;
+    let (json, _) = session.with_reveal(Reveal::MarkedMasks, || session.payloads().arguments(call))?;
     if mask::holds_ours(&json) {
         return Ok(call.request);
     }
@@ -163,8 +163,8 @@ fn record_copy(
     purpose: CopyPurpose,
 ) -> Result<u16, journal::Error> {
     let raw = |json: &str| RawValue::from_string(crate::util::json::compact(json)).unwrap_or_default();
-    let (arguments, answer) =
-        session.with_reveal(Reveal::MarkedMasks, || (session.arguments(call), session.answer(call)));
+    let (arguments, answer) = session
+        .with_reveal(Reveal::MarkedMasks, || (session.payloads().arguments(call), session.payloads().answer(call)));
     let (arguments, key_at) = arguments?;
     let answer = answer?;
     let arguments = raw(&arguments);

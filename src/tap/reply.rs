@@ -31,14 +31,14 @@ pub fn compose(
     response_kind: GuardResponse,
     info: &RequestInfo<'_>,
 ) -> Result<String, journal::Error> {
-    let answer = session.answer(call)?;
+    let answer = session.payloads().answer(call)?;
     let state = call.idle_state();
     let id = call.id;
     let succeeded = call.attempts.iter().any(|attempt| attempt.succeeded());
     let is_plain = call.tries() == 1 && !info.was_edited;
     let note =
         |action: &str| json!({"action": action, "call": id, "key": call.key, "state": state, "runs": call.runs()});
-    let edit = if info.was_edited { Some(mask::describe_ours(&session.arguments(call)?.0)) } else { None };
+    let edit = if info.was_edited { Some(mask::describe_ours(&session.payloads().arguments(call)?.0)) } else { None };
     let own_result = |action: &str, is_error: bool, text: String| {
         let edit = edit.as_ref().map(|arguments| {
             format!("\nThe operator changed this call, so this is about these arguments: {arguments}")
@@ -175,7 +175,7 @@ fn evidence(session: &Session, call: &Call) -> Result<String, journal::Error> {
     let Some(lookup) = found.and_then(|verification| session.call(verification.run.by?)) else {
         return Ok(String::new());
     };
-    let seen = match session.answer(lookup)? {
+    let seen = match session.payloads().answer(lookup)? {
         Some(answer) if is_withheld(&answer) => return Ok(String::new()),
         answer => answer.map(|answer| mask::describe_ours(&answer.readable())).unwrap_or_default(),
     };

@@ -44,7 +44,7 @@ pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -
 
 fn row(session: &Session, call: &Call) -> [(String, Style); 10] {
     let branch = if call.parent.is_some() { "└ " } else { "" };
-    let title = format!("{branch}{} {}", call.target.title(), session.argument_summary(call));
+    let title = format!("{branch}{} {}", call.target.title(), session.payloads().argument_summary(call));
     [
         (format_local_time(call.opened.wall, "%b %d %T"), DIM),
         (call.id.to_string(), ACCENT),

@@ -66,7 +66,7 @@ pub async fn play(context: &Context, demo_home: &DemoHome) -> Result<Exit> {
             exit = Exit::Failed;
         }
         rows.push([
-            (format!("{} {}", call.target.name, session.argument_summary(call)), PLAIN),
+            (format!("{} {}", call.target.name, session.payloads().argument_summary(call)), PLAIN),
             (call.state().label().to_owned(), state_style(call.state())),
             (call.attempts.len().to_string(), PLAIN),
             (runs.to_string(), PLAIN),
@@ -99,7 +99,11 @@ fn print_call(context: &Context, session: &Session, locator: &CallLocator) -> Re
         out.line(story::headline(session, call));
         story::print_steps(out, session, call);
         out.line(format!("  {}", sanitize(&call.explain())));
-        let output = session.answer(call)?.and_then(|answer| answer.a2a_result()).map(|task| a2a::task::output(&task));
+        let output = session
+            .payloads()
+            .answer(call)?
+            .and_then(|answer| answer.a2a_result())
+            .map(|task| a2a::task::output(&task));
         for line in output.unwrap_or_default().lines() {
             out.line(format!("  {} {}", paint(DIM, "│"), sanitize(line)));
         }

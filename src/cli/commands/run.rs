@@ -121,7 +121,7 @@ fn print_step(context: &Context, session: &Session, call: &Call, progress: &Prog
         out.line(format!("{indent}{}", sanitize(&call.explain())));
     }
     if call.state() != State::Done {
-        let answer = session.answer(call)?.map(|answer| answer.readable()).unwrap_or_default();
+        let answer = session.payloads().answer(call)?.map(|answer| answer.readable()).unwrap_or_default();
         for line in answer.lines().take(10) {
             out.line(format!("{indent}{} {}", paint(DIM, "│"), sanitize(line)));
         }

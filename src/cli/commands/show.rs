@@ -11,7 +11,7 @@ use crate::cli::output::{BOLD, DIM, Output, paint, severity_style};
 use crate::cli::story::{Detail, headline, print_story};
 use crate::engine::CallIndex;
 use crate::harness;
-use crate::session::{CallRef, Report, Session, Timeline, Waterfall, format_local_time};
+use crate::session::{CallRef, Report, Session, Timeline, Waterfall, format_local_time, wire_line, wire_text};
 use crate::util::text::{cell, duration, sanitize, truncate};
 
 const TRACK_CELLS: usize = 40;
@@ -45,10 +45,10 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
     let session = print_waterfall(out, session, index);
     if with_wire {
         out.line("");
-        for row in session.rows_of(index) {
-            let line = session.wire_line(row)?;
+        for row in session.rows().shown_with(index) {
+            let line = wire_line(&session, row)?;
             let time = paint(DIM, format_local_time(line.wall, "%T%.3f"));
-            let text = session.wire_text(row)?;
+            let text = wire_text(&session, row)?;
             out.line(format!(
                 "{time} {} {} {}",
                 line.direction.arrow(),

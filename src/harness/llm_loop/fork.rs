@@ -26,7 +26,7 @@ impl Fork {
     /// is read again, so that no write is missed because the session shows an earlier moment.
     pub fn at(path: PathBuf, id: CallId, turn: Option<usize>) -> Result<Fork, Error> {
         let session = Session::load(&path)?;
-        let original = session.with_reveal(Reveal::MarkedMasks, || session.conversation(id))?;
+        let original = session.with_reveal(Reveal::MarkedMasks, || session.conversations().read(id))?;
         let refuse = |problem: String| Err(Error::Refused(problem));
         let next = original.next_number();
         let turn = turn.unwrap_or(next);

@@ -77,7 +77,7 @@ pub fn outcome(
         }
     };
     if is_own && !request.fingerprints.contains(&call.request) {
-        let arguments = clip(&session.arguments(call)?.0, max_bytes);
+        let arguments = clip(&session.payloads().arguments(call)?.0, max_bytes);
         note = format!("The operator changed this call's arguments to {arguments}. {note}");
     }
     let is_result = state == State::Done || (state == State::NeedsInput && call.task().is_some());
@@ -184,8 +184,9 @@ fn answer_text(session: &Session, call: &Call, max_bytes: usize) -> Result<Strin
         call.verifications().iter().rfind(|verification| matches!(verification.verdict, VerifyVerdict::Found { .. }));
     let lookup = if is_answered { None } else { found.and_then(|verification| session.call(verification.run.by?)) };
     let source = lookup.unwrap_or(call);
-    let reveal = if session.lost_secret_in_answer(source)?.is_some() { Reveal::MarkedMasks } else { Reveal::Content };
-    let answer = session.with_reveal(reveal, || session.answer(source))?;
+    let reveal =
+        if session.withheld().lost_secret_in_answer(source)?.is_some() { Reveal::MarkedMasks } else { Reveal::Content };
+    let answer = session.with_reveal(reveal, || session.payloads().answer(source))?;
     let text = answer.map(|answer| clip(&mask::describe_ours(&content(&answer)), max_bytes));
     Ok(text.map(|text| if lookup.is_some() { format!("The evidence:\n{text}") } else { text }).unwrap_or_default())
 }

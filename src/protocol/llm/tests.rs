@@ -8,6 +8,7 @@ use super::*;
 use crate::config::LlmApi;
 use crate::engine::{Outcome, Retryability, Time};
 use crate::journal::Event;
+use crate::session::wire_text;
 
 fn response(status: u16, headers: Value) -> crate::journal::Response {
     serde_json::from_value(json!({"link": 1, "exchange": 1, "status": status, "headers": headers})).unwrap()
@@ -256,11 +257,12 @@ fn a_body_comes_back_from_what_it_adds_to_an_earlier_one() {
 fn a_real_conversation_reads_back_with_its_whole_requests() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/tui/tests/talk.jsonl");
     let session = crate::session::Session::load(path.as_ref()).unwrap();
-    let conversation = session.conversation(session.conversations().next().unwrap()).unwrap();
+    let conversation = session.conversations().read(session.conversations().ids().next().unwrap()).unwrap();
     let first = &conversation.turns().next().unwrap().tool_uses[0];
     assert_eq!((&*first.request.name, &*first.request.arguments), ("shop__charge", r#"{"order": "A-17"}"#));
 
-    let records = (0..session.row_count()).filter_map(|row| serde_json::from_str(&session.wire_text(row).ok()?).ok());
+    let records =
+        (0..session.rows().count()).filter_map(|row| serde_json::from_str(&wire_text(&session, row).ok()?).ok());
     let request =
         records.map(|record: Value| record["send"].clone()).rfind(|send| send["repeats"].is_object()).unwrap();
     let messages = &request["json"]["messages"];

@@ -125,7 +125,7 @@ fn answer(
     let Some(reply) = attempt.answer.filter(|reply| !is_task && Some(*reply) != call.answer()) else {
         return Ok(if is_task || attempt.answer.is_some() { payloads.answer.clone() } else { None });
     };
-    let text = session.text_of((reply.0, 0))?.unwrap_or_default();
+    let text = session.payloads().text_of((reply.0, 0))?.unwrap_or_default();
     let answer = Message::parse(&text).into_iter().nth(reply.1.into()).and_then(|message| {
         let error = message.error.map(|error| Answer::Error(error.get().to_owned()));
         error.or(message.result.map(|result| Answer::Result(result.get().to_owned())))

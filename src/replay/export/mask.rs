@@ -41,8 +41,8 @@ impl Mask {
             if let Some(key) = &call.key {
                 finder.keep(key.as_str());
             }
-            finder.find(session.arguments(call)?.0.as_bytes(), Scope::Content);
-            if let Some(answer) = session.answer(call)? {
+            finder.find(session.payloads().arguments(call)?.0.as_bytes(), Scope::Content);
+            if let Some(answer) = session.payloads().answer(call)? {
                 finder.find(answer.json().as_bytes(), Scope::Content);
             }
         }
@@ -75,7 +75,7 @@ impl Mask {
     /// Masks a sentence about a call, which may quote the secrets in its arguments.
     pub fn about(&self, session: &Session, call: &Call, text: &str) -> String {
         let masking = self.of(call);
-        if let Ok((arguments, _)) = session.arguments(call) {
+        if let Ok((arguments, _)) = session.payloads().arguments(call) {
             masking.json(&arguments);
         }
         masking.text(text)

@@ -110,9 +110,9 @@ struct Payloads<'a> {
 impl<'a> Payloads<'a> {
     fn read(session: &Session, call: &'a Call, mask: &'a Mask) -> Result<Payloads<'a>, journal::Error> {
         let masking = mask.of(call);
-        let (arguments, key_at) = session.arguments(call)?;
+        let (arguments, key_at) = session.payloads().arguments(call)?;
         let arguments = json::compact(&masking.json(&arguments));
-        let answer = session.answer(call)?.map(|answer| masked(&answer, &masking));
+        let answer = session.payloads().answer(call)?.map(|answer| masked(&answer, &masking));
         Ok(Payloads { arguments, key_at, answer, masking })
     }
 }

@@ -13,7 +13,7 @@ use crate::import::own_otlp::{ARGUMENTS, ERROR, PEER, PROTOCOL, RECORD, RESULT, 
 use crate::journal::{self, Arguments};
 use crate::protocol::a2a::{self, message};
 use crate::protocol::mcp;
-use crate::session::{Answer, Session, timeline_entries};
+use crate::session::{Answer, CallProtocol, Session, timeline_entries, traceparent, transcript};
 use crate::util::json;
 
 pub(super) const TAIL: &str = "]}]}]}";
@@ -131,14 +131,14 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, options: SpanOpt
     let clean = |text: &str| payloads.masking.text(text);
     let mut attributes = Attributes::default();
     let peer = clean(&call.target.peer);
-    let name = describe(call, session.protocol_name(call), &payloads, &peer, &mut attributes);
+    let name = describe(call, CallProtocol::of(session, call).name(), &payloads, &peer, &mut attributes);
     locate(session, call, &mut attributes);
 
     let why = clean(&call.explain());
     attributes.text("indoubt.call.id", call.id);
     attributes.text(SESSION, session.id());
     attributes.text(PEER, peer);
-    attributes.text(PROTOCOL, session.protocol_name(call));
+    attributes.text(PROTOCOL, CallProtocol::of(session, call).name());
     if let Some(key) = &call.key {
         attributes.text("indoubt.key", key.as_str());
     }
@@ -167,7 +167,7 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, options: SpanOpt
     attributes.list("indoubt.omitted", omitted.into_iter().map(|(key, _)| key));
 
     let none = json::raw("{}");
-    let mut transcript = session.transcript(call, Arguments { json: &none, key_at: payloads.key_at.clone() }, clean);
+    let mut transcript = transcript(session, call, Arguments { json: &none, key_at: payloads.key_at.clone() }, clean);
     transcript.inherit.request = mask.fingerprint(call.request);
     attributes.text(RECORD, serde_json::to_string(&transcript)?);
 
@@ -286,7 +286,7 @@ fn ids(session: &Session, call: &Call) -> Result<(String, String, Option<String>
     };
     let part = |context: &Option<String>, index: usize| Some(context.as_ref()?.split('-').nth(index)?.to_owned());
     let span = |call: &Call| part(&own(call), 2).unwrap_or_else(|| hex(&("span", call.id), 16));
-    let given = if own(root).is_some() { None } else { session.traceparent(root)? };
+    let given = if own(root).is_some() { None } else { traceparent(session, root)? };
     let trace = part(&own(root), 1).or(part(&given, 1)).unwrap_or_else(|| hex(&("trace", root.id), 32));
     Ok((trace, span(call), parent(call).map(span).or(part(&given, 2))))
 }

@@ -152,8 +152,8 @@ impl Follower {
             let earlier = self.from.saturating_sub(self.session.extent().0);
             self.session.poll(if earlier > 0 { earlier.min(SLICE_BYTES) } else { SLICE_BYTES })?;
             let session = &self.session;
-            self.pending.extend((self.rows..session.row_count()).filter_map(|row| session.row_call(row)));
-            self.rows = session.row_count();
+            self.pending.extend((self.rows..session.rows().count()).filter_map(|row| session.rows().call_at(row)));
+            self.rows = session.rows().count();
 
             let is_last = is_ending && session.is_caught_up;
             for index in self.pending.extract_if(.., |index| is_last || !session.calls()[*index].is_in_progress()) {
@@ -161,7 +161,7 @@ impl Follower {
                 let sent = self.sent.get_or_fill(index, 0);
                 let before = std::mem::replace(sent, verdict_hash(call));
                 if earlier == 0 && before != *sent && call.is_listed() {
-                    let revision = (before != 0).then(|| session.span(index).end);
+                    let revision = (before != 0).then(|| session.rows().span(index).end);
                     queue.push(otlp::span(
                         session,
                         call,

@@ -171,7 +171,7 @@ impl MockAgent {
             (ResponseKind::Disconnect | ResponseKind::NotInTrace(_), _) => return Ok(AgentResponse::Disconnect),
             (ResponseKind::Answer(_, true), Some(task)) => return Ok(AgentResponse::Task(task.id.clone())),
             (ResponseKind::Answer(reply, is_success), _) => {
-                (self.session().text_of(reply)?.unwrap_or_default(), is_success)
+                (self.session().payloads().text_of(reply)?.unwrap_or_default(), is_success)
             }
         };
         Ok(match Envelope::open(&text, !is_success) {
@@ -205,7 +205,7 @@ impl MockAgent {
             }
             _ => None,
         };
-        let last = normalize::parse(&self.session().task(task)?);
+        let last = normalize::parse(&self.session().payloads().task(task)?);
         let earlier = answered.or(cancel).map(|wall| self.as_of(wall, response.call, &task.id)).transpose()?.flatten();
         let mut now = earlier.unwrap_or_else(|| last.clone());
         // Of a task that only a search has named, nothing else is known.
@@ -219,7 +219,7 @@ impl MockAgent {
         self.timeline.seek(wall);
         let session = self.session();
         let task = session.calls()[call].tasks().iter().find(|task| task.id == *id);
-        let json = task.map(|task| session.task(task)).transpose();
+        let json = task.map(|task| session.payloads().task(task)).transpose();
         self.timeline.return_to_present();
         Ok(json?.map(|json| normalize::parse(&json)))
     }

@@ -44,7 +44,7 @@ impl MockPeer {
         if session
             .calls()
             .iter()
-            .any(|call| *call.target.peer == peer && session.lacks_arguments(call).unwrap_or(false))
+            .any(|call| *call.target.peer == peer && session.withheld().lacks_arguments(call).unwrap_or(false))
         {
             return Err(anyhow!("{}: `{peer}` cannot be served, because {NOT_KEPT}", file.display()));
         }

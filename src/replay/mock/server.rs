@@ -62,7 +62,7 @@ impl MockServer {
     fn recorded_handshake(&self, peer: &str) -> Result<Object, journal::Error> {
         let mut handshake = Value::Null;
         for call in self.calls_of(mcp::DISCOVER).chain(self.calls_of(mcp::INITIALIZE)) {
-            let result = self.session.answer(call)?.and_then(|answer| answer.parse_bounded());
+            let result = self.session.payloads().answer(call)?.and_then(|answer| answer.parse_bounded());
             handshake = result.filter(|result| result["capabilities"].is_object()).unwrap_or(handshake);
         }
         let mut capabilities = handshake["capabilities"].as_object().cloned().unwrap_or_default();
@@ -186,7 +186,11 @@ impl MockServer {
             Some(result) => Answer::Result(result.to_string()),
             None => match self.responses.next(&self.session, &request).map(|response| (response.kind, response.call)) {
                 Err(error) => Answer::Error(error.to_string()),
-                Ok((ResponseKind::Answer(reply, _), _)) if let Some(answer) = self.session.reply(reply)? => answer,
+                Ok((ResponseKind::Answer(reply, _), _))
+                    if let Some(answer) = self.session.payloads().reply(reply)? =>
+                {
+                    answer
+                }
                 Ok((ResponseKind::NotInTrace(attempt), call)) => {
                     synthesize_answer(method, &self.session.calls()[call].attempts[attempt])
                 }

@@ -31,7 +31,8 @@ fn lacks_arguments(driver: &CallDriver) -> Result<bool, Error> {
     let session = driver.recorder.session();
     let call = driver.call();
     let is_hashed = driver.recorder.is_hashed(&call.target);
-    Ok((is_hashed && session.lacks_arguments(&call)?) || session.lost_secret_in_arguments(&call)?.is_some())
+    Ok((is_hashed && session.withheld().lacks_arguments(&call)?)
+        || session.withheld().lost_secret_in_arguments(&call)?.is_some())
 }
 
 /// Whether part of an answer is gone, or part of the request that has to be sent again with it.
@@ -42,7 +43,7 @@ fn lacks_answer(driver: &CallDriver, question: usize) -> Result<bool, Error> {
     let is_hashed = driver.recorder.is_hashed(&call.target);
     let question = &call.questions()[question];
     let (requests, responses) = session.with_reveal(Reveal::Everything, || {
-        (session.input_requests(&call, question), session.operator_responses(question))
+        (session.questions().input_requests(&call, question), session.questions().operator_responses(question))
     });
     let responses = Value::from(responses?).to_string();
     let lacks_state = |state: String| mask::holds_ours(&state) || (is_hashed && placeholder::is_placeholder(&state));

@@ -10,7 +10,7 @@ use crate::engine::{
     TaskPhase, Time,
 };
 use crate::journal::{self, Identity};
-use crate::session::{Answer, Session, is_unknown_time, timestamp};
+use crate::session::{Answer, CallProtocol, Session, identities, is_unknown_time, timestamp};
 use crate::util::json;
 
 #[derive(Serialize)]
@@ -112,7 +112,7 @@ impl<'a> Report<'a> {
     pub fn new(session: &'a Session, call: &'a Call) -> Result<Report<'a>, journal::Error> {
         let now = session.now();
         let (contract, contract_source) = call.contract();
-        let (result, error) = match session.answer(call)? {
+        let (result, error) = match session.payloads().answer(call)? {
             Some(Answer::Result(result)) => (one_line(&result), None),
             Some(Answer::Error(error)) => (None, one_line(&error)),
             None => (None, None),
@@ -136,16 +136,16 @@ impl<'a> Report<'a> {
         let mut attempts: Vec<Attempt> = attempts.chain(absorbed).collect();
         attempts.sort_by(|a, b| a.started.cmp(&b.started));
         let dialect = session.state.call_index(call.id).and_then(|index| session.state.dialect(index));
-        let mut identities = session.identities(call)?;
+        let mut identities = identities(session, call)?;
         Ok(Report {
             id: call.id,
             session: session.id(),
             parent: call.parent,
             peer: &call.target.peer,
-            protocol: session.protocol_name(call),
+            protocol: CallProtocol::of(session, call).name(),
             method: &call.target.method,
             name: call.target.title(),
-            arguments: one_line(&session.arguments(call)?.0),
+            arguments: one_line(&session.payloads().arguments(call)?.0),
             key: call.key.as_ref(),
             key_sent: call.sent_key().is_some(),
             contract,
@@ -182,7 +182,7 @@ impl<'a> Report<'a> {
             earlier_identities: identities,
             result,
             error,
-            edited_result: session.edited_result(call)?.and_then(|edit| one_line(edit.json())),
+            edited_result: session.payloads().edited_result(call)?.and_then(|edit| one_line(edit.json())),
             paused: call.paused(),
             compensates: call.compensates(),
             faults: Vec::from_iter(call.faults().iter().map(|fault| Fault {

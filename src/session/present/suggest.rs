@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::engine::{Call, CallKind, State};
 use crate::protocol::mcp::Tool;
-use crate::session::Session;
+use crate::session::{Session, latest_catalog};
 use crate::util::schema;
 
 const MAX_READS: usize = 5;
@@ -20,42 +20,40 @@ pub struct VerifySuggestion {
     pub config: String,
 }
 
-impl Session {
-    pub fn verify_suggestion(&self, call: &Call) -> Option<VerifySuggestion> {
-        let is_open = matches!(call.state(), State::InDoubt | State::Failed) && call.is_unsettled();
-        if !is_open || call.rules.verify.is_some() || call.kind() != CallKind::Tool || self.is_imported() {
-            return None;
-        }
-        let peer = self.state.peer(call.target.identity)?;
-        let catalog = self.catalog(peer).ok().flatten().map(|(catalog, _)| catalog).unwrap_or_default();
-        let arguments: Value = serde_json::from_str(&self.arguments(call).ok()?.0).unwrap_or_default();
-        let mut reads: Vec<&Tool> =
-            catalog.tools.iter().filter(|tool| tool.name() != &*call.target.name && is_read(tool)).collect();
-        reads.sort_by_cached_key(|read| Reverse(relevance(read, &call.target.name, &arguments)));
-        reads.truncate(MAX_READS);
-
-        let mut lines = Vec::new();
-        let record = &peer.record;
-        let table = format!("peers.{}", toml_key(&record.name));
-        if record.standalone && !self.state.is_tap {
-            lines.push(format!("[{table}]"));
-            lines.extend(record.url.iter().map(|url| format!("url = {}", toml_string(url))));
-            if let Some((program, rest)) = record.command.split_first() {
-                lines.extend([
-                    format!("command = {}", toml_string(program)),
-                    format!("args = {}", toml::Value::from(rest.to_vec())),
-                ]);
-            }
-        }
-        lines.push(format!("[{table}.tools.{}]", toml_key(&call.target.name)));
-        lines.push("# A guess: fill in any CAPITALS, and see that it finds only this call's effect.".into());
-        lines.push(verify_rule(reads.first().copied(), &arguments));
-        lines.push("# settle = \"10s\"   # your word that an effect shows within this long, or never".into());
-        Some(VerifySuggestion {
-            reads: reads.iter().map(|read| read.name().to_owned()).collect(),
-            config: lines.join("\n"),
-        })
+pub fn verify_suggestion(session: &Session, call: &Call) -> Option<VerifySuggestion> {
+    let is_open = matches!(call.state(), State::InDoubt | State::Failed) && call.is_unsettled();
+    if !is_open || call.rules.verify.is_some() || call.kind() != CallKind::Tool || session.is_imported() {
+        return None;
     }
+    let peer = session.state.peer(call.target.identity)?;
+    let catalog = latest_catalog(session, peer).ok().flatten().map(|(catalog, _)| catalog).unwrap_or_default();
+    let arguments: Value = serde_json::from_str(&session.payloads().arguments(call).ok()?.0).unwrap_or_default();
+    let mut reads: Vec<&Tool> =
+        catalog.tools.iter().filter(|tool| tool.name() != &*call.target.name && is_read(tool)).collect();
+    reads.sort_by_cached_key(|read| Reverse(relevance(read, &call.target.name, &arguments)));
+    reads.truncate(MAX_READS);
+
+    let mut lines = Vec::new();
+    let record = &peer.record;
+    let table = format!("peers.{}", toml_key(&record.name));
+    if record.standalone && !session.state.is_tap {
+        lines.push(format!("[{table}]"));
+        lines.extend(record.url.iter().map(|url| format!("url = {}", toml_string(url))));
+        if let Some((program, rest)) = record.command.split_first() {
+            lines.extend([
+                format!("command = {}", toml_string(program)),
+                format!("args = {}", toml::Value::from(rest.to_vec())),
+            ]);
+        }
+    }
+    lines.push(format!("[{table}.tools.{}]", toml_key(&call.target.name)));
+    lines.push("# A guess: fill in any CAPITALS, and see that it finds only this call's effect.".into());
+    lines.push(verify_rule(reads.first().copied(), &arguments));
+    lines.push("# settle = \"10s\"   # your word that an effect shows within this long, or never".into());
+    Some(VerifySuggestion {
+        reads: reads.iter().map(|read| read.name().to_owned()).collect(),
+        config: lines.join("\n"),
+    })
 }
 
 impl VerifySuggestion {

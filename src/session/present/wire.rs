@@ -36,85 +36,90 @@ impl Direction {
 pub struct WireLine {
     pub wall: Time,
     pub direction: Direction,
-    /// What it is, in a word or two: a method, "result", "HTTP 502".
+    /// The kind of record, in a word or two: a method, "result", "HTTP 502".
     pub label: String,
     pub preview: String,
     pub call: Option<CallIndex>,
 }
 
-impl Session {
-    /// The state forgets a link once it closes, so after that only the row's call shows the protocol.
-    fn is_acp(&self, row: usize, frame: &Frame<'_>) -> bool {
-        self.state.is_acp_link(frame.link)
-            || self.row_call(row).is_some_and(|call| self.protocol(&self.calls()[call]) == CallProtocol::Acp)
-    }
+/// The state forgets a link once it closes, so after that only the row's call shows the protocol.
+fn is_acp(session: &Session, row: usize, frame: &Frame<'_>) -> bool {
+    session.state.is_acp_link(frame.link)
+        || session
+            .rows()
+            .call_at(row)
+            .is_some_and(|call| CallProtocol::of(session, &session.calls()[call]) == CallProtocol::Acp)
+}
 
-    pub fn wire_line(&self, row: usize) -> Result<WireLine, journal::Error> {
-        self.with_record(RecordRef(row as u32), |record| {
-            let is_turn = self.row_call(row).is_some_and(|call| self.calls()[call].kind() == CallKind::Turn);
-            let (direction, label, mut preview) = match &record.event {
-                Event::Send(frame) if is_turn => (Direction::Out, llm::TURN.into(), content(frame)),
-                Event::Recv(frame) if is_turn && frame.shape == Some(Shape::Event) => {
-                    (Direction::In, "event".into(), content(frame))
-                }
-                Event::Recv(frame) if is_turn && frame.shape.is_none() => {
-                    (Direction::In, "body".into(), content(frame))
-                }
-                Event::Send(frame @ Frame { http: Some(http), .. }) if self.is_acp(row, frame) => {
-                    (Direction::Out, Route::of(&http.method, &http.url).label().into(), content(frame))
-                }
-                Event::Recv(frame) if self.is_acp(row, frame) => {
-                    let content = content(frame);
-                    (Direction::In, run::label(&content).map_or_else(|| label(frame), Into::into), content)
-                }
-                Event::Send(frame) => (Direction::Out, label(frame), content(frame)),
-                Event::Recv(frame) => (Direction::In, label(frame), content(frame)),
-                Event::Ask(frame) => (Direction::Out, format!("agent: {}", label(frame)), content(frame)),
-                Event::Tell(frame) => (Direction::In, format!("tap: {}", label(frame)), content(frame)),
-                Event::Push(frame) => {
-                    let kind = a2a::label(&frame.payload().lossy().0).unwrap_or_default();
-                    (Direction::In, format!("push: {kind}"), content(frame))
-                }
-                Event::Stderr(frame) => (Direction::Stderr, "stderr".into(), content(frame)),
-                Event::Response(response) => {
-                    let kind = response.headers.get("content-type").cloned().unwrap_or_default();
-                    (Direction::In, format!("HTTP {}", response.status), kind)
-                }
-                Event::Close(close) => (Direction::Other, "close".into(), close.reason.clone()),
-                Event::Note(note) => (Direction::Other, "note".into(), note.text.clone()),
-                other => (Direction::Other, other.kind().into(), describe_fields(other)),
-            };
-            if let Event::Send(Frame { http: Some(http), .. }) = &record.event
-                && preview.is_empty()
-            {
-                preview = http.url.to_string();
+pub fn wire_line(session: &Session, row: usize) -> Result<WireLine, journal::Error> {
+    session.rows().read(RecordRef(row as u32), |record| {
+        let is_turn = session.rows().call_at(row).is_some_and(|call| session.calls()[call].kind() == CallKind::Turn);
+        let (direction, label, mut preview) = match &record.event {
+            Event::Send(frame) if is_turn => (Direction::Out, llm::TURN.into(), content(frame)),
+            Event::Recv(frame) if is_turn && frame.shape == Some(Shape::Event) => {
+                (Direction::In, "event".into(), content(frame))
             }
-            preview.truncate(preview.floor_char_boundary(PREVIEW_BYTES));
-            WireLine { wall: self.state.moment(record.t).wall, direction, label, preview, call: self.row_call(row) }
-        })
-    }
+            Event::Recv(frame) if is_turn && frame.shape.is_none() => (Direction::In, "body".into(), content(frame)),
+            Event::Send(frame @ Frame { http: Some(http), .. }) if is_acp(session, row, frame) => {
+                (Direction::Out, Route::of(&http.method, &http.url).label().into(), content(frame))
+            }
+            Event::Recv(frame) if is_acp(session, row, frame) => {
+                let content = content(frame);
+                (Direction::In, run::label(&content).map_or_else(|| label(frame), Into::into), content)
+            }
+            Event::Send(frame) => (Direction::Out, label(frame), content(frame)),
+            Event::Recv(frame) => (Direction::In, label(frame), content(frame)),
+            Event::Ask(frame) => (Direction::Out, format!("agent: {}", label(frame)), content(frame)),
+            Event::Tell(frame) => (Direction::In, format!("tap: {}", label(frame)), content(frame)),
+            Event::Push(frame) => {
+                let kind = a2a::label(&frame.payload().lossy().0).unwrap_or_default();
+                (Direction::In, format!("push: {kind}"), content(frame))
+            }
+            Event::Stderr(frame) => (Direction::Stderr, "stderr".into(), content(frame)),
+            Event::Response(response) => {
+                let kind = response.headers.get("content-type").cloned().unwrap_or_default();
+                (Direction::In, format!("HTTP {}", response.status), kind)
+            }
+            Event::Close(close) => (Direction::Other, "close".into(), close.reason.clone()),
+            Event::Note(note) => (Direction::Other, "note".into(), note.text.clone()),
+            other => (Direction::Other, other.kind().into(), describe_fields(other)),
+        };
+        if let Event::Send(Frame { http: Some(http), .. }) = &record.event
+            && preview.is_empty()
+        {
+            preview = http.url.to_string();
+        }
+        preview.truncate(preview.floor_char_boundary(PREVIEW_BYTES));
+        WireLine {
+            wall: session.state.moment(record.t).wall,
+            direction,
+            label,
+            preview,
+            call: session.rows().call_at(row),
+        }
+    })
+}
 
-    /// A frame's message in full, or any other record as it is written.
-    pub fn wire_text(&self, row: usize) -> Result<String, journal::Error> {
-        self.with_record(RecordRef(row as u32), |record| match &record.event {
-            Event::Send(frame)
-            | Event::Recv(frame)
-            | Event::Stderr(frame)
-            | Event::Ask(frame)
-            | Event::Tell(frame)
-            | Event::Push(frame)
-                if frame.http.is_none() =>
-            {
-                content(frame)
-            }
-            Event::Send(frame) if let Some(whole) = self.full_request(row, frame) => {
-                let mut record = serde_json::to_value(&record.event).unwrap_or_default();
-                record["send"]["json"] = serde_json::from_str(&whole).unwrap_or_default();
-                record.to_string()
-            }
-            other => serde_json::to_string(other).unwrap_or_default(),
-        })
-    }
+/// A frame's message in full, or any other record as it is written.
+pub fn wire_text(session: &Session, row: usize) -> Result<String, journal::Error> {
+    session.rows().read(RecordRef(row as u32), |record| match &record.event {
+        Event::Send(frame)
+        | Event::Recv(frame)
+        | Event::Stderr(frame)
+        | Event::Ask(frame)
+        | Event::Tell(frame)
+        | Event::Push(frame)
+            if frame.http.is_none() =>
+        {
+            content(frame)
+        }
+        Event::Send(frame) if let Some(whole) = session.conversations().full_request(row, frame) => {
+            let mut record = serde_json::to_value(&record.event).unwrap_or_default();
+            record["send"]["json"] = serde_json::from_str(&whole).unwrap_or_default();
+            record.to_string()
+        }
+        other => serde_json::to_string(other).unwrap_or_default(),
+    })
 }
 
 fn content(frame: &Frame<'_>) -> String {

@@ -7,14 +7,29 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::engine::Call;
+use crate::journal;
 use crate::protocol::a2a::{Content, Part, task};
 use crate::protocol::mcp::ToolResult;
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
-use crate::util::json::check_token_limit;
+use crate::util::json::{ParseError, exceeds_token_limit};
 use crate::util::text::is_terminal_control;
 
 const MAX_NAME_BYTES: usize = 120;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SaveError {
+    #[error(transparent)]
+    Journal(#[from] journal::Error),
+    #[error("the result was not saved, because it held a secret that was not kept ({mask}); `show` has the rest")]
+    LostSecret { mask: String },
+    #[error("the result was not saved, because {0}; `show --json` gives it whole")]
+    TooLarge(ParseError),
+    #[error("the file {name} is not valid base64: {cause}")]
+    NotBase64 { name: String, cause: base64::DecodeError },
+    #[error("cannot write to {}: {cause}", directory.display())]
+    Write { directory: PathBuf, cause: io::Error },
+}
 
 /// What became of one part of an artifact.
 pub enum SavedArtifact {
@@ -29,53 +44,47 @@ impl SavedArtifact {
     }
 }
 
-impl Session {
-    /// Saves each part of a call's artifacts, or each file in its result, in a directory. It overwrites nothing.
-    pub fn save_artifacts(&self, call: &Call, directory: &Path) -> Result<Vec<SavedArtifact>, String> {
-        let answer = self.with_reveal(Reveal::Everything, || self.answer(call)).map_err(|error| error.to_string())?;
-        if let Some(lost) = answer.as_ref().and_then(|answer| mask::first_ours(answer.json())) {
-            return Err(format!(
-                "the result was not saved, because it held a secret that was not kept ({lost}); `show` has the rest"
+/// Saves each part of a call's artifacts, or each file in its result, in a directory. No file is overwritten.
+pub fn save_artifacts(session: &Session, call: &Call, directory: &Path) -> Result<Vec<SavedArtifact>, SaveError> {
+    let answer = session.with_reveal(Reveal::Everything, || session.payloads().answer(call))?;
+    if let Some(lost) = answer.as_ref().and_then(|answer| mask::first_ours(answer.json())) {
+        return Err(SaveError::LostSecret { mask: lost });
+    }
+    if answer.as_ref().is_some_and(|answer| exceeds_token_limit(answer.json())) {
+        return Err(SaveError::TooLarge(ParseError::TooManyTokens));
+    }
+    let dialect = session.state.call_index(call.id).and_then(|index| session.state.dialect(index));
+    let unwrap = |part: Part| match dialect {
+        Some(dialect) => part.unwrapped(dialect),
+        None => part,
+    };
+    let artifacts: Vec<(String, Vec<Part>)> = match answer.as_ref().and_then(|answer| answer.a2a_result()) {
+        Some(result) => task::artifacts(&result)
+            .into_iter()
+            .map(|artifact| (artifact.name, artifact.parts.into_iter().map(unwrap).collect()))
+            .collect(),
+        None => {
+            let result = answer.and_then(|answer| ToolResult::parse(answer.json())).unwrap_or_default();
+            let files = result.blocks().filter_map(|(_, block)| ToolResult::file(block));
+            files.map(|file| (call.target.title().to_owned(), vec![part_of(file)])).collect()
+        }
+    };
+    let mut saved = Vec::new();
+    for (artifact, parts) in artifacts {
+        for chunks in parts.chunk_by(is_continued) {
+            let Some(bytes) = chunks.iter().map(Part::bytes).collect::<Option<Result<Vec<Vec<u8>>, _>>>() else {
+                saved.push(SavedArtifact::Link(chunks[0].describe()));
+                continue;
+            };
+            let name = file_name(&artifact, &chunks[0]);
+            let bytes = bytes.map_err(|cause| SaveError::NotBase64 { name: name.clone(), cause })?;
+            let written = fs::create_dir_all(directory).and_then(|()| write_new(directory, &name, &bytes.concat()));
+            saved.push(SavedArtifact::File(
+                written.map_err(|cause| SaveError::Write { directory: directory.to_owned(), cause })?,
             ));
         }
-        if let Some(answer) = &answer
-            && let Err(problem) = check_token_limit(answer.json())
-        {
-            return Err(format!("the result was not saved, because {problem}; `show --json` gives it whole"));
-        }
-        let dialect = self.state.call_index(call.id).and_then(|index| self.state.dialect(index));
-        let unwrap = |part: Part| match dialect {
-            Some(dialect) => part.unwrapped(dialect),
-            None => part,
-        };
-        let artifacts: Vec<(String, Vec<Part>)> = match answer.as_ref().and_then(|answer| answer.a2a_result()) {
-            Some(result) => task::artifacts(&result)
-                .into_iter()
-                .map(|artifact| (artifact.name, artifact.parts.into_iter().map(unwrap).collect()))
-                .collect(),
-            None => {
-                let result = answer.and_then(|answer| ToolResult::parse(answer.json())).unwrap_or_default();
-                let files = result.blocks().filter_map(|(_, block)| ToolResult::file(block));
-                files.map(|file| (call.target.title().to_owned(), vec![part_of(file)])).collect()
-            }
-        };
-        let mut saved = Vec::new();
-        for (artifact, parts) in artifacts {
-            for chunks in parts.chunk_by(is_continued) {
-                let Some(bytes) = chunks.iter().map(Part::bytes).collect::<Option<Result<Vec<Vec<u8>>, _>>>() else {
-                    saved.push(SavedArtifact::Link(chunks[0].describe()));
-                    continue;
-                };
-                let name = file_name(&artifact, &chunks[0]);
-                let bytes = bytes.map_err(|error| format!("the file {name} is not valid base64: {error}"))?;
-                let written = fs::create_dir_all(directory).and_then(|()| write_new(directory, &name, &bytes.concat()));
-                saved.push(SavedArtifact::File(
-                    written.map_err(|error| format!("cannot write to {}: {error}", directory.display()))?,
-                ));
-            }
-        }
-        Ok(saved)
     }
+    Ok(saved)
 }
 
 /// A file in an MCP result. A resource is named by the end of its URI.

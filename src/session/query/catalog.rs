@@ -2,55 +2,34 @@
 
 use serde_json::{Value, json};
 
-use super::answer::Answer;
-use crate::engine::State;
+use super::protocol;
+use crate::engine::Call;
 use crate::journal;
 use crate::protocol::a2a::{self, Card};
 use crate::protocol::mcp::{Catalog, Tool};
 use crate::session::{PeerState, Session};
-use crate::util::json::{Object, exceeds_token_limit};
+use crate::util::json::Object;
 
-impl Session {
-    /// The latest whole list of a peer's tools, and whether a later attempt to list them failed.
-    pub fn catalog(&self, peer: &PeerState) -> Result<Option<(Catalog, bool)>, journal::Error> {
-        let mut is_stale = false;
-        let mut pages = Vec::new();
-        for &index in peer.list_calls.iter().rev().filter(|index| self.state.is_known(**index)) {
-            let call = &self.calls()[index];
-            if a2a::has_method(&call.target.method) {
-                let read = |answer: Answer| match &peer.record.url {
-                    Some(url) if peer.speaks_acp() => Card::of_manifests(answer.json(), url).ok(),
-                    _ => Card::parse(answer.json()).ok(),
-                };
-                match self.answer(call)?.and_then(read) {
-                    Some(card) => {
-                        let mut catalog = catalog_of_card(&card);
-                        catalog.card_summary.splice(1..1, peer.card.iter().flat_map(journal::CardCheck::facts));
-                        return Ok(Some((catalog, is_stale)));
-                    }
-                    None => is_stale |= call.state() != State::Running && &*call.target.method == a2a::Op::Card.name(),
-                }
-                continue;
-            }
-            pages.push(call);
-            if self.arguments(call)?.0.contains(r#""cursor""#) {
-                continue;
-            }
-            let mut catalog = Catalog::default();
-            for page in pages.drain(..).rev() {
-                let Some(answer @ Answer::Result(_)) =
-                    self.answer(page)?.filter(|answer| !exceeds_token_limit(answer.json()))
-                else {
-                    is_stale |= page.state() != State::Running;
-                    break;
-                };
-                if catalog.add_page(answer.value()).is_none() {
-                    return Ok(Some((catalog, is_stale)));
-                }
-            }
+/// A search through the calls that listed a peer's tools, from the latest call backwards.
+pub(super) struct CatalogSearch<'a> {
+    pub session: &'a Session,
+    pub peer: &'a PeerState,
+    /// The pages whose first page has not been reached yet, the latest first.
+    pub pages: Vec<&'a Call>,
+    /// Whether the search has passed a call that failed.
+    pub is_stale: bool,
+}
+
+/// The latest whole list of a peer's tools, and whether a later attempt to list them failed.
+pub fn latest_catalog(session: &Session, peer: &PeerState) -> Result<Option<(Catalog, bool)>, journal::Error> {
+    let mut search = CatalogSearch { session, peer, pages: Vec::new(), is_stale: false };
+    for &index in peer.list_calls.iter().rev().filter(|index| session.state.is_known(**index)) {
+        let call = &session.calls()[index];
+        if let Some(catalog) = protocol::reader_of(call).catalog(&mut search, call)? {
+            return Ok(Some((catalog, search.is_stale)));
         }
-        Ok(None)
     }
+    Ok(None)
 }
 
 /// The fields of a message to an A2A peer.
@@ -65,7 +44,7 @@ pub fn message_schema() -> Value {
     }})
 }
 
-/// The same, with the choice of an agent where the card is that of an ACP server with several.
+/// Like [`message_schema`], with the choice of an agent where the card is that of an ACP server with several.
 pub fn message_schema_for(card: &Card) -> Value {
     let mut schema = message_schema();
     let agents = card.agents();
@@ -102,7 +81,7 @@ pub fn catalog_of_card(card: &Card) -> Catalog {
     catalog
 }
 
-/// The fields with which a message to one of those tools begins.
+/// The fields with which a message to a tool from [`catalog_of_card`] begins.
 pub fn initial_message_fields(tool: &Tool) -> Object {
     let agent = tool.schema()["properties"]["agent"].get("default");
     agent.map(|name| ("agent".to_owned(), name.clone())).into_iter().collect()

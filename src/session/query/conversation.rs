@@ -59,38 +59,47 @@ pub struct ToolUse {
     pub result: Option<ToolOutput>,
 }
 
-impl Session {
+/// The conversations of a session.
+#[derive(Clone, Copy)]
+pub struct Conversations<'a> {
+    pub(in crate::session) session: &'a Session,
+}
+
+impl<'a> Conversations<'a> {
     /// The conversations that have begun by the moment that is shown, oldest first.
-    pub fn conversations(&self) -> impl DoubleEndedIterator<Item = CallId> {
-        self.state.conversations.ids().filter(|id| !self.records_of(*id).is_empty())
+    pub fn ids(self) -> impl DoubleEndedIterator<Item = CallId> {
+        self.session.state.conversations.ids().filter(move |id| !self.records_of(*id).is_empty())
     }
 
-    pub fn conversation(&self, id: CallId) -> Result<Conversation, journal::Error> {
+    pub fn read(self, id: CallId) -> Result<Conversation, journal::Error> {
         let mut conversation = Conversation::new(id);
-        conversation.refresh(self).map(|_| conversation)
+        conversation.refresh(self.session).map(|_| conversation)
     }
 
     /// The conversation that a group, a turn or a tool call is part of.
-    pub fn conversation_of(&self, call: CallIndex) -> Option<CallId> {
-        let mut upwards = std::iter::once(call).chain(self.state.ancestors(call)).map(|call| self.calls()[call].id);
+    pub fn containing(self, call: CallIndex) -> Option<CallId> {
+        let mut upwards =
+            std::iter::once(call).chain(self.session.state.ancestors(call)).map(|call| self.session.calls()[call].id);
         upwards.find(|id| !self.records_of(*id).is_empty())
     }
 
-    fn records_of(&self, conversation: CallId) -> &[RecordRef] {
-        let records = self.state.conversations.records_of(conversation);
-        &records[..records.partition_point(|record| (record.0 as usize) < self.row_count())]
+    fn records_of(self, conversation: CallId) -> &'a [RecordRef] {
+        let records = self.session.state.conversations.records_of(conversation);
+        &records[..records.partition_point(|record| (record.0 as usize) < self.session.rows().count())]
     }
 
-    /// A turn's reply once it is whole, or its server's error.
-    pub(in crate::session) fn turn_answer(&self, turn: &Call) -> Result<Option<Answer>, journal::Error> {
-        let Some((last, _)) = turn.answer() else { return Ok(None) };
-        let Some(number) = self.state.call_index(turn.id) else { return Ok(None) };
+    /// A turn's reply once it is whole, or its server's error. The reply ends at the record `last`.
+    pub(super) fn turn_answer(self, turn: &Call, last: RecordRef) -> Result<Option<Answer>, journal::Error> {
+        let Some(number) = self.session.state.call_index(turn.id) else { return Ok(None) };
         let mut conversation = Conversation::new(turn.id);
-        conversation
-            .begin(ConversationEntry::Turn(Box::new(Turn { api: self.state.api_of(number), ..Turn::default() })));
-        let rows = self.span(number).start..=last.0 as usize;
-        for row in rows.filter(|row| self.row_call(*row) == Some(number)) {
-            self.with_record(RecordRef(row as u32), |record| conversation.apply_exchange_event(&record.event))?;
+        conversation.begin(ConversationEntry::Turn(Box::new(Turn {
+            api: self.session.state.api_of(number),
+            ..Turn::default()
+        })));
+        for row in self.session.rows().about(number).take_while(|row| *row <= last.0 as usize) {
+            self.session
+                .rows()
+                .read(RecordRef(row as u32), |record| conversation.apply_exchange_event(&record.event))?;
         }
         let cause = conversation.attempt.as_ref().and_then(|(_, decoder)| decoder.outcome()?.cause());
         let error = cause.map(|cause| Answer::Error(serde_json::json!({"message": cause.text}).to_string()));
@@ -99,7 +108,7 @@ impl Session {
     }
 
     /// The exact body of the request in this row, if its frame leaves out what it repeats.
-    pub(in crate::session) fn full_request(&self, row: usize, frame: &Frame<'_>) -> Option<String> {
+    pub(in crate::session) fn full_request(self, row: usize, frame: &Frame<'_>) -> Option<String> {
         let part =
             |frame: &Frame<'_>| Some((frame.repeats.clone(), llm::RequestBody::parse(&frame.payload().lossy().0)?));
         let mut parts = Vec::new();
@@ -108,12 +117,15 @@ impl Session {
         while let (Some(repeats), rest) = next {
             parts.push((repeats.messages, rest));
             row = self
+                .session
                 .state
                 .conversations
                 .request_on(frame.link, repeats.exchange)
                 .filter(|earlier| earlier.0 < row.0)?;
-            let earlier =
-                self.with_record(row, |record| if let Event::Send(frame) = &record.event { part(frame) } else { None });
+            let earlier = self
+                .session
+                .rows()
+                .read(row, |record| if let Event::Send(frame) = &record.event { part(frame) } else { None });
             next = earlier.ok()??;
         }
         Some(parts.into_iter().rfold(next.1, |body, (shared, rest)| body.followed_by(shared, rest)).to_json())
@@ -136,7 +148,7 @@ impl Conversation {
     /// Brings it to the moment that the session shows, earlier or later. If anything has changed,
     /// returns the number of the first entry that may have.
     pub fn refresh(&mut self, session: &Session) -> Result<Option<usize>, journal::Error> {
-        let records = session.records_of(self.id);
+        let records = session.conversations().records_of(self.id);
         if records.len() == self.read {
             return Ok(None);
         }
@@ -150,7 +162,7 @@ impl Conversation {
         }
         let first = self.entries.len().saturating_sub(1);
         while let Some(body) = records.get(self.read) {
-            session.with_record(*body, |record| match record.event {
+            session.rows().read(*body, |record| match record.event {
                 Event::Conversation(conversation) => self.apply_step(session, conversation.step),
                 other => self.apply_exchange_event(&other),
             })?;

@@ -128,8 +128,11 @@ impl Condition {
                     || call.state().name() == needle
                     || Flag::ALL.into_iter().any(|flag| flag.name() == needle && call.has(flag))
                     || [call.id.as_str(), key].iter().any(|name| needle.len() >= 4 && name.starts_with(needle))
-                    || session.arguments(call).is_ok_and(|(arguments, _)| has(&arguments))
-                    || session.answer(call).is_ok_and(|answer| answer.is_some_and(|answer| has(answer.json())))
+                    || session.payloads().arguments(call).is_ok_and(|(arguments, _)| has(&arguments))
+                    || session
+                        .payloads()
+                        .answer(call)
+                        .is_ok_and(|answer| answer.is_some_and(|answer| has(answer.json())))
             }
         }
     }

@@ -5,6 +5,7 @@ pub mod artifacts;
 pub mod catalog;
 pub mod conversation;
 pub mod filter;
+mod forwarding;
 pub mod identity;
 pub mod payloads;
 pub mod protocol;

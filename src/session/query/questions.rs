@@ -2,16 +2,23 @@
 
 use serde_json::value::RawValue;
 
+use super::payloads::with_message;
 use crate::engine::{Call, Question, QuestionChannel};
 use crate::journal::{self, Event, LinkId};
-use crate::protocol::jsonrpc::{Message, texts_of};
+use crate::protocol::jsonrpc::Message;
 use crate::protocol::mcp::elicitation::{InputRequest, InputRequests};
 use crate::session::Session;
 use crate::util::json::Object;
 
-impl Session {
+/// The questions that peers asked during a session's calls.
+#[derive(Clone, Copy)]
+pub struct Questions<'a> {
+    pub(in crate::session) session: &'a Session,
+}
+
+impl Questions<'_> {
     /// All that a question asks for.
-    pub fn input_requests(&self, call: &Call, question: &Question) -> Result<InputRequests, journal::Error> {
+    pub fn input_requests(self, call: &Call, question: &Question) -> Result<InputRequests, journal::Error> {
         let read = |_: LinkId, message: &Message<'_>| match &question.via {
             QuestionChannel::Request => Some(InputRequests::single(InputRequest::parse(
                 message.method.as_deref()?,
@@ -21,9 +28,9 @@ impl Session {
             QuestionChannel::Task(task) => {
                 let mut input = InputRequests::parse(message.result.or(message.params)?.get());
                 let is_open = question.closed.is_none();
-                input
-                    .requests
-                    .retain(|(key, _)| !is_open || !self.state.is_input_answered(call.target.identity, task, key));
+                input.requests.retain(|(key, _)| {
+                    !is_open || !self.session.state.is_input_answered(call.target.identity, task, key)
+                });
                 Some(input)
             }
         };
@@ -31,30 +38,28 @@ impl Session {
     }
 
     /// The link and the id of a question that is a server's request.
-    pub fn question_origin(&self, question: &Question) -> Result<Option<(LinkId, Box<RawValue>)>, journal::Error> {
+    pub fn origin(self, question: &Question) -> Result<Option<(LinkId, Box<RawValue>)>, journal::Error> {
         self.with_source(question, |link, message| Some((link, message.id?.to_owned())))
     }
 
     /// What the operator answered, by key.
-    pub fn operator_responses(&self, question: &Question) -> Result<Object, journal::Error> {
+    pub fn operator_responses(self, question: &Question) -> Result<Object, journal::Error> {
         let Some((_, record_ref)) = question.decided else { return Ok(Object::new()) };
-        self.with_record(record_ref, |record| match record.event {
+        self.session.rows().read(record_ref, |record| match record.event {
             Event::Answer(answer) => answer.responses.unwrap_or_default(),
             _ => Object::new(),
         })
     }
 
     fn with_source<T>(
-        &self,
+        self,
         question: &Question,
         read: impl FnOnce(LinkId, &Message<'_>) -> Option<T>,
     ) -> Result<Option<T>, journal::Error> {
         let (record_ref, batch_index) = question.source;
-        self.with_record(record_ref, |record| {
+        self.session.rows().read(record_ref, |record| {
             let Event::Recv(frame) = &record.event else { return None };
-            let texts = texts_of(frame).0;
-            let message = texts.iter().flat_map(|text| Message::parse(text)).nth(batch_index.into())?;
-            read(frame.link, &message)
+            with_message(frame, batch_index, |message| read(frame.link, message))
         })
     }
 }

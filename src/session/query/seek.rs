@@ -40,33 +40,22 @@ impl Axis {
     }
 }
 
-impl Session {
-    pub fn record_time(&self, row: usize) -> Option<Time> {
-        self.state.moments().get(row).map(|moment| moment.wall)
-    }
+fn rewind_to(session: &mut Session, rows: usize, wall: Time) {
+    let moments = session.state.moments();
+    // A session that has ended stands still, and so do the budgets in it.
+    let is_over = rows >= moments.len() && !session.is_live && session.is_caught_up;
+    let last = moments.get(rows.saturating_sub(1)).copied().unwrap_or(session.state.last_moment());
+    let point = RewindPoint { rows, now: last.steady + wall.since(last.wall) };
+    session.state.rewind(if is_over { None } else { Some(point) });
+}
 
-    /// How many records were written before a time.
-    pub fn rows_before(&self, wall: Time) -> usize {
-        self.state.moments().partition_point(|moment| moment.wall < wall)
-    }
-
-    fn rewind_to(&mut self, rows: usize, wall: Time) {
-        let moments = self.state.moments();
-        // A session that has ended stands still, and so do the budgets in it.
-        let is_over = rows >= moments.len() && !self.is_live && self.is_caught_up;
-        let last = moments.get(rows.saturating_sub(1)).copied().unwrap_or(self.state.last_moment());
-        let point = RewindPoint { rows, now: last.steady + wall.since(last.wall) };
-        self.state.rewind(if is_over { None } else { Some(point) });
-    }
-
-    /// The first record of each call that a step stops at, among some calls.
-    fn first_rows(&self, calls: impl Iterator<Item = CallIndex>) -> impl Iterator<Item = usize> {
-        let is_stop = |call: &Call| call.is_listed() && call.parent.is_none();
-        calls
-            .take(MAX_SKIPPED_CALLS)
-            .filter(move |call| is_stop(&self.calls()[*call]))
-            .map(|call| self.span(call).start)
-    }
+/// The first record of each call that a step stops at, among some calls.
+fn first_rows(session: &Session, calls: impl Iterator<Item = CallIndex>) -> impl Iterator<Item = usize> {
+    let is_stop = |call: &Call| call.is_listed() && call.parent.is_none();
+    calls
+        .take(MAX_SKIPPED_CALLS)
+        .filter(move |call| is_stop(&session.calls()[*call]))
+        .map(|call| session.rows().span(call).start)
 }
 
 impl Timeline {
@@ -103,12 +92,12 @@ impl Timeline {
 
     /// The record with this row in a session, wherever the timeline stands.
     pub fn record_position(&self, session: usize, row: usize) -> Option<RecordPosition> {
-        Some(RecordPosition { wall: self.sessions.get(session)?.record_time(row)?, session, row })
+        Some(RecordPosition { wall: self.sessions.get(session)?.rows().time_of(row)?, session, row })
     }
 
     /// The call that a record is about.
     pub fn call_at(&self, position: RecordPosition) -> Option<CallRef> {
-        let call = self.sessions.get(position.session)?.row_call(position.row)?;
+        let call = self.sessions.get(position.session)?.rows().call_at(position.row)?;
         Some(CallRef { session: position.session as u32, call })
     }
 
@@ -126,7 +115,7 @@ impl Timeline {
             } else {
                 session.state.moments().partition_point(|moment| is_known(moment.wall))
             };
-            session.rewind_to(rows, position.wall);
+            rewind_to(session, rows, position.wall);
         }
         self.shown = Some(position);
     }
@@ -145,13 +134,13 @@ impl Timeline {
     /// The latest record that is known.
     pub fn latest_record(&self) -> Option<RecordPosition> {
         self.focused_sessions()
-            .filter_map(|(index, session)| self.record_position(index, session.row_count().checked_sub(1)?))
+            .filter_map(|(index, session)| self.record_position(index, session.rows().count().checked_sub(1)?))
             .max()
     }
 
     /// The record that comes next after the moment that is shown.
     pub fn next_record(&self) -> Option<RecordPosition> {
-        self.focused_sessions().filter_map(|(index, session)| self.record_position(index, session.row_count())).min()
+        self.focused_sessions().filter_map(|(index, session)| self.record_position(index, session.rows().count())).min()
     }
 
     /// The record that comes before another.
@@ -174,7 +163,7 @@ impl Timeline {
     pub fn next_call(&self) -> Option<RecordPosition> {
         let coming = self.focused_sessions().flat_map(|(index, session)| {
             let rows =
-                session.first_rows(CallIndex::range(session.state.known_call_count()..session.calls().len())).take(2);
+                first_rows(session, CallIndex::range(session.state.known_call_count()..session.calls().len())).take(2);
             rows.filter_map(move |row| self.record_position(index, row))
         });
         let mut coming: Vec<RecordPosition> = coming.collect();
@@ -189,7 +178,7 @@ impl Timeline {
         let latest = self.focused_sessions().filter_map(|(index, session)| {
             self.record_position(
                 index,
-                session.first_rows(CallIndex::range(0..session.state.known_call_count()).rev()).next()?,
+                first_rows(session, CallIndex::range(0..session.state.known_call_count()).rev()).next()?,
             )
         });
         self.record_before(latest.max()?)
@@ -201,7 +190,7 @@ impl Timeline {
         let nearest = self.focused_sessions().flat_map(|(index, session)| {
             // The mark that the timeline stands on is not one to go back to.
             let is_on_mark = !is_forward && latest.is_some_and(|latest| latest.session == index);
-            let rows = session.row_count() - usize::from(is_on_mark);
+            let rows = session.rows().count() - usize::from(is_on_mark);
             ProblemKind::ALL.into_iter().filter_map(move |kind| {
                 let marks = session.state.problem_marks(kind);
                 let passed = marks.partition_point(|mark| (mark.row as usize) < rows);

@@ -9,41 +9,36 @@ use crate::journal::{self, Record, placeholder};
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
 
-impl Session {
-    /// Reads payloads whole where this process has cached them. Nothing that is written or
-    /// exported may come from such a session.
-    pub fn with_cached_payloads(mut self) -> Session {
-        self.reader.enable_payload_cache();
-        self
-    }
+/// The secrets and payloads that a session has masked or replaced with hashes.
+#[derive(Clone, Copy)]
+pub struct Withheld<'a> {
+    pub(in crate::session) session: &'a Session,
+}
 
-    /// Reads payloads with something else in place of their masks.
-    pub fn with_reveal<T>(&self, reveal: Reveal, read: impl FnOnce() -> T) -> T {
-        let usual = self.reader.set_reveal(reveal);
-        let read = read();
-        self.reader.set_reveal(usual);
-        read
-    }
-
+impl Withheld<'_> {
     /// The mask of a secret in a call's arguments whose value this process does not have, if there is one.
-    pub fn lost_secret_in_arguments(&self, call: &Call) -> Result<Option<String>, journal::Error> {
-        Ok(mask::first_ours(&self.with_reveal(Reveal::Everything, || self.arguments(call))?.0))
+    pub fn lost_secret_in_arguments(self, call: &Call) -> Result<Option<String>, journal::Error> {
+        Ok(mask::first_ours(
+            &self.session.with_reveal(Reveal::Everything, || self.session.payloads().arguments(call))?.0,
+        ))
     }
 
-    /// The same for its answer.
-    pub fn lost_secret_in_answer(&self, call: &Call) -> Result<Option<String>, journal::Error> {
-        let answer = self.with_reveal(Reveal::Everything, || self.answer(call))?;
+    /// Like [`Withheld::lost_secret_in_arguments`], for a call's answer.
+    pub fn lost_secret_in_answer(self, call: &Call) -> Result<Option<String>, journal::Error> {
+        let answer = self.session.with_reveal(Reveal::Everything, || self.session.payloads().answer(call))?;
         Ok(answer.and_then(|answer| mask::first_ours(answer.json())))
     }
 
-    /// A task's id as its peer knows it. A credential in it that is gone leaves a marked mask.
-    pub fn exact_task_id(&self, call: CallId, id: &str) -> Result<String, journal::Error> {
+    /// A task's id as its peer knows it. A credential in the id that cannot be restored stays a marked mask.
+    pub fn exact_task_id(self, call: CallId, id: &str) -> Result<String, journal::Error> {
         if mask::lookalikes(id).next().is_none() {
             return Ok(id.to_owned());
         }
-        let Some(index) = self.state.call_index(call) else { return Ok(id.to_owned()) };
-        for row in self.span(index).filter(|row| self.row_call(*row) == Some(index)) {
-            let line = self.with_reveal(Reveal::MarkedMasks, || self.reader.fetch(self.state.records.line(row)))?;
+        let Some(index) = self.session.state.call_index(call) else { return Ok(id.to_owned()) };
+        for row in self.session.rows().about(index) {
+            let line = self
+                .session
+                .with_reveal(Reveal::MarkedMasks, || self.session.reader.fetch(self.session.state.records.line(row)))?;
             let line = String::from_utf8_lossy(&line);
             if mask::unmarked(&line).contains(id) {
                 return Ok(mask::reveal_text(&mask::mark_as_in(id, &line), Reveal::Everything));
@@ -53,24 +48,24 @@ impl Session {
     }
 
     /// Whether a call's arguments were withheld, and are not cached either.
-    pub fn lacks_arguments(&self, call: &Call) -> Result<bool, journal::Error> {
-        Ok(placeholder::is_withheld(&self.arguments(call)?.0))
+    pub fn lacks_arguments(self, call: &Call) -> Result<bool, journal::Error> {
+        Ok(placeholder::is_withheld(&self.session.payloads().arguments(call)?.0))
     }
 
     /// Whether a call's arguments were withheld, cached or not.
-    pub fn is_withheld(&self, call: &Call) -> Result<bool, journal::Error> {
+    pub fn includes_arguments(self, call: &Call) -> Result<bool, journal::Error> {
         Ok(placeholder::is_withheld(&self.recorded_arguments(call)?))
     }
 
     /// A call's arguments as they are in the file.
-    pub fn recorded_arguments(&self, call: &Call) -> Result<String, journal::Error> {
+    pub fn recorded_arguments(self, call: &Call) -> Result<String, journal::Error> {
         let line = self.line_of_arguments(call)?;
         let record = serde_json::from_slice::<Record<'_>>(&line).ok();
         Ok(record.and_then(|record| arguments_in(record.event, call)).map(|(json, _)| json).unwrap_or_default())
     }
 
-    /// Has a call's arguments read as `whole` from now on, if they are gone.
-    pub fn cache_arguments(&self, call: &Call, whole: &str) -> Result<(), journal::Error> {
+    /// Caches `whole` as a call's arguments, if the recording withheld them and the cache lacks them.
+    pub fn cache_arguments(self, call: &Call, whole: &str) -> Result<(), journal::Error> {
         let line = self.line_of_arguments(call)?;
         let recorded = self.recorded_arguments(call)?;
         if self.lacks_arguments(call)? {
@@ -83,11 +78,12 @@ impl Session {
         Ok(())
     }
 
-    /// Has the secrets that are gone from a call's arguments read as they are in an equal request.
-    pub fn cache_secrets(&self, call: &Call, equal: &Value) -> Result<(), journal::Error> {
-        let span = self.state.records.line(call.arguments.0 as usize);
-        let (line, arguments) =
-            self.with_reveal(Reveal::MarkedMasks, || (self.reader.fetch(span), self.arguments(call)));
+    /// Restores the masked secrets in a call's arguments from an `equal` request, and caches the result.
+    pub fn cache_secrets(self, call: &Call, equal: &Value) -> Result<(), journal::Error> {
+        let span = self.session.state.records.line(call.arguments.0 as usize);
+        let (line, arguments) = self.session.with_reveal(Reveal::MarkedMasks, || {
+            (self.session.reader.fetch(span), self.session.payloads().arguments(call))
+        });
         let marked = arguments?.0;
         let Ok(mut whole) = crate::util::json::parse_bounded::<Value>(&marked) else { return Ok(()) };
         fill_masks(&mut whole, equal);
@@ -96,8 +92,8 @@ impl Session {
         Ok(())
     }
 
-    fn line_of_arguments(&self, call: &Call) -> Result<Vec<u8>, journal::Error> {
-        self.reader.fetch_recorded(self.state.records.line(call.arguments.0 as usize))
+    fn line_of_arguments(self, call: &Call) -> Result<Vec<u8>, journal::Error> {
+        self.session.reader.fetch_recorded(self.session.state.records.line(call.arguments.0 as usize))
     }
 }
 

@@ -17,7 +17,7 @@ use crate::engine::{Call, Flag, State, Time, VerifyPurpose};
 use crate::journal::{self, Arguments, CallOnly, Event, FORMAT, Header, Record, masks};
 use crate::platform;
 use crate::secrets::mask::Reveal;
-use crate::session::{Answer, CallLocator, Error, Index, Listing, Session, Store};
+use crate::session::{Answer, CallLocator, Error, Index, Listing, Session, Store, transcript};
 use crate::util::json::raw;
 
 /// How long a tapped client is expected to retry a write whose outcome it never saw.
@@ -261,16 +261,16 @@ fn write_markers(session: &Session, output: impl Write) -> io::Result<(usize, u6
     }
     let mut t = 0;
     for (index, call) in session.calls().iter_indexed() {
-        if !session.is_marker(index).map_err(io::Error::other)? {
+        if !super::copy::is_marker(session, index).map_err(io::Error::other)? {
             continue;
         }
-        let (arguments, answer) =
-            session.with_reveal(Reveal::MarkedMasks, || (session.arguments(call), session.answer(call)));
+        let (arguments, answer) = session
+            .with_reveal(Reveal::MarkedMasks, || (session.payloads().arguments(call), session.payloads().answer(call)));
         let (arguments, key_at) = arguments.map_err(io::Error::other)?;
         let answer = answer.map_err(io::Error::other)?;
         let arguments = raw(&arguments);
         let body = answer.as_ref().map(|answer| raw(answer.json()));
-        let mut copy = session.transcript(call, Arguments { json: &arguments, key_at }, str::to_owned);
+        let mut copy = transcript(session, call, Arguments { json: &arguments, key_at }, str::to_owned);
         match answer {
             Some(Answer::Error(_)) => copy.inherit.error = body.as_deref(),
             _ => copy.inherit.result = body.as_deref(),

@@ -151,7 +151,7 @@ impl<'a> GuardedSend<'a> {
         call: &Call,
         response_kind: GuardResponse,
     ) -> Result<SendOutcome, journal::Error> {
-        let answer = session.answer(call)?;
+        let answer = session.payloads().answer(call)?;
         let note = |action: &str| {
             let task = call.task().map(|task| &task.id);
             json!({"action": action, "call": call.id, "key": call.key, "task": task, "state": call.idle_state(), "runs": call.runs()})
@@ -235,7 +235,7 @@ impl<'a> GuardedSend<'a> {
         let mut events = Vec::new();
         streamed.source = source;
         for chunk in fresh.iter().filter(|chunk| Some(chunk.source) == source) {
-            let text = session.text_of(chunk.message)?.unwrap_or_default();
+            let text = session.payloads().text_of(chunk.message)?.unwrap_or_default();
             if !is_incomplete(&text)
                 && let Some(Envelope::Result(result)) = Envelope::open(&text, false)
             {
@@ -248,7 +248,7 @@ impl<'a> GuardedSend<'a> {
         if fresh.is_empty() || source == Some(last.source) {
             return Ok(events);
         }
-        let current = session.task(task)?;
+        let current = session.payloads().task(task)?;
         if is_incomplete(&current) {
             return Ok(events);
         }

@@ -173,7 +173,8 @@ impl<'a> GuardedToolCall<'a> {
             let info = RequestInfo { id: &write.pending.id, is_modern, has_output_schema, was_edited };
             let is_whole = |edit: &Answer| !reply::is_withheld(edit) && !mask::holds_ours(edit.json());
             session.with_reveal(Reveal::Everything, || {
-                match session.edited_result(call)?.filter(|edit| write.was_reviewed.get() && is_whole(edit)) {
+                match session.payloads().edited_result(call)?.filter(|edit| write.was_reviewed.get() && is_whole(edit))
+                {
                     Some(edit) => Ok(reply::envelope(info.id, "result", &with_result_type(edit.value(), is_modern))),
                     None => reply::compose(&session, call, response_kind, &info),
                 }

@@ -3,7 +3,7 @@
 use crate::engine::Call;
 use crate::engine::actions::{ActionKind, SessionAccess, is_offered};
 use crate::runtime::Action;
-use crate::session::{CallRef, Session};
+use crate::session::{CallRef, Session, verify_suggestion};
 use crate::tui::details::summaries::argument_summary;
 use crate::tui::effect::Effect;
 use crate::tui::keymap::{Command, Group, binding};
@@ -95,7 +95,7 @@ impl<'a> CallActions<'a> {
 
     /// A verify rule for the user's config to start from.
     pub fn suggested_rule(&self) -> Option<String> {
-        Some(self.session.verify_suggestion(self.call)?.config)
+        Some(verify_suggestion(self.session, self.call)?.config)
     }
 }
 

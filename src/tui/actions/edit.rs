@@ -7,7 +7,7 @@ use super::message_fields::{address_of, fields_of};
 use crate::engine::State;
 use crate::protocol::mcp::key;
 use crate::runtime;
-use crate::session::message_schema;
+use crate::session::{CallProtocol, message_schema};
 use crate::tui::overlays::form::{Form, Purpose};
 use crate::tui::views::catalog::CatalogView;
 use crate::util::json::{self, Object};
@@ -29,7 +29,7 @@ impl CallActions<'_> {
             match fields {
                 Some(fields) => {
                     let mut schema = message_schema();
-                    if is_blank && session.protocol_name(call) == "acp" {
+                    if is_blank && CallProtocol::of(session, call) == CallProtocol::Acp {
                         let description = "The agent to send it to, if the server has several.";
                         schema["properties"]["agent"] = json!({"type": "string", "description": description});
                     }
@@ -39,7 +39,7 @@ impl CallActions<'_> {
                 None => (purpose, Value::Null, arguments),
             }
         } else {
-            let (_, key_path) = session.arguments(call).unwrap_or_default();
+            let (_, key_path) = session.payloads().arguments(call).unwrap_or_default();
             let schema = catalog.tool_schema(&call.target.peer, &call.target.name, &key_path);
             (purpose, schema, if is_blank { Object::new() } else { arguments })
         };
@@ -63,13 +63,13 @@ impl CallActions<'_> {
     /// Whether a call has only a marker left of its arguments.
     pub fn must_be_retyped(&self) -> bool {
         let CallActions { session, call, .. } = *self;
-        session.lacks_arguments(call).unwrap_or(false)
+        session.withheld().lacks_arguments(call).unwrap_or(false)
     }
 
     /// A call's arguments without its key.
     pub fn arguments_without_key(&self) -> Option<Object> {
         let CallActions { session, call, .. } = *self;
-        let (text, key_at) = session.arguments(call).ok()?;
+        let (text, key_at) = session.payloads().arguments(call).ok()?;
         let arguments = json::parse_object(&text).ok()?.into();
         // A held send stays the same call, and so keeps the context that it was given.
         let is_held = call.state() == State::Held;
@@ -80,7 +80,8 @@ impl CallActions<'_> {
 
     pub fn result_form(&self) -> Form {
         let CallActions { session, call, call_ref, .. } = *self;
-        let answer = session.answer(call).ok().flatten().and_then(|answer| json::parse_object(answer.json()).ok());
+        let answer =
+            session.payloads().answer(call).ok().flatten().and_then(|answer| json::parse_object(answer.json()).ok());
         let result = answer.map_or_else(|| json!({"content": [{"type": "text", "text": ""}]}), Into::into);
         let title = format!("Edit the result of {} {}", call.target.peer, call.target.name);
         let mut form = Form::new(title, Purpose::Result(call_ref), serde_json::Value::Null, Object::new());

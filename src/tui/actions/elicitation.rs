@@ -49,7 +49,7 @@ impl App<'_> {
             return;
         };
         let question_ref = QuestionRef { call_ref, number };
-        let requests = match session.input_requests(call, question) {
+        let requests = match session.questions().input_requests(call, question) {
             Ok(requests) => requests.needing_operator().cloned().collect(),
             Err(error) => {
                 self.overlays.push(Overlay::notice("Its question cannot be read", error.to_string()));

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::platform::desktop;
-use crate::session::{CallRef, SavedArtifact, Severity};
+use crate::session::{CallRef, SavedArtifact, Severity, save_artifacts};
 use crate::tui::app::App;
 use crate::tui::overlays::Overlay;
 use crate::util::text::plural;
@@ -47,10 +47,10 @@ impl App<'_> {
     /// Returns `None` if nothing was written, after showing the reason.
     fn write_files(&mut self, call_ref: CallRef, directory: &Path) -> Option<Vec<SavedArtifact>> {
         let (session, call) = self.get(call_ref);
-        match session.save_artifacts(call, directory) {
+        match save_artifacts(session, call, directory) {
             Ok(saved) if saved.is_empty() => self.show_toast("It has no artifacts or other files.", Severity::Plain),
             Ok(saved) => return Some(saved),
-            Err(problem) => self.overlays.push(Overlay::notice("Saving failed", problem)),
+            Err(problem) => self.overlays.push(Overlay::notice("Saving failed", problem.to_string())),
         }
         None
     }

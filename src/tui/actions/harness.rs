@@ -89,8 +89,11 @@ impl App<'_> {
         let entry = |conversation_ref: ConversationRef| {
             let session = &self.shared.sessions.timeline.sessions[conversation_ref.session];
             let group = session.call(conversation_ref.id)?;
-            let label =
-                format!("{}  {}", format_local_time(group.opened.wall, "%F %T"), session.argument_summary(group));
+            let label = format!(
+                "{}  {}",
+                format_local_time(group.opened.wall, "%F %T"),
+                session.payloads().argument_summary(group)
+            );
             Some((label, conversation_ref.id.to_string(), Choice::Conversation(conversation_ref)))
         };
         let entries: Vec<_> = conversations(self.shared.timeline()).into_iter().rev().filter_map(entry).collect();

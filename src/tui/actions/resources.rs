@@ -110,7 +110,9 @@ impl App<'_> {
             }
             return;
         }
-        let Some(arguments) = session.arguments(call).ok().and_then(|(text, _)| json::parse_object(&text).ok()) else {
+        let Some(arguments) =
+            session.payloads().arguments(call).ok().and_then(|(text, _)| json::parse_object(&text).ok())
+        else {
             self.show_toast("Its arguments are not a JSON object that can be sent again.", Severity::Bad);
             return;
         };

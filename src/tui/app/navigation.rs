@@ -1,7 +1,7 @@
 //! The commands that move about and change what is shown. None of them reaches a peer's tools.
 
 use super::App;
-use crate::session::{Report, Severity};
+use crate::session::{Report, Severity, wire_text};
 use crate::tui::details::Pane;
 use crate::tui::details::topic::Tab;
 use crate::tui::effect::Effect;
@@ -233,7 +233,7 @@ impl App<'_> {
     fn selection_text(&self) -> Option<String> {
         match (&self.details.pane, self.selected().map(|call_ref| self.get(call_ref))) {
             (Pane::Document(document), _) => Some(document.selection()),
-            (Pane::Frames(rows), Some((session, _))) => session.wire_text(*rows.get(self.details.cursor.at)?).ok(),
+            (Pane::Frames(rows), Some((session, _))) => wire_text(session, *rows.get(self.details.cursor.at)?).ok(),
             (_, Some((session, call))) => serde_json::to_string(&Report::new(session, call).ok()?).ok(),
             (_, None) => self.views.catalog.selected_definition(),
         }

@@ -2,7 +2,7 @@
 
 use crate::engine::{Call, State};
 use crate::journal;
-use crate::session::{Session, VerifySuggestion};
+use crate::session::{Session, VerifySuggestion, identity_lines, verify_suggestion};
 
 #[derive(Default)]
 pub struct CallContext {
@@ -15,9 +15,9 @@ pub struct CallContext {
 impl CallContext {
     pub fn of(session: &Session, call: &Call) -> Result<CallContext, journal::Error> {
         Ok(CallContext {
-            identity: session.identity_lines(call)?,
-            suggestion: if call.state() == State::InDoubt { session.verify_suggestion(call) } else { None },
-            lacks_arguments: session.lacks_arguments(call)?,
+            identity: identity_lines(session, call)?,
+            suggestion: if call.state() == State::InDoubt { verify_suggestion(session, call) } else { None },
+            lacks_arguments: session.withheld().lacks_arguments(call)?,
         })
     }
 }

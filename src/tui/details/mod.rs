@@ -21,7 +21,7 @@ use super::widgets::document::Document;
 use crate::engine::RecordRef;
 use crate::journal::{self, placeholder};
 use crate::protocol::a2a::{Content, Part, task};
-use crate::session::{Answer, CallRef, Timeline};
+use crate::session::{Answer, CallRef, Timeline, wire_text};
 use crate::util::text::{plural, size};
 use call_context::CallContext;
 use files::Files;
@@ -165,13 +165,13 @@ impl Details {
         let (session, call) = timeline.get(view.selected_call(timeline)?);
         let is_story = matches!(self.topic, Topic::Story(..) | Topic::Held(..) | Topic::Question(..));
         // A send's hints need the context under any tab, but are not worth reading large arguments for.
-        let is_needed = is_story || (call.is_send() && session.size_of(call.arguments) <= LARGE_BYTES);
+        let is_needed = is_story || (call.is_send() && session.rows().size_of(call.arguments) <= LARGE_BYTES);
         if is_needed { CallContext::of(session, call).ok() } else { None }
     }
 }
 
 fn bytes_to_read(timeline: &Timeline, topic: &Topic) -> usize {
-    let record_size = |call_ref: CallRef, record: RecordRef| timeline.get(call_ref).0.size_of(record);
+    let record_size = |call_ref: CallRef, record: RecordRef| timeline.get(call_ref).0.rows().size_of(record);
     let answer_size = |call_ref: CallRef, record: RecordRef| match timeline.get(call_ref).1.sent_task() {
         Some(task) => task.chunks.iter().map(|chunk| record_size(call_ref, chunk.message.0)).sum(),
         None => record_size(call_ref, record),
@@ -184,20 +184,20 @@ fn bytes_to_read(timeline: &Timeline, topic: &Topic) -> usize {
         }
         Topic::Result(call_ref, Some((record, _))) => answer_size(call_ref, record),
         Topic::Arguments(call_ref, record) => record_size(call_ref, record),
-        Topic::Record(session, row) => timeline.sessions[session].size_of(RecordRef(row as u32)),
+        Topic::Record(session, row) => timeline.sessions[session].rows().size_of(RecordRef(row as u32)),
         _ => 0,
     }
 }
 
 fn is_huge(timeline: &Timeline, call_ref: CallRef, answer: RecordRef) -> bool {
     let (session, call) = timeline.get(call_ref);
-    !call.is_send() && session.size_of(answer) > HUGE_BYTES
+    !call.is_send() && session.rows().size_of(answer) > HUGE_BYTES
 }
 
 /// Reads a call's answer, and lists the files in it.
 fn read_answer(timeline: &Timeline, call_ref: CallRef, files: &mut Files) -> Result<Option<Answer>, journal::Error> {
     let (session, call) = timeline.get(call_ref);
-    let answer = session.answer(call)?;
+    let answer = session.payloads().answer(call)?;
     if let Some(answer) = &answer
         && !call.is_send()
         && call.answer().is_some_and(|(record, _)| !is_huge(timeline, call_ref, record))
@@ -211,12 +211,12 @@ fn read_pane(view: &dyn View, timeline: &Timeline, topic: &Topic, files: &mut Fi
     let document = |text: String| Pane::Document(Document::new(text));
     let arguments = |call_ref: CallRef| {
         let (session, call) = timeline.get(call_ref);
-        session.arguments(call).map(|(text, _)| text)
+        session.payloads().arguments(call).map(|(text, _)| text)
     };
     Ok(match *topic {
         Topic::Nothing => Pane::Empty,
         Topic::Story(call_ref, Some((record, _)), _) if is_huge(timeline, call_ref, record) => {
-            Pane::Prose(Some(too_large(timeline.get(call_ref).0.size_of(record))))
+            Pane::Prose(Some(too_large(timeline.get(call_ref).0.rows().size_of(record))))
         }
         Topic::Story(call_ref, ..) => {
             let answer = read_answer(timeline, call_ref, files)?;
@@ -230,7 +230,7 @@ fn read_pane(view: &dyn View, timeline: &Timeline, topic: &Topic, files: &mut Fi
         }
         Topic::Question(call_ref, number) => {
             let (session, call) = timeline.get(call_ref);
-            Pane::Prose(Some(question::describe(&session.input_requests(call, &call.questions()[number])?)))
+            Pane::Prose(Some(question::describe(&session.questions().input_requests(call, &call.questions()[number])?)))
         }
         Topic::Held(call_ref, _) => Pane::Prose(Some(held_preview(&arguments(call_ref)?))),
         Topic::Arguments(call_ref, _) => document(arguments(call_ref)?),
@@ -238,8 +238,8 @@ fn read_pane(view: &dyn View, timeline: &Timeline, topic: &Topic, files: &mut Fi
             Some(answer) => document(answer.json().to_owned()),
             None => document("No answer has come.".into()),
         },
-        Topic::Frames(call_ref, _) => Pane::Frames(timeline.get(call_ref).0.rows_of(call_ref.call)),
-        Topic::Record(session, row) => document(timeline.sessions[session].wire_text(row)?),
+        Topic::Frames(call_ref, _) => Pane::Frames(timeline.get(call_ref).0.rows().shown_with(call_ref.call)),
+        Topic::Record(session, row) => document(wire_text(&timeline.sessions[session], row)?),
         Topic::Text(..) => document(view.details_text()),
         Topic::Description(..) | Topic::Waterfall(_) => Pane::Prose(None),
     })

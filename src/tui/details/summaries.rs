@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::engine::{Call, RecordRef};
 use crate::protocol::mcp::READ;
-use crate::session::{CallRef, Direction, Session, WireLine};
+use crate::session::{CallRef, Direction, Session, WireLine, wire_line};
 use crate::util::text::size;
 
 /// How many one-line summaries are remembered: several screens' worth.
@@ -35,7 +35,7 @@ impl Summaries {
             if &*call.target.method == READ {
                 return String::new();
             }
-            let bytes = session.size_of(call.arguments);
+            let bytes = session.rows().size_of(call.arguments);
             if bytes > LARGE_BYTES { format!("({})", size(bytes as u64)) } else { argument_summary(session, call) }
         })
     }
@@ -44,31 +44,35 @@ impl Summaries {
         if self.records.len() > MAX_CACHED {
             self.records.clear();
         }
-        let read = || large_line(session, row).or_else(|| session.wire_line(row).ok());
+        let read = || large_line(session, row).or_else(|| wire_line(session, row).ok());
         self.records.entry((number, row)).or_insert_with(read).as_ref()
     }
 }
 
 /// A call's arguments on one line.
 pub fn argument_summary(session: &Session, call: &Call) -> String {
-    if session.lacks_arguments(call).unwrap_or(false) { WITHHELD.into() } else { session.argument_summary(call) }
+    if session.withheld().lacks_arguments(call).unwrap_or(false) {
+        WITHHELD.into()
+    } else {
+        session.payloads().argument_summary(call)
+    }
 }
 
 /// The line for a record that is too large to read only because it has scrolled into view.
 fn large_line(session: &Session, row: usize) -> Option<WireLine> {
     let record = RecordRef(row as u32);
-    let bytes = session.size_of(record);
+    let bytes = session.rows().size_of(record);
     if bytes <= LARGE_BYTES {
         return None;
     }
     let is_answer_of =
         |call: &Call| call.attempts.iter().any(|attempt| attempt.answer.is_some_and(|answer| answer.0 == record));
-    let index = session.row_call(row);
+    let index = session.rows().call_at(row);
     let (direction, label) = match index.map(|index| &session.calls()[index]) {
         Some(call) if is_answer_of(call) => (Direction::In, "answer"),
         Some(call) if call.arguments == record && call.engine_run.is_none() => (Direction::Out, &*call.target.method),
         _ => (Direction::Other, "record"),
     };
     let preview = format!("({}; open it to read it)", size(bytes as u64));
-    Some(WireLine { wall: session.record_time(row)?, direction, label: label.into(), preview, call: index })
+    Some(WireLine { wall: session.rows().time_of(row)?, direction, label: label.into(), preview, call: index })
 }

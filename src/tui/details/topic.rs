@@ -59,7 +59,7 @@ impl Topic {
             Tab::Arguments => Topic::Arguments(call_ref, call.arguments),
             Tab::Result => Topic::Result(call_ref, call.answer()),
             Tab::Waterfall => Topic::Waterfall(call_ref),
-            Tab::Wire => Topic::Frames(call_ref, session.rows_end_of(call_ref.call)),
+            Tab::Wire => Topic::Frames(call_ref, session.rows().end_of(call_ref.call)),
         }
     }
 }

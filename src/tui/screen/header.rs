@@ -33,7 +33,8 @@ fn tabs(area: Rect, app: &mut App<'_>) -> Line<'static> {
         vec![]
     });
     // In a narrow header, the peers' health is worth more than a view that has nothing to show.
-    let mut conversations = app.shared.sessions.timeline.sessions.iter().flat_map(|session| session.conversations());
+    let mut conversations =
+        app.shared.sessions.timeline.sessions.iter().flat_map(|session| session.conversations().ids());
     let has_agent =
         area.width >= 100 || app.view == ViewId::Agent || app.shared.has_model || conversations.next().is_some();
     let has_room_for_names = area.width >= if has_agent { 66 } else { 56 };

@@ -62,7 +62,7 @@ fn after_any_move_every_list_and_sum_equals_a_fresh_one() {
 fn steps_pass_every_record_and_every_call_in_both_directions() {
     let mut tui = TestApp::on_files(&[SHOP, COURIER]);
     let known = |tui: &TestApp| {
-        tui.app.shared.sessions.timeline.sessions.iter().map(|session| session.row_count()).sum::<usize>()
+        tui.app.shared.sessions.timeline.sessions.iter().map(|session| session.rows().count()).sum::<usize>()
     };
     let records = known(&tui);
     let calls = tui.app.views.calls.list.rows.len();

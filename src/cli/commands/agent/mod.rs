@@ -160,8 +160,10 @@ fn find(context: &Context, from: &str) -> Result<CallLocator> {
     };
     let session = Session::load(&path)?;
     let found = match call.and_then(|call| session.state.call_index(call)) {
-        Some(call) => session.conversation_of(call).ok_or_else(|| anyhow!("call {from} is part of no conversation")),
-        None => session.conversations().next_back().ok_or_else(|| anyhow!("{from} holds no conversation")),
+        Some(call) => {
+            session.conversations().containing(call).ok_or_else(|| anyhow!("call {from} is part of no conversation"))
+        }
+        None => session.conversations().ids().next_back().ok_or_else(|| anyhow!("{from} holds no conversation")),
     };
     let call = found.map_err(|problem| anyhow!("{problem} with a model, so there is nothing to fork"))?;
     Ok(CallLocator { path, call })

@@ -188,7 +188,8 @@ fn describe(session: &Session, tool_use: &ToolUse, result: &ToolOutput) -> Strin
         let arguments = excerpt(&tool_use.request.arguments);
         return format!("{label}  {name} {arguments}\n  {}", paint(DIM, first_line()));
     };
-    let line = format!("{} {}", headline(session, call), paint(DIM, truncate(&session.argument_summary(call), 80)));
+    let line =
+        format!("{} {}", headline(session, call), paint(DIM, truncate(&session.payloads().argument_summary(call), 80)));
     match remark(call, result) {
         Some(remark) => format!("{line}\n  {}", paint(DIM, sanitize(&remark))),
         None => line,

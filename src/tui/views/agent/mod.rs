@@ -57,8 +57,9 @@ pub struct AgentView {
 /// Every conversation that has begun by the moment that is shown, oldest first.
 pub fn conversations(timeline: &Timeline) -> Vec<ConversationRef> {
     let sessions = timeline.sessions.iter().enumerate();
-    let all = sessions
-        .flat_map(|(session, recording)| recording.conversations().map(move |id| ConversationRef { session, id }));
+    let all = sessions.flat_map(|(session, recording)| {
+        recording.conversations().ids().map(move |id| ConversationRef { session, id })
+    });
     let group = |conversation_ref: &ConversationRef| {
         timeline.sessions[conversation_ref.session].call(conversation_ref.id).filter(|group| group.is_listed())
     };
@@ -112,7 +113,7 @@ impl AgentView {
         let ConversationRef { session: number, id } = self.current()?;
         let session = &timeline.sessions[number];
         let mut groups = session.state.calls_in_progress().filter(|(_, call)| call.is_group());
-        let (call, _) = groups.find(|(call, _)| session.conversation_of(*call) == Some(id))?;
+        let (call, _) = groups.find(|(call, _)| session.conversations().containing(*call) == Some(id))?;
         Some(CallRef { session: number as u32, call })
     }
 
@@ -182,7 +183,7 @@ impl View for AgentView {
 
     fn enter(&mut self, from: PreviousSelection, shared: &Shared<'_>) {
         let Some(call_ref) = from.call else { return };
-        if let Some(id) = shared.timeline().get(call_ref).0.conversation_of(call_ref.call) {
+        if let Some(id) = shared.timeline().get(call_ref).0.conversations().containing(call_ref.call) {
             self.choose(ConversationRef { session: from.session, id });
         }
     }

@@ -17,7 +17,7 @@ use crate::config::{LlmApi, Peer};
 use crate::engine::Time;
 use crate::journal::CardCheck;
 use crate::protocol::mcp::{Catalog, Tool, resources};
-use crate::session::{Health, PeerState, Timeline};
+use crate::session::{Health, PeerState, Timeline, latest_catalog};
 use crate::tui::details::topic::{Tab, Topic};
 use crate::tui::keymap::{Command, Launch, Motion, ViewId};
 use crate::tui::overlays::Overlay;
@@ -173,7 +173,7 @@ impl CatalogView {
         }
         peer_entry.source = source;
         peer_entry.card_facts = card_facts;
-        let (catalog, is_stale) = match timeline.sessions[listing.session].catalog(peer).ok().flatten() {
+        let (catalog, is_stale) = match latest_catalog(&timeline.sessions[listing.session], peer).ok().flatten() {
             Some(listed) => listed,
             // The list that the entry has may be from after the moment that is shown.
             None if timeline.is_past() => (Catalog::default(), false),

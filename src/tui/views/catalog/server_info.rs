@@ -71,7 +71,7 @@ impl ListCallIndex {
         for call_ref in self.answered(timeline, peer, Topic::List(kind)) {
             pages.push(call_ref);
             let (session, call) = timeline.get(call_ref);
-            if session.arguments(call).is_ok_and(|(json, _)| json.contains(r#""cursor""#)) {
+            if session.payloads().arguments(call).is_ok_and(|(json, _)| json.contains(r#""cursor""#)) {
                 continue;
             }
             let mut entries = Vec::new();
@@ -90,7 +90,7 @@ impl ListCallIndex {
 
 fn result(timeline: &Timeline, call_ref: CallRef) -> Value {
     let (session, call) = timeline.get(call_ref);
-    session.answer(call).ok().flatten().as_ref().map(Answer::value).unwrap_or_default()
+    session.payloads().answer(call).ok().flatten().as_ref().map(Answer::value).unwrap_or_default()
 }
 
 impl ServerInfo {

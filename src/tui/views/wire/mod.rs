@@ -62,17 +62,17 @@ impl WireView {
     }
 
     fn is_behind(&self, session: &Session) -> bool {
-        self.scanned < session.row_count()
+        self.scanned < session.rows().count()
     }
 
     /// Filters records until `deadline`. Returns whether it did any work.
     fn scan(&mut self, session: &Session, filter: &Filter, deadline: Instant) -> bool {
         let before = self.scanned;
         match &mut self.passing {
-            None => self.scanned = session.row_count(),
+            None => self.scanned = session.rows().count(),
             Some(rows) => {
-                while self.scanned < session.row_count() && (self.scanned == before || Instant::now() < deadline) {
-                    if let Some(call) = session.row_call(self.scanned) {
+                while self.scanned < session.rows().count() && (self.scanned == before || Instant::now() < deadline) {
+                    if let Some(call) = session.rows().call_at(self.scanned) {
                         let known = self.tested.filter(|(tested, _)| *tested == call);
                         let tested = known.unwrap_or_else(|| (call, filter.matches(session, &session.calls()[call])));
                         if tested.1 {
@@ -104,7 +104,7 @@ impl View for WireView {
             && shared.filter_text.is_empty()
         {
             let (session, _) = shared.timeline().get(call_ref);
-            self.pick(session.rows_end_of(call_ref.call).saturating_sub(1));
+            self.pick(session.rows().end_of(call_ref.call).saturating_sub(1));
         }
     }
 
@@ -121,9 +121,9 @@ impl View for WireView {
             }
             Change::Time { from } => {
                 let Some(session) = self.current_session(timeline) else { return };
-                let changed =
-                    from.map(|from| session.rows_before(timeline.get(timeline.full_order()[from]).1.opened.wall));
-                self.rewind(changed.unwrap_or(usize::MAX).min(session.row_count()));
+                let changed = from
+                    .map(|from| session.rows().count_before(timeline.get(timeline.full_order()[from]).1.opened.wall));
+                self.rewind(changed.unwrap_or(usize::MAX).min(session.rows().count()));
             }
             Change::Calls { .. } | Change::Records => {}
         }
@@ -139,7 +139,7 @@ impl View for WireView {
     }
 
     fn selected_call(&self, timeline: &Timeline) -> Option<CallRef> {
-        let call = self.current_session(timeline)?.row_call(self.row(self.cursor.at)?)?;
+        let call = self.current_session(timeline)?.rows().call_at(self.row(self.cursor.at)?)?;
         Some(CallRef { session: self.session as u32, call })
     }
 

@@ -1,0 +1,90 @@
+//! Reads the payloads of calls to A2A and ACP peers.
+
+use super::{CallProtocol, PayloadReader};
+use crate::engine::{Call, MessageRef, State, Task};
+use crate::journal::{self, Frame};
+use crate::protocol::a2a::task::Assembly;
+use crate::protocol::a2a::{self, Card, Envelope, ParsedRequest, ParsedResponse};
+use crate::protocol::acp::run::{self, RunResponse};
+use crate::protocol::mcp::Catalog;
+use crate::session::query::catalog::{CatalogSearch, catalog_of_card};
+use crate::session::query::payloads::Payloads;
+use crate::session::{Answer, PeerProtocol, Session};
+
+pub(super) struct A2aReader;
+
+impl PayloadReader for A2aReader {
+    fn handles(&self, call: &Call) -> bool {
+        a2a::has_method(&call.target.method)
+    }
+
+    fn protocol(&self, peer: Option<PeerProtocol>) -> CallProtocol {
+        if peer == Some(PeerProtocol::Acp) { CallProtocol::Acp } else { CallProtocol::A2a }
+    }
+
+    fn arguments(&self, _: &Call, frame: &Frame<'_>) -> Option<String> {
+        Some(ParsedRequest::of(frame, &frame.payload().lossy().0)?.arguments().to_owned())
+    }
+
+    fn summarize(&self, call: &Call, arguments: &str) -> Option<String> {
+        if call.is_send() { a2a::message::brief(arguments) } else { None }
+    }
+
+    fn answer(&self, session: &Session, call: &Call, message: MessageRef) -> Result<Option<Answer>, journal::Error> {
+        let payloads = session.payloads();
+        if let Some(task) = call.sent_task().filter(|task| !task.chunks.is_empty()) {
+            return assemble_task(payloads, task).map(|json| Some(Answer::Result(json)));
+        }
+        // An inherited error has no body of its own.
+        let Some(text) = payloads.text_of(message)? else { return payloads.reply(message) };
+        let is_failure = !call.attempts.iter().any(|attempt| attempt.succeeded());
+        Ok(Envelope::open(&text, is_failure).map(|envelope| match envelope {
+            Envelope::Result(result) => {
+                Answer::Result(ParsedResponse::parse(result).map_or(result, |response| response.json).to_owned())
+            }
+            Envelope::Error(error, _) => Answer::Error(error.to_owned()),
+        }))
+    }
+
+    fn catalog<'a>(&self, search: &mut CatalogSearch<'a>, call: &'a Call) -> Result<Option<Catalog>, journal::Error> {
+        let peer = search.peer;
+        let read = |answer: Answer| match &peer.record.url {
+            Some(url) if peer.speaks_acp() => Card::of_manifests(answer.json(), url).ok(),
+            _ => Card::parse(answer.json()).ok(),
+        };
+        let Some(card) = search.session.payloads().answer(call)?.and_then(read) else {
+            search.is_stale |= call.state() != State::Running && &*call.target.method == a2a::Op::Card.name();
+            return Ok(None);
+        };
+        let mut catalog = catalog_of_card(&card);
+        catalog.card_summary.splice(1..1, peer.card.iter().flat_map(journal::CardCheck::facts));
+        Ok(Some(catalog))
+    }
+}
+
+pub(in crate::session::query) fn assemble_task(payloads: Payloads<'_>, task: &Task) -> Result<String, journal::Error> {
+    let chunks = task.current_chunks();
+    let mut assembly = Assembly::default();
+    let mut of_run: Option<run::Assembly> = None;
+    for (position, chunk) in chunks.iter().enumerate() {
+        let Some(text) = payloads.text_of(chunk.message)? else { continue };
+        if position == 0 {
+            match RunResponse::parse(&text) {
+                Ok(RunResponse::Run { json, .. }) if chunks.len() == 1 => return Ok(json.to_owned()),
+                Ok(RunResponse::Run { .. } | RunResponse::Output) => of_run = Some(run::Assembly::default()),
+                _ => {}
+            }
+        }
+        if let Some(run) = &mut of_run {
+            run.add(&text);
+            continue;
+        }
+        let Some(Envelope::Result(result)) = Envelope::open(&text, false) else { continue };
+        match ParsedResponse::parse(result) {
+            Ok(response) if chunks.len() == 1 && response.is_whole() => return Ok(response.json.to_owned()),
+            Ok(response) => assembly.add(&response),
+            Err(_) => {}
+        }
+    }
+    Ok(of_run.map_or_else(|| assembly.into_json(), run::Assembly::into_json))
+}
