@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{input, output};
 use crate::engine::CallId;
 use crate::protocol::mcp::elicitation::{InputRequest, Sampling};
-use crate::runtime::{ArgumentInput, Runtime};
+use crate::runtime::{self, ArgumentInput, Runtime};
 use crate::util::json::Object;
 use crate::util::schema;
 use crate::util::text::sanitize;
@@ -95,7 +95,7 @@ impl ScriptedAnswers {
             }
             InputRequest::Sampling(_) if let Some(text) = sample => Sampling::operator_result(text),
             InputRequest::Sampling(sampling) if *sample_model && self.uses.get() < MAX_SCRIPTED => {
-                runtime.sample(call, sampling).await?
+                runtime::sample(runtime, call, sampling).await?
             }
             _ if *decline => request.refusal(),
             _ => return Ok(None),

@@ -35,7 +35,7 @@ use crate::config::{ConfigLoader, Home};
 use crate::demo;
 use crate::engine::Goal;
 use crate::protocol::mcp::resources::ListKind;
-use crate::runtime::{self, Action, Runtime};
+use crate::runtime::{self, Action, Lifetime, Runtime};
 use crate::tui;
 use args::{Cli, Command};
 use clap::error::ErrorKind;
@@ -125,8 +125,11 @@ fn with_context(
     command: impl AsyncFnOnce(&Context) -> Result<Exit>,
 ) -> Result<Exit> {
     runtime::run(async {
-        let context =
-            Context { runtime: Runtime::new(loader, false), out: Output::new(is_json), answers: OnceCell::new() };
+        let context = Context {
+            runtime: Runtime::new(loader, Lifetime::Short),
+            out: Output::new(is_json),
+            answers: OnceCell::new(),
+        };
         context.runtime.set_login_prompter(login_prompt::prompter());
         let exit = command(&context).await;
         let printed = context.out.flush();

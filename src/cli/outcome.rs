@@ -30,7 +30,7 @@ pub async fn start_and_report(context: &Context, new: NewCall) -> Result<(Exit, 
     let may_be_known = new.may_have_key();
     let peer = new.peer.name.clone();
     let started = tokio::select! {
-        started = with_slow_notice(&peer, context.runtime.call(new)) => started?,
+        started = with_slow_notice(&peer, runtime::start_call(&context.runtime, new)) => started?,
         () = &mut interruption => return Ok((if may_be_known { Exit::InDoubt } else { Exit::NotRun }, None)),
     };
     if started.was_known && !context.out.is_json {
@@ -41,7 +41,7 @@ pub async fn start_and_report(context: &Context, new: NewCall) -> Result<(Exit, 
     let syncing = async {
         tokio::select! {
             biased;
-            synced = context.runtime.sync_answered_task(&started.handle) => synced,
+            synced = runtime::sync_answered_task(&context.runtime, &started.handle) => synced,
             () = runtime::wait_for_interrupt() => Ok(()),
         }
     };

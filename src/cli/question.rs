@@ -11,7 +11,7 @@ use super::output::{self, ACCENT, BOLD, DIM, DOUBT, paint};
 use crate::engine::Call;
 use crate::platform::desktop;
 use crate::protocol::mcp::elicitation::{InputRequest, InputRequests, Sampling};
-use crate::runtime::Action;
+use crate::runtime::{self, Action};
 use crate::session::{CallLocator, Session};
 use crate::util::json::Object;
 use crate::util::schema::{self, Field};
@@ -183,7 +183,7 @@ async fn ask_on_terminal(context: &Context, open: &OpenQuestion, request: &Input
             (InputRequest::Url { .. }, Some('a')) => request.acceptance(Object::new()),
             (InputRequest::Sampling(_), Some('w')) => Ok(Sampling::operator_result(&ask("The reply:").await?)),
             (InputRequest::Sampling(sampling), Some('m')) => {
-                context.runtime.sample(open.locator.call, sampling).await.map_err(|error| error.to_string())
+                runtime::sample(&context.runtime, open.locator.call, sampling).await.map_err(|error| error.to_string())
             }
             _ => Err("answer with one of the letters in brackets".into()),
         };

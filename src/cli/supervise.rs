@@ -11,7 +11,7 @@ use super::output::{self, BOLD, DIM, DOUBT, paint};
 use super::question::{self, OpenQuestion};
 use super::{input, lines, story};
 use crate::engine::{Call, PausePoint};
-use crate::runtime::{self, Action, Edit};
+use crate::runtime::{self, Action, Edit, breakpoints};
 use crate::session::{CallLocator, Session};
 use crate::util::text::{sanitize_lines, truncate};
 
@@ -31,7 +31,7 @@ struct PendingDecision {
 pub async fn supervise<T>(context: &Context, debug: &DebugArgs, work: impl Future<Output = T>) -> Result<Option<T>> {
     let interruption = runtime::wait_for_interrupt();
     context.runtime.is_attended.set(context.runtime.is_attended.get() || output::has_terminal());
-    context.runtime.own_session()?.recorder.set_breakpoints(debug.breakpoints())?;
+    breakpoints::set(&context.runtime.own_session()?.recorder, debug.breakpoints())?;
     let interrupted = async {
         interruption.await;
         let again = runtime::wait_for_interrupt();

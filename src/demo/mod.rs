@@ -117,7 +117,7 @@ async fn call(
 ) -> Result<CallLocator, runtime::Error> {
     let peer = runtime.source.load()?.choose(peer, &[])?;
     let input = ArgumentInput::Json(arguments.map_err(runtime::Error::Refused)?);
-    Ok(runtime.call(NewCall::new(peer, tool, input, Approval::Ask)).await?.handle)
+    Ok(runtime::start_call(runtime, NewCall::new(peer, tool, input, Approval::Ask)).await?.handle)
 }
 
 /// Waits until a call is over or needs the operator.

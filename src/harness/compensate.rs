@@ -10,7 +10,7 @@ use crate::journal::placeholder::{self, is_withheld};
 use crate::protocol::a2a;
 use crate::protocol::mcp::ToolResult;
 use crate::runtime::{
-    ArgumentInput, Error, Masker, MessageBuilder, NewCall, Runtime, StartedCall, is_replayable, resolve_peer,
+    self, ArgumentInput, Error, Masker, MessageBuilder, NewCall, Runtime, StartedCall, is_replayable, resolve_peer,
     with_protocol_of,
 };
 use crate::secrets::mask::Reveal;
@@ -54,10 +54,10 @@ pub async fn compensate(
     };
     let new = runtime.read_call(handle, plan)??;
     if is_own && against.is_none() {
-        runtime.check_caller(handle, &new.peer).await?;
+        runtime::check_caller(runtime, handle, &new.peer).await?;
     }
     check_earlier(runtime, handle.call, &new.peer)?;
-    runtime.call(new).await
+    runtime::start_call(runtime, new).await
 }
 
 /// The error is a predicate that says why the call cannot be compensated.

@@ -147,6 +147,14 @@ pub fn value(raw: Option<&RawValue>) -> Value {
     raw.and_then(|raw| parse_bounded(raw.get()).ok()).unwrap_or_default()
 }
 
+/// Parses a result or an error. JSON that is nested too deeply reads as null, so only the token limit is an error.
+pub fn parse_or_null(json: &str) -> Result<Value, ParseError> {
+    match parse_bounded(json) {
+        Err(ParseError::Invalid(_)) => Ok(Value::Null),
+        parsed => parsed,
+    }
+}
+
 /// Parses a whole document, such as a card. The error says what is wrong with it.
 pub fn parse_document(json: &str) -> Result<Value, String> {
     parse_bounded(without_bom(json)).map_err(|error| match error {

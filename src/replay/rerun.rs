@@ -12,7 +12,7 @@ use crate::config::{Peer, RuleOverrides};
 use crate::engine::{Approval, Call, CallId, CallKind, Contract, ContractSource, HintPolicy, State};
 use crate::protocol::a2a::message;
 use crate::protocol::mcp::{Catalog, Tool, key};
-use crate::runtime::{self, ArgumentInput, CallDriver, CallSpec, Error, NewCall, Runtime};
+use crate::runtime::{self, ArgumentInput, CacheUse, CallSpec, Error, NewCall, Runtime, begin_call};
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
 use crate::util::json::Object;
@@ -47,7 +47,7 @@ pub async fn rerun(
         return Err(Error::Refused(format!("{file}: `{name}` is an MCP server, and `{live}` an agent; name a server")));
     }
     let catalog = if calls().any(|call| call.kind() == CallKind::Tool) {
-        runtime.tools(options.against.clone(), &RuleOverrides::default(), true).await?
+        runtime.tools(options.against.clone(), &RuleOverrides::default(), CacheUse::Refresh).await?
     } else {
         Rc::default()
     };
@@ -221,10 +221,10 @@ impl Rerun<'_> {
             let approval = if self.options.is_approved { Approval::Granted } else { Approval::NobodyToAsk };
             let overrides = RuleOverrides { attempts: is_write.then_some(1), ..RuleOverrides::default() };
             let new = NewCall { overrides, ..NewCall::new(peer, name, ArgumentInput::Json(arguments), approval) };
-            return Ok(self.runtime.call(new).await?.handle.call);
+            return Ok(runtime::start_call(self.runtime, new).await?.handle.call);
         };
         let spec = CallSpec::read(method, name, arguments.into(), peer.setup_rules(&RuleOverrides::default()));
-        Ok(CallDriver::begin(&self.runtime.own_session()?.connection(peer)?, spec)?.id)
+        Ok(begin_call(&self.runtime.own_session()?.connection(peer)?, spec)?.id)
     }
 
     /// Keeps a conversation together, whose later messages name what the recorded peer answered.

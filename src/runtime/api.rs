@@ -9,17 +9,19 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
-use super::a2a::Negotiated;
-use super::auth::prompter::LoginPrompter;
-use super::live_session::LiveSession;
-use super::operator::actions::{Action, ActionRequest};
-use super::operator::breakpoints::SessionCommand;
+use super::a2a::{A2aState, Negotiated};
+use super::control::{self, ControlListener};
+use super::error::Error;
+use super::live_session::{Lifetime, LiveSession};
+use super::login_prompter::LoginPrompter;
+use super::mcp::client::McpClient;
+use super::operator::actions::act;
+use super::operator::debugger::handle_command;
+use super::operator::request::{Action, ActionRequest, ControlMessage, SessionCommand};
 use super::recording::recorder::Recorder;
-use super::{Error, control};
 use crate::config::{ConfigLoader, Peer, RuleOverrides};
 use crate::engine::Call;
 use crate::journal;
@@ -34,28 +36,34 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
 /// Fetching a card gets at least this long, however short `timeout` is.
 const MIN_CARD_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Whether a peer's tools or card may come from the cache.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CacheUse {
+    Allow,
+    Refresh,
+}
+
 pub struct Runtime {
     pub source: ConfigLoader,
     pub store: Store,
     /// Someone is there to answer the questions of its new calls, even if those need no approval.
     pub is_attended: Cell<bool>,
-    pub(super) login_prompter: RefCell<Option<LoginPrompter>>,
-    is_long_lived: bool,
+    login_prompter: RefCell<Option<LoginPrompter>>,
+    lifetime: Lifetime,
     pub(super) own_session: RefCell<Option<Rc<LiveSession>>>,
     sessions: RefCell<Vec<Rc<LiveSession>>>,
     changed: Rc<Notify>,
 }
 
 impl Runtime {
-    /// A runtime that `is_long_lived` also listens for changes to its peers' tools.
-    pub fn new(source: ConfigLoader, is_long_lived: bool) -> Runtime {
+    pub fn new(source: ConfigLoader, lifetime: Lifetime) -> Runtime {
         let store = Store { home: source.home.clone() };
         Runtime {
             source,
             store,
             is_attended: Cell::new(false),
             login_prompter: RefCell::default(),
-            is_long_lived,
+            lifetime,
             own_session: RefCell::default(),
             sessions: RefCell::default(),
             changed: Rc::default(),
@@ -108,7 +116,8 @@ impl Runtime {
     /// Owns a session for as long as it `is_needed`, and it can be recorded.
     fn manage(&self, recorder: Recorder, is_needed: fn(&Session) -> bool) -> Rc<LiveSession> {
         recorder.login_prompter.replace(self.login_prompter.borrow().clone());
-        let live_session = LiveSession::new(recorder, &self.source, self.is_long_lived);
+        let live_session = LiveSession::new(recorder, &self.source, self.lifetime);
+        listen_for_control(&live_session);
         self.sessions.borrow_mut().retain(|live_session| !live_session.is_closed());
         self.sessions.borrow_mut().push(live_session.clone());
         let kept = live_session.clone();
@@ -120,14 +129,14 @@ impl Runtime {
     }
 
     /// Fetches an A2A peer's card, and chooses the interface to use.
-    pub async fn card(&self, peer: Peer, is_refresh: bool) -> Result<Rc<Negotiated>, Error> {
+    pub async fn card(&self, peer: Peer, cache: CacheUse) -> Result<Rc<Negotiated>, Error> {
         let name = peer.name.clone();
         let timeout = peer.setup_rules(&RuleOverrides::default()).rules.timeout;
         peer.address()?;
         let connection = self.own_session()?.connection(peer)?;
         let negotiated = async {
-            let client = connection.a2a_client()?;
-            if is_refresh {
+            let client = A2aState::client(&connection)?;
+            if cache == CacheUse::Refresh {
                 client.forget_card();
             }
             client.negotiated(timeout.unwrap_or_default().max(MIN_CARD_TIMEOUT)).await
@@ -140,20 +149,19 @@ impl Runtime {
         })
     }
 
-    pub async fn tools(&self, peer: Peer, overrides: &RuleOverrides, is_refresh: bool) -> Result<Rc<Catalog>, Error> {
+    pub async fn tools(&self, peer: Peer, overrides: &RuleOverrides, cache: CacheUse) -> Result<Rc<Catalog>, Error> {
         if peer.is_agent() {
-            return Ok(Rc::new(
-                self.card(peer, is_refresh).await?.card.as_ref().map(catalog_of_card).unwrap_or_default(),
-            ));
+            return Ok(Rc::new(self.card(peer, cache).await?.card.as_ref().map(catalog_of_card).unwrap_or_default()));
         }
         let name = peer.name.clone();
         let budget = peer.setup_rules(overrides).rules.budget;
         peer.address()?;
         let connection = self.own_session()?.connection(peer)?;
-        if is_refresh {
-            connection.expire_tools();
+        let client = McpClient::of(&connection);
+        if cache == CacheUse::Refresh {
+            client.expire_tools();
         }
-        let listed = tokio::time::timeout(budget.unwrap_or(Duration::MAX), connection.tools(overrides)).await;
+        let listed = tokio::time::timeout(budget.unwrap_or(Duration::MAX), client.tools(overrides)).await;
         connection.recorder.check()?;
         let listed = listed.map_err(|_| "the budget ran out before it listed its tools".to_owned());
         listed
@@ -171,9 +179,9 @@ impl Runtime {
         let ended = || Error::Refused(format!("{} is not one of your live sessions", session.display()));
         let path = self.store.own_session_path(session).ok_or_else(ended)?;
         match self.live_sessions().iter().find(|live_session| live_session.recorder.session().path() == path) {
-            Some(live_session) => live_session.handle_command(command),
+            Some(live_session) => handle_command(live_session, command),
             None => {
-                let reply = control::send(&self.store.home, &path, &control::ControlMessage::Steer(command)).await;
+                let reply = control::send(&self.store.home, &path, &ControlMessage::Steer(command)).await;
                 reply.map_err(|_| ended())?.map_err(Error::Refused)
             }
         }
@@ -198,14 +206,14 @@ impl Runtime {
                 live_session.is_open() && live_session.recorder.session().path() == path
             };
             if let Some(live_session) = self.sessions.borrow().iter().find(is_owner) {
-                return live_session.act(request, peer);
+                return act(live_session, request, peer);
             }
             if let Some(recorder) = Recorder::adopt(&self.store, &path, self.changed.clone())? {
                 let has_work =
                     |session: &Session| session.state.active.iter().any(|call| session.calls()[*call].has_active_run());
-                return self.manage(recorder, has_work).act(request, peer);
+                return act(&self.manage(recorder, has_work), request, peer);
             }
-            match control::send(&self.store.home, &path, &control::ControlMessage::Act(request.clone())).await {
+            match control::send(&self.store.home, &path, &ControlMessage::Act(request.clone())).await {
                 Ok(reply) => return reply.map_err(Error::Refused),
                 Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_millis(20)).await,
                 Err(error) => {
@@ -266,5 +274,32 @@ impl Runtime {
     pub async fn close(&self) {
         let live_sessions = self.sessions.borrow().clone();
         join_all(live_sessions.iter().map(|live_session| live_session.close())).await;
+    }
+
+    /// Without a prompter, a call that needs a login is not run, and says so.
+    pub fn set_login_prompter(&self, prompter: LoginPrompter) {
+        for live_session in self.live_sessions() {
+            live_session.recorder.login_prompter.replace(Some(prompter.clone()));
+        }
+        self.login_prompter.replace(Some(prompter));
+    }
+}
+
+/// Opens a session's control socket. Without a socket, calls still work, and other processes are told that the
+/// owner does not answer.
+fn listen_for_control(live_session: &Rc<LiveSession>) {
+    let weak = Rc::downgrade(live_session);
+    let handle = move |message: ControlMessage| {
+        // An owner that is closing does not reply, so the other process takes the session over.
+        let live_session = weak.upgrade().filter(|live_session| live_session.is_open())?;
+        let reply = match message {
+            ControlMessage::Act(request) => act(&live_session, request, None),
+            ControlMessage::Steer(command) => handle_command(&live_session, command),
+        };
+        Some(reply.map_err(|error| error.to_string()))
+    };
+    let recorder = &live_session.recorder;
+    if let Ok(listener) = ControlListener::bind(&recorder.store.home, recorder.session().path(), handle) {
+        live_session.set_listener(listener);
     }
 }

@@ -5,18 +5,14 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
-use super::SessionCommand;
-use super::live_session::LiveSession;
-use super::operator::actions::ActionRequest;
 use crate::config::Home;
 use crate::net::MAX_FRAME_BYTES;
 use crate::platform;
@@ -27,30 +23,28 @@ const MAX_PATH_BYTES: usize = 103;
 
 pub type ControlReply = Result<String, String>;
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ControlMessage {
-    Act(ActionRequest),
-    Steer(SessionCommand),
-}
-
 pub struct ControlListener {
     path: PathBuf,
     task: JoinHandle<()>,
 }
 
 impl ControlListener {
-    pub fn bind(live_session: &Rc<LiveSession>) -> io::Result<ControlListener> {
-        let path = socket_path(&live_session.recorder.store.home, live_session.recorder.session().path())?;
+    /// Listens for a session whose lock this process holds. If `handle` gives no reply, the connection is closed.
+    pub fn bind<M: DeserializeOwned + 'static>(
+        home: &Home,
+        session: &Path,
+        handle: impl Fn(M) -> Option<ControlReply> + Clone + 'static,
+    ) -> io::Result<ControlListener> {
+        let path = socket_path(home, session)?;
         // We hold the session's lock, so a socket of this name is a dead owner's.
         _ = std::fs::remove_file(&path);
         let listener = platform::LocalListener::bind(&path)?;
         platform::make_private(&path)?;
-        let live_session = Rc::downgrade(live_session);
+
         let task = spawn_local(async move {
             loop {
                 match listener.accept().await {
-                    Ok((stream, _)) => _ = spawn_local(timeout(REQUEST_TIMEOUT, serve(stream, live_session.clone()))),
+                    Ok((stream, _)) => _ = spawn_local(timeout(REQUEST_TIMEOUT, serve(stream, handle.clone()))),
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
             }
@@ -66,22 +60,18 @@ impl Drop for ControlListener {
     }
 }
 
-async fn serve(mut stream: platform::LocalStream, live_session: Weak<LiveSession>) -> io::Result<()> {
-    let message: ControlMessage = read(&mut stream).await?;
-    // An owner that is closing says nothing, and the other process takes the session over.
-    let Some(live_session) = live_session.upgrade().filter(|live_session| live_session.is_open()) else {
-        return Ok(());
-    };
-    let reply = match message {
-        ControlMessage::Act(request) => live_session.act(request, None),
-        ControlMessage::Steer(command) => live_session.handle_command(command),
-    };
-    let reply: ControlReply = reply.map_err(|error| error.to_string());
-    write(&mut stream, &reply).await
+async fn serve<M: DeserializeOwned>(
+    mut stream: platform::LocalStream,
+    handle: impl Fn(M) -> Option<ControlReply>,
+) -> io::Result<()> {
+    match handle(read(&mut stream).await?) {
+        Some(reply) => write(&mut stream, &reply).await,
+        None => Ok(()),
+    }
 }
 
 /// Asks the owner of a session. An error means that no owner answered.
-pub async fn send(home: &Home, session: &Path, message: &ControlMessage) -> io::Result<ControlReply> {
+pub async fn send(home: &Home, session: &Path, message: &impl Serialize) -> io::Result<ControlReply> {
     let mut stream = platform::LocalStream::connect(socket_path(home, session)?).await?;
     timeout(REQUEST_TIMEOUT, async {
         write(&mut stream, message).await?;

@@ -4,6 +4,7 @@
 //! [`ExchangeLog::part`], and [`ExchangeLog::end`]. The request is recorded before it is sent, so a crash
 //! in between reads as "unknown", and not as a call that nobody made.
 
+use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 use url::Url;
 
@@ -183,4 +184,10 @@ fn redacted_headers(headers: &HeaderMap, side: Side) -> Headers {
         (name.to_string(), value)
     });
     redacted.collect()
+}
+
+/// How a read that only tests a credential ended.
+pub enum ReadStatus {
+    Answered,
+    Failed(Option<StatusCode>),
 }

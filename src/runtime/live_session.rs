@@ -5,9 +5,10 @@ use std::rc::Rc;
 
 use futures_util::future::join_all;
 
-use super::Error;
 use super::control::ControlListener;
-use super::group::CUT_SHORT;
+use super::error::Error;
+use super::groups::{self, CUT_SHORT};
+use super::mcp::client::McpClient;
 use super::peer::connection::Connection;
 use super::recording::recorder::Recorder;
 use crate::config::{ConfigLoader, Peer};
@@ -29,11 +30,19 @@ pub trait TapControl {
     }
 }
 
+/// How long a runtime is expected to run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lifetime {
+    Short,
+    /// The runtime stays open for an operator, so it listens for changes to its peers' tools.
+    Long,
+}
+
 pub struct LiveSession {
     pub tap: RefCell<Option<Rc<dyn TapControl>>>,
     pub recorder: Rc<Recorder>,
     pub source: ConfigLoader,
-    is_watching: bool,
+    lifetime: Lifetime,
     connections: RefCell<Vec<Rc<Connection>>>,
     listener: RefCell<Option<ControlListener>>,
     /// Taken by whoever closes the session, so that anyone else who does waits for the end.
@@ -42,20 +51,22 @@ pub struct LiveSession {
 }
 
 impl LiveSession {
-    pub fn new(recorder: Recorder, source: &ConfigLoader, is_watching: bool) -> Rc<LiveSession> {
-        let live_session = Rc::new(LiveSession {
+    pub fn new(recorder: Recorder, source: &ConfigLoader, lifetime: Lifetime) -> Rc<LiveSession> {
+        Rc::new(LiveSession {
             recorder: Rc::new(recorder),
             tap: RefCell::default(),
             source: source.clone(),
-            is_watching,
+            lifetime,
             connections: RefCell::default(),
             listener: RefCell::default(),
             closing: tokio::sync::Mutex::default(),
             is_closing: false.into(),
-        });
-        // Without a socket, calls still work, and another process is told that it cannot reach us.
-        live_session.listener.replace(ControlListener::bind(&live_session).ok());
-        live_session
+        })
+    }
+
+    /// Keeps the session's control socket open until the session closes.
+    pub fn set_listener(&self, listener: ControlListener) {
+        self.listener.replace(Some(listener));
     }
 
     pub fn is_open(&self) -> bool {
@@ -79,9 +90,7 @@ impl LiveSession {
     /// Adds a connection that a tap made, and drops those that are no longer in use.
     pub fn add_connection(&self, connection: Rc<Connection>) {
         let is_in_use = |connection: &Rc<Connection>| {
-            Rc::strong_count(connection) > 1
-                || connection.is_busy()
-                || connection.links().iter().any(|link| link.borrowed.is_none())
+            Rc::strong_count(connection) > 1 || connection.is_busy() || connection.needs_closing()
         };
         self.connections.borrow_mut().retain(is_in_use);
         self.connections.borrow_mut().push(connection);
@@ -96,9 +105,13 @@ impl LiveSession {
             same.peer.replace(peer);
             return Ok(same.clone());
         }
-        let connection = Connection::new(&self.recorder, peer, address, self.is_watching)?;
+        let connection = Connection::new(&self.recorder, peer, address)?;
+        let client = McpClient::of(&connection);
+        if self.lifetime == Lifetime::Long {
+            client.watch_tools();
+        }
         if let Some(earlier) = earlier {
-            connection.inherit_public_tools(&earlier);
+            client.inherit_public_tools(&McpClient::of(&earlier));
         }
         self.connections.borrow_mut().push(connection.clone());
         Ok(connection)
@@ -129,7 +142,7 @@ impl LiveSession {
         self.wait_until_idle(|call| !call.is_group() && calls.iter().any(|(id, _)| *id == call.id)).await;
         let active = self.recorder.session().state.active.clone();
         for group in active.into_iter().filter(|call| self.recorder.call(*call).is_group()) {
-            _ = self.recorder.conclude_group(group, GroupOutcome::Canceled, CUT_SHORT);
+            _ = groups::conclude(&self.recorder, group, GroupOutcome::Canceled, CUT_SHORT);
         }
         join_all(self.connections().iter().map(|connection| connection.close())).await;
         self.recorder.release();

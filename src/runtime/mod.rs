@@ -6,53 +6,71 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `api`, `new_call`, `group` | [`Runtime`], the entry point for the CLI, the TUI and the harnesses |
+//! | `operations` | New calls, groups, logins, replay, resources and probes, each taking a [`Runtime`] |
+//! | `api` | [`Runtime`], which owns the live sessions and routes an action to its session's owner |
+//! | `operator` | Actions on a call of a live session, or on the session as a whole |
 //! | `live_session`, `control` | A session that is open for writing, and its socket for other processes |
-//! | `operator` | Actions on a recorded call or a live session |
+//! | `dispatch`, `credential_check` | The two places that choose between the protocols |
+//! | `mcp`, `a2a`, `llm` | One `ProtocolDriver` each, with its `ProtocolState`. ACP is part of `a2a` |
 //! | `driver` | The loop that runs the engine's commands for one call, and the `ProtocolDriver` trait |
-//! | `mcp`, `a2a`, `llm` | One `ProtocolDriver` each, with its client. ACP is part of `a2a` |
-//! | `peer`, `auth`, `exchange` | Connections, credentials, and one recorded HTTP exchange |
+//! | `arguments`, `breakpoints`, `groups` | What a driver checks before it sends |
+//! | `peer`, `exchange`, `auth` | A connection, one recorded HTTP exchange, and credentials |
 //! | `recording` | Appends records, with secrets masked and withheld content hashed |
+//!
+//! A module imports only from the rows below it, and never through the re-exports of this file.
 
 mod a2a;
 mod api;
-pub mod auth;
+mod arguments;
+mod auth;
+pub mod breakpoints;
 mod control;
-pub mod driver;
+mod credential_check;
+mod dispatch;
+mod driver;
 mod error;
 pub mod exchange;
-mod group;
+mod groups;
 mod live_session;
-pub mod llm;
-pub mod mcp;
-mod new_call;
-pub mod operator;
-pub mod peer;
-pub mod recording;
+mod llm;
+mod login_prompter;
+mod mcp;
+mod operations;
+mod operator;
+mod peer;
+mod recording;
 
 use std::future::Future;
 
 use crate::platform;
 
-pub use a2a::{BorrowedA2aLink, MessageBuilder, Negotiated, is_same_origin};
-pub use api::Runtime;
-pub use auth::prompter::LoginPrompter;
-pub use driver::arguments::{ArgumentInput, check as check_arguments, strip_call_ids};
+pub use a2a::{A2aState, BorrowedA2aLink, MessageBuilder, Negotiated, is_same_origin};
+pub use api::{CacheUse, Runtime};
+pub use arguments::{ArgumentInput, check as check_arguments, strip_call_ids};
+pub use credential_check::{CredentialCheck, probe_credential};
+pub use dispatch::{begin_call, resume_call};
 pub use driver::{CallDriver, CallSpec};
-pub use error::{CauseResult, Error};
-pub use new_call::{NewCall, StartedCall};
-
-pub use group::{CallGroup, NewGroup};
-pub use live_session::{LiveSession, TapControl};
+pub use error::Error;
+pub use live_session::{Lifetime, LiveSession, TapControl};
+pub use llm::begin_turn;
+pub use login_prompter::LoginPrompter;
+pub use mcp::client::McpClient;
 pub use mcp::http::HttpTransport;
 pub use mcp::link::{BorrowedLink, Link, LinkTransport};
 pub use mcp::resources::FetchRequest;
-pub use operator::actions::{Action, Limits};
-pub use operator::breakpoints::{Edit, SessionCommand};
-
+pub use operations::answered_task::sync_answered_task;
+pub use operations::caller::check_caller;
+pub use operations::group::{CallGroup, NewGroup};
+pub use operations::login::{log_in, log_out};
+pub use operations::new_call::{NewCall, StartedCall, start_call};
+pub use operations::probe::{ProbeCount, ProbeTarget};
+pub use operations::replay::replay_call;
+pub use operations::resources::{complete_argument, fetch, list_entries, subscribe};
+pub use operations::sampling::sample;
+pub use operator::debugger::handle_command;
 pub use operator::replay::is_replayable;
+pub use operator::request::{Action, Edit, Limits, SessionCommand};
 pub use operator::resolve_peer::{resolve_peer, with_protocol_of};
-pub use peer::acceptance::{CredentialCheck, probe_credential};
 pub use peer::caller::{CallerHasher, may_carry_credential};
 pub use peer::connection::Connection;
 pub use recording::journal_sink::JournalSink;

@@ -18,7 +18,8 @@ use crate::journal::{AbandonRecord, Event, Frame, LinkId, Note, Open, Tap, TapRu
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::{self, Id, ParsedRequest, ProtocolGeneration, Server};
 use crate::runtime::{
-    Action, BorrowedLink, Connection, Error, Link, LinkTransport, LiveSession, Recorder, RequestIdentity, Runtime,
+    Action, BorrowedLink, Connection, Error, Lifetime, Link, LinkTransport, LiveSession, McpClient, Recorder,
+    RequestIdentity, Runtime, breakpoints,
 };
 use crate::session::{CallLocator, Index};
 
@@ -59,7 +60,7 @@ impl TapSession {
     }
 
     fn begin(setup: &Rc<Setup>, address: Address) -> Result<TapSession, Error> {
-        let runtime = Rc::new(Runtime::new(setup.source.clone(), false));
+        let runtime = Rc::new(Runtime::new(setup.source.clone(), Lifetime::Short));
         let peer = setup.peer.borrow().clone();
         let live = runtime.own_session()?;
         let recorder = live.recorder.clone();
@@ -76,11 +77,11 @@ impl TapSession {
         for name in peer.globs().filter_map(|glob| setup.rules(glob).key_arg) {
             recorder.sink.with_masker(|masker| masker.finder.keep_argument(&name));
         }
-        Connection::new(&recorder, peer.clone(), address.clone(), false)?;
+        Connection::new(&recorder, peer.clone(), address.clone())?;
         let link = recorder.session().state.next_link();
         recorder.record(Event::Open(Open { link, peer: address.identity }))?;
         recorder.record(Event::Tap(Tap { link, guard, rules }))?;
-        recorder.set_breakpoints(setup.options.breakpoints.clone())?;
+        breakpoints::set(&recorder, setup.options.breakpoints.clone())?;
         let inherited = prior_calls::import_unseen_calls(&recorder, address.identity, guard)?;
         if !guard {
             recorder.stop_tracking();
@@ -102,7 +103,7 @@ impl TapSession {
     pub fn lend(&self, transport: LinkTransport, borrowed: BorrowedLink) -> Result<(Rc<Connection>, Rc<Link>), Error> {
         let link = Link::new(&self.recorder, self.link, transport, Some(borrowed));
         let connection = self.connect()?;
-        connection.borrow_link(link.clone());
+        McpClient::of(&connection).borrow_link(link.clone());
         Ok((connection, link))
     }
 
@@ -137,8 +138,7 @@ impl TapSession {
 
     /// A connection that has no link to the peer yet.
     pub fn connect(&self) -> Result<Rc<Connection>, Error> {
-        let connection =
-            Connection::new(&self.recorder, self.setup.peer.borrow().clone(), self.address.clone(), false)?;
+        let connection = Connection::new(&self.recorder, self.setup.peer.borrow().clone(), self.address.clone())?;
         self.live.add_connection(connection.clone());
         Ok(connection)
     }

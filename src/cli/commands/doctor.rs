@@ -15,7 +15,7 @@ use crate::config::{Config, Origin, Peer, RuleOverrides, project};
 use crate::engine::{Contract, HintPolicy};
 use crate::platform;
 use crate::protocol::mcp::{Catalog, Tool, key};
-use crate::runtime;
+use crate::runtime::{self, CacheUse};
 use crate::session::{Index, Listing};
 use crate::tui;
 use crate::util::commands;
@@ -206,13 +206,16 @@ async fn contact_peer(context: &Context, peer: &Peer, is_named: bool) -> Vec<(St
         return vec![(Status::Warning, detail)];
     }
     let began = Instant::now();
-    let catalog =
-        match with_slow_notice(&peer.name, context.runtime.tools(peer.clone(), &RuleOverrides::default(), false)).await
-        {
-            Ok(catalog) => catalog,
-            Err(runtime::Error::Unreachable { cause, .. }) => return vec![(Status::Failed, cause)],
-            Err(error) => return vec![(Status::Failed, error.to_string())],
-        };
+    let catalog = match with_slow_notice(
+        &peer.name,
+        context.runtime.tools(peer.clone(), &RuleOverrides::default(), CacheUse::Allow),
+    )
+    .await
+    {
+        Ok(catalog) => catalog,
+        Err(runtime::Error::Unreachable { cause, .. }) => return vec![(Status::Failed, cause)],
+        Err(error) => return vec![(Status::Failed, error.to_string())],
+    };
     let count = plural(catalog.tools.len(), peer.protocol.noun());
     let mut findings = vec![(Status::Ok, format!("answers in {} with {count}", duration(began.elapsed())))];
     if !peer.is_agent() {

@@ -35,7 +35,7 @@ pub async fn login(context: &Context, args: LoginArgs) -> Result<Exit> {
     let name = peer.name.clone();
     let options = PromptOptions { opens_browser: !args.no_browser, accepts_paste: true };
     let (grant, location) = tokio::select! {
-        done = context.runtime.log_in(peer, &args.scope, |login| show(login, options)) => done?,
+        done = runtime::log_in(&context.runtime, peer, &args.scope, |login| show(login, options)) => done?,
         () = runtime::wait_for_interrupt() => return Ok(Exit::NotRun),
     };
     let file = match &location {
@@ -68,7 +68,7 @@ pub async fn login(context: &Context, args: LoginArgs) -> Result<Exit> {
 pub async fn logout(context: &Context, peer: &str) -> Result<Exit> {
     let peer = context.config()?.choose(peer, &[])?;
     let out = &context.out;
-    let had_login = context.runtime.log_out(&peer).await?;
+    let had_login = runtime::log_out(&context.runtime, &peer).await?;
     if out.is_json {
         out.json(&json!({"peer": peer.name, "had_login": had_login}));
     } else if had_login {

@@ -12,7 +12,7 @@ use crate::config::clients::{self, DiscoveredEntry, Entry};
 use crate::config::{Origin, RuleOverrides, Target};
 use crate::engine::ContractSource;
 use crate::protocol::mcp::key;
-use crate::runtime;
+use crate::runtime::{self, CacheUse};
 use crate::util::schema;
 
 pub fn peers(context: &Context) -> Result<Exit> {
@@ -61,7 +61,7 @@ pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<
     let out = &context.out;
     let no_overrides = RuleOverrides::default();
     let catalog = tokio::select! {
-        listed = with_slow_notice(&peer.name, context.runtime.tools(peer.clone(), &no_overrides, false)) => listed?,
+        listed = with_slow_notice(&peer.name, context.runtime.tools(peer.clone(), &no_overrides, CacheUse::Allow)) => listed?,
         () = runtime::wait_for_interrupt() => return Ok(Exit::NotRun),
     };
     let mut rows = Vec::new();

@@ -94,7 +94,7 @@ async fn replay_call(
     let edit = args.as_deref().map(read_object).transpose()?;
     let mut interruption = std::pin::pin!(runtime::wait_for_interrupt());
     let replay = tokio::select! {
-        replay = context.runtime.replay(&locator, edit, target.against.as_deref(), approval) => replay?,
+        replay = runtime::replay_call(&context.runtime, &locator, edit, target.against.as_deref(), approval) => replay?,
         () = &mut interruption => return Ok(Exit::InDoubt),
     };
     wait_and_report(context, &replay, approval, interruption).await

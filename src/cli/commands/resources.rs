@@ -158,7 +158,8 @@ pub async fn read(context: &Context, args: ReadArgs) -> Result<Exit> {
     }
     let mut interruption = pin!(runtime::wait_for_interrupt());
     // Subscribing first leaves no gap in which a change could be missed.
-    let Some(mut subscription) = unless_interrupted(context.runtime.subscribe(peer.clone(), &uri)).await? else {
+    let Some(mut subscription) = unless_interrupted(runtime::subscribe(&context.runtime, peer.clone(), &uri)).await?
+    else {
         return Ok(Exit::NotRun);
     };
     loop {
@@ -186,13 +187,13 @@ pub async fn complete(context: &Context, mut args: CompleteArgs) -> Result<Exit>
     let argument = last.split_once('=').unwrap_or((&last, ""));
     let completed = unless_interrupted(async {
         let kind = if args.of.contains('{') { ListKind::Templates } else { ListKind::Prompts };
-        let entries = context.runtime.list_entries(peer.clone(), kind).await?;
+        let entries = runtime::list_entries(&context.runtime, peer.clone(), kind).await?;
         let Some(entry) = entries.iter().find(|entry| entry.address() == args.of) else {
             let near =
                 nearest(&args.of, entries.iter().map(Entry::address)).map(|near| format!("; did you mean `{near}`?"));
             bail!("{} lists no {} `{}`{}", peer.name, kind.noun(), args.of, near.unwrap_or_default());
         };
-        Ok(context.runtime.complete_argument(peer.clone(), entry, argument, others).await?)
+        Ok(runtime::complete_argument(&context.runtime, peer.clone(), entry, argument, others).await?)
     });
     let Some(values) = completed.await? else { return Ok(Exit::NotRun) };
     for value in &values {
@@ -208,7 +209,7 @@ pub async fn complete(context: &Context, mut args: CompleteArgs) -> Result<Exit>
 async fn fetch(context: &Context, peer: &Peer, fetch: FetchRequest, options: &FetchArgs) -> Result<Exit> {
     let interruption = pin!(runtime::wait_for_interrupt());
     let approval = outcome::approval(false);
-    let locator = context.runtime.fetch(peer.clone(), fetch, Limits::from(options.limits).into(), approval)?;
+    let locator = runtime::fetch(&context.runtime, peer.clone(), fetch, Limits::from(options.limits).into(), approval)?;
     let exit = outcome::wait_and_report(context, &locator, approval, interruption).await?;
     options.files.save_or_open(context, &locator);
     Ok(exit)
@@ -217,7 +218,8 @@ async fn fetch(context: &Context, peer: &Peer, fetch: FetchRequest, options: &Fe
 async fn entries(context: &Context, peer: &Peer, kinds: &[ListKind]) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for kind in kinds {
-        entries.extend(with_slow_notice(&peer.name, context.runtime.list_entries(peer.clone(), *kind)).await?);
+        entries
+            .extend(with_slow_notice(&peer.name, runtime::list_entries(&context.runtime, peer.clone(), *kind)).await?);
     }
     Ok(entries)
 }

@@ -16,7 +16,7 @@ use crate::config::{Origin, Peer};
 use crate::engine::Key;
 use crate::net::MAX_FRAME_BYTES;
 use crate::protocol::a2a::{Card, Dialect, SEND_NAME};
-use crate::runtime::{self, ArgumentInput, Limits, MessageBuilder, NewCall};
+use crate::runtime::{self, ArgumentInput, CacheUse, Limits, MessageBuilder, NewCall};
 use crate::util::text::{sanitize, without_bom};
 
 #[derive(Args)]
@@ -75,7 +75,7 @@ pub async fn card(context: &Context, name: &str) -> Result<Exit> {
     let peer = choose_agent(context, name)?;
     let out = &context.out;
     let negotiated = tokio::select! {
-        negotiated = follow::with_slow_notice(&peer.name, context.runtime.card(peer.clone(), false)) => negotiated?,
+        negotiated = follow::with_slow_notice(&peer.name, context.runtime.card(peer.clone(), CacheUse::Allow)) => negotiated?,
         () = runtime::wait_for_interrupt() => return Ok(Exit::NotRun),
     };
     let card: &Card = negotiated.card.as_ref().context("it has no card")?;

@@ -224,5 +224,5 @@ fn open_prompt_group(
     let arguments = json!({"prompt": excerpt(&runtime.own_session()?.recorder.mask(prompt.as_bytes()))});
     let name = setup.model.name.clone();
     let budget = Some(setup.model.budget);
-    runtime.open_group(NewGroup { method: journal::group_method::AGENT, name, arguments, budget, parent })
+    CallGroup::open(runtime, NewGroup { method: journal::group_method::AGENT, name, arguments, budget, parent })
 }

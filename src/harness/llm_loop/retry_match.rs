@@ -9,7 +9,7 @@ use crate::engine::{CallId, CallIndex, Digest, State};
 use crate::journal::{self, ClientRequestRecord, ClientRequestStep, ConversationStep, Event, ServingCall, ToolOutput};
 use crate::protocol::mcp::key::{self, KeyPath};
 use crate::protocol::{a2a, llm, mcp};
-use crate::runtime::{CallDriver, CallSpec, Error, RequestIdentity, Runtime};
+use crate::runtime::{CallSpec, Error, RequestIdentity, Runtime, begin_call};
 use crate::session::query::conversation::ToolUse;
 use crate::session::{CallLocator, Index};
 use crate::util::json::{Sorted, digest_of};
@@ -164,7 +164,7 @@ impl LlmLoop {
         let arguments = request.arguments.clone();
         let key = Some(uuid::Uuid::new_v4().into());
         let spec = CallSpec { arguments, key, ..self.call_spec(request) };
-        let driver = CallDriver::begin(&request.remote.connection, spec)?;
+        let driver = begin_call(&request.remote.connection, spec)?;
         let step = |step: ClientRequestStep| {
             self.recorder().record(Event::Visit(ClientRequestRecord { call: driver.id, visit: 0, step }))
         };

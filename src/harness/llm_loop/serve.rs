@@ -12,7 +12,7 @@ use crate::journal::{CallOnly, ClientRequestRecord, ClientRequestStep, Conversat
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::llm::{self, FinishReason};
 use crate::protocol::mcp::key;
-use crate::runtime::{self, CallDriver, Error, MessageBuilder, Runtime};
+use crate::runtime::{self, Error, MessageBuilder, Runtime, breakpoints, resume_call};
 use crate::secrets::mask;
 use crate::util::json::Object;
 use crate::util::text::{excerpt, nearest, plural};
@@ -178,8 +178,11 @@ impl LlmLoop {
         let response_kind = self.await_response(&request, call_index, request_index).await?;
         // An edit that was made for an earlier request is not for this one.
         let pauses = recorder.call(call_index).pauses().len();
-        let edit =
-            if response_kind == GuardResponse::AlreadyRan { None } else { recorder.review_result(call_index).await? };
+        let edit = if response_kind == GuardResponse::AlreadyRan {
+            None
+        } else {
+            breakpoints::review_result(recorder, call_index).await?
+        };
         let edit = if recorder.call(call_index).pauses().len() > pauses { edit } else { None };
 
         let max_bytes = self.setup.model.max_result_bytes;
@@ -224,7 +227,7 @@ impl LlmLoop {
                     return Ok(messages::response_when_idle(&recorder.call(call_index)));
                 }
                 Some(GuardCommand::StartRun(goal)) => {
-                    CallDriver::resume(connection, call_index, goal, self.call_spec(request))?;
+                    resume_call(connection, call_index, goal, self.call_spec(request))?;
                     recorder.record(Event::Visit(ClientRequestRecord {
                         call,
                         visit: request_index,

@@ -11,7 +11,7 @@ use crate::config::{LlmApi, RuleOverrides, ToolRules};
 use crate::protocol::a2a::{Card, SEND_NAME};
 use crate::protocol::llm::{ToolNames, ToolSpec};
 use crate::protocol::mcp::{Catalog, Tool, key};
-use crate::runtime::{Connection, Error, Runtime};
+use crate::runtime::{CacheUse, Connection, Error, Runtime};
 use crate::session::message_schema;
 use crate::util::text::{duration, plural};
 
@@ -151,9 +151,9 @@ fn wanted_name(remote: &RemoteTool) -> String {
 
 async fn remotes_of(runtime: &Runtime, peer: &crate::config::Peer) -> Result<Vec<RemoteTool>, Error> {
     let (tools, catalog) = if peer.is_agent() {
-        (Vec::from_iter(as_tool(runtime.card(peer.clone(), false).await?.card.as_ref())), None)
+        (Vec::from_iter(as_tool(runtime.card(peer.clone(), CacheUse::Allow).await?.card.as_ref())), None)
     } else {
-        let catalog = runtime.tools(peer.clone(), &RuleOverrides::default(), false).await?;
+        let catalog = runtime.tools(peer.clone(), &RuleOverrides::default(), CacheUse::Allow).await?;
         (catalog.tools.clone(), Some(catalog))
     };
     let connection = runtime.own_session()?.connection(peer.clone())?;

@@ -8,7 +8,7 @@ use crate::config::LlmConfig;
 use crate::engine::{Call, CallId, State, StopReason};
 use crate::journal::{ConversationStep, PromptEnd};
 use crate::protocol::llm::{self, FinishReason, Remedy};
-use crate::runtime::{CallDriver, CallSpec, Error, Runtime};
+use crate::runtime::{CallSpec, Error, Runtime, begin_turn};
 use crate::util::text::{duration, plural};
 
 /// How often one turn is asked for again with a remedy. Each trim takes off a third or more.
@@ -77,8 +77,7 @@ impl LlmLoop {
             let (window, body) = self.trimmer.next_request(&self.setup.model, &registry.specs, &self.conversation);
             let arguments = json!({"turn": self.conversation.next_number(), "messages": body.messages.len()});
             let spec = CallSpec::read(llm::TURN, name, arguments, self.setup.model.turn_rules());
-            let driver =
-                CallDriver::begin_turn(&self.server, CallSpec { parent: Some(self.group.id()), ..spec }, *api, body)?;
+            let driver = begin_turn(&self.server, CallSpec { parent: Some(self.group.id()), ..spec }, *api, body)?;
             self.record(ConversationStep::Turn { call: driver.id, window })?;
             let call_index = driver.finished().await?;
             self.refresh()?;

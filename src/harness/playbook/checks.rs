@@ -10,7 +10,7 @@ use crate::config::playbook::Step;
 use crate::journal;
 use crate::platform;
 use crate::protocol::mcp::Tool;
-use crate::runtime::Runtime;
+use crate::runtime::{CacheUse, Runtime};
 use crate::util::poll;
 use crate::util::text::nearest;
 
@@ -21,7 +21,7 @@ pub async fn tools(runtime: &Runtime, steps: impl Iterator<Item = &Step>) -> Res
         let Some(name) = &step.template.tool else { continue };
         if !catalogs.contains_key(&step.peer.name) {
             let once = RuleOverrides { attempts: Some(1), ..step.limits.clone() };
-            catalogs.insert(&step.peer.name, runtime.tools(step.peer.clone(), &once, false).await.ok());
+            catalogs.insert(&step.peer.name, runtime.tools(step.peer.clone(), &once, CacheUse::Allow).await.ok());
         }
         let Some(catalog) = catalogs[&step.peer.name].as_ref().filter(|catalog| catalog.find(name).is_none()) else {
             continue;

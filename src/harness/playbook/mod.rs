@@ -17,7 +17,7 @@ use crate::config::playbook::{Playbook, Step};
 use crate::config::rules::compensate::Values;
 use crate::engine::{Approval, CallId, GroupOutcome, Key, State, StopReason};
 use crate::journal::{Event, Undo, group_method};
-use crate::runtime::{Action, CallGroup, Error, NewCall, NewGroup, Runtime};
+use crate::runtime::{self, Action, CallGroup, Error, NewCall, NewGroup, Runtime, breakpoints};
 use crate::secrets::mask::Reveal;
 use crate::session::{CallLocator, Index};
 use checks::RunLock;
@@ -78,7 +78,7 @@ pub async fn run(
         check_peer(runtime, handle, &step.peer).map_err(|error| step_error(step, error))?;
         // Neither a later step nor a compensation may go to another account than the earlier steps did.
         if checked_peers.insert(&step.peer.name) {
-            runtime.check_caller(handle, &step.peer).await.map_err(|error| step_error(step, error))?;
+            runtime::check_caller(runtime, handle, &step.peer).await.map_err(|error| step_error(step, error))?;
         }
     }
 
@@ -90,7 +90,7 @@ pub async fn run(
         budget: playbook.budget,
         parent: None,
     };
-    let group = runtime.open_group(new)?;
+    let group = CallGroup::open(runtime, new)?;
     let results = RefCell::new(json!({}));
     let run = Run { runtime, playbook, id: id.into(), approval, report, group, results, calls: RefCell::default() };
     let end = if is_unwinding { run.resume_unwinding(known).await? } else { run.run_steps(keys, &known).await? };
@@ -223,7 +223,7 @@ impl<'a> Run<'a> {
         let recorder = &self.group.live_session.recorder;
         let number = if was_known { None } else { recorder.session().state.call_index(handle.call) };
         if let Some(number) = number {
-            recorder.review_result(number).await?;
+            breakpoints::review_result(recorder, number).await?;
         }
         let step_call = self.collect_result(step, handle, was_known)?;
         if number.is_some()
@@ -240,7 +240,7 @@ impl<'a> Run<'a> {
         let own = new.peer.rules(&new.tool, &new.overrides).rules.budget;
         new.overrides.budget = own.into_iter().chain(group.remaining()).min();
         new.parent = Some(group.id());
-        let started = self.runtime.call(new).await?;
+        let started = runtime::start_call(self.runtime, new).await?;
         let handle = started.handle;
         let cancelled = async {
             if group.wait_for_stop().await != StopReason::Cancelled
@@ -251,8 +251,9 @@ impl<'a> Run<'a> {
                 std::future::pending::<()>().await;
             }
         };
-        let idle =
-            async { tokio::join!(self.runtime.wait_until_idle(&handle), self.runtime.sync_answered_task(&handle)).0 };
+        let idle = async {
+            tokio::join!(self.runtime.wait_until_idle(&handle), runtime::sync_answered_task(self.runtime, &handle)).0
+        };
         tokio::select! {
             idle = idle => idle?,
             () = cancelled => {}

@@ -38,7 +38,7 @@ impl Run<'_> {
         let new =
             NewGroup { method: group_method::UNWIND, name: "compensate".into(), arguments: json!({}), budget, parent };
         let has_compensation = done.iter().any(|step_call| step_call.step.compensate.is_some());
-        let group = if has_compensation { Some(self.runtime.open_group(new)?) } else { None };
+        let group = if has_compensation { Some(CallGroup::open(self.runtime, new)?) } else { None };
         let mut summary = UnwindSummary::default();
         for step_call in done.iter().rev() {
             let id = &step_call.step.id;

@@ -10,8 +10,7 @@ use crate::config::{Lookup, Peer, RuleOverrides, Target, ToolRules, Verify};
 use crate::engine::{Claims, Contract, EffectCount, Key};
 use crate::protocol::mcp::Tool;
 use crate::protocol::mcp::key::{self, KeyPath};
-use crate::runtime::driver::probe::ProbeTarget;
-use crate::runtime::{Error, NewCall, Runtime, check_arguments};
+use crate::runtime::{Error, NewCall, ProbeTarget, Runtime, check_arguments};
 use crate::util::json::Object;
 use crate::util::text::{duration, nearest, plural, sanitize, truncate};
 

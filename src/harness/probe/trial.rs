@@ -12,8 +12,7 @@ use crate::config::{Lookup, Page};
 use crate::engine::{Attempt, Digest, EffectCount, GroupOutcome, Outcome, State, StopReason, Time};
 use crate::journal::group_method;
 use crate::protocol::mcp;
-use crate::runtime::driver::probe::ProbeCount;
-use crate::runtime::{CallDriver, CallGroup, Error, NewGroup, RequestIdentity, Runtime};
+use crate::runtime::{CallDriver, CallGroup, Error, NewGroup, ProbeCount, RequestIdentity, Runtime};
 use crate::session::Answer;
 use crate::util::text::plural;
 
@@ -42,7 +41,7 @@ impl Probe {
         let name = self.target.tool.clone();
         let budget = self.budget;
         let group =
-            runtime.open_group(NewGroup { method: group_method::PROBE, name, arguments, budget, parent: None })?;
+            CallGroup::open(runtime, NewGroup { method: group_method::PROBE, name, arguments, budget, parent: None })?;
         let mut run = Run { probe: &self, started: group.live_session.recorder.now().steady, group, known: Vec::new() };
         let mut trials: Vec<Evidence> = Vec::new();
         for round in &self.rounds {

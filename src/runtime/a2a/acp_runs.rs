@@ -5,15 +5,17 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::card::CREDENTIALS_ADVICE;
-use super::exchange::PeerResponse;
-use super::{A2aClient, A2aDriver, Negotiated, RequestError};
+use super::client::A2aClient;
+use super::driver::A2aDriver;
+use super::exchange::{PeerResponse, RequestError};
+use super::negotiated::Negotiated;
 use crate::config::{Acp, Mode};
 use crate::engine::{Cause, EffectCount};
 use crate::journal;
 use crate::protocol::a2a::{A2aRequest, Card, Interface, Outgoing, PeerError, message, task};
 use crate::protocol::acp::request::{self, Route};
 use crate::protocol::acp::{self, manifest};
-use crate::runtime::CauseResult;
+use crate::runtime::error::CauseResult;
 use crate::secrets::redact;
 
 /// The official SDK forgets a session after an hour, and that must not read as "never started".

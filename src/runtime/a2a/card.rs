@@ -4,53 +4,24 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use reqwest::Method;
-use reqwest::header::{CACHE_CONTROL, HeaderMap, HeaderName, LOCATION};
+use reqwest::header::{HeaderMap, HeaderName, LOCATION};
 use url::Url;
 
-use super::A2aClient;
+use super::client::A2aClient;
 use super::exchange::{ExchangeGuard, PeerResponse};
+use super::negotiated::{Negotiated, freshness};
 use crate::config::{AgentOptions, Version};
 use crate::engine::{Cause, Retryability};
 use crate::journal::{self, Event, Note};
 use crate::protocol::a2a::{self, A2aRequest, ApiKeyLocation, Card, Dialect, Interface, Outgoing, PeerError};
-use crate::runtime::CauseResult;
+use crate::runtime::error::CauseResult;
 use crate::runtime::exchange::Effect;
 use crate::secrets::redact;
 use crate::util::text::excerpt;
 
-/// How long a card that says nothing about caching is kept.
-const DEFAULT_FRESHNESS: Duration = Duration::from_secs(300);
 const MAX_REDIRECTS: usize = 3;
 /// What follows a refusal of the first request to a peer.
 pub(super) const CREDENTIALS_ADVICE: &str = "; give the peer credentials, in `headers`, `token`, `oauth` or `sigv4`";
-
-/// How to talk to a peer, as its card and the config allow.
-pub struct Negotiated {
-    /// A tap has no card, and uses the interface that its client used.
-    pub card: Option<Card>,
-    pub interface: Interface,
-    pub streams: bool,
-    /// Where to ask for a list of tasks, which only 1.0 has, and whether the card offers that.
-    pub(super) list_interface: Interface,
-    pub(super) is_list_offered: bool,
-    pub(super) key_place: Option<ApiKeyLocation>,
-    expiry: Option<Instant>,
-}
-
-impl Negotiated {
-    pub fn new(interface: Interface, streams: bool) -> Negotiated {
-        let list_interface =
-            Interface { dialect: Dialect { version: Version::V1_0, ..interface.dialect }, ..interface.clone() };
-        let is_list_offered = list_interface.dialect == interface.dialect;
-        Negotiated { card: None, interface, streams, list_interface, is_list_offered, key_place: None, expiry: None }
-    }
-
-    /// An ACP server can neither list its runs nor stream one again.
-    pub(super) fn from_manifests(card: Card, interface: Interface, headers: &HeaderMap) -> Negotiated {
-        let expiry = Instant::now().checked_add(freshness(headers));
-        Negotiated { card: Some(card), is_list_offered: false, expiry, ..Negotiated::new(interface, false) }
-    }
-}
 
 impl A2aClient {
     /// The negotiated interface from the last card, however old.
@@ -242,13 +213,4 @@ impl A2aClient {
         let peer = self.recorder.session().state.peer_on_link(self.link);
         self.recorder.record(Event::Note(Note { peer, call: None, text })).map(drop)
     }
-}
-
-fn freshness(headers: &HeaderMap) -> Duration {
-    let control = headers.get(CACHE_CONTROL).and_then(|value| value.to_str().ok()).unwrap_or_default().to_lowercase();
-    let mut ages = control.split(',').map(str::trim).filter_map(|directive| match directive {
-        "no-store" | "no-cache" => Some(0),
-        _ => directive.strip_prefix("max-age=")?.parse().ok(),
-    });
-    ages.next().map_or(DEFAULT_FRESHNESS, Duration::from_secs)
 }

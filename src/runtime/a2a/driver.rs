@@ -6,17 +6,21 @@ use std::time::Duration;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
-use super::{A2aClient, Negotiated, PushReceiver, RequestError, acp_runs};
+use super::acp_runs;
+use super::client::A2aClient;
+use super::exchange::RequestError;
+use super::negotiated::Negotiated;
+use super::push::PushReceiver;
+use super::state::A2aState;
 use crate::engine::decide::TaskOp;
 use crate::engine::{Cause, Claims, Contract, TaskId, TaskPhase, VerifyPurpose};
 use crate::journal::{self, Arguments, Event, LinkId, Note, Prepare};
 use crate::protocol::a2a::{A2aRequest, Dialect, Outgoing, SendRequest, Template, Webhook, message, proto, task};
 use crate::protocol::acp;
-use crate::protocol::jsonrpc::AttemptRef;
-use crate::runtime::CauseResult;
-use crate::runtime::driver::{CallDriver, ProtocolDriver};
+use crate::protocol::jsonrpc::{AttemptRef, parse_or_null};
+use crate::runtime::driver::{CallDriver, PendingRun, ProtocolDriver, spawn_run};
+use crate::runtime::error::CauseResult;
 use crate::runtime::exchange::Effect;
-use crate::util::json::check_token_limit;
 use crate::util::text::excerpt;
 
 /// A request that only asks gets at least this long, however short `timeout` is.
@@ -40,7 +44,7 @@ impl ProtocolDriver for A2aDriver {
         let mut message = self.driver.arguments()?.0;
         let call = self.driver.call().clone();
         let context = async {
-            let client = self.driver.connection.a2a_client()?;
+            let client = A2aState::client(&self.driver.connection)?;
             let negotiated = client.negotiated(self.read_timeout()).await?;
             match message::task(&message) {
                 // A guard's client knows for itself what its task needs.
@@ -97,8 +101,9 @@ impl ProtocolDriver for A2aDriver {
 }
 
 impl A2aDriver {
-    pub fn new(driver: Rc<CallDriver>, template: Option<Rc<Template>>) -> A2aDriver {
-        A2aDriver { driver, template }
+    pub fn spawn(run: PendingRun) -> Rc<CallDriver> {
+        spawn_run(A2aDriver { driver: run.driver.clone(), template: run.a2a_template });
+        run.driver
     }
 
     /// How long to wait for a request that only asks.
@@ -108,7 +113,7 @@ impl A2aDriver {
 
     /// The peer and how to talk to it. A call goes by one card, however soon that expires.
     pub(super) async fn connect_peer(&self) -> CauseResult<(Rc<A2aClient>, Rc<Negotiated>)> {
-        let client = self.driver.connection.a2a_client()?;
+        let client = A2aState::client(&self.driver.connection)?;
         client.prepare_credentials().await?;
         match client.last_negotiated() {
             Some(negotiated) => Ok((client, negotiated)),
@@ -118,7 +123,7 @@ impl A2aDriver {
 
     /// The same, if that needs no request.
     fn ready_peer(&self) -> Option<(Rc<A2aClient>, Rc<Negotiated>)> {
-        let client = self.driver.connection.a2a_client().ok()?;
+        let client = A2aState::client(&self.driver.connection).ok()?;
         if !client.is_fresh() {
             return None;
         }
@@ -148,10 +153,10 @@ impl A2aDriver {
                 Box::new(Cause { text: format!("asking about task {id} failed: {}", cause.text).into(), ..*cause })
             }
         })?;
-        check_token_limit(&result)
-            .map_err(|problem| Cause::permanent(format!("task {id} cannot be read: {problem}")))?;
-        let task = task::whole(&result)
-            .ok_or_else(|| Cause::permanent(format!("what the agent says of task {id} is not a task")))?;
+        let task = task::whole(&result).ok_or_else(|| match parse_or_null(&result) {
+            Err(problem) => Cause::permanent(format!("task {id} cannot be read: {problem}")),
+            Ok(_) => Cause::permanent(format!("what the agent says of task {id} is not a task")),
+        })?;
         // A run is continued by the agent that it was with.
         if let (Some(name), Some(fields)) = (task[acp::AGENT].as_str(), message.as_object_mut())
             && client.options.acp.is_some()
@@ -225,7 +230,8 @@ impl A2aDriver {
         let connection = &self.driver.connection;
         let address = &connection.address;
         let Some((options, card)) = address.agent.push.as_ref().zip(negotiated.card.as_ref()) else { return Ok(None) };
-        let running = connection.push_receiver.take();
+        let state = connection.state::<A2aState>();
+        let running = state.push_receiver.take();
         let receiver = if !card.supports_push() {
             Err("its card offers none".into())
         } else if let Some(receiver) = running {
@@ -235,7 +241,7 @@ impl A2aDriver {
         };
         match receiver {
             Ok(receiver) => {
-                connection.push_receiver.replace(Some(receiver.clone()));
+                state.push_receiver.replace(Some(receiver.clone()));
                 Ok(Some(receiver.register(self.driver.id, self.driver.call().attempts.len())))
             }
             Err(problem) => {

@@ -9,7 +9,6 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 
-use super::RequestError;
 use crate::engine::{CallId, Cause};
 use crate::journal::{self, Event, ExchangeEnding, ExchangeId, LinkId};
 use crate::net::grpc::{self, Item, Messages};
@@ -250,4 +249,23 @@ impl A2aExchange {
 fn grpc_op(request: &Request) -> Option<Op> {
     request.headers.get(CONTENT_TYPE).filter(|kind| *kind == grpc::CONTENT_TYPE)?;
     proto::op_at(request.url.path())
+}
+
+/// Why a request that is safe to repeat brought no result.
+pub struct RequestError {
+    pub cause: Box<Cause>,
+    /// The peer does not know the task that was asked about.
+    pub is_not_found: bool,
+}
+
+impl From<Box<Cause>> for RequestError {
+    fn from(cause: Box<Cause>) -> RequestError {
+        RequestError { cause, is_not_found: false }
+    }
+}
+
+impl From<PeerError> for RequestError {
+    fn from(error: PeerError) -> RequestError {
+        RequestError { cause: error.cause(), is_not_found: error.is_not_found() }
+    }
 }

@@ -20,7 +20,7 @@ use crate::engine::{CallId, Digest, TaskId};
 use crate::journal::{Event, Frame, LinkId, Note};
 use crate::net::server::{self, Body, json_response};
 use crate::protocol::a2a::{ParsedResponse, Webhook};
-use crate::runtime::Recorder;
+use crate::runtime::recording::recorder::Recorder;
 use crate::util::jose::Keys;
 
 /// A notification only has to say that the task has changed. A task that is larger is fetched.

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{A2aClient, A2aDriver, Negotiated};
+use super::client::A2aClient;
+use super::driver::A2aDriver;
+use super::negotiated::Negotiated;
 use crate::engine::{Call, Digest, EffectCount, Key, KeyOrigin, TaskId, VerifyPurpose, VerifyRun};
 use crate::journal::{self, Event, TaskStep, VerifyResultRecord};
 use crate::protocol::a2a::search::{Pager, Search};

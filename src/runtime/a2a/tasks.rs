@@ -5,8 +5,10 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::exchange::{A2aExchange, ExchangeGuard};
-use super::{A2aClient, A2aDriver, Negotiated, RequestError};
+use super::client::A2aClient;
+use super::driver::A2aDriver;
+use super::exchange::{A2aExchange, ExchangeGuard, RequestError};
+use super::negotiated::Negotiated;
 use crate::engine::decide::TaskOp;
 use crate::engine::{Cause, Task, TaskId, TaskPhase, Time};
 use crate::journal::{self, TaskStep};

@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde_json::Value;
 use url::Url;
 
-use super::A2aClient;
+use super::client::A2aClient;
 use crate::config::{KeySources, Network};
 use crate::journal::{self, CardCheck, Event, SignatureStatus};
 use crate::net::http::{Client, Failure, Request, ResponsePart};

@@ -12,14 +12,14 @@ use tokio::sync::{Mutex, watch};
 use url::Url;
 
 use super::cloud::CloudCredential;
+use super::session_header::SessionHeader;
 use super::tokens::Tokens;
 use crate::config::{Address, Endpoint, Peer};
 use crate::engine::Cause;
 use crate::journal::Principal;
 use crate::net::http::Request;
 use crate::net::oauth::{self, Challenge};
-use crate::runtime::CauseResult;
-use crate::runtime::peer::session_header::SessionHeader;
+use crate::runtime::error::CauseResult;
 use crate::runtime::recording::recorder::Recorder;
 use crate::util::text::truncate;
 

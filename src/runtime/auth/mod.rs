@@ -2,5 +2,5 @@
 
 pub mod cloud;
 pub mod credentials;
-pub mod prompter;
+pub mod session_header;
 pub mod tokens;

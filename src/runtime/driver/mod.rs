@@ -1,14 +1,12 @@
 //! The loop that asks the engine what to do about one call, and does it.
 //!
 //! [`CallDriver`] holds what every protocol needs. Whatever talks to a peer is behind [`ProtocolDriver`], which is
-//! chosen once, from the call's kind.
+//! chosen once, from the call's kind, in [`super::dispatch`].
 
-pub mod arguments;
 mod placeholders;
-pub mod probe;
+
 mod protocol;
 mod spec;
-pub mod subject;
 
 use std::cell::Ref;
 use std::mem::{discriminant, take};
@@ -20,25 +18,27 @@ use serde_json::Value;
 use serde_json::value::to_raw_value;
 use tokio::task::spawn_local;
 
-use super::CauseResult;
-use super::a2a::A2aDriver;
-use super::llm::LlmDriver;
-use super::mcp::driver::McpDriver;
+use super::error::CauseResult;
 use super::peer::connection::Connection;
 use super::recording::recorder::Recorder;
 use super::recording::withheld::RequestIdentity;
+use super::{arguments, breakpoints, groups};
 use crate::config::{RuleOverrides, ToolRules};
 use crate::engine::decide::{self, Command};
 use crate::engine::{
-    Call, CallId, CallIndex, CallKind, Cause, Goal, PausePoint, RecordRef, RunRequest, StopReason, Task, TaskId,
+    Call, CallId, CallIndex, Cause, Goal, PausePoint, RecordRef, RunRequest, StopReason, Task, TaskId,
 };
 use crate::journal::{
     self, AbandonRecord, Approve, Arguments, Authorize, CallOnly, Event, Intent, Note, RunRecord, Stopped, TaskNote,
     TaskStep, Unsent,
 };
+use crate::protocol::a2a;
 use crate::protocol::jsonrpc::AttemptRef;
+use crate::protocol::mcp::Catalog;
 use crate::protocol::mcp::key::KeyPath;
+use crate::protocol::mcp::request::Template;
 use crate::secrets::mask::Reveal;
+
 pub(super) use protocol::ProtocolDriver;
 pub use spec::CallSpec;
 
@@ -61,10 +61,20 @@ struct GivenArguments {
     key_at: KeyPath,
 }
 
+/// A run that is on record and has yet to start. A protocol's driver starts the run, and takes the fields it needs.
+#[must_use]
+pub struct PendingRun {
+    pub driver: Rc<CallDriver>,
+    pub catalog: Option<Rc<Catalog>>,
+    pub untyped_names: Vec<String>,
+    pub template: Option<Rc<Template>>,
+    pub a2a_template: Option<Rc<a2a::Template>>,
+}
+
 impl CallDriver {
-    /// Records a new call's intent, and sets the engine to work on it. Under a group, it gets no more
+    /// Records a new call's intent. Under a group, the call's budget is no more
     /// than is left of that group's budget.
-    pub fn begin(connection: &Rc<Connection>, mut spec: CallSpec) -> Result<Rc<CallDriver>, journal::Error> {
+    pub(super) fn begin(connection: &Rc<Connection>, mut spec: CallSpec) -> Result<PendingRun, journal::Error> {
         let recorder = &connection.recorder;
         let peer = connection.address.identity;
         let id = recorder.new_id();
@@ -105,20 +115,20 @@ impl CallDriver {
             compensates: spec.compensates,
             caller: spec.caller(connection),
         })?;
-        if group.is_some_and(|group| recorder.is_cancelled(group)) {
+        if group.is_some_and(|group| groups::is_cancelled(recorder, group)) {
             recorder.record(Event::Cancel(CallOnly { call: id }))?;
         }
         let verbatim = is_verbatim.then(|| recorder.call(index).arguments);
-        Ok(CallDriver::spawn(connection, index, spec, verbatim))
+        Ok(CallDriver::pending(connection, index, spec, verbatim))
     }
 
-    /// Starts a new engine run for an idle call. The spec gives only the rules: the request is the recorded one.
-    pub fn resume(
+    /// Records a new engine run for an idle call. The spec gives only the rules: the request is the recorded one.
+    pub(super) fn resume(
         connection: &Rc<Connection>,
         index: CallIndex,
         goal: Goal,
         mut spec: CallSpec,
-    ) -> Result<Rc<CallDriver>, journal::Error> {
+    ) -> Result<PendingRun, journal::Error> {
         spec.limit_to_group_budget(&connection.recorder);
         let recorder = &connection.recorder;
         let call = recorder.call(index).id;
@@ -133,16 +143,16 @@ impl CallDriver {
             recorder.mark_hashed(peer, call, (&target.method, &target.name), is_withheld)?;
         }
         recorder.record(Event::Order(RunRecord { call, order }))?;
-        Ok(CallDriver::spawn(connection, index, spec, None))
+        Ok(CallDriver::pending(connection, index, spec, None))
     }
 
     /// `verbatim` is the record that holds the spec's arguments unchanged, if one does.
-    fn spawn(
+    fn pending(
         connection: &Rc<Connection>,
         index: CallIndex,
         spec: CallSpec,
         verbatim: Option<RecordRef>,
-    ) -> Rc<CallDriver> {
+    ) -> PendingRun {
         let CallSpec { arguments, key_at, rules, overrides, catalog, untyped_names, template, a2a_template, .. } = spec;
         let driver = Rc::new(CallDriver {
             connection: connection.clone(),
@@ -153,16 +163,7 @@ impl CallDriver {
             overrides,
             given: verbatim.map(|record| GivenArguments { record, value: arguments, key_at }),
         });
-        let kind = driver.call().kind();
-        match kind {
-            CallKind::Send => spawn_run(A2aDriver::new(driver.clone(), a2a_template)),
-            CallKind::Turn => spawn_run(LlmDriver::new(driver.clone())),
-            // A group sends nothing, and never gets a driver.
-            CallKind::Setup | CallKind::Tool | CallKind::Fetch | CallKind::Group => {
-                spawn_run(McpDriver::new(driver.clone(), catalog, untyped_names, template));
-            }
-        }
-        driver
+        PendingRun { driver, catalog, untyped_names, template, a2a_template }
     }
 
     /// The call's current state. The borrow must end before anything is recorded.
@@ -186,7 +187,7 @@ impl CallDriver {
             tracing::debug!(call = %self.id, ?command, "engine command");
             if is_send_step(command)
                 && take(&mut may_pause)
-                && recorder.check_breakpoint(self.index, PausePoint::Call)?
+                && breakpoints::check(recorder, self.index, PausePoint::Call)?
             {
                 continue;
             }
@@ -240,7 +241,7 @@ impl CallDriver {
     }
 
     async fn authorize(&self) -> Result<(), journal::Error> {
-        let problem = if self.connection.links().last().is_some_and(|link| link.borrowed.is_some()) {
+        let problem = if self.connection.uses_client_credentials() {
             Some("the credentials are the agent's own, so only it can renew them".into())
         } else {
             let Some(renewed) = self.within_budget(self.connection.credentials.renew()).await? else { return Ok(()) };
@@ -342,9 +343,20 @@ impl CallDriver {
         let peer = self.call().target.identity;
         self.recorder.record(Event::Note(Note { peer, call: Some(self.id), text })).map(drop)
     }
+
+    pub fn subject_mismatch(&self) -> Result<Option<String>, journal::Error> {
+        self.connection.subject_mismatch(&self.recorder.session(), &self.call())
+    }
+
+    /// Records an attempt that was not sent, if it would be sent as another subject. Returns whether it did.
+    pub fn refuse_other_subject(&self) -> Result<bool, journal::Error> {
+        let Some(reason) = self.subject_mismatch()? else { return Ok(false) };
+        self.record_unsent(reason)?;
+        Ok(true)
+    }
 }
 
-fn spawn_run(protocol: impl ProtocolDriver + 'static) {
+pub(super) fn spawn_run(protocol: impl ProtocolDriver + 'static) {
     spawn_local(async move {
         let driver = protocol.driver();
         if let Err(error) = driver.run(&protocol).await.and_then(|()| protocol.after_stop()) {

@@ -10,6 +10,7 @@ use crate::protocol::a2a;
 use crate::protocol::mcp::key::KeyPath;
 use crate::protocol::mcp::request::Template;
 use crate::protocol::mcp::{self, Catalog};
+use crate::runtime::groups;
 use crate::runtime::peer::connection::Connection;
 use crate::runtime::recording::recorder::Recorder;
 
@@ -91,7 +92,8 @@ impl CallSpec {
         let parent =
             parent.filter(|parent| !matches!(recorder.call(*parent).kind(), CallKind::Tool | CallKind::Send))?;
         let group = recorder.session().state.group_of(parent)?;
-        self.rules.rules.budget = self.rules.rules.budget.into_iter().chain(recorder.remaining_budget(group)).min();
+        self.rules.rules.budget =
+            self.rules.rules.budget.into_iter().chain(groups::remaining_budget(recorder, group)).min();
         Some(group)
     }
 

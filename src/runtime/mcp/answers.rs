@@ -35,12 +35,12 @@ impl McpDriver {
                     self.give_up("the connection on which it asked is gone")
                 }
             }
-            QuestionChannel::Round if let Some(link) = self.driver.connection.ready_link() => {
+            QuestionChannel::Round if let Some(link) = self.client.ready_link() => {
                 self.transmit(&link, budget, requests.next_round(responses))
             }
             // The question stays open, since nothing has been sent.
             QuestionChannel::Round => {
-                match self.driver.within_budget(self.driver.connection.connect(&self.driver.overrides)).await? {
+                match self.driver.within_budget(self.client.connect(&self.driver.overrides)).await? {
                     Some(Err(cause)) => self.give_up(&cause.text),
                     _ => Ok(()),
                 }
@@ -68,7 +68,7 @@ impl McpDriver {
             return Ok(false);
         };
         drop(session);
-        let Some(link) = self.driver.connection.links().into_iter().find(|link| link.id == asked_on) else {
+        let Some(link) = self.client.links().into_iter().find(|link| link.id == asked_on) else {
             return Ok(false);
         };
         link.notify(Method::POST, request::reply(link.era(), &id, answer)).map(|()| true)

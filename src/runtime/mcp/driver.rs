@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
+use super::client::McpClient;
 use super::link::Link;
 use super::verify;
 use crate::engine::decide::TaskOp;
@@ -14,13 +15,16 @@ use crate::engine::{CallKind, Claims, Contract, VerifyPurpose};
 use crate::journal::{self, Arguments, Authorize, Event, Prepare};
 use crate::protocol::mcp::request::{Request, Template};
 use crate::protocol::mcp::{self, Catalog, ProtocolGeneration, Tool, key, param_headers};
-use crate::runtime::driver::{CallDriver, ProtocolDriver, arguments};
+use crate::runtime::arguments;
+use crate::runtime::driver::{CallDriver, CallSpec, PendingRun, ProtocolDriver, spawn_run};
 use crate::runtime::exchange::Effect;
+use crate::runtime::peer::connection::Connection;
 use crate::util::json::Object;
 use crate::util::text::nearest;
 
 pub struct McpDriver {
     pub(super) driver: Rc<CallDriver>,
+    pub(super) client: McpClient,
     /// The `tasks/result` request that is in flight. The task's questions arrive on it.
     pub(super) result_request: RefCell<Option<Rc<CallDriver>>>,
     /// The server's tools, if they were listed just before the call began.
@@ -49,8 +53,8 @@ impl ProtocolDriver for McpDriver {
     }
 
     async fn send(&self, budget: Option<Duration>) -> Result<(), journal::Error> {
-        let CallDriver { connection, overrides, .. } = &*self.driver;
-        let Some(link) = connection.ready_link() else {
+        let overrides = &self.driver.overrides;
+        let Some(link) = self.client.ready_link() else {
             return self.connect().await.map(drop);
         };
         if self.driver.refuse_other_subject()? {
@@ -59,7 +63,7 @@ impl ProtocolDriver for McpDriver {
         // Only a tool's definition says which headers its request needs.
         if self.uses_param_headers(&link) && self.template.is_none() && !self.has_listed_tools() {
             let listed = async {
-                _ = Box::pin(connection.tools(overrides)).await;
+                _ = Box::pin(self.client.tools(overrides)).await;
                 Ok(())
             };
             return self.driver.await_prerequisite(listed).await.map(drop);
@@ -81,11 +85,11 @@ impl ProtocolDriver for McpDriver {
 
     /// A refusal of the request's headers is believed, and the request sent again, only if a new list changes them.
     async fn relist(&self) -> Result<(), journal::Error> {
-        let CallDriver { connection, recorder, overrides, .. } = &*self.driver;
+        let CallDriver { recorder, overrides, .. } = &*self.driver;
         let arguments = self.driver.arguments()?.0;
         let before = self.param_headers(&arguments);
-        connection.expire_tools();
-        if self.driver.within_budget(connection.tools(overrides)).await?.is_none() {
+        self.client.expire_tools();
+        if self.driver.within_budget(self.client.tools(overrides)).await?.is_none() {
             return Ok(());
         }
         let is_same = self.param_headers(&arguments).unwrap_or_default() == before.unwrap_or_default();
@@ -103,21 +107,30 @@ impl ProtocolDriver for McpDriver {
 }
 
 impl McpDriver {
-    pub fn new(
-        driver: Rc<CallDriver>,
-        catalog: Option<Rc<Catalog>>,
-        untyped_names: Vec<String>,
-        template: Option<Rc<Template>>,
-    ) -> McpDriver {
-        McpDriver { driver, result_request: RefCell::default(), catalog, untyped_names, template }
+    pub fn spawn(PendingRun { driver, catalog, untyped_names, template, .. }: PendingRun) -> Rc<CallDriver> {
+        let client = McpClient::of(&driver.connection);
+        spawn_run(McpDriver {
+            driver: driver.clone(),
+            client,
+            result_request: RefCell::default(),
+            catalog,
+            untyped_names,
+            template,
+        });
+        driver
+    }
+
+    /// Records a new MCP call's intent, and starts the engine on the call.
+    pub fn begin(connection: &Rc<Connection>, spec: CallSpec) -> Result<Rc<CallDriver>, journal::Error> {
+        CallDriver::begin(connection, spec).map(McpDriver::spawn)
     }
 
     /// The link to the server, or `None` if connecting failed or was cut short.
     async fn connect(&self) -> Result<Option<Rc<Link>>, journal::Error> {
-        let CallDriver { connection, overrides, .. } = &*self.driver;
-        match connection.ready_link() {
+        let overrides = &self.driver.overrides;
+        match self.client.ready_link() {
             Some(link) => Ok(Some(link)),
-            None => Box::pin(self.driver.await_prerequisite(connection.connect(overrides))).await,
+            None => Box::pin(self.driver.await_prerequisite(self.client.connect(overrides))).await,
         }
     }
 
@@ -126,12 +139,12 @@ impl McpDriver {
         if let Some(catalog) = &self.catalog {
             return Ok(Some(catalog.clone()));
         }
-        let CallDriver { connection, overrides, rules, .. } = &*self.driver;
+        let CallDriver { overrides, rules, .. } = &*self.driver;
         // A server that cannot list its tools may still run them, unless only the list shows where the key goes.
         let needs_list =
             rules.rules.contract == Some(Contract::AtMostOnce) && rules.key_arg.is_none() && !rules.rules.key_header;
         let listed = async {
-            let listed = Box::pin(connection.tools(overrides)).await;
+            let listed = Box::pin(self.client.tools(overrides)).await;
             if needs_list { listed } else { Ok(listed.unwrap_or_default()) }
         };
         self.driver.await_prerequisite(listed).await
@@ -231,7 +244,7 @@ impl McpDriver {
         let name = &self.driver.call().target.name;
         let given = || self.catalog.clone().filter(|catalog| catalog.find(name).is_some());
         let recorded = || Some(Rc::new(session.catalog(session.state.peer(connection.address.identity)?).ok()??.0));
-        let catalog = connection.known_tools().or_else(given).or_else(recorded)?;
+        let catalog = self.client.known_tools().or_else(given).or_else(recorded)?;
         param_headers::headers(catalog.find(name)?.schema(), arguments).ok()
     }
 }

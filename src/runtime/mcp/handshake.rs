@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -11,12 +11,11 @@ use super::http::HttpTransport;
 use super::link::Link;
 use crate::engine::{AbandonReason, Cause, Outcome, Retryability};
 use crate::journal::{self, AbandonRecord, Event};
-use crate::protocol::jsonrpc::AttemptRef;
+use crate::protocol::jsonrpc::{AttemptRef, parse_or_null};
 use crate::protocol::mcp::request::{self, Request};
 use crate::protocol::mcp::{ProtocolGeneration, Server};
 use crate::runtime::exchange::Effect;
 use crate::session::{Answer, Session};
-use crate::util::json::check_token_limit;
 use crate::util::text::duration;
 
 /// How long silence after `server/discover` may last before it is taken for an older server.
@@ -95,7 +94,7 @@ impl Handshake<'_> {
                 }
                 _ => {}
             }
-            if let Some(failure) = self.answer(probe)?.as_ref().and_then(oversized_answer) {
+            if let Err(failure) = self.parsed_answer(probe)? {
                 return Ok(Err(failure));
             }
             if !self.link.is_usable() {
@@ -116,11 +115,15 @@ impl Handshake<'_> {
             }
             initialize = self.initialize(None).await?;
         }
-        Ok(match (self.outcome(initialize), self.answer(initialize)?) {
-            (_, Some(answer)) if let Some(failure) = oversized_answer(&answer) => Err(failure),
-            (Some(Outcome::Success), Some(result)) => Server::initialized(&result.value())
-                .map_err(|problem| HandshakeFailure::Cause(Cause::permanent(problem))),
-            (_, Some(error)) if Server::is_modern_error(&error.value()) => {
+        let answer = match self.parsed_answer(initialize)? {
+            Ok(answer) => answer,
+            Err(failure) => return Ok(Err(failure)),
+        };
+        Ok(match (self.outcome(initialize), answer) {
+            (Some(Outcome::Success), Some(result)) => {
+                Server::initialized(&result).map_err(|problem| HandshakeFailure::Cause(Cause::permanent(problem)))
+            }
+            (_, Some(error)) if Server::is_modern_error(&error) => {
                 Ok(Server::new(ProtocolGeneration::Modern, &Value::Null))
             }
             (outcome, _) => {
@@ -129,7 +132,7 @@ impl Handshake<'_> {
                 }
                 let cause = outcome.as_ref().and_then(Outcome::cause);
                 let problem = cause.map_or("it got no result", |cause| &cause.text);
-                let hint = if ["HTTP 404", "HTTP 405"].iter().any(|status| problem.contains(status)) {
+                let hint = if self.suggests_wrong_url(outcome.as_ref()) {
                     "; check that the URL is an MCP endpoint, which often ends in /mcp or /sse"
                 } else {
                     ""
@@ -149,8 +152,22 @@ impl Handshake<'_> {
         })
     }
 
+    /// Whether the response to `initialize` says that the URL is no MCP endpoint.
+    fn suggests_wrong_url(&self, outcome: Option<&Outcome>) -> bool {
+        match self.link.http().and_then(|http| http.status.get()) {
+            Some(StatusCode::METHOD_NOT_ALLOWED) => true,
+            // A refusal with this status is a JSON-RPC error, so an MCP server did answer.
+            Some(StatusCode::NOT_FOUND) => !matches!(outcome, Some(Outcome::Refused(_))),
+            _ => false,
+        }
+    }
+
     /// Sends `initialize`, and waits for its outcome or for a late answer to the probe.
     async fn initialize(&mut self, probe: Option<AttemptRef>) -> Result<AttemptRef, journal::Error> {
+        // The status of the probe must not be taken for that of this request.
+        if let Some(http) = self.link.http() {
+            http.status.set(None);
+        }
         let initialize = self.send(Request::initialize(self.revision), ProtocolGeneration::Legacy(None))?;
         let is_decided = |_: &Session| {
             self.outcome(initialize).is_some()
@@ -216,6 +233,17 @@ impl Handshake<'_> {
         session.answer(&session.calls()[attempt_ref.call])
     }
 
+    /// The answer's JSON, if there is an answer. An answer over the token limit fails the handshake.
+    fn parsed_answer(
+        &self,
+        attempt_ref: AttemptRef,
+    ) -> Result<Result<Option<Value>, HandshakeFailure>, journal::Error> {
+        let parsed = self.answer(attempt_ref)?.map(|answer| parse_or_null(answer.json())).transpose();
+        Ok(parsed.map_err(|problem| {
+            HandshakeFailure::Cause(Cause::permanent(format!("its answer to the handshake is refused: {problem}")))
+        }))
+    }
+
     /// Stops waiting for what is still unanswered. A handshake is never cancelled.
     fn abandon_unanswered(&self) -> Result<(), journal::Error> {
         for attempt_ref in self.sent.iter().filter(|attempt_ref| self.outcome(**attempt_ref).is_none()) {
@@ -228,10 +256,4 @@ impl Handshake<'_> {
         }
         Ok(())
     }
-}
-
-/// The refusal of an answer that has too many values to be read.
-fn oversized_answer(answer: &Answer) -> Option<HandshakeFailure> {
-    let problem = check_token_limit(answer.json()).err()?;
-    Some(HandshakeFailure::Cause(Cause::permanent(format!("its answer to the handshake is refused: {problem}"))))
 }

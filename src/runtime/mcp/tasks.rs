@@ -12,8 +12,8 @@ use crate::engine::{Attempt, CallIndex, Cause, Outcome, Retryability, TaskId, Ta
 use crate::journal::{self, CallOnly, Event, TaskStep};
 use crate::protocol::mcp::ProtocolGeneration;
 use crate::protocol::mcp::task::{Op, Status};
-use crate::runtime::CauseResult;
 use crate::runtime::driver::{CallDriver, CallSpec};
+use crate::runtime::error::CauseResult;
 use crate::util::json::Object;
 
 /// The pause between polls where the server names none grows from the first of these to the second.
@@ -132,8 +132,7 @@ impl McpDriver {
         loop {
             let (phase, last_update) =
                 self.driver.task(task_index, |task| (task.phase, task.last_update.unwrap_or(task.named_at)));
-            let is_core =
-                self.driver.connection.ready_link().is_some_and(|link| link.era() != ProtocolGeneration::Modern);
+            let is_core = self.client.ready_link().is_some_and(|link| link.era() != ProtocolGeneration::Modern);
             if is_current && is_core && !matches!(phase, TaskPhase::Working | TaskPhase::Ended) {
                 let result_request = self.fetch_result(&id)?;
                 // An error for an earlier request may have come before the task was known to have failed.
@@ -167,11 +166,7 @@ impl McpDriver {
                 Err(cause) => return Ok(Err(cause)),
                 // In the extension, a task that has ended holds its outcome.
                 Ok(_)
-                    if !self
-                        .driver
-                        .connection
-                        .ready_link()
-                        .is_some_and(|link| link.era() != ProtocolGeneration::Modern)
+                    if !self.client.ready_link().is_some_and(|link| link.era() != ProtocolGeneration::Modern)
                         && self.has_ended_without_result(task_index) =>
                 {
                     return Ok(Err(Cause::permanent("it has ended without a result")));
@@ -215,7 +210,7 @@ impl McpDriver {
         params
             .insert("taskId".into(), json!(self.driver.recorder.session().exact_task_id(self.driver.id, id.as_str())?));
         let spec = CallSpec::read(op.method(), id.as_str(), params.into(), rules);
-        CallDriver::begin(&self.driver.connection, CallSpec { parent: Some(self.driver.id), ..spec })
+        McpDriver::begin(&self.driver.connection, CallSpec { parent: Some(self.driver.id), ..spec })
     }
 }
 

@@ -4,18 +4,17 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::driver::McpDriver;
 use super::rivals::RivalSearch;
 use crate::config::{Content, Lookup, Page, RuleOverrides};
 use crate::engine::{CallId, CallIndex, Digest, EffectCount, State, VerifyPurpose, VerifyRun};
 use crate::journal::{self, CallOnly, Event, VerifyResultRecord, placeholder};
+use crate::protocol::jsonrpc::parse_or_null;
 use crate::protocol::mcp::{self, Tool, ToolResult};
-use crate::runtime::driver::arguments::fill_lookup;
+use crate::runtime::arguments::fill_lookup;
 use crate::runtime::driver::{CallDriver, CallSpec};
-
 use crate::runtime::recording::recorder::Recorder;
 use crate::secrets::mask::{self, Reveal};
-
-use crate::util::json::{check_token_limit, parse_object};
 
 pub async fn run_rule(
     driver: &CallDriver,
@@ -116,7 +115,7 @@ async fn read(
         parent: Some(driver.id),
         ..CallSpec::read(mcp::CALL_TOOL, &lookup.tool, lookup.args.clone(), rules)
     };
-    let child = CallDriver::begin(&driver.connection, spec)?;
+    let child = McpDriver::begin(&driver.connection, spec)?;
     tokio::select! {
         _ = child.finished() => {}
         _ = driver.halted() => drop(driver.recorder.record(Event::Cancel(CallOnly { call: child.id }))?),
@@ -131,16 +130,17 @@ pub fn read_page(recorder: &Recorder, read: CallIndex, lookup: &Lookup) -> Resul
     let failed = |problem: String| Ok(Page::from(EffectCount::Failed(problem)));
     let answer = session.with_reveal(Reveal::Everything, || session.answer(call))?;
     let result = if call.state() == State::Done { answer.map(|answer| answer.json().to_owned()) } else { None };
-    if let Some(Err(problem)) = result.as_deref().map(check_token_limit) {
-        return failed(format!("its result cannot be read: {problem}"));
-    }
     let Some(json) = result else {
         return failed(call.attempts.last().map_or("it was never sent".into(), |attempt| attempt.describe_outcome()));
+    };
+    let envelope = match parse_or_null(&json) {
+        Ok(envelope) => envelope,
+        Err(problem) => return failed(format!("its result cannot be read: {problem}")),
     };
     if placeholder::is_withheld(&json) || mask::holds_ours(&json) {
         return failed("its result was not kept".into());
     }
-    let (Some(result), Ok(mut envelope)) = (ToolResult::parse(&json), parse_object(&json)) else {
+    let (Some(result), Value::Object(mut envelope)) = (ToolResult::parse(&json), envelope) else {
         return failed("its result is malformed".into());
     };
     envelope.retain(|name, _| name != "content" && name != "structuredContent");

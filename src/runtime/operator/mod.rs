@@ -1,9 +1,11 @@
-//! What an operator can do to a call or a session.
+//! What an operator can do to a call of a live session, or to the session as a whole.
 
 pub mod actions;
 mod answer;
-pub mod breakpoints;
-pub mod login;
+mod approval;
+pub mod debugger;
 pub mod replay;
+pub mod request;
 pub mod resolve_peer;
+mod runs;
 mod tasks;

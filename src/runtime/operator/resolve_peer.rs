@@ -3,8 +3,10 @@
 use crate::config::{Address, ConfigLoader, Peer, Target};
 use crate::engine::{Acceptance, Call, Caller, Relation, State};
 use crate::journal::{Event, SameCaller};
+use crate::runtime::error::Error;
+use crate::runtime::peer::caller::CallerHasher;
+use crate::runtime::peer::connection::Connection;
 use crate::runtime::peer::environment;
-use crate::runtime::{CallerHasher, Connection, Error};
 use crate::secrets::redact;
 use crate::session::{Session, ambient};
 use crate::util::commands;

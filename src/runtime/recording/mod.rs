@@ -1,5 +1,6 @@
 //! Writes a session's records, with secrets masked and withheld content hashed.
 
+mod fingerprint;
 pub mod hashing;
 pub mod journal_sink;
 pub mod masker;

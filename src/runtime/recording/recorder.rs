@@ -12,7 +12,7 @@ use super::journal_sink::{Appended, JournalSink};
 use crate::engine::{Call, CallId, CallIndex, CallTarget, Key, Moment, Time};
 use crate::journal::{Adopt, Error, Event, Frame, Intent, LinkId, Writer};
 use crate::protocol::mcp::Signal;
-use crate::runtime::auth::prompter::LoginPrompter;
+use crate::runtime::login_prompter::LoginPrompter;
 use crate::secrets::{Scope, Secrets};
 use crate::session::{Session, Store};
 

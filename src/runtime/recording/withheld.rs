@@ -2,17 +2,15 @@
 
 use serde_json::Value;
 
+use super::fingerprint;
 use super::hashing::HashKey;
+use super::journal_sink::JournalSink;
 use super::masker::Masker;
 use super::recorder::Recorder;
 use crate::config::{Home, Lookup, Peer, Protocol};
-
-use super::journal_sink::JournalSink;
 use crate::engine::{Call, CallId, CallTarget, Digest, KeyOrigin};
 use crate::journal::{Error, placeholder};
 use crate::protocol::mcp::key;
-use crate::runtime::driver::arguments;
-
 use crate::session::Session;
 
 /// A request, apart from its key.
@@ -26,7 +24,7 @@ pub struct RequestIdentity<'a> {
 
 impl RequestIdentity<'_> {
     fn plain(&self) -> Digest {
-        arguments::fingerprint(self.peer, self.method, self.name, self.arguments, self.key_at)
+        fingerprint::plain(self.peer, self.method, self.name, self.arguments, self.key_at)
     }
 
     fn keyed(&self, hash_key: &HashKey, key_arg: Option<&str>) -> Digest {

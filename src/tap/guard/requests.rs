@@ -10,7 +10,7 @@ use crate::engine::{AbandonReason, Acceptance, Call, CallId, Caller, Relation, S
 use crate::journal::{self, CallOnly, ClientRequestRecord, ClientRequestStep, Event, Frame, Note};
 use crate::protocol::jsonrpc::{self, AttemptRef, Message};
 use crate::protocol::mcp::{self, Id, ParsedRequest};
-use crate::runtime::Error;
+use crate::runtime::{Error, McpClient};
 use crate::tap::cancellation::Departure;
 use crate::tap::pending::{CROSSING_TIME, IdScope, PendingRequest, PendingRequests};
 use crate::tap::session::TapSession;
@@ -134,7 +134,8 @@ impl RequestTracker {
         if tap_session.recorder.call(call).is_active() {
             return;
         }
-        for link in tap_session.live.connections().into_iter().flat_map(|connection| connection.links()) {
+        for link in tap_session.live.connections().into_iter().flat_map(|connection| McpClient::of(&connection).links())
+        {
             for attempt in link.attempts_in_flight(call) {
                 _ = link.cancel(attempt, AbandonReason::Quit);
             }

@@ -6,7 +6,7 @@ use super::write::{GuardedRequest, RequestKind};
 use crate::engine::guard::GuardResponse;
 use crate::engine::{Acceptance, Call, CallId, CallIndex, Caller, Goal, Key, Moment, Relation, Time};
 use crate::journal::{ClientRequestStep, Event, Frame, Note, SameCaller};
-use crate::runtime::{CallDriver, CallSpec, CredentialCheck, Error, probe_credential};
+use crate::runtime::{CallSpec, CredentialCheck, Error, begin_call, probe_credential, resume_call};
 use crate::session::{CallLocator, Index, Session};
 use crate::tap::cancellation::Departure;
 use crate::tap::prior_calls;
@@ -306,13 +306,13 @@ impl RetryMatcher<'_> {
         let request_index = recorder.call(call_index).client_requests().len();
         self.attach(id, request_index, true)?;
         self.request.restore_arguments(self.session, call_index)?;
-        CallDriver::resume(self.request.connection, call_index, Goal::Force, self.request.spec())?;
+        resume_call(self.request.connection, call_index, Goal::Force, self.request.spec())?;
         Ok(self.guard.requests.record_step(self.request.pending, ClientRequestStep::Ordered)?)
     }
 
     fn begin(&self) -> Result<CallId, Error> {
         let key = Some(self.request.key.clone().unwrap_or_else(|| uuid::Uuid::new_v4().into()));
-        let id = CallDriver::begin(
+        let id = begin_call(
             self.request.connection,
             CallSpec { arguments: self.request.arguments.clone(), key, ..self.request.spec() },
         )?

@@ -9,7 +9,7 @@ use crate::config::{RuleOverrides, ToolRules};
 use crate::engine::Claims;
 use crate::protocol::a2a;
 use crate::protocol::mcp::{Catalog, Tool};
-use crate::runtime::Connection;
+use crate::runtime::{Connection, McpClient};
 use crate::tap::classify::Classifier;
 use crate::tap::session::TapSession;
 use crate::tap::setup::Setup;
@@ -117,7 +117,7 @@ impl KnownTools {
         let usual = if self.was_list_late.get() { SHORT_LIST_TIMEOUT } else { LIST_TIMEOUT };
         let timeout = budget.map_or(usual, |budget| usual.min(budget / 2));
         let once = RuleOverrides { attempts: Some(1), ..RuleOverrides::default() };
-        let listed = tokio::time::timeout(timeout, Box::pin(connection.tools(&once))).await;
+        let listed = tokio::time::timeout(timeout, Box::pin(McpClient::of(connection).tools(&once))).await;
         self.was_list_late.set(listed.is_err() && (timeout == usual || self.was_list_late.get()));
         listed.ok().and_then(Result::ok).unwrap_or(recorded)
     }

@@ -13,7 +13,7 @@ use crate::engine::guard::{self, GuardCommand, GuardResponse, SendOptions, Timeo
 use crate::engine::{Acceptance, Call, CallIndex, Caller, Digest, Key, PausePoint, Relation, Round, State};
 use crate::journal::{ClientRequestStep, Event};
 use crate::protocol::jsonrpc::AttemptRef;
-use crate::runtime::{CallDriver, CallSpec, Connection, Error};
+use crate::runtime::{CallSpec, Connection, Error, breakpoints, resume_call};
 use crate::tap::cancellation::Departure;
 use crate::tap::pending::PendingRequest;
 use crate::tap::session::TapSession;
@@ -161,7 +161,7 @@ impl Guard {
                 Some(GuardCommand::Respond(response_kind)) => {
                     if write.was_reviewed.get()
                         || self.is_hung_up.get()
-                        || !recorder.check_breakpoint(call_index, PausePoint::Result)?
+                        || !breakpoints::check(recorder, call_index, PausePoint::Result)?
                     {
                         return respond(response_kind);
                     }
@@ -182,7 +182,7 @@ impl Guard {
                         return reject(response_kind, text);
                     }
                     write.restore_arguments(tap_session, call_index)?;
-                    CallDriver::resume(write.connection, call_index, goal, write.spec())?;
+                    resume_call(write.connection, call_index, goal, write.spec())?;
                     self.requests.record_step(pending, ClientRequestStep::Ordered)?;
                 }
                 Some(GuardCommand::Cancel { attempt, why }) => {

@@ -9,7 +9,7 @@ use super::route::{Route, parse_a2a};
 use crate::net::http::Request;
 use crate::net::server::WriteReceipt;
 use crate::protocol::a2a::Op;
-use crate::runtime::Error;
+use crate::runtime::{A2aState, Error};
 use crate::tap::cancellation::Departure;
 use crate::tap::faults::{Injection, track_target};
 use crate::tap::guard::{Guard, GuardedSend, SendOutcome};
@@ -74,14 +74,15 @@ impl Proxy {
             }
         };
         guard.requests.pending.remove(&pending);
-        if let Some(received) = upstream.as_ref().and_then(|upstream| upstream.latest_send()) {
+        if let Some(received) = upstream.as_ref().and_then(|upstream| A2aState::latest_send(&upstream)) {
             self.clients.note_status(&caller, Purpose::Work, received.head.status);
         }
         let is_taken = match (outcome, sink) {
             (SendOutcome::Gone, _) => return,
             (SendOutcome::Error { status, body, is_peers }, ResponseSink::Unanswered(responder)) => {
                 // Only the server's own status and headers make a client log in.
-                let received = if is_peers { upstream.and_then(|upstream| upstream.latest_send()) } else { None };
+                let received =
+                    if is_peers { upstream.and_then(|upstream| A2aState::latest_send(&upstream)) } else { None };
                 let response = match received.filter(|received| !received.body.is_empty() || received.head.is_failure())
                 {
                     Some(received) => {

@@ -13,7 +13,9 @@ use super::route::Route;
 use crate::protocol::a2a::Interface;
 use crate::protocol::mcp::request::MODERN;
 use crate::protocol::mcp::{ProtocolGeneration, Server};
-use crate::runtime::{BorrowedA2aLink, BorrowedLink, Connection, Error, HttpTransport, LinkTransport, Negotiated};
+use crate::runtime::{
+    A2aState, BorrowedA2aLink, BorrowedLink, Connection, Error, HttpTransport, LinkTransport, Negotiated,
+};
 use crate::tap::guard::Upstream;
 use crate::tap::session::TapSession;
 
@@ -56,13 +58,16 @@ impl LinkLender {
 
     /// Lets a connection send to the A2A peer in the client's name.
     pub fn lend_a2a(&self, connection: &Connection, route: Route) -> Result<(), Error> {
-        connection.borrow_a2a_link(BorrowedA2aLink {
-            link: self.session()?.link,
-            last_exchange: self.recording.last_exchange.clone(),
-            client: self.origins.client_for(&route.interface.url),
-            headers: route.headers,
-            negotiated: Negotiated::new(route.interface, route.is_streamed),
-        });
+        A2aState::borrow_link(
+            connection,
+            BorrowedA2aLink {
+                link: self.session()?.link,
+                last_exchange: self.recording.last_exchange.clone(),
+                client: self.origins.client_for(&route.interface.url),
+                headers: route.headers,
+                negotiated: Negotiated::new(route.interface, route.is_streamed),
+            },
+        );
         Ok(())
     }
 

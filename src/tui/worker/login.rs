@@ -10,7 +10,7 @@ use tokio::task::spawn_local;
 use super::reply::{LoginEvent, LoginId, LoginPage, LoginTrigger, Message, Reply};
 use crate::config::Peer;
 use crate::net::oauth::PendingLogin;
-use crate::runtime::Runtime;
+use crate::runtime::{self, Runtime};
 use crate::session::Severity;
 
 pub enum LoginRequest {
@@ -56,12 +56,14 @@ impl Logins {
         let login = |id: LoginId| self.open.borrow().get(&id).cloned();
         match request {
             LoginRequest::LogIn(peer) => {
-                match runtime.log_in(Peer::clone(&peer), &[], |login| self.show(login, LoginTrigger::User)).await {
+                match runtime::log_in(runtime, Peer::clone(&peer), &[], |login| self.show(login, LoginTrigger::User))
+                    .await
+                {
                     Ok(_) => Reply::Login(LoginEvent::LoggedIn(peer)),
                     Err(error) => Reply::Failed(error.to_string()),
                 }
             }
-            LoginRequest::LogOut(peer) => match runtime.log_out(&peer).await {
+            LoginRequest::LogOut(peer) => match runtime::log_out(runtime, &peer).await {
                 Ok(true) => Reply::Toast(format!("Logged out of {}.", peer.name), Severity::Plain),
                 Ok(false) => Reply::Toast(format!("There was no login to {}.", peer.name), Severity::Plain),
                 Err(error) => Reply::Failed(error.to_string()),

@@ -20,7 +20,7 @@ use crate::config::{ConfigLoader, RuleOverrides};
 use crate::demo::{self, SCENES};
 use crate::engine::Approval;
 use crate::platform::{Signal, Signals, TERMINATION_SIGNALS};
-use crate::runtime::{self, Action, LoginPrompter, Runtime};
+use crate::runtime::{self, Action, CacheUse, Lifetime, LoginPrompter, Runtime};
 use crate::session::{CallLocator, Severity};
 use harness::HarnessRunner;
 use login::Logins;
@@ -51,7 +51,7 @@ impl Worker {
             let served = runtime::run(async {
                 forward_signals(&messages);
                 _ = ready.send(());
-                serve(Rc::new(Runtime::new(source, true)), inbox, messages.clone()).await;
+                serve(Rc::new(Runtime::new(source, Lifetime::Long)), inbox, messages.clone()).await;
             });
             if let Err(error) = served {
                 _ = messages.send(Message::Reply(Reply::Failed(error.to_string())));
@@ -128,7 +128,7 @@ async fn serve(runtime: Rc<Runtime>, mut inbox: UnboundedReceiver<Request>, mess
 /// A new call may answer a task that a call in another session has too.
 async fn started(runtime: &Runtime, locator: CallLocator, send_reply: &impl Fn(Reply)) -> Reply {
     send_reply(Reply::Started(locator.clone()));
-    match runtime.sync_answered_task(&locator).await {
+    match runtime::sync_answered_task(runtime, &locator).await {
         Ok(()) => Reply::Finished,
         Err(error) => Reply::Failed(format!("It was sent, but the earlier calls of its task are out of date: {error}")),
     }
@@ -141,9 +141,9 @@ async fn handle_request(
     send_reply: &impl Fn(Reply),
 ) -> Result<Reply, runtime::Error> {
     Ok(match request {
-        Request::Call(new) => started(runtime, runtime.call(*new).await?.handle, send_reply).await,
+        Request::Call(new) => started(runtime, runtime::start_call(runtime, *new).await?.handle, send_reply).await,
         Request::Fetch(peer, fetch) => {
-            Reply::Started(runtime.fetch(*peer, fetch, RuleOverrides::default(), Approval::Ask)?)
+            Reply::Started(runtime::fetch(runtime, *peer, fetch, RuleOverrides::default(), Approval::Ask)?)
         }
         Request::Resource(peer, request) => state.resources.run(runtime, *peer, request, send_reply).await,
         Request::Login(request) => state.logins.handle(runtime, request).await,
@@ -151,11 +151,12 @@ async fn handle_request(
             state.resources.unwatch(&watch);
             Reply::Finished
         }
-        Request::Sample { question_ref, call, sampling } => {
-            Reply::Sampled(question_ref, runtime.sample(call, &sampling).await.map_err(|error| error.to_string()))
-        }
+        Request::Sample { question_ref, call, sampling } => Reply::Sampled(
+            question_ref,
+            runtime::sample(runtime, call, &sampling).await.map_err(|error| error.to_string()),
+        ),
         Request::Replay { locator, edit, approval } => {
-            started(runtime, runtime.replay(&locator, edit, None, approval).await?, send_reply).await
+            started(runtime, runtime::replay_call(runtime, &locator, edit, None, approval).await?, send_reply).await
         }
         Request::CancelAll(handles) => {
             // One peer that is slow to answer must not keep the others' work running.
@@ -174,7 +175,9 @@ async fn handle_request(
         }
         Request::Tools { peer, is_refresh } => {
             let name = peer.name.clone();
-            let listed = runtime.tools(*peer, &RuleOverrides::default(), is_refresh).await;
+            let listed = runtime
+                .tools(*peer, &RuleOverrides::default(), if is_refresh { CacheUse::Refresh } else { CacheUse::Allow })
+                .await;
             Reply::ToolsListed {
                 peer: name,
                 dropped: listed.map(|catalog| catalog.dropped.clone()).map_err(error_cause),
@@ -187,7 +190,9 @@ async fn handle_request(
         Request::Debug(Some(session), command) => {
             Reply::Toast(runtime.control_session(&session, command).await?, Severity::Plain)
         }
-        Request::Debug(None, command) => Reply::Toast(runtime.own_session()?.handle_command(command)?, Severity::Plain),
+        Request::Debug(None, command) => {
+            Reply::Toast(runtime::handle_command(&*runtime.own_session()?, command)?, Severity::Plain)
+        }
         Request::PlayDemo => {
             for scene in &SCENES {
                 send_reply(Reply::Narration(scene.narration));

@@ -11,7 +11,7 @@ use super::reply::{PartialArgument, Reply, Watch};
 use crate::config::{Peer, RuleOverrides};
 use crate::engine::Approval;
 use crate::protocol::mcp::resources::{Entry, ListKind};
-use crate::runtime::{Error, FetchRequest, Runtime};
+use crate::runtime::{self, Error, FetchRequest, Runtime};
 use crate::session::Severity;
 
 /// The delay after listing or reading, so that a server which announces a change each time cannot cause a busy loop.
@@ -41,14 +41,16 @@ impl ResourceWorker {
             ResourceRequest::List(kinds) => {
                 let mut problem = None;
                 for kind in kinds {
-                    problem = problem.or(runtime.list_entries(peer.clone(), kind).await.err().map(error_cause));
+                    problem =
+                        problem.or(runtime::list_entries(runtime, peer.clone(), kind).await.err().map(error_cause));
                 }
                 sleep(PAUSE).await;
                 Reply::ResourcesListed { peer: peer.name, problem }
             }
             ResourceRequest::Complete(entry, start) => {
                 let values =
-                    runtime.complete_argument(peer, &entry, (&start.name, &start.text), start.others.clone()).await;
+                    runtime::complete_argument(runtime, peer, &entry, (&start.name, &start.text), start.others.clone())
+                        .await;
                 Reply::Completed { entry: entry.into(), start: start.into(), values: values.map_err(error_cause) }
             }
             ResourceRequest::Watch(watch) => {
@@ -74,11 +76,11 @@ impl ResourceWorker {
 /// Reads a resource now and after each change, until that fails.
 async fn follow(runtime: &Runtime, peer: &Peer, uri: &str, send_reply: &impl Fn(Reply)) -> Result<(), Error> {
     // Subscribing first leaves no gap in which a change could be missed.
-    let mut subscription = runtime.subscribe(peer.clone(), uri).await?;
+    let mut subscription = runtime::subscribe(runtime, peer.clone(), uri).await?;
     send_reply(Reply::Toast("Watching it. Each change adds a read to Calls.".into(), Severity::Good));
     loop {
         let request = FetchRequest::Resource(uri.into());
-        let read = runtime.fetch(peer.clone(), request, RuleOverrides::default(), Approval::Ask)?;
+        let read = runtime::fetch(runtime, peer.clone(), request, RuleOverrides::default(), Approval::Ask)?;
         runtime.wait_until_idle(&read).await?;
         sleep(PAUSE).await;
         subscription.changed().await?;

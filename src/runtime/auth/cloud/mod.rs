@@ -10,12 +10,13 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
+use jiff::{SignedDuration, Timestamp};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+
 use crate::config::{Cloud, CredentialHelper, Secrets, SigV4, Token};
 use crate::net::http::Request;
 use crate::net::oauth::signing_scope;
 use crate::runtime::recording::recorder::Recorder;
-use jiff::{SignedDuration, Timestamp};
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use sigv4::Keys;
 
 /// How long a credential is used if nothing says when it expires.

@@ -18,17 +18,18 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+use super::fingerprint;
 use crate::config::Peer;
 use crate::engine::{CallId, Digest};
 use crate::journal::{LinkId, payload_cache, placeholder};
 use crate::protocol::a2a;
 use crate::protocol::mcp::key;
-use crate::runtime::driver::arguments;
 use crate::util::json::Object;
-pub use hash_key::HashKey;
 use policy::Policy;
 use strip::Stripper;
 use traffic::Traffic;
+
+pub use hash_key::HashKey;
 
 /// Past so many withheld calls in a session, every call's decisions are withheld.
 const MAX_CALLS: usize = 1 << 20;
@@ -117,7 +118,7 @@ impl HashKey {
     /// The fingerprint of a request as it is recorded, which is what a decoder derives from a tapped frame.
     pub fn fingerprint(&self, peer: Digest, method: &str, name: &str, bare: &Value, key_arg: Option<&str>) -> Digest {
         let kept = Stripper { key: self, is_a2a: false, key_arg }.arguments(method, &bare.to_string(), &[]);
-        arguments::fingerprint(
+        fingerprint::plain(
             peer,
             method,
             &self.recorded_name(method, name),

@@ -7,9 +7,12 @@ use std::time::Duration;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
-use super::{Error, LiveSession, Recorder, Runtime};
 use crate::engine::{Approval, CallId, CallIndex, Contract, Digest, Goal, GroupOutcome, Rules, RunRequest, StopReason};
-use crate::journal::{self, Arguments, CallOnly, Event, GroupEnd, Intent, Resume};
+use crate::journal::{self, Arguments, Intent};
+use crate::runtime::api::Runtime;
+use crate::runtime::error::Error;
+use crate::runtime::groups::{self, CUT_SHORT};
+use crate::runtime::live_session::LiveSession;
 use crate::session::CallLocator;
 
 pub struct NewGroup {
@@ -30,10 +33,10 @@ pub struct CallGroup {
     index: CallIndex,
 }
 
-impl Runtime {
+impl CallGroup {
     /// Begins a group in this process's own session.
-    pub fn open_group(&self, new: NewGroup) -> Result<CallGroup, Error> {
-        let live_session = self.own_session()?;
+    pub fn open(runtime: &Runtime, new: NewGroup) -> Result<CallGroup, Error> {
+        let live_session = runtime.own_session()?;
         let recorder = &live_session.recorder;
         let call = live_session.recorder.new_id();
         let json = to_raw_value(&new.arguments).expect("a value can be serialised");
@@ -55,21 +58,19 @@ impl Runtime {
         let handle = CallLocator { path: recorder.session().path().to_owned(), call };
         Ok(CallGroup { live_session, handle, index })
     }
-}
 
-impl CallGroup {
     pub fn id(&self) -> CallId {
         self.handle.call
     }
 
     /// What is left of its budget, if it has one. Waiting for the user costs none.
     pub fn remaining(&self) -> Option<Duration> {
-        self.live_session.recorder.remaining_budget(self.index)
+        groups::remaining_budget(&self.live_session.recorder, self.index)
     }
 
     /// Why nothing more is to be begun under it: `Cancelled` or `Budget`.
     pub fn stop_reason(&self) -> Option<StopReason> {
-        if self.live_session.recorder.is_cancelled(self.index) {
+        if groups::is_cancelled(&self.live_session.recorder, self.index) {
             return Some(StopReason::Cancelled);
         }
         let is_spent = self.remaining().is_some_and(|left| left.as_millis() == 0);
@@ -89,48 +90,12 @@ impl CallGroup {
 
     /// Records how it ended, and in one sentence why. Whatever is still out under it is cancelled.
     pub fn end(&self, how: GroupOutcome, why: &str) -> Result<(), journal::Error> {
-        self.live_session.recorder.conclude_group(self.index, how, why)
+        groups::conclude(&self.live_session.recorder, self.index, how, why)
     }
 }
 
 impl Drop for CallGroup {
     fn drop(&mut self) {
         _ = self.end(GroupOutcome::Canceled, CUT_SHORT);
-    }
-}
-
-pub(super) const CUT_SHORT: &str = "It was cut short, which undoes nothing.";
-
-impl Recorder {
-    pub(super) fn remaining_budget(&self, group: CallIndex) -> Option<Duration> {
-        self.call(group).run_budget(self.now().steady).map(|budget| budget.remaining)
-    }
-
-    pub(super) fn is_cancelled(&self, group: CallIndex) -> bool {
-        self.call(group).is_halting() || !self.call(group).has_active_run()
-    }
-
-    /// Cancels every call under a group that the engine is working on, and lets every paused result go.
-    pub(super) fn cancel_descendants(&self, group: CallIndex) -> Result<(), journal::Error> {
-        let descendants = self.session().state.descendants(group);
-        for index in descendants {
-            let call = self.call(index).id;
-            let request = self.call(index).request;
-            if self.call(index).has_active_run() && !self.call(index).is_halting() {
-                self.record(Event::Cancel(CallOnly { call }))?;
-            } else if self.call(index).paused().is_some() {
-                self.record(Event::Resume(Resume { call, request, arguments: None, result: None }))?;
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn conclude_group(&self, group: CallIndex, how: GroupOutcome, why: &str) -> Result<(), journal::Error> {
-        if !self.call(group).has_active_run() {
-            return Ok(());
-        }
-        self.cancel_descendants(group)?;
-        let call = self.call(group).id;
-        self.record(Event::Conclude(GroupEnd { call, how, text: why.into() })).map(drop)
     }
 }

@@ -1,18 +1,18 @@
 //! Sends a turn to an LLM, and records no more of its request than is new.
 
-mod sampling;
-
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use reqwest::Method;
 
-use super::CauseResult;
-use super::driver::{CallDriver, CallSpec, ProtocolDriver};
+use super::driver::{CallDriver, CallSpec, PendingRun, ProtocolDriver, spawn_run};
+use super::error::CauseResult;
 use super::mcp::http::PreparedRequest;
 use super::mcp::link::Link;
-use super::peer::connection::Connection;
+use super::mcp::link_pool::LinkPool;
+use super::peer::connection::{Connection, ProtocolState};
 use crate::config::LlmApi;
 use crate::engine::{CallId, Cause, Claims};
 use crate::journal::{self, Event, ExchangeId, Frame, LinkId, Prepare, SharedPrefix};
@@ -20,32 +20,36 @@ use crate::net::MAX_FRAME_BYTES;
 use crate::protocol::llm::{self, RequestBody};
 use crate::protocol::mcp::request::Outgoing;
 
+/// The LLM side of a connection.
 #[derive(Default)]
-pub(super) struct Turns {
+struct Turns {
     /// The request of each turn that is under way.
-    requests: HashMap<CallId, (LlmApi, Rc<RequestBody>)>,
-    latest: Option<(LinkId, ExchangeId, Rc<RequestBody>)>,
+    requests: RefCell<HashMap<CallId, (LlmApi, Rc<RequestBody>)>>,
+    /// The request that was sent last. The next request is recorded without the messages that it repeats.
+    latest: RefCell<Option<(LinkId, ExchangeId, Rc<RequestBody>)>>,
 }
 
-impl CallDriver {
-    /// Begins a turn. Its arguments only sum up the request, which is in the frame of each attempt.
-    pub fn begin_turn(
-        connection: &Rc<Connection>,
-        spec: CallSpec,
-        api: LlmApi,
-        body: RequestBody,
-    ) -> Result<Rc<CallDriver>, journal::Error> {
-        let driver = CallDriver::begin(connection, spec)?;
-        let session = connection.recorder.session();
-        let mut turns = connection.turns.borrow_mut();
-        turns.requests.retain(|id, _| session.call(*id).is_some_and(|call| call.has_active_run()));
-        turns.requests.insert(driver.id, (api, Rc::new(body)));
-        Ok(driver)
-    }
+impl ProtocolState for Turns {}
+
+/// Begins a turn. Its arguments only sum up the request, which is in the frame of each attempt.
+pub fn begin_turn(
+    connection: &Rc<Connection>,
+    spec: CallSpec,
+    api: LlmApi,
+    body: RequestBody,
+) -> Result<Rc<CallDriver>, journal::Error> {
+    let driver = CallDriver::begin(connection, spec).map(LlmDriver::spawn)?;
+    let session = connection.recorder.session();
+    let turns = connection.state::<Turns>();
+    let mut requests = turns.requests.borrow_mut();
+    requests.retain(|id, _| session.call(*id).is_some_and(|call| call.has_active_run()));
+    requests.insert(driver.id, (api, Rc::new(body)));
+    Ok(driver)
 }
 
 pub(super) struct LlmDriver {
     driver: Rc<CallDriver>,
+    turns: Rc<Turns>,
 }
 
 impl ProtocolDriver for LlmDriver {
@@ -60,13 +64,14 @@ impl ProtocolDriver for LlmDriver {
 
     /// Neither API has a place for the budget, so the engine alone keeps to it.
     async fn send(&self, _budget: Option<Duration>) -> Result<(), journal::Error> {
-        let (link, exchange, body) =
-            match self.driver.connection.plain_link()?.and_then(|link| self.build_request(link)) {
-                Ok(request) => request,
-                Err(cause) => return self.driver.record_unsent(cause.text),
-            };
+        let connection = &self.driver.connection;
+        let link = connection.state::<LinkPool>().latest_or_open(connection)?;
+        let (link, exchange, body) = match link.and_then(|link| self.build_request(link)) {
+            Ok(request) => request,
+            Err(cause) => return self.driver.record_unsent(cause.text),
+        };
         let (id, http) = exchange.describe();
-        let earlier = self.driver.connection.turns.borrow_mut().latest.replace((link.id, id, body.clone()));
+        let earlier = self.turns.latest.borrow_mut().replace((link.id, id, body.clone()));
         let (repeats, recorded) = if let Some((earlier_link, exchange, earlier_body)) = earlier
             && earlier_link == link.id
             && let Some((messages, rest)) = body.split_after(&earlier_body)
@@ -84,12 +89,13 @@ impl ProtocolDriver for LlmDriver {
 }
 
 impl LlmDriver {
-    pub(super) fn new(driver: Rc<CallDriver>) -> LlmDriver {
-        LlmDriver { driver }
+    pub(super) fn spawn(PendingRun { driver, .. }: PendingRun) -> Rc<CallDriver> {
+        spawn_run(LlmDriver { driver: driver.clone(), turns: driver.connection.state() });
+        driver
     }
 
     fn build_request(&self, link: Rc<Link>) -> CauseResult<(Rc<Link>, PreparedRequest, Rc<RequestBody>)> {
-        let request = self.driver.connection.turns.borrow().requests.get(&self.driver.id).cloned();
+        let request = self.turns.requests.borrow().get(&self.driver.id).cloned();
         let ((api, body), http) =
             request.zip(link.http()).ok_or_else(|| Cause::permanent("its conversation is over"))?;
         let json = body.to_json();

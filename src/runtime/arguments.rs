@@ -5,10 +5,10 @@ use std::str::FromStr;
 use serde_json::{Value, json};
 
 use crate::config::{Lookup, Verify};
-use crate::engine::{Call, Digest, Key};
+use crate::engine::{Call, Key};
 use crate::journal::{self, placeholder};
 use crate::net;
-use crate::protocol::a2a::{self, message};
+use crate::protocol::a2a::message;
 use crate::protocol::mcp::key::{self, KeyPath};
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
@@ -102,14 +102,6 @@ pub fn check(arguments: &Value) -> Result<(), String> {
         return Err("the arguments hold a marker of content that was not kept; put the content in its place".into());
     }
     json::parse_object(&text).map(drop)
-}
-
-/// Equal for two calls that ask the same peer for the same thing, whatever their keys.
-pub fn fingerprint(peer: Digest, method: &str, name: &str, arguments: &Value, key_at: &[String]) -> Digest {
-    match method {
-        a2a::SEND => message::fingerprint(peer, arguments),
-        _ => key::fingerprint(peer, method, name, arguments, key_at),
-    }
 }
 
 /// Arguments without what belongs to this one call: its key, and the context that it made up.

@@ -8,16 +8,18 @@ use tokio::task::spawn_local;
 
 use crate::engine::Cause;
 use crate::journal;
-use crate::runtime::CauseResult;
+use crate::runtime::error::CauseResult;
 
 /// Work that any number of calls may be waiting for, and that goes on if they all leave.
 pub struct SingleFlight<T>(RefCell<Option<Shared<LocalBoxFuture<'static, CauseResult<T>>>>>);
 
-impl<T: Clone + 'static> SingleFlight<T> {
-    pub fn new() -> SingleFlight<T> {
+impl<T> Default for SingleFlight<T> {
+    fn default() -> SingleFlight<T> {
         SingleFlight(RefCell::default())
     }
+}
 
+impl<T: Clone + 'static> SingleFlight<T> {
     /// Waits for the run that is under way, or else starts `work`.
     pub fn join(
         &self,

@@ -4,15 +4,20 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::{CallDriver, CallSpec};
+use super::group::CallGroup;
 use crate::config::{Lookup, Page, Peer, RuleOverrides, ToolRules};
 use crate::engine::{Approval, CallId, EffectCount, HintPolicy, Key, Rules, Time, VerifyPurpose, VerifyRun};
 use crate::journal::{self, Event, VerifyResultRecord};
 use crate::protocol::mcp::key::KeyPath;
 use crate::protocol::mcp::{self, Catalog};
+use crate::runtime::api::{CacheUse, Runtime};
+use crate::runtime::driver::{CallDriver, CallSpec};
+use crate::runtime::error::Error;
+use crate::runtime::mcp::client::McpClient;
+use crate::runtime::mcp::driver::McpDriver;
 use crate::runtime::mcp::rivals::RivalSearch;
 use crate::runtime::mcp::verify::read_page;
-use crate::runtime::{CallGroup, Connection, Error, Runtime};
+use crate::runtime::peer::connection::Connection;
 
 /// The tool that a probe calls, and how.
 pub struct ProbeTarget {
@@ -40,12 +45,14 @@ impl ProbeTarget {
         overrides: RuleOverrides,
     ) -> Result<ProbeTarget, Error> {
         let rules = peer.rules(&tool, &overrides);
-        let catalog = runtime.tools(peer.clone(), &overrides, false).await?;
+        let catalog = runtime.tools(peer.clone(), &overrides, CacheUse::Allow).await?;
         Ok(ProbeTarget { connection: runtime.own_session()?.connection(peer)?, catalog, tool, rules, overrides })
     }
 
     pub fn reads_key_field(&self) -> bool {
-        self.connection.ready_link().is_some_and(|link| link.server.get().is_some_and(|server| server.reads_key_field))
+        McpClient::of(&self.connection)
+            .ready_link()
+            .is_some_and(|link| link.server.get().is_some_and(|server| server.reads_key_field))
     }
 
     /// Begins a write with one attempt, and asks no done-marker about its key. The confirmation that began the
@@ -71,7 +78,7 @@ impl ProbeTarget {
         let catalog = Some(self.catalog.clone());
         let overrides = self.overrides.clone();
         let spec = CallSpec::tool(&self.tool, rules, Approval::Granted);
-        CallDriver::begin(&self.connection, CallSpec { parent, arguments, key, key_at, overrides, catalog, ..spec })
+        McpDriver::begin(&self.connection, CallSpec { parent, arguments, key, key_at, overrides, catalog, ..spec })
     }
 
     pub async fn count(&self, group: &CallGroup, lookup: &Lookup) -> Result<ProbeCount, journal::Error> {
@@ -80,7 +87,7 @@ impl ProbeTarget {
         let rules = self.connection.peer.borrow().rules(&lookup.tool, &limits);
         let asked = recorder.now().steady;
         let spec = CallSpec::read(mcp::CALL_TOOL, &lookup.tool, lookup.args.clone(), rules);
-        let read = CallDriver::begin(&self.connection, CallSpec { parent: Some(group.id()), ..spec })?;
+        let read = McpDriver::begin(&self.connection, CallSpec { parent: Some(group.id()), ..spec })?;
         let page = read_page(recorder, read.finished().await?, lookup)?;
         Ok(ProbeCount { by: read.id, asked_at: asked, page })
     }

@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 
+use super::a2a::A2aState;
+use super::exchange::ReadStatus;
+use super::mcp::client::McpClient;
+use super::peer::connection::Connection;
 use crate::config::RuleOverrides;
 use crate::journal;
-use crate::runtime::Connection;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -23,39 +26,34 @@ pub enum CredentialCheck {
 /// list their tools for anybody.
 pub async fn probe_credential(connection: &Rc<Connection>, is_agent: bool) -> Result<CredentialCheck, journal::Error> {
     match read(connection, is_agent).await? {
-        Read::Answered => {}
-        Read::Failed(Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND)) if !is_agent => {
+        ReadStatus::Answered => {}
+        ReadStatus::Failed(Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND))
+            if !is_agent =>
+        {
             return Ok(CredentialCheck::Refused);
         }
-        Read::Failed(_) => return Ok(CredentialCheck::Inconclusive),
+        ReadStatus::Failed(_) => return Ok(CredentialCheck::Inconclusive),
     }
     let spoiled = connection.spoiled.get().and_then(|connect| connect()).unwrap_or_default();
     for connection in &spoiled {
         let outcome = read(connection, is_agent).await?;
-        if !matches!(outcome, Read::Failed(Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN))) {
+        if !matches!(outcome, ReadStatus::Failed(Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN))) {
             return Ok(CredentialCheck::Inconclusive);
         }
     }
     Ok(if spoiled.is_empty() { CredentialCheck::Inconclusive } else { CredentialCheck::Accepted })
 }
 
-/// Makes connections like a client's own, each with one of its credentials made invalid.
-pub type ConnectSpoiled = Box<dyn Fn() -> Option<Vec<Rc<Connection>>>>;
-
-pub enum Read {
-    Answered,
-    Failed(Option<StatusCode>),
-}
-
 /// An MCP server is asked for its tools, and an A2A peer for a task that does not exist.
-async fn read(connection: &Rc<Connection>, is_agent: bool) -> Result<Read, journal::Error> {
+async fn read(connection: &Rc<Connection>, is_agent: bool) -> Result<ReadStatus, journal::Error> {
     if is_agent {
-        let Ok(client) = connection.a2a_client() else { return Ok(Read::Failed(None)) };
+        let Ok(client) = A2aState::client(connection) else { return Ok(ReadStatus::Failed(None)) };
         return client.read_missing_task(PROBE_TIMEOUT).await;
     }
+    let client = McpClient::of(connection);
     let once = RuleOverrides { attempts: Some(1), ..RuleOverrides::default() };
-    if let Ok(Ok(_)) = tokio::time::timeout(PROBE_TIMEOUT, Box::pin(connection.tools(&once))).await {
-        return Ok(Read::Answered);
+    if let Ok(Ok(_)) = tokio::time::timeout(PROBE_TIMEOUT, Box::pin(client.tools(&once))).await {
+        return Ok(ReadStatus::Answered);
     }
-    Ok(Read::Failed(connection.links().last().and_then(|link| link.http()?.status.get())))
+    Ok(ReadStatus::Failed(client.links().last().and_then(|link| link.http()?.status.get())))
 }

@@ -1,0 +1,91 @@
+//! The operator's commands to a live session, and resuming a call that is paused at a breakpoint.
+
+use serde_json::value::to_raw_value;
+use serde_json::{Value, json};
+
+use super::approval::apply_edit;
+use super::request::{Edit, SessionCommand};
+use crate::engine::{Call, PausePoint};
+use crate::journal::{Arguments, Event, Resume};
+use crate::runtime::arguments::unmask_edit;
+use crate::runtime::breakpoints;
+use crate::runtime::error::Error;
+use crate::runtime::live_session::LiveSession;
+use crate::secrets::mask::Reveal;
+use crate::session::Answer;
+
+/// Returns what to tell the operator.
+pub fn handle_command(live: &LiveSession, command: SessionCommand) -> Result<String, Error> {
+    let recorder = &live.recorder;
+    recorder.catch_up()?;
+    let is_plain_tap = recorder.session().state.is_tap && !recorder.session().state.is_guard;
+    if is_plain_tap && !matches!(command, SessionCommand::Faults(_)) {
+        return Err(Error::Refused("a plain tap holds nothing back; start it with --guard".into()));
+    }
+    let summary = match command {
+        SessionCommand::Faults(rules) => {
+            let tap = live.tap.borrow().clone();
+            return tap.ok_or_else(|| Error::Refused("only a tap injects faults".into()))?.set_faults(&rules);
+        }
+        SessionCommand::Breakpoints(breakpoints) => {
+            breakpoints::set(recorder, breakpoints).map(|()| "breakpoints set")?
+        }
+        SessionCommand::Pause => {
+            breakpoints::set_stepping(recorder, true).map(|()| "it stops at the next call or result")?
+        }
+        SessionCommand::Continue => {
+            breakpoints::set_stepping(recorder, false)?;
+            let paused: Vec<Call> = recorder.session().paused_calls().cloned().collect();
+            paused.iter().try_for_each(|call| resume(live, call, None, false).map(drop))?;
+            "it goes on"
+        }
+    };
+    Ok(format!("session {}: {summary}", recorder.session().id()))
+}
+
+/// Lets a paused call go. If the operator `steps`, the next call or result stops too.
+pub fn resume(live: &LiveSession, call: &Call, edit: Option<Edit>, steps: bool) -> Result<&'static str, Error> {
+    let refuse = |problem: &str| Err(Error::Refused(format!("call {} {problem}", call.id)));
+    let mut resume = Resume { call: call.id, request: call.request, arguments: None, result: None };
+    let json;
+    let summary = match (call.paused(), edit) {
+        (None, _) => return refuse("is not stopped at a breakpoint"),
+        (Some(_), None) => "it goes on",
+        (Some(PausePoint::Call), Some(Edit::Result(_))) => {
+            return refuse("has not been sent, and has no result to edit");
+        }
+        (Some(PausePoint::Result), Some(Edit::Arguments(_))) => {
+            return refuse("has been sent; edit its result instead");
+        }
+        (Some(PausePoint::Call), Some(Edit::Arguments(arguments))) => {
+            let key_at;
+            (json, key_at, resume.request) = apply_edit(live, call, arguments)?;
+            resume.arguments = Some(Arguments { json: &json, key_at });
+            "it goes on with new arguments"
+        }
+        (Some(PausePoint::Result), Some(_)) if call.is_send() && live.tap.borrow().is_some() => {
+            return refuse("has a task that its agent can ask for by itself, so its result cannot be edited");
+        }
+        (Some(PausePoint::Result), Some(Edit::Result(text))) => {
+            let session = live.recorder.session();
+            let original = session.with_reveal(Reveal::MarkedMasks, || session.answer(call))?;
+            let result = unmask_edit(as_result(text), original.as_ref().map_or("", Answer::json), Reveal::Everything);
+            json = to_raw_value(&result.map_err(Error::Refused)?).expect("a value can be serialised");
+            resume.result = Some(&json);
+            "it goes on with the new result"
+        }
+    };
+    breakpoints::set_stepping(&live.recorder, steps)?;
+    live.recorder.record(Event::Resume(resume))?;
+    Ok(summary)
+}
+
+/// A whole result of a tool or an A2A peer stays as it is, and anything else becomes a tool's content.
+fn as_result(text: String) -> Value {
+    let content = json!([{"type": "text", "text": text}]);
+    match crate::util::json::parse_object(&text).map(Value::Object) {
+        Ok(whole) if whole["content"].is_array() || crate::protocol::a2a::task::is_result(&whole) => whole,
+        Ok(structured) => json!({"content": content, "structuredContent": structured}),
+        Err(_) => json!({"content": content}),
+    }
+}

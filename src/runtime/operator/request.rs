@@ -1,0 +1,149 @@
+//! The requests that an operator makes of a call or a session. They travel on the control socket as JSON.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::RuleOverrides;
+use crate::engine::actions::ActionKind;
+use crate::engine::{Approval, CallId, Goal, TaskId};
+use crate::journal::Breakpoints;
+use crate::util::json::Object;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ControlMessage {
+    Act(ActionRequest),
+    Steer(SessionCommand),
+}
+
+/// Limits from the command line, which override the config.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Limits {
+    pub budget: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub attempts: Option<u32>,
+    /// Someone is there to answer the peer's questions.
+    #[serde(default)]
+    pub is_attended: bool,
+}
+
+impl From<Limits> for RuleOverrides {
+    fn from(Limits { budget, timeout, attempts, is_attended }: Limits) -> RuleOverrides {
+        RuleOverrides { budget, timeout, attempts, is_attended, ..RuleOverrides::default() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// Sets the engine to work on it again, through its own peer or the one named.
+    Order {
+        goal: Goal,
+        approval: Approval,
+        limits: Limits,
+        against: Option<String>,
+    },
+    Cancel,
+    /// Cancels a send's tasks, or only the one whose id starts so.
+    CancelTasks {
+        only: Option<String>,
+        against: Option<String>,
+    },
+    /// A call in another session has answered one of its tasks.
+    HandOn {
+        task: TaskId,
+        to: CallId,
+    },
+    Approve {
+        arguments: Option<Object>,
+    },
+    /// Answers the question with this number, with a result for each key. Without any, nobody is there to.
+    Answer {
+        question: usize,
+        responses: Option<Object>,
+        against: Option<String>,
+    },
+    /// Lets it go on from a breakpoint. If the operator `steps`, the next call or result stops too.
+    Resume {
+        edit: Option<Edit>,
+        steps: bool,
+    },
+    /// Approves it, and every other call of its tool for the rest of the session.
+    Grant,
+    /// Sends its request as a new call through the tap that it came by. The reply is the new id.
+    Replay {
+        arguments: Option<Object>,
+        approval: Approval,
+        /// Someone is there to answer the peer's questions.
+        #[serde(default)]
+        is_attended: bool,
+    },
+    /// Another session has taken it over.
+    Move {
+        generation: u16,
+    },
+    Deny {
+        reason: Option<String>,
+    },
+    Resolve {
+        ran: bool,
+    },
+}
+
+impl Action {
+    pub fn order(goal: Goal, approval: Approval) -> Action {
+        Action::Order { goal, approval, limits: Limits::default(), against: None }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ActionRequest {
+    pub call: CallId,
+    /// How many attempts the operator knew of. Force is not applied to a call that has had more
+    /// since, so a request that arrives twice cannot send it twice.
+    pub attempts: usize,
+    pub action: Action,
+}
+
+impl ActionRequest {
+    /// The row of the engine's table that says whether this is allowed.
+    pub(super) fn kind(&self) -> ActionKind {
+        match &self.action {
+            Action::Order { goal, .. } => ActionKind::run(*goal, self.attempts),
+            Action::Cancel | Action::CancelTasks { only: None, .. } => ActionKind::Cancel,
+            Action::CancelTasks { only: Some(_), .. } => ActionKind::CancelOneTask,
+            Action::HandOn { .. } => ActionKind::TransferTask,
+            Action::Approve { .. } | Action::Grant => ActionKind::Approve,
+            Action::Answer { .. } => ActionKind::Answer,
+            Action::Resume { .. } => ActionKind::Resume,
+            Action::Replay { .. } => ActionKind::Replay,
+            Action::Move { generation } => ActionKind::Move { generation: *generation },
+            Action::Deny { .. } => ActionKind::Deny,
+            Action::Resolve { ran } => ActionKind::Resolve { ran: Some(*ran) },
+        }
+    }
+}
+
+/// What the operator puts in place of a paused call's own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edit {
+    Arguments(Object),
+    /// A whole result as JSON, or any other text for the result to hold.
+    Result(String),
+}
+
+/// What an operator can ask of a live session as a whole.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SessionCommand {
+    /// Replaces its breakpoints.
+    Breakpoints(Breakpoints),
+    /// Stops at the next call or result.
+    Pause,
+    /// Lets every paused call go, and stops again only at a breakpoint.
+    Continue,
+    /// Replaces a tap's fault rules.
+    Faults(Vec<String>),
+}
