@@ -1,9 +1,13 @@
 //! The terminal UI. It shows the state of recordings, and asks the runtime for everything else.
 //!
-//! - `app` holds the state and routes events. `actions` has the commands that reach a peer, a file or the config.
+//! - `app` owns the parts below, and routes input, replies and ticks to them.
+//! - `shared` is the state that every part can read, and `panes` is the view and the selection that are on screen.
+//! - `feedback` collects the results of a command: overlays, a toast, and each `Effect` for the event loop.
+//! - `actions` has the commands that reach a peer, a file or the config. `player` has those of time travel.
+//! - `notifications` tells the operator about calls that wait, and about the outcomes of actions.
 //! - `views` has one struct for each view, behind the `View` trait. `details` is the pane beside a view's list.
-//! - `screen` draws a frame from those, with `overlays` on top. `widgets` are the parts that they share.
-//! - `worker` is the thread that owns the runtime. `App` reaches it, and the terminal, only through an `Effect`.
+//! - `screen` draws a frame from those, with `overlays` on top. `widgets` are the pieces that they share.
+//! - `worker` is the thread that owns the runtime. The other parts reach it, and the terminal, only through an `Effect`.
 //! - `keymap` is the one table of commands and keys.
 //!
 //! A frame costs only what is visible: reading and filtering happen between frames, a slice at a time.
@@ -12,15 +16,20 @@ mod actions;
 mod app;
 mod details;
 mod effect;
+mod feedback;
 mod hits;
 mod keymap;
+mod notifications;
 mod overlays;
+mod panes;
+mod player;
 mod question;
 mod screen;
 mod sessions;
 mod shared;
 mod terminal;
 mod theme;
+mod typing;
 mod views;
 mod widgets;
 mod worker;
@@ -37,6 +46,7 @@ use anyhow::{Result, bail};
 
 use crate::config::{ConfigLoader, Home};
 use crate::session::{Severity, Store};
+use actions::{files, forms, session_list};
 use app::App;
 use app::tick::TIME_SLICE;
 use effect::Effect;
@@ -87,7 +97,7 @@ fn event_loop(
     let mut edited: Option<Instant> = None;
     app.advance(Instant::now() + TIME_SLICE);
     loop {
-        for effect in std::mem::take(&mut app.effects) {
+        for effect in std::mem::take(&mut app.feedback.effects) {
             match effect {
                 Effect::Quit => return Ok(()),
                 Effect::Request(request) => {
@@ -97,21 +107,21 @@ fn event_loop(
                 Effect::Alert(text) => terminal.alert(&text)?,
                 Effect::Copy(text) => terminal.copy(&text)?,
                 Effect::Save(call_ref) => {
-                    app.save(call_ref, Path::new("."));
+                    files::save(call_ref, Path::new("."), &app.shared.sessions, &mut app.feedback);
                     is_urgent = true;
                 }
                 Effect::OpenFiles(call_ref) => {
-                    app.open_files(call_ref);
+                    files::open(call_ref, &app.shared.sessions, &mut app.feedback);
                     is_urgent = true;
                 }
                 Effect::FileJob(job) => {
-                    app.show_toast(job.progress_text(), Severity::Plain);
+                    app.feedback.show_toast(job.progress_text(), Severity::Plain);
                     let source = app.shared.source.clone();
                     let messages = messages.clone();
                     std::thread::spawn(move || _ = messages.send(Message::Reply(job.run(&source))));
                 }
                 Effect::Edit(text) => {
-                    app.handle_editor_result(terminal.edit(&text));
+                    forms::apply_editor_result(terminal.edit(&text), &mut app.feedback);
                     edited = Some(Instant::now());
                     is_urgent = true;
                 }
@@ -135,7 +145,7 @@ fn event_loop(
             is_stale = false;
         }
 
-        let timeout = if app.is_busy() || !app.effects.is_empty() {
+        let timeout = if app.is_busy() || !app.feedback.effects.is_empty() {
             Duration::ZERO
         } else if is_stale || has_worked {
             FRAME_INTERVAL / 4
@@ -150,14 +160,16 @@ fn event_loop(
             match message {
                 Message::Input(event) => app.handle_event(event),
                 Message::Reply(reply) => app.handle_reply(reply),
-                Message::SessionsListed(listings, purpose) => app.handle_sessions_listed(listings, purpose),
+                Message::SessionsListed(listings, purpose) => {
+                    session_list::apply(listings, purpose, &mut app.shared, &mut app.feedback);
+                }
                 Message::Recorded => {}
                 Message::Break if edited.is_some_and(|at| at.elapsed() < EDITOR_SIGNAL_GRACE) => {}
                 Message::Break | Message::Interrupted => return Ok(()),
                 Message::Panicked => bail!("that was a bug in indoubt; everything up to it is in the recording"),
             }
             // Keys that were typed ahead must find the state that the earlier ones asked for.
-            next = if app.effects.is_empty() && !app.is_busy() { inbox.try_recv().ok() } else { None };
+            next = if app.feedback.effects.is_empty() && !app.is_busy() { inbox.try_recv().ok() } else { None };
         }
     }
 }

@@ -200,6 +200,12 @@ impl OpenSessions {
     }
 }
 
+/// A session's id and the names of its peers.
+pub fn picker_label(session: &Session) -> String {
+    let peers = Vec::from_iter(session.state.peers.iter().map(|peer| peer.record.name.as_str()));
+    format!("{}  {}", session.id(), peers.join(" "))
+}
+
 fn length(path: &Path) -> u64 {
     path.metadata().map_or(0, |metadata| metadata.len())
 }

@@ -8,6 +8,7 @@ use super::widgets::call_state::FINDING_MARK;
 use super::worker::reply::{LoginPage, Watch};
 use crate::config::ConfigLoader;
 use crate::demo::{DemoHome, Ledger};
+use crate::engine::Call;
 use crate::session::{CallRef, Filter, Session, Timeline};
 use crate::util::text::plural;
 
@@ -43,6 +44,25 @@ impl Shared<'_> {
 
     pub fn is_past(&self) -> bool {
         self.timeline().is_past()
+    }
+
+    pub fn get(&self, call_ref: CallRef) -> (&Session, &Call) {
+        self.timeline().get(call_ref)
+    }
+
+    /// Whether the timeline's track is on screen. A live screen has it only for the past, or for a picked session.
+    pub fn has_timeline(&self) -> bool {
+        !self.is_live || self.is_past() || self.timeline().focus.is_some()
+    }
+
+    /// Replaces the filter, and focuses the timeline on the session that the filter names, if any.
+    pub fn set_filter(&mut self, text: &str) -> anyhow::Result<()> {
+        self.filter = text.parse().map_err(anyhow::Error::msg)?;
+        self.filter_text = text.trim().to_owned();
+        let timeline = &mut self.sessions.timeline;
+        let is_named = |id: &str| text.split_whitespace().any(|word| word.strip_prefix("session:") == Some(id));
+        timeline.focus = timeline.sessions.iter().position(|session| is_named(session.id()));
+        Ok(())
     }
 
     /// The page at which the user has yet to log in to a peer.

@@ -7,6 +7,7 @@ pub mod conversation;
 pub mod filter;
 mod forwarding;
 pub mod identity;
+pub mod offering;
 pub mod payloads;
 pub mod protocol;
 pub mod questions;

@@ -1,4 +1,4 @@
-//! What can be done to one call. Nothing here changes any state.
+//! Decides which commands apply to one call, and builds the requests for them.
 
 use crate::engine::Call;
 use crate::engine::actions::{ActionKind, SessionAccess, is_offered};
@@ -6,6 +6,7 @@ use crate::runtime::Action;
 use crate::session::{CallRef, Session, verify_suggestion};
 use crate::tui::details::summaries::argument_summary;
 use crate::tui::effect::Effect;
+use crate::tui::feedback::Feedback;
 use crate::tui::keymap::{Command, Group, binding};
 use crate::tui::sessions::OpenSessions;
 use crate::tui::worker::request::Request;
@@ -84,6 +85,11 @@ impl<'a> CallActions<'a> {
             attempts: self.call.attempts.len(),
             action,
         })
+    }
+
+    /// Asks the worker to carry out an action on the call, with no dialog.
+    pub fn act(&self, action: Action, feedback: &mut Feedback) {
+        feedback.effects.push(self.effect(action));
     }
 
     /// What can be cancelled in the call and under it, if there is more to that than the call itself.

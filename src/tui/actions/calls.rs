@@ -1,156 +1,120 @@
-//! Routes the operator's commands to the selected call, or to a peer.
+//! Carries out the operator's commands on the selected call.
 
 use std::time::Instant;
 
-use super::call_actions::{CallActions, is_about_files};
+use super::call_actions::CallActions;
 use super::confirm::Next;
-use super::resources::Refetch;
+use super::elicitation::Elicitations;
+use super::resources::{self, Refetch};
+use super::tasks;
 use crate::engine::{Approval, CallKind, Goal, PausePoint};
 use crate::runtime::{self, Action};
 use crate::session::{CallRef, Severity};
-use crate::tui::app::App;
+use crate::tui::details::Details;
 use crate::tui::details::topic::Tab;
 use crate::tui::effect::Effect;
+use crate::tui::feedback::Feedback;
 use crate::tui::keymap::{Command, ViewId};
-use crate::tui::overlays::Overlay;
 use crate::tui::overlays::prompt::PromptKind;
+use crate::tui::panes::Panes;
+use crate::tui::shared::Shared;
+use crate::tui::views::catalog::CatalogView;
 use crate::tui::widgets::cursor::Cursor;
 
-impl App<'_> {
-    pub fn actions(&self, call_ref: CallRef) -> CallActions<'_> {
-        CallActions::new(&self.shared.sessions, call_ref)
+/// The call that a command applies to. In a conversation, a cancel ends the whole conversation unless a tool call is
+/// selected.
+pub fn target<'a>(command: Command, shared: &'a Shared<'_>, panes: &Panes) -> Option<CallActions<'a>> {
+    let actions = |call_ref: CallRef| CallActions::new(&shared.sessions, call_ref);
+    let selected = panes.selected(shared).map(actions);
+    if panes.view != ViewId::Agent || command != Command::Cancel {
+        return selected;
+    }
+    let tool_call = selected.filter(|selected| runtime::is_replayable(selected.call) && selected.is_enabled(command));
+    tool_call.or(panes.views.agent.running_group(shared.timeline()).map(actions)).or(selected)
+}
+
+/// Runs a command on the selected call, or says why it cannot.
+pub fn run(
+    command: Command,
+    shared: &Shared<'_>,
+    panes: &mut Panes,
+    elicitations: &mut Elicitations,
+    feedback: &mut Feedback,
+) {
+    let Some(target) = target(command, shared, panes) else {
+        feedback.show_toast("Select a call first.", Severity::Plain);
+        return;
+    };
+    if !target.is_enabled(command) {
+        feedback.show_toast(target.why_disabled(command), Severity::Plain);
+        return;
+    }
+    let resumes = matches!(command, Command::Resume | Command::Step);
+    if panes.view != ViewId::Agent && !resumes {
+        panes.call_list_mut().stop_following();
+    }
+    if command == Command::Replay && target.must_be_retyped() {
+        edit(target, &panes.views.catalog, feedback);
+        return;
+    }
+    // These commands can act without a dialog that names the call. A key that is held down keeps being refused.
+    let is_immediate =
+        resumes || matches!(command, Command::Approve | Command::Cancel | Command::Retry | Command::Replay);
+    if is_immediate && panes.selection_moved_at.is_some() {
+        panes.selection_moved_at = Some(Instant::now());
+        feedback
+            .show_toast("The selection has just moved, so nothing was done. Look, and press again.", Severity::Doubt);
+        return;
     }
 
-    pub fn run_action(&mut self, command: Command) {
-        if !is_about_files(command) && self.refuses_in_past() {
-            return;
-        }
-        match command {
-            Command::NewCall => {
-                self.show_view(ViewId::Catalog);
-                self.show_toast("Pick what to call or read, and press enter. / searches.", Severity::Plain);
-            }
-            Command::Connect => self.overlays.push(Overlay::prompt(PromptKind::Connect, "")),
-            Command::ConnectAgent => self.overlays.push(Overlay::prompt(PromptKind::ConnectAgent, "")),
-            Command::CancelOrphans => self.cancel_orphans(),
-            Command::Refresh => self.refresh(),
-            Command::Watch => self.toggle_watch(),
-            Command::LogIn => self.log_in(),
-            Command::LogOut => self.log_out(),
-            Command::Trust => self.overlays.push(super::trust::review(&self.shared.source)),
-            Command::RevokeTrust => {
-                let (text, severity) = super::trust::revoke(&self.shared.source);
-                self.show_toast(text, severity);
-            }
-            Command::Read => self.read_by_uri(),
-            _ => self.act_on_selection(command),
-        }
+    let CallActions { call, call_ref, .. } = target;
+    let catalog = &mut panes.views.catalog;
+    let is_idle_fetch = call.kind() == CallKind::Fetch && !call.is_active();
+    match command {
+        Command::Approve => target.act(Action::Approve { arguments: None }, feedback),
+        Command::Grant => feedback.open(target.approve_always()),
+        Command::Deny => feedback.open_prompt(PromptKind::DenyReason(call_ref), ""),
+        Command::Verify => target.act(Action::order(Goal::Verify, Approval::Ask), feedback),
+        Command::Cancel => proceed(target.cancel(), feedback),
+        Command::CancelTree => feedback.open_dialog(tasks::confirm_cancel(&target.subtree(), "call", &shared.sessions)),
+        Command::Attach => target.act(Action::order(Goal::Attach, Approval::Ask), feedback),
+        Command::Answer if !call.is_send() => elicitations.open(call_ref, shared, feedback),
+        Command::Answer | Command::Continue => prompt_for_task(target, &mut panes.details, feedback),
+        Command::Save => feedback.effects.push(Effect::Save(call_ref)),
+        Command::OpenFiles => feedback.effects.push(Effect::OpenFiles(call_ref)),
+        Command::Retry => proceed(target.retry(), feedback),
+        Command::Resolve => feedback.open(target.resolve()),
+        Command::Replay if is_idle_fetch => resources::refetch(call_ref, Refetch::Unchanged, shared, catalog, feedback),
+        Command::Replay => proceed(target.replay(), feedback),
+        Command::Edit if is_idle_fetch => resources::refetch(call_ref, Refetch::Edited, shared, catalog, feedback),
+        Command::Edit if call.paused() == Some(PausePoint::Result) => feedback.open_form(target.result_form()),
+        Command::Edit => edit(target, catalog, feedback),
+        Command::Compensate => feedback.open(target.compensate()),
+        Command::Resume => target.act(Action::Resume { edit: None, steps: false }, feedback),
+        Command::Step => target.act(Action::Resume { edit: None, steps: true }, feedback),
+        _ => {}
     }
+}
 
-    /// Runs a command on the selected call, or says why it cannot.
-    fn act_on_selection(&mut self, command: Command) {
-        let Some(call_ref) = self.target(command) else {
-            self.show_toast("Select a call first.", Severity::Plain);
-            return;
-        };
-        if !self.actions(call_ref).is_enabled(command) {
-            self.show_toast(self.actions(call_ref).why_disabled(command), Severity::Plain);
-            return;
-        }
-        let resumes = matches!(command, Command::Resume | Command::Step);
-        if self.view != ViewId::Agent && !resumes {
-            self.call_list_mut().stop_following();
-        }
-        if command == Command::Replay && self.actions(call_ref).must_be_retyped() {
-            self.edit(call_ref);
-            return;
-        }
-        // These can act without a dialog that names the call. A key that is held down keeps being refused.
-        let is_immediate =
-            resumes || matches!(command, Command::Approve | Command::Cancel | Command::Retry | Command::Replay);
-        if is_immediate && self.selection_moved_at.is_some() {
-            self.selection_moved_at = Some(Instant::now());
-            self.show_toast(
-                "The selection has just moved, so nothing was done. Look, and press again.",
-                Severity::Doubt,
-            );
-            return;
-        }
-        self.act_on_call(command, call_ref);
+fn proceed(next: Next, feedback: &mut Feedback) {
+    match next {
+        Next::Send(effect) => feedback.effects.push(effect),
+        Next::Open(dialog) => feedback.open(*dialog),
     }
+}
 
-    fn act_on_call(&mut self, command: Command, call_ref: CallRef) {
-        let actions = self.actions(call_ref);
-        let call = actions.call;
-        let is_idle_fetch = call.kind() == CallKind::Fetch && !call.is_active();
-        match command {
-            Command::Approve => self.act(call_ref, Action::Approve { arguments: None }),
-            Command::Grant => self.overlays.push(actions.approve_always()),
-            Command::Deny => self.overlays.push(Overlay::prompt(PromptKind::DenyReason(call_ref), "")),
-            Command::Verify => self.act(call_ref, Action::order(Goal::Verify, Approval::Ask)),
-            Command::Cancel => self.proceed(actions.cancel()),
-            Command::CancelTree => self.cancel_all(&actions.subtree(), "call"),
-            Command::Attach => self.act(call_ref, Action::order(Goal::Attach, Approval::Ask)),
-            Command::Answer if !call.is_send() => self.open_elicitation(call_ref),
-            Command::Answer | Command::Continue => self.prompt_for_task(call_ref),
-            Command::Save => self.effects.push(Effect::Save(call_ref)),
-            Command::OpenFiles => self.effects.push(Effect::OpenFiles(call_ref)),
-            Command::Retry => self.proceed(actions.retry()),
-            Command::Resolve => self.overlays.push(actions.resolve()),
-            Command::Replay if is_idle_fetch => self.refetch(call_ref, Refetch::Unchanged),
-            Command::Replay => self.proceed(actions.replay()),
-            Command::Edit if is_idle_fetch => self.refetch(call_ref, Refetch::Edited),
-            Command::Edit if call.paused() == Some(PausePoint::Result) => {
-                self.overlays.push(Overlay::Form(Box::new(actions.result_form())));
-            }
-            Command::Edit => self.edit(call_ref),
-            Command::Compensate => self.overlays.push(actions.compensate()),
-            Command::Resume => self.act(call_ref, Action::Resume { edit: None, steps: false }),
-            Command::Step => self.act(call_ref, Action::Resume { edit: None, steps: true }),
-            _ => {}
-        }
+fn edit(target: CallActions<'_>, catalog: &CatalogView, feedback: &mut Feedback) {
+    match target.arguments_form(catalog) {
+        Some(form) => feedback.open_form(form),
+        None => feedback.show_toast("Its arguments are not a JSON object that can be edited.", Severity::Bad),
     }
+}
 
-    fn proceed(&mut self, next: Next) {
-        match next {
-            Next::Send(effect) => self.effects.push(effect),
-            Next::Open(dialog) => self.overlays.push(*dialog),
-        }
-    }
-
-    fn edit(&mut self, call_ref: CallRef) {
-        match self.actions(call_ref).arguments_form(&self.views.catalog) {
-            Some(form) => self.overlays.push(Overlay::Form(Box::new(form))),
-            None => self.show_toast("Its arguments are not a JSON object that can be edited.", Severity::Bad),
-        }
-    }
-
-    fn prompt_for_task(&mut self, call_ref: CallRef) {
-        // The task's question has to be visible while it is answered.
-        self.details.tab = Tab::Story;
-        self.details.cursor = Cursor::default();
-        if let Some(task) = self.get(call_ref).1.task() {
-            self.overlays.push(Overlay::prompt(PromptKind::Task(call_ref, task.id.clone()), ""));
-        }
-    }
-
-    /// Asks the worker to carry out an action now.
-    pub fn act(&mut self, call_ref: CallRef, action: Action) {
-        self.effects.push(self.actions(call_ref).effect(action));
-    }
-
-    /// The call that a command is about. Away from a tool call, cancelling ends the whole conversation.
-    pub fn target(&self, command: Command) -> Option<CallRef> {
-        let is_tool_call = |call_ref: &CallRef| {
-            runtime::is_replayable(self.get(*call_ref).1) && self.actions(*call_ref).is_enabled(command)
-        };
-        match (self.view, command) {
-            (ViewId::Agent, Command::Cancel) => self
-                .selected()
-                .filter(is_tool_call)
-                .or(self.views.agent.running_group(self.shared.timeline()))
-                .or(self.selected()),
-            _ => self.selected(),
-        }
+fn prompt_for_task(target: CallActions<'_>, details: &mut Details, feedback: &mut Feedback) {
+    // The task's question has to be visible while it is answered.
+    details.tab = Tab::Story;
+    details.cursor = Cursor::default();
+    if let Some(task) = target.call.task() {
+        feedback.open_prompt(PromptKind::Task(target.call_ref, task.id.clone()), "");
     }
 }

@@ -1,19 +1,22 @@
 //! The debugger's commands: breakpoints, pausing and stepping, and a tap's faults.
 
+use anyhow::{Context, Error, Result};
+
 use crate::engine::PausePoint;
 use crate::journal::Breakpoints;
-use crate::runtime::{Action, Edit, SessionCommand};
-use crate::session::{CallRef, Filter, Session, Severity};
+use crate::runtime::SessionCommand;
+use crate::session::{Filter, Session, Severity};
 use crate::tap::faults::Rule;
-use crate::tui::app::App;
+use crate::tui::feedback::Feedback;
 use crate::tui::keymap::{DebugCommand, ViewId};
-use crate::tui::overlays::Overlay;
 use crate::tui::overlays::picker::{Choice, Picker};
 use crate::tui::overlays::prompt::{DebugTarget, PromptKind};
-use crate::tui::sessions::OpenSessions;
+use crate::tui::panes::Panes;
+use crate::tui::sessions::{OpenSessions, picker_label};
+use crate::tui::shared::Shared;
 use crate::tui::worker::request::Request;
 
-/// A filter has spaces in it, so this stands between two breakpoints.
+/// Separates two breakpoints. A space cannot, because a filter has spaces in it.
 const SEPARATOR: char = ';';
 
 impl DebugCommand {
@@ -22,100 +25,90 @@ impl DebugCommand {
     }
 }
 
-impl App<'_> {
-    /// Whether the selected session accepts this command.
-    pub fn can_debug(&self, command: DebugCommand) -> bool {
-        !self.is_past()
-            && self
-                .selected_session()
-                .is_some_and(|index| command.applies_to(&self.shared.sessions.timeline.sessions[index]))
-    }
+/// The selected session, if it accepts this command.
+pub fn selected_target(command: DebugCommand, shared: &Shared<'_>, panes: &Panes) -> Option<DebugTarget> {
+    let index = match panes.view {
+        ViewId::Agent => panes.views.agent.current()?.session,
+        _ => panes.selected(shared)?.session as usize,
+    };
+    (!shared.is_past() && command.applies_to(&shared.timeline().sessions[index])).then_some(DebugTarget::Session(index))
+}
 
-    fn selected_session(&self) -> Option<usize> {
-        match self.view {
-            ViewId::Agent => self.views.agent.current().map(|conversation_ref| conversation_ref.session),
-            _ => self.selected().map(|call_ref| call_ref.session as usize),
+/// Finds the session that a command is meant for, and asks the user if there are several.
+pub fn run(command: DebugCommand, shared: &Shared<'_>, panes: &Panes, feedback: &mut Feedback) {
+    if feedback.refuses_in_past(shared) {
+        return;
+    }
+    let sessions = &shared.sessions;
+    if let Some(target) = selected_target(command, shared, panes) {
+        run_in(target, command, sessions, feedback);
+        return;
+    }
+    let others = sessions
+        .timeline
+        .sessions
+        .iter()
+        .enumerate()
+        .filter(|(_, session)| command.applies_to(session) && !sessions.is_owned(session))
+        .map(|(index, session)| (picker_label(session), DebugTarget::Session(index)));
+    let own = (command != DebugCommand::Faults)
+        .then(|| ("The playbooks and conversations started here".into(), DebugTarget::Own));
+    match &Vec::from_iter(others.chain(own))[..] {
+        [] => feedback.show_toast("No tap is live, and only a tap injects faults.", Severity::Plain),
+        [(_, only)] => run_in(*only, command, sessions, feedback),
+        several => {
+            let entry = |(label, target): &(String, DebugTarget)| {
+                (label.clone(), String::new(), Choice::Debug(command, *target))
+            };
+            feedback.open_picker(Picker::new("In which session?", several.iter().map(entry)));
         }
     }
+}
 
-    /// Finds the session that a command is meant for, and asks if that is not plain.
-    pub fn debug(&mut self, command: DebugCommand) {
-        if self.refuses_in_past() {
-            return;
+pub fn run_in(target: DebugTarget, command: DebugCommand, sessions: &OpenSessions, feedback: &mut Feedback) {
+    match command {
+        DebugCommand::Pause => feedback.request(target.request(sessions, SessionCommand::Pause)),
+        DebugCommand::Break(point) => {
+            let Breakpoints { calls, results, .. } = target.breakpoints(sessions);
+            let filters = if point == PausePoint::Call { calls } else { results };
+            feedback.open_prompt(PromptKind::Breakpoints(target, point), &filters.join(&format!("{SEPARATOR} ")));
         }
-        if let Some(number) = self.selected_session()
-            && self.can_debug(command)
-        {
-            self.debug_session(command, DebugTarget::Session(number));
-            return;
-        }
-        let sessions = self.shared.sessions.timeline.sessions.iter().enumerate();
-        let others = sessions
-            .filter(|(_, session)| command.applies_to(session) && !self.shared.sessions.is_owned(session))
-            .map(|(number, session)| {
-                let peers = Vec::from_iter(session.state.peers.iter().map(|peer| peer.record.name.as_str())).join(" ");
-                (format!("{}  {peers}", session.id()), DebugTarget::Session(number))
-            });
-        let own = (command != DebugCommand::Faults)
-            .then(|| ("The playbooks and conversations started here".into(), DebugTarget::Own));
-        match &Vec::from_iter(others.chain(own))[..] {
-            [] => self.show_toast("No tap is live, and only a tap injects faults.", Severity::Plain),
-            [(_, only)] => self.debug_session(command, *only),
-            several => {
-                let entry = |(label, target): &(String, DebugTarget)| {
-                    (label.clone(), String::new(), Choice::Debug(command, *target))
-                };
-                self.overlays.push(Overlay::Picker(Picker::new("In which session?", several.iter().map(entry))));
-            }
+        DebugCommand::Faults => {
+            let rules = target.session(sessions).into_iter().flat_map(|session| &session.state.faults.rules);
+            let rules = Vec::from_iter(rules.filter(|rule| !rule.is_spent()).map(ToString::to_string));
+            let text = shlex::try_join(rules.iter().map(String::as_str)).unwrap_or_default();
+            feedback.open_prompt(PromptKind::Faults(target), &text);
         }
     }
+}
 
-    pub fn debug_session(&mut self, command: DebugCommand, target: DebugTarget) {
-        let Breakpoints { calls, results, .. } = target.breakpoints(&self.shared.sessions);
-        let join = |filters: Vec<String>| filters.join(&format!("{SEPARATOR} "));
-        match command {
-            DebugCommand::Pause => self.request(target.request(&self.shared.sessions, SessionCommand::Pause)),
-            DebugCommand::Break(point) => {
-                let filters = if point == PausePoint::Call { calls } else { results };
-                self.overlays.push(Overlay::prompt(PromptKind::Breakpoints(target, point), &join(filters)));
-            }
-            DebugCommand::Faults => {
-                let rules =
-                    target.session(&self.shared.sessions).into_iter().flat_map(|session| &session.state.faults.rules);
-                let rules = Vec::from_iter(rules.filter(|rule| !rule.is_spent()).map(ToString::to_string));
-                let text = shlex::try_join(rules.iter().map(String::as_str)).unwrap_or_default();
-                self.overlays.push(Overlay::prompt(PromptKind::Faults(target), &text));
-            }
-        }
+/// The request that replaces a session's breakpoints at `point` with those in `text`.
+pub fn breakpoints_request(
+    target: DebugTarget,
+    point: PausePoint,
+    text: &str,
+    sessions: &OpenSessions,
+) -> Result<Request> {
+    let mut filters = Vec::new();
+    for filter in text.split(SEPARATOR).map(str::trim).filter(|filter| !filter.is_empty()) {
+        filter.parse::<Filter>().map_err(Error::msg)?;
+        filters.push(filter.to_owned());
     }
+    let mut breakpoints = target.breakpoints(sessions);
+    match point {
+        PausePoint::Call => breakpoints.calls = filters,
+        PausePoint::Result => breakpoints.results = filters,
+    }
+    Ok(target.request(sessions, SessionCommand::Breakpoints(breakpoints)))
+}
 
-    pub fn set_breakpoints(&mut self, target: DebugTarget, point: PausePoint, text: &str) -> Result<(), String> {
-        let filters = text.split(SEPARATOR).map(str::trim).filter(|filter| !filter.is_empty());
-        let filters =
-            filters.map(|filter| filter.parse().map(|_: Filter| filter.to_owned())).collect::<Result<_, _>>()?;
-        let mut set = target.breakpoints(&self.shared.sessions);
-        match point {
-            PausePoint::Call => set.calls = filters,
-            PausePoint::Result => set.results = filters,
-        }
-        self.request(target.request(&self.shared.sessions, SessionCommand::Breakpoints(set)));
-        Ok(())
+/// The request that replaces a tap's fault rules with those in `text`.
+pub fn faults_request(target: DebugTarget, text: &str, sessions: &OpenSessions) -> Result<Request> {
+    let rules = shlex::split(text).context("A quote is not closed.")?;
+    for rule in &rules {
+        rule.parse::<Rule>().map_err(Error::msg)?;
     }
-
-    pub fn set_faults(&mut self, target: DebugTarget, text: &str) -> Result<(), String> {
-        let rules = shlex::split(text).ok_or("A quote is not closed.")?;
-        for rule in &rules {
-            rule.parse::<Rule>()?;
-        }
-        self.request(target.request(&self.shared.sessions, SessionCommand::Faults(rules)));
-        Ok(())
-    }
-
-    /// Resumes a paused call with an edit, and leaves its session stepping if it was.
-    pub fn resume_with(&mut self, call_ref: CallRef, edit: Edit) {
-        let steps = self.get(call_ref).0.state.breakpoints.stepping;
-        self.act(call_ref, Action::Resume { edit: Some(edit), steps });
-    }
+    Ok(target.request(sessions, SessionCommand::Faults(rules)))
 }
 
 impl DebugTarget {

@@ -7,7 +7,8 @@ use super::message_fields::{address_of, fields_of};
 use crate::engine::State;
 use crate::protocol::mcp::key;
 use crate::runtime;
-use crate::session::{CallProtocol, message_schema};
+use crate::session::message_schema;
+use crate::session::query::offering::retyped_message_schema;
 use crate::tui::overlays::form::{Form, Purpose};
 use crate::tui::views::catalog::CatalogView;
 use crate::util::json::{self, Object};
@@ -28,11 +29,7 @@ impl CallActions<'_> {
             let fields = if is_blank { Some(address_of(&arguments)) } else { fields_of(&arguments) };
             match fields {
                 Some(fields) => {
-                    let mut schema = message_schema();
-                    if is_blank && CallProtocol::of(session, call) == CallProtocol::Acp {
-                        let description = "The agent to send it to, if the server has several.";
-                        schema["properties"]["agent"] = json!({"type": "string", "description": description});
-                    }
+                    let schema = if is_blank { retyped_message_schema(session, call) } else { message_schema() };
                     (Purpose::Draft(Box::new(purpose)), schema, fields)
                 }
                 // The form's fields cannot express this message, so it is edited as it is.

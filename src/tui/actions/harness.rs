@@ -1,106 +1,98 @@
-//! Starting whole sessions from the screen: a conversation, a playbook, a probe or a compensation.
+//! Starts a harness: a conversation, a playbook or a probe.
 
+use anyhow::{Result, bail};
+
+use super::peers;
 use super::recordings::typed_path;
+use crate::config::ConfigLoader;
 use crate::config::playbook::Playbook;
-use crate::session::{Severity, format_local_time};
-use crate::tui::app::App;
+use crate::session::{Severity, Timeline, format_local_time};
 use crate::tui::effect::Effect;
+use crate::tui::feedback::Feedback;
 use crate::tui::keymap::{Launch, ViewId};
 use crate::tui::overlays::picker::{Choice, Picker};
 use crate::tui::overlays::prompt::PromptKind;
-use crate::tui::overlays::{Dialog, DialogOption, Overlay};
+use crate::tui::overlays::{Dialog, DialogOption};
+use crate::tui::panes::Panes;
 use crate::tui::sessions::ConversationRef;
+use crate::tui::shared::Shared;
 use crate::tui::views::agent::conversations;
 use crate::tui::worker::harness::{ConversationStart, HarnessJob};
 use crate::tui::worker::request::Request;
 
-impl App<'_> {
-    pub fn launch(&mut self, launch: Launch) {
-        if launch == Launch::Conversations {
-            self.pick_conversation();
-            return;
-        }
-        if self.refuses_in_past() {
-            return;
-        }
-        let conversation =
-            if self.view == ViewId::Agent { self.views.agent.locator(self.shared.timeline()) } else { None };
-        let question = match (launch, conversation.zip(self.views.agent.selected_turn())) {
-            (Launch::Playbook, _) => PromptKind::Playbook,
-            (Launch::Probe, _) => {
-                self.open_probe();
-                return;
-            }
-            (Launch::FollowUp, Some(_)) if self.views.agent.running_group(self.shared.timeline()).is_some() => {
-                self.show_toast("The model is still at work. Wait, or press x to stop it.", Severity::Plain);
-                return;
-            }
-            (Launch::FollowUp, Some((conversation, _))) => {
-                PromptKind::Prompt(ConversationStart::FollowUp(conversation))
-            }
-            (Launch::Fork, Some((conversation, turn))) => {
-                PromptKind::Prompt(ConversationStart::Fork(conversation, turn))
-            }
-            (Launch::FollowUp | Launch::Fork, None) => {
-                self.show_toast("Press 6, and select a turn of a conversation first.", Severity::Plain);
-                return;
-            }
-            _ => PromptKind::Prompt(ConversationStart::New),
-        };
-        self.overlays.push(Overlay::prompt(question, ""));
+pub fn launch(launch: Launch, shared: &Shared<'_>, panes: &mut Panes, feedback: &mut Feedback) {
+    if launch != Launch::Conversations && feedback.refuses_in_past(shared) {
+        return;
     }
-
-    pub fn prompt_model(&mut self, start: &ConversationStart, text: &str) -> Result<(), String> {
-        let prompt = Some(text.trim().to_owned()).filter(|text| !text.is_empty());
-        if prompt.is_none() && !matches!(start, ConversationStart::Fork(..)) {
-            return Err("Type what the model is to do, or press esc.".into());
-        }
-        self.request(Request::Run(HarnessJob::Converse(start.clone(), prompt)));
-        Ok(())
+    match launch {
+        Launch::Conversations => pick_conversation(shared.timeline(), feedback),
+        Launch::Playbook => feedback.open_prompt(PromptKind::Playbook, ""),
+        Launch::Probe => peers::open_probe(shared, panes, feedback),
+        Launch::Ask => feedback.open_prompt(PromptKind::Prompt(ConversationStart::New), ""),
+        Launch::FollowUp | Launch::Fork => continue_conversation(launch, shared.timeline(), panes, feedback),
     }
+}
 
-    /// Takes a file, and perhaps the id of a run to resume.
-    pub fn run_playbook(&mut self, text: &str) -> Result<(), String> {
-        let words = shlex::split(text).unwrap_or_default();
-        let ([file] | [file, _]) = &words[..] else {
-            return Err("Type a playbook's file, and then the id of a run if it is to go on with one.".into());
-        };
-        let config = self.shared.source.load().map_err(|error| error.to_string())?;
-        match Playbook::read(&typed_path(file), &config) {
-            Ok(playbook) => self.request(Request::Run(HarnessJob::Playbook(Box::new(playbook), words.get(1).cloned()))),
-            Err(error) => self.overlays.push(Overlay::notice("Nothing was sent", error.to_string())),
-        }
-        Ok(())
+fn continue_conversation(launch: Launch, timeline: &Timeline, panes: &Panes, feedback: &mut Feedback) {
+    let agent = &panes.views.agent;
+    let conversation = if panes.view == ViewId::Agent { agent.locator(timeline) } else { None };
+    let Some((conversation, turn)) = conversation.zip(agent.selected_turn()) else {
+        feedback.show_toast("Press 6, and select a turn of a conversation first.", Severity::Plain);
+        return;
+    };
+    if launch == Launch::Fork {
+        feedback.open_prompt(PromptKind::Prompt(ConversationStart::Fork(conversation, turn)), "");
+    } else if agent.running_group(timeline).is_some() {
+        feedback.show_toast("The model is still at work. Wait, or press x to stop it.", Severity::Plain);
+    } else {
+        feedback.open_prompt(PromptKind::Prompt(ConversationStart::FollowUp(conversation)), "");
     }
+}
 
-    pub fn confirm_probe(&mut self, number: usize, text: String) {
-        // This question may come up in the middle of other keys, so its answer is a key that has no other use.
-        let effect = Effect::Request(Request::Run(HarnessJob::Probe(number)));
-        let options = vec![DialogOption {
-            keys: &["W"],
-            label: "send these writes, which nothing undoes",
-            is_dangerous: true,
-            effect,
-        }];
-        self.overlays.push(Overlay::Dialog(Dialog { title: "Probe it?".into(), text, options }));
+pub fn conversation_request(start: &ConversationStart, text: &str) -> Result<Request> {
+    let prompt = Some(text.trim().to_owned()).filter(|text| !text.is_empty());
+    if prompt.is_none() && !matches!(start, ConversationStart::Fork(..)) {
+        bail!("Type what the model is to do, or press esc.");
     }
+    Ok(Request::Run(HarnessJob::Converse(start.clone(), prompt)))
+}
 
-    fn pick_conversation(&mut self) {
-        let entry = |conversation_ref: ConversationRef| {
-            let session = &self.shared.sessions.timeline.sessions[conversation_ref.session];
-            let group = session.call(conversation_ref.id)?;
-            let label = format!(
-                "{}  {}",
-                format_local_time(group.opened.wall, "%F %T"),
-                session.payloads().argument_summary(group)
-            );
-            Some((label, conversation_ref.id.to_string(), Choice::Conversation(conversation_ref)))
-        };
-        let entries: Vec<_> = conversations(self.shared.timeline()).into_iter().rev().filter_map(entry).collect();
-        if entries.is_empty() {
-            self.show_toast("No open session holds a conversation.", Severity::Plain);
-        } else {
-            self.overlays.push(Overlay::Picker(Picker::new("Conversations", entries.into_iter())));
-        }
+/// `text` names a file, and optionally the id of a run to resume.
+pub fn run_playbook(text: &str, source: &ConfigLoader, feedback: &mut Feedback) -> Result<()> {
+    let words = shlex::split(text).unwrap_or_default();
+    let ([file] | [file, _]) = &words[..] else {
+        bail!("Type a playbook's file, and then the id of a run if it is to go on with one.");
+    };
+    match Playbook::read(&typed_path(file), &source.load()?) {
+        Ok(playbook) => feedback.request(Request::Run(HarnessJob::Playbook(Box::new(playbook), words.get(1).cloned()))),
+        Err(error) => feedback.open_notice("Nothing was sent", error),
+    }
+    Ok(())
+}
+
+pub fn confirm_probe(number: usize, text: String) -> Dialog {
+    // This dialog may open while the user is typing, so its key is one that has no other use.
+    let effect = Effect::Request(Request::Run(HarnessJob::Probe(number)));
+    let option =
+        DialogOption { keys: &["W"], label: "send these writes, which nothing undoes", is_dangerous: true, effect };
+    Dialog { title: "Probe it?".into(), text, options: vec![option] }
+}
+
+fn pick_conversation(timeline: &Timeline, feedback: &mut Feedback) {
+    let entry = |conversation_ref: ConversationRef| {
+        let session = &timeline.sessions[conversation_ref.session];
+        let group = session.call(conversation_ref.id)?;
+        let label = format!(
+            "{}  {}",
+            format_local_time(group.opened.wall, "%F %T"),
+            session.payloads().argument_summary(group)
+        );
+        Some((label, conversation_ref.id.to_string(), Choice::Conversation(conversation_ref)))
+    };
+    let entries: Vec<_> = conversations(timeline).into_iter().rev().filter_map(entry).collect();
+    if entries.is_empty() {
+        feedback.show_toast("No open session holds a conversation.", Severity::Plain);
+    } else {
+        feedback.open_picker(Picker::new("Conversations", entries.into_iter()));
     }
 }

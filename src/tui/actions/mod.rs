@@ -1,20 +1,29 @@
-//! The commands that reach a peer, a recording or the config. Each checks what it can, and then queues an `Effect`.
+//! The commands that reach a peer, a recording or the config. Each takes the parts of the state that it needs, checks
+//! what it can, and leaves an overlay, a toast or an `Effect` in the `Feedback`.
 
 pub mod call_actions;
 pub mod calls;
+pub mod completion;
 pub mod confirm;
 pub mod debugger;
+pub mod dialogs;
 pub mod edit;
 pub mod elicitation;
 pub mod files;
+pub mod find_peer;
 pub mod findings;
+pub mod forms;
 pub mod harness;
 pub mod login;
 pub mod message_fields;
 pub mod peers;
+pub mod prompts;
+pub mod quit;
 pub mod recordings;
 pub mod resources;
+pub mod session_list;
 pub mod submit;
 pub mod tasks;
+pub mod themes;
 pub mod trust;
 pub mod verify_rule;

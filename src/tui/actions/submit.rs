@@ -1,106 +1,132 @@
-//! Acts on a form or a prompt that the operator has filled in.
+//! Sends the arguments or the message that the operator has filled in.
 
+use anyhow::{Error, Result, bail};
 use serde_json::Value;
 
+use super::call_actions::CallActions;
 use super::message_fields::is_same_request;
-use super::peers::peer_from;
-use super::resources::typed_uri;
+use super::resources;
 use crate::config::Peer;
-use crate::engine::{Approval, State};
-use crate::runtime::{Action, ArgumentInput, Edit, NewCall};
-use crate::tui::app::App;
+use crate::engine::{Approval, State, TaskId};
+use crate::protocol::a2a::SEND_NAME;
+use crate::runtime::{self, Action, ArgumentInput, Edit, MessageBuilder, NewCall};
+use crate::session::CallRef;
 use crate::tui::effect::Effect;
+use crate::tui::feedback::Feedback;
 use crate::tui::overlays::DialogOption;
 use crate::tui::overlays::form::Purpose;
-use crate::tui::overlays::prompt::PromptKind;
+use crate::tui::sessions::OpenSessions;
+use crate::tui::shared::Shared;
 use crate::tui::worker::harness::HarnessJob;
 use crate::tui::worker::request::Request;
 use crate::util::json::Object;
 
-impl App<'_> {
-    /// Sends a form's arguments. Returns false if the operator has a question to answer first.
-    pub fn submit_form(&mut self, purpose: &Purpose, arguments: Object) -> bool {
-        match purpose {
-            Purpose::Call { peer, tool } => return self.send_new_call(Peer::clone(peer), tool, arguments),
-            Purpose::Draft(purpose) => return self.send_draft(purpose, arguments),
-            Purpose::Fetch { peer, entry } => return self.send_entry(peer, entry, arguments),
-            // These forms have more ways to end than being sent, and their own modules handle all of them.
-            Purpose::Answer(..) | Purpose::Login(_) => return false,
-            Purpose::Approve(call_ref) => self.act(*call_ref, Action::Approve { arguments: Some(arguments) }),
-            Purpose::Resume(call_ref) => self.resume_with(*call_ref, Edit::Arguments(arguments)),
-            Purpose::Result(call_ref) => self.resume_with(*call_ref, Edit::Result(Value::from(arguments).to_string())),
-            Purpose::Replay(call_ref) => {
-                let (session, call) = self.get(*call_ref);
-                let approval = if call.is_write() { Approval::Granted } else { Approval::Ask };
-                self.request(Request::Replay { locator: session.locator(call), edit: Some(arguments), approval });
-            }
-            Purpose::Probe { peer, tool } => {
-                let new = NewCall::new(Peer::clone(peer), tool, ArgumentInput::Json(arguments), Approval::Granted);
-                self.request(Request::Run(HarnessJob::PlanProbe(Box::new(new))));
-            }
-            Purpose::Read(peer) => self.fetch(Peer::clone(peer), typed_uri(&arguments)),
-        }
-        true
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Submission {
+    Sent,
+    /// A dialog asks for confirmation, or says what is wrong. The form stays open beneath it.
+    NotSent,
+}
 
-    /// Sends a new call, or asks first and returns false if an equal write may already have run.
-    fn send_new_call(&mut self, peer: Peer, tool: &str, arguments: Object) -> bool {
-        let duplicate = self.shared.sessions.timeline.order().iter().copied().rfind(|call_ref| {
-            let call = self.get(*call_ref).1;
-            *call.target.peer == *peer.name
-                && *call.target.name == *tool
-                && call.is_write()
-                && (matches!(call.state(), State::InDoubt | State::Running) || call.open_question().is_some())
-                && self
-                    .actions(*call_ref)
-                    .arguments_without_key()
-                    .is_some_and(|earlier| is_same_request(call, &earlier, &arguments))
-        });
-        let new = NewCall::new(peer, tool, ArgumentInput::Json(arguments), Approval::Ask);
-        let effect = Effect::Request(Request::Call(Box::new(new)));
-        match duplicate {
-            None => self.effects.push(effect),
-            Some(duplicate) => {
-                let text = format!(
-                    "Call {} asked for exactly this, and may have run. A new call would run as well.",
-                    self.get(duplicate).1.id
-                );
-                let option = DialogOption { keys: &["y"], label: "send it as a new call", is_dangerous: true, effect };
-                self.overlays.push(self.actions(duplicate).confirm("Repeat", text, vec![option]));
-            }
-        }
-        duplicate.is_none()
-    }
+/// Sends a form's arguments.
+pub fn send(purpose: &Purpose, arguments: Object, sessions: &OpenSessions, feedback: &mut Feedback) -> Submission {
+    try_send(purpose, arguments, sessions, feedback).unwrap_or_else(|problem| {
+        feedback.open_notice("Nothing was sent", problem);
+        Submission::NotSent
+    })
+}
 
-    /// Acts on the answer to a prompt, or returns what is wrong with it.
-    pub fn submit_prompt(&mut self, kind: &PromptKind, text: &str) -> Result<(), String> {
-        match kind {
-            PromptKind::Filter(_) => self.set_filter(text)?,
-            PromptKind::Search(_) => {}
-            PromptKind::DenyReason(call_ref) => {
-                let reason = Some(text.trim().to_owned()).filter(|reason| !reason.is_empty());
-                self.act(*call_ref, Action::Deny { reason });
-            }
-            PromptKind::Task(call_ref, task) => self.send_to_task(*call_ref, task, text)?,
-            PromptKind::ConnectAgent if !text.contains("://") => {
-                return Err("Type a URL that starts with http:// or https://.".into());
-            }
-            PromptKind::ConnectAgent => {
-                let peer = self.shared.source.load().and_then(|config| config.choose(text.trim(), &[]));
-                self.connect(peer.map_err(|error| error.to_string())?.into_agent(), false);
-            }
-            PromptKind::Connect => {
-                let (peer, is_configured) = peer_from(&self.shared.source, text)?;
-                self.connect(peer, is_configured);
-            }
-            PromptKind::ExportTo(from, format) => self.export(from, *format, text)?,
-            PromptKind::ReplayAgainst(file, peer) => self.replay_against(file, peer.clone(), text)?,
-            PromptKind::PruneAge => self.plan_pruning(text)?,
-            PromptKind::Breakpoints(target, point) => self.set_breakpoints(*target, *point, text)?,
-            PromptKind::Faults(target) => self.set_faults(*target, text)?,
-            PromptKind::Playbook => self.run_playbook(text)?,
-            PromptKind::Prompt(opening) => self.prompt_model(opening, text)?,
+fn try_send(
+    purpose: &Purpose,
+    arguments: Object,
+    sessions: &OpenSessions,
+    feedback: &mut Feedback,
+) -> Result<Submission> {
+    let actions = |call_ref: &CallRef| CallActions::new(sessions, *call_ref);
+    match purpose {
+        Purpose::Call { peer, tool } => {
+            return Ok(send_new_call(Peer::clone(peer), tool, arguments, sessions, feedback));
         }
-        Ok(())
+        Purpose::Draft(purpose) => {
+            let draft: MessageBuilder = serde_json::from_value(arguments.into())?;
+            return try_send(purpose, draft.into_message().map_err(Error::msg)?, sessions, feedback);
+        }
+        // These forms have more ways to end than being sent, and their own modules handle all of them.
+        Purpose::Answer(..) | Purpose::Login(_) => return Ok(Submission::NotSent),
+        Purpose::Fetch { peer, entry } => {
+            feedback.request(Request::Fetch(peer.clone(), resources::entry_request(entry, arguments)?));
+        }
+        Purpose::Read(peer) => feedback.request(Request::Fetch(peer.clone(), resources::uri_request(&arguments))),
+        Purpose::Approve(call_ref) => actions(call_ref).act(Action::Approve { arguments: Some(arguments) }, feedback),
+        Purpose::Resume(call_ref) => resume_with(actions(call_ref), Edit::Arguments(arguments), feedback),
+        Purpose::Result(call_ref) => {
+            resume_with(actions(call_ref), Edit::Result(Value::from(arguments).to_string()), feedback);
+        }
+        Purpose::Replay(call_ref) => {
+            let (session, call) = sessions.timeline.get(*call_ref);
+            let approval = if call.is_write() { Approval::Granted } else { Approval::Ask };
+            feedback.request(Request::Replay { locator: session.locator(call), edit: Some(arguments), approval });
+        }
+        Purpose::Probe { peer, tool } => {
+            let new = NewCall::new(Peer::clone(peer), tool, ArgumentInput::Json(arguments), Approval::Granted);
+            feedback.request(Request::Run(HarnessJob::PlanProbe(Box::new(new))));
+        }
     }
+    Ok(Submission::Sent)
+}
+
+/// Resumes a paused call with an edit, and leaves its session stepping if it was.
+fn resume_with(actions: CallActions<'_>, edit: Edit, feedback: &mut Feedback) {
+    let steps = actions.session.state.breakpoints.stepping;
+    actions.act(Action::Resume { edit: Some(edit), steps }, feedback);
+}
+
+/// Answers a task, or continues it with a new task if it has ended.
+pub fn send_to_task(
+    call_ref: CallRef,
+    task: &TaskId,
+    text: &str,
+    shared: &Shared<'_>,
+    feedback: &mut Feedback,
+) -> Result<()> {
+    if text.trim().is_empty() {
+        bail!("Type what to tell the agent, or press esc.");
+    }
+    let (session, call) = shared.get(call_ref);
+    let peer = runtime::resolve_peer(&shared.source, session, call, None, true)?;
+    let draft =
+        MessageBuilder { text: Some(text.into()), task: Some(task.as_str().into()), ..MessageBuilder::default() };
+    let message = draft.into_message().map_err(Error::msg)?;
+    send_new_call(peer.into_agent(), SEND_NAME, message, &shared.sessions, feedback);
+    Ok(())
+}
+
+/// Sends a new call, or asks first if an equal write may already have run.
+fn send_new_call(
+    peer: Peer,
+    tool: &str,
+    arguments: Object,
+    sessions: &OpenSessions,
+    feedback: &mut Feedback,
+) -> Submission {
+    let mut earlier_calls = sessions.timeline.order().iter().map(|call_ref| CallActions::new(sessions, *call_ref));
+    let duplicate = earlier_calls.rfind(|earlier| {
+        let call = earlier.call;
+        *call.target.peer == *peer.name
+            && *call.target.name == *tool
+            && call.is_write()
+            && (matches!(call.state(), State::InDoubt | State::Running) || call.open_question().is_some())
+            && earlier.arguments_without_key().is_some_and(|earlier| is_same_request(call, &earlier, &arguments))
+    });
+    let new = NewCall::new(peer, tool, ArgumentInput::Json(arguments), Approval::Ask);
+    let effect = Effect::Request(Request::Call(Box::new(new)));
+    let Some(duplicate) = duplicate else {
+        feedback.effects.push(effect);
+        return Submission::Sent;
+    };
+    let text =
+        format!("Call {} asked for exactly this, and may have run. A new call would run as well.", duplicate.call.id);
+    let option = DialogOption { keys: &["y"], label: "send it as a new call", is_dangerous: true, effect };
+    feedback.open(duplicate.confirm("Repeat", text, vec![option]));
+    Submission::NotSent
 }

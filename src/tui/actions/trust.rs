@@ -4,6 +4,7 @@ use crate::config::project::{ProjectFile, Review, TrustStore};
 use crate::config::{ConfigLoader, Error};
 use crate::replay::comparison::Line;
 use crate::session::Severity;
+use crate::tui::feedback::Feedback;
 use crate::tui::overlays::Overlay;
 use crate::tui::overlays::report::Report;
 
@@ -31,17 +32,21 @@ pub fn review(source: &ConfigLoader) -> Overlay {
     Overlay::Report(report)
 }
 
-/// Returns what to tell the user.
-pub fn accept(source: &ConfigLoader, file: &ProjectFile) -> (String, Severity) {
-    outcome(TrustStore::new(&source.home).add(file).map(|()| "indoubt.toml is trusted until it changes."))
+pub fn accept(source: &ConfigLoader, file: &ProjectFile, feedback: &mut Feedback) {
+    let added = TrustStore::new(&source.home).add(file);
+    report(added.map(|()| "indoubt.toml is trusted until it changes."), feedback);
 }
 
-/// Returns what to tell the user.
-pub fn revoke(source: &ConfigLoader) -> (String, Severity) {
+pub fn revoke(source: &ConfigLoader, feedback: &mut Feedback) {
     let removed = ProjectFile::path().and_then(|path| TrustStore::new(&source.home).remove(&path));
-    outcome(removed.map(|was| if was { "indoubt.toml is no longer trusted." } else { "indoubt.toml was not trusted." }))
+    let describe =
+        |was_trusted| if was_trusted { "indoubt.toml is no longer trusted." } else { "indoubt.toml was not trusted." };
+    report(removed.map(describe), feedback);
 }
 
-fn outcome(result: Result<&str, Error>) -> (String, Severity) {
-    result.map_or_else(|error| (error.to_string(), Severity::Bad), |text| (text.to_owned(), Severity::Plain))
+fn report(result: Result<&str, Error>, feedback: &mut Feedback) {
+    match result {
+        Ok(text) => feedback.show_toast(text, Severity::Plain),
+        Err(error) => feedback.show_toast(error.to_string(), Severity::Bad),
+    }
 }

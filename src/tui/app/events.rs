@@ -1,4 +1,4 @@
-//! Sends each key, click and paste to whatever has the keyboard.
+//! Routes each key, click and paste to the top overlay, or else to the panes.
 
 use std::time::Instant;
 
@@ -6,245 +6,80 @@ use crossterm::event::{Event, KeyEvent, KeyEventKind, MouseButton, MouseEvent, M
 use ratatui::layout::Position;
 
 use super::App;
-use super::tick::REACTION_TIME;
-use crate::session::Severity;
-use crate::tui::actions::trust;
-use crate::tui::effect::Effect;
+use crate::tui::actions::{dialogs, forms, prompts};
 use crate::tui::hits::Hit;
-use crate::tui::keymap::{self, Command, FormCommand, KeyContext, Motion, Travel};
-use crate::tui::overlays::form::{Form, Purpose, Validation};
-use crate::tui::overlays::picker::Picker;
-use crate::tui::overlays::prompt::{Prompt, PromptKind};
-use crate::tui::overlays::report::Report;
-use crate::tui::overlays::{Dialog, Overlay};
-use crate::tui::widgets::cursor::{Fold, Step};
+use crate::tui::keymap::{self, Command, KeyContext, Motion, Travel};
+use crate::tui::overlays::Overlay;
+use crate::tui::overlays::picker::PickerState;
+use crate::tui::player::Seek;
 
 const WHEEL_ROWS: usize = 3;
 
 impl App<'_> {
     pub fn handle_event(&mut self, event: Event) {
-        self.load_details();
+        self.panes.load_details(&self.shared);
         match event {
             // The user cannot see what a key would act on, so only quitting is allowed.
             Event::Key(key) if self.too_small && keymap::command(key, KeyContext::Main) != Some(Command::Quit) => {}
             Event::Key(key) if key.kind != KeyEventKind::Release => self.press(key),
-            Event::Mouse(mouse) => self.click(mouse),
+            Event::Mouse(mouse) => self.handle_mouse(mouse),
             Event::Paste(text) => self.paste(&text),
             _ => {}
         }
-        self.request_completion();
+        self.completion.request(&mut self.feedback);
     }
 
     fn press(&mut self, key: KeyEvent) {
-        self.toast = None;
-        self.last_key_at = Some(Instant::now());
-        let Some(overlay) = self.overlays.pop() else {
+        let App { shared, panes, feedback, elicitations, typing, .. } = self;
+        feedback.toast = None;
+        typing.last_key_at = Some(Instant::now());
+        let Some(overlay) = feedback.overlays.pop() else {
             if let Some(command) = keymap::command(key, KeyContext::Main) {
                 self.perform(command);
             }
             return;
         };
-        // Each of these gives the overlay back if it is to stay, beneath any that it has opened.
-        let depth = self.overlays.len();
+        // Each handler returns its overlay if that stays open. The overlay then lies beneath any that it has opened.
+        let depth = feedback.overlays.len();
         let kept = match overlay {
-            Overlay::Dialog(dialog) => self.press_in_dialog(dialog, key),
-            Overlay::Prompt(prompt) => self.press_in_prompt(prompt, key),
-            Overlay::Picker(picker) => self.press_in_picker(picker, key),
-            Overlay::Form(form) => self.press_in_form(form, key),
-            other => self.command_in_reader(other, keymap::command(key, KeyContext::Main)),
+            Overlay::Dialog(dialog) => dialogs::press(dialog, key, feedback).map(Overlay::Dialog),
+            Overlay::Prompt(prompt) => prompts::press(prompt, key, shared, panes, feedback).map(Overlay::Prompt),
+            Overlay::Form(form) => forms::press(form, key, shared, elicitations, feedback).map(Overlay::Form),
+            Overlay::Picker(picker) => match picker.press(key) {
+                PickerState::Open(picker) => Some(Overlay::Picker(*picker)),
+                PickerState::Chosen(choice) => {
+                    self.choose(choice);
+                    None
+                }
+                PickerState::Closed => None,
+            },
+            reader => dialogs::press_in_reader(reader, key, &shared.source, feedback),
         };
         if let Some(overlay) = kept {
-            self.overlays.insert(depth, overlay);
+            self.feedback.overlays.insert(depth, overlay);
         }
     }
 
-    fn press_in_dialog(&mut self, mut dialog: Dialog, key: KeyEvent) -> Option<Overlay> {
-        let key = keymap::key_name(key);
-        let Some(at) = dialog.options.iter().position(|answer| answer.keys.contains(&key.as_str())) else {
-            // A notice can arrive in the middle of typing. If any key closed it, it would go unread.
-            let is_closed = ["esc", "ctrl-c", "q", "n", "enter"].contains(&key.as_str());
-            return (!is_closed).then_some(Overlay::Dialog(dialog));
-        };
-        match dialog.options.swap_remove(at).effect {
-            Effect::Copy(text) => self.copy(text),
-            effect => {
-                self.effects.push(effect);
-                // A form that asked a question has now been sent.
-                self.overlays.pop_if(|beneath| matches!(beneath, Overlay::Form(_)));
-            }
-        }
-        None
-    }
-
-    fn press_in_prompt(&mut self, mut prompt: Prompt, key: KeyEvent) -> Option<Overlay> {
-        match (keymap::key_name(key).as_str(), &prompt.kind) {
-            ("esc" | "ctrl-c", PromptKind::Filter(before)) => self.replace_filter(before),
-            ("esc" | "ctrl-c", PromptKind::Search(before)) => self.views.catalog.search(before),
-            ("esc" | "ctrl-c", _) => {}
-            ("enter", _) => {
-                prompt.problem = Some(self.submit_prompt(&prompt.kind, &prompt.input.text()).err()?);
-                return Some(Overlay::Prompt(prompt));
-            }
-            (key @ ("up" | "down"), PromptKind::Filter(_) | PromptKind::Search(_)) => {
-                self.go(if key == "up" { Motion::Up } else { Motion::Down });
-                return Some(Overlay::Prompt(prompt));
-            }
-            _ => {
-                if prompt.input.press(key) {
-                    self.prompt_changed(&mut prompt);
-                }
-                return Some(Overlay::Prompt(prompt));
-            }
-        }
-        None
-    }
-
-    fn prompt_changed(&mut self, prompt: &mut Prompt) {
-        prompt.problem = None;
-        match prompt.kind {
-            PromptKind::Filter(_) => prompt.problem = self.set_filter(&prompt.input.text()).err(),
-            PromptKind::Search(_) => self.views.catalog.search(&prompt.input.text()),
-            _ => {}
-        }
-    }
-
-    fn press_in_picker(&mut self, mut picker: Picker, key: KeyEvent) -> Option<Overlay> {
-        match keymap::key_name(key).as_str() {
-            "esc" | "ctrl-c" => return None,
-            "enter" => {
-                self.choose(picker.chosen()?);
-                return None;
-            }
-            "up" | "ctrl-p" | "shift-tab" => picker.cursor.go(Motion::Up, picker.matching.len()),
-            "down" | "ctrl-n" | "tab" => picker.cursor.go(Motion::Down, picker.matching.len()),
-            "pgup" => picker.cursor.go(Motion::PageUp, picker.matching.len()),
-            "pgdn" => picker.cursor.go(Motion::PageDown, picker.matching.len()),
-            _ => {
-                if picker.input.press(key) {
-                    picker.search();
-                }
-            }
-        }
-        Some(Overlay::Picker(picker))
-    }
-
-    fn press_in_form(&mut self, mut form: Box<Form>, key: KeyEvent) -> Option<Overlay> {
-        match keymap::command(key, KeyContext::Form) {
-            Some(Command::Form(command)) if form.accepts(command) => self.command_in_form(form, command),
-            _ => {
-                form.opened_at = None;
-                form.press(key);
-                Some(Overlay::Form(form))
-            }
-        }
-    }
-
-    fn command_in_form(&mut self, mut form: Box<Form>, command: FormCommand) -> Option<Overlay> {
-        use FormCommand::{Browse, Close, Decline, ForceSend, Sample, Send};
-        let is_answer = matches!(command, Send | ForceSend | Decline | Sample | Browse);
-        // A key that is held down keeps being refused.
-        if form.opened_at.take().is_some_and(|since| is_answer && since.elapsed() < REACTION_TIME) {
-            form.opened_at = Some(Instant::now());
-            self.show_toast("This has only just opened, so nothing was done. Look, and press again.", Severity::Doubt);
-            return Some(Overlay::Form(form));
-        }
-        if matches!(form.purpose, Purpose::Answer(..)) && (is_answer || command == Close) {
-            return self.answer_input_request(form, command).map(Overlay::Form);
-        }
-        if is_answer && let Purpose::Login(page) = &form.purpose {
-            let page = page.clone();
-            self.command_in_login(&mut form, &page, command);
-            return Some(Overlay::Form(form));
-        }
-        match command {
-            FormCommand::Close => return None,
-            FormCommand::Decline | FormCommand::Sample | FormCommand::Browse => {}
-            FormCommand::Copy => {
-                if let Some(page) = form.page() {
-                    self.copy(page.into());
-                }
-            }
-            FormCommand::Suggest => form.take_suggestion(),
-            FormCommand::Scroll(motion) => form.scroll(motion),
-            FormCommand::Next => form.step(Step::Next),
-            FormCommand::Previous => form.step(Step::Previous),
-            FormCommand::Raw => form.toggle_raw(),
-            FormCommand::Editor => {
-                if let Some(json) = form.json() {
-                    self.effects.push(Effect::Edit(json));
-                }
-            }
-            FormCommand::Send | FormCommand::ForceSend => {
-                let validation = if command == ForceSend { Validation::AllowIfRepeated } else { Validation::Strict };
-                if let Some(arguments) = form.submit(validation)
-                    && self.submit_form(&form.purpose, arguments)
-                {
-                    return None;
-                }
-            }
-        }
-        Some(Overlay::Form(form))
-    }
-
-    /// The user's editor has ended.
-    pub fn handle_editor_result(&mut self, text: anyhow::Result<String>) {
-        match (self.overlays.last_mut(), text) {
-            (Some(Overlay::Form(form)), Ok(text)) => form.set_json(&text),
-            (_, Err(error)) => self.show_toast(error.to_string(), Severity::Bad),
-            _ => {}
-        }
-    }
-
-    fn command_in_reader(&mut self, mut overlay: Overlay, command: Option<Command>) -> Option<Overlay> {
-        match (&mut overlay, command) {
-            (_, Some(Command::Back | Command::Quit | Command::Help)) => return None,
-            (Overlay::Help(cursor), Some(Command::Go(motion))) => cursor.scroll(motion),
-            (Overlay::Report(report), Some(Command::Go(motion))) => report.cursor.scroll(motion),
-            (Overlay::Report(Report { to_trust: Some(file), .. }), Some(Command::Approve)) => {
-                let (text, severity) = trust::accept(&self.shared.source, file);
-                self.show_toast(text, severity);
-                return None;
-            }
-            (Overlay::Report(report), Some(Command::Copy)) => self.copy(report.text()),
-            (Overlay::Viewer { document, .. }, Some(command)) => match command {
-                Command::Go(motion) => document.go(motion),
-                Command::Fold => document.set_fold(Fold::Closed),
-                Command::Unfold => document.set_fold(Fold::Open),
-                Command::Open => {
-                    if let Some(document) = document.open() {
-                        self.overlays.push(Overlay::Viewer { title: "String".into(), document });
-                    }
-                }
-                Command::Copy => self.copy(document.selection()),
-                _ => {}
-            },
-            _ => {}
-        }
-        Some(overlay)
-    }
-
-    /// Pasted text goes into a field or nowhere. It is never taken for keys.
+    /// Pasted text goes into a field or nowhere, and is never treated as keys.
     fn paste(&mut self, text: &str) {
-        let Some(mut overlay) = self.overlays.pop() else { return };
-        match &mut overlay {
-            Overlay::Form(form) => {
+        match self.feedback.overlays.last_mut() {
+            Some(Overlay::Form(form)) => {
                 form.opened_at = None;
                 form.paste(text);
             }
-            Overlay::Prompt(prompt) => {
+            Some(Overlay::Prompt(prompt)) => {
                 prompt.input.paste(text);
-                self.prompt_changed(prompt);
+                prompts::apply_edit(prompt, &mut self.shared, &mut self.panes);
             }
-            Overlay::Picker(picker) => {
+            Some(Overlay::Picker(picker)) => {
                 picker.input.paste(text);
                 picker.search();
             }
             _ => {}
         }
-        self.overlays.push(overlay);
     }
 
-    fn click(&mut self, mouse: MouseEvent) {
+    fn handle_mouse(&mut self, mouse: MouseEvent) {
         let hit = self.hits.at(Position::new(mouse.column, mouse.row));
         if matches!(mouse.kind, MouseEventKind::Down(_) | MouseEventKind::Up(_)) {
             self.player.is_dragged =
@@ -252,47 +87,45 @@ impl App<'_> {
         }
         let is_held = matches!(mouse.kind, MouseEventKind::Down(_) | MouseEventKind::Drag(_)) && self.player.is_dragged;
         if is_held
-            && self.overlays.is_empty()
+            && self.feedback.overlays.is_empty()
             && let Some(track) = self.hits.track()
         {
-            self.scrub(mouse.column.saturating_sub(track.x).into(), track.width.into());
+            let cell = mouse.column.saturating_sub(track.x).into();
+            let seek = self.player.scrub(cell, track.width.into(), &mut self.shared, &mut self.feedback);
+            if let Some(Seek { call }) = seek {
+                self.panes.follow_seek(call, &mut self.shared);
+            }
             return;
         }
-        let motion = match mouse.kind {
-            MouseEventKind::ScrollUp => Motion::Up,
-            MouseEventKind::ScrollDown => Motion::Down,
-            MouseEventKind::Down(MouseButton::Left) => {
-                if let Some(hit) = hit {
-                    self.activate(hit);
-                }
-                return;
-            }
-            _ => return,
-        };
+        match (mouse.kind, hit) {
+            (MouseEventKind::ScrollUp, _) => self.scroll(Motion::Up, hit),
+            (MouseEventKind::ScrollDown, _) => self.scroll(Motion::Down, hit),
+            (MouseEventKind::Down(MouseButton::Left), Some(hit)) => self.click(hit),
+            _ => {}
+        }
+    }
+
+    fn scroll(&mut self, motion: Motion, hit: Option<Hit>) {
         for _ in 0..WHEEL_ROWS {
-            match (self.overlays.last_mut(), hit) {
-                (Some(Overlay::Help(cursor)), _) => cursor.scroll(motion),
-                (Some(Overlay::Report(report)), _) => report.cursor.scroll(motion),
-                (Some(Overlay::Viewer { document, .. }), _) => document.go(motion),
-                (Some(Overlay::Picker(picker)), _) => picker.cursor.go(motion, picker.matching.len()),
-                (Some(Overlay::Form(form)), _) => form.scroll(motion),
-                (Some(_), _) => {}
+            match (self.feedback.overlays.last_mut(), hit) {
+                (Some(overlay), _) => overlay.scroll(motion),
                 (None, Some(Hit::Track)) => {
                     self.travel(if motion == Motion::Up { Travel::PreviousEvent } else { Travel::NextEvent });
                     return;
                 }
-                (None, Some(Hit::Details | Hit::DetailRow(_))) => self.details.go(motion),
-                (None, _) => self.go_in_list(motion),
+                (None, Some(Hit::Details | Hit::DetailRow(_))) => self.panes.details.go(motion),
+                (None, _) => self.panes.go_in_list(motion),
             }
         }
     }
 
-    fn activate(&mut self, hit: Hit) {
-        match (self.overlays.pop(), hit) {
+    fn click(&mut self, hit: Hit) {
+        let App { shared, panes, feedback, elicitations, .. } = self;
+        match (feedback.overlays.pop(), hit) {
             (Some(Overlay::Form(form)), Hit::Command(Command::Form(command))) => {
-                let depth = self.overlays.len();
-                if let Some(form) = self.command_in_form(form, command) {
-                    self.overlays.insert(depth, form);
+                let depth = feedback.overlays.len();
+                if let Some(form) = forms::run(form, command, shared, elicitations, feedback) {
+                    feedback.overlays.insert(depth, Overlay::Form(form));
                 }
             }
             (Some(Overlay::Picker(mut picker)), Hit::OverlayRow(row)) => {
@@ -303,15 +136,18 @@ impl App<'_> {
             }
             (Some(Overlay::Form(mut form)), Hit::OverlayRow(row)) => {
                 form.cursor.at = row;
-                self.overlays.push(Overlay::Form(form));
+                feedback.open(Overlay::Form(form));
             }
             (Some(_), Hit::Command(Command::Back)) => {}
-            (Some(overlay), _) => self.overlays.push(overlay),
+            (Some(overlay), _) => feedback.open(overlay),
             (None, Hit::Command(command)) => self.perform(command),
-            (None, Hit::Tab(tab)) => self.details.tab = tab,
-            (None, Hit::Row(row)) => self.pick(row),
-            (None, Hit::DetailRow(row)) => self.pick_in_details(row),
-            (None, Hit::Details) => self.details.has_focus = true,
+            (None, Hit::Tab(tab)) => panes.details.tab = tab,
+            (None, Hit::Row(row)) => {
+                let outcome = panes.click_in_list(row);
+                self.apply_outcome(outcome, Command::Open);
+            }
+            (None, Hit::DetailRow(row)) => panes.click_in_details(row, shared, feedback),
+            (None, Hit::Details) => panes.details.has_focus = true,
             (None, Hit::OverlayRow(_) | Hit::Track) => {}
         }
     }

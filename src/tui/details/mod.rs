@@ -147,6 +147,11 @@ impl Details {
         }
     }
 
+    pub fn toggle_zoom(&mut self) {
+        self.is_zoomed = !self.is_zoomed;
+        self.has_focus = self.is_zoomed;
+    }
+
     /// Gives the focus back to the list.
     pub fn leave(&mut self) {
         self.has_focus = false;

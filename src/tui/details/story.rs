@@ -8,10 +8,13 @@ use super::{Pane, TaskOutput, artifacts};
 use crate::engine::actions::is_answerable;
 use crate::engine::{Call, Question, State, Task};
 use crate::session::{CallRef, CallStory, NextAction, Session, StoryField, next_actions, timeline_entries};
-use crate::tui::app::App;
+use crate::tui::actions::call_actions::CallActions;
+use crate::tui::details::Details;
 use crate::tui::keymap::{Command, binding};
 use crate::tui::question::shown_question;
+use crate::tui::shared::Shared;
 use crate::tui::theme::Theme;
+use crate::tui::views::view::View;
 use crate::tui::widgets::call_state::{FINDING_MARK, PAUSED, state_style};
 use crate::tui::widgets::{budget_bar, column, labelled, wrapped};
 use crate::util::text::{duration, plural};
@@ -22,16 +25,24 @@ const MAX_ENTRIES: usize = 200;
 /// The most files that are named.
 const MAX_FILES: usize = 6;
 
-pub fn lines(app: &App<'_>, width: usize) -> Vec<Line<'static>> {
-    let Some(call_ref) = app.selected() else { return Vec::new() };
-    let (session, call) = app.get(call_ref);
-    let writer = StoryWriter { app, theme: &app.shared.theme, call_ref, session, call, width, lines: Vec::new() };
+pub fn lines(
+    call_ref: CallRef,
+    details: &Details,
+    view: &dyn View,
+    shared: &Shared<'_>,
+    width: usize,
+) -> Vec<Line<'static>> {
+    let (session, call) = shared.get(call_ref);
+    let writer =
+        StoryWriter { details, view, shared, theme: &shared.theme, call_ref, session, call, width, lines: Vec::new() };
     writer.write()
 }
 
 /// Builds the story of one call, a section at a time.
 struct StoryWriter<'a> {
-    app: &'a App<'a>,
+    details: &'a Details,
+    view: &'a dyn View,
+    shared: &'a Shared<'a>,
     theme: &'a Theme,
     call_ref: CallRef,
     session: &'a Session,
@@ -46,7 +57,7 @@ impl<'a> StoryWriter<'a> {
         self.verdict();
         self.what_it_waits_for();
         self.next_actions();
-        if let Some((label, text)) = self.app.current_view().story_fact() {
+        if let Some((label, text)) = self.view.story_fact() {
             self.fact(label, text, Style::new());
         }
         let shows_whole_artifacts = self.artifacts();
@@ -126,7 +137,7 @@ impl<'a> StoryWriter<'a> {
             self.fact("question", text, self.theme.doubt);
         }
         if self.call.has_active_run()
-            && let Some(page) = self.app.shared.login_page(&self.call.target.peer)
+            && let Some(page) = self.shared.login_page(&self.call.target.peer)
         {
             self.fact("login", &page.url, self.theme.doubt);
             self.offer(Command::LogIn, "opens or copies that page, and takes the address that it leads to");
@@ -134,14 +145,14 @@ impl<'a> StoryWriter<'a> {
     }
 
     fn next_actions(&mut self) {
-        if self.app.details.call_context.suggestion.is_some()
-            && self.app.actions(self.call_ref).is_enabled(Command::Verify)
+        if self.details.call_context.suggestion.is_some()
+            && CallActions::new(&self.shared.sessions, self.call_ref).is_enabled(Command::Verify)
         {
             self.offer(Command::Verify, "has no rule to look with, and offers one to copy");
         }
         for suggested in next_actions(self.call) {
             let command = command_for(suggested.action);
-            if self.app.actions(self.call_ref).is_enabled(command) {
+            if CallActions::new(&self.shared.sessions, self.call_ref).is_enabled(command) {
                 self.offer(command, &suggested.effect);
             }
         }
@@ -160,7 +171,7 @@ impl<'a> StoryWriter<'a> {
         for text in self.call.violations() {
             self.fact("protocol", &format!("{FINDING_MARK} {text}"), self.theme.doubt);
         }
-        let files = &self.app.details.files.descriptions;
+        let files = &self.details.files.descriptions;
         for file in files.iter().take(MAX_FILES) {
             self.fact("file", file, self.theme.accent);
         }
@@ -196,7 +207,7 @@ impl<'a> StoryWriter<'a> {
             self.with_track("budget", bar, scale, &budget.describe(), Style::new());
         }
         self.facts(&[StoryField::Origin, StoryField::Dialect], Style::new());
-        let context = &self.app.details.call_context;
+        let context = &self.details.call_context;
         for (label, text) in &context.identity {
             self.fact(label, text, Style::new());
         }
@@ -206,7 +217,7 @@ impl<'a> StoryWriter<'a> {
     }
 
     fn suggested_rule(&mut self) {
-        let Some(suggestion) = &self.app.details.call_context.suggestion else { return };
+        let Some(suggestion) = &self.details.call_context.suggestion else { return };
         let lead = format!("{} Here is one for your config, which `:copy rule` copies:", suggestion.introduction());
         self.gap();
         self.fact("verify", &lead, Style::new());
@@ -214,7 +225,7 @@ impl<'a> StoryWriter<'a> {
     }
 
     fn task_output(&self) -> Option<&'a TaskOutput> {
-        match &self.app.details.pane {
+        match &self.details.pane {
             Pane::Task(output) => Some(output),
             _ => None,
         }
@@ -222,7 +233,7 @@ impl<'a> StoryWriter<'a> {
 
     /// The text that the pane has read: held arguments, a question, or the start of the answer.
     fn prose(&self) -> Option<&'a str> {
-        match &self.app.details.pane {
+        match &self.details.pane {
             Pane::Prose(text) => text.as_deref(),
             _ => None,
         }
@@ -245,7 +256,7 @@ impl<'a> StoryWriter<'a> {
     /// The start of the answer, or nothing if other rows have shown all that it holds.
     fn answer_preview(&self) -> &'a str {
         let call = self.call;
-        let files = &self.app.details.files;
+        let files = &self.details.files;
         let is_task_handle = call.deferred_task().is_some() && call.runs().min == 0;
         let is_only_files = files.has_no_text && files.descriptions.len() <= MAX_FILES;
         if call.state() == State::Held || self.server_question().is_some() || is_task_handle || is_only_files {

@@ -4,8 +4,8 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use crate::session::{Activity, Lane, Severity, Waterfall};
-use crate::tui::app::App;
+use crate::session::{Activity, CallRef, Lane, Severity, Waterfall};
+use crate::tui::shared::Shared;
 use crate::tui::widgets::{column, wrapped};
 use crate::util::text::{duration, truncate};
 
@@ -13,10 +13,9 @@ const MAX_LABEL: usize = 28;
 /// From this width, there is room to say how each step went.
 const MIN_WIDTH_FOR_TEXT: usize = 72;
 
-pub fn lines<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
-    let Some(call_ref) = app.selected() else { return Vec::new() };
-    let theme = &app.shared.theme;
-    let waterfall = Waterfall::of(&app.shared.sessions.timeline, call_ref);
+pub fn lines<'a>(call_ref: CallRef, shared: &Shared<'_>, width: usize) -> Vec<Line<'a>> {
+    let theme = &shared.theme;
+    let waterfall = Waterfall::of(shared.timeline(), call_ref);
     let name = |lane: &Lane| "  ".repeat(lane.depth) + &truncate(&lane.label, MAX_LABEL);
     let label = waterfall.lanes.iter().map(|lane| name(lane).width()).max().unwrap_or(0).min(width / 3);
     let room = width.saturating_sub(label + 11);

@@ -10,7 +10,6 @@ use super::form::draw::draw_form;
 use super::picker::Picker;
 use super::report::Report;
 use super::{Dialog, DialogOption, Overlay};
-use crate::tui::app::App;
 use crate::tui::effect::Effect;
 use crate::tui::hits::{Hit, Hits};
 use crate::tui::keymap::{BINDINGS, Group};
@@ -24,12 +23,11 @@ use crate::util::text::plural;
 const HELP_COLUMN: usize = 46;
 const HELP_GAP: usize = 2;
 
-pub fn draw_overlay(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
-    let theme = &app.shared.theme;
-    let hits = &mut app.hits;
-    let Some(overlay) = app.overlays.last_mut().filter(|overlay| !matches!(overlay, Overlay::Prompt(_))) else {
+/// Draws any overlay but a prompt, which the footer draws.
+pub fn draw_overlay(frame: &mut Frame<'_>, area: Rect, theme: &Theme, overlay: &mut Overlay, hits: &mut Hits) {
+    if matches!(overlay, Overlay::Prompt(_)) {
         return;
-    };
+    }
     frame.buffer_mut().set_style(area, theme.border.remove_modifier(ratatui::style::Modifier::BOLD));
     match overlay {
         Overlay::Help(cursor) => draw_help(frame, area, theme, cursor),

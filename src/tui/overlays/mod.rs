@@ -7,6 +7,7 @@ pub mod prompt;
 pub mod report;
 
 use super::effect::Effect;
+use super::keymap::Motion;
 use super::widgets::cursor::Cursor;
 use super::widgets::document::Document;
 use super::widgets::input::Input;
@@ -48,7 +49,19 @@ impl Overlay {
         Overlay::Dialog(Dialog { title: title.into(), text, options: Vec::new() })
     }
 
-    pub fn prompt(question: PromptKind, text: &str) -> Overlay {
-        Overlay::Prompt(Prompt { kind: question, input: Input::new(text), problem: None })
+    /// Moves through the overlay's content, if it can scroll.
+    pub fn scroll(&mut self, motion: Motion) {
+        match self {
+            Overlay::Help(cursor) => cursor.scroll(motion),
+            Overlay::Report(report) => report.cursor.scroll(motion),
+            Overlay::Viewer { document, .. } => document.go(motion),
+            Overlay::Picker(picker) => picker.go(motion),
+            Overlay::Form(form) => form.scroll(motion),
+            Overlay::Dialog(_) | Overlay::Prompt(_) => {}
+        }
+    }
+
+    pub fn prompt(kind: PromptKind, text: &str) -> Overlay {
+        Overlay::Prompt(Prompt { kind, input: Input::new(text), problem: None })
     }
 }

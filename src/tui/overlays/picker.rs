@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
+use crossterm::event::KeyEvent;
+
 use super::prompt::DebugTarget;
-use crate::tui::keymap::{Command, DebugCommand};
+use crate::tui::keymap::{self, BINDINGS, Binding, Command, DebugCommand, Group, Motion};
 use crate::tui::sessions::ConversationRef;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::fuzzy::fuzzy;
@@ -29,6 +31,13 @@ pub struct Picker {
     pub cursor: Cursor,
 }
 
+/// A picker after a key.
+pub enum PickerState {
+    Open(Box<Picker>),
+    Chosen(Choice),
+    Closed,
+}
+
 impl Picker {
     pub fn new(title: &'static str, entries: impl Iterator<Item = (String, String, Choice)>) -> Picker {
         let entries: Vec<(String, String, Choice)> = entries.collect();
@@ -39,6 +48,39 @@ impl Picker {
             entries,
             cursor: Cursor::default(),
         }
+    }
+
+    /// The command palette.
+    pub fn of_commands() -> Picker {
+        let is_listed = |binding: &&Binding| {
+            !matches!(binding.group, Group::Form | Group::Move) && binding.command != Command::Palette
+        };
+        let entries = BINDINGS.iter().filter(is_listed).map(|binding| {
+            let key = binding.keys.first().copied().unwrap_or_default();
+            (format!("{:<15} {}", binding.name, binding.help), key.to_owned(), Choice::Command(binding.command))
+        });
+        Picker::new("Commands", entries)
+    }
+
+    pub fn press(mut self, key: KeyEvent) -> PickerState {
+        match keymap::key_name(key).as_str() {
+            "esc" | "ctrl-c" => return PickerState::Closed,
+            "enter" => return self.chosen().map_or(PickerState::Closed, PickerState::Chosen),
+            "up" | "ctrl-p" | "shift-tab" => self.go(Motion::Up),
+            "down" | "ctrl-n" | "tab" => self.go(Motion::Down),
+            "pgup" => self.go(Motion::PageUp),
+            "pgdn" => self.go(Motion::PageDown),
+            _ => {
+                if self.input.press(key) {
+                    self.search();
+                }
+            }
+        }
+        PickerState::Open(Box::new(self))
+    }
+
+    pub fn go(&mut self, motion: Motion) {
+        self.cursor.go(motion, self.matching.len());
     }
 
     pub fn search(&mut self) {

@@ -11,7 +11,7 @@ use crate::tui::widgets::{advice_lines, column, config_example, labelled, panel,
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
     let theme = &app.shared.theme;
-    let view = app.current_view();
+    let view = app.panes.current_view();
     let query = view.query(&app.shared);
     let mut remark = if query.is_empty() { String::new() } else { format!("/ {query}") };
     // Breakpoints may be set before there is any call.
@@ -23,10 +23,10 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
 }
 
 fn explanation(app: &App<'_>, width: usize) -> Vec<Line<'static>> {
-    let view = app.current_view();
+    let view = app.panes.current_view();
     let has_query = !view.query(&app.shared).is_empty();
     let advise = |heading: &str, text: &str| advice_lines(heading, text, width, &app.shared.theme);
-    if app.is_busy() || (app.shared.demo.is_some() && app.views.calls.list.rows.is_empty() && !has_query) {
+    if app.is_busy() || (app.shared.demo.is_some() && app.panes.views.calls.list.rows.is_empty() && !has_query) {
         return advise("Reading…", "");
     }
     if has_query {
@@ -35,7 +35,7 @@ fn explanation(app: &App<'_>, width: usize) -> Vec<Line<'static>> {
             &format!("Press / to change the {}, or esc to clear it.", view.query_name()),
         );
     }
-    if app.is_past() {
+    if app.shared.is_past() {
         let (heading, text) = view.empty_in_past();
         return advise(heading, text);
     }
@@ -53,6 +53,7 @@ fn start<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     let step = |lead: &str, text: &str| labelled(column(lead, 14, theme.accent.bold()), text, width, Style::new());
     let key = |command: Command, text: &str| step(&format!("press {}", binding(command).keys[0]), text);
     let peers: Vec<&str> = app
+        .panes
         .views
         .catalog
         .peers

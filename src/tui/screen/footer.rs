@@ -6,8 +6,12 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Clear};
 use unicode_width::UnicodeWidthStr;
 
+use super::hints;
 use crate::engine::PausePoint;
+use crate::tui::actions::call_actions::CallActions;
+use crate::tui::actions::resources;
 use crate::tui::app::App;
+use crate::tui::feedback::Toast;
 use crate::tui::hits::Hit;
 use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, Motion, Travel, binding};
 use crate::tui::overlays::Overlay;
@@ -20,12 +24,12 @@ use crate::util::text::truncate;
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     frame.render_widget(Block::new().style(app.shared.theme.bar), area);
     let hinted = BINDINGS.iter().filter(|binding| binding.is_hinted);
-    let offered: Vec<&Binding> = match (app.overlays.last(), &app.toast) {
+    let offered: Vec<&Binding> = match (app.feedback.overlays.last(), &app.feedback.toast) {
         (Some(Overlay::Prompt(prompt)), _) => {
             draw_prompt(frame, area, app, prompt);
             return;
         }
-        (_, Some((text, severity, _))) => {
+        (_, Some(Toast { text, severity, .. })) => {
             let text = truncate(&text.replace('\n', " "), usize::from(area.width) - 2);
             put(frame, area, 0, Line::styled(format!(" {text}"), app.shared.theme.severity(*severity).bold()));
             return;
@@ -52,8 +56,10 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         (Some(Overlay::Picker(_)), _) => [Command::Open, Command::Back].map(binding).into(),
         (Some(_), _) => vec![binding(Command::Back)],
         (None, None) => {
-            let mut offered = Vec::from_iter(hinted.filter(|binding| app.shows_hint(binding.command)));
-            offered.sort_by_key(|binding| app.current_view().hint_rank(binding.command));
+            let mut offered = Vec::from_iter(
+                hinted.filter(|binding| hints::is_offered(binding.command, &app.shared, &app.panes, &app.player)),
+            );
+            offered.sort_by_key(|binding| app.panes.current_view().hint_rank(binding.command));
             offered
         }
     };
@@ -62,15 +68,15 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
 
 fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered: Vec<&Binding>) {
     let is_playing = app.player.is_playing();
-    let is_watched = app.selected_watch().is_some_and(|watch| app.shared.watches.contains(&watch));
-    let is_consent =
-        matches!(app.overlays.last(), Some(Overlay::Form(form)) if form.page().is_some() && form.fields.is_empty());
-    let is_covered = !app.overlays.is_empty();
-    let is_picking = matches!(app.overlays.last(), Some(Overlay::Picker(_)));
+    let is_watched =
+        resources::selected_watch(&app.shared, &app.panes).is_some_and(|watch| app.shared.watches.contains(&watch));
+    let is_consent = matches!(app.feedback.overlays.last(), Some(Overlay::Form(form)) if form.page().is_some() && form.fields.is_empty());
+    let is_covered = !app.feedback.overlays.is_empty();
+    let is_picking = matches!(app.feedback.overlays.last(), Some(Overlay::Picker(_)));
     let is_login =
-        matches!(app.overlays.last(), Some(Overlay::Form(form)) if matches!(form.purpose, Purpose::Login(_)));
-    let query_name = app.current_view().query_name();
-    let has_focus = app.details.has_focus;
+        matches!(app.feedback.overlays.last(), Some(Overlay::Form(form)) if matches!(form.purpose, Purpose::Login(_)));
+    let query_name = app.panes.current_view().query_name();
+    let has_focus = app.panes.details.has_focus;
     let name = |binding: &Binding| match binding.command {
         Command::Approve if is_covered => "trust",
         Command::Back if is_covered => "close",
@@ -106,7 +112,9 @@ fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt
         PromptKind::Search(_) => (" search ", "a name, or words in a description or a URI"),
         PromptKind::DenyReason(_) => (" deny ", "a reason, if you like; enter denies it"),
         PromptKind::ConnectAgent => (" connect agent ", "http://127.0.0.1:9999, or the URL of its card"),
-        PromptKind::Task(call_ref, _) if app.actions(call_ref).is_enabled(Command::Answer) => {
+        PromptKind::Task(call_ref, _)
+            if CallActions::new(&app.shared.sessions, call_ref).is_enabled(Command::Answer) =>
+        {
             (" answer ", "enter sends it to the agent")
         }
         PromptKind::Task(..) => (" follow up ", "enter starts a new task that refers to this one"),
@@ -130,12 +138,15 @@ fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt
     };
     let label = match prompt.kind {
         PromptKind::DenyReason(call_ref) => {
-            format!("{label}{} ", truncate(&app.actions(call_ref).label(), usize::from(area.width) / 3))
+            format!(
+                "{label}{} ",
+                truncate(&CallActions::new(&app.shared.sessions, call_ref).label(), usize::from(area.width) / 3)
+            )
         }
         PromptKind::Task(call_ref, ref task) => {
             format!(
                 "{label}{} ",
-                truncate(&format!("{} {task:.8}", app.get(call_ref).1.target.peer), usize::from(area.width) / 3)
+                truncate(&format!("{} {task:.8}", app.shared.get(call_ref).1.target.peer), usize::from(area.width) / 3)
             )
         }
         PromptKind::Prompt(ConversationStart::Fork(_, turn)) => format!("{label}{turn} "),

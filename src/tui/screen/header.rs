@@ -36,21 +36,25 @@ fn tabs(area: Rect, app: &mut App<'_>) -> Line<'static> {
     let mut conversations =
         app.shared.sessions.timeline.sessions.iter().flat_map(|session| session.conversations().ids());
     let has_agent =
-        area.width >= 100 || app.view == ViewId::Agent || app.shared.has_model || conversations.next().is_some();
+        area.width >= 100 || app.panes.view == ViewId::Agent || app.shared.has_model || conversations.next().is_some();
     let has_room_for_names = area.width >= if has_agent { 66 } else { 56 };
     for view in ViewId::ALL.into_iter().filter(|view| has_agent || *view != ViewId::Agent) {
-        let name = app.views.get(view).title();
+        let name = app.panes.views.get(view).title();
         let command = Command::Show(view);
         let from = left.width() as u16;
-        let (key_style, style) = if view == app.view { (theme.tab, theme.tab) } else { (theme.accent, theme.muted) };
+        let (key_style, style) =
+            if view == app.panes.view { (theme.tab, theme.tab) } else { (theme.accent, theme.muted) };
         left.extend([
             Span::styled(format!(" {}", binding(command).keys[0]), key_style),
-            Span::styled(if has_room_for_names || view == app.view { format!(" {name} ") } else { " ".into() }, style),
+            Span::styled(
+                if has_room_for_names || view == app.panes.view { format!(" {name} ") } else { " ".into() },
+                style,
+            ),
         ]);
-        if let Some(count) = app.views.get(view).badge() {
+        if let Some(count) = app.panes.views.get(view).badge() {
             left.push_span(Span::styled(
                 format!("({count}) "),
-                if view == app.view { style } else { theme.doubt.bold() },
+                if view == app.panes.view { style } else { theme.doubt.bold() },
             ));
         }
         app.hits.add(Rect::new(area.x + from, area.y, left.width() as u16 - from, 1), Hit::Command(command));
@@ -64,11 +68,11 @@ fn status(app: &App<'_>, room: usize) -> Line<'static> {
     let sessions = &app.shared.timeline().sessions;
     let mode = match app.shared.sessions.progress() {
         Some(done) => Span::styled(progress(done, room), theme.running),
-        None if app.is_view_busy() && !app.player.is_playing() => {
-            let is_filtering = app.view != ViewId::Stats && !app.shared.filter_text.is_empty();
+        None if app.panes.current_view().is_busy(app.shared.timeline()) && !app.player.is_playing() => {
+            let is_filtering = app.panes.view != ViewId::Stats && !app.shared.filter_text.is_empty();
             Span::styled(if is_filtering { "filtering… " } else { "counting… " }, theme.running)
         }
-        None if app.is_past() => Span::styled("◀ the past ", theme.held.bold()),
+        None if app.shared.is_past() => Span::styled("◀ the past ", theme.held.bold()),
         None if app.shared.is_live || sessions.iter().any(|session| session.is_live) => {
             Span::styled("● live ", theme.good)
         }
@@ -76,7 +80,12 @@ fn status(app: &App<'_>, room: usize) -> Line<'static> {
     };
     let mut right = Line::from(mode);
     let mut peer_entries = Vec::from_iter(
-        app.views.catalog.peers.iter().filter(|peer_entry| peer_entry.health.is_some() || peer_entry.error.is_some()),
+        app.panes
+            .views
+            .catalog
+            .peers
+            .iter()
+            .filter(|peer_entry| peer_entry.health.is_some() || peer_entry.error.is_some()),
     );
     // Not all of them may fit, and one that is down or waits for a login is the one to know about.
     peer_entries.sort_by_key(|peer_entry| {
@@ -107,7 +116,8 @@ pub fn draw_demo(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
     let theme = &app.shared.theme;
     let room = usize::from(area.width).saturating_sub(4);
     // The keys that the narration asks for are refused in the past.
-    let narration = if app.is_past() { "This is the past. Press $ to go on with the demo." } else { demo.narration };
+    let narration =
+        if app.shared.is_past() { "This is the past. Press $ to go on with the demo." } else { demo.narration };
     put(frame, area, 0, Line::styled(format!("  {}", truncate(narration, room)), theme.title));
     let label = "  The true ledger: ";
     let room = room.saturating_sub(label.len() - 2);

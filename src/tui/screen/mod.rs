@@ -3,6 +3,7 @@
 mod empty_state;
 mod footer;
 mod header;
+mod hints;
 mod timeline;
 
 use ratatui::Frame;
@@ -23,7 +24,7 @@ const MIN_SIZE: (u16, u16) = (40, 12);
 pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
     let area = frame.area();
     app.hits.clear();
-    app.load_details();
+    app.panes.load_details(&app.shared);
     frame.render_widget(Block::new().style(app.shared.theme.base), area);
     app.too_small = area.width < MIN_SIZE.0 || area.height < MIN_SIZE.1;
     if app.too_small {
@@ -35,7 +36,7 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
         Constraint::Length(1),
         Constraint::Length(demo_height),
         Constraint::Fill(1),
-        Constraint::Length(app.has_timeline().into()),
+        Constraint::Length(app.shared.has_timeline().into()),
         Constraint::Length(1),
     ];
     let [header, demo, body, track, footer] = Layout::vertical(rows).areas(area);
@@ -46,22 +47,24 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
         timeline::draw(frame, track, app);
     }
     footer::draw(frame, footer, app);
-    draw_overlay(frame, body, app);
+    if let Some(overlay) = app.feedback.overlays.last_mut() {
+        draw_overlay(frame, body, &app.shared.theme, overlay, &mut app.hits);
+    }
     simplify_emoji_cells(frame.buffer_mut());
 }
 
 fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
-    if matches!(app.details.pane, Pane::Empty) {
-        app.details.leave();
+    if matches!(app.panes.details.pane, Pane::Empty) {
+        app.panes.details.leave();
         empty_state::draw(frame, area, app);
         return;
     }
-    let view = app.views.get_mut(app.view);
-    let [list, details] = if app.details.is_zoomed { [Rect::ZERO, area] } else { view.layout(area) };
+    let view = app.panes.views.get_mut(app.panes.view);
+    let [list, details] = if app.panes.details.is_zoomed { [Rect::ZERO, area] } else { view.layout(area) };
+    let mut canvas =
+        Canvas { hits: &mut app.hits, summaries: &mut app.panes.summaries, has_focus: !app.panes.details.has_focus };
     if !list.is_empty() {
-        let mut canvas =
-            Canvas { hits: &mut app.hits, summaries: &mut app.summaries, has_focus: !app.details.has_focus };
         view.draw(frame, list, &app.shared, &mut canvas);
     }
-    draw_details(frame, details, app);
+    draw_details(frame, details, &mut app.panes.details, view, &app.shared, &mut canvas);
 }

@@ -24,7 +24,7 @@ fn a_key_is_refused_just_after_the_selection_has_moved_by_itself() {
         tui.app.handle_event(key("a"));
     }
     assert!(tui.requests().is_empty());
-    tui.app.selection_moved_at = Instant::now().checked_sub(Duration::from_secs(1));
+    tui.app.panes.selection_moved_at = Instant::now().checked_sub(Duration::from_secs(1));
     tui.settle();
     assert!(
         matches!(&tui.press("a").requests()[..], [Request::Act { locator, .. }] if locator.path.ends_with("1.jsonl"))
@@ -35,7 +35,7 @@ fn a_key_is_refused_just_after_the_selection_has_moved_by_itself() {
 fn a_move_behind_the_palette_is_never_taken_as_seen() {
     let mut tui = with_moved_selection();
     tui.app.handle_event(key(":"));
-    tui.app.selection_moved_at = Instant::now().checked_sub(Duration::from_secs(1));
+    tui.app.panes.selection_moved_at = Instant::now().checked_sub(Duration::from_secs(1));
     assert!(tui.paste("approve").press("enter").shows("has just moved").requests().is_empty());
 }
 
@@ -54,7 +54,7 @@ fn a_form_that_equals_a_write_in_doubt_asks_first() {
     tui.press("3 /").paste("charge_card").press("enter enter").paste("A-17").press("tab 4 0 enter");
     assert!(tui.shows("asked for exactly this").press("enter").requests().is_empty());
     assert_eq!(tui.press("enter y").requests().len(), 1);
-    assert!(tui.app.overlays.is_empty());
+    assert!(tui.app.feedback.overlays.is_empty());
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn an_enter_that_repeats_sends_a_form_once() {
     let sent = tui.press("3 /").paste("list_orders").press("enter enter enter").requests();
     tui.app.prepare_for_request(&sent[0]);
     assert!(tui.press("enter enter enter enter").requests().is_empty());
-    assert_eq!(tui.app.view, ViewId::Calls);
+    assert_eq!(tui.app.panes.view, ViewId::Calls);
 }
 
 #[test]
@@ -78,5 +78,5 @@ fn no_key_acts_on_a_screen_too_small_to_show_the_call() {
     let mut tui = TestApp::with(SHOP);
     tui.press("G").resize(30, 5);
     assert!(tui.press("a").requests().is_empty());
-    assert_eq!(tui.press("q").app.effects.len(), 1);
+    assert_eq!(tui.press("q").app.feedback.effects.len(), 1);
 }

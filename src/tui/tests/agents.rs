@@ -18,7 +18,7 @@ const ORPHAN: &str = "emtnpaph";
 fn courier(recording: &str) -> TestApp {
     let mut tui = TestApp::empty("[peers.courier]\nprotocol = 'a2a'\nurl = 'http://127.0.0.1:46207/'");
     tui.begin(recording);
-    tui.app.selection_moved_at = None;
+    tui.app.panes.selection_moved_at = None;
     tui
 }
 
@@ -89,7 +89,7 @@ fn a_message_that_equals_a_send_in_doubt_asks_first() {
 fn a_question_is_announced_once_and_is_answered_and_never_retried() {
     let mut tui = courier(COURIER);
     tui.press("g j");
-    assert_eq!(tui.app.effects.iter().filter(|effect| matches!(effect, Effect::Alert(_))).count(), 1);
+    assert_eq!(tui.app.feedback.effects.iter().filter(|effect| matches!(effect, Effect::Alert(_))).count(), 1);
     assert!(tui.press("r").shows("nothing to retry").press("i enter").shows("Type what").requests().is_empty());
     assert_eq!(sent(tui.paste("Next door").press("enter"))["taskId"], "job-2");
 }

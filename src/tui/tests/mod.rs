@@ -29,6 +29,7 @@ use super::theme::Depth;
 use super::worker::request::Request;
 use super::{keymap, screen};
 use crate::config::{ConfigLoader, Home};
+use crate::session::CallRef;
 
 /// A read that was retried, a charge in doubt, an invoice that was sent again, and a held refund.
 const SHOP: &str = include_str!("shop.jsonl");
@@ -55,14 +56,14 @@ impl TestApp {
         fs::write(source.user_file(), config).unwrap();
         fs::create_dir_all(source.home.sessions()).unwrap();
         let mut app = App::new(source, Start::Live, None, Depth::True).unwrap();
-        app.effects.clear();
+        app.feedback.effects.clear();
         TestApp { app, terminal: Terminal::new(TestBackend::new(80, 24)).unwrap(), sessions: Vec::new(), home }
     }
 
     fn with(recording: &str) -> TestApp {
         let mut tui = TestApp::empty("[peers.shop]\ncommand = 'shop'");
         tui.begin(recording);
-        tui.app.selection_moved_at = None;
+        tui.app.panes.selection_moved_at = None;
         tui
     }
 
@@ -70,8 +71,8 @@ impl TestApp {
     fn library(recording: &str) -> TestApp {
         let mut tui = TestApp::empty("[peers.library]\ncommand = 'library'\ncwd = '/'");
         tui.begin(recording);
-        tui.app.selection_moved_at = None;
-        tui.app.toast = None;
+        tui.app.panes.selection_moved_at = None;
+        tui.app.feedback.toast = None;
         tui
     }
 
@@ -79,8 +80,8 @@ impl TestApp {
     fn closed_library() -> TestApp {
         let mut tui = TestApp::library(LIBRARY);
         tui.end(0);
-        tui.app.selection_moved_at = None;
-        tui.app.toast = None;
+        tui.app.panes.selection_moved_at = None;
+        tui.app.feedback.toast = None;
         tui
     }
 
@@ -114,9 +115,9 @@ impl TestApp {
     }
 
     fn settle(&mut self) {
-        self.app.load_details();
+        self.app.panes.load_details(&self.app.shared);
         while (self.app.advance(Instant::now() + TIME_SLICE) && !self.app.player.is_playing()) || self.app.is_busy() {
-            self.app.load_details();
+            self.app.panes.load_details(&self.app.shared);
         }
         self.terminal.draw(|frame| screen::draw(frame, &mut self.app)).unwrap();
     }
@@ -141,6 +142,10 @@ impl TestApp {
         self
     }
 
+    fn selected(&self) -> Option<CallRef> {
+        self.app.panes.selected(&self.app.shared)
+    }
+
     fn screen(&self) -> String {
         let buffer = self.terminal.backend().buffer();
         let rows = buffer.content.chunks(buffer.area.width.into());
@@ -160,7 +165,7 @@ impl TestApp {
             Effect::Request(request) => Some(request),
             _ => None,
         };
-        self.app.effects.drain(..).filter_map(request).collect()
+        self.app.feedback.effects.drain(..).filter_map(request).collect()
     }
 }
 

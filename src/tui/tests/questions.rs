@@ -13,14 +13,18 @@ use crate::util::text::is_terminal_control;
 impl TestApp {
     /// Lets the operator have looked at a form that opened by itself.
     fn acknowledge_form(&mut self) -> &mut TestApp {
-        let Some(Overlay::Form(form)) = self.app.overlays.last_mut() else { panic!("no form in\n{}", self.screen()) };
+        let Some(Overlay::Form(form)) = self.app.feedback.overlays.last_mut() else {
+            panic!("no form in\n{}", self.screen())
+        };
         form.opened_at = None;
         self
     }
 
     /// Keeps a form as fresh as when it opened, however slowly the test runs.
     fn keep_form_fresh(&mut self) -> &mut TestApp {
-        let Some(Overlay::Form(form)) = self.app.overlays.last_mut() else { panic!("no form in\n{}", self.screen()) };
+        let Some(Overlay::Form(form)) = self.app.feedback.overlays.last_mut() else {
+            panic!("no form in\n{}", self.screen())
+        };
         form.opened_at = form.opened_at.map(|since| since + std::time::Duration::from_secs(3_600));
         self
     }
@@ -125,7 +129,7 @@ fn the_model_sees_a_transcript_only_on_the_key_for_that_and_may_fail() {
     let mut tui = TestApp::library(LIBRARY);
     assert!(tui.press("G i 7 enter x enter x ctrl-g esc").requests().is_empty());
     tui.app.shared.has_model = true;
-    for result in [Err("it is down".to_owned()), Ok(json!({"model": "m"}))] {
+    for result in [Err(anyhow::anyhow!("it is down")), Ok(json!({"model": "m"}))] {
         let Some(Request::Sample { question_ref, .. }) = tui.press("esc i x ctrl-g").requests().pop() else { panic!() };
         assert!(tui.press("i").shows("still writing").requests().is_empty());
         tui.app.handle_reply(Reply::Sampled(question_ref, result));
@@ -136,12 +140,15 @@ fn the_model_sees_a_transcript_only_on_the_key_for_that_and_may_fail() {
 #[test]
 fn a_form_opens_by_itself_only_for_our_own_call_and_an_idle_keyboard() {
     owned(|_| {}).keep_form_fresh().press("ctrl-x").shows("only just opened").shows("1 of 3");
-    assert!(TestApp::library(LIBRARY).app.overlays.is_empty());
+    assert!(TestApp::library(LIBRARY).app.feedback.overlays.is_empty());
     let is_typing = |tui: &mut TestApp| {
-        tui.app.last_key_at = Some(std::time::Instant::now() + std::time::Duration::from_secs(3_600));
+        tui.app.typing.last_key_at = Some(std::time::Instant::now() + std::time::Duration::from_secs(3_600));
     };
-    assert!(owned(is_typing).app.overlays.is_empty());
-    assert!(matches!(owned(|tui| tui.press("/").app.last_key_at = None).app.overlays[..], [Overlay::Prompt(_)]));
+    assert!(owned(is_typing).app.feedback.overlays.is_empty());
+    assert!(matches!(
+        owned(|tui| tui.press("/").app.typing.last_key_at = None).app.feedback.overlays[..],
+        [Overlay::Prompt(_)]
+    ));
 }
 
 #[test]

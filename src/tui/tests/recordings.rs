@@ -12,7 +12,7 @@ impl TestApp {
 
     /// Runs the file jobs that have been requested, as their threads would.
     fn run_file_jobs(&mut self) -> &mut TestApp {
-        for effect in std::mem::take(&mut self.app.effects) {
+        for effect in std::mem::take(&mut self.app.feedback.effects) {
             if let Effect::FileJob(job) = effect {
                 let reply = job.run(&self.app.shared.source);
                 self.app.handle_reply(reply);
@@ -63,7 +63,7 @@ fn pruning_asks_first_and_takes_what_has_gone_off_the_screen() {
         .run_file_jobs()
         .shows("This removes 1 session")
         .shows("it is in use");
-    assert!(tui.press("y enter").run_file_jobs().app.overlays.is_empty());
+    assert!(tui.press("y enter").run_file_jobs().app.feedback.overlays.is_empty());
     assert!(file.exists());
     tui.command("prune").retype("0s").run_file_jobs().press("P").run_file_jobs().shows("Removed 1 session");
     assert!(!tui.press("esc").screen().contains("old:page"));
@@ -84,5 +84,5 @@ fn a_replay_sends_only_reads_and_not_from_the_past() {
 fn the_command_that_serves_it_can_be_copied() {
     let mut tui = TestApp::on_files(&[SHOP]);
     tui.command("serve").shows("indoubt serve /").press("y");
-    assert!(matches!(&tui.app.effects[..], [Effect::Copy(text)] if text.ends_with("/0.jsonl")));
+    assert!(matches!(&tui.app.feedback.effects[..], [Effect::Copy(text)] if text.ends_with("/0.jsonl")));
 }

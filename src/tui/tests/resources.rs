@@ -6,6 +6,7 @@ use super::snapshots::snapshot;
 use super::{LIBRARY, TestApp};
 use crate::engine::Goal;
 use crate::runtime::{Action, FetchRequest};
+use crate::tui::actions::files;
 use crate::tui::worker::reply::Reply;
 use crate::tui::worker::request::Request;
 use crate::tui::worker::resources::ResourceRequest;
@@ -29,7 +30,8 @@ fn suggest(tui: &mut TestApp, values: Result<&[&str], &str>) -> Value {
         panic!("not exactly one completion in\n{}", tui.screen())
     };
     let asked = json!([start.name, start.text, start.others]);
-    let values = values.map(|all| all.iter().map(|value| value.to_string()).collect()).map_err(String::from);
+    let values =
+        values.map(|all| all.iter().map(|value| value.to_string()).collect()).map_err(|text| anyhow::anyhow!("{text}"));
     tui.app.handle_reply(Reply::Completed { entry: entry.into(), start: start.into(), values });
     tui.settle();
     asked
@@ -136,9 +138,9 @@ fn a_dropped_tool_is_shown_with_its_flaw() {
 fn only_a_result_with_files_offers_to_save_them() {
     let mut tui = TestApp::closed_library();
     assert!(!tui.press("g j").screen().contains("w save"));
-    let call_ref = tui.press("j").shows("w save").app.selected().unwrap();
+    let call_ref = tui.press("j").shows("w save").selected().unwrap();
     let directory = tui.home.path().join("out");
-    tui.app.save(call_ref, &directory);
+    files::save(call_ref, &directory, &tui.app.shared.sessions, &mut tui.app.feedback);
     assert_eq!(std::fs::read(directory.join("scan.png")).unwrap(), [0, 1, 2]);
 }
 

@@ -1,6 +1,7 @@
 //! Every view and overlay, at the least size that is meant to look right and at a wide one.
 
 use super::{SHOP, TestApp};
+use crate::tui::actions::session_list;
 use crate::tui::worker::reply::{ListPurpose, Reply};
 
 /// Hides what the time zone changes: the hour and minute of a time, and a date before it.
@@ -80,6 +81,6 @@ fn a_notice_and_the_sessions() {
     tui.press("g j").app.handle_reply(Reply::Failed("cannot start `shop`: there is no such program".into()));
     snapshot("notice", &mut tui);
     let listings = tui.press("esc").app.shared.sessions.store.list(drop).unwrap();
-    tui.app.handle_sessions_listed(listings, ListPurpose::Picker);
+    session_list::apply(listings, ListPurpose::Picker, &mut tui.app.shared, &mut tui.app.feedback);
     snapshot("sessions", &mut tui);
 }

@@ -25,5 +25,5 @@ fn a_hold_that_is_not_selected_is_pointed_to() {
     let mut tui = TestApp::with(TAPPED);
     tui.press("g").begin(SHOP);
     tui.shows("Press 2: shop refund waits for your approval.");
-    assert!(matches!(tui.app.effects[..], [Effect::Alert(_)]));
+    assert!(matches!(tui.app.feedback.effects[..], [Effect::Alert(_)]));
 }

@@ -46,15 +46,16 @@ fn after_any_move_every_list_and_sum_equals_a_fresh_one() {
         tui.press(random.choice(keys).unwrap());
         let app = &tui.app;
         let timeline = &tui.app.shared.sessions.timeline;
-        for (list, mut fresh) in
-            [(&app.views.calls.list, CallList::of_all()), (&app.views.attention.unfiltered, CallList::of_attention())]
-        {
+        for (list, mut fresh) in [
+            (&app.panes.views.calls.list, CallList::of_all()),
+            (&app.panes.views.attention.unfiltered, CallList::of_attention()),
+        ] {
             fresh.restart();
             while fresh.advance(timeline, Instant::now()) {}
             assert!(list.rows.iter().map(|row| row.call_ref).eq(fresh.rows.iter().map(|row| row.call_ref)));
         }
         let sums = |stats: &Stats| Vec::from_iter(stats.groups().map(|group| stats.tally(group).json()));
-        assert_eq!(sums(&app.views.stats.stats), sums(&Stats::of(timeline, &Filter::default())));
+        assert_eq!(sums(&app.panes.views.stats.stats), sums(&Stats::of(timeline, &Filter::default())));
     }
 }
 
@@ -65,19 +66,19 @@ fn steps_pass_every_record_and_every_call_in_both_directions() {
         tui.app.shared.sessions.timeline.sessions.iter().map(|session| session.rows().count()).sum::<usize>()
     };
     let records = known(&tui);
-    let calls = tui.app.views.calls.list.rows.len();
+    let calls = tui.app.panes.views.calls.list.rows.len();
     for count in (1..records).rev() {
         assert_eq!(known(tui.press(",")), count);
     }
     for count in 2..=records {
         assert_eq!(known(tui.press(".")), count);
     }
-    assert!(!tui.press(".").app.is_past());
+    assert!(!tui.press(".").app.shared.is_past());
     for count in (0..calls).rev() {
-        assert_eq!(tui.press("<").app.views.calls.list.rows.len(), count);
+        assert_eq!(tui.press("<").app.panes.views.calls.list.rows.len(), count);
     }
     for count in 1..=calls {
-        assert_eq!(tui.press(">").app.views.calls.list.rows.len(), count);
+        assert_eq!(tui.press(">").app.panes.views.calls.list.rows.len(), count);
     }
 }
 
@@ -86,7 +87,7 @@ fn problems_are_found_in_both_directions() {
     let mut tui = TestApp::on_files(&[DEMO]);
     let mut tour = |start: &str, key: &str| {
         let mut stops = vec![tui.press(start).app.shared.sessions.timeline.shown];
-        while tui.press(key).app.toast.is_none() {
+        while tui.press(key).app.feedback.toast.is_none() {
             stops.push(tui.app.shared.sessions.timeline.shown);
         }
         stops.split_off(1)
@@ -112,13 +113,13 @@ fn nothing_is_done_to_a_call_or_a_peer_in_the_past() {
     let actions = BINDINGS.iter().filter(|binding| matches!(binding.group, Group::Call | Group::Task | Group::Peers));
     for action in actions.filter(|binding| !["save", "view", "copy key", "copy rule"].contains(&binding.name)) {
         for place in ["1 G", "1 g j", "3 j"] {
-            tui.press("$ ,").press(place).app.selection_moved_at = None;
+            tui.press("$ ,").press(place).app.panes.selection_moved_at = None;
             match action.keys.first() {
                 Some(key) => tui.press(key),
                 None => tui.press(":").paste(action.name).press("enter"),
             };
             tui.shows("This is the past");
-            assert!(tui.app.overlays.is_empty(), "{}", action.name);
+            assert!(tui.app.feedback.overlays.is_empty(), "{}", action.name);
             assert!(tui.requests().is_empty(), "{}", action.name);
         }
     }
@@ -128,9 +129,9 @@ fn nothing_is_done_to_a_call_or_a_peer_in_the_past() {
 #[test]
 fn what_is_recorded_meanwhile_stays_out_of_the_past() {
     let mut tui = TestApp::with(SHOP);
-    let rows = tui.press("0 >").app.views.calls.list.rows.len();
+    let rows = tui.press("0 >").app.panes.views.calls.list.rows.len();
     tui.begin(COURIER);
-    assert_eq!(tui.app.views.calls.list.rows.len(), rows);
+    assert_eq!(tui.app.panes.views.calls.list.rows.len(), rows);
     tui.press("$").shows("courier");
 }
 
@@ -139,12 +140,12 @@ fn playing_skips_idle_time_and_ends_in_the_present() {
     let mut tui = TestApp::on_files(&[SHOP, DEMO]);
     let deadline = Instant::now() + Duration::from_secs(60);
     tui.press("+ + + + +").app.handle_event(super::key("space"));
-    assert!(tui.app.is_past());
+    assert!(tui.app.shared.is_past());
     while tui.app.player.is_playing() {
         assert!(Instant::now() < deadline);
         tui.app.advance(Instant::now());
     }
-    assert!(!tui.app.is_past());
+    assert!(!tui.app.shared.is_past());
 }
 
 #[test]

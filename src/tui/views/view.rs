@@ -18,6 +18,10 @@ use crate::tui::shared::Shared;
 /// From this width, the details pane stands beside the list and not below it.
 const SIDE_BY_SIDE: u16 = 170;
 
+/// The default for [`View::empty_in_past`].
+pub const EMPTY_IN_PAST: (&str, &str) =
+    ("Nothing of this kind had happened yet.", "Press space to play, or > for the next call.");
+
 /// A list with a selection, which the details pane describes.
 ///
 /// A view changes only its own state. For anything else, it returns an [`Outcome`] that `App` carries out.
@@ -57,6 +61,11 @@ pub trait View {
 
     /// The call that an action would be about.
     fn selected_call(&self, _timeline: &Timeline) -> Option<CallRef> {
+        None
+    }
+
+    /// The selected item as JSON, for the clipboard, if it is not a call.
+    fn selected_json(&self) -> Option<String> {
         None
     }
 
@@ -118,7 +127,7 @@ pub trait View {
 
     /// The heading and the advice for a list that is empty at a moment in the past.
     fn empty_in_past(&self) -> (&'static str, &'static str) {
-        ("Nothing of this kind had happened yet.", "Press space to play, or > for the next call.")
+        EMPTY_IN_PAST
     }
 
     // The details pane

@@ -23,7 +23,13 @@ pub enum FileJob {
     Export { from: PathBuf, to: PathBuf, format: Format },
     Check(Vec<PathBuf>),
     Compare { before: PathBuf, after: PathBuf },
-    Prune { age: Duration, is_dry: bool },
+    Prune { age: Duration, mode: PruneMode },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PruneMode {
+    DryRun,
+    Remove,
 }
 
 /// The lines of a report, as they are found.
@@ -67,7 +73,7 @@ impl FileJob {
             FileJob::Export { .. } => "Exporting…",
             FileJob::Check(_) => "Checking…",
             FileJob::Compare { .. } => "Comparing…",
-            FileJob::Prune { is_dry: true, .. } => "Looking for old sessions…",
+            FileJob::Prune { mode: PruneMode::DryRun, .. } => "Looking for old sessions…",
             FileJob::Prune { .. } => "Pruning…",
         }
     }
@@ -77,7 +83,7 @@ impl FileJob {
             FileJob::Export { from, to, format } => save(source, &from, &to, format),
             FileJob::Check(files) => check(source, &files),
             FileJob::Compare { before, after } => compare(&before, &after),
-            FileJob::Prune { age, is_dry } => prune(&Store { home: source.home.clone() }, age, is_dry),
+            FileJob::Prune { age, mode } => prune(&Store { home: source.home.clone() }, age, mode),
         };
         done.unwrap_or_else(|error| Reply::Failed(error.to_string()))
     }
@@ -130,7 +136,8 @@ fn compare(before: &Path, after: &Path) -> Result<Reply> {
     Ok(findings.report(format!("From {} to {}", before.id(), after.id()), tally.line(), "diff"))
 }
 
-fn prune(store: &Store, age: Duration, is_dry: bool) -> Result<Reply> {
+fn prune(store: &Store, age: Duration, mode: PruneMode) -> Result<Reply> {
+    let is_dry = mode == PruneMode::DryRun;
     let mut removed = Vec::new();
     let mut freed = 0;
     let mut kept = Vec::new();

@@ -20,7 +20,7 @@ use crate::config::{ConfigLoader, RuleOverrides};
 use crate::demo::{self, SCENES};
 use crate::engine::Approval;
 use crate::platform::{Signal, Signals, TERMINATION_SIGNALS};
-use crate::runtime::{self, Action, CacheUse, Lifetime, LoginPrompter, Runtime};
+use crate::runtime::{self, Action, Lifetime, LoginPrompter, Runtime};
 use crate::session::{CallLocator, Severity};
 use harness::HarnessRunner;
 use login::Logins;
@@ -96,33 +96,33 @@ async fn serve(runtime: Rc<Runtime>, mut inbox: UnboundedReceiver<Request>, mess
     runtime.is_attended.set(true);
     loop {
         tokio::select! {
-                    request = inbox.recv() => {
-                        let Some(request) = request else { break };
-        let runtime = runtime.clone();
-        let state = state.clone();
-        let messages = messages.clone();
-                        while tasks.try_join_next().is_some() {}
-                        tasks.spawn_local(async move {
-                            let send_reply = |reply: Reply| {
-                                _ = messages.send(Message::Reply(Reply::OwnedSessions(runtime.owned_paths())));
-                                _ = messages.send(Message::Reply(reply));
-                            };
-                            let reply = handle_request(&runtime, &state, request, &send_reply).await;
-                            send_reply(reply.unwrap_or_else(|error| Reply::Failed(error.to_string())));
-                        });
-                    }
-                    () = runtime.changed() => {
-                        let failure = runtime.check_recordings().err();
-                        let had_failed = std::mem::replace(&mut has_failed, failure.is_some());
-                        _ = messages.send(match failure {
-                            Some(error) if !had_failed => Message::Reply(Reply::Failed(error.to_string())),
-                            _ => Message::Recorded,
-                        });
-                    }
-                }
+            request = inbox.recv() => {
+                let Some(request) = request else { break };
+                while tasks.try_join_next().is_some() {}
+                tasks.spawn_local(answer(runtime.clone(), state.clone(), request, messages.clone()));
+            }
+            () = runtime.changed() => {
+                let failure = runtime.check_recordings().err();
+                let had_failed = std::mem::replace(&mut has_failed, failure.is_some());
+                _ = messages.send(match failure {
+                    Some(error) if !had_failed => Message::Reply(Reply::Failed(error.to_string())),
+                    _ => Message::Recorded,
+                });
+            }
+        }
     }
     tasks.shutdown().await;
     runtime.close().await;
+}
+
+/// Carries out one request, and sends its replies to the event loop.
+async fn answer(runtime: Rc<Runtime>, state: Rc<WorkerState>, request: Request, messages: Sender<Message>) {
+    let send_reply = |reply: Reply| {
+        _ = messages.send(Message::Reply(Reply::OwnedSessions(runtime.owned_paths())));
+        _ = messages.send(Message::Reply(reply));
+    };
+    let reply = handle_request(&runtime, &state, request, &send_reply).await;
+    send_reply(reply.unwrap_or_else(|error| Reply::Failed(error.to_string())));
 }
 
 /// A new call may answer a task that a call in another session has too.
@@ -151,10 +151,9 @@ async fn handle_request(
             state.resources.unwatch(&watch);
             Reply::Finished
         }
-        Request::Sample { question_ref, call, sampling } => Reply::Sampled(
-            question_ref,
-            runtime::sample(runtime, call, &sampling).await.map_err(|error| error.to_string()),
-        ),
+        Request::Sample { question_ref, call, sampling } => {
+            Reply::Sampled(question_ref, runtime::sample(runtime, call, &sampling).await.map_err(Into::into))
+        }
         Request::Replay { locator, edit, approval } => {
             started(runtime, runtime::replay_call(runtime, &locator, edit, None, approval).await?, send_reply).await
         }
@@ -173,11 +172,9 @@ async fn handle_request(
             let message = runtime.act(&locator, attempts, action.clone()).await?;
             Reply::Acted { locator, attempts, action, message }
         }
-        Request::Tools { peer, is_refresh } => {
+        Request::Tools { peer, cache } => {
             let name = peer.name.clone();
-            let listed = runtime
-                .tools(*peer, &RuleOverrides::default(), if is_refresh { CacheUse::Refresh } else { CacheUse::Allow })
-                .await;
+            let listed = runtime.tools(*peer, &RuleOverrides::default(), cache).await;
             Reply::ToolsListed {
                 peer: name,
                 dropped: listed.map(|catalog| catalog.dropped.clone()).map_err(error_cause),

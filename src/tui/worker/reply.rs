@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::Result;
 use serde_json::Value;
 
 use crate::config::Peer;
@@ -39,7 +40,7 @@ pub enum Reply {
     /// The tools that cannot be called, each with the reason, or why none could be listed.
     ToolsListed {
         peer: String,
-        dropped: Result<Vec<(String, String)>, String>,
+        dropped: Result<Vec<(String, String)>>,
     },
     /// Its resources and prompts are on record.
     ResourcesListed {
@@ -49,12 +50,12 @@ pub enum Reply {
     Completed {
         entry: Box<Entry>,
         start: Box<PartialArgument>,
-        values: Result<Vec<String>, String>,
+        values: Result<Vec<String>>,
     },
     /// A watch has ended by itself, for this reason.
     WatchEnded(Watch, String),
     Login(LoginEvent),
-    Sampled(QuestionRef, Result<Value, String>),
+    Sampled(QuestionRef, Result<Value>),
     Report(Report),
     Toast(String, Severity),
     /// What a probe would send.

@@ -10,7 +10,7 @@ use crate::config::Peer;
 use crate::engine::{Approval, CallId};
 use crate::protocol::mcp::elicitation::Sampling;
 use crate::replay::rerun;
-use crate::runtime::{Action, FetchRequest, NewCall, SessionCommand};
+use crate::runtime::{Action, CacheUse, FetchRequest, NewCall, SessionCommand};
 use crate::session::CallLocator;
 use crate::tui::question::QuestionRef;
 use crate::util::json::Object;
@@ -40,7 +40,7 @@ pub enum Request {
     CancelAll(Vec<CallLocator>),
     Tools {
         peer: Box<Peer>,
-        is_refresh: bool,
+        cache: CacheUse,
     },
     Rerun(PathBuf, Box<rerun::Options>),
     Run(HarnessJob),

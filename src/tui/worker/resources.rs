@@ -45,7 +45,7 @@ impl ResourceWorker {
                         problem.or(runtime::list_entries(runtime, peer.clone(), kind).await.err().map(error_cause));
                 }
                 sleep(PAUSE).await;
-                Reply::ResourcesListed { peer: peer.name, problem }
+                Reply::ResourcesListed { peer: peer.name, problem: problem.map(|problem| problem.to_string()) }
             }
             ResourceRequest::Complete(entry, start) => {
                 let values =
@@ -87,10 +87,10 @@ async fn follow(runtime: &Runtime, peer: &Peer, uri: &str, send_reply: &impl Fn(
     }
 }
 
-/// What went wrong, for a place that already names the peer.
-pub fn error_cause(error: Error) -> String {
+/// The cause of an error, for a place that already names the peer.
+pub fn error_cause(error: Error) -> anyhow::Error {
     match error {
-        Error::Unreachable { cause, .. } => cause,
-        other => other.to_string(),
+        Error::Unreachable { cause, .. } => anyhow::Error::msg(cause),
+        other => other.into(),
     }
 }

@@ -2,7 +2,6 @@
 
 pub mod choices;
 pub mod draw;
-pub mod elicitation;
 
 use std::time::Instant;
 
@@ -246,10 +245,10 @@ impl Form {
     }
 
     /// A server that fails to suggest is not asked again.
-    pub fn suggest(&mut self, start: &PartialArgument, values: Result<Vec<String>, String>) {
+    pub fn suggest(&mut self, start: &PartialArgument, values: &anyhow::Result<Vec<String>>) {
         match (values, self.fields.iter_mut().find(|entry| entry.field.name == start.name)) {
             (Ok(values), Some(entry)) => {
-                entry.suggestions = values;
+                entry.suggestions.clone_from(values);
                 entry.completed = Some(start.clone());
             }
             (Ok(_), None) => {}

@@ -1,6 +1,7 @@
 //! The rows of a list of calls, brought up to date a slice at a time so that no key has to wait.
 
-pub mod draw;
+mod draw;
+pub mod view;
 
 use std::collections::HashSet;
 use std::time::Instant;
@@ -99,6 +100,12 @@ impl CallList {
 
     pub fn set_filter(&mut self, filter: &Filter) {
         self.filter = filter.clone();
+        self.restart();
+    }
+
+    /// Shows or hides the calls that are not work, such as handshakes and lists.
+    pub fn toggle_all(&mut self) {
+        self.shows_all = !self.shows_all;
         self.restart();
     }
 

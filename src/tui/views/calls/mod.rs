@@ -1,17 +1,13 @@
 //! The Calls view: every call, as a tree.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
-use ratatui::Frame;
-use ratatui::layout::Rect;
 use ratatui::text::Line;
 
 use super::call_list::CallList;
-use super::call_list::draw::draw_calls;
-use super::view::{Canvas, Change, Outcome, View, split_for_rows};
-use crate::session::{CallRef, Timeline};
-use crate::tui::keymap::{Command, Motion};
+use super::call_list::view::CallListView;
+use super::view::{Change, Outcome};
+use crate::tui::keymap::Command;
 use crate::tui::shared::Shared;
 use crate::tui::widgets::advice_lines;
 use crate::tui::widgets::cursor::Fold;
@@ -26,9 +22,15 @@ impl Default for CallsView {
     }
 }
 
-impl View for CallsView {
-    fn title(&self) -> &'static str {
-        "Calls"
+impl CallListView for CallsView {
+    const TITLE: &'static str = "Calls";
+
+    fn list(&self) -> &CallList {
+        &self.list
+    }
+
+    fn list_mut(&mut self) -> &mut CallList {
+        &mut self.list
     }
 
     fn apply(&mut self, change: Change, shared: &Shared<'_>) {
@@ -42,47 +44,6 @@ impl View for CallsView {
             Change::Seek => self.list.follow(),
             Change::Records | Change::Time { .. } => {}
         }
-    }
-
-    fn advance(&mut self, shared: &Shared<'_>, deadline: Instant) -> bool {
-        self.list.advance(shared.timeline(), deadline)
-    }
-
-    fn advance_in_background(&mut self, shared: &Shared<'_>, deadline: Instant) -> bool {
-        self.advance(shared, deadline)
-    }
-
-    fn has_background_work(&self) -> bool {
-        self.list.is_busy()
-    }
-
-    fn is_busy(&self, _timeline: &Timeline) -> bool {
-        self.list.is_busy()
-    }
-
-    fn selected_call(&self, _timeline: &Timeline) -> Option<CallRef> {
-        self.list.selected()
-    }
-
-    fn go(&mut self, motion: Motion) {
-        self.list.go(motion);
-    }
-
-    fn click(&mut self, row: usize) -> Outcome {
-        self.list.pick(row);
-        Outcome::Handled
-    }
-
-    fn layout(&self, area: Rect) -> [Rect; 2] {
-        split_for_rows(area, self.list.height())
-    }
-
-    fn draw(&mut self, frame: &mut Frame<'_>, area: Rect, shared: &Shared<'_>, canvas: &mut Canvas<'_>) {
-        draw_calls(frame, area, self.title(), &mut self.list, shared, canvas);
-    }
-
-    fn status(&self, shared: &Shared<'_>) -> String {
-        shared.status_marks(self.list.selected())
     }
 
     fn handle(&mut self, command: Command, shared: &Shared<'_>) -> Outcome {

@@ -53,7 +53,7 @@ pub fn card_marks(peer_entry: &PeerEntry, theme: &Theme) -> Vec<(&'static str, &
 }
 
 pub fn rules_and_claims(peer_entry: &PeerEntry, tool: &Tool) -> (Rules, Claims) {
-    let name = if peer_entry.is_agent() { SEND_NAME } else { tool.name() };
+    let name = if peer_entry.takes_messages() { SEND_NAME } else { tool.name() };
     let rules = peer_entry.peer.as_ref().map(|peer| peer.rules(name, &RuleOverrides::default()));
     let claims = key::claims(tool, rules.as_ref().and_then(|tool_rules| tool_rules.key_arg.as_deref()));
     (rules.map(|tool_rules| tool_rules.rules).unwrap_or_default(), claims)
@@ -64,7 +64,7 @@ pub fn count_by_kind<'a>(items: impl Iterator<Item = (&'a PeerEntry, CatalogItem
     let mut counts = ["tool", "skill", "agent", "resource", "template", "prompt"].map(|noun| (noun, 0));
     for (peer_entry, item) in items {
         let noun = match item {
-            CatalogItem::Tool(_) => peer_entry.protocol().noun(),
+            CatalogItem::Tool(_) => peer_entry.offering().noun,
             CatalogItem::Resource(entry) => entry.kind.noun(),
         };
         if let Some((_, count)) = counts.iter_mut().find(|(known, _)| *known == noun) {
@@ -181,7 +181,7 @@ fn about_tool<'a>(peer_entry: &PeerEntry, tool: &Tool, width: usize, theme: &The
     if rules.needs_approval(claims) {
         lines.extend(fact("approval", "it is held until you approve it", theme.held));
     }
-    if peer_entry.is_agent() {
+    if peer_entry.takes_messages() {
         let note = "enter opens a message. It cannot name a skill, so the agent chooses one by what it says.";
         lines.extend(fact("send", note, Style::new()));
         return lines;

@@ -2,6 +2,7 @@
 
 pub mod about;
 mod draw;
+mod listing;
 pub mod peer;
 pub mod server_info;
 
@@ -13,10 +14,11 @@ use ratatui::text::Line;
 use serde_json::Value;
 
 use super::view::{Canvas, Change, DetailsTitle, Outcome, View, split_for_rows};
-use crate::config::{LlmApi, Peer};
+use crate::config::Peer;
 use crate::engine::Time;
 use crate::journal::CardCheck;
 use crate::protocol::mcp::{Catalog, Tool, resources};
+use crate::session::query::offering::has_catalog;
 use crate::session::{Health, PeerState, Timeline, latest_catalog};
 use crate::tui::details::topic::{Tab, Topic};
 use crate::tui::keymap::{Command, Launch, Motion, ViewId};
@@ -79,9 +81,9 @@ impl CatalogView {
         self.rows.get(self.cursor.at).map(|catalog_row| self.get(*catalog_row))
     }
 
-    /// The selected item as JSON.
-    pub fn selected_definition(&self) -> Option<String> {
-        Some(self.selected()?.1?.definition().to_string())
+    /// Only a tool has a contract to probe.
+    pub fn can_probe_selection(&self) -> bool {
+        matches!(self.selected(), Some((peer_entry, Some(CatalogItem::Tool(_)))) if !peer_entry.takes_messages())
     }
 
     pub fn get(&self, catalog_row: CatalogRow) -> (&PeerEntry, Option<CatalogItem<'_>>) {
@@ -126,10 +128,9 @@ impl CatalogView {
         }
         let mut latest = BTreeMap::new();
         for (number, session) in timeline.sessions.iter().enumerate() {
-            // An LLM has no tools to list.
-            for peer in session.state.peers.iter().filter(|peer| LlmApi::named(&peer.record.protocol).is_none()) {
+            for peer in session.state.peers.iter().filter(|peer| has_catalog(peer)) {
                 let peer_entry = self.peer_entry(&peer.record.name);
-                peer_entry.speaks_acp = peer.speaks_acp();
+                peer_entry.recorded_protocol = Some(peer.protocol);
                 if session.is_live && !timeline.is_past() && peer_entry.health != Some(Health::Up) {
                     peer_entry.health = Some(peer.health.clone());
                 }
@@ -241,7 +242,7 @@ impl CatalogView {
         let name = name.as_ref().map(|(kind, name)| (*kind, name.as_str()));
         let is_match = |catalog_row: &CatalogRow| match self.get(*catalog_row) {
             // An A2A peer's heading stays selected, because it shows the card.
-            (peer_entry, None) if peer_entry.is_agent() && name.is_none() => peer_entry.name == peer,
+            (peer_entry, None) if peer_entry.takes_messages() && name.is_none() => peer_entry.name == peer,
             (peer_entry, Some(item)) => peer_entry.name == peer && name.is_none_or(|name| name == item.identity()),
             (peer_entry, None) => peer_entry.name == peer && peer_entry.len() == 0,
         };
@@ -298,6 +299,10 @@ impl View for CatalogView {
         }
     }
 
+    fn selected_json(&self) -> Option<String> {
+        Some(self.selected()?.1?.definition().to_string())
+    }
+
     fn query<'a>(&'a self, _shared: &'a Shared<'_>) -> &'a str {
         &self.query
     }
@@ -338,8 +343,7 @@ impl View for CatalogView {
         Some(match command {
             Command::Open => !shared.is_past() && !self.rows.is_empty(),
             Command::NextTab => selected.is_some_and(|(_, item)| item.is_some()),
-            Command::Launch(Launch::Probe) => selected
-                .is_some_and(|(peer_entry, item)| matches!(item, Some(CatalogItem::Tool(_))) && !peer_entry.is_agent()),
+            Command::Launch(Launch::Probe) => self.can_probe_selection(),
             Command::NewCall => false,
             Command::Connect | Command::ConnectAgent => true,
             Command::Refresh => selected.is_some_and(|(peer_entry, _)| peer_entry.peer.is_some()),
@@ -390,7 +394,7 @@ impl View for CatalogView {
     }
 
     fn details_text(&self) -> String {
-        self.selected_definition().unwrap_or_default()
+        self.selected_json().unwrap_or_default()
     }
 
     fn describe(&self, shared: &Shared<'_>, width: usize) -> Option<Vec<Line<'static>>> {

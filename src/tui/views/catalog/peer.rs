@@ -3,11 +3,13 @@
 use serde_json::Value;
 
 use super::server_info::ServerInfo;
-use crate::config::{Peer, Protocol};
+use crate::config::Peer;
+use crate::engine::CallKind;
 use crate::journal::CardCheck;
 use crate::protocol::mcp::resources::{self, Entry};
 use crate::protocol::mcp::{Catalog, Tool};
-use crate::session::Health;
+use crate::session::query::offering::Offering;
+use crate::session::{Health, PeerProtocol};
 
 #[derive(Default)]
 pub struct PeerEntry {
@@ -28,8 +30,8 @@ pub struct PeerEntry {
     /// Why the last request to list its tools failed.
     pub error: Option<String>,
     pub was_requested: bool,
-    /// A recording names it as an ACP server.
-    pub(super) speaks_acp: bool,
+    /// The protocol in the peer's latest record. Only [`Offering`] interprets it.
+    pub(super) recorded_protocol: Option<PeerProtocol>,
     /// Nothing was known of it at the moment that is shown, or there is nothing to say of it.
     pub(super) is_hidden: bool,
     /// The session that the catalog came from, and how many of its lists had ended.
@@ -106,22 +108,13 @@ impl PeerEntry {
         self.dropped.iter().find(|(name, _)| name == tool.name()).map(|(_, reason)| reason.as_str())
     }
 
-    pub fn is_agent(&self) -> bool {
-        !self.catalog.card_summary.is_empty() || self.peer.as_ref().is_some_and(Peer::is_agent)
+    pub fn offering(&self) -> Offering {
+        Offering::of(self.peer.as_ref(), self.recorded_protocol, &self.catalog)
     }
 
-    pub fn protocol(&self) -> Protocol {
-        if let Some(peer) = &self.peer
-            && peer.is_agent()
-        {
-            peer.protocol
-        } else if self.speaks_acp {
-            Protocol::Acp
-        } else if self.is_agent() {
-            Protocol::A2a
-        } else {
-            Protocol::Mcp
-        }
+    /// Whether the peer's items are used by sending a message, and not by calling a tool.
+    pub fn takes_messages(&self) -> bool {
+        self.offering().call_kind == CallKind::Send
     }
 
     /// Whether it is only a name in a recording, such as that of a URL which served no card.
