@@ -37,7 +37,7 @@ impl OpenQuestion {
             locator: session.locator(call),
             index,
             title,
-            requests: session.input_requests(call, question).ok()?,
+            requests: session.questions().input_requests(call, question).ok()?,
         })
     }
 }

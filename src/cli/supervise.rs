@@ -125,7 +125,8 @@ async fn apply_answer(context: &Context, pending: &PendingDecision, line: Option
 
 fn describe(session: &Session, call: &Call) -> String {
     if call.paused() == Some(PausePoint::Result) {
-        let answer = session.answer(call).ok().flatten().map_or_else(|| call.explain(), |answer| answer.readable());
+        let answer =
+            session.payloads().answer(call).ok().flatten().map_or_else(|| call.explain(), |answer| answer.readable());
         let shown = &answer[..answer.floor_char_boundary(MAX_SHOWN)];
         return format!(
             "{} {}\n{}",
@@ -134,7 +135,7 @@ fn describe(session: &Session, call: &Call) -> String {
             sanitize_lines(shown)
         );
     }
-    let arguments = session.arguments(call).map(|(json, _)| json).unwrap_or_default();
+    let arguments = session.payloads().arguments(call).map(|(json, _)| json).unwrap_or_default();
     let state = paint(DOUBT, if call.paused().is_some() { "‖ paused" } else { "‖ held" });
     let peer = truncate(&call.target.peer, 40);
     let name = paint(BOLD, truncate(call.target.title(), 60));

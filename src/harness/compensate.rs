@@ -35,7 +35,7 @@ pub async fn compensate(
         let reveal = if is_own && against.is_none() { Reveal::Everything } else { Reveal::MarkedMasks };
         Masker::new(&runtime.store.home).add_credentials(&usual.address()?.secrets)?;
         let given = match session.state.call_index(call.id) {
-            Some(index) if is_own => session.with_reveal(reveal, || session.compensation(index))?,
+            Some(index) if is_own => session.with_reveal(reveal, || session.payloads().compensation(index))?,
             _ => None,
         };
         let template = match (given, usual.rules(&call.target.name, &RuleOverrides::default()).compensate) {
@@ -143,7 +143,10 @@ const TOKEN_LIMIT_NOTE: &str = "A placeholder cannot look into JSON that is over
 /// What placeholders can name of a call. Whatever it lacks is left out, so that using that is an error.
 pub(super) fn placeholder_values(session: &Session, call: &Call, reveal: Reveal) -> Result<Value, journal::Error> {
     let (args, answer) = session.with_reveal(reveal, || -> Result<_, journal::Error> {
-        Ok((session.arguments(call)?.0, session.edited_result(call)?.or(session.answer(call)?)))
+        Ok((
+            session.payloads().arguments(call)?.0,
+            session.payloads().edited_result(call)?.or(session.payloads().answer(call)?),
+        ))
     })?;
     let are_args_hashed = is_withheld(&args);
     let is_answer_hashed = answer.as_ref().is_some_and(|answer| is_withheld(answer.json()));

@@ -90,7 +90,7 @@ impl Rerun<'_> {
         if is_tool && tool.is_none() && call.state() == State::Done && !call.is_write() {
             return Ok(entry(Change::Missing, Some("The live peer does not list this tool.".into())));
         }
-        if session.lacks_arguments(call)? {
+        if session.withheld().lacks_arguments(call)? {
             return skip("Its arguments were not kept.".into());
         }
         if !self.options.sends_writes
@@ -121,8 +121,10 @@ impl Rerun<'_> {
         let was_answered = call.task().is_some_and(|task| task.continued_by.is_some());
         let before = normalize::response(session, call)?;
         let after = normalize::response(&live, new)?;
-        let is_withheld =
-            session.answer(call)?.is_some_and(|answer| crate::journal::placeholder::is_withheld(answer.json()));
+        let is_withheld = session
+            .payloads()
+            .answer(call)?
+            .is_some_and(|answer| crate::journal::placeholder::is_withheld(answer.json()));
         let before = if is_withheld { None } else { before };
         let mut differences = Differences::default();
         let is_comparable = matches!(call.state(), State::Done | State::Failed) && call.state() != new.state();
@@ -182,7 +184,9 @@ impl Rerun<'_> {
         if call.gaps.arguments {
             return Ok(Err("The trace does not hold its arguments."));
         }
-        if mask::holds_ours(&self.session.with_reveal(Reveal::MarkedMasks, || self.session.arguments(call))?.0) {
+        if mask::holds_ours(
+            &self.session.with_reveal(Reveal::MarkedMasks, || self.session.payloads().arguments(call))?.0,
+        ) {
             return Ok(Err("Its arguments were recorded with a secret masked."));
         }
         match call.kind() {
@@ -233,7 +237,7 @@ impl Rerun<'_> {
             self.ids.insert(before.id.as_str().into(), after.id.as_str().into());
         }
         if old.is_send()
-            && let Some((before, after)) = self.session.answer(old)?.zip(live.answer(new)?)
+            && let Some((before, after)) = self.session.payloads().answer(old)?.zip(live.payloads().answer(new)?)
             && let Some((before, after)) = message::context(&before.value()).zip(message::context(&after.value()))
         {
             self.ids.insert(before.into(), after.into());

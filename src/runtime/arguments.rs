@@ -116,7 +116,7 @@ pub fn strip_call_ids(call: &Call, arguments: Value, key_at: &[String]) -> Value
 
 /// A recorded call's arguments, with what `reveal` says in place of their masks.
 pub fn recorded(session: &Session, call: &Call, reveal: Reveal) -> Result<(Value, KeyPath), journal::Error> {
-    let (json, key_at) = session.with_reveal(reveal, || session.arguments(call))?;
+    let (json, key_at) = session.with_reveal(reveal, || session.payloads().arguments(call))?;
     let arguments =
         serde_json::from_str(&json).map_err(|error| journal::Error::reading(session.path())(error.into()))?;
     Ok((arguments, key_at))

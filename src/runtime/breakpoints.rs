@@ -41,7 +41,7 @@ pub async fn review_result(recorder: &Recorder, index: CallIndex) -> Result<Opti
     if check(recorder, index, PausePoint::Result)? {
         recorder.until(|session| session.calls()[index].paused().is_none()).await?;
     }
-    recorder.session().edited_result(&recorder.call(index))
+    recorder.session().payloads().edited_result(&recorder.call(index))
 }
 
 pub fn set(recorder: &Recorder, breakpoints: Breakpoints) -> Result<(), Error> {

@@ -155,7 +155,7 @@ impl TapSession {
             return server;
         }
         let mut servers = answered.filter_map(|call| {
-            let result = session.answer(call).ok()??.parse_bounded().unwrap_or_default();
+            let result = session.payloads().answer(call).ok()??.parse_bounded().unwrap_or_default();
             match &*call.target.method {
                 mcp::INITIALIZE => Some(Server::new(ProtocolGeneration::Legacy(None), &result["capabilities"])),
                 _ => Server::discovered(&result),

@@ -197,12 +197,15 @@ impl Run<'_> {
         };
         let reply = match attempt.result() {
             Some(Outcome::Success) => ReplyKind::Success,
-            Some(Outcome::Failure(_) | Outcome::Refused(_)) if session.answer(call)?.is_some_and(is_refusal) => {
+            Some(Outcome::Failure(_) | Outcome::Refused(_))
+                if session.payloads().answer(call)?.is_some_and(is_refusal) =>
+            {
                 ReplyKind::Refusal
             }
             // An unclear result may be work that has only been accepted.
             Some(Outcome::Unclear(_))
                 if session
+                    .payloads()
                     .answer(call)?
                     .filter(|answer| matches!(answer, Answer::Error(_)))
                     .is_some_and(is_refusal) =>

@@ -26,6 +26,7 @@ use crate::runtime::exchange::{Effect, ReadStatus};
 use crate::runtime::peer::subject;
 use crate::runtime::recording::recorder::Recorder;
 use crate::secrets::{mask, redact};
+use crate::session::request_heads;
 use crate::util::text::truncate;
 
 /// How often a request that is no send is made again with a new token.
@@ -124,7 +125,7 @@ impl A2aClient {
         let exact: TaskId;
         let mut request = request;
         if let A2aRequest::Get { task, .. } | A2aRequest::Cancel(task) = &mut request {
-            exact = self.recorder.session().exact_task_id(call, task.as_str())?.as_str().into();
+            exact = self.recorder.session().withheld().exact_task_id(call, task.as_str())?.as_str().into();
             if mask::holds_ours(exact.as_str()) {
                 return Ok(Err(Cause::permanent("its task's id holds a credential that is no longer set").into()));
             }
@@ -187,7 +188,7 @@ impl A2aClient {
     /// another session is another machine.
     fn why_unlistable(&self, call: CallId) -> Result<Option<String>, journal::Error> {
         let session = self.recorder.session();
-        let heads = session.call(call).map(|call| session.request_heads(call)).transpose()?.unwrap_or_default();
+        let heads = session.call(call).map(|call| request_heads(&session, call)).transpose()?.unwrap_or_default();
         let mut headers = self.headers.clone();
         if let Some(credentials) = &self.credentials {
             credentials.add_token(&mut headers);

@@ -90,7 +90,7 @@ impl A2aDriver {
             return Ok(());
         }
         let Some(task_index) = task_index else { return Ok(()) };
-        let answer = self.driver.recorder.session().answer(&self.driver.call())?;
+        let answer = self.driver.recorder.session().payloads().answer(&self.driver.call())?;
         let is_bare = |result: Value| task::artifacts(&result).is_empty() && task::status_text(&result).is_empty();
         if !answer.and_then(|answer| answer.a2a_result()).is_some_and(is_bare) {
             return Ok(());

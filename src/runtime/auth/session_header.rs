@@ -14,7 +14,7 @@ use crate::journal;
 use crate::protocol::a2a::message;
 use crate::runtime::recording::recorder::Recorder;
 use crate::secrets::redact;
-use crate::session::Session;
+use crate::session::{Session, request_heads};
 
 /// How many calls' values are remembered. Any other is worked out again.
 const MAX_CACHED: usize = 1_024;
@@ -54,7 +54,7 @@ impl SessionHeader {
     }
 
     fn used_by(&self, session: &Session, call: &Call) -> Result<Option<HeaderValue>, journal::Error> {
-        let heads = session.request_heads(call)?;
+        let heads = request_heads(session, call)?;
         let mut values = heads.iter().filter_map(|head| head.headers.get(self.header.as_str()));
         Ok(values.find(|value| redact::is_own_session(value)).and_then(|value| value.parse().ok()))
     }
@@ -89,7 +89,7 @@ impl SessionHeader {
             let is_related = match &task {
                 Some(task) => call.tasks().iter().any(|known| known.id == *task),
                 None => {
-                    let answer = session.answer(call)?.map(|answer| answer.value()).unwrap_or_default();
+                    let answer = session.payloads().answer(call)?.map(|answer| answer.value()).unwrap_or_default();
                     [answer, message_of(session, call)?].iter().any(|holder| message::context(holder) == context)
                 }
             };
@@ -102,7 +102,7 @@ impl SessionHeader {
 }
 
 fn message_of(session: &Session, call: &Call) -> Result<Value, journal::Error> {
-    Ok(serde_json::from_str(&session.arguments(call)?.0).unwrap_or_default())
+    Ok(serde_json::from_str(&session.payloads().arguments(call)?.0).unwrap_or_default())
 }
 
 fn derive(peer: Digest, seed: &str) -> HeaderValue {

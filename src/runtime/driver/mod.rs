@@ -137,7 +137,7 @@ impl CallDriver {
         recorder.apply_privacy_rules(connection.address.identity, &connection.peer.borrow())?;
         // What was withheld stays so, whatever the rules are now and whichever peer it goes to.
         let target = recorder.call(index).target.clone();
-        let is_withheld = recorder.session().is_withheld(&recorder.call(index))?
+        let is_withheld = recorder.session().withheld().includes_arguments(&recorder.call(index))?
             || recorder.is_hashed_on(connection.address.identity, &target.method, &target.name);
         for peer in [target.identity, connection.address.identity] {
             recorder.mark_hashed(peer, call, (&target.method, &target.name), is_withheld)?;

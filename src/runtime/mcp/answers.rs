@@ -18,8 +18,8 @@ impl McpDriver {
             let session = self.driver.recorder.session();
             let (requests, given) = session.with_reveal(Reveal::Everything, || {
                 (
-                    session.input_requests(&session.calls()[self.driver.index], &question),
-                    session.operator_responses(&question),
+                    session.questions().input_requests(&session.calls()[self.driver.index], &question),
+                    session.questions().operator_responses(&question),
                 )
             });
             (requests?, given?)
@@ -63,7 +63,7 @@ impl McpDriver {
     /// Answers a server's own request, and says whether its link was still there.
     fn respond(&self, question: &Question, answer: Result<Value, Value>) -> Result<bool, journal::Error> {
         let session = self.driver.recorder.session();
-        let Some((asked_on, id)) = session.with_reveal(Reveal::Everything, || session.question_origin(question))?
+        let Some((asked_on, id)) = session.with_reveal(Reveal::Everything, || session.questions().origin(question))?
         else {
             return Ok(false);
         };

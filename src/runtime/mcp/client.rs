@@ -180,7 +180,7 @@ impl McpClient {
         let index = McpDriver::begin(&self.connection, spec)?.finished().await?;
         let session = self.connection.recorder.session();
         let call = &session.calls()[index];
-        let answer = session.answer(call)?.filter(|_| call.state() == State::Done);
+        let answer = session.payloads().answer(call)?.filter(|_| call.state() == State::Done);
         Ok(answer.and_then(|answer| parse_or_null(answer.json()).ok()).ok_or(index))
     }
 
@@ -300,7 +300,7 @@ impl McpClient {
 
     pub fn lacks_method(&self, call: CallIndex) -> Result<bool, Error> {
         let session = self.connection.recorder.session();
-        Ok(session.answer(&session.calls()[call])?.is_some_and(|answer| answer.code() == Some(-32601)))
+        Ok(session.payloads().answer(&session.calls()[call])?.is_some_and(|answer| answer.code() == Some(-32601)))
     }
 
     pub fn resource_spec(&self, method: &'static str, uri: &str) -> CallSpec {

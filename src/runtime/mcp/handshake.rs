@@ -230,7 +230,7 @@ impl Handshake<'_> {
 
     fn answer(&self, attempt_ref: AttemptRef) -> Result<Option<Answer>, journal::Error> {
         let session = self.link.recorder.session();
-        session.answer(&session.calls()[attempt_ref.call])
+        session.payloads().answer(&session.calls()[attempt_ref.call])
     }
 
     /// The answer's JSON, if there is an answer. An answer over the token limit fails the handshake.

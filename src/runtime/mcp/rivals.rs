@@ -78,7 +78,8 @@ impl RivalSearch<'_> {
             let is_elsewhere = call.target.name == target.name && lookups.clone().next().is_some();
             let is_unknown = ours.is_none()
                 && !is_elsewhere
-                && (session.lacks_arguments(call)? || session.lost_secret_in_arguments(call)?.is_some());
+                && (session.withheld().lacks_arguments(call)?
+                    || session.withheld().lost_secret_in_arguments(call)?.is_some());
             if ours.as_ref() == Some(lookup) || is_unknown || lookups.any(is_ours) {
                 return Ok(Some(call.id));
             }

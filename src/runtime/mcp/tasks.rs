@@ -195,6 +195,7 @@ impl McpDriver {
             .driver
             .recorder
             .session()
+            .payloads()
             .reply(chunk.message)?
             .and_then(|answer| Status::parse(answer.json())?.interval))
     }
@@ -207,8 +208,10 @@ impl McpDriver {
         if op == Op::Result && self.driver.call().deferred_task().is_some_and(|task| task.phase.is_open()) {
             rules.rules.timeout = None;
         }
-        params
-            .insert("taskId".into(), json!(self.driver.recorder.session().exact_task_id(self.driver.id, id.as_str())?));
+        params.insert(
+            "taskId".into(),
+            json!(self.driver.recorder.session().withheld().exact_task_id(self.driver.id, id.as_str())?),
+        );
         let spec = CallSpec::read(op.method(), id.as_str(), params.into(), rules);
         McpDriver::begin(&self.driver.connection, CallSpec { parent: Some(self.driver.id), ..spec })
     }

@@ -15,6 +15,7 @@ use crate::runtime::arguments::fill_lookup;
 use crate::runtime::driver::{CallDriver, CallSpec};
 use crate::runtime::recording::recorder::Recorder;
 use crate::secrets::mask::{self, Reveal};
+use crate::session::latest_catalog;
 
 pub async fn run_rule(
     driver: &CallDriver,
@@ -128,7 +129,7 @@ pub fn read_page(recorder: &Recorder, read: CallIndex, lookup: &Lookup) -> Resul
     let session = recorder.session();
     let call = &session.calls()[read];
     let failed = |problem: String| Ok(Page::from(EffectCount::Failed(problem)));
-    let answer = session.with_reveal(Reveal::Everything, || session.answer(call))?;
+    let answer = session.with_reveal(Reveal::Everything, || session.payloads().answer(call))?;
     let result = if call.state() == State::Done { answer.map(|answer| answer.json().to_owned()) } else { None };
     let Some(json) = result else {
         return failed(call.attempts.last().map_or("it was never sent".into(), |attempt| attempt.describe_outcome()));
@@ -144,7 +145,8 @@ pub fn read_page(recorder: &Recorder, read: CallIndex, lookup: &Lookup) -> Resul
         return failed("its result is malformed".into());
     };
     envelope.retain(|name, _| name != "content" && name != "structuredContent");
-    let catalog = session.state.peer(call.target.identity).map(|peer| session.catalog(peer)).transpose()?.flatten();
+    let catalog =
+        session.state.peer(call.target.identity).map(|peer| latest_catalog(&session, peer)).transpose()?.flatten();
     let schema = catalog.as_ref().and_then(|(catalog, _)| catalog.find(&lookup.tool)).map(Tool::schema);
     let content =
         Content { structured: result.structured.as_ref(), texts: &result.texts(), envelope: &envelope.into() };

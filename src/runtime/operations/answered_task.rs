@@ -13,7 +13,7 @@ use crate::util::poll;
 pub async fn sync_answered_task(runtime: &Runtime, answer: &CallLocator) -> Result<(), Error> {
     let mut session = Session::load(&answer.path)?;
     let Some(call) = session.call(answer.call).filter(|call| call.is_send()) else { return Ok(()) };
-    let message = serde_json::from_str(&session.arguments(call)?.0).unwrap_or_default();
+    let message = serde_json::from_str(&session.payloads().arguments(call)?.0).unwrap_or_default();
     let Some(task) = message::task(&message) else { return Ok(()) };
     let peer = call.target.clone();
     let mut earlier = Vec::new();

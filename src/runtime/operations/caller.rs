@@ -7,7 +7,7 @@ use crate::runtime::api::Runtime;
 use crate::runtime::error::Error;
 use crate::runtime::operator::resolve_peer::{is_own_caller, with_tapped_environment};
 use crate::runtime::peer::caller::CallerHasher;
-use crate::session::{CallLocator, Session};
+use crate::session::{CallLocator, Session, identities};
 use crate::util::commands;
 
 /// Refuses to go on from a recorded call through its own peer, if that peer is now another caller.
@@ -40,7 +40,7 @@ pub async fn caller_mismatch(
         )));
     }
     // The token is loaded only if there is a subject to compare it with.
-    if session.identities(call)?.last().is_none_or(|then| then.credential != Credential::Jwt) {
+    if identities(session, call)?.last().is_none_or(|then| then.credential != Credential::Jwt) {
         return Ok(None);
     }
     let connection = runtime.own_session()?.connection(peer)?;

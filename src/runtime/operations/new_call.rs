@@ -157,7 +157,7 @@ async fn resume_by_key(
     let mut masker = Masker::new(&runtime.store.home);
     masker.add_credentials(&new.peer.address()?.secrets)?;
     let requests = identity.fingerprints(&mut masker, key_arg.as_deref())?;
-    let first = session.state.call_index(call.id).map(|index| session.first_request(index)).transpose()?;
+    let first = session.state.call_index(call.id).map(|index| session.payloads().first_request(index)).transpose()?;
     // A resumed playbook no longer has the secret that an earlier step's result gave to this one.
     let is_equal_apart_from_masks = || {
         let (earlier, earlier_key_at) = arguments::recorded(session, call, Reveal::MarkedMasks).unwrap_or_default();

@@ -43,7 +43,7 @@ pub async fn sample(runtime: &Runtime, asker: CallId, sampling: &Sampling) -> Re
     let index = begin_turn(&connection, CallSpec { parent: Some(asker), ..spec }, model.api, body)?.finished().await?;
     let session = connection.recorder.session();
     let call = &session.calls()[index];
-    let reply = match session.answer(call)? {
+    let reply = match session.payloads().answer(call)? {
         Some(answer) if call.runs().min > 0 => answer.value(),
         _ => {
             return Err(Error::Refused(format!("the model gave no reply: {}", connection.describe_outcome(index))));
@@ -58,7 +58,8 @@ pub async fn sample(runtime: &Runtime, asker: CallId, sampling: &Sampling) -> Re
 fn check_may_show_llm(runtime: &Runtime, call: CallId) -> Result<(), Error> {
     let config = runtime.source.load()?;
     let is_withheld = |session: &Session, call: &Call| {
-        config.find(&call.target.peer).is_some_and(Peer::withholds) || session.is_withheld(call).unwrap_or(true)
+        config.find(&call.target.peer).is_some_and(Peer::withholds)
+            || session.withheld().includes_arguments(call).unwrap_or(true)
     };
     let is_hashed = |live_session: &Rc<LiveSession>| {
         live_session

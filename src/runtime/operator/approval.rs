@@ -43,7 +43,7 @@ pub fn apply_edit(live: &LiveSession, call: &Call, edit: Object) -> Result<(Box<
     }
     let (original, key_at) = {
         let session = live.recorder.session();
-        session.with_reveal(Reveal::MarkedMasks, || session.arguments(call))?
+        session.with_reveal(Reveal::MarkedMasks, || session.payloads().arguments(call))?
     };
     let mut edited = arguments::unmask_edit(edit.into(), &original, Reveal::Everything).map_err(Error::Refused)?;
     if call.key.as_ref().is_some_and(|key| !key_at.is_empty() && !key::fill(&mut edited, &key_at, key)) {

@@ -68,7 +68,7 @@ pub fn resume(live: &LiveSession, call: &Call, edit: Option<Edit>, steps: bool) 
         }
         (Some(PausePoint::Result), Some(Edit::Result(text))) => {
             let session = live.recorder.session();
-            let original = session.with_reveal(Reveal::MarkedMasks, || session.answer(call))?;
+            let original = session.with_reveal(Reveal::MarkedMasks, || session.payloads().answer(call))?;
             let result = unmask_edit(as_result(text), original.as_ref().map_or("", Answer::json), Reveal::Everything);
             json = to_raw_value(&result.map_err(Error::Refused)?).expect("a value can be serialised");
             resume.result = Some(&json);

@@ -65,7 +65,7 @@ pub fn replay_arguments(
     if call.gaps.arguments && edit.is_none() {
         return Err(Error::Refused(format!("the trace does not hold all the arguments of call {}", call.id)));
     }
-    if edit.is_none() && session.lacks_arguments(call)? {
+    if edit.is_none() && session.withheld().lacks_arguments(call)? {
         return Err(Error::Refused(format!(
             "the arguments of call {} were not kept (record = \"hash\"); give them with `replay --args`",
             call.id
@@ -81,7 +81,7 @@ pub fn replay_arguments(
             call.id
         )));
     }
-    let (original, _) = session.with_reveal(Reveal::MarkedMasks, || session.arguments(call))?;
+    let (original, _) = session.with_reveal(Reveal::MarkedMasks, || session.payloads().arguments(call))?;
     let edit = edit.map(|edit| arguments::unmask_edit(edit.into(), &original, reveal)).transpose();
     let edit = edit.map_err(Error::Refused)?;
     let rules = peer.rules(&call.target.name, &RuleOverrides::default());

@@ -8,7 +8,7 @@ use crate::runtime::peer::caller::CallerHasher;
 use crate::runtime::peer::connection::Connection;
 use crate::runtime::peer::environment;
 use crate::secrets::redact;
-use crate::session::{Session, ambient};
+use crate::session::{Session, ambient, request_heads};
 use crate::util::commands;
 
 /// The peer through which a recorded call can be reached today. A command or URL is taken from
@@ -86,7 +86,7 @@ pub fn is_caller_unrecorded(session: &Session, call: &Call, caller: &Caller) -> 
         return Ok(caller.has_credential());
     }
     let is_credential = |name: &str| redact::is_secret_name(name) && !ambient::is_header(&name.to_ascii_lowercase());
-    let heads = session.request_heads(call)?;
+    let heads = request_heads(session, call)?;
     Ok(heads.iter().any(|head| head.identity.is_some() || head.headers.iter().any(|(name, _)| is_credential(name))))
 }
 

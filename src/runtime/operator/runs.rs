@@ -15,7 +15,7 @@ use crate::runtime::live_session::LiveSession;
 use crate::runtime::peer::connection::Connection;
 use crate::runtime::recording::withheld;
 use crate::secrets::mask::Reveal;
-use crate::session::VerifySuggestion;
+use crate::session::{VerifySuggestion, verify_suggestion};
 
 /// Sets the engine to work on a call that is idle. Returns what to tell the operator if it cannot.
 pub fn start_run(
@@ -45,7 +45,7 @@ pub fn start_run(
     let is_read = call.kind() == CallKind::Fetch;
     let mut rules = if is_read { peer.setup_rules(&overrides) } else { peer.rules(&call.target.name, &overrides) };
     if goal == Goal::Verify && rules.rules.verify.is_none() && !call.has_tasks() {
-        return Ok(missing_rule_advice(&call, &peer, recorder.session().verify_suggestion(&call)));
+        return Ok(missing_rule_advice(&call, &peer, verify_suggestion(&recorder.session(), &call)));
     }
     rules.rules.client_timeout = call.rules.client_timeout;
     rules.rules.block_for = call.rules.block_for;

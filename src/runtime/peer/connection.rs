@@ -131,7 +131,7 @@ impl Connection {
     /// What became of a read that gave no result.
     pub fn describe_outcome(&self, call: CallIndex) -> String {
         let call = self.recorder.call(call);
-        let answer = self.recorder.session().answer(&call).ok().flatten();
+        let answer = self.recorder.session().payloads().answer(&call).ok().flatten();
         if let Some(Err(problem)) = answer.map(|answer| parse_or_null(answer.json())) {
             return format!("its answer cannot be read: {problem}");
         }

@@ -8,7 +8,7 @@ use reqwest::header::HeaderMap;
 use crate::engine::{Attempt, Call};
 use crate::journal::{self, Credential};
 use crate::net::oauth;
-use crate::session::Session;
+use crate::session::{Session, identities};
 use crate::util::text::truncate;
 
 /// Why a request with these headers would not be in the name of a call's own caller, if that is known.
@@ -17,7 +17,7 @@ pub fn mismatch(session: &Session, call: &Call, headers: &HeaderMap) -> Result<O
     if call.attempts.iter().all(Attempt::never_ran) {
         return Ok(None);
     }
-    let Some(then) = session.identities(call)?.pop() else { return Ok(None) };
+    let Some(then) = identities(session, call)?.pop() else { return Ok(None) };
     let is_other = match oauth::identity(headers) {
         Some(now) => {
             let are_jwts = then.credential == Credential::Jwt && now.credential == Credential::Jwt;

@@ -141,20 +141,20 @@ pub fn restore_arguments(
     given: &Value,
     is_equal: bool,
 ) -> Result<(), Error> {
-    let recorded = session.recorded_arguments(call)?;
+    let recorded = session.withheld().recorded_arguments(call)?;
     let Some(hash_key) = placeholder::is_withheld(&recorded).then(|| HashKey::load(home)).transpose()?.flatten() else {
-        let lacks_secret = is_equal && session.lost_secret_in_arguments(call)?.is_some();
-        return if lacks_secret { session.cache_secrets(call, given) } else { Ok(()) };
+        let lacks_secret = is_equal && session.withheld().lost_secret_in_arguments(call)?.is_some();
+        return if lacks_secret { session.withheld().cache_secrets(call, given) } else { Ok(()) };
     };
     let stripped = serde_json::from_str(&recorded).unwrap_or_default();
     let whole = hash_key.restore_arguments(&call.target.method, &stripped, given.clone());
-    whole.map_or(Ok(()), |whole| session.cache_arguments(call, &whole.to_string()))
+    whole.map_or(Ok(()), |whole| session.withheld().cache_arguments(call, &whole.to_string()))
 }
 
 /// Why nothing that needs a call's arguments can be done and what can, if any part of them is gone.
 pub fn why_arguments_missing(session: &Session, call: &Call) -> Result<Option<String>, Error> {
-    let lost_secret = session.lost_secret_in_arguments(call)?;
-    let cause = if session.lacks_arguments(call)? {
+    let lost_secret = session.withheld().lost_secret_in_arguments(call)?;
+    let cause = if session.withheld().lacks_arguments(call)? {
         "were not kept (record = \"hash\")".to_owned()
     } else if let Some(mask) = lost_secret {
         format!("hold a secret that was recorded as {mask}, and its value is not at hand")

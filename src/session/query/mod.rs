@@ -5,7 +5,6 @@ pub mod artifacts;
 pub mod catalog;
 pub mod conversation;
 pub mod filter;
-mod forwarding;
 pub mod identity;
 pub mod offering;
 pub mod payloads;

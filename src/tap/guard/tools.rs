@@ -10,6 +10,7 @@ use crate::engine::Claims;
 use crate::protocol::a2a;
 use crate::protocol::mcp::{Catalog, Tool};
 use crate::runtime::{Connection, McpClient};
+use crate::session::latest_catalog;
 use crate::tap::classify::Classifier;
 use crate::tap::session::TapSession;
 use crate::tap::setup::Setup;
@@ -130,7 +131,7 @@ impl KnownTools {
             let ended =
                 peer.and_then(|peer| peer.list_calls.iter().rposition(|list| !session.calls()[*list].is_active()));
             if let Some((peer, ended)) = peer.zip(ended).filter(|(_, ended)| ended + 1 != cached.0) {
-                let listed = session.catalog(peer).ok().flatten().map(|(catalog, _)| Rc::new(catalog));
+                let listed = latest_catalog(&session, peer).ok().flatten().map(|(catalog, _)| Rc::new(catalog));
                 *cached = (ended + 1, listed.unwrap_or_else(|| cached.1.clone()));
             }
         }
