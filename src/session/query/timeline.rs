@@ -10,6 +10,8 @@ use crate::session::Session;
 
 /// How long a write counts as recent, for the `repeat` flag.
 const RECENT: Duration = Duration::from_secs(600);
+/// How many tables the latest requests are spread over. At a million calls, one table stalls the TUI for two frames
+/// each time that it grows.
 const TABLES: usize = 64;
 /// How many of a trace's latest calls are searched for a parent.
 const MAX_TRACED: usize = 64;
@@ -21,7 +23,7 @@ pub struct CallRef {
     pub call: CallIndex,
 }
 
-/// One record's place in a [`Timeline`].
+/// A record's place in a [`Timeline`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RecordPosition {
     pub wall: Time,
@@ -34,15 +36,15 @@ pub struct Timeline {
     pub sessions: Vec<Session>,
     /// The moment that is shown, unless that is the present.
     pub shown: Option<RecordPosition>,
-    /// The one session that time travel goes by, if it is not all of them.
+    /// The session that time travel is limited to, if any.
     pub focus: Option<usize>,
     /// Every call, oldest first.
     order: Vec<CallRef>,
     /// How many of each session's calls are in `order`.
     merged: Vec<usize>,
-    /// The position of the latest call for each request, in tables small enough that growing one never stalls a frame.
+    /// The position of the latest call for each request, in [`TABLES`] tables.
     latest: Vec<HashMap<u64, u32>>,
-    /// Each position that took another's place there, and that other, so that it can be undone.
+    /// Each position that replaced another in `latest`, with the replaced position, so that it can be restored.
     displaced: Vec<(u32, u32)>,
     /// The latest copy of each call that one tap has taken over from another.
     latest_generations: HashMap<CallId, u16>,
@@ -87,7 +89,7 @@ impl Timeline {
         self.order.partition_point(|other| self.opened(*other) < opened)
     }
 
-    /// The call at the top of this one's tree.
+    /// The root of a call's tree.
     pub fn root(&self, mut call_ref: CallRef) -> CallRef {
         while let Some(parent) = self.parent(call_ref) {
             call_ref = parent;
@@ -164,8 +166,8 @@ impl Timeline {
         self.children.entry(parent).or_default().push(call_ref);
     }
 
-    /// A call belongs under the one that it compensates, or else under the latest one of its trace that
-    /// another tap had open when it began.
+    /// Finds a call's parent in another session: the call that it compensates, or else the latest call of its trace
+    /// that another tap had open when it began.
     fn nest(&mut self, call_ref: CallRef) {
         let call = self.get(call_ref).1;
         if let Some(undone) = call.compensates()

@@ -5,6 +5,7 @@
 //! the tables through a `Context`.
 
 mod apply;
+mod call_task;
 mod callers;
 mod calls;
 mod client_requests;

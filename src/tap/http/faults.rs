@@ -12,7 +12,7 @@ use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
-use super::intercept::{Intercepted, Interceptor, PeerProtocol};
+use super::intercept::{Intercepted, Interceptor, StreamProtocol};
 use super::proxy::Proxy;
 use super::response::{Responder, buffered_response, is_event_stream};
 use super::route::parse_a2a;
@@ -61,7 +61,7 @@ impl Proxy {
         }
         let (inner, response) = oneshot::channel();
         self.clone().dispatch(copy(&request), faulted.op, inner, Some(injection.clone()));
-        let protocol = if faulted.op.is_some() { PeerProtocol::A2a } else { PeerProtocol::Mcp };
+        let protocol = if faulted.op.is_some() { StreamProtocol::A2a } else { StreamProtocol::Mcp };
         let rest = match interceptor.intercept(response, injection, protocol).await {
             Intercepted::Answer(rest) => rest,
             Intercepted::Missed => return,

@@ -35,8 +35,9 @@ pub enum Intercepted {
     Left,
 }
 
+/// The protocol of an intercepted event stream, which decides what counts as the answer in it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum PeerProtocol {
+pub enum StreamProtocol {
     Mcp,
     A2a,
 }
@@ -82,7 +83,7 @@ impl Interceptor {
         &mut self,
         response: oneshot::Receiver<Response<Body>>,
         injection: &Injection,
-        protocol: PeerProtocol,
+        protocol: StreamProtocol,
     ) -> Intercepted {
         let response = tokio::select! {
             response = response => response.ok(),
@@ -194,7 +195,7 @@ impl Interceptor {
 }
 
 impl Block {
-    fn of(bytes: &[u8], protocol: PeerProtocol) -> Block {
+    fn of(bytes: &[u8], protocol: StreamProtocol) -> Block {
         let classify = |message: &Message<'_>| match (&message.method, message.id) {
             (None, _) => Block::Answer,
             (Some(_), Some(_)) => Block::Question,
@@ -202,8 +203,8 @@ impl Block {
         };
         let events = sse::data(&String::from_utf8_lossy(bytes));
         let blocks = events.iter().filter_map(|data| match protocol {
-            PeerProtocol::A2a => Some(Block::Answer),
-            PeerProtocol::Mcp => Message::parse(&decode_lenient(data.as_bytes())).iter().map(classify).max(),
+            StreamProtocol::A2a => Some(Block::Answer),
+            StreamProtocol::Mcp => Message::parse(&decode_lenient(data.as_bytes())).iter().map(classify).max(),
         });
         blocks.max().unwrap_or(Block::Filler)
     }

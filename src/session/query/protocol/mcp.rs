@@ -7,7 +7,7 @@ use crate::protocol::mcp::{self, Catalog};
 use crate::session::query::catalog::CatalogSearch;
 use crate::session::query::payloads::with_message;
 use crate::session::{Answer, PeerProtocol, Session};
-use crate::util::json::exceeds_token_limit;
+use crate::util::json::{ParseError, parse_bounded};
 
 pub(super) struct McpReader;
 
@@ -49,13 +49,15 @@ impl PayloadReader for McpReader {
         }
         let mut catalog = Catalog::default();
         for page in search.pages.drain(..).rev() {
-            let Some(answer @ Answer::Result(_)) =
-                payloads.answer(page)?.filter(|answer| !exceeds_token_limit(answer.json()))
-            else {
+            let parsed = match payloads.answer(page)? {
+                Some(Answer::Result(json)) => Some(parse_bounded(&json)),
+                _ => None,
+            };
+            if matches!(parsed, None | Some(Err(ParseError::TooManyTokens))) {
                 search.is_stale |= page.state() != State::Running;
                 break;
-            };
-            if catalog.add_page(answer.value()).is_none() {
+            }
+            if catalog.add_page(parsed.and_then(Result::ok).unwrap_or_default()).is_none() {
                 return Ok(Some(catalog));
             }
         }

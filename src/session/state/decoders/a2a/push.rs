@@ -1,14 +1,15 @@
 //! Decodes push notifications.
 //!
-//! They may come twice and in any order, so one only names its task, which is then fetched. A task's end is the
-//! exception, since nothing comes after it.
+//! Notifications may come twice and in any order, so a notification only names its task, which is then fetched. A
+//! task's end is the exception, since nothing comes after it.
 
 use hashbrown::HashMap;
 
 use super::tasks::TaskRouter;
-use crate::engine::{CallEvent, CallIndex, ChunkRef, TaskUpdate};
+use crate::engine::{CallIndex, ChunkRef, TaskUpdate};
 use crate::journal::Frame;
 use crate::protocol::a2a::ParsedResponse;
+use crate::session::state::call_task::CallTask;
 use crate::session::state::context::Context;
 use crate::session::state::tasks::PushedEnd;
 
@@ -30,7 +31,8 @@ impl Notifications {
         *self.counts.entry(call).or_default() += 1;
         router.assign(context, call, task.clone(), None);
 
-        let is_open = context.calls[call].tasks().iter().any(|known| known.id == task && !known.phase.is_terminal());
+        let pushed = CallTask { call, id: &task };
+        let is_open = pushed.get(context).is_some_and(|known| !known.phase.is_terminal());
         let Some(status) = notification.status().filter(|(phase, _)| phase.is_terminal()) else { return };
         if !is_open {
             return;
@@ -40,7 +42,7 @@ impl Notifications {
         let update = TaskUpdate::Reported { status: Some(status), chunk };
         // Even a whole task may have been pushed without its output.
         if notification.is_whole() && notification.value_unbounded()["artifacts"].is_array() {
-            context.emit(call, CallEvent::Task(task, update));
+            pushed.update(context, update);
         } else {
             context.tasks.add_pushed_end(call, PushedEnd { at: context.now.steady, task, update });
         }

@@ -2,29 +2,30 @@
 
 use hashbrown::HashMap;
 
-use crate::engine::{Call, CallEvent, CallIndex, ChunkRef, Digest, Key, Relation, State, TaskId, TaskUpdate};
+use crate::engine::{Call, CallIndex, ChunkRef, Digest, Key, Relation, State, Task, TaskId, TaskUpdate};
 use crate::protocol::a2a::Origin;
+use crate::session::state::call_task::CallTask;
 use crate::session::state::callers::{is_same, relation};
 use crate::session::state::context::Context;
 use crate::session::state::tasks::Visibility;
 
 #[derive(Default)]
 pub(super) struct TaskRouter {
-    /// How a task stood when a call that was about to answer it fetched it.
+    /// For each call that is about to answer a task, the copy of that task that the call fetched first.
     prefetched: HashMap<CallIndex, ChunkRef>,
 }
 
 impl TaskRouter {
-    /// Makes a task a call's own. A call that answers a task takes it over with what is known of it, since its own
-    /// stream may open with a mere update.
+    /// Assigns a task to a call. A call that answers a task also gets the task's earlier output, because the call's own
+    /// stream may open with only an update.
     pub fn assign(&mut self, context: &mut Context<'_>, call: CallIndex, task: TaskId, attempt: Option<usize>) {
-        context.emit(call, CallEvent::Task(task.clone(), TaskUpdate::Named { attempt }));
-        let calls = &context.calls;
-        let peer = calls[call].target.identity;
-        let holders = context.tasks.holders(peer, &task);
+        let assigned = CallTask { call, id: &task };
+        let holders = context.tasks.holders(context.calls[call].target.identity, &task).to_vec();
+        assigned.assign(context, attempt);
         if holders.contains(&call) {
             return;
         }
+        let calls = &context.calls;
         let latest = |wanted: Relation| {
             holders.iter().copied().rfind(|holder| relation(&calls[*holder].callers, &calls[call].callers) == wanted)
         };
@@ -33,19 +34,15 @@ impl TaskRouter {
         let own = latest(Relation::Same);
         let prefetched = self.prefetched.remove(&call);
         let chunks = match own {
-            Some(own) => {
-                let known = calls[own].tasks().iter().find(|known| known.id == task);
-                known.map(|known| known.current_chunks()).unwrap_or_default()
-            }
+            Some(own) => CallTask { call: own, id: &task }.get(context).map(Task::current_chunks).unwrap_or_default(),
             None => Vec::from_iter(prefetched),
         };
-        context.tasks.add_holder(peer, task.clone(), call);
         if let Some(earlier) = own.or(asking) {
             let update = TaskUpdate::ContinuedBy(context.calls[call].id);
-            context.apply_to_call(earlier, CallEvent::Task(task.clone(), update));
+            CallTask { call: earlier, id: &task }.update_indirectly(context, update);
         }
         for chunk in chunks {
-            context.apply_to_call(call, CallEvent::Task(task.clone(), TaskUpdate::Recalled(chunk)));
+            assigned.update_indirectly(context, TaskUpdate::Recalled(chunk));
         }
     }
 
@@ -78,7 +75,7 @@ impl TaskRouter {
             _ => Visibility::NotShown,
         };
         let requester = origin.map(|origin| origin.call);
-        let recipients = context.tasks.recipients(context.calls, peer, task, requester, visibility);
+        let recipients = CallTask::recipients(context, peer, task, requester, visibility);
         if recipients.is_empty()
             && let (TaskUpdate::Reported { chunk, .. }, Some(origin)) = (update, origin)
             && chunk.is_whole
@@ -86,8 +83,8 @@ impl TaskRouter {
         {
             self.prefetched.insert(origin.call, *chunk);
         }
-        for call in recipients {
-            context.emit(call, CallEvent::Task(task.clone(), update.clone()));
+        for recipient in recipients {
+            recipient.update(context, update.clone());
         }
     }
 }

@@ -5,12 +5,12 @@ use hashbrown::{HashMap, HashSet};
 use super::definitions::Definitions;
 use super::questions;
 use crate::engine::{
-    CallEvent, CallIndex, Cause, ChunkRef, Digest, MessageRef, Outcome, Question, QuestionChannel, TaskId, TaskPhase,
-    TaskUpdate,
+    CallEvent, Cause, ChunkRef, Digest, MessageRef, Outcome, Question, QuestionChannel, TaskId, TaskPhase, TaskUpdate,
 };
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::TaskEvent;
 use crate::protocol::mcp::task::{Op, Status};
+use crate::session::state::call_task::CallTask;
 use crate::session::state::context::Context;
 use crate::session::state::takeover;
 use crate::session::state::tasks::Visibility;
@@ -23,7 +23,7 @@ pub(super) struct TaskSignal {
     pub peer: Digest,
     pub id: TaskId,
     pub event: TaskEvent,
-    /// The request that it came of, unless it is a notification.
+    /// The request that was sent or answered. A notification has none.
     pub request: Option<AttemptRef>,
     pub message: MessageRef,
 }
@@ -34,19 +34,18 @@ pub(super) struct McpTasks(HashMap<(Digest, TaskId), TrackedTask>);
 #[derive(Default)]
 struct TrackedTask {
     created: Option<String>,
-    /// The keys of its latest question. A task repeats those until it has processed their answers.
+    /// The keys of the task's latest question. A task repeats those until it has processed their answers.
     asked: Vec<String>,
     answered: HashSet<String>,
     /// A result that came before the final status, which decides whether it is a success.
     early_result: Option<MessageRef>,
 }
 
-/// One call's share of a signal.
+/// A call's task, with the peer and the message that a signal about the task came from.
 #[derive(Clone, Copy)]
 struct Recipient<'a> {
-    call: CallIndex,
+    task: CallTask<'a>,
     peer: Digest,
-    task: &'a TaskId,
     message: MessageRef,
 }
 
@@ -75,26 +74,27 @@ impl McpTasks {
             TaskEvent::Unknown | TaskEvent::Requested(_) | TaskEvent::Ended(_, true) => Visibility::NotShown,
             _ => Visibility::Shown,
         };
-        for call in context.tasks.recipients(context.calls, peer, id, request.map(|request| request.call), visibility) {
-            context.records.attribute(call);
-            let recipient = Recipient { call, peer, task: id, message };
+        for task in CallTask::recipients(context, peer, id, request.map(|request| request.call), visibility) {
+            context.records.attribute(task.call);
+            let recipient = Recipient { task, peer, message };
             match event {
                 TaskEvent::Started(status) | TaskEvent::Status(status) => {
-                    self.apply_status(context, definitions, Recipient { task: &status.id, ..recipient }, status);
+                    let task = CallTask { id: &status.id, ..task };
+                    self.apply_status(context, definitions, Recipient { task, ..recipient }, status);
                 }
                 // An error may be that of the request for the result, and not the task's.
                 TaskEvent::Ended(_, true) if recipient.phase(context) != Some(TaskPhase::Failed) => {}
                 TaskEvent::Ended(outcome, _) => self.apply_result(context, definitions, recipient, outcome),
                 TaskEvent::Answered => self.mark_answered(context, recipient),
-                TaskEvent::Unknown if is_tapped => recipient.update(context, TaskUpdate::Forgotten),
-                TaskEvent::Requested(Op::Cancel) if is_tapped => recipient.update(context, TaskUpdate::CancelRequested),
+                TaskEvent::Unknown if is_tapped => task.update(context, TaskUpdate::Forgotten),
+                TaskEvent::Requested(Op::Cancel) if is_tapped => task.update(context, TaskUpdate::CancelRequested),
                 TaskEvent::Unknown | TaskEvent::Requested(_) => {}
             }
             // A client that has left never saw the id.
             if client_request
                 .is_some_and(|request| context.calls[request.call].attempts[request.attempt].abandoned.is_none())
             {
-                recipient.update(context, TaskUpdate::SeenByClient(true));
+                task.update(context, TaskUpdate::SeenByClient(true));
             }
         }
     }
@@ -110,13 +110,12 @@ impl McpTasks {
             // The id has been given out again, so whoever had it before must get no more updates under it.
             for earlier in context.tasks.take_holders(peer, &status.id) {
                 if earlier != call {
-                    context.apply_to_call(earlier, CallEvent::Task(status.id.clone(), TaskUpdate::Forgotten));
+                    CallTask { call: earlier, id: &status.id }.update_indirectly(context, TaskUpdate::Forgotten);
                 }
             }
             *tracked = TrackedTask { created: status.created.clone(), ..TrackedTask::default() };
         }
-        context.emit(call, CallEvent::Task(status.id.clone(), TaskUpdate::Named { attempt: Some(attempt) }));
-        context.tasks.add_holder(peer, status.id.clone(), call);
+        CallTask { call, id: &status.id }.assign(context, Some(attempt));
     }
 
     fn apply_status(
@@ -126,13 +125,14 @@ impl McpTasks {
         recipient: Recipient<'_>,
         status: &Status,
     ) {
-        let Recipient { call, peer, task, message } = recipient;
-        let tracked = self.tracked(peer, task);
+        let Recipient { task, peer, message } = recipient;
+        let CallTask { call, id } = task;
+        let tracked = self.tracked(peer, id);
         if tracked.created.as_ref().zip(status.created.as_ref()).is_some_and(|(known, given)| known != given) {
-            return recipient.update(context, TaskUpdate::Forgotten);
+            return task.update(context, TaskUpdate::Forgotten);
         }
         let Some(phase) = status.phase else {
-            let violation = format!("task {task} has a status that MCP does not define");
+            let violation = format!("task {id} has a status that MCP does not define");
             return context.emit(call, CallEvent::ProtocolViolated(violation));
         };
         let mut input = status.input_requests.clone();
@@ -152,7 +152,7 @@ impl McpTasks {
             }
         } else if (is_new || !is_asking) && context.calls[call].deferred_task().is_some_and(|task| task.phase.is_open())
         {
-            questions::ask(context, call, Question::new(QuestionChannel::Task(task.clone()), message, input.summary()));
+            questions::ask(context, call, Question::new(QuestionChannel::Task(id.clone()), message, input.summary()));
         }
 
         if let Some(outcome) = &status.outcome {
@@ -177,8 +177,8 @@ impl McpTasks {
             return;
         }
         if *outcome == Outcome::Success && !matches!(phase, Some(TaskPhase::Completed | TaskPhase::Failed)) {
-            let peer = context.calls[recipient.call].target.identity;
-            self.tracked(peer, recipient.task).early_result = Some(recipient.message);
+            let peer = context.calls[recipient.task.call].target.identity;
+            self.tracked(peer, recipient.task.id).early_result = Some(recipient.message);
             return recipient.report_phase(context, TaskPhase::Ended, None);
         }
         // The outcome depends on the status that the task had, and not on the one that is inferred here.
@@ -188,41 +188,37 @@ impl McpTasks {
     }
 
     fn mark_answered(&mut self, context: &mut Context<'_>, recipient: Recipient<'_>) {
-        let tracked = self.tracked(recipient.peer, recipient.task);
+        let tracked = self.tracked(recipient.peer, recipient.task.id);
         let room = MAX_KEYS.saturating_sub(tracked.answered.len());
         tracked.answered.extend(std::mem::take(&mut tracked.asked).into_iter().take(room));
         if let Some(source) = recipient.open_question(context) {
-            context.emit(recipient.call, CallEvent::QuestionClosed { source, is_answer: true });
+            context.emit(recipient.task.call, CallEvent::QuestionClosed { source, is_answer: true });
         }
     }
 }
 
 impl Recipient<'_> {
     fn phase(self, context: &Context<'_>) -> Option<TaskPhase> {
-        context.calls[self.call].tasks().iter().find(|task| task.id == *self.task).map(|task| task.phase)
+        self.task.get(context).map(|task| task.phase)
     }
 
     /// The message that holds the task's latest open question.
     fn open_question(self, context: &Context<'_>) -> Option<MessageRef> {
         let is_open = |question: &&Question| {
-            question.closed.is_none() && matches!(&question.via, QuestionChannel::Task(task) if task == self.task)
+            question.closed.is_none() && matches!(&question.via, QuestionChannel::Task(task) if task == self.task.id)
         };
-        context.calls[self.call].questions().iter().rfind(is_open).map(|question| question.source)
-    }
-
-    fn update(self, context: &mut Context<'_>, update: TaskUpdate) {
-        context.emit(self.call, CallEvent::Task(self.task.clone(), update));
+        context.calls[self.task.call].questions().iter().rfind(is_open).map(|question| question.source)
     }
 
     fn report_phase(self, context: &mut Context<'_>, phase: TaskPhase, status_text: Option<Box<str>>) {
         let chunk = ChunkRef { message: self.message, source: ChunkRef::ANSWER, is_whole: true };
-        self.update(context, TaskUpdate::Reported { status: Some((phase, status_text)), chunk });
+        self.task.update(context, TaskUpdate::Reported { status: Some((phase, status_text)), chunk });
     }
 
     /// Ends the attempt that was deferred to the task.
     fn conclude(self, context: &mut Context<'_>, definitions: &mut Definitions, outcome: &Outcome) {
-        let call = &context.calls[self.call];
-        let Some(task) = call.tasks().iter().find(|task| task.id == *self.task) else { return };
+        let call = &context.calls[self.task.call];
+        let Some(task) = self.task.get(context) else { return };
         let is_deferred = |index: &usize| call.attempts.get(*index).is_some_and(|attempt| attempt.is_deferred());
         let Some(attempt) = task.attempt.filter(is_deferred) else { return };
         let outcome = match outcome {
@@ -234,7 +230,7 @@ impl Recipient<'_> {
             other => other.clone(),
         };
         let answer = Some(self.message);
-        definitions.queue_output_check(self.call, &outcome, answer);
-        context.emit(self.call, CallEvent::Concluded { attempt, outcome, answer });
+        definitions.queue_output_check(self.task.call, &outcome, answer);
+        context.emit(self.task.call, CallEvent::Concluded { attempt, outcome, answer });
     }
 }
