@@ -53,7 +53,7 @@ impl<'a> Lines<'a> {
         let (parsed, arrivals) = sync_channel(WAITING_BATCHES);
         std::thread::scope(|scope| {
             let help = move || std::iter::from_fn(claim).try_for_each(|batch| parsed.send(batch)).is_ok();
-            // Without a second thread, this one claims every batch.
+            // Without a helper thread, the calling thread claims every batch.
             let _helper = if batches.len() > 2 {
                 std::thread::Builder::new().spawn_scoped(scope, help).ok()
             } else {
@@ -117,7 +117,7 @@ pub(super) fn is_blank(line: &[u8]) -> bool {
     line.is_empty() || line.starts_with(b"#") || line.starts_with(b"//")
 }
 
-/// Whether this is the start of a record, which a later owner closed off with a line break.
+/// Whether a line is only the start of a record, which a later owner closed off with a line break.
 fn is_torn(line: &[u8]) -> bool {
     let is_unfinished =
         |text: &[u8]| serde_json::from_slice::<serde::de::IgnoredAny>(text).is_err_and(|error| error.is_eof());

@@ -1,4 +1,4 @@
-//! Says in each record where its masks are, and reads that back.
+//! Writes and reads the field that lists where a record's masks are.
 //!
 //! A record that has `[secret:` in it ends with the field `masks`, which lists the occurrences that are ours. In a
 //! frame they are counted in the frame's own bytes, and in any other record in its line.
@@ -29,7 +29,7 @@ impl<'a> Event<'a> {
 }
 
 impl Record<'_> {
-    /// Appends its line.
+    /// Appends the record's line to `lines`.
     pub fn write_line(&self, lines: &mut Vec<u8>) {
         serde_json::to_writer(&mut *lines, self).expect("every record can be serialised");
         lines.push(b'\n');
@@ -88,7 +88,7 @@ pub(super) fn reveal_recorded(line: Vec<u8>, reveal: Reveal) -> Vec<u8> {
     rewrite(&line, |bytes, _| mask::reveal(&mask::mark(bytes, positions.as_deref()), reveal))
 }
 
-/// The same for a line in memory, whose masks are marked.
+/// Like [`reveal_recorded`], for a line in memory, whose masks are marked.
 pub(super) fn reveal_marked(line: Vec<u8>, reveal: Reveal) -> Vec<u8> {
     if may_contain_mask(&line) { rewrite(&line, |bytes, _| mask::reveal(bytes, reveal)) } else { line }
 }

@@ -1,7 +1,7 @@
 //! An in-memory copy of the lines whose payloads were not recorded, for as long as this process lives.
 //!
-//! A line is found by what was written in its place, so any reader of any thread can ask for it,
-//! and none can be given another recording's.
+//! A line is looked up by the hash of the line that was recorded in its place. So a reader on any thread can ask for
+//! it, and never gets a line of another recording.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
@@ -10,7 +10,7 @@ use sha2::{Digest as _, Sha256};
 
 /// How much each partition holds, which leaves room for the largest frame. The oldest lines go first.
 const PARTITION_BYTES: usize = 96 << 20;
-/// About what it costs to keep a line, apart from its bytes.
+/// The approximate cost of keeping a line, apart from its bytes.
 const OVERHEAD_BYTES: usize = 160;
 
 /// Traffic is kept apart, so that a flood of it cannot push out the arguments of a call that is held.

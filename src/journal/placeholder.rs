@@ -21,13 +21,13 @@ pub fn contains_placeholder(text: &str) -> bool {
     text.split(START).skip(1).any(|rest| strip_size_and_hash(rest).is_some())
 }
 
-/// Whether some recorded JSON has lost anything. A string that only quotes such JSON does not count.
+/// Whether recorded JSON has a placeholder in place of content. A string that only quotes such JSON does not count.
 pub fn is_withheld(json: &str) -> bool {
     memchr::memmem::find_iter(json.as_bytes(), FIELD_START)
         .any(|at| strip_size_and_hash(&json[at + FIELD_START.len()..]).is_some())
 }
 
-/// What follows a placeholder's size, hash and closing bracket.
+/// The text after a placeholder's size, hash and closing bracket.
 fn strip_size_and_hash(text: &str) -> Option<&str> {
     let rest = text.trim_start_matches(|char: char| char.is_ascii_digit());
     let has_size = rest.len() < text.len();

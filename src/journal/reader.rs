@@ -55,7 +55,7 @@ pub struct Reader {
     is_copy: bool,
     /// Single lines are fetched with their unrecorded payloads, if the payload cache has those.
     uses_payload_cache: bool,
-    /// What single lines have in place of their masks.
+    /// How masks are replaced in the lines that [`Reader::fetch`] returns.
     reveal: Cell<Reveal>,
     header: Header,
     offset: u64,
@@ -69,7 +69,7 @@ impl Reader {
         Reader::read_header(path, &File::open(path).map_err(Error::reading(path))?)
     }
 
-    /// Reads a finished recording in the place of what is at `path`.
+    /// Reads `file`, a finished recording that was converted from the file at `path`.
     pub fn open_copy(path: &Path, file: Arc<File>) -> Result<Reader, Error> {
         Reader::read_header(path, &file).map(|reader| Reader { file: Some(file), is_copy: true, ..reader })
     }
@@ -162,7 +162,7 @@ impl Reader {
         self.read_preparsed(max_bytes, &(), |entry, _| each(entry))
     }
 
-    /// The same, with the output of `preparser` for each record.
+    /// Like [`Reader::read`], with the output of `preparser` for each record.
     pub fn read_preparsed<F: Preparse>(
         &mut self,
         max_bytes: u64,
@@ -235,7 +235,7 @@ impl Reader {
         self.reveal.set(Reveal::Content);
     }
 
-    /// Sets what [`Reader::fetch`] gives in place of masks, and returns what that was.
+    /// Sets how [`Reader::fetch`] replaces masks, and returns the previous setting.
     pub fn set_reveal(&self, reveal: Reveal) -> Reveal {
         self.reveal.replace(reveal)
     }
@@ -255,7 +255,7 @@ impl Reader {
         Ok(line)
     }
 
-    /// The same, and always as it is in the file.
+    /// Reads one line again, exactly as it is in the file.
     pub fn fetch_recorded(&self, span: LineSpan) -> Result<Vec<u8>, Error> {
         let mut line = vec![0; span.len as usize];
         let read = match &self.file {

@@ -1,4 +1,4 @@
-//! Appends to a recording. Holding a `Writer` is what it means to own a session.
+//! Appends to a recording. The process that holds a session's `Writer` is the session's owner.
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, Write};
@@ -12,7 +12,7 @@ pub struct Writer {
     file: Arc<File>,
     path: PathBuf,
     len: u64,
-    /// How much of it this writer has made durable.
+    /// How many bytes of the file this writer has made durable.
     synced: u64,
     /// After a failed write there may be a gap in the recording, so nothing may follow it.
     failure: Option<(io::ErrorKind, String)>,

@@ -1,6 +1,6 @@
 //! The variables, headers and cookies that say nothing about whose data a server uses.
 //!
-//! They change between conversations or between requests, so comparing them would make one caller look like many.
+//! Their values change between conversations or requests, so comparing them would make one caller look like many.
 
 use std::sync::LazyLock;
 
@@ -33,10 +33,10 @@ const SELECTOR_WORDS: &str = "ACCOUNT ADDR ADDRESS AUTH BUCKET CERT CLIENT CLUST
     ORG ORGANIZATION PASS PAT PGDATABASE PGHOST PGPORT PGSERVICE PGUSER PORT PROFILE PROJECT REGION ROLE SANDBOX \
     SCHEMA SERVER SID SITE STAGE SUBSCRIPTION TEAM TENANT URI URL USER USERNAME WORKSPACE";
 
-/// The same for these, wherever they are in the name.
+/// Like [`SELECTOR_WORDS`], but these match anywhere in the name.
 const SELECTOR_PARTS: [&str; 5] = ["APIKEY", "CREDENTIAL", "PASSW", "SECRET", "TOKEN"];
 
-/// Variables that have such a name, but describe the job or the machine.
+/// Variables whose names look like selectors, but that describe the job or the machine.
 const JOB_VARIABLES: [&str; 2] = [
     // CI systems.
     "CI_* ACTIONS_* RUNNER_* GITHUB_ENV GITHUB_WORKSPACE GITHUB_ACTION* GITLAB_USER_* BUILDKITE_* CIRCLE_* TRAVIS_* \
@@ -47,7 +47,7 @@ const JOB_VARIABLES: [&str; 2] = [
      VIRTUAL_ENV* CONDA_* CARGO_* RUSTUP_* PIP_* UV_* NPM_CONFIG_* NVM_* PKG_CONFIG_* HOMEBREW_* SSL_CERT_* OTEL_*",
 ];
 
-/// Proofs that are made for one request. The key that they are made with is named elsewhere.
+/// Headers that hold a signature of one request. Another header identifies the signing key.
 const PROOFS: [&str; 1] = ["dpop *signature signature-input"];
 
 /// A header with one of these in its name is a credential, whichever pattern below it fits.
@@ -91,7 +91,8 @@ pub fn is_header(name: &str) -> bool {
     GLOBS.iter().any(|glob| glob.matches(name)) && !SECRET_PARTS.iter().any(|part| name.contains(part))
 }
 
-/// Whether a header authenticates one request. It names no caller, but whoever gets it may be able to use it.
+/// Whether a header authenticates one request. Such a header names no caller, but whoever gets it may be able to use
+/// it.
 pub fn is_proof(name: &str) -> bool {
     static GLOBS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| compile(&PROOFS));
     GLOBS.iter().any(|glob| glob.matches(name))

@@ -38,7 +38,7 @@ fn verdicts(session: &Session) -> Vec<String> {
     work(session).map(verdict).collect()
 }
 
-/// Everything that `--json` would say of a recording.
+/// The `--json` report of each call in a recording.
 fn reports(session: &Session) -> Vec<String> {
     session.calls().iter().map(|call| serde_json::to_string(&Report::new(session, call).unwrap()).unwrap()).collect()
 }

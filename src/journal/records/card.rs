@@ -1,4 +1,4 @@
-//! What was found out about an A2A peer's card.
+//! The record of checking an A2A peer's card.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,10 +9,10 @@ pub struct CardCheck {
     /// The peer's identity.
     pub peer: Digest,
     pub signature: SignatureStatus,
-    /// Which key signed it, or why that is not known.
+    /// Which key signed the card, or why that is not known.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub detail: String,
-    /// The fields in which it differs from the last card of that peer.
+    /// The fields in which the card differs from the peer's previous card.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,
 }
@@ -23,7 +23,7 @@ pub enum SignatureStatus {
     Verified,
     Unsigned,
     Invalid,
-    /// It is signed, and there was no key to check that with.
+    /// The card is signed, but there was no key to check the signature with.
     Unchecked,
 }
 

@@ -1,6 +1,6 @@
-//! The records of a conversation with an LLM. Every type here is a compatibility promise too.
+//! The records of a conversation with an LLM. Every type here is part of the recording format.
 //!
-//! What an LLM says is in frames, like any peer's answer. These hold the rest.
+//! An LLM's replies are in frames, like any peer's answer. These records hold the rest of the conversation.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,7 +11,7 @@ use crate::journal::ExchangeId;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ConversationRecord {
-    /// The group of its first prompt.
+    /// The group of the conversation's first prompt.
     pub conversation: CallId,
     pub step: ConversationStep,
 }
@@ -23,7 +23,7 @@ pub enum ConversationStep {
     Prompt {
         text: String,
     },
-    /// A turn of the conversation that this one is a fork of.
+    /// A turn that a fork has copied from the original conversation.
     Recall(Box<ForkedTurn>),
     /// The LLM is about to be asked, by this call.
     Turn {
@@ -88,7 +88,7 @@ pub struct ForkedToolResult {
     pub told: ToolOutput,
 }
 
-/// The call that serves an LLM's tool call. It may be an earlier one, and in another session.
+/// The call that serves an LLM's tool call, which may be an earlier call in another session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ServingCall {
     pub call: CallId,
@@ -97,30 +97,30 @@ pub struct ServingCall {
     pub write: Option<Digest>,
 }
 
-/// What an LLM is given for one of its tool calls.
+/// The result that an LLM is given for a tool call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ToolOutput {
     pub text: String,
     pub is_error: bool,
-    /// How that relates to the call that served it, if one did.
+    /// How the output relates to the call that served the tool call, if there is such a call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub telling: Option<GuardResponse>,
-    /// The operator put this in place of the result.
+    /// Whether the operator put this output in place of the result.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub edited: bool,
 }
 
-/// What a request leaves out of its conversation.
+/// The parts of a conversation that a request leaves out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ContextWindow {
-    /// The turns up to this one are dropped, with their tool calls and results.
+    /// The turns up to this number are dropped, with their tool calls and results.
     pub dropped: usize,
-    /// The results that remain are cut to so many bytes.
+    /// The remaining results are truncated to this many bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result_bytes: Option<usize>,
-    /// The turns up to this one go without their thinking.
+    /// The turns up to this number are sent without their thinking.
     pub unthought: usize,
 }
 
@@ -159,17 +159,17 @@ pub enum Block {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ToolCall {
-    /// It is empty if the server gave none.
+    /// The id is empty if the server gave none.
     pub id: String,
     pub name: String,
-    /// As the LLM wrote them, which need not be JSON.
+    /// The arguments as the LLM wrote them, which need not be JSON.
     pub arguments: String,
     #[serde(skip_serializing_if = "Value::is_null")]
     pub echo: Value,
 }
 
-/// A request's body is that of an earlier `exchange` on its link, with only so many of its
-/// `messages`, and then the messages in this frame.
+/// A request's full body is the body of an earlier `exchange` on its link, cut to the first `messages` messages, and
+/// followed by the messages in this frame.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct SharedPrefix {
     pub exchange: ExchangeId,

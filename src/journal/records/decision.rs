@@ -1,4 +1,4 @@
-//! The records of what was decided about a call. Every type here is a compatibility promise too.
+//! The records of decisions about a call. Every type here is part of the recording format.
 
 use std::sync::Arc;
 
@@ -38,13 +38,13 @@ pub struct Intent<'a> {
     #[serde(borrow)]
     pub arguments: Arguments<'a>,
     pub order: RunRequest,
-    /// The W3C trace context that the client sent with it.
+    /// The W3C trace context that the client sent with the call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
-    /// The call that it is meant to undo, in any session.
+    /// The call, in any session, that this call is meant to undo.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub compensates: Option<CallId>,
-    /// Absent where it is the caller in the peer's record.
+    /// The caller, unless the peer's record already names the same caller.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caller: Option<Box<Caller>>,
 }
@@ -157,7 +157,7 @@ pub struct Answered {
     pub call: CallId,
     /// The call's questions are numbered from 0.
     pub question: usize,
-    /// A result for each of its keys. Without any, nobody is there to answer.
+    /// A result for each key of the question. `None` means that nobody is there to answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub responses: Option<crate::util::json::Object>,
 }
@@ -222,28 +222,28 @@ pub struct TaskNote {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TaskStep {
-    /// A search has shown it to be the call's.
+    /// A search has shown that the task belongs to the call.
     Found,
     Missed {
         reason: String,
         again_ms: Option<u64>,
     },
-    /// The peer no longer knows it.
+    /// The peer no longer knows the task.
     Forgotten,
-    /// The operator wants it cancelled, and the call's other tasks left alone.
+    /// The operator wants this task cancelled, and the call's other tasks left alone.
     Unwanted,
-    /// A request to cancel it is about to be sent.
+    /// A request to cancel the task is about to be sent.
     Cancel,
     CancelFailed {
         reason: String,
         again_ms: Option<u64>,
     },
-    /// This call, in another session, has answered it.
+    /// This call, in another session, has answered the task.
     HandedOn(CallId),
 }
 
-/// A call from another session, whose retry may come here. It is a call of this session only
-/// once that has happened.
+/// A copy of another session's call, whose retry may come here. The copy becomes a call of this session only when the
+/// retry has come.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Inherit<'a> {
     pub call: CallId,
@@ -256,10 +256,10 @@ pub struct Inherit<'a> {
     pub key_origin: KeyOrigin,
     #[serde(default, skip_serializing_if = "Callers::is_empty")]
     pub callers: Callers,
-    /// Only a request about one of its tasks takes it over. An equal request does not.
+    /// Only a request about one of the call's tasks takes the call over. An equal request does not.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_followed: bool,
-    /// The fingerprint of the request that would be its retry.
+    /// The fingerprint that a retry of the call would have.
     pub request: Digest,
     #[serde(borrow)]
     pub arguments: Arguments<'a>,
@@ -278,10 +278,10 @@ pub struct Restore {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<CallId>,
     pub opened: Timestamp,
-    /// What the trace that it was imported from lacks.
+    /// The data that is missing from the trace that the call was imported from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gaps: Option<crate::engine::TraceGaps>,
-    /// Part of the id of its distributed trace.
+    /// Part of the id of the call's distributed trace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<std::num::NonZeroU64>,
     /// The peer's identity and the key, if the call is their done-marker.

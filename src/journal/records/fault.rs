@@ -1,4 +1,4 @@
-//! The records of injected faults. Every type here is a compatibility promise too.
+//! The records of injected faults. Every type here is part of the recording format.
 
 use std::fmt;
 
@@ -7,20 +7,20 @@ use serde::{Deserialize, Serialize};
 use crate::engine::{CallId, FaultEffect};
 use crate::journal::ExchangeId;
 
-/// A tap's fault rules as they stand from here on. It is written again whenever a count changes.
+/// A tap's fault rules from here on. The record is written again whenever a count changes.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Faults {
     pub rules: Vec<ActiveRule>,
 }
 
-/// A fault rule, and what is left of it.
+/// A fault rule, and how many injections it has left.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ActiveRule {
     /// A call's name, or a glob.
     pub tools: String,
-    /// As it was written, such as `delay=5s`.
+    /// The kind of fault as the user wrote it, such as `delay=5s`.
     pub kind: String,
-    /// How many more times it is injected, or none if it always is.
+    /// How many more times the fault is injected, or none if there is no limit.
     pub left: Option<u32>,
 }
 
@@ -59,9 +59,9 @@ pub enum FaultStep {
     },
     /// The answer has come, and is kept from the client.
     Withheld,
-    /// It goes to the client after all.
+    /// The withheld answer goes to the client after all.
     Released,
-    /// The client stopped waiting for it.
+    /// The client stopped waiting for the answer.
     Left,
     /// There was no answer to intercept, so the client got whatever came.
     Missed,

@@ -1,4 +1,4 @@
-//! The records of groups and breakpoints. Every type here is a compatibility promise too.
+//! The records of groups and breakpoints. Every type here is part of the recording format.
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -14,7 +14,7 @@ pub mod group_method {
     pub const AGENT: &str = "indoubt/agent";
     pub const PROBE: &str = "indoubt/probe";
 
-    /// What is shown in place of a peer's name.
+    /// The label that a group shows in place of a peer's name.
     pub fn kind(method: &str) -> Option<&'static str> {
         match method {
             RUN | UNWIND => Some("playbook"),
@@ -70,7 +70,7 @@ pub struct Resume<'a> {
     pub request: Digest,
     #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
     pub arguments: Option<Arguments<'a>>,
-    /// What is passed on in place of the peer's result.
+    /// The result that is passed on in place of the peer's.
     #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
     pub result: Option<&'a RawValue>,
 }

@@ -1,4 +1,4 @@
-//! The identity behind a request's credential. It holds nothing with which to make another request.
+//! The identity behind a request's credential. An identity holds nothing with which to make another request.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,7 @@ pub struct Identity {
     pub kind: Principal,
     pub credential: Credential,
     pub subject: Option<String>,
-    /// What people call the subject, which is often only an id.
+    /// A readable name for the subject, since the subject is often only an id.
     pub name: Option<String>,
     pub issuer: Option<String>,
     pub audience: Vec<String>,
@@ -31,14 +31,14 @@ pub enum Principal {
 pub enum Credential {
     Jwt,
     Sigv4,
-    /// Only its issuer can read it.
+    /// Only the credential's issuer can read the credential.
     #[default]
     #[serde(other)]
     Opaque,
 }
 
 impl Identity {
-    /// Its kind and its subject in a few words.
+    /// The credential's kind and subject in a few words.
     pub fn summary(&self) -> String {
         let kind = match self.kind {
             Principal::User => "user",

@@ -1,4 +1,4 @@
-//! What the operator could do next about a call.
+//! The actions that are suggested to the operator for a call.
 
 use crate::engine::{Call, CallKind, Flag, State, StopReason, TaskPhase, VerifyVerdict};
 

@@ -1,4 +1,4 @@
-//! A call as `--json` prints it. Scripts depend on every field, so this only ever grows.
+//! A call as `--json` prints it. Scripts depend on every field, so fields are only ever added.
 
 use std::time::Duration;
 
@@ -47,7 +47,7 @@ pub struct Report<'a> {
     protocol_version: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     binding: Option<&'static str>,
-    /// That of its latest attempt, and the others that came before it.
+    /// The identity of the latest attempt, and the other identities that came before it.
     #[serde(skip_serializing_if = "Option::is_none")]
     identity: Option<Identity>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -73,7 +73,7 @@ struct Fault<'a> {
 
 #[derive(Serialize)]
 struct Question<'a> {
-    /// It is null where no person is needed.
+    /// Null where no person is needed.
     asks: Option<&'a str>,
     state: &'static str,
 }
@@ -96,7 +96,7 @@ struct Budget {
 
 #[derive(Serialize)]
 struct Attempt {
-    /// These two are null where an imported trace does not give them.
+    /// This field and the next are null where an imported trace does not give them.
     started: Option<String>,
     duration_ms: Option<u64>,
     end: Option<AttemptEnd>,

@@ -4,7 +4,7 @@ use crate::engine::{Call, State};
 use crate::session::{Session, format_local_time};
 use crate::util::text::sanitize;
 
-/// A part of a call's story. Each gives no fact, one, or several.
+/// A part of a call's story, which gives any number of facts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StoryField {
     Started,
@@ -32,7 +32,7 @@ pub struct StoryFact {
     pub text: String,
 }
 
-/// A call, as a person is told of it. Nothing here reads the recording, so a view may use it for every frame.
+/// Describes a call for a person. No method reads the recording, so a view may call them for every frame.
 #[derive(Clone, Copy)]
 pub struct CallStory<'a> {
     session: &'a Session,

@@ -1,4 +1,4 @@
-//! What to offer for a write in doubt that has no verify rule: its peer's reads, and a rule to start from.
+//! Suggests a verify rule for a write in doubt that has none, from the reads that its peer offers.
 
 use std::cmp::Reverse;
 
@@ -14,9 +14,9 @@ const MAX_READS: usize = 5;
 const READ_VERBS: [&str; 9] = ["get", "list", "find", "search", "lookup", "read", "query", "fetch", "show"];
 
 pub struct VerifySuggestion {
-    /// The reads that might show its effect, the likeliest first.
+    /// The reads that might show the write's effect, the likeliest first.
     pub reads: Vec<String>,
-    /// Lines for the config. What cannot be known is in capitals, and fails the rule until it is put right.
+    /// Lines for the config. Values that cannot be guessed are in capitals, and fail the rule until they are replaced.
     pub config: String,
 }
 

@@ -1,4 +1,4 @@
-//! What happened to a call, in order and in words.
+//! A call's events, in order and in words.
 
 use crate::engine::guard::{ClientRequest, GuardResponse};
 use crate::engine::{
@@ -7,7 +7,7 @@ use crate::engine::{
 };
 use crate::util::text::{duration, plural};
 
-/// Whether an entry is good or bad news. A theme maps this to a style.
+/// How serious an entry is. A theme maps each severity to a style.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
     Plain,
@@ -140,7 +140,7 @@ fn merge_repeats(entries: Vec<TimelineEntry>) -> Vec<TimelineEntry> {
     merged.into_iter().map(with_count).collect()
 }
 
-/// What became of one of a guarded client's requests.
+/// Describes the outcome of a guarded client's request.
 pub fn describe_client_request(request: &ClientRequest) -> String {
     let Some((_, response)) = request.response else {
         if request.is_open() {

@@ -25,7 +25,7 @@ pub enum Activity {
 }
 
 impl Activity {
-    /// Each has a texture of its own, so that none depends on colour.
+    /// Each activity has its own glyph, so that a waterfall can be read without colour.
     pub fn glyph(self) -> &'static str {
         match self {
             Activity::Call => "━",
@@ -43,7 +43,7 @@ pub struct Lane {
     pub label: String,
     pub activity: Activity,
     pub severity: Severity,
-    /// On the wall clock, since a tree may reach across sessions.
+    /// Times are on the wall clock, since a tree may reach across sessions.
     pub from: Time,
     pub to: Time,
     pub text: String,
@@ -103,7 +103,7 @@ impl Waterfall {
         self.lanes[0].to.since(self.lanes[0].from)
     }
 
-    /// A lane's bar in a track of so many cells: the cells before it, and its own.
+    /// A lane's bar in a track of `cells` cells: the number of cells before the bar, and the bar itself.
     pub fn bar(&self, lane: &Lane, cells: usize) -> (usize, String) {
         let length = self.length().as_secs_f64().max(f64::MIN_POSITIVE);
         let cell = |time: Time| (time.since(self.lanes[0].from).as_secs_f64() / length * cells as f64).round() as usize;
@@ -126,7 +126,7 @@ impl Waterfall {
     }
 }
 
-/// What one call did, in order, with the waits between.
+/// The lanes for one call's activities, in order, with the waits between them.
 fn steps(call: &Call, now: Time, depth: usize) -> Vec<Lane> {
     let wall = |steady: Time| call.opened.wall + steady.since(call.opened.steady);
     let step = |label: &str, activity, from: Time, to: Time, text: &str| Lane {

@@ -31,7 +31,7 @@ pub enum SaveError {
     Write { directory: PathBuf, cause: io::Error },
 }
 
-/// What became of one part of an artifact.
+/// The result of saving one part of an artifact.
 pub enum SavedArtifact {
     File(PathBuf),
     /// The peer gave only a URL, which is never fetched.

@@ -55,8 +55,8 @@ pub fn message_schema_for(card: &Card) -> Value {
     schema
 }
 
-/// An A2A peer's skills as tools. No skill can be addressed, so each takes the same message. An ACP
-/// server's agents can, so the message of each names it.
+/// An A2A peer's skills as tools. A2A cannot address a skill, so every tool takes the same message. ACP can address an
+/// agent, so the message of each agent's tool names that agent.
 pub fn catalog_of_card(card: &Card) -> Catalog {
     let has_several = card.agents().len() > 1;
     let tool = |name: &str, description: String| {

@@ -1,6 +1,6 @@
 //! A conversation with an LLM, read from the recording.
 //!
-//! The loop builds its requests from this too, so what is shown is what the LLM was given.
+//! The LLM loop builds its requests from a [`Conversation`] too, so the views show exactly what the LLM was given.
 
 use crate::config::LlmApi;
 use crate::engine::{Call, CallId, CallIndex, Outcome, RecordRef, Time};
@@ -11,13 +11,13 @@ use crate::journal::{
 use crate::protocol::llm::{self, LlmReply, Remedy, StreamDecoder, Usage};
 use crate::session::{Answer, Session};
 
-/// Keep one, and [`Conversation::refresh`] it: that reads only what has changed.
+/// A conversation as far as it has been read. [`Conversation::refresh`] reads only the records that are new.
 pub struct Conversation {
-    /// The group of its first prompt.
+    /// The group of the conversation's first prompt.
     pub id: CallId,
     pub opening: ConversationStart,
     pub entries: Vec<ConversationEntry>,
-    /// How many of its records came before each entry, and how many have been read.
+    /// How many of the conversation's records came before each entry, and how many have been read.
     starts: Vec<usize>,
     read: usize,
     /// The latest attempt of the last entry, until its reply is whole.
@@ -34,27 +34,27 @@ pub enum ConversationEntry {
 
 #[derive(Default)]
 pub struct Turn {
-    /// From 1. A turn that got no whole reply leaves its number to the next.
+    /// Turns are numbered from 1. A turn that got no whole reply leaves its number to the next.
     pub number: usize,
     /// The call that asked the LLM. A turn that a fork has copied has none.
     pub call: Option<CallId>,
     pub api: Option<LlmApi>,
-    /// What its request left out.
+    /// The parts of the conversation that the turn's request left out.
     pub window: ContextWindow,
-    /// How many times it was sent. Each time, the reply starts again.
+    /// How many times the request was sent. Each time, the reply starts again.
     pub attempts: usize,
-    /// What the LLM has said so far.
+    /// The LLM's reply so far.
     pub reply: LlmReply,
     pub is_complete: bool,
-    /// What would make the server take a request that it turned down.
+    /// The change that would make the server accept a request that it refused.
     pub remedy: Option<Remedy>,
-    /// Its tool calls, once the reply is whole.
+    /// The reply's tool calls, once the reply is whole.
     pub tool_uses: Vec<ToolUse>,
 }
 
 pub struct ToolUse {
     pub request: ToolCall,
-    /// The call that serves it, which may be in another session. One that never got so far has none.
+    /// The call that serves the request, which may be in another session, or none if no call was made.
     pub served_by: Option<ServingCall>,
     pub result: Option<ToolOutput>,
 }
@@ -133,7 +133,7 @@ impl<'a> Conversations<'a> {
 }
 
 impl Conversation {
-    /// One of which nothing has been read yet.
+    /// A conversation of which no record has been read yet.
     pub fn new(id: CallId) -> Conversation {
         Conversation {
             id,
@@ -145,15 +145,15 @@ impl Conversation {
         }
     }
 
-    /// Brings it to the moment that the session shows, earlier or later. If anything has changed,
-    /// returns the number of the first entry that may have.
+    /// Brings the conversation to the moment that the session shows, earlier or later. Returns the index of the first
+    /// entry that may have changed, if any.
     pub fn refresh(&mut self, session: &Session) -> Result<Option<usize>, journal::Error> {
         let records = session.conversations().records_of(self.id);
         if records.len() == self.read {
             return Ok(None);
         }
         if records.len() < self.read {
-            // A record changes only the last entry, so those before the one that is cut into stand.
+            // A record changes only the last entry, so only the entry that the rewind cuts into has to be read again.
             let kept = self.starts.partition_point(|start| *start < records.len()).saturating_sub(1);
             self.read = if kept > 0 { self.starts[kept] } else { 0 };
             self.entries.truncate(kept);
@@ -177,19 +177,19 @@ impl Conversation {
         self.all_turns().filter(|turn| turn.is_complete)
     }
 
-    /// The same, with those that failed or are under way.
+    /// All turns in order, including those that failed or are under way.
     pub fn all_turns(&self) -> impl DoubleEndedIterator<Item = &Turn> {
         self.entries
             .iter()
             .filter_map(|entry| if let ConversationEntry::Turn(turn) = entry { Some(&**turn) } else { None })
     }
 
-    /// The tokens that its servers have counted, in the latest attempt of each turn.
+    /// The tokens that the LLM's servers have counted, in the latest attempt of each turn.
     pub fn usage(&self) -> Usage {
         self.all_turns().filter_map(|turn| turn.reply.usage).sum()
     }
 
-    /// What its latest request left out.
+    /// The parts of the conversation that the latest request left out.
     pub fn window(&self) -> ContextWindow {
         self.all_turns().next_back().map(|turn| turn.window).unwrap_or_default()
     }
@@ -252,7 +252,7 @@ impl Conversation {
             Event::End(end) => Some(end.exchange),
             _ => return,
         };
-        // What is left of an attempt that was given up may be recorded after the next has begun.
+        // The rest of an abandoned attempt's response may be recorded after the next attempt has begun.
         let Some((_, decoder)) = self.attempt.as_mut().filter(|(own, _)| *own == exchange) else { return };
         decoder.apply(event, Time::default());
         if decoder.outcome() == Some(&Outcome::Success) {

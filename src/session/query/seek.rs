@@ -17,12 +17,12 @@ impl Axis {
         self.0.iter().map(|(from, to)| to.since(*from)).sum()
     }
 
-    /// How far along a time is.
+    /// The offset of a time along the axis.
     pub fn offset(&self, wall: Time) -> Duration {
         self.0.iter().map(|(from, to)| wall.min(*to).since(*from)).sum()
     }
 
-    /// The time that is so far along, or the end.
+    /// The time at an offset along the axis, or the end of the axis.
     pub fn time(&self, mut offset: Duration) -> Time {
         for (from, to) in &self.0 {
             match offset.checked_sub(to.since(*from)).filter(|rest| !rest.is_zero()) {
@@ -33,7 +33,7 @@ impl Axis {
         self.0.last().map(|(_, to)| *to).unwrap_or_default()
     }
 
-    /// Which of so many cells a time falls in.
+    /// The cell that a time falls in, when the axis is drawn in `cells` cells.
     pub fn cell(&self, wall: Time, cells: usize) -> usize {
         let part = self.offset(wall).as_secs_f64() / self.length().as_secs_f64().max(f64::MIN_POSITIVE);
         ((part * cells as f64) as usize).min(cells.saturating_sub(1))
@@ -143,7 +143,7 @@ impl Timeline {
         self.focused_sessions().filter_map(|(index, session)| self.record_position(index, session.rows().count())).min()
     }
 
-    /// The record that comes before another.
+    /// The record before the record at `position`.
     pub fn record_before(&self, position: RecordPosition) -> Option<RecordPosition> {
         let earlier = self.focused_sessions().filter_map(|(index, session)| {
             let rows = if index == position.session {
@@ -202,7 +202,7 @@ impl Timeline {
         if is_forward { nearest.min_by_key(|(found, _)| *found) } else { nearest.max_by_key(|(found, _)| *found) }
     }
 
-    /// The most severe problem in each of so many cells of an axis.
+    /// The most severe problem in each cell, when the axis is drawn in `cells` cells.
     pub fn problems_by_cell(&self, axis: &Axis, cells: usize) -> Vec<Option<ProblemKind>> {
         let mut worst = vec![None; cells];
         for (session, kind) in

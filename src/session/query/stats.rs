@@ -1,5 +1,5 @@
-//! Sums over calls, for each peer and tool. A call can be counted again when it changes, so a
-//! screen keeps them up to date for the price of what has changed.
+//! Sums over calls, for each peer and tool. A changed call can be counted again, so updating the sums takes time only
+//! for the calls that have changed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::engine::{Call, CallTarget, Flag, State, Time};
 use crate::session::{Filter, Timeline};
 
-/// The most groups there are. Further names, such as a URI for each call, share one for each peer.
+/// The limit on groups. Further names, such as a URI for each call, share one group for each peer.
 const MAX_GROUPS: usize = 2_000;
 const OTHERS: &str = "(others)";
 
@@ -27,7 +27,7 @@ pub struct Tally {
     /// The microseconds that the calls which are over took, and the thousandths of their budgets.
     latencies: Histogram,
     budgets: Histogram,
-    /// The group that this one is part of.
+    /// The index of the enclosing group.
     parent: Option<usize>,
 }
 
@@ -44,7 +44,7 @@ pub struct Bucket {
     pub calls: usize,
 }
 
-/// What one call adds.
+/// One call's contribution to the sums.
 #[derive(Clone, Copy, PartialEq)]
 struct Sample {
     group: u32,
@@ -58,9 +58,9 @@ struct Sample {
 pub struct Stats {
     tallies: Vec<Tally>,
     groups: BTreeMap<(Option<String>, Option<String>), usize>,
-    /// The same by the address of a target, which the calls of a tool share, and which is kept alive here.
+    /// A cache of each target's group, by the target's address. The `Arc` keeps the address from being reused.
     targets: HashMap<usize, (Arc<CallTarget>, usize)>,
-    /// What has been counted at each position in the timeline.
+    /// The sample that was counted at each position in the timeline.
     samples: Vec<Option<Sample>>,
 }
 
@@ -76,7 +76,7 @@ impl Histogram {
         }
     }
 
-    /// The least value that so many in a hundred do not exceed.
+    /// The least value that `percent` per cent of the values do not exceed.
     fn percentile(&self, percent: usize) -> Option<u64> {
         let rank = (self.len * percent).div_ceil(100);
         let mut seen = 0;
@@ -120,7 +120,7 @@ impl Tally {
         buckets
     }
 
-    /// The histogram in so many cells, on a scale that runs from `least` to `most` by equal factors.
+    /// The histogram in `cells` characters, on a logarithmic scale from `least` to `most`.
     pub fn sparkline(&self, (least, most): (Duration, Duration), cells: usize) -> String {
         if cells == 0 {
             return String::new();
@@ -143,7 +143,7 @@ impl Tally {
         (self.latency(0).unwrap_or_default(), self.latency(100).unwrap_or_default())
     }
 
-    /// What `stats --json` prints.
+    /// The object that `stats --json` prints.
     pub fn json(&self) -> Value {
         let millis = |span: Duration| span.as_micros() as f64 / 1_000.0;
         let percentiles = |at: &dyn Fn(usize) -> Option<f64>| {
@@ -289,7 +289,7 @@ impl Stats {
     }
 }
 
-/// A part of a whole, as people read it.
+/// Formats a fraction as a percentage.
 pub fn percent(part: f64) -> String {
     if part < 0.01 { "<1%".into() } else { format!("{:.0}%", part * 100.0) }
 }

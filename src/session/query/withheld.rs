@@ -1,4 +1,4 @@
-//! The content that a recording may not keep, and that this process may still have.
+//! Reads and restores content that a recording may not keep, but that this process may still have.
 
 use serde_json::Value;
 

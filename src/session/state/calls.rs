@@ -26,7 +26,7 @@ pub struct CallTable {
     /// Calls share equal targets and rules, to save memory.
     targets: HashSet<Arc<CallTarget>>,
     rules: Vec<Arc<Rules>>,
-    /// The lowest index of a call that has changed since a viewer last took this.
+    /// The lowest index of a call that has changed since a viewer last reset this field.
     pub first_changed: Option<CallIndex>,
 }
 
@@ -49,7 +49,7 @@ impl CallTable {
         self.indices.get(&id).copied()
     }
 
-    /// Adds a call, and returns its index. Its id no longer finds any earlier call.
+    /// Adds a call, and returns its index. An earlier call with the same id can no longer be found by that id.
     pub(super) fn push(&mut self, call: Call) -> CallIndex {
         let id = call.id;
         let index = self.calls.push(call);

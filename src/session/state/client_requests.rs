@@ -38,7 +38,7 @@ pub(super) fn allow_retry_of_edit(context: &mut Context<'_>, id: CallId) {
     }
 }
 
-/// A request has reached the guard at last, and its call takes over the faults of the equal ones that did not.
+/// When a request reaches the guard, its call takes over the faults of the equal requests that were stopped.
 fn absorb_stopped_requests(context: &mut Context<'_>, call: CallIndex) {
     let Some(stopped) = context.retries.stopped_before_guard.remove(&context.calls[call].request) else { return };
     for fault in context.calls[stopped].faults().to_vec() {

@@ -23,7 +23,7 @@ impl Eviction {
         (!self.was_premature).then_some(self.evicted_work)
     }
 
-    /// Evicts the call that the newest one has just made old enough, if it is finished and not wanted.
+    /// Evicts the call that has just become old enough, if that call is finished and not wanted.
     pub(super) fn evict_next(&mut self, calls: &mut CallTable, now: Time) {
         let Some(index) = calls.len().checked_sub(EVICTION_LAG).map(CallIndex::new) else { return };
         let call = &calls[index];

@@ -10,7 +10,8 @@ use crate::engine::{CallEvent, CallIndex};
 pub(super) struct WaitingCalls(HashMap<CallIndex, CallIndex>);
 
 impl WaitingCalls {
-    /// Looks at a call that has changed. Returns its group with an event, if that is now held or released.
+    /// Notes whether a changed call waits for a person. Returns its group with an event, if the group is now held or
+    /// released.
     pub fn update(&mut self, calls: &CallTable, call: CallIndex) -> Option<(CallIndex, CallEvent)> {
         let group = calls.group_of(call).filter(|group| *group != call)?;
         let was_held = self.holds(group);

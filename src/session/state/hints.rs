@@ -20,9 +20,9 @@ struct PeerHints {
 
 #[derive(Default)]
 struct ToolHints {
-    /// What all its definitions have claimed.
+    /// The claims that every definition of the tool has made.
     common: Option<Claims>,
-    /// Whether it has been known to read no key.
+    /// Whether the tool has ever been known to take no key.
     was_keyless: bool,
 }
 

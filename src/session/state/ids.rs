@@ -1,6 +1,7 @@
 //! Derives ids and keys for observed calls, whose records have none.
 //!
-//! They come from the record's own time, so they are the same wherever reading began, and in every later release.
+//! The ids depend only on the session and the record's time, so they are the same wherever reading began, and in every
+//! later release.
 
 use super::calls::CallTable;
 use crate::engine::{CallId, Key, Time};
@@ -47,7 +48,7 @@ impl IdGenerator {
     }
 }
 
-/// SplitMix64's finaliser. It is written out here, because a library's generator may change.
+/// SplitMix64's finaliser, which is written out here because a library's generator may change.
 fn mix(bits: u64) -> u64 {
     let bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);

@@ -7,7 +7,7 @@ use crate::engine::{CallId, Callers, Claims, Digest, HistoryEntry, Key, KeyOrigi
 use crate::journal::Inherit;
 
 pub(super) struct InheritedCall {
-    /// The record that holds its arguments and its answer.
+    /// The record that holds the call's arguments and answer.
     pub record: RecordRef,
     pub id: CallId,
     pub generation: u16,
@@ -21,7 +21,7 @@ pub(super) struct InheritedCall {
     pub rules: Arc<Rules>,
     pub claims: Claims,
     pub history: Vec<HistoryEntry>,
-    /// Only a request about one of its tasks activates it.
+    /// Only a request about one of the call's tasks activates the call.
     only_followed: bool,
 }
 
@@ -45,7 +45,7 @@ impl InheritedCall {
         }
     }
 
-    /// Whether a request with this fingerprint and sender is its retry, as long as their keys agree.
+    /// Whether a request with this fingerprint and sender retries the call, provided that their keys agree.
     pub fn is_retried_by(&self, request: Digest, sender: &Callers) -> bool {
         self.request == request && !self.only_followed && is_same(&self.callers, sender)
     }
@@ -59,7 +59,7 @@ impl InheritedCall {
 pub(super) struct InheritedCalls(Vec<InheritedCall>);
 
 impl InheritedCalls {
-    /// Adds a copy, in place of any earlier one of the same call.
+    /// Adds a copy of a call, and replaces any earlier copy of the same call.
     pub fn insert(&mut self, call: InheritedCall) {
         self.0.retain(|earlier| earlier.id != call.id);
         self.0.push(call);

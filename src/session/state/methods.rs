@@ -1,4 +1,4 @@
-//! What a call's method says about the call. A new protocol adds its methods here.
+//! Classifies a call by its method. A new protocol adds its methods here.
 
 use crate::engine::CallKind;
 use crate::protocol::{a2a, llm, mcp};

@@ -1,4 +1,4 @@
-//! The state of a session, derived from its records. It keeps small summaries and offsets, and never a payload.
+//! The state of a session, derived from its records. The state keeps small summaries and offsets, and never a payload.
 //!
 //! [`SessionState`] is a set of tables, each in its own file. `apply` takes one record at a time and offers it to the
 //! `decoders`, one for each protocol. A record that none of them claims is one of indoubt's own `decisions`. Both change
@@ -117,17 +117,17 @@ impl SessionState {
         self.calls.children(call)
     }
 
-    /// The calls above one, the nearest first.
+    /// A call's ancestors, the nearest first.
     pub fn ancestors(&self, call: CallIndex) -> impl Iterator<Item = CallIndex> {
         self.calls.ancestors(call)
     }
 
-    /// The calls under one, breadth first.
+    /// A call's descendants, breadth first.
     pub fn descendants(&self, call: CallIndex) -> Vec<CallIndex> {
         self.calls.descendants(call)
     }
 
-    /// The group that a call is, or else the nearest one above it.
+    /// The call itself if it is a group, or else its nearest ancestor that is a group.
     pub fn group_of(&self, call: CallIndex) -> Option<CallIndex> {
         self.calls.group_of(call)
     }
@@ -200,7 +200,7 @@ impl SessionState {
     }
 }
 
-/// What only one protocol's decoder knows.
+/// Facts that only one protocol's decoder has.
 impl SessionState {
     pub fn decoder(&self, link: LinkId) -> Option<&mcp::Decoder> {
         self.mcp.link(link)
@@ -242,7 +242,7 @@ impl SessionState {
 
 /// Earlier moments.
 impl SessionState {
-    /// Keeps what it takes to show any earlier moment. This has no effect after the first record.
+    /// Keeps the events that are needed to show any earlier moment. Has no effect after the first record.
     pub(super) fn enable_history(&mut self) {
         if self.history.is_none() && self.records.is_empty() {
             self.history = Some(Box::default());

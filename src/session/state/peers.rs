@@ -16,7 +16,7 @@ pub enum Health {
     Down(String),
 }
 
-/// What a peer speaks. A recording has this as a name.
+/// The protocol of a peer, parsed from the name in the peer's record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PeerProtocol {
     Mcp,
@@ -48,13 +48,13 @@ pub struct PeerState {
     pub record: journal::Peer,
     pub protocol: PeerProtocol,
     pub health: Health,
-    /// The indices of the calls that listed its tools or fetched its card.
+    /// The calls that listed the peer's tools or fetched its card.
     pub list_calls: Vec<CallIndex>,
-    /// How often it has said that its resources or prompts have changed.
+    /// How often the peer has said that its resources or prompts have changed.
     pub resource_list_changes: u64,
-    /// The result of checking its latest card.
+    /// The result of checking the peer's latest card.
     pub card: Option<journal::CardCheck>,
-    /// The caller of its calls, if it is a tapped stdio server.
+    /// The caller of every call to the peer, if the peer is a tapped stdio server.
     pub callers: Callers,
     latest_link: LinkId,
 }

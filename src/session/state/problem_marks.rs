@@ -1,5 +1,5 @@
-//! The records at which a call gained a problem. They are marked as they are applied, so that finding the next one
-//! never means a search through the calls.
+//! The records at which a call gained a problem. Records are marked as they are applied, so that finding the next
+//! problem never means a search through the calls.
 
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ pub struct ProblemMark {
     pub call: CallIndex,
 }
 
-/// What has been marked of one call.
+/// The problems of one call that already have a mark.
 #[derive(Clone, Copy, Default)]
 struct Marked {
     unanswered: u8,
@@ -49,7 +49,7 @@ impl ProblemMarks {
         &self.by_kind[problem as usize]
     }
 
-    /// Looks at a call that the last of these records has changed.
+    /// Adds a mark if the latest record gave the call a new problem. `moments` has the time of each record.
     pub fn update(&mut self, index: CallIndex, call: &Call, moments: &[Moment]) {
         let is_smooth = |attempt: &Attempt| {
             attempt.abandoned.is_none() && attempt.result().is_none_or(|outcome| *outcome == Outcome::Success)

@@ -10,7 +10,7 @@ use super::problem_marks::{ProblemKind, ProblemMark, ProblemMarks};
 use super::records::RecordIndex;
 use crate::engine::{Call, CallEvent, CallIndex, Claims, Moment, PerCall, RecordRef, Time};
 
-/// For each block of so many calls, the latest change to any of them is noted.
+/// The latest change is noted for each block of this many calls, so that a rewind skips unchanged blocks.
 const BLOCK: usize = 256;
 /// A move over more events than this is not searched for the calls that it changes.
 const SHORT_MOVE: usize = 4_096;
@@ -49,7 +49,7 @@ pub(super) struct History {
     rewound: Option<Rewound>,
 }
 
-/// The point that is shown, and what was put aside to show it.
+/// The point that is shown, and the present state that was put aside to show it.
 struct Rewound {
     point: RewindPoint,
     present_calls: HashMap<CallIndex, Call>,
@@ -138,7 +138,7 @@ impl History {
         let Some(rewound) = self.rewound.take() else { return };
         *active = rewound.present_active;
         for (index, mut present) in rewound.present_calls {
-            // A timeline may have learned these meanwhile.
+            // A timeline may have set these fields while the earlier version was shown.
             present.parent = calls[index].parent;
             present.is_repeat = calls[index].is_repeat;
             calls[index] = present;
@@ -178,7 +178,7 @@ impl History {
         self.events.get(self.last_events[call] as usize)
     }
 
-    /// A call as it stood after so many `rows`.
+    /// A call as it stood after the first `rows` records.
     fn rebuild(&self, index: CallIndex, call: &Call, first_record: RecordRef, rows: usize) -> Call {
         let previous = |logged: &&LoggedEvent| self.events.get(logged.previous as usize);
         let latest_first: Vec<&LoggedEvent> = std::iter::successors(self.last_event(index), previous).collect();

@@ -17,7 +17,7 @@ pub(super) enum Visibility {
     NotShown,
 }
 
-/// A task's end that was pushed without its output. It counts only if the task cannot be fetched as ended.
+/// A task's end that was pushed without its output. The end counts only if the task cannot be fetched as ended.
 pub(super) struct PushedEnd {
     pub at: Time,
     pub task: TaskId,

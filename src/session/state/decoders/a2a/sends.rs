@@ -75,7 +75,7 @@ pub(super) fn place_of_stopped(
     observe::place_of_stopped(context, fingerprint, repeated)
 }
 
-/// Makes the key that a call sends, if any, name that call.
+/// Indexes a call by the key that it sends, if any.
 pub(super) fn add_sent_key(context: &mut Context<'_>, peer: Digest, call: CallIndex) {
     if let Some(key) = context.calls[call].sent_key().cloned() {
         context.retries.add_key(context.calls, peer, key, call);

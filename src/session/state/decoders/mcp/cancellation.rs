@@ -10,7 +10,8 @@ use crate::session::state::context::Context;
 /// How long after an answer a cancellation may still arrive that was sent before the client had read it.
 const CROSSING_WINDOW: Duration = Duration::from_secs(2);
 
-/// What an event means for a call, if it came of a `sender`'s cancellation. Any other event passes unchanged.
+/// Adjusts an event that a `sender`'s cancellation caused, by whether that sender is the call's caller. Any other event
+/// passes unchanged.
 pub(super) fn for_caller(call: &Call, sender: &Callers, event: CallEvent) -> Option<CallEvent> {
     if !matches!(event, CallEvent::Abandoned { .. } | CallEvent::CancelRequested { .. } | CallEvent::ClientMayHaveLeft)
     {
