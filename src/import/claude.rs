@@ -55,7 +55,7 @@ const NOT_SENT_PREFIXES: [&str; 4] = [
     "Claude requested permissions to ",
     "PreToolUse:",
 ];
-/// How it begins if the user stopped the call, which may have been running by then.
+/// How a result begins if the user stopped the call, which may have been running by then.
 const INTERRUPTED_PREFIXES: [&str; 6] = [
     "The user doesn't want to proceed",
     "The user doesn't want to take this action",
@@ -67,7 +67,7 @@ const INTERRUPTED_PREFIXES: [&str; 6] = [
 
 struct OpenCall {
     report: ObservedCall,
-    /// What it was answered with when it was moved to the background, which names its task.
+    /// The notice that the call was moved to the background, which names its task.
     background_notice: Option<String>,
 }
 
@@ -110,6 +110,7 @@ impl ClaudeImporter {
         report.is_read = report.is_built_in && READ_ONLY_TOOLS.contains(&&*name);
         report.arguments = Arguments::of(block.get("input"));
         report.started = self.now;
+        report.source_id = id.to_string();
         // A resumed session copies earlier lines, and a message may be written again as it grows.
         let is_copy = !self.seen.add_call(&id, &report)
             || self.open.get(&*id).is_some_and(|open| open.report.name == report.name);
@@ -155,7 +156,7 @@ impl ClaudeImporter {
         sink.report(&report);
     }
 
-    /// The conversation has gone on, so nobody waits for the calls of its last turn. A result may still turn up.
+    /// Gives an outcome to the open calls of a thread's last turn, once its conversation has gone on. A result may still follow.
     fn end_turn(&mut self, thread: &str, outcome: &Outcome) {
         let Some(turn) = self.turns.get_mut(thread) else { return };
         for id in turn.calls.drain(..) {
@@ -247,7 +248,7 @@ impl Importer for ClaudeImporter {
             }
             _ => {}
         }
-        // What a line says beside its blocks can be tied to a result only if there is just one.
+        // The line's other fields can be tied to a result only if the line has exactly one result.
         let beside =
             if blocks.iter().filter(|block| is_result(block)).count() == 1 { &line } else { &Fields::default() };
         for block in &blocks {
@@ -300,7 +301,7 @@ fn classify_result(block: &Fields<'_>, line: &Fields<'_>, start: &str, is_built_
     }
 }
 
-/// What the text of an MCP call's error shows, unless it is simply the tool's own.
+/// Classifies the text of an MCP call's error. Returns `None` for the tool's own error.
 fn classify_error_text(text: &str) -> Option<Outcome> {
     let coded = text.split_once("MCP error ").and_then(|(_, rest)| rest.split_once(':'));
     Outcome::from_error_text(

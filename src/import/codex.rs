@@ -1,5 +1,5 @@
 //! Codex's rollouts. One call may be there as the model's request, as an event and as the output
-//! for the model, or as any one of them, and the event knows the most.
+//! for the model, or as any one of them. The event has the most detail.
 
 use std::io;
 use std::time::Duration;
@@ -60,7 +60,7 @@ pub struct CodexImporter {
     /// The true names of servers and tools, by the model's spelling, which has no hyphens.
     names: HashMap<(String, String), (String, String)>,
     seen: SeenCalls,
-    /// The id of the latest call that began with its end.
+    /// The id of the latest call whose first record was its end.
     last_ended_id: String,
 }
 
@@ -93,6 +93,7 @@ impl CodexImporter {
         report.is_read = report.is_built_in && READ_ONLY_TOOLS.contains(&name);
         report.arguments = arguments;
         report.started = self.now;
+        report.source_id = id.into();
         let is_known = self.open.get(id).is_some_and(|open| normalized_names(open) == normalized_names(&report))
             || self.last_ended_id == id;
         if id.is_empty() || (self.seen.add_call(id, &report) && !is_known) {
@@ -119,7 +120,7 @@ impl CodexImporter {
         let Some(mut report) = self.open.remove(&*id) else { return self.seen.add_unmatched_result(&id) };
         let output = item.any(&["output", "tools"]);
         let outcome = classify_output(output, report.is_built_in);
-        if !report.is_built_in && matches!(&outcome, Outcome::Result(json) if !json.ends_with(r#""isError":true}"#)) {
+        if !report.is_built_in && outcome.is_plain_result() {
             report.note = Some("the rollout holds its output, and not whether the tool marked that as an error".into());
         }
         report.was_sent =
@@ -204,6 +205,7 @@ impl CodexImporter {
             "filechange" | "patchapply" => built_in("apply_patch", &["changes"]),
             _ => return,
         };
+        let from_event = ObservedCall { source_id: id.to_string(), ..from_event };
         if stage == Stage::Begin {
             let report = ObservedCall { started: self.now, ..from_event };
             if self.seen.add_call(&id, &report) && !self.open.contains_key(&*id) {
@@ -226,7 +228,7 @@ impl CodexImporter {
         }
     }
 
-    /// Nobody waits for this turn's calls any more. An output may still turn up.
+    /// Gives an outcome to the open calls of the turn that has ended. An output may still follow.
     fn end_turn(&mut self, outcome: &Outcome) {
         for id in self.turn.drain(..) {
             let open = self.open.get_mut(&id).filter(|report| report.outcomes.is_empty());
@@ -273,6 +275,7 @@ impl Importer for CodexImporter {
                 let started = EventTime { is_estimate: true, ..self.now };
                 let outcomes = vec![(self.now, outcome)];
                 sink.report(&ObservedCall {
+                    source_id: id.to_string(),
                     arguments,
                     started,
                     outcomes,
@@ -322,7 +325,7 @@ fn normalized_names(report: &ObservedCall) -> (String, String) {
     (normalize(&report.peer), normalize(&report.name))
 }
 
-/// What an event says became of its call.
+/// The outcome that an event reports for its call.
 fn classify_event(item: &Fields<'_>, is_built_in: bool) -> Option<Outcome> {
     let result = item.get("result");
     let error = item.get("error");
@@ -354,7 +357,7 @@ fn classify_event(item: &Fields<'_>, is_built_in: bool) -> Option<Outcome> {
     })
 }
 
-/// What an error of Codex's own MCP client shows. None of them is the tool's answer.
+/// Classifies an error of Codex's own MCP client, which is never the tool's answer.
 fn classify_error_text(text: &str) -> Outcome {
     let coded = text.split_once("Mcp error: ").and_then(|(_, rest)| rest.split_once(':'));
     let code = coded.and_then(|(code, _)| code.parse().ok());
@@ -374,7 +377,7 @@ fn not_sent(text: &str) -> Outcome {
     Outcome::not_sent(format!("Codex stopped it first ({})", excerpt(text)))
 }
 
-/// What the output for the model shows.
+/// Classifies the output that was given to the model.
 fn classify_output(output: Node<'_>, is_built_in: bool) -> Outcome {
     let text = text_of(output.get("content").or(output));
     // The output may be JSON in a string, and either may be under a heading of a few lines.

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use crate::engine::Time;
 
-/// When something happened. Of two things at one time, the one that is earlier in the file is first.
+/// When something happened. Events with equal times keep the order that they have in the file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EventTime {
     /// Zero while the file has given no time at all.
     pub time: Time,
     pub order: u32,
-    /// The file gives no time for it, and this is that of something near it.
+    /// The file gives no time for the event, so `time` is that of a nearby event.
     pub is_estimate: bool,
 }
 

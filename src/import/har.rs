@@ -13,6 +13,7 @@ use super::importer::{Format, Importer};
 use super::lenient_json::{Fields, Node, quote};
 use super::scan::{Layout, RawRecord};
 use super::sink::{Sink, named_peer};
+use super::warning::{Damage, Warning};
 use crate::engine::TraceGaps;
 use crate::journal::{
     End, Event, ExchangeEnding, ExchangeId, Frame, Headers, HttpRequest, LinkId, Peer, ReportedOutcome,
@@ -23,7 +24,6 @@ use crate::protocol::a2a;
 use crate::protocol::jsonrpc::Message;
 use crate::protocol::mcp::SESSION_HEADER;
 use crate::secrets::{Secrets, mask, redact};
-use crate::util::text::plural;
 
 pub const FORMAT: Format = Format {
     name: "har",
@@ -42,7 +42,7 @@ struct PendingRequest {
     link: LinkId,
     exchange: ExchangeId,
     times: (EventTime, EventTime),
-    /// It got HTTP 202, and its exchange has yet to be ended.
+    /// The request got HTTP 202, and its exchange has yet to be ended.
     is_accepted: bool,
 }
 
@@ -54,7 +54,7 @@ pub struct HarImporter {
     /// The origins that are known to be A2A peers.
     a2a_origins: HashSet<String>,
     waiting: Vec<PendingRequest>,
-    /// The answers that came on such streams, by their ids, each with its time or else its stream's.
+    /// The answers on event streams, by id. Each has its own time, or else the time of its stream.
     streamed: HashMap<Channel, HashMap<String, VecDeque<(EventTime, String)>>>,
     has_timed_events: bool,
     /// How many requests to MCP servers had no body in the file.
@@ -77,7 +77,7 @@ impl HarImporter {
         let frames = entry.frames().into_iter().filter(|(_, shape, _)| shape.is_some());
         for (at, data) in frames.flat_map(|(at, _, block)| sse::data(&block).into_iter().map(move |data| (at, data))) {
             let messages = Message::parse(&data);
-            // The older transport begins by saying where to post, and that names the session.
+            // The HTTP+SSE transport begins with the URL to post to, which names the session.
             if messages.is_empty()
                 && let Ok(url) = entry.url.join(&data)
                 && let Some(session) = session_in(&url)
@@ -137,7 +137,7 @@ impl HarImporter {
         let mut body = entry.body(entry.request.get("postData")).unwrap_or_default();
         let is_mcp = headers.keys().any(|name| name.starts_with("mcp-"));
         let version = headers.get(a2a::VERSION_HEADER).map(String::as_str);
-        // Many an API has a `/tasks`.
+        // Many other APIs have a `/tasks` path, so the path alone does not prove A2A.
         let is_a2a = !is_mcp
             && a2a::ParsedRequest::new(&method, &url, version, &body).is_some_and(|request| {
                 let is_card = request.op == a2a::Op::Card;
@@ -148,7 +148,7 @@ impl HarImporter {
                     || self.a2a_origins.contains(&channel.0)
             });
         let times = entry.ended.is_estimate || entry.status == 202 && !self.has_timed_events;
-        // Our own export says what the trace that it was made from lacked.
+        // indoubt's own export states the gaps of the trace that it was made from.
         let stated: TraceGaps =
             serde_json::from_str(entry.fields.get("_indoubt").get("gaps").json()).unwrap_or_default();
         let mut gaps = TraceGaps { times: times || stated.times, ..stated };
@@ -194,7 +194,7 @@ impl HarImporter {
             entry.started,
             Event::Send(Frame { exchange: Some(exchange), http, reported, ..Frame::new(link, body.as_bytes()) }),
         );
-        // An archive cannot show that a caller left before an answer that came all the same. Ours says so.
+        // HAR cannot express that a caller left before a late answer, so indoubt's own export adds `left_ms`.
         let left = if is_a2a { None } else { entry.fields.get("_indoubt").get("left_ms").number() };
         if let Some(after) = left.and_then(|millis| Duration::try_from_secs_f64(millis.min(1e9) / 1e3).ok()) {
             let outcome = ReportedOutcome {
@@ -244,7 +244,7 @@ impl HarImporter {
                 return;
             }
         }
-        // Browsers call a stream aborted when its reader stops, also after the answer that they then do not keep.
+        // Browsers mark a stream as aborted when its reader stops, even after the answer, and then drop its body.
         let is_uncaptured =
             frames.is_empty() && status == 200 && failure.as_ref().is_none_or(|(how, _)| *how == ExchangeEnding::Left);
         let text = "HTTP 200 came back, and the archive does not hold its body";
@@ -288,7 +288,7 @@ impl Importer for HarImporter {
         }
         let Ok(parsed) = Url::parse(url.split('#').next().unwrap_or_default()) else {
             if !request.has("url") {
-                sink.warn_damaged(record.line, "its entry has no request");
+                sink.warn_damaged(record.line, Damage::NoRequest);
             }
             return;
         };
@@ -339,14 +339,12 @@ impl Importer for HarImporter {
             }
         }
         if self.is_own_export {
-            sink.warnings
-                .push("a HAR export has no verifications and no operator's word; an OTLP export keeps them".into());
+            sink.warnings.push(Warning::OwnHarExport);
         }
         if self.requests_without_body > 0 {
-            let requests = plural(self.requests_without_body, "MCP request");
-            sink.warnings.push(format!("left out: {requests} with no body; save the archive with its content"));
+            sink.warnings.push(Warning::RequestsWithoutBody(self.requests_without_body));
         } else if sink.is_empty() {
-            sink.warnings.push(format!("it holds {}, and none speaks MCP or A2A", plural(self.entries, "request")));
+            sink.warnings.push(Warning::NoProtocolRequests { requests: self.entries });
         }
         Ok(())
     }

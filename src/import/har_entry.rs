@@ -14,7 +14,7 @@ use crate::secrets::redact;
 use crate::util::json;
 use crate::util::text::{excerpt, without_bom};
 
-/// What browsers say of a request that had no connection to leave on.
+/// The errors by which browsers report that a request was never sent.
 const NOT_SENT_ERRORS: [&str; 6] =
     ["CONNECTION_REFUSED", "ECONNREFUSED", "NAME_NOT_RESOLVED", "ENOTFOUND", "ERR_CERT_", "ERR_BLOCKED_BY_CLIENT"];
 
@@ -68,12 +68,12 @@ impl Entry<'_> {
         self.url.port().map_or(host.into(), |port| format!("{host}:{port}"))
     }
 
-    /// Its URL without credentials or a query.
+    /// The entry's URL without credentials or a query.
     pub fn endpoint(&self) -> String {
         redact::url(&self.url).split(['?', '#']).next().unwrap_or_default().to_owned()
     }
 
-    /// How its exchange ended, if no whole response came.
+    /// How the exchange ended, if no whole response came.
     pub fn failure(&self) -> Option<(ExchangeEnding, String)> {
         let error = self.response.any(&["_error", "_failureText"]).or(self.fields.get("_error")).text();
         let how = if self.status == 0 && NOT_SENT_ERRORS.iter().any(|sign| error.contains(sign)) {
@@ -108,14 +108,14 @@ pub fn headers_of(message: &Fields<'_>, side: Side) -> Headers {
     headers.collect()
 }
 
-/// What stands for the session that a URL of MCP's older transport names.
+/// The redacted session id in a URL of MCP's HTTP+SSE transport.
 pub fn session_in(url: &Url) -> Option<String> {
     let (_, id) = url.query_pairs().find(|(name, _)| name.replace('_', "").eq_ignore_ascii_case("sessionid"))?;
     Some(redact::header(mcp::SESSION_HEADER, id.as_bytes(), false))
 }
 
 /// An entry of mcpsnoop's export, whose URL is `mcp://` and then this `place`: a label, a method and a tool.
-/// Its bodies have no envelope, and its status is made up.
+/// The entry's bodies have no JSON-RPC envelope, and its status is mcpsnoop's own invention.
 pub fn report_from_mcpsnoop(
     place: &str,
     request: &Fields<'_>,
@@ -137,7 +137,7 @@ pub fn report_from_mcpsnoop(
         Arguments::Partial(json::compact(given.json()))
     } else if given.is_some() || !params.is_object() {
         Arguments::of(given)
-    } else if matches!(method, mcp::CALL_TOOL | mcp::GET_PROMPT) {
+    } else if mcp::has_own_arguments(method) {
         Arguments::Exact("{}".into())
     } else {
         Arguments::Unknown

@@ -1,4 +1,4 @@
-//! What an importer has to provide.
+//! The interface that each format implements.
 
 use std::io;
 
@@ -8,7 +8,7 @@ use super::sink::Sink;
 
 /// One row of the table of formats.
 pub struct Format {
-    /// The start of the name of a session that its file does not name.
+    /// The prefix of the derived name of a session that its file does not name.
     pub name: &'static str,
     pub layout: Layout,
     /// Whether a record, from the `head` of a file, shows that the file is in this format.
@@ -16,7 +16,7 @@ pub struct Format {
     pub new: fn() -> io::Result<Box<dyn Importer>>,
 }
 
-/// Turns the records of one file into journal records. It is given each record in order, and then `finish`.
+/// Turns the records of one file into journal records. Call `read_record` for each record in order, and then `finish`.
 pub trait Importer {
     /// Reads one undamaged record, whose text is `json`.
     fn read_record(&mut self, record: &RawRecord, json: &str, fields: Fields<'_>, sink: &mut Sink);

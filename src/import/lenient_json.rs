@@ -1,16 +1,18 @@
 //! A lenient view of JSON from other programs.
 //!
-//! Their fields change type from release to release, so one of the wrong type reads as absent and
+//! Their fields change type from release to release, so a field of the wrong type reads as absent and
 //! hides no other. Nothing is rewritten, so numbers stay exact and nesting may be of any depth.
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use super::warning::Damage;
 use crate::engine::Time;
 
 /// One value, which may be absent. `null` is absent too.
@@ -57,7 +59,7 @@ impl<'a> Node<'a> {
         serde_json::from_str::<LossyString<'a>>(self.json()).ok().map(|text| text.0)
     }
 
-    /// A string's text or a number's digits, and otherwise nothing.
+    /// A string's text or a number's digits. Any other value gives an empty string.
     pub fn text(self) -> Cow<'a, str> {
         let is_number = self.json().starts_with(|first: char| first == '-' || first.is_ascii_digit());
         if is_number {
@@ -103,15 +105,14 @@ impl<'a> Node<'a> {
 }
 
 impl<'a> Fields<'a> {
-    pub fn parse(text: &'a str) -> Result<Fields<'a>, String> {
+    pub fn parse(text: &'a str) -> Result<Fields<'a>, Damage> {
         match Fields::parse_partial(text) {
             (fields, None) => Ok(fields),
-            // Serde's own line and column would be those of one record without its white space.
-            (_, Some(error)) => Err(error.to_string().split(" at line ").next().unwrap_or_default().to_owned()),
+            (_, Some(error)) => Err(Damage::Syntax(Arc::new(error))),
         }
     }
 
-    /// The fields up to the first syntax error. One whose value is cut short is there, as absent.
+    /// The fields up to the first syntax error. A field whose value is truncated is listed, with an absent value.
     pub fn parse_partial(text: &'a str) -> (Fields<'a>, Option<serde_json::Error>) {
         struct Collect<'a, 'b>(&'b mut Fields<'a>);
 
@@ -145,7 +146,7 @@ impl<'a> Fields<'a> {
         self.0.iter().rfind(|(key, _)| key == name).map(|(_, value)| *value).unwrap_or_default()
     }
 
-    /// The first of several spellings that is there.
+    /// The value of the first of these fields that is present.
     pub fn any(&self, names: &[&str]) -> Node<'a> {
         names.iter().map(|name| self.get(name)).find(|value| value.is_some()).unwrap_or_default()
     }

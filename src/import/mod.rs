@@ -7,8 +7,8 @@
 //!
 //! - `claude`, `codex`, `snoop`, `har` and `otlp` are the importers.
 //! - `source` unpacks a file, `scan` cuts it into records, and `lenient_json` reads their fields.
-//! - `observed` describes a call whose frames the file lacks, and `synthesize` records it.
-//! - `sink` sorts the records by time and writes the recording.
+//! - `observed` describes a call whose frames the file lacks, and `record_observed` writes its records.
+//! - `sink` sorts the records by time and writes the recording, and `warning` lists what can be left out.
 
 mod claude;
 mod codex;
@@ -21,13 +21,15 @@ mod observed;
 mod otlp;
 mod otlp_span;
 pub mod own_otlp;
+mod record_observed;
 mod scan;
 mod seen_ids;
+mod session_name;
 mod sink;
 mod snoop;
 mod source;
 mod spool;
-mod synthesize;
+mod warning;
 
 #[cfg(test)]
 mod tests;
@@ -43,17 +45,18 @@ use lenient_json::Fields;
 use scan::Scanner;
 use sink::Sink;
 use source::{Limits, Source};
+pub use warning::Warning;
 
-/// How many lines are tried in order to tell the format.
+/// How many lines are tried in order to detect the format.
 const MAX_TRIED_LINES: usize = 500;
 
-/// A recording, and what could not be put into it.
-type Converted = (Arc<File>, Vec<String>);
+/// A converted recording, with the warnings of its conversion.
+type Converted = (Arc<File>, Vec<Warning>);
 
-/// Every format that can be imported. A record belongs to the first one that detects it.
+/// Every format that can be imported. A record belongs to the first format that detects it.
 const FORMATS: [&Format; 5] = [&otlp::FORMAT, &har::FORMAT, &snoop::FORMAT, &codex::FORMAT, &claude::FORMAT];
 
-/// A pipe can be read only once, and some commands open their file twice.
+/// The pipes that have been converted. A pipe can be read only once, and some commands open their file twice.
 static PIPES: Mutex<Vec<(PathBuf, Converted)>> = Mutex::new(Vec::new());
 
 enum Detected {
@@ -62,7 +65,7 @@ enum Detected {
     Foreign(&'static Format),
 }
 
-/// Tells a file's format from its start.
+/// Detects a file's format from its start.
 fn detect(head: &str) -> Option<Detected> {
     let line_starts = [0].into_iter().chain(memchr::memchr2_iter(b'\n', b'\r', head.as_bytes()));
     for start in line_starts.take(MAX_TRIED_LINES) {
@@ -82,7 +85,7 @@ fn detect(head: &str) -> Option<Detected> {
 }
 
 /// Opens a file in any format that is known, or standard input for `-`. Returns it with warnings.
-pub fn open(path: &Path) -> Result<(Reader, Vec<String>), Error> {
+pub fn open(path: &Path) -> Result<(Reader, Vec<Warning>), Error> {
     let is_stdin = path.as_os_str() == "-";
     let (file, warnings) = if !is_stdin && path.metadata().map_err(Error::reading(path))?.is_file() {
         match Reader::open(path) {
@@ -123,13 +126,13 @@ fn convert(path: &Path, file: impl Read + 'static, limits: Limits) -> Result<Con
         _ => Error::Import { path: path.to_owned(), cause },
     })?;
     if let Some(cause) = error.take() {
-        warnings.push(format!("line {line} and all after it could not be read: {cause}"));
+        warnings.push(Warning::UnreadableRest { line, cause: Arc::new(cause) });
     }
     Ok((Arc::new(file), warnings))
 }
 
 /// Runs a format's importer over a text. Returns the recording, the warnings and the last line that was reached.
-fn import(format: &Format, text: &mut impl io::BufRead) -> io::Result<(File, Vec<String>, u64)> {
+fn import(format: &Format, text: &mut impl io::BufRead) -> io::Result<(File, Vec<Warning>, u64)> {
     let mut importer: Box<dyn Importer> = (format.new)()?;
     let mut scanner = Scanner::new(text, format.layout);
     let mut sink = Sink::new()?;
@@ -140,9 +143,9 @@ fn import(format: &Format, text: &mut impl io::BufRead) -> io::Result<(File, Vec
         match &record.json {
             Ok(json) => match Fields::parse(json) {
                 Ok(fields) => importer.read_record(&record, json, fields, &mut sink),
-                Err(cause) => sink.warn_damaged(record.line, &cause),
+                Err(damage) => sink.warn_damaged(record.line, damage),
             },
-            Err(cause) => sink.warn_damaged(record.line, cause),
+            Err(damage) => sink.warn_damaged(record.line, damage.clone()),
         }
     }
     importer.finish(&mut sink)?;
@@ -151,7 +154,7 @@ fn import(format: &Format, text: &mut impl io::BufRead) -> io::Result<(File, Vec
 }
 
 /// Copies a recording of our own line for line, and counts the lines.
-fn copy(text: &mut impl io::BufRead) -> io::Result<(File, Vec<String>, u64)> {
+fn copy(text: &mut impl io::BufRead) -> io::Result<(File, Vec<Warning>, u64)> {
     let mut file = BufWriter::new(tempfile::tempfile()?);
     let mut line = 1;
     while let bytes @ [_, ..] = text.fill_buf()? {

@@ -8,14 +8,14 @@ use crate::journal::ReportedOutcomeKind;
 use crate::util::json;
 use crate::util::text::excerpt;
 
-/// How much of a text is searched for what a client says of a call. The rest is the tool's own.
+/// How much of a result is searched for the client's own error message. The rest is the tool's output.
 const PREFIX_BYTES: usize = 400;
 
 #[derive(Clone, Default)]
 pub enum Arguments {
     #[default]
     Unknown,
-    /// A JSON object that is worth showing, but was masked or shortened, so equal ones prove nothing.
+    /// A JSON object that was masked or shortened. It can be shown, but two equal ones may have differed.
     Partial(String),
     Exact(String),
 }
@@ -34,7 +34,7 @@ impl Arguments {
         }
     }
 
-    /// The same, from a tool that may mask or shorten what it passes on.
+    /// Like [`Arguments::of`], for telemetry that may mask or shorten what it passes on.
     pub fn of_telemetry(node: Node<'_>) -> Arguments {
         const MASKS: [&str; 6] = ["redacted", "[scrubbed", "truncated", "[masked", "[secret:", "***"];
         let is_object = node.is_object() || node.string().is_some_and(|text| Node::parse(&text).is_object());
@@ -57,9 +57,9 @@ impl Arguments {
 pub enum Outcome {
     /// An MCP result, as JSON on one line.
     Result(String),
-    /// A JSON-RPC error, likewise.
+    /// A JSON-RPC error object, as JSON on one line.
     Error(String),
-    /// What is known where there is no answer to show, with a clause for the "why" sentence.
+    /// The outcome where the file holds no answer, with a clause for the "why" sentence.
     Reported(ReportedOutcomeKind, String),
 }
 
@@ -115,7 +115,7 @@ impl Outcome {
         Outcome::from_content(Node::parse(&quote(text)), is_error)
     }
 
-    /// What an error shows that a client passed on as text, unless it is simply the tool's own.
+    /// Classifies an error that a client passed on as text. Returns `None` for the tool's own error.
     pub fn from_error_text(code: Option<i64>, text: &str) -> Option<Outcome> {
         const NO_RESPONSE_ERRORS: [&str; 9] = [
             "request timed out",
@@ -132,7 +132,7 @@ impl Outcome {
             ["error posting to endpoint", "streamable http error", "transport dropped", "session expired"];
         let prefix = prefix_of(text).to_ascii_lowercase();
         match code {
-            // A tool can pass on a refusal from further along, so in a text that proves nothing.
+            // A tool can pass on another server's refusal, so these codes prove nothing in a text.
             Some(-32700 | -32600 | -32601 | -32602 | -32020 | -32022) => None,
             Some(-32000 | -32001) if let Some(no_response) = Outcome::from_no_response(text) => Some(no_response),
             Some(code) => Some(Outcome::error(code, text)),
@@ -180,6 +180,11 @@ impl Outcome {
         }
     }
 
+    /// Whether this is a result that is not marked as an error.
+    pub fn is_plain_result(&self) -> bool {
+        matches!(self, Outcome::Result(json) if !Node::parse(json).get("isError").is_true())
+    }
+
     /// Whether the caller received nothing from the peer.
     pub fn is_no_response(&self) -> bool {
         matches!(
@@ -193,9 +198,11 @@ impl Outcome {
 #[derive(Clone, Default)]
 pub struct ObservedCall {
     pub peer: String,
-    /// It is a tool of the client itself, and no MCP server's.
+    /// The id that the trace gives the call, or an empty string.
+    pub source_id: String,
+    /// The tool belongs to the client itself, and not to an MCP server.
     pub is_built_in: bool,
-    /// Empty for a tool call.
+    /// The MCP method, or an empty string for a tool call.
     pub method: String,
     pub name: String,
     pub arguments: Arguments,
@@ -205,13 +212,13 @@ pub struct ObservedCall {
     /// The file shows that the request left, and not only that the client asked for it.
     pub was_sent: bool,
     pub started: EventTime,
-    /// What became of it, in order. An answer may follow the caller's leaving.
+    /// The outcomes, in order. An answer may follow the caller's leaving.
     pub outcomes: Vec<(EventTime, Outcome)>,
     pub note: Option<String>,
 }
 
 impl ObservedCall {
-    /// A tool by the name that a model calls it: `mcp__SERVER__TOOL`, or else one of the client's own.
+    /// A call of the tool that a model knows by `name`: `mcp__SERVER__TOOL`, or else a tool of the client itself.
     pub fn of_tool(client: &str, name: &str) -> ObservedCall {
         match name.strip_prefix("mcp__").and_then(|rest| rest.split_once("__")) {
             Some((peer, name)) => ObservedCall { peer: peer.into(), name: name.into(), ..ObservedCall::default() },
@@ -222,7 +229,6 @@ impl ObservedCall {
     }
 }
 
-/// The start of a text.
 pub fn prefix_of(text: &str) -> &str {
     text[..text.floor_char_boundary(PREFIX_BYTES)].trim_start()
 }

@@ -13,9 +13,9 @@ use super::otlp_span::{Attributes, Role, Span};
 use super::scan::{Layout, RawRecord};
 use super::sink::Sink;
 use super::spool::Spool;
+use super::warning::Warning;
 use crate::engine::Time;
 use crate::journal::{LineSpan, ReportedOutcomeKind};
-use crate::util::text::plural;
 
 pub const FORMAT: Format = Format {
     name: "otlp",
@@ -24,20 +24,20 @@ pub const FORMAT: Format = Format {
     new: || Ok(Box::new(OtlpImporter::new()?)),
 };
 
-/// How many ancestors are searched for a span of the same call. Others, such as HTTP's, may lie between.
+/// How many ancestors are searched for a span of the same call. Other spans, such as HTTP's, may lie between.
 const MAX_HOPS: usize = 16;
 
-/// What has to be known of a call's span in order to find the others.
+/// The summary of a call's span that is needed to find the call's other spans.
 struct CallSpan {
     place: LineSpan,
     started: Time,
     role: Role,
-    /// These two are indices into `OtlpImporter::strings`.
+    /// `method` and `name` are indices into `OtlpImporter::strings`.
     method: u32,
     name: u32,
     group: u32,
     parent: u64,
-    /// Its session and JSON-RPC id, which tie a server's span to a client's if no context was passed on.
+    /// A hash of the session and the JSON-RPC id, which tie a server's span to a client's if no context was passed on.
     request: Option<u64>,
     outer: Option<u32>,
     inner_count: u32,
@@ -96,7 +96,7 @@ impl OtlpImporter {
         self.resources.get(&call_span.group).copied().unwrap_or_default()
     }
 
-    /// The span of the same call that a span is directly within.
+    /// Finds the nearest enclosing span, if that belongs to the same call.
     fn find_outer(&self, call_span: &CallSpan) -> Option<u32> {
         let above = std::iter::successors(self.spans.get(&call_span.parent), |(parent, _)| self.spans.get(parent));
         let index = above.take(MAX_HOPS).find_map(|(_, call_span)| *call_span)?;
@@ -132,12 +132,12 @@ impl OtlpImporter {
         }
     }
 
-    /// A span and those of its call around it, the innermost first.
+    /// A span and the enclosing spans of its call, the innermost first.
     fn chain(&self, from: Option<u32>) -> impl Iterator<Item = u32> {
         std::iter::successors(from, |ancestor| self.call_spans[*ancestor as usize].outer).take(MAX_HOPS)
     }
 
-    /// One attempt, from its spans, the innermost first.
+    /// Builds one attempt from its spans, which are given innermost first.
     fn report(
         &self,
         chain: &[(&CallSpan, Span<'_>)],
@@ -174,6 +174,8 @@ impl OtlpImporter {
         report.arguments =
             spans().map(Span::arguments).find(|arguments| arguments.json().is_some()).unwrap_or(Arguments::Unknown);
         report.started = caller.started();
+        let source_id = spans().find_map(|span| span.attributes.first(&["gen_ai.tool.call.id"]));
+        report.source_id = source_id.unwrap_or_default().into();
 
         // A span around several attempts tells only how the last of them went.
         let own = at + 1 + chain[at + 1..].iter().take_while(|(call_span, _)| call_span.inner_count == 1).count();
@@ -264,7 +266,7 @@ impl Importer for OtlpImporter {
 
     fn finish(&mut self, sink: &mut Sink) -> io::Result<()> {
         if self.call_spans.is_empty() && !self.has_own_spans {
-            sink.warnings.push(format!("it holds {}, and none is a tool call", plural(self.spans.len(), "span")));
+            sink.warnings.push(Warning::NoToolSpans { spans: self.spans.len() });
         }
         self.link_spans();
         // An attempt that never reached its server has to name the same peer as one that did.

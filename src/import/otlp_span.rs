@@ -63,7 +63,7 @@ impl<'a> Attributes<'a> {
         Attributes(if list.is_object() { list.fields() } else { pairs.collect() })
     }
 
-    /// A plain value, out of its wrapper.
+    /// An attribute's value, without OTLP's typed wrapper.
     pub fn get(&self, name: &str) -> Node<'a> {
         let value = self.0.get(name);
         if value.is_object() {
@@ -77,12 +77,12 @@ impl<'a> Attributes<'a> {
         self.get(name).text()
     }
 
-    /// The first of these that says something.
+    /// The text of the first of these attributes that is not empty.
     pub fn first(&self, names: &[&str]) -> Option<Cow<'a, str>> {
         names.iter().map(|name| self.text(name)).find(|text| !text.is_empty())
     }
 
-    /// The first of these that is there, as ordinary JSON, unless it is nested too deeply.
+    /// The first of these attributes that is present, as ordinary JSON, unless it is nested too deeply.
     pub fn json(&self, names: &[&str]) -> Option<String> {
         to_plain_json(Some(self.0.any(names)).filter(|node| node.is_some())?, 0)
     }
@@ -145,7 +145,7 @@ impl<'a> Span<'a> {
         time.map_or(EventTime { is_estimate: true, ..self.started() }, EventTime::at)
     }
 
-    /// Its MCP method, if it is an MCP span.
+    /// The method of an MCP span.
     pub fn method(&self) -> Option<Cow<'a, str>> {
         let is_mcp = || self.attributes.first(&["rpc.system", "rpc.system.name"]).is_some_and(|system| system == "mcp");
         self.attributes
@@ -153,7 +153,7 @@ impl<'a> Span<'a> {
             .or_else(|| if is_mcp() { self.attributes.first(&["rpc.method"]) } else { None })
     }
 
-    /// `None` if it is no call, as a model's turn or a notification is not.
+    /// `None` for a span that is not a call, such as a model's turn or a notification.
     pub fn role(&self) -> Option<Role> {
         let is = |name: &str, value: &str| self.attributes.text(name).eq_ignore_ascii_case(value);
         let is_tool = || {
@@ -174,7 +174,7 @@ impl<'a> Span<'a> {
         }
     }
 
-    /// The name of its tool or prompt, or the URI of its resource. It is empty if it is not known.
+    /// The name of the span's tool or prompt, or the URI of its resource. An unknown name is empty.
     pub fn name(&self) -> String {
         let title = self.fields.text("name");
         let method = self.method();
@@ -188,14 +188,14 @@ impl<'a> Span<'a> {
 
     pub fn arguments(&self) -> Arguments {
         let json = self.attributes.json(&ARGUMENTS).unwrap_or_default();
-        // That is what Google's agents write when they are told to capture nothing.
+        // Google's agents write `"{}"` when they are configured to capture nothing.
         if json == r#""{}""# && self.attributes.get(GOOGLE_ARGUMENTS).is_some() {
             return Arguments::Unknown;
         }
         Arguments::of_telemetry(Node::parse(&json))
     }
 
-    /// Its result, if that was captured.
+    /// The call's result, if the span captured it.
     pub fn result(&self, is_error: bool) -> Option<Outcome> {
         let json = self.attributes.json(&RESULT)?;
         let node = Node::parse(&json);

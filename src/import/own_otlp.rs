@@ -21,8 +21,8 @@ pub const PROTOCOL: &str = "indoubt.protocol";
 pub const SESSION: &str = "indoubt.session";
 pub const REVISION: &str = "indoubt.revision";
 
-/// Reads a span if it is one of ours, and returns whether it was. One whose record a backend has
-/// shortened is left to be read as any other tool's span is.
+/// Reads a span that indoubt exported, and returns whether the span was one. If a backend has truncated
+/// the span's record, the span is left to be read like any other tool's.
 pub(super) fn read_span(json: &str, span: &Fields<'_>, sink: &mut Sink) -> bool {
     if !json.contains(RECORD) {
         return false;
@@ -38,7 +38,7 @@ pub(super) fn read_span(json: &str, span: &Fields<'_>, sink: &mut Sink) -> bool 
     let error = body(&[ERROR]);
     let Ok(mut copy) = serde_json::from_str::<Transcript<'_>>(&record) else { return false };
 
-    // A group is known by having no peer.
+    // A group has no peer, and so no link.
     let protocol = attributes.text(PROTOCOL);
     let link = (protocol != "indoubt").then(|| sink.link(&attributes.text(PEER), &protocol, ""));
     sink.name_session(&attributes.text(SESSION));
@@ -48,7 +48,7 @@ pub(super) fn read_span(json: &str, span: &Fields<'_>, sink: &mut Sink) -> bool 
     copy.inherit.error = error.as_deref();
     copy.restore.marks = None;
 
-    // Of a call that was streamed more than once, the last copy in the recording counts.
+    // If a call was streamed more than once, its last copy in the recording counts.
     let order = attributes.text(REVISION).parse().unwrap_or(0);
     let at = EventTime { order, ..EventTime::at(Time(copy.restore.opened.as_microsecond())) };
     let ended = copy.last_event_at();

@@ -4,30 +4,31 @@
 
 use std::io::{self, BufRead};
 
-/// The most that one record may take up. A longer one is skipped as damaged.
+use super::warning::Damage;
+
+/// The size limit of a record. A longer record is skipped as damaged.
 const MAX_RECORD_BYTES: usize = 128 << 20;
-/// How deeply what surrounds the records may nest.
+/// How deeply the JSON around the records may nest.
 const MAX_DEPTH: usize = 256;
-const TRUNCATED: &str = "it ends too soon";
 
 /// Where a format keeps its records.
 #[derive(Clone, Copy)]
 pub enum Layout {
-    /// One after another, or as the items of one array.
+    /// The records follow each other, or are the items of one array.
     Sequence,
-    /// In documents that begin with one of the `roots`: the objects that are, or are listed, under `names`.
+    /// Each document begins with one of the `roots`. Its records are the objects, or lists of objects, under `names`.
     Nested { roots: &'static [&'static str], names: &'static [&'static str] },
 }
 
 pub struct RawRecord {
-    /// The line on which it begins.
+    /// The line on which the record begins.
     pub line: u64,
-    /// The name that it is under, in a nested layout.
+    /// The field that holds the record, in a nested layout.
     pub name: &'static str,
     /// Counts the objects directly under a root, so that records of one of them can be told from another's.
     pub group: u32,
-    /// Its text without white space, or what is wrong with it.
-    pub json: Result<String, &'static str>,
+    /// The record's text without white space.
+    pub json: Result<String, Damage>,
 }
 
 pub struct Scanner<R> {
@@ -59,9 +60,9 @@ impl<R: BufRead> Scanner<R> {
                         continue;
                     }
                     self.open.clear();
-                    return Ok(Some(self.raw_record(self.last_line, "", Err(TRUNCATED))));
+                    return Ok(Some(self.raw_record(self.last_line, "", Err(Damage::Truncated))));
                 }
-                // The last three make a byte order mark, which joining files leaves in the middle.
+                // The last three bytes are a byte order mark, which concatenating files leaves in the middle.
                 (b' ' | b'\t' | 0x1a | 0x1e | 0xef | 0xbb | 0xbf, _) => {
                     self.source.consume(1);
                     continue;
@@ -78,7 +79,7 @@ impl<R: BufRead> Scanner<R> {
                     self.group = self.group.saturating_add(roots.contains(&under).into());
                     self.enter("")?
                 }
-                _ if is_outside => self.skip_line().map(|()| Some("it is not a JSON object"))?,
+                _ if is_outside => self.skip_line().map(|()| Some(Damage::NotAnObject))?,
                 (b'[', _) => {
                     let name = std::mem::take(&mut self.name);
                     self.enter(name)?
@@ -96,9 +97,9 @@ impl<R: BufRead> Scanner<R> {
                     // A root within a list of records is the next document, after one that was truncated.
                     if roots.contains(&self.name) && self.open.iter().any(|name| !name.is_empty()) {
                         self.open = vec![""];
-                        return Ok(Some(self.raw_record(line.saturating_sub(1).max(1), "", Err(TRUNCATED))));
+                        return Ok(Some(self.raw_record(line.saturating_sub(1).max(1), "", Err(Damage::Truncated))));
                     }
-                    (!is_whole).then_some(TRUNCATED)
+                    (!is_whole).then_some(Damage::Truncated)
                 }
                 _ => self.step(None),
             };
@@ -109,10 +110,10 @@ impl<R: BufRead> Scanner<R> {
             }
         }
         let is_truncated = !std::mem::take(&mut self.open).is_empty();
-        Ok(is_truncated.then(|| self.raw_record(self.last_line, "", Err(TRUNCATED))))
+        Ok(is_truncated.then(|| self.raw_record(self.last_line, "", Err(Damage::Truncated))))
     }
 
-    fn raw_record(&self, line: u64, name: &'static str, json: Result<String, &'static str>) -> RawRecord {
+    fn raw_record(&self, line: u64, name: &'static str, json: Result<String, Damage>) -> RawRecord {
         RawRecord { line, name, group: self.group, json }
     }
 
@@ -125,10 +126,10 @@ impl<R: BufRead> Scanner<R> {
         result
     }
 
-    fn enter(&mut self, name: &'static str) -> io::Result<Option<&'static str>> {
+    fn enter(&mut self, name: &'static str) -> io::Result<Option<Damage>> {
         if self.open.len() == MAX_DEPTH {
             self.open.clear();
-            return self.skip_line().map(|()| Some("it is nested too deeply"));
+            return self.skip_line().map(|()| Some(Damage::TooDeep));
         }
         self.open.push(name);
         Ok(self.step(None))
@@ -141,7 +142,7 @@ impl<R: BufRead> Scanner<R> {
         Ok(roots.iter().any(|root| name.strip_prefix(root.as_bytes()).is_some_and(|rest| rest.starts_with(b"\""))))
     }
 
-    /// Gives up on the document that was damaged if nothing of it is left, so that it is reported once.
+    /// Closes a damaged document if nothing of it is left, so that the damage is reported only once.
     fn recover(&mut self) -> io::Result<()> {
         while matches!(self.peek()?, Some(b'\n' | b'\r')) {
             self.end_line()?;
@@ -204,17 +205,17 @@ impl<R: BufRead> Scanner<R> {
         let mut is_spread = false;
         let damage = loop {
             match self.peek()? {
-                None => break Some(TRUNCATED),
+                None => break Some(Damage::Truncated),
                 Some(b'"') if self.copy_string(&mut json)? => {}
-                Some(b'"') if !is_spread => break Some(TRUNCATED),
+                Some(b'"') if !is_spread => break Some(Damage::Truncated),
                 Some(b'"') => {}
                 Some(b'\n' | b'\r') => {
                     self.end_line()?;
                     is_spread |= json.len() == 1;
-                    // An object at the margin is the next record, unless this one is spread out and expects it.
+                    // An object at the margin is the next record, unless this record is pretty-printed and expects a value.
                     let is_expected = is_spread && matches!(json.last(), Some(b'[' | b','));
                     if self.peek()? == Some(b'{') && !is_expected {
-                        break Some(TRUNCATED);
+                        break Some(Damage::Truncated);
                     }
                 }
                 Some(b' ' | b'\t') => self.source.consume(1),
@@ -227,7 +228,7 @@ impl<R: BufRead> Scanner<R> {
                     self.source.consume(1);
                     depth = depth + usize::from(matches!(byte, b'{' | b'[')) - usize::from(matches!(byte, b'}' | b']'));
                     if depth == 0 {
-                        break (json.len() > MAX_RECORD_BYTES).then_some("it is over the limit of 128 MiB");
+                        break (json.len() > MAX_RECORD_BYTES).then_some(Damage::TooLarge);
                     }
                 }
             }

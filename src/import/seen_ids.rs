@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use hashbrown::{DefaultHashBuilder, HashSet};
 
 use super::observed::ObservedCall;
-use crate::util::text::plural;
+use super::warning::Warning;
 
 #[derive(Default)]
 pub struct SeenCalls {
@@ -16,7 +16,7 @@ pub struct SeenCalls {
 }
 
 impl SeenCalls {
-    /// Notes a call, and says whether it is new. Some models use one id for many calls.
+    /// Adds a call, and returns whether it is new. Some models use one id for many calls.
     pub fn add_call(&mut self, id: &str, report: &ObservedCall) -> bool {
         self.hashes.insert(self.hasher.hash_one(id));
         self.hashes.insert(self.hasher.hash_one((id, &report.name, report.arguments.json(), report.started.time.0)))
@@ -26,15 +26,12 @@ impl SeenCalls {
         self.hashes.contains(&self.hasher.hash_one(id))
     }
 
-    /// Notes a result that no open call wants.
+    /// Counts a result that matches no open call, unless its call was seen earlier.
     pub fn add_unmatched_result(&mut self, id: &str) {
         self.unmatched_results += usize::from(!self.contains(id));
     }
 
-    pub fn warning(&self) -> Option<String> {
-        if self.unmatched_results == 0 {
-            return None;
-        }
-        Some(format!("left out: {} for which the file holds no call", plural(self.unmatched_results, "result")))
+    pub fn warning(&self) -> Option<Warning> {
+        (self.unmatched_results > 0).then_some(Warning::UnmatchedResults(self.unmatched_results))
     }
 }

@@ -7,7 +7,9 @@ use hashbrown::HashMap;
 use jiff::Timestamp;
 
 use super::event_time::EventTime;
+use super::session_name;
 use super::spool::Spool;
+use super::warning::{Damage, Warning};
 use crate::engine::{Digest, Time};
 use crate::journal::{Close, Event, FORMAT, Header, LineSpan, LinkId, Open, Peer};
 use crate::util::json;
@@ -33,12 +35,12 @@ pub struct Sink {
     /// Each link's peer.
     links: Vec<Digest>,
     by_peer: HashMap<(String, String), LinkId>,
-    /// Writing can fail at any record, and is checked once, at the end.
+    /// The first error of writing. Any record can fail, and this is checked once, at the end.
     failure: Option<io::Error>,
-    pub(super) requests: u64,
+    pub(super) observed_calls: u64,
     /// The name that the file gives its session.
     pub session: Option<String>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// The line that the latest warning of damage is about, so that a line is named once.
     last_damaged_line: Option<u64>,
 }
@@ -53,7 +55,7 @@ impl Sink {
             links: Vec::new(),
             by_peer: HashMap::new(),
             failure: None,
-            requests: 0,
+            observed_calls: 0,
             session: None,
             warnings: Vec::new(),
             last_damaged_line: None,
@@ -66,14 +68,14 @@ impl Sink {
         }
     }
 
-    pub fn warn_damaged(&mut self, line: u64, cause: &str) {
+    pub fn warn_damaged(&mut self, line: u64, damage: Damage) {
         if self.warnings.len() < MAX_WARNINGS && self.last_damaged_line != Some(line) {
             self.last_damaged_line = Some(line);
-            self.warnings.push(format!("line {line} is damaged and was skipped: {cause}"));
+            self.warnings.push(Warning::DamagedLine { line, damage });
         }
     }
 
-    /// The one link to the peer with this name and address. An address may be empty.
+    /// Finds or opens the link to the peer with this name and URL. The URL may be empty.
     pub fn link(&mut self, name: &str, protocol: &str, url: &str) -> LinkId {
         let key = (name.to_owned(), format!("{protocol} {url}"));
         if let Some(link) = self.by_peer.get(&key) {
@@ -83,7 +85,7 @@ impl Sink {
         *self.by_peer.entry(key).or_insert(link)
     }
 
-    /// A new link to a peer, whose identity is filled in here.
+    /// Opens a new link to a peer, and computes the peer's identity.
     pub fn connect(&mut self, mut peer: Peer) -> LinkId {
         peer.identity = json::digest_of(&(&peer.name, &peer.protocol, &peer.url));
         self.links.push(peer.identity);
@@ -120,8 +122,8 @@ impl Sink {
         }
     }
 
-    /// Writes the recording. If the file gave no session's name, `format` begins one.
-    pub fn finish(mut self, format: &str) -> io::Result<(File, Vec<String>)> {
+    /// Writes the recording. If the file did not name its session, the derived name starts with `format`.
+    pub fn finish(mut self, format: &str) -> io::Result<(File, Vec<Warning>)> {
         if let Some(error) = self.failure.take() {
             return Err(error);
         }
@@ -132,8 +134,7 @@ impl Sink {
             (None, first) => {
                 let first =
                     first.map(|row| self.spool.get(LineSpan { offset: row.offset, len: row.len })).transpose()?;
-                let digest = json::digest_of(&(started.0, &self.links.first(), first.map(String::from_utf8_lossy)));
-                format!("{format}-{:.8}", String::from(digest))
+                session_name::derive(format, started, self.links.first(), first)
             }
         };
         let version = env!("CARGO_PKG_VERSION").into();

@@ -1,4 +1,4 @@
-//! mcpsnoop's recordings. They hold frames, so they are read as a tap's are.
+//! mcpsnoop's recordings. They hold frames, so they are decoded like a tap's recording.
 
 use std::io;
 
@@ -9,18 +9,18 @@ use super::importer::{Format, Importer};
 use super::lenient_json::{Fields, quote};
 use super::scan::{Layout, RawRecord};
 use super::sink::{Sink, named_peer};
+use super::warning::{Damage, Warning};
 use crate::config::Secrets;
 use crate::engine::TraceGaps;
 use crate::journal::{
     End, Event, ExchangeEnding, ExchangeId, Frame, Headers, HttpRequest, LinkId, Peer, ReportedOutcome,
     ReportedOutcomeKind, ReportedRequest, Response,
 };
-use crate::util::text::plural;
 
 pub const FORMAT: Format =
     Format { name: "mcpsnoop", layout: Layout::Sequence, detect, new: || Ok(Box::<SnoopImporter>::default()) };
 
-/// How many unanswered requests of one connection are searched for the one that an answer is for.
+/// How many unanswered requests of one connection are searched to match an answer.
 const MAX_OPEN: usize = 1_024;
 
 struct Session {
@@ -82,7 +82,7 @@ impl Session {
             let headers = Headers::from([("mcp-protocol-version".into(), version.into())]);
             Box::new(HttpRequest { method: "POST".into(), url: String::new(), headers, ..HttpRequest::default() })
         });
-        // What is not a request has no answer, and needs no exchange.
+        // Only a request gets an answer, so no other message needs an exchange.
         let is_request = is_cut || (message.has("id") && message.has("method"));
         let exchange = if is_request { exchange } else { None };
         self.latest.remove(&*line.text("conn_id"));
@@ -152,14 +152,14 @@ impl Importer for SnoopImporter {
         let id = line.text("session_id");
         let direction = line.text("direction");
         if direction.is_empty() {
-            return sink.warn_damaged(record.line, "it has no `direction`");
+            return sink.warn_damaged(record.line, Damage::NoDirection);
         }
         sink.name_session(&id);
         self.now = self.now.next(line.get("ts").time());
         let session = self.sessions.entry_ref(&*id).or_insert_with(|| Session::begin(&line, sink));
-        // The order of its frames counts for more than a clock that was set back.
+        // The frames keep their order even if the clock was set back.
         session.now = EventTime { time: self.now.time.max(session.now.time), ..self.now };
-        // Its threads may write their frames a little out of order.
+        // mcpsnoop's threads may write their frames a little out of order.
         match line.get("seq").number().map(|seq| seq as u64) {
             Some(seq) if seq > session.seq => {
                 self.dropped = self.dropped.saturating_add(seq - session.seq - 1);
@@ -188,8 +188,7 @@ impl Importer for SnoopImporter {
 
     fn finish(&mut self, sink: &mut Sink) -> io::Result<()> {
         if self.dropped > 0 && sink.warnings.is_empty() {
-            let frames = plural(self.dropped as usize, "frame");
-            sink.warnings.push(format!("its numbering skips {frames}, so calls or answers may be missing"));
+            sink.warnings.push(Warning::MissingFrames(self.dropped as usize));
         }
         Ok(())
     }

@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 use std::rc::Rc;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use crate::util::text::{decoding_reader, size};
 
-/// How much of the start is looked at to tell the format.
+/// How much of the start is read to detect the format.
 const HEAD_BYTES: u64 = 4 << 20;
 const BUFFER_BYTES: usize = 128 << 10;
 
@@ -20,12 +20,12 @@ pub struct Limits {
 
 pub const LIMITS: Limits = Limits { always_allowed_bytes: 256 << 20, max_ratio: 200, max_bytes: 32 << 30 };
 
-/// Why the text ended early, once it has.
+/// The error that ended the text early, if one did.
 pub type SharedError = Rc<Cell<Option<io::Error>>>;
 
 pub struct Source {
     pub head: String,
-    /// All of it, the head included. Only going over a limit is an error: any other failure ends it.
+    /// The whole text, with the head. Exceeding a limit is an error, and any other failure only ends the text.
     pub text: Box<dyn BufRead>,
     pub error: SharedError,
 }
@@ -43,7 +43,7 @@ impl Source {
             _ => Box::new(file),
         };
         let bytes = BoundedReader { bytes, limits, packed, unpacked: 0, error: Some(error.clone()) };
-        let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        let mut text = decoding_reader(bytes);
         let mut head = Vec::new();
         text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
         Ok(Source {
@@ -67,7 +67,7 @@ struct BoundedReader {
     limits: Limits,
     packed: Rc<Cell<u64>>,
     unpacked: u64,
-    /// Where the first error goes. `None` after that, and nothing more is read.
+    /// Receives the first error. After an error this is `None`, and nothing more is read.
     error: Option<SharedError>,
 }
 
@@ -86,7 +86,7 @@ impl Read for BoundedReader {
         self.unpacked += read as u64;
         let Limits { always_allowed_bytes, max_ratio, max_bytes } = self.limits;
         let excess = if self.unpacked > max_bytes {
-            format!("it is over the limit of {}; split it", crate::util::text::size(max_bytes))
+            format!("it is over the limit of {}; split it", size(max_bytes))
         } else if self.unpacked > always_allowed_bytes + max_ratio * self.packed.get() {
             format!("it unpacks to over {max_ratio} times its size; if you trust it, unpack it first")
         } else {

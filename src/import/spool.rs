@@ -11,7 +11,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 pub struct Spool {
     file: BufWriter<File>,
     len: u64,
-    /// What was read last, and from where. Texts are mostly wanted in nearly the order they came in.
+    /// The offset and the bytes of the latest read. Texts are mostly read in nearly the order in which they were written.
     window: (u64, Vec<u8>),
 }
 
@@ -35,7 +35,7 @@ impl Spool {
         let ((from, bytes), end) = (&mut self.window, offset + u64::from(len));
         if offset < *from || end > *from + bytes.len() as u64 {
             self.file.flush()?;
-            // Only a reader that is moving along gains by reading ahead.
+            // Reading ahead pays only for sequential access.
             let is_near = offset.abs_diff(*from + bytes.len() as u64) < BUFFER_BYTES as u64;
             let margin = if is_near { BUFFER_BYTES as u64 / 2 } else { 0 };
             *from = offset.saturating_sub(margin / 4);

@@ -1,9 +1,12 @@
-use std::io::{Cursor, Write};
+use std::collections::BTreeSet;
+use std::io::{self, Cursor, Seek, Write};
 use std::path::Path;
 
 use serde_json::Value;
 
 use super::source::Limits;
+use crate::engine::State;
+use crate::journal::Record;
 use crate::session::{Report, Session};
 
 const FIXTURES: [&str; 5] = [
@@ -61,7 +64,7 @@ fn a_line_that_is_cut_anywhere_is_named_and_hides_no_other() {
     for text in &FIXTURES[..4] {
         let plain = read(text.as_bytes()).unwrap().0;
         let lines = text.lines().collect::<Vec<&str>>();
-        // Its copy is whole, so the calls have to come out the same.
+        // The file still has the whole line after the cut copy, so the calls have to come out the same.
         let line = if text.contains("batches") { lines[0] } else { lines[2] };
         for len in (1..line.len()).step_by(5).filter(|len| line.is_char_boundary(*len)) {
             let (calls, damage) =
@@ -70,6 +73,68 @@ fn a_line_that_is_cut_anywhere_is_named_and_hides_no_other() {
             assert_eq!(calls, plain, "{}", &line[..len]);
         }
     }
+}
+
+#[test]
+fn only_what_could_not_be_read_counts_as_damage() {
+    let unmatched = r#"{"type":"user","message":{"content":[{"type":"tool_result","tool_use_id":"nobody"}]}}"#;
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    write!(file, "{unmatched}\n{{\"type\":\"user\" oops}}\n").unwrap();
+    let session = Session::load(file.path()).unwrap();
+    assert_eq!(session.damage().collect::<Vec<&str>>(), ["line 2 is damaged and was skipped: expected `,` or `}`"]);
+    assert_eq!(session.state.warnings, ["left out: 1 result for which the file holds no call"]);
+}
+
+#[test]
+fn a_har_status_may_be_a_quoted_number() {
+    let quoted = regex::Regex::new(r#""status":(\d+)"#).unwrap().replace_all(FIXTURES[4], r#""status":"$1""#);
+    assert!(quoted.contains(r#""status":"200""#));
+    assert_eq!(read(quoted.as_bytes()).unwrap(), read(FIXTURES[4].as_bytes()).unwrap());
+}
+
+#[test]
+fn a_trace_without_frames_is_recorded_without_frames() {
+    for text in [FIXTURES[0], FIXTURES[1], FIXTURES[3]] {
+        let (file, _) = super::convert(Path::new("trace"), text.as_bytes(), super::source::LIMITS).unwrap();
+        (&*file).rewind().unwrap();
+        let recording = io::read_to_string(&*file).unwrap();
+        let kind = |line| serde_json::from_str::<Record<'_>>(line).unwrap().event.kind();
+        let kinds: BTreeSet<&str> = recording.lines().skip(1).map(kind).collect();
+        assert_eq!(kinds, BTreeSet::from(["peer", "open", "observed", "outcome", "close"]));
+    }
+}
+
+/// Release 0.1.0 converted these traces into frames. The reports include each call's id and key.
+#[test]
+fn a_trace_gives_the_same_calls_as_its_recording_in_format_1() {
+    let recordings = [
+        (FIXTURES[0], include_str!("../../tests/fixtures/format-1-import-claude.jsonl")),
+        (FIXTURES[3], include_str!("../../tests/fixtures/format-1-import-otlp.jsonl")),
+    ];
+    for (trace, recording) in recordings {
+        assert_eq!(read(trace.as_bytes()).unwrap(), read(recording.as_bytes()).unwrap());
+    }
+}
+
+#[test]
+fn an_observed_call_is_a_step_of_its_parent() {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    let recording = r#"{"indoubt":2,"session":"s","started":"2026-01-01T00:00:00Z","version":"0.2.0"}
+{"t":1,"observed":{"link":1,"id":"a","method":"tools/call","name":"Task","arguments":{"json":{}}}}
+{"t":2,"observed":{"link":2,"id":"b","parent":"a","method":"tools/call","name":"list","is_read":true}}
+{"t":3,"outcome":{"link":2,"id":"b","result":{"content":[]}}}
+{"t":4,"outcome":{"link":1,"id":"a","how":"timed_out"}}
+{"t":5,"outcome":{"link":1,"id":"c","how":"success"}}
+"#;
+    file.write_all(recording.as_bytes()).unwrap();
+    let session = Session::load(file.path()).unwrap();
+    let calls: Vec<_> = session.calls().iter().collect();
+    let [parent, child] = calls[..] else { panic!("{} calls", calls.len()) };
+    assert_eq!([parent.state(), child.state()], [State::InDoubt, State::Done]);
+    assert_eq!(child.parent, Some(parent.id));
+    assert!(child.is_own_work());
+    assert_eq!(session.arguments(child).unwrap().0, "null");
+    assert_eq!(session.state.warnings.len(), 1);
 }
 
 #[test]

@@ -17,7 +17,7 @@ const CONTENT: [&str; 9] =
     ["arguments", "args", "structuredContent", "data", "metadata", "input", "responses", "inputResponses", "json"];
 /// The fields of a record that hold content, and those that hold part of a message.
 const RECORD_CONTENT: [&str; 4] = ["json", "args", "responses", "content"];
-const RECORD_MESSAGE: [&str; 6] = ["result", "error", "headers", "command", "breakpoints", "told"];
+const RECORD_MESSAGE: [&str; 7] = ["result", "error", "meta", "headers", "command", "breakpoints", "told"];
 /// The fields of a record that hold a sentence or an address, which may quote a peer.
 const RECORD_TEXT: [&str; 8] = ["text", "reason", "problem", "failed", "says", "detail", "url", "subject"];
 /// The fields of a schema whose own fields are named for the fields that they describe.
@@ -203,7 +203,7 @@ impl<'a> Context<'a> {
 fn treat_in_record<'a>(member: &str, value: &str) -> Treatment<'a> {
     if RECORD_TEXT.contains(&member) || value.contains(' ') || (member == "name" && value.contains(':')) {
         Treatment::Text
-    } else if ["task", "id"].contains(&member) {
+    } else if ["task", "id", "source_id", "parent"].contains(&member) {
         Treatment::Opaque
     } else {
         Treatment::Keep

@@ -31,6 +31,26 @@ fn restored((bytes, positions): &(Vec<u8>, mask::Positions), reveal: Reveal) -> 
 }
 
 #[test]
+fn an_observed_call_is_masked_in_every_field_that_holds_content() {
+    let token = "hunter2-Secret";
+    let start = json!({"t": 1, "observed": {
+        "link": 1, "id": token, "source_id": token, "parent": token, "method": "resources/read",
+        "name": format!("db://host/{token}"), "arguments": {"json": {"password": "PLANTED", "note": token}},
+        "meta": {"apiKey": "PLANTED"},
+    }});
+    let outcome = json!({"t": 2, "outcome": {
+        "link": 1, "id": "1", "result": {"structuredContent": {"password": "PLANTED"}},
+        "error": {"message": token}, "text": token,
+    }});
+    for line in [start, outcome].map(|record| record.to_string()) {
+        let found = finder_with(&[token]).find(line.as_bytes(), Scope::Record);
+        let masked = replace_in_text(&line, &found, |_, _| "█".into());
+        assert!(!masked.contains(token), "{masked}");
+        assert!(!masked.contains("PLANTED"), "{masked}");
+    }
+}
+
+#[test]
 fn secrets_are_found_by_name_and_by_shape() {
     for (text, expected) in [
         (r#"{"password":"x","n":1}"#, r#"{"password":"█","n":1}"#),

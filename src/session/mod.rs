@@ -82,8 +82,10 @@ impl Session {
     pub fn open(path: &Path) -> Result<Session, journal::Error> {
         let (reader, warnings) = crate::import::open(path)?;
         let mut state = SessionState::new(&reader.header().session, Time(reader.header().started.as_microsecond()));
-        (state.damage.messages, state.warnings) =
-            warnings.into_iter().partition(|warning| warning.starts_with("line "));
+        for warning in warnings {
+            let messages = if warning.is_damage() { &mut state.damage.messages } else { &mut state.warnings };
+            messages.push(warning.to_string());
+        }
         Ok(Session { reader, state, is_live: false, is_caught_up: false })
     }
 

@@ -1,8 +1,11 @@
-//! Formats text and numbers for people, and keeps untrusted text from controlling the terminal.
+//! Turns bytes into text, formats text and numbers for people, and keeps untrusted text from controlling the terminal.
 
 use std::borrow::Cow;
+use std::io::{self, Read};
+use std::str::Utf8Error;
 use std::time::Duration;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
@@ -122,9 +125,40 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     candidates.into_iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
 }
 
-/// Text without the byte order mark that an editor may have put in front of it.
+/// Editors on Windows put this character at the start of a file.
+pub const BYTE_ORDER_MARK: char = '\u{feff}';
+
 pub fn without_bom(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}')
+    text.trim_start_matches(BYTE_ORDER_MARK)
+}
+
+/// Decodes UTF-8, without any byte order mark at its start.
+pub fn decode(bytes: &[u8]) -> Result<&str, Utf8Error> {
+    str::from_utf8(bytes).map(without_bom)
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it is over the limit of {}", size(*max_bytes))]
+    TooLarge { max_bytes: u64 },
+    #[error("it is not UTF-8 text; save it as UTF-8")]
+    NotUtf8(#[from] Utf8Error),
+}
+
+/// Reads a source to its end, and [decodes](decode) it.
+pub fn read_bounded(source: impl Read, max_bytes: u64) -> Result<String, ReadError> {
+    let mut bytes = Vec::new();
+    if source.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
+        return Err(ReadError::TooLarge { max_bytes });
+    }
+    Ok(decode(&bytes)?.to_owned())
+}
+
+/// Streams a source as UTF-8 without a byte order mark. A source that has the mark of UTF-16 is transcoded.
+pub fn decoding_reader(source: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
 }
 
 #[cfg(test)]
@@ -135,6 +169,13 @@ mod tests {
     fn no_control_gets_through() {
         assert_eq!(sanitize("a\x1b[2J\r\n\u{9b}\u{202e}\x7f"), "a␛[2J␍␊\\u{9b}\\u{202e}␡");
         assert_eq!(sanitize_lines("a\r\n\tb\rc"), "a\n    b␍c");
+    }
+
+    #[test]
+    fn a_source_is_read_as_bounded_utf8() {
+        assert_eq!(read_bounded("\u{feff}é".as_bytes(), 5).unwrap(), "é");
+        assert!(matches!(read_bounded("\u{feff}é".as_bytes(), 4), Err(ReadError::TooLarge { .. })));
+        assert!(matches!(read_bounded(&b"\xff"[..], 4), Err(ReadError::NotUtf8(_))));
     }
 
     #[test]

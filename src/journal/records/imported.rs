@@ -1,4 +1,4 @@
-//! What only an import writes: what another tool's trace reports, where frames cannot express that.
+//! What another tool's trace reports about its frames, where the frames cannot express that.
 
 use serde::{Deserialize, Serialize};
 

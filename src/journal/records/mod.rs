@@ -7,6 +7,7 @@ pub mod fault;
 pub mod harness;
 pub mod identity;
 pub mod imported;
+pub mod observed;
 pub mod transcript;
 
 use std::collections::BTreeMap;
@@ -19,8 +20,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
-    Breakpoints, CardCheck, ConversationRecord, Fault, Faults, GroupEnd, Paused, Payload, ReportedOutcome,
-    ReportedRequest, Resume, SharedPrefix, Undo,
+    Breakpoints, CardCheck, ConversationRecord, Fault, Faults, GroupEnd, Observed, ObservedOutcome, Paused, Payload,
+    ReportedOutcome, ReportedRequest, Resume, SharedPrefix, Undo,
 };
 use crate::engine::{CallId, Caller, Digest};
 use decision::*;
@@ -135,6 +136,10 @@ events! {
     "card" => Card(CardCheck),
     /// What another tool's trace says became of a request.
     "fate" => Fate(ReportedOutcome),
+    /// Another program has begun a call, whose frames the recording does not have.
+    "observed" => Observed(Box<Observed<'a>>),
+    /// What became of an observed call.
+    "outcome" => Outcome(ObservedOutcome<'a>),
     /// A group is over.
     "conclude" => Conclude(GroupEnd),
     /// What would compensate a step of a playbook.

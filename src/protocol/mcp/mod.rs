@@ -4,12 +4,14 @@
 //! - `server` reads a handshake, `catalog` the list of tools, and `resources` the other lists.
 //! - `key` finds the argument for an execution key, and `param_headers` those that are repeated in headers.
 //! - `elicitation` is a server's questions, and `task` a call that goes on in the background.
+//! - `observed` reads a call that a source reports without its frames.
 //! - `pending` holds the decoder's open requests, and `preparsed` is its fast path for common frames.
 
 mod catalog;
 mod decoder;
 pub mod elicitation;
 pub mod key;
+pub mod observed;
 mod outcome;
 pub mod param_headers;
 mod parse_request;
@@ -41,6 +43,11 @@ pub const LISTEN: &str = "subscriptions/listen";
 pub const CANCELLED: &str = "notifications/cancelled";
 pub const PROGRESS: &str = "notifications/progress";
 pub const SESSION_HEADER: &str = "mcp-session-id";
+
+/// Whether a method's parameters have a field `arguments`.
+pub fn has_own_arguments(method: &str) -> bool {
+    matches!(method, CALL_TOOL | GET_PROMPT)
+}
 
 /// Whether a method does something for the user, rather than making that possible.
 pub fn is_work(method: &str) -> bool {

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 
 use super::{CALL_TOOL, key};
 use crate::engine::{Digest, Key, Round};
+use crate::journal::Observed;
 use crate::protocol::jsonrpc::{Message, object, text};
 use crate::util::json::parse_bounded;
 
@@ -73,7 +74,7 @@ impl<'a> Message<'a> {
             #[serde(borrow)]
             arguments: Option<&'a RawValue>,
         }
-        let has_own = matches!(self.method.as_deref(), Some(CALL_TOOL | super::GET_PROMPT));
+        let has_own = self.method.as_deref().is_some_and(super::has_own_arguments);
         let arguments = if has_own { self.params::<Call>().arguments } else { self.params };
         arguments.map_or("{}", RawValue::get)
     }
@@ -83,6 +84,8 @@ pub struct ParsedRequest<'a> {
     pub method: &'a str,
     params: Params<'a>,
     meta: Meta<'a>,
+    /// The name of an observed call, which is not among its parameters.
+    observed_name: Option<&'a str>,
     /// A peer, and its fingerprint if it went there. Its arguments then hold no key of a well-known name.
     precomputed: Option<(Digest, Digest)>,
 }
@@ -92,9 +95,15 @@ impl<'a> ParsedRequest<'a> {
         ParsedRequest::read(message.method.as_deref().unwrap_or_default(), message.params())
     }
 
+    pub fn of_observed(call: &'a Observed<'a>) -> ParsedRequest<'a> {
+        let arguments = call.arguments.as_ref().map(|arguments| arguments.json);
+        let params = Params { arguments, meta: call.meta, ..Params::default() };
+        ParsedRequest { observed_name: Some(&call.name), ..ParsedRequest::read(&call.method, params) }
+    }
+
     pub(super) fn read(method: &'a str, params: Params<'a>) -> ParsedRequest<'a> {
         let meta = params.meta.and_then(|meta| object(meta.get())).unwrap_or_default();
-        ParsedRequest { method, params, meta, precomputed: None }
+        ParsedRequest { method, params, meta, observed_name: None, precomputed: None }
     }
 
     pub(super) fn precompute_fingerprint(&mut self, peer: Digest) {
@@ -118,7 +127,8 @@ impl<'a> ParsedRequest<'a> {
 
     /// The name of its tool or prompt, the URI of its resource, or the id of its task.
     pub fn name(&self) -> Cow<'a, str> {
-        text(self.params.name.or(self.params.uri).or(self.params.task_id)).unwrap_or_default()
+        let in_params = || text(self.params.name.or(self.params.uri).or(self.params.task_id));
+        self.observed_name.map(Cow::Borrowed).or_else(in_params).unwrap_or_default()
     }
 
     pub fn progress_token(&self) -> Option<&'a RawValue> {

@@ -10,7 +10,6 @@ use super::{Error, Mask, Payloads, masked, write_item};
 use crate::config::Version;
 use crate::engine::{Attempt, Call, CallKind, Flag, Outcome};
 use crate::journal;
-use crate::protocol::jsonrpc::Message;
 use crate::protocol::{a2a, mcp};
 use crate::session::{Answer, Session, timestamp};
 
@@ -125,11 +124,7 @@ fn answer(
     let Some(reply) = attempt.answer.filter(|reply| !is_task && Some(*reply) != call.answer()) else {
         return Ok(if is_task || attempt.answer.is_some() { payloads.answer.clone() } else { None });
     };
-    let text = session.payloads().text_of((reply.0, 0))?.unwrap_or_default();
-    let answer = Message::parse(&text).into_iter().nth(reply.1.into()).and_then(|message| {
-        let error = message.error.map(|error| Answer::Error(error.get().to_owned()));
-        error.or(message.result.map(|result| Answer::Result(result.get().to_owned())))
-    });
+    let answer = session.payloads().reply(reply)?;
     Ok(answer.map(|answer| masked(&answer, &payloads.masking)))
 }
 

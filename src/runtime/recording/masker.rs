@@ -54,8 +54,16 @@ impl Masker {
         }
     }
 
-    /// Gives a tapped request the fingerprint that its masked bytes will no longer give. Returns whether it needs one.
+    /// Gives a tapped or observed request the fingerprint that its masked bytes will no longer give. Returns whether it needs one.
     pub fn add_fingerprint(&mut self, event: &mut Event<'_>, links: &HashMap<LinkId, Digest>) -> bool {
+        if let Event::Observed(call) = event {
+            let Some(peer) = links.get(&call.link) else { return false };
+            let request = mcp::ParsedRequest::of_observed(call);
+            let arguments = request.arguments();
+            let plain = request.fingerprint(*peer, &arguments);
+            call.request = self.fingerprint(plain, &arguments).ok().filter(|keyed| *keyed != plain);
+            return call.request.is_some();
+        }
         let (Event::Send(frame) | Event::Ask(frame)) = event else { return false };
         if frame.call.is_some() {
             return false;

@@ -1,12 +1,12 @@
 //! A recording's records, each put into one line for people.
 
 use crate::engine::{CallIndex, CallKind, RecordRef, Time};
-use crate::journal::{self, Event, Frame, Shape};
+use crate::journal::{self, Event, Frame, ObservedOutcome, Shape};
 use crate::protocol::a2a::{self, ParsedRequest};
 use crate::protocol::acp::request::Route;
 use crate::protocol::acp::run;
 use crate::protocol::jsonrpc::{Message, texts_of};
-use crate::protocol::llm;
+use crate::protocol::{llm, mcp};
 use crate::session::{CallProtocol, Session};
 use crate::util::text::size;
 
@@ -79,6 +79,12 @@ pub fn wire_line(session: &Session, row: usize) -> Result<WireLine, journal::Err
             Event::Response(response) => {
                 let kind = response.headers.get("content-type").cloned().unwrap_or_default();
                 (Direction::In, format!("HTTP {}", response.status), kind)
+            }
+            Event::Observed(call) => {
+                (Direction::Other, "observed".into(), format!("{} {}", call.method, mcp::observed::parameters(call)))
+            }
+            Event::Outcome(ObservedOutcome { result: Some(body), .. } | ObservedOutcome { error: Some(body), .. }) => {
+                (Direction::Other, "outcome".into(), body.get().to_owned())
             }
             Event::Close(close) => (Direction::Other, "close".into(), close.reason.clone()),
             Event::Note(note) => (Direction::Other, "note".into(), note.text.clone()),

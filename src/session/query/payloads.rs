@@ -9,6 +9,7 @@ use crate::engine::{Call, CallIndex, Digest, MessageRef, RecordRef, Task};
 use crate::journal::{self, Event, Frame, Record};
 use crate::protocol::jsonrpc::{Message, texts_of};
 use crate::protocol::mcp::key::KeyPath;
+use crate::protocol::mcp::observed;
 use crate::session::Session;
 
 /// The arguments of a call from a trace that does not hold them.
@@ -24,9 +25,9 @@ impl Payloads<'_> {
     /// A call's arguments as JSON, as they were or will be sent, and where they carry its key.
     pub fn arguments(self, call: &Call) -> Result<(String, KeyPath), journal::Error> {
         let arguments = self.session.rows().read(call.arguments, |record| {
-            let is_frame = matches!(record.event, Event::Send(_) | Event::Ask(_));
+            let is_request = matches!(record.event, Event::Send(_) | Event::Ask(_) | Event::Observed(_));
             let (json, key_at) = arguments_in(record.event, call)?;
-            let is_unknown = is_frame && call.gaps.arguments && json == "{}";
+            let is_unknown = is_request && call.gaps.arguments && json == "{}";
             Some((if is_unknown { UNKNOWN.to_owned() } else { json }, key_at))
         })?;
         Ok(arguments.unwrap_or_else(|| ("{}".into(), KeyPath::new())))
@@ -89,6 +90,7 @@ impl Payloads<'_> {
                     // A task can end in a notification.
                     with_message(frame, batch_index, |message| answer(message.result.or(message.params), message.error))
                 }
+                Event::Outcome(outcome) => answer(outcome.result, outcome.error),
                 Event::Inherit(inherit) => answer(inherit.result, inherit.error),
                 _ => None,
             }
@@ -122,6 +124,7 @@ pub(super) fn arguments_in(event: Event<'_>, call: &Call) -> Option<(String, Key
             Some((arguments.json.get().to_owned(), arguments.key_at))
         }
         Event::Inherit(inherit) => Some((inherit.arguments.json.get().to_owned(), inherit.arguments.key_at)),
+        Event::Observed(start) => Some((observed::arguments(&start), KeyPath::new())),
         Event::Send(frame) | Event::Ask(frame) => {
             Some((protocol::reader_of(call).arguments(call, &frame)?, KeyPath::new()))
         }

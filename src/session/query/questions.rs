@@ -7,6 +7,7 @@ use crate::engine::{Call, Question, QuestionChannel};
 use crate::journal::{self, Event, LinkId};
 use crate::protocol::jsonrpc::Message;
 use crate::protocol::mcp::elicitation::{InputRequest, InputRequests};
+use crate::protocol::mcp::observed;
 use crate::session::Session;
 use crate::util::json::Object;
 
@@ -57,9 +58,10 @@ impl Questions<'_> {
         read: impl FnOnce(LinkId, &Message<'_>) -> Option<T>,
     ) -> Result<Option<T>, journal::Error> {
         let (record_ref, batch_index) = question.source;
-        self.session.rows().read(record_ref, |record| {
-            let Event::Recv(frame) = &record.event else { return None };
-            with_message(frame, batch_index, |message| read(frame.link, message))
+        self.session.rows().read(record_ref, |record| match &record.event {
+            Event::Recv(frame) => with_message(frame, batch_index, |message| read(frame.link, message)),
+            Event::Outcome(outcome) => read(outcome.link, &observed::response(outcome)),
+            _ => None,
         })
     }
 }

@@ -95,7 +95,7 @@ pub(super) fn apply(context: &mut Context<'_>, event: Event<'_>) {
 
         // A decoder has taken these.
         Event::Send(_) | Event::Recv(_) | Event::Response(_) | Event::End(_) | Event::Hangup(_) | Event::Fate(_) => {}
-        Event::Push(_) | Event::Card(_) | Event::Conversation(_) => {}
+        Event::Observed(_) | Event::Outcome(_) | Event::Push(_) | Event::Card(_) | Event::Conversation(_) => {}
         // `SessionState::apply` and the fault tracker have taken these.
         Event::Peer(_) | Event::Open(_) | Event::Close(_) | Event::Stop(_) | Event::Tap(_) | Event::Breakpoints(_) => {}
         Event::Faults(_) | Event::Fault(_) | Event::Clock(_) => {}

@@ -32,13 +32,13 @@ pub(super) fn set_key(context: &mut Context<'_>, index: CallIndex, given: Option
 pub(super) fn begin_setup(
     context: &mut Context<'_>,
     peer: Digest,
-    frame: &Frame<'_>,
+    id: Option<CallId>,
+    sender: Callers,
     method: &str,
     name: &str,
     batch_index: u16,
 ) -> CallIndex {
-    let id = frame.call.unwrap_or_else(|| derive_id(context, batch_index));
-    let sender = context.sender_of(peer, frame);
+    let id = id.unwrap_or_else(|| derive_id(context, batch_index));
     let index = context.begin_call(id, peer, method, name);
     let call = &mut context.calls[index];
     call.callers = sender;

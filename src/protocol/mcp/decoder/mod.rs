@@ -1,5 +1,6 @@
 //! Follows one link's frames, and ties each answer to the attempt that it belongs to.
 
+mod observed;
 mod responses;
 mod server_messages;
 
@@ -174,27 +175,10 @@ impl Decoder {
             Some(id) if parsed.method.is_empty() => self.close_server_request(session, &id, true),
             Some(id) => {
                 let attempt = begin(parsed, index);
-                let kind = Kind::of(parsed);
-                let token = parsed.progress_token().map(Id::of);
-                if let Kind::Task(op, task) = &kind {
-                    self.signals.push(Signal::Task(
-                        task.clone(),
-                        TaskEvent::Requested(*op).into(),
-                        Some(attempt),
-                        body,
-                    ));
-                }
-                let context = RequestContext {
-                    is_work: kind == Kind::Work,
-                    is_listed: parsed.method == super::CALL_TOOL && self.listed.contains(&*parsed.name()),
-                    is_version_rejected: self.is_version_rejected,
-                    may_have_asked: false,
-                };
                 if frame.exchange.is_some() {
                     requests.push(id.clone());
                 }
-                let request = Request { attempt, token, session: session.map(Into::into), kind, context };
-                self.pending.open.insert((frame.exchange, id), request);
+                self.open_request((frame.exchange, id), parsed, attempt, session, body);
             }
             None => {
                 if let Some((id, _)) = parsed.cancels() {
@@ -221,6 +205,28 @@ impl Decoder {
             let session = session.map(Into::into);
             self.exchanges.insert(exchange, Exchange { requests, session, http, body: String::new(), stream });
         }
+    }
+
+    fn open_request(
+        &mut self,
+        key: RequestKey,
+        parsed: &ParsedRequest<'_>,
+        attempt: AttemptRef,
+        session: Option<&str>,
+        message: MessageRef,
+    ) {
+        let kind = Kind::of(parsed);
+        let token = parsed.progress_token().map(Id::of);
+        if let Kind::Task(op, task) = &kind {
+            self.signals.push(Signal::Task(task.clone(), TaskEvent::Requested(*op).into(), Some(attempt), message));
+        }
+        let context = RequestContext {
+            is_work: kind == Kind::Work,
+            is_listed: parsed.method == super::CALL_TOOL && self.listed.contains(&*parsed.name()),
+            is_version_rejected: self.is_version_rejected,
+            may_have_asked: false,
+        };
+        self.pending.open.insert(key, Request { attempt, token, session: session.map(Into::into), kind, context });
     }
 
     fn cancel(&mut self, session: Option<&str>, id: &Id, is_http: bool) {

@@ -5,6 +5,7 @@
 
 mod allowlist;
 mod hash_key;
+mod observed;
 mod policy;
 mod records;
 mod strip;
@@ -25,11 +26,11 @@ use crate::journal::{LinkId, payload_cache, placeholder};
 use crate::protocol::a2a;
 use crate::protocol::mcp::key;
 use crate::util::json::Object;
+pub use hash_key::HashKey;
+use observed::ObservedCalls;
 use policy::Policy;
 use strip::Stripper;
 use traffic::Traffic;
-
-pub use hash_key::HashKey;
 
 /// Past so many withheld calls in a session, every call's decisions are withheld.
 const MAX_CALLS: usize = 1 << 20;
@@ -38,6 +39,7 @@ const MAX_CALLS: usize = 1 << 20;
 struct PeerState {
     policy: Policy,
     traffic: Traffic,
+    observed: ObservedCalls,
 }
 
 /// What one session withholds. It only ever grows, so no answer is kept of a request that was not.

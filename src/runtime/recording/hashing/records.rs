@@ -61,6 +61,8 @@ impl PayloadHasher {
             // Nothing of a tool call has reached its server yet, but an A2A peer may have been asked about a task.
             "unsent" if self.method_of(call?)? != a2a::SEND => None,
             _ if link.is_some() && peer.is_some_and(|peer| !self.peers.contains_key(&peer)) => None,
+            "observed" => self.strip_observed(body, peer),
+            "outcome" => self.strip_outcome(body, peer),
             "send" => self.strip_frame(json, peer, Direction::Out),
             "recv" => self.strip_frame(json, peer, Direction::In),
             "ask" | "tell" => self.strip_frame(json, peer, Direction::Local),
@@ -99,9 +101,46 @@ impl PayloadHasher {
         Some(kept.map(|member, _| (member == "name").then(|| name.clone())))
     }
 
+    /// The start of an observed call. Nothing is kept whole if its peer is not known.
+    fn strip_observed(&mut self, body: &RawFields<'_>, peer: Option<Digest>) -> Option<String> {
+        let [id, method, name] = ["id", "method", "name"].map(|field| body.read::<String>(field).unwrap_or_default());
+        let mut key_arg = None;
+        if let Some(peer_state) = peer.and_then(|peer| self.peers.get_mut(&peer)) {
+            let is_kept = peer_state.policy.keeps(&method, &name);
+            peer_state.observed.add(id, is_kept);
+            if is_kept {
+                return None;
+            }
+            key_arg = peer_state.policy.key_arg(&name);
+        }
+        let stripper = self.stripper(key_arg.as_deref());
+        Some(body.map(|field, json| match field {
+            "name" => Some(quote(&self.key.recorded_name(&method, &name))),
+            "meta" => Some(stripper.strip(FieldKind::Meta, json)),
+            _ => self.strip_content(stripper, &method, field, json),
+        }))
+    }
+
+    fn strip_outcome(&self, body: &RawFields<'_>, peer: Option<Digest>) -> Option<String> {
+        let id = body.read::<String>("id").unwrap_or_default();
+        if peer.and_then(|peer| self.peers.get(&peer)).is_some_and(|peer_state| peer_state.observed.is_kept(&id)) {
+            return None;
+        }
+        Some(body.map(|field, json| match field {
+            // The whole text may be the source's own words, so no start of it can be kept.
+            "text" => Some(quote(&self.key.placeholder(json))),
+            _ => self.strip_content(self.stripper(None), "", field, json),
+        }))
+    }
+
     fn strip_decision(&self, body: &RawFields<'_>, method: &str, key_arg: Option<&str>) -> String {
         let stripper = Stripper { is_a2a: method == a2a::SEND, ..self.stripper(key_arg) };
-        body.map(|name, json| match name {
+        body.map(|name, json| self.strip_content(stripper, method, name, json))
+    }
+
+    /// Strips a record's field, if it is one of those that hold a call's content.
+    fn strip_content(&self, stripper: Stripper<'_>, method: &str, name: &str, json: &str) -> Option<String> {
+        match name {
             "arguments" => {
                 let Some(arguments) = RawFields::of(json) else { return Some(quote(&self.key.placeholder(json))) };
                 let key_at: Vec<String> = arguments.read("key_at").unwrap_or_default();
@@ -111,7 +150,7 @@ impl PayloadHasher {
             "error" => Some(stripper.strip(FieldKind::Error, json)),
             "responses" => Some(stripper.strip(FieldKind::Answers, json)),
             _ => None,
-        })
+        }
     }
 
     /// A frame of no known peer, such as one that an A2A peer pushed, has nothing kept whole.
@@ -119,10 +158,10 @@ impl PayloadHasher {
         let Ok(mut frame) = serde_json::from_str::<Frame<'_>>(json) else {
             return Some(quote(&self.key.placeholder(json)));
         };
-        let mut unknown_peer = PeerState { policy: Policy::withhold_all(), traffic: Default::default() };
+        let mut unknown_peer = PeerState { policy: Policy::withhold_all(), ..PeerState::default() };
         let peer_state = peer.and_then(|peer| self.peers.get_mut(&peer));
         let stripper = Stripper { key: &self.key, is_a2a: peer_state.is_none(), key_arg: None };
-        let PeerState { policy, traffic } = peer_state.unwrap_or(&mut unknown_peer);
+        let PeerState { policy, traffic, .. } = peer_state.unwrap_or(&mut unknown_peer);
         let bytes = traffic.withhold(policy, stripper, &mut frame, direction)?;
         Some(with_payload(frame, &bytes))
     }

@@ -92,6 +92,37 @@ fn a_decoder_derives_the_fingerprint_that_a_guard_computes() {
 }
 
 #[test]
+fn an_observed_call_keeps_its_content_only_if_its_tool_may() {
+    let mut hasher = hasher();
+    let content = json!([{"type": "text", "text": "PLANTED"}]);
+    for (link, id, tool, is_kept) in
+        [(1, "a", "charge", false), (1, "b", "list", true), (1, "a", "list", false), (9, "c", "list", false)]
+    {
+        let mut apply = |record: Value| {
+            let line = kept(&mut hasher, record.to_string());
+            assert!(serde_json::from_str::<Record<'_>>(&line).is_ok(), "{line}");
+            line
+        };
+        let start = apply(json!({"t": 1, "observed": {
+            "link": link, "id": id, "method": CALL_TOOL, "name": tool, "meta": {"note": "PLANTED", "budgetMs": 5},
+            "arguments": {"json": {"order": "PLANTED", "idempotency_key": "k1"}},
+        }}));
+        assert_eq!(start.contains("PLANTED"), link == 1 && tool == "list", "{start}");
+        assert!(start.contains("k1"), "{start}");
+        assert!(start.contains("budgetMs"), "{start}");
+        for (outcome, verdict) in [
+            (json!({"link": link, "id": id, "how": "timed_out", "text": "PLANTED"}), "timed_out"),
+            (json!({"link": link, "id": id, "result": {"content": content, "isError": true}}), r#""isError":true"#),
+            (json!({"link": link, "id": id, "error": {"code": -32602, "message": "PLANTED"}}), "-32602"),
+        ] {
+            let line = apply(json!({"t": 2, "outcome": outcome}));
+            assert_eq!(line.contains("PLANTED"), is_kept, "{line}");
+            assert!(line.contains(verdict), "{line}");
+        }
+    }
+}
+
+#[test]
 fn a_record_of_an_unknown_kind_keeps_only_ids_and_words() {
     let update = json!({"statusUpdate": {"taskId": "t1", "status": {"state": "completed", "message": "PLANTED"}}});
     let frame = |link: u8| json!({"link": link, "json": update, "how": "accepted", "from": "PLANTED"});

@@ -153,7 +153,8 @@ impl A2aDecoder {
                 return (holder, None);
             }
         }
-        let call = observe::begin_setup(context, peer, frame, request.op.name(), "", 0);
+        let sender = context.sender_of(peer, frame);
+        let call = observe::begin_setup(context, peer, frame.call, sender, request.op.name(), "", 0);
         (call, Some(CallEvent::Observed { budget: None }))
     }
 

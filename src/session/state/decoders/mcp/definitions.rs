@@ -121,6 +121,11 @@ impl Definitions {
         }
     }
 
+    /// Drops the queued checks. An observed result may hold only the text of what the server sent.
+    pub fn skip_output_checks(&mut self) {
+        self.unchecked.clear();
+    }
+
     fn find(&self, peer: Digest, tool: &str) -> Option<&Definition> {
         self.tools.get(&peer)?.get(tool)
     }

@@ -1,7 +1,8 @@
-//! Feeds each link's frames to its MCP decoder, and applies what that signals to the calls and the peers.
+//! Feeds each link's frames and observed calls to its MCP decoder, and applies what that signals to the calls and the peers.
 
 mod cancellation;
 mod definitions;
+mod observed;
 mod questions;
 mod reported;
 mod requests;
@@ -39,8 +40,11 @@ impl ProtocolDecoder for McpDecoder {
             Event::End(end) => end.link,
             Event::Hangup(hangup) => hangup.link,
             Event::Fate(reported) => reported.link,
+            Event::Observed(observed) => observed.link,
+            Event::Outcome(outcome) => outcome.link,
             _ => return Decoded::Declined,
         };
+        let parent = self.observed_parent(event);
         // The link's `open` may be the line that is damaged, and its frames still count.
         let decoder = self.links.entry(link).or_default();
         let peer = context.peers.on_link(link);
@@ -52,8 +56,13 @@ impl ProtocolDecoder for McpDecoder {
                     sender = context.sender_of(peer, frame);
                 }
                 let definitions = &mut self.servers.definitions;
+                let origin = requests::Origin::of(frame);
                 decoder.sent(frame, preparsed, record, |request, batch_index| {
-                    requests::begin_attempt(context, definitions, &requests::Sent { peer, frame, request, batch_index })
+                    requests::begin_attempt(
+                        context,
+                        definitions,
+                        &requests::Sent { peer, origin, request, batch_index },
+                    )
                 });
             }
             Event::Recv(frame) => decoder.received(frame, preparsed, record),
@@ -61,11 +70,15 @@ impl ProtocolDecoder for McpDecoder {
             Event::End(end) => decoder.ended(end),
             Event::Hangup(_) => decoder.client_closed(),
             Event::Fate(outcome) => reported::apply(context, decoder, outcome),
+            Event::Observed(call) => observed::begin(context, &mut self.servers.definitions, decoder, call, parent),
+            Event::Outcome(outcome) => observed::apply_outcome(context, decoder, peer, outcome),
             _ => {}
         }
         let for_owner = self.servers.handle_signals(context, decoder, peer, &sender);
-        if let Event::Recv(frame) = event {
-            self.servers.definitions.check_outputs(context, frame);
+        match event {
+            Event::Recv(frame) => self.servers.definitions.check_outputs(context, frame),
+            Event::Outcome(_) => self.servers.definitions.skip_output_checks(),
+            _ => {}
         }
         Decoded::Claimed(for_owner)
     }
@@ -89,7 +102,9 @@ impl ProtocolDecoder for McpDecoder {
         let text = texts_of(frame).0.into_iter().next()?;
         let messages = Message::parse(&text);
         let request = ParsedRequest::new(messages.first()?);
-        let sent = requests::Sent { peer: context.peers.on_link(frame.link), frame, request: &request, batch_index: 0 };
+        let origin = requests::Origin::of(frame);
+        let sent =
+            requests::Sent { peer: context.peers.on_link(frame.link), origin, request: &request, batch_index: 0 };
         Some(requests::place_stopped(context, &self.servers.definitions, &sent))
     }
 
@@ -99,6 +114,13 @@ impl ProtocolDecoder for McpDecoder {
 }
 
 impl McpDecoder {
+    /// The open call that an `observed` record names as its parent, which may be on another link.
+    fn observed_parent(&self, event: &Event<'_>) -> Option<CallIndex> {
+        let Event::Observed(observed) = event else { return None };
+        let parent = observed.parent.as_deref()?;
+        self.links.values().find_map(|decoder| decoder.observed_attempt(parent)).map(|attempt| attempt.call)
+    }
+
     pub fn link(&self, link: LinkId) -> Option<&Decoder> {
         self.links.get(&link).map(Box::as_ref)
     }

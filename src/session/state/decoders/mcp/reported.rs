@@ -7,16 +7,20 @@ use crate::protocol::mcp::Decoder;
 use crate::session::state::context::Context;
 
 pub(super) fn apply(context: &mut Context<'_>, decoder: &mut Decoder, reported: &ReportedOutcome) {
-    // An answer may still follow after the caller has left.
-    let is_final = !matches!(reported.how, Kind::Lost | Kind::TimedOut | Kind::Quit | Kind::Noted);
-    for attempt in decoder.reported(reported, is_final) {
-        apply_to_attempt(context, attempt, reported);
+    for attempt in decoder.reported(reported, is_final(reported.how)) {
+        apply_to_attempt(context, attempt, reported.how, &reported.text);
     }
 }
 
-fn apply_to_attempt(context: &mut Context<'_>, AttemptRef { call, attempt }: AttemptRef, reported: &ReportedOutcome) {
-    let cause = || Cause::permanent(reported.text.as_str());
-    let outcome = match reported.how {
+/// Whether nothing can follow an outcome. An answer may still come after the caller has left.
+pub(super) fn is_final(how: Kind) -> bool {
+    !matches!(how, Kind::Lost | Kind::TimedOut | Kind::Quit | Kind::Noted)
+}
+
+pub(super) fn apply_to_attempt(context: &mut Context<'_>, attempt: AttemptRef, how: Kind, text: &str) {
+    let AttemptRef { call, attempt } = attempt;
+    let cause = || Cause::permanent(text);
+    let outcome = match how {
         Kind::Success => Outcome::Success,
         Kind::Failure => Outcome::Failure(cause()),
         Kind::Unclear => Outcome::Unclear(cause()),
@@ -29,12 +33,12 @@ fn apply_to_attempt(context: &mut Context<'_>, AttemptRef { call, attempt }: Att
             Outcome::Unclear(cause())
         }
         Kind::TimedOut | Kind::Quit | Kind::Noted => {
-            if reported.how != Kind::Noted {
-                let why = if reported.how == Kind::Quit { AbandonReason::Quit } else { AbandonReason::Timeout };
+            if how != Kind::Noted {
+                let why = if how == Kind::Quit { AbandonReason::Quit } else { AbandonReason::Timeout };
                 context.emit(call, CallEvent::Abandoned { attempt, why });
             }
-            if !reported.text.is_empty() {
-                context.emit(call, CallEvent::Noted(reported.text.clone()));
+            if !text.is_empty() {
+                context.emit(call, CallEvent::Noted(text.to_owned()));
             }
             return;
         }

@@ -3,24 +3,49 @@
 use std::sync::Arc;
 
 use super::definitions::Definitions;
-use crate::engine::{Call, CallEvent, CallIndex, Contract, Digest, Key};
-use crate::journal::{Frame, ReportedRequest};
+use crate::engine::{Call, CallEvent, CallId, CallIndex, Callers, Contract, Digest, Key};
+use crate::journal::{Frame, HttpRequest, ReportedRequest};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::{self, ParsedRequest};
 use crate::session::state::callers::is_same;
 use crate::session::state::context::Context;
-use crate::session::state::observe::{self, StoppedRequest, header};
+use crate::session::state::observe::{self, StoppedRequest};
 use crate::session::state::peers::PeerProtocol;
 use crate::session::state::takeover;
 
 const KEY_HEADER: &str = "idempotency-key";
 
-/// One request in a frame.
-pub(super) struct Sent<'a, 'f, 'r> {
+/// One request, from a frame or from an `observed` record.
+pub(super) struct Sent<'a, 'r> {
     pub peer: Digest,
-    pub frame: &'a Frame<'f>,
+    pub origin: Origin<'a>,
     pub request: &'a ParsedRequest<'r>,
     pub batch_index: u16,
+}
+
+/// What a record says about its request, apart from the request itself.
+#[derive(Clone, Copy)]
+pub(super) struct Origin<'a> {
+    pub call: Option<CallId>,
+    /// The recorded fingerprint, which replaces the derived one.
+    pub fingerprint: Option<Digest>,
+    pub http: Option<&'a HttpRequest>,
+    pub reported: ReportedRequest,
+}
+
+impl<'a> Origin<'a> {
+    pub fn of(frame: &'a Frame<'_>) -> Origin<'a> {
+        Origin {
+            call: frame.call,
+            fingerprint: frame.request.as_deref().copied(),
+            http: frame.http.as_deref(),
+            reported: frame.reported.unwrap_or_default(),
+        }
+    }
+
+    fn header(self, name: &str) -> Option<&'a str> {
+        self.http?.headers.get(name).map(String::as_str)
+    }
 }
 
 /// What makes a request equal to another.
@@ -31,12 +56,16 @@ struct RequestIdentity {
     is_key_an_argument: bool,
 }
 
-impl Sent<'_, '_, '_> {
+impl Sent<'_, '_> {
+    fn sender(&self, context: &Context<'_>) -> Callers {
+        context.callers_on(self.peer, self.origin.http.and_then(|http| http.caller.as_ref()))
+    }
+
     fn identify(&self, context: &Context<'_>, name: &str) -> RequestIdentity {
         let key_argument = context.tap_rules.find(name).and_then(|rules| rules.key_arg.as_deref());
-        let (derived, key) = self.request.identify(self.peer, key_argument, header(self.frame, KEY_HEADER));
+        let (derived, key) = self.request.identify(self.peer, key_argument, self.origin.header(KEY_HEADER));
         RequestIdentity {
-            fingerprint: self.frame.request_or(derived),
+            fingerprint: self.origin.fingerprint.unwrap_or(derived),
             is_key_an_argument: matches!(key, Some((_, true))),
             key: key.map(|(key, _)| key),
         }
@@ -47,10 +76,10 @@ impl Sent<'_, '_, '_> {
 pub(super) fn begin_attempt(
     context: &mut Context<'_>,
     definitions: &mut Definitions,
-    sent: &Sent<'_, '_, '_>,
+    sent: &Sent<'_, '_>,
 ) -> AttemptRef {
     let round = sent.request.round();
-    let attempt = match context.call_of(sent.frame) {
+    let attempt = match sent.origin.call.and_then(|id| context.calls.index_of(id)) {
         Some(call) if round.is_some() && context.calls[call].awaits_round() => continue_with_input(context, call),
         Some(call) => context.begin_attempt(call, CallEvent::Sending),
         None => observe(context, definitions, sent),
@@ -69,10 +98,10 @@ pub(super) fn begin_attempt(
 pub(super) fn place_stopped(
     context: &mut Context<'_>,
     definitions: &Definitions,
-    sent: &Sent<'_, '_, '_>,
+    sent: &Sent<'_, '_>,
 ) -> StoppedRequest {
     let RequestIdentity { fingerprint, key, .. } = sent.identify(context, &sent.request.name());
-    let sender = context.sender_of(sent.peer, sent.frame);
+    let sender = sent.sender(context);
     let is_senders = |call: &Call| is_same(&call.callers, &sender);
     if let Some(round) = sent.request.round()
         && let Some(call) = context.retries.continued_by(context.calls, fingerprint, round, is_senders)
@@ -92,12 +121,12 @@ fn continue_with_input(context: &mut Context<'_>, call: CallIndex) -> AttemptRef
 }
 
 /// The attempt of a request that no intent record announces.
-fn observe(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_, '_, '_>) -> AttemptRef {
-    let Sent { peer, frame, request, batch_index } = *sent;
+fn observe(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_, '_>) -> AttemptRef {
+    let Sent { peer, origin, request, batch_index } = *sent;
     let observed = CallEvent::Observed { budget: request.budget() };
     if let Some(round) = request.round() {
         let RequestIdentity { fingerprint, key, .. } = sent.identify(context, &request.name());
-        let sender = context.sender_of(peer, frame);
+        let sender = sent.sender(context);
         let is_senders = |call: &Call| is_same(&call.callers, &sender);
         let had_this_input =
             |call: &Call| call.has_received_input(round) && call.matches_key(key.as_ref()) && is_senders(call);
@@ -113,18 +142,19 @@ fn observe(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_,
     let call = if mcp::is_work(request.method) {
         observe_work(context, definitions, sent)
     } else {
-        observe::begin_setup(context, peer, frame, request.method, &request.name(), batch_index)
+        let sender = sent.sender(context);
+        observe::begin_setup(context, peer, origin.call, sender, request.method, &request.name(), batch_index)
     };
     context.begin_attempt(call, observed)
 }
 
 /// Finds the call that a request for work retries, or begins a new one.
-fn observe_work(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_, '_, '_>) -> CallIndex {
-    let Sent { peer, frame, request, batch_index } = *sent;
+fn observe_work(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_, '_>) -> CallIndex {
+    let Sent { peer, origin, request, batch_index } = *sent;
     let name = request.name();
     let RequestIdentity { fingerprint, key, is_key_an_argument } = sent.identify(context, &name);
-    let ReportedRequest { gaps, is_read } = frame.reported.unwrap_or_default();
-    let sender = context.sender_of(peer, frame);
+    let ReportedRequest { gaps, is_read } = origin.reported;
+    let sender = sent.sender(context);
     if !gaps.arguments
         && let Some(call) = observe::retried_by(context, fingerprint, key.as_ref(), &sender)
     {
@@ -143,13 +173,13 @@ fn observe_work(context: &mut Context<'_>, definitions: &Definitions, sent: &Sen
     let mut rules = context.tap_rules.find(&name).map(|found| found.rules.clone()).unwrap_or_default();
     if request.method != mcp::CALL_TOOL {
         Arc::make_mut(&mut rules).contract = Some(Contract::Read);
-    } else if rules.key_header && header(frame, KEY_HEADER).is_none() {
+    } else if rules.key_header && origin.header(KEY_HEADER).is_none() {
         Arc::make_mut(&mut rules).key_header = false;
     }
     // A client runs the same command of its own over and over, and that is not worth a `repeat` flag.
     let is_built_in = gaps.frames && context.peers.protocol_of(peer) == Some(PeerProtocol::BuiltIn);
 
-    let id = frame.call.unwrap_or_else(|| observe::derive_id(context, batch_index));
+    let id = origin.call.unwrap_or_else(|| observe::derive_id(context, batch_index));
     let index = context.begin_call(id, peer, request.method, &name);
     observe::set_key(context, index, key, batch_index);
     let call = &mut context.calls[index];
@@ -157,7 +187,7 @@ fn observe_work(context: &mut Context<'_>, definitions: &Definitions, sent: &Sen
     call.rules = rules;
     call.claims = claims;
     call.batch_index = batch_index;
-    call.trace = request.traceparent().as_deref().or(header(frame, "traceparent")).and_then(mcp::trace);
+    call.trace = request.traceparent().as_deref().or(origin.header("traceparent")).and_then(mcp::trace);
     call.gaps = gaps;
     call.callers = sender;
     if !gaps.arguments {

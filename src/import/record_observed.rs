@@ -1,0 +1,71 @@
+//! Writes an observed call as an `observed` record, with an `outcome` record for each thing that became of it.
+
+use super::event_time::EventTime;
+use super::observed::{Arguments, ObservedCall, Outcome};
+use super::sink::Sink;
+use crate::engine::TraceGaps;
+use crate::journal::{self, BUILT_IN, Event, LinkId, Observed, ObservedOutcome, ReportedOutcomeKind};
+use crate::protocol::mcp;
+use crate::util::json;
+
+impl Sink {
+    pub fn report(&mut self, call: &ObservedCall) {
+        let link = self.link(&call.peer, if call.is_built_in { BUILT_IN } else { "mcp" }, "");
+        // A trace's own ids may be missing or repeated, so the calls are numbered.
+        self.observed_calls += 1;
+        let id = self.observed_calls.to_string();
+        self.record_start(link, &id, call);
+
+        let mut at = call.started;
+        if let Some(note) = &call.note {
+            self.record_outcome(at, link, &id, &Outcome::Reported(ReportedOutcomeKind::Noted, note.clone()));
+        }
+        for (then, outcome) in &call.outcomes {
+            at = at.max(*then);
+            self.record_outcome(at, link, &id, outcome);
+        }
+    }
+
+    fn record_start(&mut self, link: LinkId, id: &str, call: &ObservedCall) {
+        let method = if call.method.is_empty() { mcp::CALL_TOOL } else { &call.method };
+        let gaps = TraceGaps {
+            arguments: mcp::has_own_arguments(method) && !matches!(call.arguments, Arguments::Exact(_)),
+            times: call.started.is_estimate || call.outcomes.iter().any(|(at, _)| at.is_estimate),
+            sending: !call.was_sent,
+            frames: true,
+        };
+        let arguments = call.arguments.json().map(json::raw);
+        let meta = call.meta.as_deref().map(json::raw);
+        let observed = Observed {
+            link,
+            id: id.to_owned(),
+            source_id: Some(call.source_id.clone()).filter(|source_id| !source_id.is_empty()),
+            parent: None,
+            method: method.to_owned(),
+            name: call.name.clone(),
+            arguments: arguments.as_deref().map(|json| journal::Arguments { json, key_at: Vec::new() }),
+            meta: meta.as_deref(),
+            request: None,
+            gaps,
+            is_read: call.is_read,
+        };
+        self.record(call.started, Event::Observed(Box::new(observed)));
+    }
+
+    fn record_outcome(&mut self, at: EventTime, link: LinkId, id: &str, outcome: &Outcome) {
+        let record = ObservedOutcome { link, id: id.to_owned(), ..ObservedOutcome::default() };
+        let body;
+        let record = match outcome {
+            Outcome::Result(result) => {
+                body = json::raw(result);
+                ObservedOutcome { result: Some(&*body), ..record }
+            }
+            Outcome::Error(error) => {
+                body = json::raw(error);
+                ObservedOutcome { error: Some(&*body), ..record }
+            }
+            Outcome::Reported(how, text) => ObservedOutcome { how: Some(*how), text: text.clone(), ..record },
+        };
+        self.record(at, Event::Outcome(record));
+    }
+}

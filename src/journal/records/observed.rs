@@ -1,0 +1,55 @@
+//! The records of a call that another program made, from a source that reports calls and has no frames.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::engine::{Digest, TraceGaps};
+use crate::journal::{Arguments, LinkId, ReportedOutcomeKind};
+
+/// An attempt has begun. As with a tapped request, whoever reads the recording decides whether it is a retry.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Observed<'a> {
+    /// Names the peer. Closing the link ends every attempt that has no final outcome.
+    pub link: LinkId,
+    /// Unique in the session. An `outcome` record refers to the attempt by this id.
+    pub id: String,
+    /// The id that the source gave the attempt, such as a model's id for a tool call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_id: Option<String>,
+    /// The `id` of the open attempt that this call is a step of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    /// An MCP method. A call of a client's own tool is a `tools/call` too.
+    pub method: String,
+    /// The name of the tool or the prompt, or the URI of the resource.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Arguments<'a>>,
+    /// The request's `_meta`, which may hold a key, a budget and a trace context.
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    pub meta: Option<&'a RawValue>,
+    /// The fingerprint of the request, where masks keep it from being derived from the arguments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Digest>,
+    #[serde(default)]
+    pub gaps: TraceGaps,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_read: bool,
+}
+
+/// What became of an observed attempt: its `result`, its `error`, or `how` it ended where the source has neither.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ObservedOutcome<'a> {
+    pub link: LinkId,
+    pub id: String,
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<&'a RawValue>,
+    #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<&'a RawValue>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub how: Option<ReportedOutcomeKind>,
+    /// The clause or the note that goes with `how`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub text: String,
+}
