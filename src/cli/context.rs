@@ -1,4 +1,4 @@
-//! What every command works with.
+//! The context that every command is given.
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};

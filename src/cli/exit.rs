@@ -2,7 +2,7 @@
 
 use crate::engine::{Call, State, StopReason};
 
-/// What a command's exit code says.
+/// The meaning of a command's exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Done,
@@ -39,7 +39,7 @@ impl Exit {
         match state {
             State::Done => Exit::Done,
             State::Failed | State::Canceled => Exit::Failed,
-            // If another process is still working on it, its outcome is as unknown as any doubt's.
+            // A call that another process is still working on has an unknown outcome, like a call in doubt.
             State::InDoubt | State::Running | State::Held => Exit::InDoubt,
             State::NotRun => Exit::NotRun,
             State::NeedsInput => Exit::NeedsInput,

@@ -28,7 +28,7 @@ const REVISED: &str = "--- The agent changed what is above. This is its whole ou
 
 pub struct Watched {
     pub session: Session,
-    /// The output of its task that was printed as it arrived.
+    /// The output of the call's task that was printed as it arrived.
     pub shown: String,
 }
 
@@ -60,7 +60,7 @@ pub async fn with_slow_notice<T>(peer: &str, work: impl Future<Output = T>) -> T
     work.await
 }
 
-/// Only waits, for as long as the call `is_pending`.
+/// Waits for as long as the call `is_pending`, and neither asks nor prints anything.
 pub async fn follow(
     context: &Context,
     locator: &CallLocator,
@@ -86,7 +86,7 @@ async fn wait(
     let mut last_wanted = None;
     loop {
         session.poll(u64::MAX)?;
-        // This comes first, because a session that cannot be recorded soon looks like one that has ended.
+        // This check comes first, because a session that cannot be recorded soon looks like one that has ended.
         if let Err(error) = runtime.check_recordings() {
             status.clear();
             output::error(&error.to_string());
@@ -149,7 +149,7 @@ struct TaskOutput {
 }
 
 impl TaskOutput {
-    /// What is to be printed now. Output that the peer has replaced is printed again in full.
+    /// The output that has not been printed yet. Output that the peer has replaced is printed again in full.
     fn take_new(&mut self, session: &Session, call: &Call, is_last: bool) -> Option<String> {
         let is_streaming = call.sent_task().is_some() && (!is_last || !self.shown.is_empty());
         let began = Instant::now();
@@ -218,7 +218,7 @@ impl StatusLine {
         if self.began.elapsed() < STATUS_DELAY || !io::stderr().is_terminal() {
             return;
         }
-        // It would draw over what a person is typing.
+        // The status line would draw over the answer that the user is typing.
         if call.engine_run.as_ref().is_some_and(|run| run.asked_since.is_some()) {
             return self.clear();
         }

@@ -16,9 +16,9 @@ pub const GROUPS: [(&str, &[&str]); 8] = [
     ("Set up", &["doctor", "trust", "completions", "man", "help"]),
 ];
 
-/// The same command line, with [`GROUPS`] in place of its one list of subcommands.
+/// Replaces the command's single list of subcommands with [`GROUPS`].
 pub fn grouped(mut cli: Command) -> Command {
-    // This adds the `help` subcommand.
+    // Building the command adds its `help` subcommand.
     cli.build();
     let usage = cli.render_usage();
     let mut template = format!("{{about-with-newline}}\n{}\n\n", usage.ansi());

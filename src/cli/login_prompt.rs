@@ -16,7 +16,8 @@ pub struct PromptOptions {
     pub accepts_paste: bool,
 }
 
-/// The prompter for a login that a call starts. It reads stdin only if that is a terminal, since a pipe holds the
+/// The prompter for a login that a call starts. The prompter reads stdin only if that is a terminal, since a pipe holds
+/// the
 /// command's own input.
 pub fn prompter() -> LoginPrompter {
     let is_present = output::has_terminal();

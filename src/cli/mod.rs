@@ -1,6 +1,6 @@
 //! The command line: arguments in, text and exit codes out. Nothing is decided here.
 //!
-//! `args` defines the subcommands, and `commands` implements them. The other modules are what those share.
+//! `args` defines the subcommands, and `commands` implements them. The other modules are shared by the commands.
 
 mod answers;
 mod args;
@@ -75,7 +75,7 @@ fn parse_arguments() -> Cli {
 
 fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli) -> Result<Exit> {
     let find_home = || Ok(home.as_deref().map_or_else(Home::find, |home| Ok(Home::at(home)))?);
-    // These need no home, which a client may not give its server.
+    // These commands need no home directory, and a client may start its server without one.
     let command = match command {
         Some(Command::DemoShop) => return demo::serve().map(|()| Exit::Done).map_err(Into::into),
         Some(Command::Serve(args)) => return serve::serve(&locate(find_home, &args.file)?, args),

@@ -19,7 +19,7 @@ enum StreamState {
     Off,
 }
 
-/// Dropping it flushes the stream.
+/// Dropping this value flushes the stream.
 pub struct Streaming {
     stream: Arc<Mutex<StreamState>>,
     /// A warning that is printed once the TUI has closed.

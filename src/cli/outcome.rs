@@ -22,11 +22,11 @@ pub async fn wait_and_report(
     report_outcome(context, &watch(context, locator, approval, interruption).await?, locator).await
 }
 
-/// Makes a call and prints its outcome. There is no locator if it was interrupted before it began.
+/// Makes a call and prints its outcome. There is no locator if the call was interrupted before it began.
 pub async fn start_and_report(context: &Context, new: NewCall) -> Result<(Exit, Option<CallLocator>)> {
     let mut interruption = std::pin::pin!(runtime::wait_for_interrupt());
     let approval = new.approval;
-    // Until its key has been looked up, this may be a call that ran long ago.
+    // Until its key has been looked up, the call may be one that ran long ago.
     let may_be_known = new.may_have_key();
     let peer = new.peer.name.clone();
     let started = tokio::select! {
@@ -37,7 +37,7 @@ pub async fn start_and_report(context: &Context, new: NewCall) -> Result<(Exit, 
         output::note(&format!("This key already belongs to call {}, so no new call is made.", started.handle.call));
     }
     let watching = watch(context, &started.handle, approval, interruption);
-    // The call may be another process's, which goes on with it after we have been interrupted.
+    // The call may belong to another process, which continues it after this process is interrupted.
     let syncing = async {
         tokio::select! {
             biased;

@@ -48,7 +48,7 @@ pub fn severity_style(severity: Severity) -> Style {
     }
 }
 
-/// Whether there is a person to ask.
+/// Whether there is a terminal on which to ask the user.
 pub fn has_terminal() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
@@ -105,7 +105,7 @@ impl Output {
         }
     }
 
-    /// Whether anyone is still reading.
+    /// Whether stdout still has a reader.
     pub fn is_open(&self) -> bool {
         self.failure.borrow().is_none()
     }

@@ -19,9 +19,9 @@ use crate::util::{commands, json};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail<'a> {
-    /// Everything that is known of the call.
+    /// The story has everything that is known about the call.
     Full,
-    /// What a command prints as it ends. `shown` is the start of the result, if that was streamed.
+    /// The story ends a command. `shown` is the start of the result, if that was streamed.
     Outcome { shown: &'a str },
 }
 
@@ -73,7 +73,7 @@ pub fn print_story(context: &Context, session: &Session, call: &Call, detail: De
     let is_brief = detail != Detail::Full && CallStory::is_smooth(call);
     out.line(headline(session, call));
     if is_brief {
-        // The task's id is what `send --task` needs in order to continue.
+        // `send --task` needs the task's id in order to continue.
         print_facts(out, story, &[StoryField::Task]);
     } else {
         print_history(out, session, call, detail)?;
@@ -163,7 +163,7 @@ pub fn print_steps(out: &Output, session: &Session, call: &Call) {
     }
 }
 
-/// What the open question asks for, or the last one if the call ended for lack of an answer.
+/// Describes the open question, or the last question if the call ended for lack of an answer.
 fn pending_requests(session: &Session, call: &Call) -> Result<Option<InputRequests>> {
     let question = match call.open_question() {
         Some((_, question)) => Some(question),

@@ -18,7 +18,7 @@ use crate::util::text::{sanitize_lines, truncate};
 /// How much of a call's arguments or result a question shows.
 const MAX_SHOWN: usize = 2_000;
 
-/// One wait for the operator. A call can have several, one after another.
+/// One decision that waits for the operator. A call can need several in turn.
 #[derive(Clone, PartialEq)]
 struct PendingDecision {
     locator: CallLocator,

@@ -5,7 +5,7 @@ use super::worker::reply::ListPurpose;
 use super::worker::request::Request;
 use crate::session::CallRef;
 
-/// Something that the state cannot do for itself.
+/// An operation that needs the terminal, the disk or another thread.
 pub enum Effect {
     Request(Request),
     Copy(String),

@@ -1,11 +1,11 @@
-//! What a mouse click means at each place of the last frame.
+//! Maps the areas of the last frame to the targets of a mouse click.
 
 use ratatui::layout::{Position, Rect};
 
 use super::details::topic::Tab;
 use super::keymap::Command;
 
-/// What a click means.
+/// The target of a click.
 #[derive(Clone, Copy, Debug)]
 pub enum Hit {
     Command(Command),
@@ -18,7 +18,7 @@ pub enum Hit {
     Track,
 }
 
-/// What is where in the last frame. Later entries lie on top.
+/// The clickable areas of the last frame. Later entries lie on top.
 #[derive(Default)]
 pub struct Hits(Vec<(Rect, Hit)>);
 

@@ -80,7 +80,7 @@ pub enum Command {
     Form(FormCommand),
 }
 
-/// What is asked of a live session as a whole.
+/// A debugger command, which applies to a whole live session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DebugCommand {
     Pause,
@@ -165,7 +165,7 @@ pub enum Group {
     Session,
     Move,
     General,
-    /// These are the only keys while a form is open.
+    /// While a form is open, only this group's keys are active.
     Form,
 }
 
@@ -188,16 +188,16 @@ impl Group {
 pub struct Binding {
     pub command: Command,
     pub group: Group,
-    /// The first is the one that hints show. With none, it is only in the palette.
+    /// Hints show the first key. A command with no key is only in the palette.
     pub keys: &'static [&'static str],
     pub name: &'static str,
     pub help: &'static str,
-    /// Whether the hint bar offers it, where it fits what is selected.
+    /// Whether the hint bar offers the command when it applies to the selection.
     pub is_hinted: bool,
 }
 
 impl Binding {
-    /// What to type for it.
+    /// The command's keys, or else its name in the palette.
     pub fn key_labels(&self) -> Vec<String> {
         match self.keys {
             [] => vec![format!(":{}", self.name)],

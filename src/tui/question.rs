@@ -25,7 +25,7 @@ pub fn shown_question(call: &Call) -> Option<(usize, &Question)> {
     call.open_question().or_else(any_question)
 }
 
-/// All that a question asks of a person.
+/// The text of each request in a question that the operator has to answer.
 pub fn describe(requests: &InputRequests) -> String {
     let describe = |(_, request): &(String, InputRequest)| match request {
         InputRequest::Form { schema, .. } => {

@@ -34,9 +34,9 @@ pub struct OpenSessions {
     indices: HashMap<PathBuf, usize>,
     directory_changed: Option<SystemTime>,
     rescanned: Instant,
-    /// What could not be read, for the screen to report once.
+    /// Errors and warnings that have yet to be shown in a toast.
     pub errors: Vec<String>,
-    /// The sessions that this process owns, whose calls end if it does.
+    /// The sessions that this process owns. Their calls end when the process does.
     pub owned: Vec<PathBuf>,
 }
 
@@ -78,7 +78,7 @@ impl OpenSessions {
     pub fn discover(&mut self, path: &Path) {
         self.lengths.insert(path.to_owned(), length(path));
         match self.open(path) {
-            // Its header is about to be written, and then it will have grown.
+            // An empty recording is about to get its header, and the next rescan then finds it.
             Ok(_) | Err(journal::Error::Empty(_)) => {}
             Err(error) => self.errors.push(error.to_string()),
         }
@@ -135,7 +135,7 @@ impl OpenSessions {
         sessions.iter().any(|session| !session.is_caught_up).then(|| read as f64 / total.max(1) as f64)
     }
 
-    /// Reads what is new until `deadline`. Returns whether anything changed.
+    /// Reads new records until `deadline`. Returns whether anything changed.
     pub fn poll(&mut self, deadline: Instant) -> bool {
         self.rescan();
         let is_late = || Instant::now() >= deadline;
@@ -172,7 +172,7 @@ impl OpenSessions {
                 break;
             }
         }
-        // What has been read may be from before the moment that is shown, or from a new session.
+        // The new records may be from before the moment that is shown, or from a new session.
         if has_changed && let Some(shown) = self.timeline.shown {
             self.timeline.go_to(shown);
         }

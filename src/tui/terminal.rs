@@ -29,12 +29,12 @@ static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 #[derive(Default)]
 struct Keyboard {
     is_suspended: AtomicBool,
-    /// Held by whoever is reading from the terminal.
+    /// The key reader or the editor holds this lock while it reads from the terminal.
     read_lock: Mutex<()>,
 }
 
 pub struct Terminal {
-    /// Dropping it would print to a window that may have been closed, and so panic.
+    /// Dropping ratatui's terminal would print to a window that may have been closed, and so panic.
     terminal: ManuallyDrop<ratatui::Terminal<CrosstermBackend<Stdout>>>,
     keyboard: Arc<Keyboard>,
 }

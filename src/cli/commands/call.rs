@@ -58,7 +58,7 @@ pub async fn call(context: &Context, args: CallArgs) -> Result<Exit> {
     if let Some(locator) = &locator {
         args.files.save_or_open(context, locator);
     }
-    // This reads other sessions, which a script's call should not have to wait for.
+    // Finding orphans reads other sessions, which a script's call should not have to wait for.
     if io::stderr().is_terminal() {
         orphans::warn_of_orphans(context);
     }

@@ -31,7 +31,7 @@ pub struct CheckArgs {
     junit: Option<PathBuf>,
 }
 
-/// A call as `calls` prints it, with what it was found to break.
+/// A call as `calls` prints it, with the rules that it breaks.
 #[derive(Serialize)]
 struct Row<'a> {
     file: String,

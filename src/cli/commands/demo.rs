@@ -79,7 +79,7 @@ pub async fn play(context: &Context, demo_home: &DemoHome) -> Result<Exit> {
     Ok(exit)
 }
 
-/// What the operator does about a call, if anything. Without an action, the operator answers its question.
+/// The operator's next step for a call, if any. Without an action, the operator answers its question.
 fn operator_step(call: &Call) -> Option<(&'static str, Option<Action>)> {
     if call.has(Flag::Orphan) {
         return Some(("The operator cancels the orphan.", Some(Action::Cancel)));

@@ -21,7 +21,7 @@ use crate::tui;
 use crate::util::commands;
 use crate::util::text::{duration, nearest, plural, sanitize_lines, size, truncate};
 
-/// Less space than this is soon used up by a few large frames.
+/// With less free space than this limit, a few large frames would fill the disk.
 const MIN_FREE_BYTES: u64 = 256 << 20;
 const PEERS_AT_ONCE: usize = 8;
 

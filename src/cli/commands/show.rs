@@ -60,7 +60,7 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
     Ok(Exit::Done)
 }
 
-/// Prints where a call spent its time, unless it all went on one attempt. Gives the session back.
+/// Prints where a call spent its time, unless it all went on one attempt. Returns the session.
 fn print_waterfall(out: &Output, session: Session, call: CallIndex) -> Session {
     let mut timeline = Timeline::default();
     timeline.sessions.push(session);

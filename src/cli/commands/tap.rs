@@ -52,7 +52,7 @@ pub struct TapArgs {
     /// The stdio server to start
     #[arg(last = true, required_unless_present = "listen")]
     pub command: Vec<String>,
-    // This comes last, because its heading in the help covers whatever follows.
+    // This field comes last, because its heading in the help covers every later argument.
     #[command(flatten)]
     pub debug: DebugArgs,
 }

@@ -12,7 +12,7 @@ use crate::cli::output::{self, BOLD, paint};
 use crate::config::project::{ProjectFile, Review, TrustStore};
 use crate::util::text::sanitize;
 
-/// More than this of an answer is not read.
+/// The most bytes of the user's answer that are read.
 const MAX_ANSWER_BYTES: u64 = 4_096;
 
 #[derive(Args)]

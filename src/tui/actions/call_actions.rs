@@ -73,7 +73,7 @@ impl<'a> CallActions<'a> {
         }
     }
 
-    /// What a dialog calls the call.
+    /// The call's name in a dialog.
     pub fn label(&self) -> String {
         format!("{} {}", self.call.target.title(), argument_summary(self.session, self.call)).trim_end().to_owned()
     }
@@ -92,7 +92,7 @@ impl<'a> CallActions<'a> {
         feedback.effects.push(self.effect(action));
     }
 
-    /// What can be cancelled in the call and under it, if there is more to that than the call itself.
+    /// The cancellable calls in this call's subtree. The list is empty if that is only the call itself.
     pub fn subtree(&self) -> Vec<CallRef> {
         let mut call_refs = self.sessions.timeline.cancellable(self.call_ref);
         call_refs.retain(|call_ref| self.sessions.is_in_own_store(*call_ref));
@@ -127,12 +127,12 @@ fn action_kind(command: Command) -> Option<ActionKind> {
     })
 }
 
-/// These only read the recording, so they work at any moment of it.
+/// The file commands only read the recording, so they also work in the past.
 pub fn is_about_files(command: Command) -> bool {
     matches!(command, Command::Save | Command::OpenFiles)
 }
 
-/// What is known of a call's effect, for someone who is about to send it again.
+/// Says whether a call has run, for a user who is about to send it again.
 pub fn rerun_warning(call: &Call) -> &'static str {
     match (call.runs().min, call.runs().max) {
         (_, 0) => "This call did not run.",

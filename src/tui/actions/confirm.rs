@@ -67,7 +67,7 @@ impl CallActions<'_> {
             },
         ];
         let mut text = "The verdict will rest on your word, so check with the peer first.".to_owned();
-        // A tool call's task shows only that the work was accepted, so one that is out of reach may not have run.
+        // A tool call's task shows only that the work was accepted, so an unreachable task may not have run.
         let call = self.call;
         if let Some(task) =
             call.sent_task().or(call.deferred_task().filter(|task| task.phase.is_open() && task.poll_failure.is_none()))
@@ -85,7 +85,7 @@ impl CallActions<'_> {
         let CallActions { session, call, .. } = *self;
         let replay =
             |approval| Effect::Request(Request::Replay { locator: session.locator(call), edit: None, approval });
-        // A recording from elsewhere is not believed about what is only a read.
+        // Another user's recording may call a write a read, so it is not trusted.
         if !call.is_write() && self.sessions.store.own_session_path(session.path()).is_some() {
             return Next::Send(replay(Approval::Ask));
         }

@@ -57,7 +57,7 @@ impl CallActions<'_> {
         Some(form)
     }
 
-    /// Whether a call has only a marker left of its arguments.
+    /// Whether the recording has only a placeholder for the call's arguments.
     pub fn must_be_retyped(&self) -> bool {
         let CallActions { session, call, .. } = *self;
         session.withheld().lacks_arguments(call).unwrap_or(false)

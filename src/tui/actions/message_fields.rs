@@ -7,7 +7,7 @@ use crate::journal::placeholder;
 use crate::protocol::a2a::{Content, Part, message};
 use crate::util::json::Object;
 
-/// A message as the fields of a skill's form, if they can say all that it does.
+/// A message as the fields of a skill's form, or `None` if the fields cannot express all of the message.
 pub fn fields_of(message: &Object) -> Option<Object> {
     let mut fields = Object::new();
     for (name, value) in message {
@@ -36,7 +36,7 @@ pub fn fields_of(message: &Object) -> Option<Object> {
     Some(fields)
 }
 
-/// The fields that are left of a message whose content was withheld: where it was going.
+/// The task and context of a message whose content was withheld.
 pub fn address_of(message: &Object) -> Object {
     let kept = |(member, field): (&str, &str)| {
         let value = message.get(member).filter(|value| !placeholder::is_withheld(&value.to_string()))?;
@@ -45,7 +45,7 @@ pub fn address_of(message: &Object) -> Object {
     [("taskId", "task"), ("contextId", "context")].into_iter().filter_map(kept).collect()
 }
 
-/// Whether two requests of a call's kind ask for the same thing.
+/// Whether two sets of arguments are equal. For a send, the messages' fingerprints are compared too.
 pub fn is_same_request(call: &Call, one: &Object, other: &Object) -> bool {
     let print = |message: &Object| message::fingerprint(call.target.identity, &message.clone().into());
     one == other || (call.is_send() && print(one) == print(other))

@@ -1,4 +1,4 @@
-//! Showing the project's file, trusting it, and taking that back.
+//! Shows the project's file, trusts it, and revokes that trust.
 
 use crate::config::project::{ProjectFile, Review, TrustStore};
 use crate::config::{ConfigLoader, Error};

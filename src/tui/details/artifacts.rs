@@ -12,7 +12,7 @@ use crate::util::text::{plural, truncate};
 const MAX_SHOWN: usize = 3;
 const MAX_ROWS: usize = 4;
 
-/// The end of each of the latest artifacts, which is where they grow, and whether that is all of them.
+/// The last rows of each of the latest artifacts, where new output appears, and whether nothing was left out.
 pub fn lines<'a>(
     output: &TaskOutput,
     label: usize,

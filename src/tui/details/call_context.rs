@@ -6,7 +6,7 @@ use crate::session::{Session, VerifySuggestion, identity_lines, verify_suggestio
 
 #[derive(Default)]
 pub struct CallContext {
-    /// In whose name it was sent, as labels and text that is not yet safe to draw.
+    /// The identity that the call was sent with, as labels and unsanitized text.
     pub identity: Vec<(&'static str, String)>,
     pub suggestion: Option<VerifySuggestion>,
     pub lacks_arguments: bool,

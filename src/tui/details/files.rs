@@ -7,14 +7,14 @@ use crate::protocol::mcp::ToolResult;
 use crate::session::Answer;
 use crate::util::text::size;
 
-/// What a server's result holds beside text.
+/// The parts of a server's result that are not text.
 #[derive(Default)]
 pub struct Files {
     /// Each file's type, size and URI.
     pub descriptions: Vec<String>,
-    /// The resources that it only points to.
+    /// The URIs of the resources that the result links to but does not contain.
     pub links: Vec<String>,
-    /// Whether those files are all of it, with no text to read.
+    /// Whether the result has only files, and no text.
     pub has_no_text: bool,
 }
 

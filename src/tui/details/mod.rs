@@ -41,7 +41,7 @@ const LARGE_READ_DELAY: Duration = Duration::from_millis(120);
 pub enum Pane {
     #[default]
     Empty,
-    /// Whatever is laid out for each frame, with the start of the answer, a question or held arguments.
+    /// A story, waterfall or description, laid out for each frame. The text is an answer, a question or arguments.
     Prose(Option<String>),
     /// The story of a send that an A2A peer has answered.
     Task(TaskOutput),
@@ -54,7 +54,7 @@ pub struct TaskOutput {
     /// The peer's question, or its latest status message.
     pub status_text: String,
     pub artifacts: Vec<ArtifactPreview>,
-    /// The start of all of it.
+    /// The start of the whole output.
     pub preview: String,
 }
 
@@ -72,9 +72,9 @@ pub struct Details {
     pub pane: Pane,
     /// The files in the result, while the pane has that or its story.
     pub files: Files,
-    /// This is read along with a story, and any other pane of a send.
+    /// The context is read for a story, and for every tab of a send.
     pub call_context: CallContext,
-    /// The place in a pane that is not a document.
+    /// The cursor of a pane that is not a document.
     pub cursor: Cursor,
     topic: Topic,
     /// When to read the large record that the topic is about.

@@ -1,4 +1,4 @@
-//! What the details pane is about.
+//! The tabs of the details pane, and the topic that it shows.
 
 use crate::engine::{MessageRef, RecordRef, State};
 use crate::session::{CallRef, Timeline};
@@ -25,7 +25,7 @@ impl Tab {
     ];
 }
 
-/// What the pane is about, down to the records that it was read from.
+/// Identifies the pane's content, down to the records that it was read from.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Topic {
     #[default]

@@ -54,7 +54,7 @@ fn draw_dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog
     let style = |answer: &DialogOption| if answer.is_dangerous { theme.bad } else { Style::new() };
     let options =
         Vec::from_iter(dialog.options.iter().flat_map(|option| choice(option.keys[0], option.label, style(option))));
-    // Whatever is cut for want of room, the answers are not.
+    // On a small screen the text is cut short, and never the options.
     let room = usize::from(area.height).saturating_sub(5 + options.len()).max(1);
     if lines.len() > room {
         let rest = plural(lines.len() - room + 1, "more row");

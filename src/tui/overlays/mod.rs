@@ -1,4 +1,4 @@
-//! What can lie on top of a view and take the keyboard from it.
+//! The overlays, which lie on top of a view and take the keyboard from it.
 
 pub mod draw;
 pub mod form;
@@ -37,7 +37,7 @@ pub struct Dialog {
 }
 
 pub struct DialogOption {
-    /// The first is the one that is shown.
+    /// The dialog shows only the first key.
     pub keys: &'static [&'static str],
     pub label: &'static str,
     pub is_dangerous: bool,

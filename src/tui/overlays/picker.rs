@@ -87,7 +87,7 @@ impl Picker {
         let labels: Vec<String> = self.entries.iter().map(|(label, ..)| label.clone()).collect();
         self.matching = fuzzy(&self.input.text(), &labels);
         self.cursor.at = 0;
-        // A name that is being typed out goes before anything that only has those characters.
+        // A label that starts with the input goes before a label that only matches it fuzzily.
         let typed = self.input.text();
         self.matching.sort_by_key(|at| !labels[*at].starts_with(typed.trim()));
     }

@@ -9,7 +9,7 @@ use crate::tui::widgets::input::Input;
 use crate::tui::worker::harness::ConversationStart;
 
 pub enum PromptKind {
-    /// It holds the text to go back to, since the list changes as the user types.
+    /// A filter or a search applies as it is typed, so its prompt keeps the previous text for a cancel to restore.
     Filter(String),
     Search(String),
     DenyReason(CallRef),
@@ -36,7 +36,7 @@ pub struct Prompt {
 /// The live session that a command is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DebugTarget {
-    /// This process's own, which may have yet to begin.
+    /// This process's own session, which may not have begun yet.
     Own,
     Session(usize),
 }

@@ -5,11 +5,11 @@ use crate::replay::comparison::Line;
 use crate::tui::widgets::cursor::Cursor;
 use crate::util::text::truncate;
 
-/// What a command on a whole recording has found.
+/// The findings of a command on a whole recording.
 pub struct Report {
     pub title: String,
     pub cursor: Cursor,
-    /// The project's file that it shows, if the user can trust it from here.
+    /// The project's file that the report shows, if the user can trust the file from here.
     pub to_trust: Option<ProjectFile>,
     lines: Vec<Line>,
     /// The lines, as they were wrapped to this width.

@@ -1,4 +1,4 @@
-//! What a view says when it has nothing to list: why not, and how to start.
+//! Draws a view that has nothing to list, with the reason and advice on how to start.
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Rect};

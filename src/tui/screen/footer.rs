@@ -90,7 +90,7 @@ fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered:
         _ => binding.name,
     };
     let width = |binding: &&Binding| binding.keys[0].len() + name(binding).len() + 3;
-    // The last one leads to all the others, so it is the last to go.
+    // The last hint is the help, which lists all the others, so it is never dropped.
     while offered.len() > 1 && offered.iter().map(width).sum::<usize>() > area.width.into() {
         offered.remove(offered.len() - 2);
     }

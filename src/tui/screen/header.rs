@@ -62,7 +62,7 @@ fn tabs(area: Rect, app: &mut App<'_>) -> Line<'static> {
     left
 }
 
-/// What the screen is showing or doing, and the health of as many peers as fit in `room`.
+/// The screen's mode or its progress, and the health of as many peers as fit in `room`.
 fn status(app: &App<'_>, room: usize) -> Line<'static> {
     let theme = &app.shared.theme;
     let sessions = &app.shared.timeline().sessions;
@@ -87,7 +87,7 @@ fn status(app: &App<'_>, room: usize) -> Line<'static> {
             .iter()
             .filter(|peer_entry| peer_entry.health.is_some() || peer_entry.error.is_some()),
     );
-    // Not all of them may fit, and one that is down or waits for a login is the one to know about.
+    // Not every peer may fit, so those that are down or wait for a login go first.
     peer_entries.sort_by_key(|peer_entry| {
         let is_down = peer_entry.error.is_some() || matches!(peer_entry.health, Some(Health::Down(_)));
         !is_down && app.shared.login_page(&peer_entry.name).is_none()

@@ -37,7 +37,7 @@ pub trait View {
     /// Called when the view replaces another one on screen.
     fn enter(&mut self, _from: PreviousSelection, _shared: &Shared<'_>) {}
 
-    /// Notes what has gone out of date. Slow work belongs in `advance`.
+    /// Marks the rows that a change has put out of date. Slow work belongs in `advance`.
     fn apply(&mut self, _change: Change, _shared: &Shared<'_>) {}
 
     /// Catches up until `deadline`, while the view is on screen. Returns whether anything changed.
@@ -74,7 +74,7 @@ pub trait View {
         &shared.filter_text
     }
 
-    /// What the screen calls the query.
+    /// The word for the query on screen.
     fn query_name(&self) -> &'static str {
         "filter"
     }
@@ -115,7 +115,7 @@ pub trait View {
         None
     }
 
-    /// What follows the title even when the list is empty.
+    /// The text that follows the title, even when the list is empty.
     fn status(&self, _shared: &Shared<'_>) -> String {
         String::new()
     }
@@ -132,7 +132,7 @@ pub trait View {
 
     // The details pane
 
-    /// What the pane is about. The pane is loaded again whenever this changes.
+    /// The pane is loaded again whenever its topic changes.
     fn topic(&self, timeline: &Timeline, tab: Tab) -> Option<Topic> {
         self.selected_call(timeline).map(|call_ref| Topic::of_call(timeline, call_ref, tab))
     }
@@ -180,7 +180,7 @@ pub enum Change {
     Time { from: Option<usize> },
 }
 
-/// What was selected in the view that is being left.
+/// The selection in the view that is being left.
 #[derive(Clone, Copy)]
 pub struct PreviousSelection {
     pub call: Option<CallRef>,
@@ -190,12 +190,12 @@ pub struct PreviousSelection {
     pub session: usize,
 }
 
-/// What a view asks of `App` after a command or a click.
+/// A view's request to `App`, after a command or a click.
 pub enum Outcome {
     /// The command keeps its usual meaning.
     Ignored,
     Handled,
-    /// Shows another view, and gives the command to that one.
+    /// Shows another view, and gives the command to it.
     Forward(ViewId),
     Open(Box<Overlay>),
     Copy(String),
@@ -205,7 +205,7 @@ pub enum Outcome {
     OpenCatalogItem,
 }
 
-/// What drawing may change, apart from the frame and the view.
+/// The state that drawing may change, apart from the frame and the view.
 pub struct Canvas<'a> {
     pub hits: &'a mut Hits,
     pub summaries: &'a mut Summaries,

@@ -10,7 +10,7 @@ pub const PAUSED: &str = "◉ paused";
 
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
 
-/// What marks a finding, wherever one is shown.
+/// The glyph for a protocol finding.
 pub const FINDING_MARK: &str = "§";
 
 pub fn state_label(session: &Session, call: &Call) -> String {

@@ -6,7 +6,7 @@ use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
 /// Terminals disagree on the width of an emoji that is made of several characters, such as `⚠` with the request to
-/// draw it as one, a family or a skin tone. They agree on its first character, which this returns.
+/// draw it as one, a family or a skin tone. They agree on its first character, so this function returns only that.
 fn first_of_emoji(character: &str) -> Option<&str> {
     let mut parts = character.chars();
     let first = parts.next()?;
@@ -19,7 +19,7 @@ fn first_of_emoji(character: &str) -> Option<&str> {
     parts.any(is_composing).then(|| &character[..first.len_utf8()])
 }
 
-/// The text as [`settle_widths`] would leave it, for whatever measures one character at a time.
+/// Like [`simplify_emoji_cells`], for text that is measured one character at a time.
 pub fn simplify_emoji(text: String) -> String {
     if text.is_ascii() {
         text
@@ -28,7 +28,7 @@ pub fn simplify_emoji(text: String) -> String {
     }
 }
 
-/// Leaves only the first character of each such emoji, and blanks in the rest of the cells that it was given.
+/// Keeps only the first character of each emoji that has several, and blanks the emoji's other cells.
 pub fn simplify_emoji_cells(buffer: &mut Buffer) {
     for at in 0..buffer.content.len() {
         let cell = &mut buffer.content[at];
@@ -36,7 +36,7 @@ pub fn simplify_emoji_cells(buffer: &mut Buffer) {
         let width = cell.symbol().width();
         let style = cell.style();
         cell.set_symbol(&first);
-        // The blanks were to be hidden, so they have no background yet.
+        // The emoji used to cover these cells, so they have no background yet.
         for cell in buffer.content[at..].iter_mut().take(width) {
             cell.set_style(style);
         }

@@ -7,7 +7,7 @@ use crate::tui::keymap::Motion;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cursor {
     pub at: usize,
-    /// The first row on screen, and how many there were room for when it was last drawn.
+    /// The first row on screen, and how many rows fitted when the list was last drawn.
     top: usize,
     height: usize,
 }
@@ -34,14 +34,14 @@ impl Cursor {
         }
     }
 
-    /// The rows to draw so that the selected one is among them.
+    /// The rows to draw, which include the selected row.
     pub fn window(&mut self, len: usize, height: usize) -> Range<usize> {
         self.at = self.at.min(len.saturating_sub(1));
         self.top = self.top.max((self.at + 1).saturating_sub(height)).min(self.at);
         self.scrolled(len, height)
     }
 
-    /// The rows to draw where none is selected.
+    /// The rows to draw, for text that has no selected row.
     pub fn scrolled(&mut self, len: usize, height: usize) -> Range<usize> {
         self.top = self.top.min(len.saturating_sub(height));
         self.height = height;

@@ -5,7 +5,7 @@ use ratatui_textarea::{CursorMove, TextArea};
 
 use crate::tui::keymap::key_name;
 
-/// The text is kept as it is, controls and all. They are made visible only when it is drawn.
+/// The text keeps its control characters, which are escaped only for drawing.
 #[derive(Clone, Default)]
 pub struct Input(TextArea<'static>);
 

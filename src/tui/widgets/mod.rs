@@ -26,7 +26,7 @@ use crate::util::text::{cell, sanitize, sanitize_lines, truncate};
 use cells::simplify_emoji;
 use input::Input;
 
-/// The most text that is wrapped for one paragraph. A frame must stay cheap whatever a peer says.
+/// The most text that is wrapped for one paragraph. Drawing must stay cheap however much text a peer sends.
 const MAX_WRAPPED_BYTES: usize = 32 << 10;
 
 /// Draws a titled border, and returns the room inside it.
@@ -42,7 +42,7 @@ pub fn panel(frame: &mut Frame<'_>, area: Rect, theme: &Theme, title: Line<'_>, 
     inner
 }
 
-/// A line of at most so many columns, which shows where it was cut.
+/// Truncates a line to `width` columns, and marks the cut.
 fn shortened(line: Line<'_>, width: usize) -> Line<'_> {
     if line.width() <= width {
         return line;
@@ -104,7 +104,7 @@ pub fn column<'a>(text: &str, width: usize, style: Style) -> Span<'a> {
     Span::styled(if width == 0 { String::new() } else { cell(text, width) + " " }, style)
 }
 
-/// Like `fit`, and keeps the end.
+/// Like `truncate`, but keeps the end of the text.
 pub fn fit_end(text: &str, width: usize) -> String {
     let mut start = text.ceil_char_boundary(text.len().saturating_sub(4 * width));
     if start == 0 && sanitize(text).width() <= width {
@@ -157,7 +157,7 @@ pub fn labelled<'a>(label: Span<'a>, text: &str, width: usize, style: Style) -> 
         .collect()
 }
 
-/// What is left of a budget, as a bar so many cells wide.
+/// The remaining budget, as a bar that is `cells` wide.
 pub fn budget_bar<'a>(budget: Budget, cells: usize, is_running: bool, theme: &Theme) -> [Span<'a>; 2] {
     let left = budget.remaining.as_secs_f64() / budget.total.as_secs_f64().max(f64::MIN_POSITIVE);
     let full = ((left * cells as f64).ceil() as usize).min(cells);

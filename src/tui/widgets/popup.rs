@@ -8,7 +8,7 @@ use super::{cells, panel, title};
 use crate::tui::theme::Theme;
 use crate::util::text::truncate;
 
-/// Clears a box in the middle, of at most `size` inside, and returns it and the room inside it.
+/// Clears a centred box whose inside is at most `size`. Returns the box's outer and inner areas.
 pub fn popup(frame: &mut Frame<'_>, area: Rect, theme: &Theme, name: &str, size: (u16, u16)) -> (Rect, Rect) {
     let outer =
         area.centered(Constraint::Length(size.0.saturating_add(4)), Constraint::Length(size.1.saturating_add(2)));

@@ -67,7 +67,7 @@ pub fn plain(text: String) -> Line {
 }
 
 impl FileJob {
-    /// What to say while it is under way.
+    /// The toast that is shown while the job runs.
     pub fn progress_text(&self) -> &'static str {
         match self {
             FileJob::Export { .. } => "Exporting…",
@@ -91,7 +91,7 @@ impl FileJob {
 
 fn save(source: &ConfigLoader, from: &Path, to: &Path, format: Format) -> Result<Reply> {
     let options = export::Options { format, filter: Filter::default(), mask: Mask::new(source.load()?.mask) };
-    // It takes a timeline to flag repeats.
+    // Repeats are flagged only in a timeline.
     let timeline = Timeline::new(vec![Session::load(from)?]);
     let calls = plural(export::save(&timeline.sessions[0], &options, to)?, "call");
     Ok(Reply::Toast(format!("Wrote {calls} to {}, with likely secrets masked.", to.display()), Severity::Good))
@@ -163,7 +163,7 @@ fn prune(store: &Store, age: Duration, mode: PruneMode) -> Result<Reply> {
     Ok(if is_dry && !removed.is_empty() { Reply::PrunePlanned { age, text } } else { Reply::Pruned { removed, text } })
 }
 
-/// Sends a recording's reads to a live peer. It needs the runtime, so it runs on the worker thread.
+/// Sends a recording's reads to a live peer. This job needs the runtime, so it runs on the worker thread.
 pub async fn replay(runtime: &Runtime, file: PathBuf, options: rerun::Options) -> Result<Reply> {
     let (loaded, loading) = tokio::sync::oneshot::channel();
     // Reading may take seconds, and the runtime's other calls cannot wait for that.

@@ -31,7 +31,7 @@ use resources::{ResourceWorker, error_cause};
 /// How long each of the demo's scenes stays on screen before the next.
 const SCENE_PAUSE: Duration = Duration::from_millis(1_100);
 
-/// What the worker keeps from one request to the next.
+/// The state that the worker keeps from one request to the next.
 struct WorkerState {
     harness: HarnessRunner,
     resources: ResourceWorker,
@@ -57,7 +57,7 @@ impl Worker {
                 _ = messages.send(Message::Reply(Reply::Failed(error.to_string())));
             }
         });
-        // Until signals are caught, one would end the process with the terminal still taken.
+        // Until the handlers are installed, a signal would end the process and leave the terminal in raw mode.
         _ = readiness.recv();
         Worker { requests, thread }
     }

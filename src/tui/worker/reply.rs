@@ -1,4 +1,4 @@
-//! What other threads send to the event loop.
+//! The messages that other threads send to the event loop.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -30,7 +30,7 @@ pub enum Reply {
     Started(CallLocator),
     /// A conversation has a new prompt.
     ConversationStarted(CallLocator),
-    /// The action is on record. The call had so many attempts before it.
+    /// The action has been recorded. `attempts` is how many the call had before the action.
     Acted {
         locator: CallLocator,
         attempts: usize,
@@ -42,7 +42,7 @@ pub enum Reply {
         peer: String,
         dropped: Result<Vec<(String, String)>>,
     },
-    /// Its resources and prompts are on record.
+    /// The peer's resources and prompts have been recorded.
     ResourcesListed {
         peer: String,
         problem: Option<String>,
@@ -58,12 +58,12 @@ pub enum Reply {
     Sampled(QuestionRef, Result<Value>),
     Report(Report),
     Toast(String, Severity),
-    /// What a probe would send.
+    /// `text` describes the writes that a probe would send.
     ProbePlanned {
         number: usize,
         text: String,
     },
-    /// What pruning would do, and what it has done.
+    /// `text` describes the sessions that pruning would remove.
     PrunePlanned {
         age: Duration,
         text: String,
@@ -111,7 +111,7 @@ pub struct Watch {
     pub uri: String,
 }
 
-/// An argument as far as it has been typed, and the others.
+/// The partly typed text of one argument, and the values of the other arguments.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PartialArgument {
     pub name: String,
@@ -124,7 +124,7 @@ pub struct PartialArgument {
 pub enum ListPurpose {
     /// To open those that are live or need attention.
     Startup,
-    /// The same, and then to let the user pick one.
+    /// To do as at startup, and then to let the user pick a session.
     Picker,
 }
 

@@ -1,4 +1,4 @@
-//! What the screen asks of the worker thread.
+//! The requests that the event loop sends to the worker thread.
 
 use std::path::PathBuf;
 
@@ -44,7 +44,7 @@ pub enum Request {
     },
     Rerun(PathBuf, Box<rerun::Options>),
     Run(HarnessJob),
-    /// For this session, or else for our own.
+    /// A debugger command for the session at this path, or for `None` this process's own session.
     Debug(Option<PathBuf>, SessionCommand),
     PlayDemo,
 }

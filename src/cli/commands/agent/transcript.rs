@@ -20,7 +20,7 @@ use crate::util::text::{excerpt, plural, sanitize, size, truncate};
 pub struct Transcript<'a> {
     out: &'a Output,
     conversation: Conversation,
-    /// The entry that is being printed, and how much of it has been.
+    /// The entry that is being printed, and how much of it has been printed.
     next: usize,
     shown: TurnProgress,
     window: ContextWindow,
@@ -103,7 +103,7 @@ impl Transcript<'_> {
 }
 
 impl TurnProgress {
-    /// Prints what is new of a turn. If it `is_past`, nothing more will be.
+    /// Prints the new part of a turn. A turn that `is_past` cannot grow any more.
     fn add(&mut self, out: &Output, session: &Session, turn: &Turn, is_past: bool) -> Result<()> {
         let text = turn.reply.text();
         let call = turn.call.and_then(|id| session.call(id));

@@ -7,11 +7,11 @@ use crate::util::schema::{ArgumentType, Field};
 
 #[derive(Default)]
 pub struct Choices {
-    /// Each value, and what to call it.
+    /// Each value, and its title.
     pub all: Vec<(Value, String)>,
-    /// Whether the field is an array of them.
+    /// Whether the field is an array of these values.
     pub is_multiple: bool,
-    /// Which one a space would tick.
+    /// The index of the checkbox that the space key toggles.
     pub at: usize,
 }
 
@@ -33,7 +33,7 @@ impl Choices {
         Choices { all: values.into_iter().enumerate().map(titled).collect(), is_multiple, at: 0 }
     }
 
-    /// The title of the value with this text, if that says more.
+    /// The title of the value with this text, unless the title is the same as the text.
     pub fn title(&self, text: &str) -> Option<&str> {
         let (_, title) = self.all.iter().find(|(value, _)| text_of(value) == text)?;
         Some(title.as_str()).filter(|title| *title != text)
@@ -49,7 +49,7 @@ impl Choices {
         Some(texts.swap_remove(step.wrapping(at, texts.len())))
     }
 
-    /// The values that are ticked, unless the text says what boxes cannot.
+    /// The values that are ticked, or `None` if checkboxes cannot express the text.
     pub fn ticked(&self, text: &str, default: Option<&Value>) -> Option<Vec<Value>> {
         if !self.is_multiple {
             return None;

@@ -45,7 +45,7 @@ pub fn draw_form(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Fo
         Some(raw) => raw.lines().len().max(10),
         None => form.fields.len().max(1) * usize::from(FIELD_ROWS),
     };
-    // A question is parted from the fields by a row, which says so if there is more of it.
+    // A row separates the question from the fields, and shows whether the question has been cut short.
     let room = usize::from(area.height).saturating_sub(4 + notes.len() + rows.min(MIN_FIELD_ROWS)).max(1);
     let intro_rows = form.intro.as_mut().map_or(0, |intro| intro.height(width.into()).min(room) + 1);
     let height = u16::try_from(intro_rows + rows + notes.len() + 1).unwrap_or(u16::MAX);
@@ -127,7 +127,7 @@ fn field(frame: &mut Frame<'_>, area: Rect, theme: &Theme, entry: &FormField, na
             format!("←/→ {}", Vec::from_iter(options.iter().map(|(_, title)| title.as_str())).join(" | "))
         };
         let default = field.default.as_ref().map(|default| format!(", {default} if empty")).unwrap_or_default();
-        // In the bold of a selection, it would pass for something that was typed.
+        // In the bold of a selection, a placeholder would look like typed text.
         let style = theme.muted.italic().not_bold();
         put(frame, value, 0, Line::styled(truncate(&format!("{kind}{default}"), right.width.into()), style));
     }

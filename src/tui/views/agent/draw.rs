@@ -161,7 +161,7 @@ fn indent<'a>(mark: &str) -> Span<'a> {
     Span::raw(format!("{:1$}{mark}", "", LABEL + 1))
 }
 
-/// The start of a text that matters less than what stands around it.
+/// The first rows of a secondary text, such as a tool's result or the LLM's thinking.
 fn aside<'a>(text: &str, mark: &str, width: usize, style: Style) -> Vec<Line<'a>> {
     let start = &text[..text.floor_char_boundary(8 * width * MAX_ASIDE_ROWS)];
     let flat = Vec::from_iter(start.split_whitespace()).join(" ");

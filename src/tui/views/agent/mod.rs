@@ -19,7 +19,7 @@ use crate::tui::sessions::ConversationRef;
 use crate::tui::shared::Shared;
 use crate::tui::widgets::{advice_lines, config_example};
 
-/// How many rows count as a page, since their heights differ.
+/// How many rows count as a page. The number is fixed because rows differ in height.
 const PAGE: usize = 5;
 
 /// An entry of a conversation, or one of a turn's tool calls.
@@ -27,7 +27,7 @@ const PAGE: usize = 5;
 pub struct TranscriptRow {
     entry: usize,
     tool_call: Option<usize>,
-    /// The row's call, if that is in an open session.
+    /// The row's call, if the call is in an open session.
     pub call_ref: Option<CallRef>,
 }
 
@@ -48,7 +48,7 @@ pub struct AgentView {
     at: usize,
     /// The first row on screen.
     top: usize,
-    /// Whether the selection stays where it is, and does not move on to what is new.
+    /// Whether the selection stays on its row, and does not follow new rows.
     is_pinned: bool,
     /// Increases whenever the transcript changes.
     version: usize,
@@ -195,7 +195,7 @@ impl View for AgentView {
     }
 
     fn advance(&mut self, shared: &Shared<'_>, _deadline: Instant) -> bool {
-        // A record that cannot be read is reported by the session, as it is polled.
+        // Polling the session reports a record that cannot be read.
         self.refresh(shared.timeline()).unwrap_or(false)
     }
 

@@ -35,7 +35,7 @@ struct Columns {
 }
 
 impl Columns {
-    /// Drops what matters least until the call's name has room.
+    /// Narrows or drops the least important columns until the call's name has room.
     fn fitting(width: usize, peer: usize, state: usize, has_ledger: bool) -> Columns {
         let gap = usize::from(width >= 100);
         let mut columns = Columns {

@@ -35,7 +35,7 @@ pub struct CallList {
     is_queue: bool,
     /// Whether the selection moves on to each new call.
     is_following: bool,
-    /// The calls that the operator has folded, or unfolded, against the rule.
+    /// The calls that the operator has folded, or unfolded, against their default.
     toggled: HashSet<CallRef>,
     scan: IncrementalScan,
     /// How many calls the timeline had when it was last looked at.
@@ -109,7 +109,7 @@ impl CallList {
         self.restart();
     }
 
-    /// Starts over, because what belongs in the list has changed.
+    /// Scans the timeline again from its start, because the rule for which calls are listed has changed.
     pub fn restart(&mut self) {
         self.scan.restart();
     }
@@ -126,7 +126,7 @@ impl CallList {
 
     /// Selects a call, and returns whether it is in the list.
     pub fn select(&mut self, timeline: &Timeline, call_ref: CallRef) -> bool {
-        // Its row is near its own place in the timeline, or else near that of its tree.
+        // A call's row is near the call's position in the timeline, or else near the position of its root.
         let near = |anchor: CallRef| {
             let from = self.row_at(timeline.position(anchor));
             Some(from + self.rows[from..].iter().take(MAX_SEARCHED).position(|row| row.call_ref == call_ref)?)
@@ -218,7 +218,7 @@ impl CallList {
         self.cursor.at += waiting.unwrap_or(rest.len().saturating_sub(1));
     }
 
-    /// Whether it lists calls of this kind, whatever the filter.
+    /// Whether the list includes calls of this kind, whatever the filter.
     pub fn includes(&self, call: &Call) -> bool {
         if self.is_queue { call.needs_attention() } else { call.is_listed() || (self.shows_all && call.is_present()) }
     }

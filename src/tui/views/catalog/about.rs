@@ -133,7 +133,7 @@ fn about_peer<'a>(shared: &Shared<'_>, peer_entry: &PeerEntry, width: usize) -> 
         .iter()
         .map(CatalogItem::Tool)
         .chain(peer_entry.info.entries.iter().map(CatalogItem::Resource));
-    // Of a peer that was never reached, it is not known that it offers nothing.
+    // A peer that was never reached may offer anything, so it gets no count.
     if peer_entry.health == Some(Health::Up) || items.clone().next().is_some() {
         lines.extend(fact("offers", &count_by_kind(items.map(|item| (peer_entry, item))), Style::new()));
     }

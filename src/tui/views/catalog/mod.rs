@@ -45,7 +45,7 @@ type NamedSelection = (String, Option<(Option<resources::ListKind>, String)>);
 struct ToolListing<'a> {
     started: Time,
     session: usize,
-    /// Its index among the peer's list calls in that session.
+    /// The request's index among the peer's list calls in that session.
     list: usize,
     peer: &'a PeerState,
 }
@@ -253,7 +253,7 @@ impl CatalogView {
         let selected = self.rows.get(self.cursor.at).copied();
         self.query = query.trim().to_owned();
         self.rebuild_rows();
-        // A search selects its best match, and leaving it keeps what was found.
+        // A search selects its best match, and clearing the search keeps that item selected.
         let kept = self.rows.iter().position(|catalog_row| self.query.is_empty() && Some(*catalog_row) == selected);
         self.cursor.at = kept.unwrap_or(0);
     }

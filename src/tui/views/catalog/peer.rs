@@ -14,39 +14,39 @@ use crate::session::{Health, PeerProtocol};
 #[derive(Default)]
 pub struct PeerEntry {
     pub name: String,
-    /// How to reach it, if it is configured or was connected to by hand.
+    /// The peer's settings, if it is configured or was connected to by hand.
     pub peer: Option<Peer>,
     pub catalog: Catalog,
     /// The result of checking an A2A peer's card.
     pub card: Option<CardCheck>,
-    /// The tools that cannot be called over its connection, each with the reason.
+    /// The tools that cannot be called over the peer's connection, each with the reason.
     pub dropped: Vec<(String, String)>,
     pub info: ServerInfo,
     pub listing: ListingState,
-    /// A later attempt to list its tools failed.
+    /// Whether a later attempt to list the tools failed.
     pub is_stale: bool,
-    /// How its connection is, if it has one in a live session.
+    /// The state of the peer's connection, if it has one in a live session.
     pub health: Option<Health>,
-    /// Why the last request to list its tools failed.
+    /// Why the last request to list the tools failed.
     pub error: Option<String>,
     pub was_requested: bool,
     /// The protocol in the peer's latest record. Only [`Offering`] interprets it.
     pub(super) recorded_protocol: Option<PeerProtocol>,
-    /// Nothing was known of it at the moment that is shown, or there is nothing to say of it.
+    /// Whether the peer was still unknown at the moment that is shown, or has nothing to show.
     pub(super) is_hidden: bool,
     /// The session that the catalog came from, and how many of its lists had ended.
     pub(super) source: Option<(usize, usize)>,
-    /// What that session had found out about the card. A card is checked only after it has come.
+    /// That session's results of checking the card. They can change, because the check follows the card's arrival.
     pub(super) card_facts: Vec<(&'static str, String)>,
 }
 
-/// How far the listing of a server's resources and prompts has come.
+/// The progress of listing a server's resources and prompts.
 #[derive(Default)]
 pub struct ListingState {
     pub is_due: bool,
     pub in_flight: bool,
     pub error: Option<String>,
-    /// How many changes it has announced in the live sessions.
+    /// How many changes the server has announced in the live sessions.
     pub(super) changes: u64,
 }
 
@@ -96,7 +96,7 @@ impl PeerEntry {
         self.catalog.tools.len() + self.info.entries.len()
     }
 
-    /// Its tools come first.
+    /// The tools come first, and then the resources and prompts.
     pub(super) fn item(&self, at: usize) -> Option<CatalogItem<'_>> {
         match at.checked_sub(self.catalog.tools.len()) {
             None => Some(CatalogItem::Tool(&self.catalog.tools[at])),
@@ -117,7 +117,7 @@ impl PeerEntry {
         self.offering().call_kind == CallKind::Send
     }
 
-    /// Whether it is only a name in a recording, such as that of a URL which served no card.
+    /// Whether the peer is only a name in a recording, such as that of a URL which served no card.
     pub(super) fn is_blank(&self) -> bool {
         let has_facts = !self.catalog.card_summary.is_empty() || !self.info.facts().is_empty();
         self.peer.is_none() && self.health.is_none() && self.len() == 0 && !has_facts

@@ -27,13 +27,13 @@ pub struct ListCallIndex {
     calls: HashMap<Box<str>, HashMap<Topic, Vec<CallRef>>>,
 }
 
-/// One server's part.
+/// One server's handshake, resources and prompts.
 #[derive(Default)]
 pub struct ServerInfo {
     pub entries: Vec<Entry>,
-    /// The result of its handshake.
+    /// The result of the server's handshake.
     handshake: Value,
-    /// The latest call on each topic when it was read.
+    /// The latest call on each topic, at the time that this information was read.
     sources: Vec<Option<CallRef>>,
 }
 
@@ -65,7 +65,7 @@ impl ListCallIndex {
         })
     }
 
-    /// The latest list that came whole.
+    /// The latest list whose pages all arrived.
     fn entries(&self, timeline: &Timeline, peer: &str, kind: resources::ListKind) -> Vec<Entry> {
         let mut pages = Vec::new();
         for call_ref in self.answered(timeline, peer, Topic::List(kind)) {
@@ -94,7 +94,7 @@ fn result(timeline: &Timeline, call_ref: CallRef) -> Value {
 }
 
 impl ServerInfo {
-    /// What the recordings now say of a peer, if that is not what this was read from.
+    /// Reads a peer's information again, or returns `None` if the recordings have no newer calls for it.
     pub fn reloaded(&self, index: &ListCallIndex, timeline: &Timeline, peer: &str) -> Option<ServerInfo> {
         let topics = [Topic::Handshake].into_iter().chain(KINDS.map(Topic::List));
         let sources = Vec::from_iter(topics.map(|topic| index.answered(timeline, peer, topic).next()));
@@ -112,14 +112,14 @@ impl ServerInfo {
         !self.handshake.is_null()
     }
 
-    /// The lists that it says it has.
+    /// The lists that the server advertises.
     pub fn kinds(&self) -> Vec<resources::ListKind> {
         let capability =
             |kind: &resources::ListKind| if *kind == resources::ListKind::Prompts { "prompts" } else { "resources" };
         KINDS.into_iter().filter(|kind| self.handshake["capabilities"][capability(kind)].is_object()).collect()
     }
 
-    /// The first revision had completion, and no capability for it.
+    /// MCP's first revision has completion, but no capability that advertises it.
     pub fn supports_completion(&self) -> bool {
         self.handshake["capabilities"]["completions"].is_object() || self.handshake["protocolVersion"] == "2024-11-05"
     }
@@ -128,7 +128,7 @@ impl ServerInfo {
         self.handshake["instructions"].as_str()
     }
 
-    /// Who it says it is and what it can do, as labels and lines.
+    /// The server's name, revisions and capabilities, as labels and text.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let handshake = &self.handshake;
         let info = handshake.get("serverInfo").unwrap_or(&handshake["_meta"]["io.modelcontextprotocol/serverInfo"]);

@@ -21,7 +21,7 @@ use crate::util::text::{duration, plural, truncate};
 const LABEL: usize = 10;
 const MIN_NAME_WIDTH: usize = 14;
 const MAX_SPARK: usize = 24;
-/// Each column's title, and how soon it goes when there is no room for all.
+/// Each column's title, and its rank in the order in which columns are dropped from a narrow screen.
 const COLUMNS: [(&str, u8); 11] = [
     ("CALLS", 0),
     ("DONE", 4),
@@ -181,7 +181,7 @@ pub fn about<'a>(tally: &Tally, theme: &Theme, width: usize) -> Vec<Line<'a>> {
     let cells = width.saturating_sub(LABEL + 3 + tallest.to_string().len()).min(60);
     let mut was_empty = false;
     for bucket in buckets {
-        // One row stands for a run of empty ones.
+        // Consecutive empty buckets share one row.
         if std::mem::replace(&mut was_empty, bucket.calls == 0) && bucket.calls == 0 {
             lines.pop();
         }

@@ -1,4 +1,4 @@
-//! The Stats view: sums by peer and tool. The sums are only kept up to date while it is on screen.
+//! The Stats view: sums by peer and tool. The sums are only kept up to date while the view is on screen.
 
 mod draw;
 
@@ -27,7 +27,7 @@ pub struct StatsView {
     groups: Vec<usize>,
     cursor: Cursor,
     scan: IncrementalScan,
-    /// Whether it still counts calls from after the moment that is shown.
+    /// Whether the sums still count calls from after the moment that is shown.
     is_ahead: bool,
 }
 
@@ -144,7 +144,7 @@ fn add_terms(filter: &str, terms: &str) -> String {
 /// The filter for the calls that a row sums up.
 fn filter_for(tally: &Tally) -> String {
     let word = |field: &str, value: &String| {
-        // A glob's `?` stands in for whatever the filter's own syntax would trip over.
+        // A glob's `?` stands in for any character that is special in the filter syntax.
         let is_awkward =
             |character: char| character.is_whitespace() || is_terminal_control(character) || "\",*".contains(character);
         format!("{field}:{}", value.replace(is_awkward, "?"))

@@ -22,7 +22,7 @@ pub struct WireView {
     pub session: usize,
     cursor: Cursor,
     is_following: bool,
-    /// The rows that pass, if there is a filter.
+    /// The rows that pass the filter, or `None` if there is no filter.
     passing: Option<Vec<u32>>,
     scanned: usize,
     /// The last call that was tested, since a call's rows come in runs.
@@ -38,7 +38,7 @@ impl WireView {
         self.passing.as_ref().map_or(self.scanned, Vec::len)
     }
 
-    /// The number in its session of a row of this list.
+    /// Converts an index in this list to the record's row in its session.
     fn row(&self, at: usize) -> Option<usize> {
         (at < self.len()).then(|| self.passing.as_ref().map_or(at, |rows| rows[at] as usize))
     }
@@ -48,7 +48,7 @@ impl WireView {
         self.is_following = false;
     }
 
-    /// Forgets the records from this one on, which are no longer known or may no longer pass.
+    /// Forgets the records from the given row on, because they are in the future or may no longer pass the filter.
     fn rewind(&mut self, row: usize) {
         self.scanned = self.scanned.min(row);
         self.tested = None;
