@@ -177,9 +177,9 @@ async fn ask_on_terminal(context: &Context, open: &OpenQuestion, request: &Input
                 }
                 request.acceptance(content)
             }
-            (InputRequest::Url { url, .. }, Some('o')) => {
-                desktop::open_url(url).and_then(|()| request.acceptance(Object::new()))
-            }
+            (InputRequest::Url { url, .. }, Some('o')) => desktop::open_url(url)
+                .map_err(|error| error.to_string())
+                .and_then(|()| request.acceptance(Object::new())),
             (InputRequest::Url { .. }, Some('a')) => request.acceptance(Object::new()),
             (InputRequest::Sampling(_), Some('w')) => Ok(Sampling::operator_result(&ask("The reply:").await?)),
             (InputRequest::Sampling(sampling), Some('m')) => {

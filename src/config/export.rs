@@ -7,23 +7,24 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 use wildmatch::WildMatch;
 
+use super::clients::VariableError;
 use super::peer::address::expand;
-use super::{Error, Section};
+use super::{Error, InvalidValue, Section};
 use crate::secrets::{MaskRules, redact};
 
 pub(super) fn mask_rules(mut section: Section<'_>) -> Result<MaskRules, Error> {
     let names: Vec<String> = section.take("names")?.unwrap_or_default();
     let names = names.iter().map(|glob| WildMatch::new_case_insensitive(glob)).collect();
-    let compile = |texts: Vec<String>| texts.iter().map(|text| parse_pattern(text)).collect();
+    let compile = |texts: Vec<String>| texts.iter().map(|text| parse_pattern(text)).collect::<Result<_, _>>();
     let patterns = section.take_with("patterns", compile)?.unwrap_or_default();
     section.finish().map(|()| MaskRules { names, patterns })
 }
 
 /// The pattern is not quoted in the error, because it may be the very secret that is to be masked.
-pub fn parse_pattern(text: &str) -> Result<Regex, String> {
+pub fn parse_pattern(text: &str) -> Result<Regex, InvalidValue> {
     Regex::new(text).map_err(|error| {
         let cause = error.to_string().lines().next_back().unwrap_or_default().replace("error: ", "");
-        format!("it is not a regular expression: {cause}")
+        InvalidValue::Pattern { cause }
     })
 }
 
@@ -40,6 +41,21 @@ pub struct Collector {
     pub headers: HeaderMap,
 }
 
+/// Why the `[otlp]` table gives no usable collector.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CollectorError {
+    #[error("`otlp.endpoint`: {0}")]
+    EndpointVariable(VariableError),
+    #[error("`otlp.endpoint`: {0}")]
+    Endpoint(InvalidValue),
+    #[error("the header `{header}` in `otlp.headers` {cause}")]
+    HeaderVariable { header: String, cause: VariableError },
+    #[error("the header `{header}` in `otlp.headers` has a character that HTTP forbids")]
+    HeaderValue { header: String },
+    #[error("the header `{header}` in `otlp.headers` has a name that HTTP forbids")]
+    HeaderName { header: String },
+}
+
 impl Otlp {
     pub(super) fn from_section(mut section: Section<'_>) -> Result<Otlp, Error> {
         let check = |text: String| if text.contains("${") { Ok(text) } else { traces_url(&text).map(|_| text) };
@@ -49,25 +65,20 @@ impl Otlp {
     }
 
     /// The collector to stream to, if there is one: the one that was `given`, or else the config's.
-    pub fn collector(&self, given: Option<&Url>) -> Result<Option<Collector>, String> {
-        let configured = self.endpoint.as_deref().map(|text| traces_url(&expand(text)?));
+    pub fn collector(&self, given: Option<&Url>) -> Result<Option<Collector>, CollectorError> {
+        let configured = self.endpoint.as_deref().map(|text| {
+            traces_url(&expand(text).map_err(CollectorError::EndpointVariable)?).map_err(CollectorError::Endpoint)
+        });
         let url = match (given, configured.clone()) {
             (Some(given), _) => given.clone(),
-            (None, Some(configured)) => configured.map_err(|problem| format!("`otlp.endpoint`: {problem}"))?,
+            (None, Some(configured)) => configured?,
             (None, None) => return Ok(None),
         };
         // The configured collector's credentials must not go to another one.
         let is_configured =
             configured.is_none_or(|configured| configured.is_ok_and(|configured| configured.origin() == url.origin()));
-        let header = |(name, value): (&String, &String)| {
-            let problem = |problem: &str| format!("the header `{}` in `otlp.headers` {problem}", redact::word(name));
-            let value = expand(value).map_err(|text| problem(&text))?;
-            let mut value = HeaderValue::try_from(value).map_err(|_| problem("has a character that HTTP forbids"))?;
-            value.set_sensitive(true);
-            Ok((HeaderName::try_from(name).map_err(|_| problem("has a name that HTTP forbids"))?, value))
-        };
         let headers = if is_configured {
-            self.headers.iter().map(header).collect::<Result<_, String>>()?
+            self.headers.iter().map(|(name, value)| collector_header(name, value)).collect::<Result<_, _>>()?
         } else {
             HeaderMap::new()
         };
@@ -75,10 +86,18 @@ impl Otlp {
     }
 }
 
+fn collector_header(name: &str, template: &str) -> Result<(HeaderName, HeaderValue), CollectorError> {
+    let header = || redact::word(name);
+    let value = expand(template).map_err(|cause| CollectorError::HeaderVariable { header: header(), cause })?;
+    let mut value = HeaderValue::try_from(value).map_err(|_| CollectorError::HeaderValue { header: header() })?;
+    value.set_sensitive(true);
+    Ok((HeaderName::try_from(name).map_err(|_| CollectorError::HeaderName { header: header() })?, value))
+}
+
 /// Where a collector takes traces. The text is not quoted in the error, because it may hold a credential.
-pub fn traces_url(text: &str) -> Result<Url, String> {
+pub fn traces_url(text: &str) -> Result<Url, InvalidValue> {
     let url = Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    let mut url = url.ok_or("it is not an http(s) URL, such as http://127.0.0.1:4318")?;
+    let mut url = url.ok_or(InvalidValue::CollectorUrl)?;
     if !url.path().trim_end_matches('/').ends_with("/traces") {
         url.set_path(&format!("{}/v1/traces", url.path().trim_end_matches('/')));
     }

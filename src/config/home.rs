@@ -19,7 +19,7 @@ impl Home {
             return Ok(Home::at(Path::new(&home)));
         }
         let dirs = directories::ProjectDirs::from("", "", "indoubt")
-            .ok_or_else(|| Error("cannot find your home directory; set INDOUBT_HOME to a directory to use".into()))?;
+            .ok_or_else(|| Error::new("cannot find your home directory; set INDOUBT_HOME to a directory to use"))?;
         Ok(Home { config: dirs.config_dir().to_owned(), data: dirs.data_dir().to_owned(), has_keyring: true })
     }
 

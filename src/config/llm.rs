@@ -8,7 +8,7 @@ use url::Url;
 
 use super::peer::access::RawAccess;
 use super::section::Section;
-use super::{AgentOptions, Error, Origin, Peer, Protocol, RuleOverrides, Target};
+use super::{AgentOptions, Error, InvalidValue, Origin, Peer, Protocol, RuleOverrides, Target};
 use crate::util::json::Object;
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(3_600);
@@ -86,7 +86,7 @@ impl LlmConfig {
         let name = section.take("name")?;
         let variable = section.take_with("api_key_env", |name: String| {
             let is_name = !name.is_empty() && name.chars().all(|ch| ch.is_ascii_alphanumeric() || ch == '_');
-            is_name.then_some(name).ok_or("it is the name of a variable, such as OPENAI_API_KEY, and not a key".into())
+            is_name.then_some(name).ok_or(InvalidValue::VariableName)
         })?;
         let headers: BTreeMap<String, String> = section.take("headers")?.unwrap_or_default();
         let system = section.take::<String>("system")?.filter(|text| !text.trim().is_empty());
@@ -159,16 +159,13 @@ impl LlmConfig {
 fn count(section: &mut Section<'_>, key: &'static str, range: RangeInclusive<usize>) -> Result<Option<usize>, Error> {
     section.take_with(key, |count: i64| {
         let count = usize::try_from(count).ok().filter(|count| range.contains(count));
-        count.ok_or(format!("it must be from {} to {}", range.start(), range.end()))
+        count.ok_or(InvalidValue::OutOfRange(range))
     })
 }
 
-fn options(table: toml::Table) -> Result<Object, String> {
+fn options(table: toml::Table) -> Result<Object, Box<dyn std::error::Error>> {
     if let Some(own) = ["model", "messages", "tools"].into_iter().find(|name| table.contains_key(*name)) {
-        return Err(format!("indoubt fills in `{own}` itself; remove it"));
+        return Err(InvalidValue::ReservedOption(own).into());
     }
-    table
-        .into_iter()
-        .map(|(name, value)| Ok((name, serde_json::to_value(value).map_err(|error| error.to_string())?)))
-        .collect()
+    table.into_iter().map(|(name, value)| Ok((name, serde_json::to_value(value)?))).collect()
 }

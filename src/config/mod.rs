@@ -22,7 +22,7 @@ mod tests;
 
 pub use crate::secrets::{MaskRules, Secrets, redact};
 use crate::util::text::nearest;
-pub use error::Error;
+pub use error::{Error, InvalidValue};
 pub use export::{Collector, Otlp, parse_pattern, traces_url};
 pub use home::Home;
 pub use llm::{LlmApi, LlmConfig};
@@ -36,6 +36,7 @@ pub use peer::oauth::{ClientAuthMethod, Flow, OAuth, Prompt, Resource};
 pub use peer::revision::Revision;
 pub use peer::signatures::{KeySources, Push, Signing};
 pub use peer::{Peer, Protocol};
+pub use rules::template::MissingValue;
 pub use rules::verify::{Content, Lookup, Page, Verify};
 pub use rules::{OnCancel, RuleOverrides, ToolRules};
 pub use section::{Section, read_text};
@@ -61,13 +62,13 @@ impl Config {
     pub fn choose(&self, name: &str, command: &[String]) -> Result<Peer, Error> {
         if name == "-" {
             if command.is_empty() {
-                return Err(Error("the peer `-` needs a command: end the line with `-- COMMAND...`".into()));
+                return Err(Error::new("the peer `-` needs a command: end the line with `-- COMMAND...`"));
             }
             return Ok(self.standalone(None, Target::command(command.to_vec(), None)));
         }
         if !command.is_empty() {
-            return Err(Error(
-                "a command after `--` goes with the peer `-`; write `-` in place of the peer's name".into(),
+            return Err(Error::new(
+                "a command after `--` goes with the peer `-`; write `-` in place of the peer's name",
             ));
         }
         if name.starts_with("http://") || name.starts_with("https://") {
@@ -79,7 +80,7 @@ impl Config {
     fn unknown_peer(&self, name: &str) -> Error {
         let redacted = redact::word(name);
         if let project::Status::Broken { problem, .. } = &self.project {
-            return Error(format!("no peer is named `{redacted}`, and this cannot be read: {problem}"));
+            return Error::new(format!("no peer is named `{redacted}`, and this cannot be read: {problem}"));
         }
         let advice = if name.contains([':', '/']) {
             "A URL starts with http:// or https://.".into()
@@ -90,7 +91,7 @@ impl Config {
              `indoubt peers --discover` lists the servers of your other MCP clients."
                 .into()
         };
-        Error(format!("there is no peer named `{redacted}`. {advice}"))
+        Error::new(format!("there is no peer named `{redacted}`. {advice}"))
     }
 
     /// The peer behind a tap: at the tap's own address, with the rules and the network of the peer that is named.

@@ -1,12 +1,13 @@
 //! Reads a playbook, and checks all of it that can be checked without asking a peer.
 
+use std::fmt::Display;
 use std::path::Path;
 use std::time::Duration;
 
 use super::rules::compensate::{CALL_PLACEHOLDERS, CallTemplate};
 use super::rules::template::root;
 use super::section::{Section, read_text};
-use super::{Config, Error, Origin, Peer, RuleOverrides};
+use super::{Config, Error, InvalidValue, Origin, Peer, RuleOverrides};
 use crate::util::text::nearest;
 
 const MAX_STEPS: usize = 10_000;
@@ -32,6 +33,21 @@ pub struct Step {
     pub compensate: Option<(Peer, CallTemplate)>,
     /// Its tool is to be called even if the peer does not list it.
     pub is_unlisted: bool,
+}
+
+/// Why a call in a playbook or a rule cannot be made. The text follows the name of the step or the compensation.
+#[derive(Debug, thiserror::Error)]
+pub enum CallProblem {
+    #[error("cannot be sent: {0}")]
+    Unusable(Error),
+    #[error("needs a `peer`")]
+    NoPeer,
+    #[error("calls a `tool` of `{peer}`, which is an agent; use `send`")]
+    ToolOfAgent { peer: String },
+    #[error("would `send` to `{peer}`, which is an MCP server; name a `tool`")]
+    SendToServer { peer: String },
+    #[error("uses {{{{{placeholder}}}}}, but {reason}")]
+    UnknownPlaceholder { placeholder: String, reason: String },
 }
 
 impl Playbook {
@@ -63,7 +79,7 @@ impl Step {
     fn read(mut section: Section<'_>, earlier: &[Step], config: &Config) -> Result<Step, Error> {
         let id = section.take_with("id", |id: String| {
             let is_word = !id.is_empty() && id.chars().all(|ch| ch.is_alphanumeric() || "-_".contains(ch));
-            is_word.then_some(id).ok_or("it is made of letters, digits, `-` and `_`".into())
+            is_word.then_some(id).ok_or(InvalidValue::StepId)
         })?;
         let group = section.take::<String>("group")?;
         let is_unlisted = section.take("unlisted")?.unwrap_or(false);
@@ -74,30 +90,32 @@ impl Step {
         own.iter().chain([&section]).try_for_each(Section::finish)?;
 
         let id = id.ok_or_else(|| section.error("this step needs an `id`, from which its key is derived"))?;
-        let fail = |problem: &str| section.error(format_args!("step `{id}` {problem}"));
+        let fail = |problem: &dyn Display| section.error(format_args!("step `{id}` {problem}"));
         let fail_compensation =
-            |problem: &str| section.error(format_args!("the compensation of step `{id}` {problem}"));
+            |problem: &dyn Display| section.error(format_args!("the compensation of step `{id}` {problem}"));
         if earlier.iter().any(|step| step.id == id) {
-            return Err(fail("has the id of an earlier step; give each its own"));
+            return Err(fail(&"has the id of an earlier step; give each its own"));
         }
         let group_size = earlier.iter().rev().take_while(|step| group.is_some() && step.group == group).count();
         let before = &earlier[..earlier.len() - group_size];
         if group.is_some() && before.iter().any(|step| step.group == group) {
-            return Err(fail("stands apart from the rest of its `group`; put them next to each other"));
+            return Err(fail(&"stands apart from the rest of its `group`; put them next to each other"));
         }
 
-        let template = template.map_err(fail)?;
+        let template = template.map_err(|problem| fail(&problem))?;
         let peer = template.peer(config, None).map_err(|problem| fail(&problem))?;
         check_names(&template, &["key", "run"], before.iter().map(|step| &*step.id), earlier)
             .map_err(|problem| fail(&problem))?;
         let tool = template.name();
         let rule = || peer.rules(tool, &RuleOverrides::default()).compensate.as_deref().cloned();
-        let compensate = compensation.transpose().map_err(fail_compensation)?.or_else(rule).map(|compensation| {
-            let words = [&CALL_PLACEHOLDERS[..], &["run"]].concat();
-            let ids = before.iter().map(|step| &*step.id).chain([&*id]);
-            check_names(&compensation, &words, ids, earlier)?;
-            Ok::<_, String>((compensation.peer(config, Some(&peer))?, compensation))
-        });
+        let compensate = compensation.transpose().map_err(|problem| fail_compensation(&problem))?.or_else(rule).map(
+            |compensation| {
+                let words = [&CALL_PLACEHOLDERS[..], &["run"]].concat();
+                let ids = before.iter().map(|step| &*step.id).chain([&*id]);
+                check_names(&compensation, &words, ids, earlier)?;
+                Ok::<_, CallProblem>((compensation.peer(config, Some(&peer))?, compensation))
+            },
+        );
         let compensate = compensate.transpose().map_err(|problem| fail_compensation(&problem))?;
         Ok(Step { location: section.location(), id, group, peer, template, limits, compensate, is_unlisted })
     }
@@ -105,16 +123,16 @@ impl Step {
 
 impl CallTemplate {
     /// The peer that it goes to, which is `default` if it names none.
-    pub fn peer(&self, config: &Config, default: Option<&Peer>) -> Result<Peer, String> {
+    pub fn peer(&self, config: &Config, default: Option<&Peer>) -> Result<Peer, CallProblem> {
         let named = self.peer.as_ref().map(|name| config.choose(name, &[]));
-        let peer = match named.transpose().map_err(|error| format!("cannot be sent: {error}"))? {
+        let peer = match named.transpose().map_err(CallProblem::Unusable)? {
             Some(peer) if peer.origin == Origin::CommandLine && self.tool.is_none() => peer.into_agent(),
-            named => named.or(default.cloned()).ok_or("needs a `peer`")?,
+            named => named.or(default.cloned()).ok_or(CallProblem::NoPeer)?,
         };
-        peer.address().map_err(|error| format!("cannot be sent: {error}"))?;
+        peer.address().map_err(CallProblem::Unusable)?;
         match (peer.is_agent(), self.tool.is_some()) {
-            (true, true) => Err(format!("calls a `tool` of `{}`, which is an agent; use `send`", peer.name)),
-            (false, false) => Err(format!("would `send` to `{}`, which is an MCP server; name a `tool`", peer.name)),
+            (true, true) => Err(CallProblem::ToolOfAgent { peer: peer.name }),
+            (false, false) => Err(CallProblem::SendToServer { peer: peer.name }),
             _ => Ok(peer),
         }
     }
@@ -126,9 +144,9 @@ fn check_names<'a>(
     words: &[&str],
     ids: impl Iterator<Item = &'a str> + Clone,
     earlier: &[Step],
-) -> Result<(), String> {
+) -> Result<(), CallProblem> {
     for name in template.placeholders().into_iter().filter(|name| !words.contains(&root(name))) {
-        let problem = match name.split('.').collect::<Vec<&str>>()[..] {
+        let reason = match name.split('.').collect::<Vec<&str>>()[..] {
             ["steps", id, part, ..] if ids.clone().any(|known| known == id) && CALL_PLACEHOLDERS.contains(&part) => {
                 continue;
             }
@@ -142,7 +160,7 @@ fn check_names<'a>(
             },
             _ => format!("it can use steps.ID.result.PATH, {}", words.join(", ")),
         };
-        return Err(format!("uses {{{{{name}}}}}, but {problem}"));
+        return Err(CallProblem::UnknownPlaceholder { placeholder: name.into(), reason });
     }
     Ok(())
 }

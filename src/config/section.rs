@@ -1,5 +1,6 @@
 //! Takes a TOML table apart key by key, so that every error can name its file and line.
 
+use std::convert::Infallible;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
@@ -11,7 +12,7 @@ use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
-use super::Error;
+use super::error::{Error, InvalidValue, Place};
 use crate::util::text::{nearest, parse_duration, without_bom};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -20,14 +21,12 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 pub fn read_text(path: &Path) -> Result<String, Error> {
     let mut text = String::new();
     match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)) {
-        Ok(len) if len as u64 > MAX_FILE_BYTES => {
-            Err(Error(format!("{}: it is over the limit of 16 MiB", path.display())))
-        }
+        Ok(len) if len as u64 > MAX_FILE_BYTES => Err(Error::in_file(path, "it is over the limit of 16 MiB")),
         Ok(_) => Ok(without_bom(&text).to_owned()),
         Err(error) if error.kind() == ErrorKind::InvalidData => {
-            Err(Error(format!("{}: it is not UTF-8 text; save it as UTF-8", path.display())))
+            Err(Error::in_file(path, "it is not UTF-8 text; save it as UTF-8"))
         }
-        Err(error) => Err(Error(format!("cannot read {}: {error}", path.display()))),
+        Err(error) => Err(Error::new(format!("cannot read {}: {error}", path.display()))),
     }
 }
 
@@ -40,12 +39,12 @@ struct Document<'a> {
 impl Document<'_> {
     /// The line itself is not quoted, because it may hold a credential.
     fn error(self, offset: usize, problem: impl Display) -> Error {
-        Error(format!("{}: {problem}", self.place(offset)))
+        Error::at(self.place(offset), problem)
     }
 
-    fn place(self, offset: usize) -> String {
+    fn place(self, offset: usize) -> Place {
         let before = &self.text.as_bytes()[..offset.min(self.text.len())];
-        format!("{}:{}", self.path.display(), 1 + memchr::memchr_iter(b'\n', before).count())
+        Place { file: self.path.to_owned(), line: Some(1 + memchr::memchr_iter(b'\n', before).count()) }
     }
 }
 
@@ -75,7 +74,7 @@ impl<'a> Section<'a> {
 
     /// Its file and line.
     pub fn location(&self) -> String {
-        self.document.place(self.offset)
+        self.document.place(self.offset).to_string()
     }
 
     /// The directory of its file.
@@ -84,31 +83,27 @@ impl<'a> Section<'a> {
     }
 
     pub fn take<T: DeserializeOwned>(&mut self, key: &'static str) -> Result<Option<T>, Error> {
-        self.take_with(key, Ok::<T, String>)
+        self.take_with(key, Ok::<T, Infallible>)
     }
 
-    pub fn take_with<T: DeserializeOwned, U>(
+    /// Takes the value of `key`, and converts it with `check`, whose error is shown after the key.
+    pub fn take_with<T: DeserializeOwned, U, E: Display>(
         &mut self,
         key: &'static str,
-        check: impl FnOnce(T) -> Result<U, String>,
+        check: impl FnOnce(T) -> Result<U, E>,
     ) -> Result<Option<U>, Error> {
         let Some(value) = self.remove(key) else { return Ok(None) };
         let offset = value.span().start;
         let found = value.get_ref().type_str();
-        let value = T::deserialize(ValueDeserializer::from(value)).map_err(|error| {
-            // Serde quotes a value of the wrong type, and that may be a credential.
-            match error.message().strip_prefix("invalid type").and_then(|rest| rest.rsplit_once(", expected ")) {
-                Some((_, wanted)) => format!("expected {wanted} (this {found} is not or does not hold that)"),
-                None => error.message().replace("unknown variant", "unknown value"),
-            }
-        });
-        value.and_then(check).map(Some).map_err(|problem| self.document.error(offset, format!("`{key}`: {problem}")))
+        let invalid = |problem: &dyn Display| self.document.error(offset, format_args!("`{key}`: {problem}"));
+        let value = T::deserialize(ValueDeserializer::from(value))
+            .map_err(|error| invalid(&without_value(error.message(), found)))?;
+        check(value).map(Some).map_err(|problem| invalid(&problem))
     }
 
     pub fn duration(&mut self, key: &'static str) -> Result<Option<Duration>, Error> {
-        self.take_with(key, |value: toml::Value| match value {
-            toml::Value::String(text) => parse_duration(&text),
-            _ => Err(r#"a duration is a string with a unit, such as "30s""#.into()),
+        self.take_with(key, |value: toml::Value| -> Result<Duration, Box<dyn std::error::Error>> {
+            Ok(parse_duration(value.as_str().ok_or(InvalidValue::DurationWithoutUnit)?)?)
         })
     }
 
@@ -162,11 +157,19 @@ impl<'a> Section<'a> {
     }
 }
 
-fn to_json(value: toml::Value) -> Result<Value, String> {
+/// Rewords one of serde's messages, which quote a value of the wrong type. That value may be a credential.
+fn without_value(message: &str, found: &str) -> String {
+    match message.strip_prefix("invalid type").and_then(|rest| rest.rsplit_once(", expected ")) {
+        Some((_, wanted)) => format!("expected {wanted} (this {found} is not or does not hold that)"),
+        None => message.replace("unknown variant", "unknown value"),
+    }
+}
+
+fn to_json(value: toml::Value) -> Result<Value, InvalidValue> {
     match value {
         toml::Value::String(text) => Ok(text.into()),
         toml::Value::Integer(number) => Ok(number.into()),
-        toml::Value::Float(number) if !number.is_finite() => Err(format!("JSON has no number {number}")),
+        toml::Value::Float(number) if !number.is_finite() => Err(InvalidValue::NotFinite(number)),
         toml::Value::Float(number) => Ok(number.into()),
         toml::Value::Boolean(flag) => Ok(flag.into()),
         toml::Value::Datetime(moment) => Ok(moment.to_string().into()),

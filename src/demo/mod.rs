@@ -17,7 +17,7 @@ use crate::engine::{Approval, State};
 use crate::protocol::a2a::SEND_NAME;
 use crate::runtime::{self, ArgumentInput, MessageBuilder, NewCall, Runtime};
 use crate::session::{CallLocator, Session, Store};
-use crate::util::json::Object;
+use crate::util::json::{Object, parse_object};
 pub use ledger::Ledger;
 pub use shop::serve;
 
@@ -95,7 +95,8 @@ impl Scene {
     pub async fn begin(&self, runtime: &Runtime) -> Result<CallLocator, runtime::Error> {
         match self.action {
             SceneAction::Call(tool, arguments) => {
-                call(runtime, "shop", tool, crate::util::json::parse_object(arguments)).await
+                let arguments = parse_object(arguments).expect("a scene's arguments are a JSON object");
+                call(runtime, "shop", tool, arguments).await
             }
             SceneAction::Send(text) => send(runtime, text, None).await,
         }
@@ -106,17 +107,13 @@ impl Scene {
 pub async fn send(runtime: &Runtime, text: &str, task: Option<&str>) -> Result<CallLocator, runtime::Error> {
     let builder =
         MessageBuilder { text: Some(text.into()), task: task.map(str::to_owned), ..MessageBuilder::default() };
-    call(runtime, "courier", SEND_NAME, builder.into_message()).await
+    let message = builder.into_message().map_err(|error| runtime::Error::Refused(error.to_string()))?;
+    call(runtime, "courier", SEND_NAME, message).await
 }
 
-async fn call(
-    runtime: &Runtime,
-    peer: &str,
-    tool: &str,
-    arguments: Result<Object, String>,
-) -> Result<CallLocator, runtime::Error> {
+async fn call(runtime: &Runtime, peer: &str, tool: &str, arguments: Object) -> Result<CallLocator, runtime::Error> {
     let peer = runtime.source.load()?.choose(peer, &[])?;
-    let input = ArgumentInput::Json(arguments.map_err(runtime::Error::Refused)?);
+    let input = ArgumentInput::Json(arguments);
     Ok(runtime::start_call(runtime, NewCall::new(peer, tool, input, Approval::Ask)).await?.handle)
 }
 

@@ -23,15 +23,19 @@ impl CallId {
     }
 }
 
-impl TryFrom<&str> for CallId {
-    type Error = &'static str;
+#[derive(Debug, thiserror::Error)]
+#[error("a call's id is eight letters or digits")]
+pub struct InvalidCallId;
 
-    fn try_from(text: &str) -> Result<CallId, &'static str> {
+impl TryFrom<&str> for CallId {
+    type Error = InvalidCallId;
+
+    fn try_from(text: &str) -> Result<CallId, InvalidCallId> {
         <[u8; 8]>::try_from(text.as_bytes())
             .ok()
             .filter(|bytes| bytes.iter().all(u8::is_ascii_alphanumeric))
             .map(CallId)
-            .ok_or("a call's id is eight letters or digits")
+            .ok_or(InvalidCallId)
     }
 }
 
@@ -180,12 +184,16 @@ impl Key {
     }
 }
 
-impl FromStr for Key {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("a key is 1 to {} bytes long", Key::MAX_BYTES)]
+pub struct InvalidKey;
 
-    fn from_str(text: &str) -> Result<Key, String> {
+impl FromStr for Key {
+    type Err = InvalidKey;
+
+    fn from_str(text: &str) -> Result<Key, InvalidKey> {
         if text.is_empty() || text.len() > Key::MAX_BYTES {
-            return Err(format!("a key is 1 to {} bytes long", Key::MAX_BYTES));
+            return Err(InvalidKey);
         }
         Ok(Key(text.into()))
     }

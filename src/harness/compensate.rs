@@ -1,9 +1,11 @@
 //! Undoes a call with another. Its key derives from the call, so no call is compensated twice.
 
+use std::fmt;
+
 use serde_json::{Value, json};
 
 use crate::config::rules::compensate::{CallTemplate, Values};
-use crate::config::{Peer, RuleOverrides};
+use crate::config::{MissingValue, Peer, RuleOverrides};
 use crate::engine::{Approval, Call, CallId, Key, State};
 use crate::journal;
 use crate::journal::placeholder::{self, is_withheld};
@@ -29,7 +31,7 @@ pub async fn compensate(
     let is_own = runtime.store.own_session_path(&handle.path).is_some();
     let plan = |session: &Session, call: &Call| {
         let refuse = |problem: &str| Error::Refused(format!("call {} {problem}", call.id));
-        check_undoable(call).map_err(refuse)?;
+        check_undoable(call).map_err(|problem| refuse(&problem.to_string()))?;
         let usual = with_protocol_of(resolve_peer(&runtime.source, session, call, against, is_own)?, call);
         // Anyone can write a recording, so a mask in another's is never filled in.
         let reveal = if is_own && against.is_none() { Reveal::Everything } else { Reveal::MarkedMasks };
@@ -60,19 +62,33 @@ pub async fn compensate(
     runtime::start_call(runtime, new).await
 }
 
-/// The error is a predicate that says why the call cannot be compensated.
-fn check_undoable(call: &Call) -> Result<(), &'static str> {
+/// Why a call cannot be compensated. The text follows "call ID".
+#[derive(Debug, thiserror::Error)]
+enum NotUndoable {
+    #[error("is not a tool call or a send, so it cannot be undone")]
+    WrongKind,
+    #[error("repeats a key in a probe, and may have had no effect of its own; undo it by hand")]
+    ProbeRepeat,
+    #[error("did not run, so there is nothing to undo")]
+    NotRun,
+    #[error("may not have run; `verify` or `resolve` it before you undo it")]
+    InDoubt,
+    #[error("has not ended; wait for it, or cancel it first")]
+    Unfinished,
+}
+
+fn check_undoable(call: &Call) -> Result<(), NotUndoable> {
     if !is_replayable(call) {
-        return Err("is not a tool call or a send, so it cannot be undone");
+        return Err(NotUndoable::WrongKind);
     }
     if call.rules.is_key_reused {
-        return Err("repeats a key in a probe, and may have had no effect of its own; undo it by hand");
+        return Err(NotUndoable::ProbeRepeat);
     }
     match call.state() {
         State::Done | State::Failed | State::Canceled => Ok(()),
-        State::NotRun => Err("did not run, so there is nothing to undo"),
-        State::InDoubt => Err("may not have run; `verify` or `resolve` it before you undo it"),
-        State::Held | State::Running | State::NeedsInput => Err("has not ended; wait for it, or cancel it first"),
+        State::NotRun => Err(NotUndoable::NotRun),
+        State::InDoubt => Err(NotUndoable::InDoubt),
+        State::Held | State::Running | State::NeedsInput => Err(NotUndoable::Unfinished),
     }
 }
 
@@ -129,9 +145,9 @@ pub(super) fn call_from_template(peer: Peer, template: CallTemplate, approval: A
     let arguments = match template.tool {
         Some(_) => template.args,
         None => {
-            let builder =
-                serde_json::from_value::<MessageBuilder>(template.args.into()).map_err(|error| error.to_string());
-            builder.and_then(MessageBuilder::into_message).map_err(Error::Refused)?
+            let builder: MessageBuilder =
+                serde_json::from_value(template.args.into()).map_err(|error| Error::Refused(error.to_string()))?;
+            builder.into_message().map_err(|error| Error::Refused(error.to_string()))?
         }
     };
     Ok(NewCall::new(peer, &name, ArgumentInput::Json(arguments), approval))
@@ -201,16 +217,37 @@ pub(super) fn fill(
     template: &CallTemplate,
     values: &Value,
     more: &[(&'static str, &Value)],
-) -> Result<CallTemplate, String> {
+) -> Result<CallTemplate, FillError> {
     let own = ["args", "key", "result", "text", "json", "task"].map(|word| (word, &values[word]));
-    template.fill(&Values(&[&own[..], more].concat())).map_err(|problem| explain(problem, [values]))
+    template.fill(&Values(&[&own[..], more].concat())).map_err(|missing| FillError::new(missing, [values]))
 }
 
-/// Adds to a placeholder's error why some of the [`placeholder_values`] are missing.
-pub(super) fn explain<'a>(problem: String, values: impl IntoIterator<Item = &'a Value>) -> String {
-    match values.into_iter().find_map(|values| values[placeholder::FIELD].as_str()) {
-        Some(why) => format!("{problem}. {why}, so make this call by hand"),
-        None => problem,
+/// A placeholder that cannot be filled in, with the reason if some [`placeholder_values`] were left out.
+#[derive(Debug, thiserror::Error)]
+pub(super) struct FillError {
+    missing: MissingValue,
+    reason: Option<String>,
+}
+
+impl FillError {
+    pub(super) fn new<'a>(missing: MissingValue, values: impl IntoIterator<Item = &'a Value>) -> FillError {
+        let reason = values.into_iter().find_map(|values| values[placeholder::FIELD].as_str());
+        FillError { missing, reason: reason.map(str::to_owned) }
+    }
+}
+
+impl fmt::Display for FillError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.reason {
+            Some(reason) => write!(f, "{}. {reason}, so make this call by hand", self.missing),
+            None => write!(f, "{}", self.missing),
+        }
+    }
+}
+
+impl From<FillError> for Error {
+    fn from(error: FillError) -> Error {
+        Error::Refused(error.to_string())
     }
 }
 

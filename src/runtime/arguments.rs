@@ -101,7 +101,7 @@ pub fn check(arguments: &Value) -> Result<(), String> {
     if placeholder::contains_placeholder(&text) {
         return Err("the arguments hold a marker of content that was not kept; put the content in its place".into());
     }
-    json::parse_object(&text).map(drop)
+    json::parse_object(&text).map(drop).map_err(|error| error.to_string())
 }
 
 /// Arguments without what belongs to this one call: its key, and the context that it made up.
@@ -164,7 +164,7 @@ pub fn fill_lookup(verify: &Verify, arguments: &Value, key: Option<&Key>) -> Res
         }
     }
     if !arguments[placeholder::FIELD].as_str().is_some_and(placeholder::is_placeholder) {
-        return lookup;
+        return lookup.map_err(|error| error.to_string());
     }
     let known = verify.lookup(&key::without(arguments.clone(), &[placeholder::FIELD.into()]), key);
     known.ok().filter(|known| lookup.as_ref() == Ok(known)).ok_or("the rule needs arguments that were not kept".into())

@@ -121,8 +121,8 @@ impl Theme {
         let theme = if path.exists() {
             let text = config::read_text(&path)?;
             let mut section = Section::parse(&path, &text)?;
-            let base = section
-                .take_with("extends", |base: String| built_in(&base).ok_or("it must name a built-in theme".into()))?;
+            let base =
+                section.take_with("extends", |base: String| built_in(&base).ok_or("it must name a built-in theme"))?;
             Some(base.or(built_in(name)).or(built_in("dark")).unwrap_or_default().patch(section, depth)?)
         } else {
             built_in(name)

@@ -26,6 +26,25 @@ pub struct Protected {
     crit: Option<Value>,
 }
 
+/// Why a JWT is refused. The text completes "its token …".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TokenError {
+    #[error("is not a signed JWT")]
+    Malformed,
+    #[error("is not signed by a key of yours")]
+    UnknownSigner,
+    #[error("has expired")]
+    Expired,
+    #[error("is not valid yet")]
+    NotYetValid,
+    #[error("has another issuer")]
+    WrongIssuer,
+    #[error("is for another audience")]
+    WrongAudience,
+    #[error("lacks an issuer, an audience or an expiry")]
+    MissingClaim,
+}
+
 impl Protected {
     /// There is none for `alg: none`, or for any other algorithm that cannot be checked here.
     pub fn read(encoded: &str) -> Option<Protected> {
@@ -88,10 +107,9 @@ impl Keys {
             .any(|key| matches!(jsonwebtoken::crypto::verify(signature, message.as_bytes(), key, header.alg), Ok(true)))
     }
 
-    /// Checks a JWT's signature, issuer, audience and expiry. The error completes "its token …".
-    pub fn check_token(&self, token: &str, issuer: &str, audience: &str) -> Result<(), &'static str> {
-        const UNSIGNED: &str = "is not signed by a key of yours";
-        let header = token.split('.').next().and_then(Protected::read).ok_or("is not a signed JWT")?;
+    /// Checks a JWT's signature, issuer, audience and expiry.
+    pub fn check_token(&self, token: &str, issuer: &str, audience: &str) -> Result<(), TokenError> {
+        let header = token.split('.').next().and_then(Protected::read).ok_or(TokenError::Malformed)?;
         let mut rules = Validation::new(header.alg);
         rules.set_issuer(&[issuer]);
         rules.set_audience(&[audience]);
@@ -99,13 +117,16 @@ impl Keys {
         rules.validate_nbf = true;
         let check = |key| match jsonwebtoken::decode::<Value>(token, key, &rules).map_err(|error| error.into_kind()) {
             Ok(_) => Ok(()),
-            Err(ErrorKind::ExpiredSignature) => Err("has expired"),
-            Err(ErrorKind::ImmatureSignature) => Err("is not valid yet"),
-            Err(ErrorKind::InvalidIssuer) => Err("has another issuer"),
-            Err(ErrorKind::InvalidAudience) => Err("is for another audience"),
-            Err(ErrorKind::MissingRequiredClaim(_)) => Err("lacks an issuer, an audience or an expiry"),
-            Err(_) => Err(UNSIGNED),
+            Err(ErrorKind::ExpiredSignature) => Err(TokenError::Expired),
+            Err(ErrorKind::ImmatureSignature) => Err(TokenError::NotYetValid),
+            Err(ErrorKind::InvalidIssuer) => Err(TokenError::WrongIssuer),
+            Err(ErrorKind::InvalidAudience) => Err(TokenError::WrongAudience),
+            Err(ErrorKind::MissingRequiredClaim(_)) => Err(TokenError::MissingClaim),
+            Err(_) => Err(TokenError::UnknownSigner),
         };
-        self.candidates(&header).map(check).find(|checked| *checked != Err(UNSIGNED)).unwrap_or(Err(UNSIGNED))
+        self.candidates(&header)
+            .map(check)
+            .find(|checked| *checked != Err(TokenError::UnknownSigner))
+            .unwrap_or(Err(TokenError::UnknownSigner))
     }
 }

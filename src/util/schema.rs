@@ -19,6 +19,13 @@ pub struct ArgumentType {
     pub choices: Vec<Value>,
 }
 
+/// Typed text that is not a value of its argument's type.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("must be of type {expected}")]
+pub struct TypeMismatch {
+    expected: String,
+}
+
 /// One argument of a tool.
 #[derive(Clone, Debug)]
 pub struct Field {
@@ -91,7 +98,7 @@ impl ArgumentType {
     }
 
     /// Reads what a person typed. It is a string wherever the schema allows one or says nothing.
-    pub fn read(&self, text: &str) -> Result<Value, String> {
+    pub fn read(&self, text: &str) -> Result<Value, TypeMismatch> {
         let parsed = serde_json::from_str::<Value>(text).ok();
         let fits = |value: &Value| match value {
             Value::Null => self.has("null"),
@@ -108,7 +115,7 @@ impl ArgumentType {
                 if self.takes_text() {
                     Ok(text.into())
                 } else {
-                    Err(format!("must be of type {}", self.name()))
+                    Err(TypeMismatch { expected: self.name() })
                 }
             }
         }
@@ -194,7 +201,9 @@ mod tests {
     #[test]
     fn text_is_typed_by_the_schema_and_is_otherwise_a_string() {
         let root = json!({"$defs": {"n": {"type": "integer"}, "loop": {"$ref": "#/$defs/loop"}}});
-        let read = |property: Value, text: &str| ArgumentType::of(&root, &property).read(text);
+        let read = |property: Value, text: &str| {
+            ArgumentType::of(&root, &property).read(text).map_err(|error| error.to_string())
+        };
         assert_eq!(read(json!({"type": "string"}), "007"), Ok(json!("007")));
         assert_eq!(read(Value::Null, "true"), Ok(json!("true")));
         assert_eq!(read(json!({"anyOf": [{"$ref": "#/$defs/n"}, {"type": "null"}]}), "7"), Ok(json!(7)));

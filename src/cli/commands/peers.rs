@@ -135,7 +135,7 @@ pub fn describe(entry: &Entry, row: &mut Value) {
     row["transport"] = json!(entry.transport);
     row["tap"] = json!(entry.tap.as_ref().map(|tap| if tap.is_guard() { "guard" } else { "plain" }));
     row["disabled"] = json!(entry.is_disabled);
-    row["problem"] = json!(entry.why_unusable());
+    row["problem"] = json!(entry.why_unusable().map(|problem| problem.to_string()));
     row["client_timeout_ms"] = json!(entry.client_timeout().map(|timeout| timeout.as_millis()));
 }
 

@@ -28,6 +28,34 @@ impl Scope {
     }
 }
 
+/// Why an entry cannot be used as a peer. The text follows "the peer `x`".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EntryProblem {
+    #[error("is disabled; enable it in that file to use it")]
+    Disabled,
+    #[error("gets its headers from a `headersHelper` command, which indoubt does not run; use `headers`")]
+    HeadersHelper,
+    #[error("belongs to a Zed extension, and names nothing to start")]
+    ZedExtension,
+    #[error("has no `command` and no `url`")]
+    NoAddress,
+    #[error("has a `{0}` that is not a string")]
+    NotAString(&'static str),
+    #[error("has an empty `{0}`")]
+    Empty(&'static str),
+    #[error("needs `{0}` to be a list of strings")]
+    NotAList(&'static str),
+    #[error("needs `{0}` to be a table of strings")]
+    NotATable(&'static str),
+    #[error("has a `url`, and a `type` that is none of `http`, `sse` and `ws`")]
+    UnknownTransport,
+    #[error(
+        "uses the {0} transport, and indoubt speaks only stdio, Streamable HTTP and HTTP+SSE; \
+         if the server has such a URL, give it with the `type` `http`"
+    )]
+    UnsupportedTransport(&'static str),
+}
+
 #[derive(Clone)]
 pub struct Entry {
     pub name: String,
@@ -44,8 +72,8 @@ pub struct Entry {
     pub raw_command: Vec<String>,
     pub tap: Option<Tap>,
     pub is_disabled: bool,
-    /// Why it names no server that can be reached, to follow "the peer `x`".
-    pub problem: Option<String>,
+    /// Why the entry names no server that can be reached.
+    pub problem: Option<EntryProblem>,
     pub timeout: Option<Duration>,
     pub node: Node,
     /// The header values that stand for a variable, in a client that has no syntax for that.
@@ -75,13 +103,13 @@ impl Entry {
     }
 
     /// Why it cannot be used as a peer, whatever the current environment is.
-    pub fn why_unusable(&self) -> Option<String> {
+    pub fn why_unusable(&self) -> Option<EntryProblem> {
         if self.is_disabled {
-            Some("is disabled; enable it in that file to use it".into())
+            Some(EntryProblem::Disabled)
         } else if self.node.get("headersHelper").is_some() {
-            Some("gets its headers from a `headersHelper` command, which indoubt does not run; use `headers`".into())
+            Some(EntryProblem::HeadersHelper)
         } else {
-            self.problem.clone()
+            self.problem
         }
     }
 
@@ -109,7 +137,7 @@ impl Entry {
             .is_some_and(|(first, _)| !first.contains(['/', '\\', '$']) || Path::new(first).is_file())
     }
 
-    fn read(&mut self, node: &Node) -> Result<(), String> {
+    fn read(&mut self, node: &Node) -> Result<(), EntryProblem> {
         let declared = node.get("type").or(node.get("transportType")).and_then(Node::text);
         let declared = declared.map(|name| name.to_lowercase().replace(['-', '_', ' '], ""));
         let declared = declared.as_deref();
@@ -118,26 +146,26 @@ impl Entry {
             (Some(_), None) => self.read_command(),
             (Some(_), Some(_)) if matches!(declared, None | Some("stdio" | "local")) => self.read_command(),
             (_, Some((key, url))) => {
-                let url = url.text().ok_or_else(|| format!("has a `{key}` that is not a string"))?;
+                let url = url.text().ok_or(EntryProblem::NotAString(key))?;
                 self.read_url(node, url, if key == "httpUrl" { Some("http") } else { declared })
             }
             (_, None) if self.client == Client::Zed && node.get("settings").is_some() => {
-                Err("belongs to a Zed extension, and names nothing to start".into())
+                Err(EntryProblem::ZedExtension)
             }
-            (_, None) => Err("has no `command` and no `url`".into()),
+            (_, None) => Err(EntryProblem::NoAddress),
         }
     }
 
-    fn read_command(&mut self) -> Result<(), String> {
+    fn read_command(&mut self) -> Result<(), EntryProblem> {
         self.transport = "stdio";
         let (table, key) = self.command_table();
         let mut raw_command = match table.get(key).map(|program| &program.kind) {
             Some(Kind::Text(program)) => [vec![program.clone()], words(table, "args")?].concat(),
             Some(Kind::List(_)) => words(table, key)?,
-            _ => return Err(format!("has a `{key}` that is not a string")),
+            _ => return Err(EntryProblem::NotAString(key)),
         };
         if raw_command.first().is_none_or(|program| program.trim().is_empty()) {
-            return Err(format!("has an empty `{key}`"));
+            return Err(EntryProblem::Empty(key));
         }
         let env = [pairs(table, "env")?, pairs(table, "environment")?].concat();
         let cwd = self.node.get("cwd").and_then(Node::text).map(PathBuf::from);
@@ -154,7 +182,7 @@ impl Entry {
         Ok(())
     }
 
-    fn read_url(&mut self, node: &Node, url: &str, declared: Option<&str>) -> Result<(), String> {
+    fn read_url(&mut self, node: &Node, url: &str, declared: Option<&str>) -> Result<(), EntryProblem> {
         let mut headers = [pairs(node, "headers")?, pairs(node, "http_headers")?].concat();
         let named = pairs(node, "env_http_headers")?.into_iter().map(|(name, var)| (name, format!("${{{var}}}")));
         let bearer = node.get("bearer_token_env_var").and_then(Node::text);
@@ -174,30 +202,27 @@ impl Entry {
             (_, None) if self.client == Client::Cline => "sse",
             (_, None | Some("remote")) if looks_like_sse && self.client != Client::Codex => "sse",
             (_, None | Some("http" | "streamablehttp" | "remote")) => "http",
-            _ => return Err("has a `url`, and a `type` that is none of `http`, `sse` and `ws`".into()),
+            _ => return Err(EntryProblem::UnknownTransport),
         };
         match self.transport {
             "http" | "sse" => Ok(()),
-            other => Err(format!(
-                "uses the {other} transport, and indoubt speaks only stdio, Streamable HTTP and HTTP+SSE; \
-                 if the server has such a URL, give it with the `type` `http`"
-            )),
+            other => Err(EntryProblem::UnsupportedTransport(other)),
         }
     }
 }
 
-fn words(table: &Node, key: &str) -> Result<Vec<String>, String> {
+fn words(table: &Node, key: &'static str) -> Result<Vec<String>, EntryProblem> {
     let Some(list) = table.get(key) else { return Ok(Vec::new()) };
     let words = list.items().and_then(|items| items.iter().map(Node::word).collect());
-    words.ok_or_else(|| format!("needs `{key}` to be a list of strings"))
+    words.ok_or(EntryProblem::NotAList(key))
 }
 
-fn pairs(table: &Node, key: &str) -> Result<Vec<(String, String)>, String> {
+fn pairs(table: &Node, key: &'static str) -> Result<Vec<(String, String)>, EntryProblem> {
     let Some(node) = table.get(key) else { return Ok(Vec::new()) };
-    let invalid = || format!("needs `{key}` to be a table of strings");
+    let invalid = EntryProblem::NotATable(key);
     if !node.is_table() {
-        return Err(invalid());
+        return Err(invalid);
     }
     let members = node.members().iter().filter(|member| !matches!(member.value.kind, Kind::Null));
-    members.map(|member| Ok((member.name.clone(), member.value.word().ok_or_else(invalid)?))).collect()
+    members.map(|member| Ok((member.name.clone(), member.value.word().ok_or(invalid)?))).collect()
 }

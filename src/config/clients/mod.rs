@@ -18,12 +18,14 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::error::Place;
 use super::{Config, Error, Origin, Peer, Protocol, RuleOverrides};
 pub use client::Client;
 pub use discover::{DiscoveredEntry, discover};
-pub use entry::{Entry, Scope};
+pub use entry::{Entry, EntryProblem, Scope};
 pub use tap::Tap;
-use tree::{Format, Member, Node};
+use tree::{Format, Member, Node, SyntaxError};
+pub use variables::VariableError;
 
 pub struct Document {
     pub format: Format,
@@ -89,7 +91,9 @@ impl Document {
     pub fn parse(path: &Path, text: &str) -> Result<Document, Error> {
         let format = format(path, text);
         let root = Node::parse(text, format);
-        let root = root.map_err(|(line, problem)| Error(format!("{}:{line}: {problem}", path.display())))?;
+        let root = root.map_err(|SyntaxError { line, problem }| {
+            Error::at(Place { file: path.to_owned(), line: Some(line) }, problem)
+        })?;
         let file = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let client = Client::detect(&root, format, &file);
         let read = |servers: Vec<&Member>, (scope, project): (Scope, Option<PathBuf>)| {
@@ -110,9 +114,7 @@ impl Document {
             });
             entries.collect::<Vec<Entry>>()
         };
-        let servers = servers(&root, client).map_err(|key| {
-            Error(format!("{}: `{key}` must be a table with one entry for each server, by name", path.display()))
-        })?;
+        let servers = servers(&root, client).map_err(|error| Error::in_file(path, error))?;
         let mut entries = read(servers, places::scope(&file));
 
         let projects = match root.get("projects") {
@@ -146,8 +148,14 @@ impl Document {
     }
 }
 
-/// The entries under a client's key, or that key if it holds something else.
-fn servers(root: &Node, client: Client) -> Result<Vec<&Member>, &'static str> {
+#[derive(Debug, thiserror::Error)]
+#[error("`{key}` must be a table with one entry for each server, by name")]
+struct NotATable {
+    key: &'static str,
+}
+
+/// The entries under the key where a client keeps its servers.
+fn servers(root: &Node, client: Client) -> Result<Vec<&Member>, NotATable> {
     let key = match client {
         Client::Codex => "mcp_servers",
         Client::Zed => "context_servers",
@@ -157,7 +165,7 @@ fn servers(root: &Node, client: Client) -> Result<Vec<&Member>, &'static str> {
     };
     let Some(table) = root.get(key) else { return Ok(Vec::new()) };
     if !table.is_table() {
-        return Err(key);
+        return Err(NotATable { key });
     }
     // In OpenCode 1, `servers` could be a server's name. Such an entry holds more than tables.
     let is_nested = |inner: &&Node| key == "mcp" && inner.members().iter().all(|member| member.value.is_table());

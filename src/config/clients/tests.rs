@@ -104,8 +104,8 @@ fn each_client_fills_in_its_own_syntax_and_no_other() {
     }
     assert_eq!(expand("opencode.json", r#"{"a": "{env:CARGO_PKG_NAME}"}"#).unwrap(), r#"{"a": "indoubt"}"#);
     assert_eq!(expand("/p/q/.vscode/mcp.json", "${workspaceFolder}${/}${workspaceFolderBasename}").unwrap(), "/p/q/q");
-    assert!(expand(".vscode/mcp.json", "${input:key}").unwrap_err().contains("${input:key}"));
-    assert!(expand(".mcp.json", "${NEVER_SET}").unwrap_err().contains("NEVER_SET"));
+    assert!(expand(".vscode/mcp.json", "${input:key}").unwrap_err().to_string().contains("${input:key}"));
+    assert!(expand(".mcp.json", "${NEVER_SET}").unwrap_err().to_string().contains("NEVER_SET"));
 
     let bridge = entry("other.json", r#""command": "d", "env": {"NEVER_SET": "x"}"#);
     assert_eq!(bridge.expand("${NEVER_SET}", &mut Secrets::default()).unwrap().0, "${NEVER_SET}");
@@ -129,7 +129,7 @@ fn every_way_to_switch_an_entry_off_is_read() {
         r#"{"mcp": {"a": {"enabled": false}}}"#,
         "[mcp_servers.a]\ncommand = 'd'\nenabled = false",
     ] {
-        assert!(entries("copy", text)[0].why_unusable().unwrap().contains("disabled"), "{text}");
+        assert!(entries("copy", text)[0].why_unusable().unwrap().to_string().contains("disabled"), "{text}");
     }
 }
 
@@ -150,7 +150,11 @@ fn no_summary_or_error_holds_a_credential() {
         r#""command": "d", "env": "hunter2""#,
     ] {
         let entry = entry("other.json", fields);
-        assert!(!format!("{} {:?}", entry.target.summary(), entry.why_unusable()).contains("hunter2"), "{fields}");
+        assert!(
+            !format!("{} {:?}", entry.target.summary(), entry.why_unusable().map(|problem| problem.to_string()))
+                .contains("hunter2"),
+            "{fields}"
+        );
     }
     let error = Document::parse(Path::new("c.json"), "{\n\"a\": \"hunter2\" \"b\": 1}").err().unwrap();
     assert_eq!(error.to_string(), "c.json:2: not valid JSON: Expected comma");

@@ -41,9 +41,15 @@ pub struct Member {
     pub value: Node,
 }
 
+/// Why a file cannot be parsed. The file's text is never quoted, since it may hold credentials.
+#[derive(Debug)]
+pub struct SyntaxError {
+    pub line: usize,
+    pub problem: String,
+}
+
 impl Node {
-    /// An error is a line number and a problem, and never quotes the text.
-    pub fn parse(text: &str, format: Format) -> Result<Node, (usize, String)> {
+    pub fn parse(text: &str, format: Format) -> Result<Node, SyntaxError> {
         match format {
             Format::Json => parse_json(text),
             Format::Toml => match toml_edit::Document::parse(text) {
@@ -51,7 +57,7 @@ impl Node {
                 Err(error) => {
                     let before = text.bytes().take(error.span().map_or(0, |span| span.start));
                     let line = 1 + before.filter(|byte| *byte == b'\n').count();
-                    Err((line, format!("not valid TOML: {}", error.message())))
+                    Err(SyntaxError { line, problem: format!("not valid TOML: {}", error.message()) })
                 }
             },
         }
@@ -106,7 +112,7 @@ impl Node {
     }
 }
 
-fn parse_json(text: &str) -> Result<Node, (usize, String)> {
+fn parse_json(text: &str) -> Result<Node, SyntaxError> {
     // The parser's defaults accept much that no client does, even a missing comma.
     let options = ParseOptions {
         allow_comments: true,
@@ -120,12 +126,14 @@ fn parse_json(text: &str) -> Result<Node, (usize, String)> {
         allow_non_finite_numbers: false,
         allow_extended_string_escapes: false,
     };
-    let root = CstRootNode::parse(&replace_lone_surrogates(text), &options)
-        .map_err(|error| (error.line_display(), format!("not valid JSON: {}", error.kind())))?;
+    let root = CstRootNode::parse(&replace_lone_surrogates(text), &options).map_err(|error| SyntaxError {
+        line: error.line_display(),
+        problem: format!("not valid JSON: {}", error.kind()),
+    })?;
     let empty = Node { span: 0..0, kind: Kind::Table { members: Vec::new(), is_inline: true } };
     match json_values(root.children(), &mut 0).pop().unwrap_or(empty) {
         node if node.is_table() => Ok(node),
-        _ => Err((1, "a client's config is a JSON object, and this is not one".into())),
+        _ => Err(SyntaxError { line: 1, problem: "a client's config is a JSON object, and this is not one".into() }),
     }
 }
 

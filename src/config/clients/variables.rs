@@ -5,8 +5,25 @@ use std::path::{Path, PathBuf};
 
 use super::tree::Node;
 use super::{Client, Entry};
-use crate::config::{Target, read_text};
+use crate::config::{Error, Target, read_text};
 use crate::secrets::redact::{self, Secrets};
+
+/// Why a variable cannot be filled in. The text follows "the peer `x`".
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum VariableError {
+    #[error("needs the variable {0}, which is not set; export it first")]
+    Unset(String),
+    #[error("needs the variable HOME, which is not set")]
+    NoHome,
+    #[error("needs {0}, which only its own client can fill in; write ${{env:NAME}} there, and export NAME")]
+    ClientOnly(String),
+    #[error("needs a file: {0}")]
+    File(Error),
+    #[error("needs its `envFile`: {0}")]
+    EnvFile(Error),
+    #[error("has an `envFile`, {}, with a line that is not NAME=value; quote any value with spaces", .0.display())]
+    EnvFileSyntax(PathBuf),
+}
 
 enum Variable<'a> {
     Environment {
@@ -24,7 +41,7 @@ enum Variable<'a> {
 
 impl Entry {
     /// Returns the text filled in, and then the same with its credentials left unfilled.
-    pub fn expand(&self, mut text: &str, secrets: &mut Secrets) -> Result<(String, String), String> {
+    pub fn expand(&self, mut text: &str, secrets: &mut Secrets) -> Result<(String, String), VariableError> {
         let client =
             if self.templates.iter().any(|template| template == text) { Client::ClaudeCode } else { self.client };
         let mut expanded = String::new();
@@ -41,23 +58,18 @@ impl Entry {
     }
 
     /// The directory that its server starts in, given the one that was written.
-    pub fn directory(&self, cwd: Option<&Path>) -> Result<PathBuf, String> {
+    pub fn directory(&self, cwd: Option<&Path>) -> Result<PathBuf, VariableError> {
         let cwd = self.expand(&cwd.unwrap_or(Path::new(".")).to_string_lossy(), &mut Secrets::default())?.0;
         Ok(self.workspace().join(expand_tilde(&cwd)))
     }
 
     /// The variables in its `envFile`.
-    pub fn file_variables(&self) -> Result<Vec<(String, String)>, String> {
+    pub fn file_variables(&self) -> Result<Vec<(String, String)>, VariableError> {
         let Some(file) = self.node.get("envFile").and_then(Node::text) else { return Ok(Vec::new()) };
         let file = self.directory(Some(Path::new(file)))?;
-        let text = read_text(&file).map_err(|error| format!("needs its `envFile`: {error}"))?;
-        // The library's error quotes the line.
-        let invalid = |_| {
-            format!(
-                "has an `envFile`, {}, with a line that is not NAME=value; quote any value with spaces",
-                file.display()
-            )
-        };
+        let text = read_text(&file).map_err(VariableError::EnvFile)?;
+        // The library's own error is dropped, because it quotes the line.
+        let invalid = |_| VariableError::EnvFileSyntax(file);
         dotenvy::from_read_iter(text.as_bytes()).collect::<Result<_, _>>().map_err(invalid)
     }
 
@@ -71,7 +83,7 @@ impl Entry {
         variable: Variable<'_>,
         written: &str,
         secrets: &mut Secrets,
-    ) -> Result<(String, Option<String>), String> {
+    ) -> Result<(String, Option<String>), VariableError> {
         let plain = |path: &Path| Ok((path.to_string_lossy().into_owned(), None));
         match variable {
             Variable::Environment { name, default } => {
@@ -83,22 +95,20 @@ impl Entry {
                     }
                     // A bridge such as mcp-remote fills its own arguments from the entry's `env`.
                     None if self.sets_variable(name) => Ok((written.to_owned(), None)),
-                    None => Err(format!("needs the variable {name}, which is not set; export it first")),
+                    None => Err(VariableError::Unset(name.into())),
                 }
             }
             Variable::File(path) => {
                 let path = self.file.parent().unwrap_or(Path::new("")).join(expand_tilde(path));
-                let text = read_text(&path).map_err(|error| format!("needs a file: {error}"))?;
+                let text = read_text(&path).map_err(VariableError::File)?;
                 secrets.add("file", text.trim());
                 Ok((text.trim().to_owned(), Some("${file}".into())))
             }
             Variable::Workspace => plain(&self.workspace()),
             Variable::WorkspaceName => plain(Path::new(self.workspace().file_name().unwrap_or_default())),
-            Variable::Home => plain(&std::env::home_dir().ok_or("needs the variable HOME, which is not set")?),
+            Variable::Home => plain(&std::env::home_dir().ok_or(VariableError::NoHome)?),
             Variable::Separator => plain(Path::new("/")),
-            Variable::ClientOnly => Err(format!(
-                "needs {written}, which only its own client can fill in; write ${{env:NAME}} there, and export NAME"
-            )),
+            Variable::ClientOnly => Err(VariableError::ClientOnly(written.into())),
         }
     }
 

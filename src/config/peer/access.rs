@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use reqwest::{Certificate, Identity};
 use url::Url;
 
+use super::error::AddressError;
+use crate::config::clients::VariableError;
 use crate::config::section::{Section, read_text};
 use crate::config::{Cloud, Error, Flow, OAuth, Origin, Secrets};
 
@@ -134,21 +136,22 @@ impl RawAccess {
         keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key))
     }
 
-    /// An error follows "the peer `x`".
-    pub fn resolve(&self, mut expand: impl FnMut(&str) -> Result<String, String>) -> Result<Access, String> {
+    /// Fills in variables with `expand`, and reads the files.
+    pub fn resolve(
+        &self,
+        mut expand: impl FnMut(&str) -> Result<String, VariableError>,
+    ) -> Result<Access, AddressError> {
         let mut fill = |text: &Option<String>| text.as_deref().map(&mut expand).transpose();
-        let read = |key: &str, path: Option<String>| path.map(|path| self.read(key, &path)).transpose();
+        let read = |key: &'static str, path: Option<String>| path.map(|path| self.read(key, &path)).transpose();
         let ca_bundle = read("ca_file", fill(&self.ca_file)?)?;
         let is_bundle = |pem: &String| Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|all| !all.is_empty());
         if !ca_bundle.as_ref().is_none_or(is_bundle) {
-            return Err("has a `ca_file` that holds no certificate in PEM".into());
+            return Err(AddressError::InvalidCaBundle);
         }
         let key = read("client_key", fill(&self.client_key)?)?.unwrap_or_default();
         let identity = read("client_cert", fill(&self.client_cert)?)?.map(|chain| format!("{chain}\n{key}"));
         if identity.as_ref().is_some_and(|pem| Identity::from_pem(pem.as_bytes()).is_err()) {
-            return Err("needs a certificate in `client_cert`, and its key there or in `client_key`, \
-                both in PEM and with no passphrase"
-                .into());
+            return Err(AddressError::InvalidClientCertificate);
         }
         let route = fill(&self.proxy)?.map(|proxy| route(&proxy)).transpose()?.unwrap_or_default();
         let mut oauth = self.oauth.as_ref().map(|oauth| oauth.resolve(&mut fill)).transpose()?;
@@ -159,22 +162,20 @@ impl RawAccess {
         Ok(Access { network: Network { ca_bundle, identity, route }, oauth, cloud })
     }
 
-    fn read(&self, key: &str, path: &str) -> Result<String, String> {
-        // The error would quote it.
+    fn read(&self, key: &'static str, path: &str) -> Result<String, AddressError> {
+        // The error for a missing file would quote the key material.
         if path.contains("-----BEGIN") || path.contains('\n') {
-            return Err(format!("needs `{key}` to be the path of a file, and not its text"));
+            return Err(AddressError::PemInPlaceOfPath { key });
         }
-        read_text(&self.directory.join(path)).map_err(|error| format!("has a `{key}` that cannot be used: {error}"))
+        read_text(&self.directory.join(path)).map_err(|cause| AddressError::UnreadableFile { key, cause })
     }
 }
 
-fn route(proxy: &str) -> Result<Route, String> {
+fn route(proxy: &str) -> Result<Route, AddressError> {
     let is_known = |url: &Url| matches!(url.scheme(), "http" | "https" | "socks5" | "socks5h") && url.has_host();
     match proxy {
         "" => Ok(Route::FromEnvironment),
         "none" => Ok(Route::Direct),
-        _ => Url::parse(proxy).ok().filter(is_known).map(Route::Proxy).ok_or_else(|| {
-            "needs `proxy` to be \"none\", or a URL that starts with http://, https://, socks5:// or socks5h://".into()
-        }),
+        _ => Url::parse(proxy).ok().filter(is_known).map(Route::Proxy).ok_or(AddressError::InvalidProxy),
     }
 }

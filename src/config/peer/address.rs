@@ -7,7 +7,8 @@ use serde_json::json;
 use url::Position::{AfterPort, BeforeHost};
 use url::Url;
 
-use crate::config::clients::{Entry, hide};
+use super::error::AddressError;
+use crate::config::clients::{Entry, VariableError, hide};
 use crate::config::{Access, AgentOptions, Error, Origin, Peer, Protocol};
 use crate::engine::Digest;
 use crate::secrets::{Secrets, redact};
@@ -88,37 +89,38 @@ fn program_name(command: &[String]) -> Option<String> {
 impl Peer {
     pub fn address(&self) -> Result<Address, Error> {
         self.resolve().map_err(|problem| {
-            let place = self.origin.file().map(|file| format!("{}: ", file.display())).unwrap_or_default();
-            Error(match self.protocol {
-                Protocol::Model(_) => format!("{place}[model] {}", problem.replace("`url`", "`base_url`")),
-                _ => format!("{place}the peer `{}` {problem}", self.name),
-            })
+            let problem = match self.protocol {
+                Protocol::Model(_) => format!("[model] {problem}"),
+                _ => format!("the peer `{}` {problem}", self.name),
+            };
+            match self.origin.file() {
+                Some(file) => Error::in_file(file, problem),
+                None => Error::new(problem),
+            }
         })
     }
 
-    fn resolve(&self) -> Result<Address, String> {
+    fn resolve(&self) -> Result<Address, AddressError> {
         let entry = self.entry.as_deref();
         if let Some(problem) = entry.and_then(Entry::why_unusable) {
-            return Err(problem);
+            return Err(problem.into());
         }
         // On the command line, the shell has already expanded whatever was meant to be.
         let mut variables =
             Variables { secrets: Secrets::default(), is_literal: self.origin == Origin::CommandLine, entry };
         let (endpoint, redacted, identity) = match &self.target {
             Target::Command { command, .. } if command.is_empty() => {
-                return Err(
-                    "needs a `command` or a `url`; without one, its rules apply only to a tap of its name".into()
-                );
+                return Err(AddressError::OnlyRules);
             }
             Target::Command { command, env, cwd } => {
                 let cwd = entry.map(|entry| entry.directory(cwd.as_deref())).transpose()?.or(cwd.clone());
-                let cwd = std::fs::canonicalize(cwd.as_deref().unwrap_or(Path::new(".")))
-                    .map_err(|error| format!("has a directory that cannot be used: {error}"))?;
+                let cwd =
+                    std::fs::canonicalize(cwd.as_deref().unwrap_or(Path::new("."))).map_err(AddressError::Directory)?;
                 let (command, public): (Vec<String>, Vec<String>) =
-                    command.iter().map(|word| variables.expand(word)).collect::<Result<_, String>>()?;
+                    command.iter().map(|word| variables.expand(word)).collect::<Result<_, VariableError>>()?;
                 let env = env.iter().map(|(name, value)| Ok((name.clone(), variables.expand(value)?.0)));
                 let from_file = entry.map(Entry::file_variables).transpose()?.into_iter().flatten().map(Ok);
-                let env: Vec<(String, String)> = from_file.chain(env).collect::<Result<_, String>>()?;
+                let env: Vec<(String, String)> = from_file.chain(env).collect::<Result<_, VariableError>>()?;
                 // The process inherits our environment, and may print any of it.
                 let inherited = std::env::vars_os()
                     .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
@@ -142,13 +144,14 @@ impl Peer {
             }
             Target::Url { url, headers } => {
                 let (url, public) = variables.expand(url)?;
-                let url = Url::parse(&url).map_err(|error| format!("has a `url` that is not valid: {error}"))?;
+                let key = if matches!(self.protocol, Protocol::Model(_)) { "base_url" } else { "url" };
+                let url = Url::parse(&url).map_err(|cause| AddressError::InvalidUrl { key, cause })?;
                 if !matches!(url.scheme(), "http" | "https") {
-                    return Err("has a `url` that does not start with http:// or https://".into());
+                    return Err(AddressError::NotHttp { key });
                 }
                 let url = if let Protocol::Model(api) = self.protocol { api.endpoint(url) } else { url };
                 let headers = headers.iter().map(|(name, value)| variables.header(name, value));
-                let headers = headers.collect::<Result<HeaderMap, String>>()?;
+                let headers = headers.collect::<Result<HeaderMap, AddressError>>()?;
                 // An origin is the same peer with or without its slash, which a recording always has.
                 let public = if url.path() == "/" { public.strip_suffix('/').unwrap_or(&public) } else { &public };
                 let identity = json!([self.name, variables.secrets.hide_url(public)]);
@@ -161,7 +164,7 @@ impl Peer {
         };
         let api_key = expand(&self.agent.api_key)?.map(|key| key.trim().to_owned());
         if api_key.as_ref().is_some_and(|key| HeaderValue::from_str(key).is_err()) {
-            return Err("has an `api_key` with a line break or another character that HTTP forbids".into());
+            return Err(AddressError::InvalidApiKey);
         }
         let agent = AgentOptions { card: expand(&self.agent.card)?, api_key, ..self.agent.clone() };
         if let Some(card) = &agent.card {
@@ -177,7 +180,7 @@ impl Peer {
         let access = self.access.resolve(|text| variables.expand(text).map(|(expanded, _)| expanded))?;
         access.add_secrets(&mut variables.secrets);
         if access.oauth.is_some() && endpoint.has_authorization() {
-            return Err("has `oauth`, and also an `Authorization` header or a user in its `url`; keep one".into());
+            return Err(AddressError::OAuthBesideAuthorization);
         }
         access.cloud.check(&endpoint)?;
         Ok(Address {
@@ -192,7 +195,7 @@ impl Peer {
 }
 
 /// Fills in the variables of a value that belongs to no peer.
-pub fn expand(text: &str) -> Result<String, String> {
+pub fn expand(text: &str) -> Result<String, VariableError> {
     Variables { secrets: Secrets::default(), is_literal: false, entry: None }.expand(text).map(|(expanded, _)| expanded)
 }
 
@@ -205,7 +208,7 @@ struct Variables<'a> {
 
 impl Variables<'_> {
     /// Fills in `${NAME}` and `${NAME:-default}`. The second string leaves credentials unfilled.
-    fn expand(&mut self, mut text: &str) -> Result<(String, String), String> {
+    fn expand(&mut self, mut text: &str) -> Result<(String, String), VariableError> {
         if let Some(entry) = self.entry {
             return entry.expand(text, &mut self.secrets);
         }
@@ -219,7 +222,7 @@ impl Variables<'_> {
                 inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
             let value = std::env::var(name).ok().filter(|value| !value.is_empty() || default.is_none());
             let value = value.or(default.map(str::to_owned));
-            let value = value.ok_or_else(|| format!("needs the variable {name}, which is not set; export it first"))?;
+            let value = value.ok_or_else(|| VariableError::Unset(name.into()))?;
             self.secrets.add_variable(name, &value);
             expanded += &format!("{before}{value}");
             public += &format!("{before}{}", if redact::is_secret_name(name) { format!("${{{name}}}") } else { value });
@@ -228,10 +231,10 @@ impl Variables<'_> {
         Ok((expanded + text, public + text))
     }
 
-    fn header(&mut self, name: &str, template: &str) -> Result<(HeaderName, HeaderValue), String> {
+    fn header(&mut self, name: &str, template: &str) -> Result<(HeaderName, HeaderValue), AddressError> {
         let (value, _) = self.expand(template)?;
         self.secrets.add_variable(name, &value);
-        let invalid = || format!("has a header `{name}` with a line break or another character that HTTP forbids");
+        let invalid = || AddressError::InvalidHeader(name.into());
         let mut value = HeaderValue::from_str(value.trim()).map_err(|_| invalid())?;
         value.set_sensitive(true);
         Ok((HeaderName::try_from(name).map_err(|_| invalid())?, value))

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, HeaderName, HeaderValue};
 
+use super::error::AddressError;
+use crate::config::clients::VariableError;
 use crate::config::section::Section;
-use crate::config::{Endpoint, Error, Origin};
+use crate::config::{Endpoint, Error, InvalidValue, Origin};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -64,17 +66,15 @@ impl Cloud {
         self.token.is_some() || self.sigv4.is_some()
     }
 
-    /// A program's path is relative to `directory`. An error follows "the peer `x`".
+    /// A program's path is relative to `directory`.
     pub fn resolve(
         &self,
         directory: &Path,
-        mut expand: impl FnMut(&str) -> Result<String, String>,
-    ) -> Result<Cloud, String> {
+        mut expand: impl FnMut(&str) -> Result<String, VariableError>,
+    ) -> Result<Cloud, AddressError> {
         // It looks like a mere URL in every list, and would hand a login to wherever that leads.
         if self.is_from_project {
-            return Err("has `token` or `sigv4`, and a project's file may not use your cloud logins; \
-                copy the peer to your own config, or pass the file with --config"
-                .into());
+            return Err(AddressError::CloudLoginInProject);
         }
         let mut cloud = self.clone();
         let signers = cloud.sigv4.iter_mut().flat_map(|sigv4| &mut sigv4.helper);
@@ -88,15 +88,15 @@ impl Cloud {
             for (key, name) in [("region", region), ("service", service)] {
                 *name = expand(name)?;
                 if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
-                    return Err(format!("needs `sigv4.{key}` to be a name of letters, digits and hyphens"));
+                    return Err(AddressError::InvalidSigV4Name { key });
                 }
             }
         }
         Ok(cloud)
     }
 
-    /// Refuses a header that two settings would fill. An error follows "the peer `x`".
-    pub fn check(&self, endpoint: &Endpoint) -> Result<(), String> {
+    /// Refuses a header that two settings would fill.
+    pub fn check(&self, endpoint: &Endpoint) -> Result<(), AddressError> {
         let Endpoint::Http { headers, .. } = endpoint else { return Ok(()) };
         let credential =
             self.token.as_ref().map(|token| token.header.clone()).or(self.sigv4.as_ref().map(|_| AUTHORIZATION));
@@ -105,10 +105,7 @@ impl Cloud {
         let session = self.session_header.as_ref();
         let twice = credential.iter().chain(session).find(|name| is_taken(name));
         match twice.or(session.filter(|name| credential.as_ref() == Some(name))) {
-            Some(name) => Err(format!(
-                "fills the header `{name}` twice, among `headers`, a user in its `url`, `token`, `sigv4` and \
-                 `session_header`; keep one"
-            )),
+            Some(name) => Err(AddressError::HeaderFilledTwice(name.clone())),
             None => Ok(()),
         }
     }
@@ -120,7 +117,7 @@ impl Token {
         let header = section.take_with("header", header_name)?.unwrap_or(AUTHORIZATION);
         let prefix = section.take_with("prefix", |prefix: String| match HeaderValue::from_str(&prefix) {
             Ok(_) => Ok(prefix),
-            Err(_) => Err("it has a line break or another character that HTTP forbids".into()),
+            Err(_) => Err(InvalidValue::HeaderValue),
         })?;
         section.finish()?;
         let helper = helper.ok_or_else(|| section.error("`token` needs the `command` that prints it"))?;
@@ -146,7 +143,7 @@ impl CredentialHelper {
     fn take(section: &mut Section<'_>) -> Result<Option<CredentialHelper>, Error> {
         let command = section.take_with("command", |value: toml::Value| {
             let words = value.try_into::<Vec<String>>().ok().filter(|words| !words.is_empty());
-            words.ok_or(r#"no shell reads it, so it is a list of words, such as ["gcloud", "auth", "…"]"#.into())
+            words.ok_or(InvalidValue::CommandWords)
         })?;
         let timeout = section.duration("timeout")?;
         let lifetime = section.duration("lifetime")?;
@@ -157,6 +154,6 @@ impl CredentialHelper {
     }
 }
 
-fn header_name(name: String) -> Result<HeaderName, String> {
-    HeaderName::try_from(name).map_err(|_| "it must be the name of a header alone, with no space or colon".into())
+fn header_name(name: String) -> Result<HeaderName, InvalidValue> {
+    HeaderName::try_from(name).map_err(|_| InvalidValue::HeaderName)
 }

@@ -4,6 +4,7 @@ pub mod a2a;
 pub mod access;
 pub mod address;
 pub mod cloud;
+mod error;
 pub mod hosts;
 pub mod oauth;
 pub mod revision;

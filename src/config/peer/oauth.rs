@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
-use crate::config::Error;
+use super::error::AddressError;
+use crate::config::clients::VariableError;
 use crate::config::section::Section;
+use crate::config::{Error, InvalidValue};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -64,6 +66,21 @@ pub struct OAuth {
     pub token_url: Option<String>,
 }
 
+/// Keys of an `oauth` table that do not go together.
+#[derive(Debug, thiserror::Error)]
+enum OAuthConflict {
+    #[error("needs a `client_id`")]
+    NoClientId,
+    #[error("needs either a `client_secret` or a `private_key`")]
+    NotOneCredential,
+    #[error(r#"has a `private_key`, which goes with `grant = "client_credentials"`"#)]
+    KeyWithoutGrant,
+    #[error("needs `private_key` and `signing_algorithm` together")]
+    KeyOrAlgorithmAlone,
+    #[error(r#"needs `authorization_url` and `token_url` together, or else `grant = "client_credentials"`"#)]
+    OneEndpointAlone,
+}
+
 impl OAuth {
     pub fn from_section(mut section: Section<'_>) -> Result<OAuth, Error> {
         let oauth = OAuth {
@@ -88,39 +105,37 @@ impl OAuth {
         Ok(oauth)
     }
 
-    fn check(&self) -> Result<(), &'static str> {
+    fn check(&self) -> Result<(), OAuthConflict> {
         let has_secret = self.client_secret.is_some();
         let has_key = self.private_key.is_some();
         let is_machine = self.flow == Flow::ClientCredentials;
         if (has_secret || is_machine || self.token_url.is_some()) && self.client_id.is_none() {
-            return Err("needs a `client_id`");
+            return Err(OAuthConflict::NoClientId);
         }
         if is_machine && has_secret == has_key {
-            return Err("needs either a `client_secret` or a `private_key`");
+            return Err(OAuthConflict::NotOneCredential);
         }
         if !is_machine && has_key {
-            return Err(r#"has a `private_key`, which goes with `grant = "client_credentials"`"#);
+            return Err(OAuthConflict::KeyWithoutGrant);
         }
         if has_key != self.signing_algorithm.is_some() {
-            return Err("needs `private_key` and `signing_algorithm` together");
+            return Err(OAuthConflict::KeyOrAlgorithmAlone);
         }
         if !is_machine && self.token_url.is_some() != self.authorization_url.is_some() {
-            return Err(
-                r#"needs `authorization_url` and `token_url` together, or else `grant = "client_credentials"`"#,
-            );
+            return Err(OAuthConflict::OneEndpointAlone);
         }
         Ok(())
     }
 
-    /// An error follows "the peer `x`".
+    /// Fills in variables with `fill`, and checks the URLs.
     pub fn resolve(
         &self,
-        mut fill: impl FnMut(&Option<String>) -> Result<Option<String>, String>,
-    ) -> Result<OAuth, String> {
-        let mut url = |key: &str, text: &Option<String>| {
+        mut fill: impl FnMut(&Option<String>) -> Result<Option<String>, VariableError>,
+    ) -> Result<OAuth, AddressError> {
+        let mut url = |key: &'static str, text: &Option<String>| {
             let is_web = |text: &String| Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
             match fill(text)? {
-                Some(text) if !is_web(&text) => Err(format!("needs `oauth.{key}` to be an http(s) URL")),
+                Some(text) if !is_web(&text) => Err(AddressError::InvalidOAuthUrl { key }),
                 text => Ok(text),
             }
         };
@@ -141,26 +156,26 @@ impl OAuth {
         };
         let document = filled.client_metadata_url.as_deref().and_then(|url| Url::parse(url).ok());
         if document.is_some_and(|url| url.scheme() != "https" || url.path() == "/") {
-            return Err("needs `oauth.client_metadata_url` to be an https URL with a path".into());
+            return Err(AddressError::InvalidClientMetadataUrl);
         }
         Ok(filled)
     }
 }
 
-fn resource(value: toml::Value) -> Result<Resource, String> {
+fn resource(value: toml::Value) -> Result<Resource, InvalidValue> {
     match value {
         toml::Value::String(name) if !name.is_empty() => Ok(Resource::Named(name)),
         toml::Value::Boolean(is_sent) => Ok(if is_sent { Resource::Peer } else { Resource::Omitted }),
-        _ => Err("it must be the name of a resource, or false to send none".into()),
+        _ => Err(InvalidValue::Resource),
     }
 }
 
-fn algorithm(name: String) -> Result<String, String> {
+fn algorithm(name: String) -> Result<String, InvalidValue> {
     const KNOWN: [&str; 5] = ["RS256", "RS384", "RS512", "ES256", "ES384"];
-    KNOWN.contains(&name.as_str()).then_some(name).ok_or(format!("it must be one of {}", KNOWN.join(", ")))
+    KNOWN.contains(&name.as_str()).then_some(name).ok_or_else(|| InvalidValue::UnknownChoice(KNOWN.into()))
 }
 
-fn redirect_uri(text: String) -> Result<Url, String> {
+fn redirect_uri(text: String) -> Result<Url, InvalidValue> {
     let is_loopback = |url: &Url| match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),
@@ -168,5 +183,5 @@ fn redirect_uri(text: String) -> Result<Url, String> {
         None => false,
     };
     let url = Url::parse(&text).ok().filter(|url| url.scheme() == "http" && is_loopback(url));
-    url.ok_or("indoubt listens there, so it must be on loopback, such as http://127.0.0.1:8976/callback".into())
+    url.ok_or(InvalidValue::RedirectUri)
 }

@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use crate::config::InvalidValue;
+
 pub const MODERN: &str = "2026-07-28";
 /// The revisions that begin with a handshake, the newest first.
 pub const LEGACY: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
@@ -18,10 +20,10 @@ impl Revision {
 }
 
 impl FromStr for Revision {
-    type Err = String;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Revision, String> {
-        let known = [MODERN].into_iter().chain(LEGACY).find(|name| *name == text);
-        known.map(Revision).ok_or(format!("it must be one of {MODERN}, {}", LEGACY.join(", ")))
+    fn from_str(text: &str) -> Result<Revision, InvalidValue> {
+        let known: Vec<&str> = [MODERN].into_iter().chain(LEGACY).collect();
+        known.iter().copied().find(|name| *name == text).map(Revision).ok_or(InvalidValue::UnknownChoice(known))
     }
 }

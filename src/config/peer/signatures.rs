@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use url::Url;
 
 use super::hosts::{self, is_loopback};
-use crate::config::Error;
 use crate::config::section::{Section, read_text};
+use crate::config::{Error, InvalidValue};
 use crate::util::jose::Keys;
 
 /// Files of keys, which are read when their peer is used, and key sets.
@@ -47,7 +47,7 @@ impl KeySources {
             let (sets, files): (Vec<String>, Vec<String>) =
                 given.into_iter().partition(|source| source.contains("://"));
             let sets = sets.iter().map(|set| safe_url(set)).collect::<Result<_, _>>()?;
-            Ok(KeySources { files: files.iter().map(|file| directory.join(file)).collect(), sets })
+            Ok::<_, InvalidValue>(KeySources { files: files.iter().map(|file| directory.join(file)).collect(), sets })
         };
         section.take_with("keys", sort).map(Option::unwrap_or_default)
     }
@@ -56,11 +56,12 @@ impl KeySources {
         self.files.is_empty() && self.sets.is_empty()
     }
 
-    pub fn read_files(&self) -> Result<Keys, String> {
+    pub fn read_files(&self) -> Result<Keys, Error> {
         let mut keys = Keys::default();
         for file in &self.files {
-            let invalid = || format!("{} holds no public key in PEM, no JWK and no set of them", file.display());
-            keys.extend(Keys::parse(&read_text(file).map_err(|error| error.to_string())?).ok_or_else(invalid)?);
+            let invalid =
+                || Error::new(format!("{} holds no public key in PEM, no JWK and no set of them", file.display()));
+            keys.extend(Keys::parse(&read_text(file)?).ok_or_else(invalid)?);
         }
         Ok(keys)
     }
@@ -68,7 +69,9 @@ impl KeySources {
 
 impl Signing {
     pub fn from_section(mut section: Section<'_>) -> Result<Signing, Error> {
-        let origins = |all: Vec<String>| all.iter().map(|origin| safe_url(origin).map(|url| url.origin())).collect();
+        let origins = |all: Vec<String>| {
+            all.iter().map(|origin| safe_url(origin).map(|url| url.origin())).collect::<Result<_, _>>()
+        };
         let signing = Signing {
             keys: KeySources::take(&mut section)?,
             origins: section.take_with("origins", origins)?.unwrap_or_default(),
@@ -91,7 +94,7 @@ impl Push {
         let listen = section.take_with("listen", |text: String| hosts::parse_listen_address(&text))?;
         let url = section.take_with("url", |text: String| {
             let is_plain = |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().is_none();
-            Url::parse(&text).ok().filter(is_plain).ok_or("it must be an http(s) URL with no query".into())
+            Url::parse(&text).ok().filter(is_plain).ok_or(InvalidValue::PushUrl)
         })?;
         let jwt = section.section("jwt")?.map(Jwt::from_section).transpose()?;
         section.finish()?;
@@ -119,8 +122,8 @@ impl Jwt {
 }
 
 /// Keys that came in the clear could be anyone's.
-fn safe_url(text: &str) -> Result<Url, String> {
+fn safe_url(text: &str) -> Result<Url, InvalidValue> {
     let url =
         Url::parse(text).ok().filter(|url| url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url)));
-    url.ok_or_else(|| "keys are fetched only from an https URL, or from loopback".into())
+    url.ok_or(InvalidValue::InsecureKeyUrl)
 }

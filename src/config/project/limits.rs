@@ -7,7 +7,7 @@ use super::{FILE_NAME, Status};
 use crate::config::rules::{
     DEFAULT_APPROVAL_TIMEOUT, DEFAULT_ATTEMPTS, DEFAULT_BLOCK_FOR, DEFAULT_CLIENT_TIMEOUT, Record,
 };
-use crate::config::{AgentOptions, Config, Peer, RuleOverrides, Target};
+use crate::config::{AgentOptions, Config, Error, Peer, RuleOverrides, Target};
 use crate::engine::{Contract, HintPolicy};
 
 /// The rules of untrusted peers, of which only the stricter ones are laid over a peer's own.
@@ -27,7 +27,7 @@ impl Limits {
         Limits { sources: vec![peer], once_trusted: None, withholds_all: false, notice }
     }
 
-    pub(super) fn of_broken_file(problem: &str, may_withhold: bool) -> Limits {
+    pub(super) fn of_broken_file(problem: &Error, may_withhold: bool) -> Limits {
         let notice = format!("{FILE_NAME} is ignored, because it has a mistake: {problem}");
         Limits { sources: Vec::new(), once_trusted: None, withholds_all: may_withhold, notice: Some(notice) }
     }

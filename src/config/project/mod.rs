@@ -36,7 +36,7 @@ pub enum Status {
     Trusted,
     /// It is left out because of this mistake. It `may_withhold` if it seems to ask for `record = "hash"`.
     Broken {
-        problem: String,
+        problem: Error,
         may_withhold: bool,
     },
 }
@@ -54,14 +54,18 @@ pub struct Review {
 impl ProjectFile {
     pub fn path() -> Result<PathBuf, Error> {
         let directory = std::fs::canonicalize(".");
-        Ok(directory.map_err(|error| Error(format!("cannot find the current directory: {error}")))?.join(FILE_NAME))
+        Ok(directory
+            .map_err(|error| Error::new(format!("cannot find the current directory: {error}")))?
+            .join(FILE_NAME))
     }
 
     pub fn read() -> Result<Option<ProjectFile>, Error> {
         match std::fs::metadata(FILE_NAME) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             // A checkout can hold a link to /dev/stdin, and reading that would swallow the client's requests.
-            Ok(metadata) if !metadata.is_file() => Err(Error(format!("{FILE_NAME}: it is not a regular file"))),
+            Ok(metadata) if !metadata.is_file() => {
+                Err(Error::in_file(Path::new(FILE_NAME), "it is not a regular file"))
+            }
             _ => Ok(Some(ProjectFile { text: read_text(Path::new(FILE_NAME))?, path: ProjectFile::path()? })),
         }
     }
@@ -80,10 +84,10 @@ impl ConfigLoader {
     /// Reads the project's file in order to trust it. One with a mistake cannot be trusted.
     pub fn review_project(&self) -> Result<Review, Error> {
         if self.file.is_some() {
-            return Err(Error(format!("--config replaces ./{FILE_NAME}, and needs no trust; leave it out")));
+            return Err(Error::new(format!("--config replaces ./{FILE_NAME}, and needs no trust; leave it out")));
         }
         let Some(file) = ProjectFile::read()? else {
-            return Err(Error(format!(
+            return Err(Error::new(format!(
                 "there is no {}; go to the project's directory",
                 ProjectFile::path()?.display()
             )));
@@ -106,7 +110,7 @@ impl ConfigLoader {
         let (file, peers) = match read {
             Ok(Some(read)) => read,
             Ok(None) => return,
-            Err(Error(problem)) => {
+            Err(problem) => {
                 config.warnings.push(format!("{problem}\n{FILE_NAME} is ignored until that is fixed."));
                 config.project = Status::Broken { problem, may_withhold: ProjectFile::may_withhold() };
                 return;

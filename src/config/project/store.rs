@@ -54,7 +54,7 @@ impl TrustStore {
     }
 
     fn error(&self, error: io::Error) -> Error {
-        Error(format!("cannot write to {}: {error}. Nothing was changed", self.directory.display()))
+        Error::new(format!("cannot write to {}: {error}. Nothing was changed", self.directory.display()))
     }
 }
 

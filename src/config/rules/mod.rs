@@ -12,7 +12,7 @@ use url::Url;
 
 use super::project::ProjectFile;
 use super::section::Section;
-use super::{Config, ConfigLoader, Error, Peer, Revision, Verify};
+use super::{Config, ConfigLoader, Error, InvalidValue, Peer, Revision, Verify};
 use crate::engine::{ApprovalPolicy, Contract, HintPolicy, Rules, VerifySpec};
 use compensate::CallTemplate;
 
@@ -131,7 +131,7 @@ impl RuleOverrides {
             timeout: section.duration("timeout")?,
             attempts: section.take_with("attempts", |count: i64| {
                 let count = u32::try_from(count).ok().filter(|count| (1..=RuleOverrides::MAX_ATTEMPTS).contains(count));
-                count.ok_or(format!("it must be from 1 to {}", RuleOverrides::MAX_ATTEMPTS))
+                count.ok_or(InvalidValue::OutOfRange(1..=RuleOverrides::MAX_ATTEMPTS as usize))
             })?,
             ..RuleOverrides::default()
         })
@@ -288,7 +288,7 @@ fn take_roots(section: &mut Section<'_>) -> Result<Option<Arc<[Url]>>, Error> {
         };
         // Parsing it again takes out each `..`.
         let url = path.and_then(|path| Url::from_file_path(path).ok()).and_then(|url| Url::parse(url.as_str()).ok());
-        url.ok_or(format!("`{root}` is neither a path nor a file:// URL"))
+        url.ok_or(InvalidValue::Root(root))
     };
-    section.take_with("roots", |roots: Vec<String>| roots.into_iter().map(read).collect())
+    section.take_with("roots", |roots: Vec<String>| roots.into_iter().map(read).collect::<Result<_, _>>())
 }

@@ -1,9 +1,28 @@
 //! `{{args.order}}`, `{{key}}` and the like. Templates fill JSON values, and never splice JSON text.
 
+use std::fmt;
+
 use serde_json::Value;
 
 /// What placeholders can name: each value under the word that they begin with.
 pub struct Scope<'a>(pub &'a [(&'static str, &'a Value)]);
+
+/// A placeholder that names nothing in its scope.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct MissingValue {
+    placeholder: String,
+}
+
+impl fmt::Display for MissingValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = &self.placeholder;
+        match root(name) {
+            "key" => f.write_str("the rule uses {{key}}, and the peer was sent no key"),
+            "steps" => write!(f, "it uses {{{{{name}}}}}, which that step does not have"),
+            _ => write!(f, "the rule uses {{{{{name}}}}}, which this call does not have"),
+        }
+    }
+}
 
 pub enum Part<'a> {
     Text(&'a str),
@@ -65,7 +84,7 @@ pub fn root(name: &str) -> &str {
 }
 
 impl Scope<'_> {
-    pub fn get(&self, name: &str) -> Result<Value, String> {
+    pub fn get(&self, name: &str) -> Result<Value, MissingValue> {
         let start = self.0.iter().find(|(word, value)| *word == root(name) && !value.is_null());
         let found = start.and_then(|(_, start)| {
             name.split('.').skip(1).try_fold(*start, |value, step| match value {
@@ -73,15 +92,11 @@ impl Scope<'_> {
                 _ => value.get(step),
             })
         });
-        found.cloned().ok_or_else(|| match root(name) {
-            "key" => "the rule uses {{key}}, and the peer was sent no key".into(),
-            "steps" => format!("it uses {{{{{name}}}}}, which that step does not have"),
-            _ => format!("the rule uses {{{{{name}}}}}, which this call does not have"),
-        })
+        found.cloned().ok_or_else(|| MissingValue { placeholder: name.into() })
     }
 
     /// Fills every string in `template`. A string that is one placeholder keeps the value's type.
-    pub fn fill(&self, template: &Value) -> Result<Value, String> {
+    pub fn fill(&self, template: &Value) -> Result<Value, MissingValue> {
         match template {
             Value::String(text) => match parts(text)[..] {
                 [Part::Placeholder(name)] => self.get(name),
@@ -93,7 +108,7 @@ impl Scope<'_> {
         }
     }
 
-    pub fn fill_text(&self, template: &str) -> Result<String, String> {
+    pub fn fill_text(&self, template: &str) -> Result<String, MissingValue> {
         let fill = |part: Part<'_>| match part {
             Part::Text(text) => Ok(text.to_owned()),
             Part::Placeholder(name) => self.get(name).map(|value| plain(&value)),

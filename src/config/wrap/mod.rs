@@ -29,7 +29,7 @@ pub fn plan(config: &Path, taps: Option<&TapOptions>, only: &[String]) -> Result
         if path == config && !clients::is_client_config(&path, &text) {
             // If it is not even TOML, the line at fault is of more use.
             clients::Document::parse(&path, &text)?;
-            return Err(Error(format!("{}: it has no MCP servers in any client's format", path.display())));
+            return Err(Error::in_file(&path, "it has no MCP servers in any client's format"));
         }
         plans.push(Plan::new(&path, text, taps, only, &mut remotes)?);
     }
@@ -39,7 +39,7 @@ pub fn plan(config: &Path, taps: Option<&TapOptions>, only: &[String]) -> Result
         let all = plan(config, None, &[])?;
         let names = all.iter().flat_map(|plan| &plan.changes).map(|change| change.entry.name.as_str());
         let advice = nearest(name, names).map(|near| format!(". Did you mean `{near}`?")).unwrap_or_default();
-        return Err(Error(format!("{} has no server named `{name}`{advice}", config.display())));
+        return Err(Error::new(format!("{} has no server named `{name}`{advice}", config.display())));
     }
     Ok(plans)
 }
@@ -58,7 +58,10 @@ fn files(config: &Path) -> Result<Vec<PathBuf>, Error> {
     }
     let Some(client) = config.to_str().and_then(Client::named) else {
         let names = Client::ALL.map(Client::name).join(", ");
-        return Err(Error(format!("`{}` is neither a file nor a client. The clients are {names}", config.display())));
+        return Err(Error::new(format!(
+            "`{}` is neither a file nor a client. The clients are {names}",
+            config.display()
+        )));
     };
     let places = places::of(client);
     let mut seen = HashSet::new();
@@ -66,7 +69,7 @@ fn files(config: &Path) -> Result<Vec<PathBuf>, Error> {
     let files: Vec<PathBuf> = files.cloned().collect();
     if files.is_empty() {
         let tried: String = places.iter().map(|path| format!("\n  {}", path.display())).collect();
-        return Err(Error(format!("found no config of {}; give its path. It is not at:{tried}", client.name())));
+        return Err(Error::new(format!("found no config of {}; give its path. It is not at:{tried}", client.name())));
     }
     Ok(files)
 }

@@ -77,8 +77,7 @@ impl Plan {
             }
             rewrite(&edits)
         });
-        let new =
-            new.ok_or_else(|| Error(format!("{}: it cannot be edited safely, and was not changed", path.display())))?;
+        let new = new.ok_or_else(|| Error::in_file(path, "it cannot be edited safely, and was not changed"))?;
         for edit in &edits {
             let change = &mut changes[edit.change];
             let commands = [change.entry.raw_command.clone(), edit.result(&change.entry)];
@@ -103,7 +102,7 @@ fn decide_outcome(entry: &Entry, words: &[String], taps: &TapOptions, is_named: 
         return skip("is disabled; name it with --only to wrap it anyway");
     }
     if let Some(problem) = &entry.problem {
-        return skip(problem);
+        return skip(&problem.to_string());
     }
     if let Target::Url { url, .. } = &entry.target {
         let address = format!("127.0.0.1:{}", FIRST_PORT + *remotes);

@@ -11,8 +11,9 @@ use crate::util::text::without_bom;
 /// Changes the text of a file from `old` to `new` in one step, and returns the backup's path.
 /// Both are without the byte order mark, which stays if the file has one.
 pub fn replace(path: &Path, old: &str, new: &str, home: &Home) -> Result<PathBuf, Error> {
-    let fail =
-        |what: &str, error: io::Error| Error(format!("cannot {what} {}: {error}. It was not changed", path.display()));
+    let fail = |what: &str, error: io::Error| {
+        Error::new(format!("cannot {what} {}: {error}. It was not changed", path.display()))
+    };
     // Renaming over a link would cut it off from the file that it names.
     let real = fs::canonicalize(path).map_err(|error| fail("find", error))?;
     let whole = fs::read_to_string(&real).map_err(|error| fail("read", error))?;
@@ -22,7 +23,7 @@ pub fn replace(path: &Path, old: &str, new: &str, home: &Home) -> Result<PathBuf
     // Some clients write to their config all the time, so this check comes as late as it can.
     if fs::read_to_string(&real).ok() != Some(format!("{bom}{old}")) {
         _ = fs::remove_file(backup);
-        return Err(Error(format!("{}: another program has just changed it; try again", path.display())));
+        return Err(Error::in_file(path, "another program has just changed it; try again"));
     }
     temporary.persist(&real).map_err(|error| fail("replace", error.error))?;
     if let Some(directory) = real.parent() {

@@ -22,7 +22,8 @@ impl TapOptions {
     /// Every path is absolute, because a client starts its servers in a directory of its own
     /// choice, with a short PATH and few of the user's variables.
     pub fn new(loader: &ConfigLoader, is_guard: bool, approve: Option<&str>) -> Result<TapOptions, Error> {
-        let program = std::env::current_exe().map_err(|error| Error(format!("cannot find this program: {error}")))?;
+        let program =
+            std::env::current_exe().map_err(|error| Error::new(format!("cannot find this program: {error}")))?;
         let mut path_options = Vec::new();
         let home = is_custom_home(&loader.home).then(|| loader.home.data());
         for (option, path) in [("--home", home), ("--config", loader.file.as_deref())] {
@@ -92,7 +93,7 @@ fn name_option(name: &str, is_joined: bool) -> Vec<String> {
 
 fn absolute(path: &Path) -> Result<String, Error> {
     let whole = std::path::absolute(path).ok().and_then(|path| path.into_os_string().into_string().ok());
-    whole.ok_or_else(|| Error(format!("{}: a config can hold only a path that is UTF-8 text", path.display())))
+    whole.ok_or_else(|| Error::in_file(path, "a config can hold only a path that is UTF-8 text"))
 }
 
 /// A warning, if the user's directories depend on a variable that a client may not pass on.

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::rejection::Rejection;
 use super::retry_match::Request;
 use super::tools::VERIFY;
 use crate::engine::guard::GuardResponse;
@@ -129,7 +130,7 @@ pub fn verdict(
 }
 
 /// For a tool call that never became a call.
-pub fn rejected(problem: &str) -> ToolOutput {
+pub fn rejected(problem: &Rejection) -> ToolOutput {
     ToolOutput {
         text: join(&for_model(&format!("This call was not run, because {problem}.")), ""),
         is_error: true,
@@ -145,7 +146,7 @@ pub fn unreadable(call: CallId) -> ToolOutput {
 /// The recorded output of a tool call, or else the output for one that was interrupted.
 pub fn output_of(tool_call: &ToolUse) -> ToolOutput {
     tool_call.result.clone().unwrap_or_else(|| match tool_call.served_by {
-        None => rejected("the conversation was interrupted first"),
+        None => rejected(&Rejection::Interrupted),
         Some(by) => {
             let note = format!(
                 "The conversation was interrupted, so the outcome of this call is unknown. To find out, call {VERIFY} \

@@ -6,6 +6,7 @@
 mod fork;
 mod messages;
 mod other_sessions;
+mod rejection;
 mod retry_match;
 mod serve;
 mod tools;

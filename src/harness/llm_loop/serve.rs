@@ -3,6 +3,7 @@
 use futures_util::future::try_join_all;
 use serde_json::Value;
 
+use super::rejection::Rejection;
 use super::retry_match::{Matched, Request};
 use super::tools::{Builtin, RemoteTool, Target, ToolRegistry};
 use super::{LlmLoop, messages};
@@ -15,7 +16,7 @@ use crate::protocol::mcp::key;
 use crate::runtime::{self, Error, MessageBuilder, Runtime, breakpoints, resume_call};
 use crate::secrets::mask;
 use crate::util::json::Object;
-use crate::util::text::{excerpt, nearest, plural};
+use crate::util::text::nearest;
 
 enum ToolJob<'a> {
     /// There is nothing left to do but say this.
@@ -60,19 +61,18 @@ impl LlmLoop {
     }
 
     /// Why the tool call at `index` in a reply must not run, whatever it asks for.
-    fn why_not_run(&self, finish: Option<FinishReason>, index: usize, allowed: usize) -> Option<String> {
+    fn why_not_run(&self, finish: Option<FinishReason>, index: usize, allowed: usize) -> Option<Rejection> {
         if finish == Some(FinishReason::Length) {
-            return Some("your reply was cut off before its end; make shorter calls, or fewer".into());
+            return Some(Rejection::ReplyCutOff);
         }
         if finish == Some(FinishReason::Refusal) {
-            return Some("your reply was stopped before its end".into());
+            return Some(Rejection::ReplyStopped);
         }
         if index >= allowed {
-            let limit = plural(self.setup.model.max_calls, "tool call");
-            return Some(format!("the limit of {limit} is reached; answer with what you have"));
+            return Some(Rejection::CallLimit(self.setup.model.max_calls));
         }
         if self.group.stop_reason().is_some() {
-            return Some("the conversation was cancelled or ran out of time".into());
+            return Some(Rejection::Halted);
         }
         None
     }
@@ -85,14 +85,19 @@ impl LlmLoop {
         turn: CallId,
         index: usize,
         asked: &ToolCall,
-    ) -> Result<Result<ToolJob<'a>, String>, Error> {
+    ) -> Result<Result<ToolJob<'a>, Rejection>, Error> {
         let Some((spec, target)) = tools.find(&asked.name) else {
             let near = nearest(&asked.name, tools.specs.iter().map(|spec| spec.name.as_str())).unwrap_or_default();
-            return Ok(Err(format!("there is no tool named `{}`; the nearest is `{near}`", excerpt(&asked.name))));
+            return Ok(Err(Rejection::UnknownTool { name: asked.name.clone(), nearest: near.into() }));
         };
         let arguments = match llm::arguments_of(asked) {
             Ok(arguments) => spec.restore(arguments),
-            Err(problem) => return Ok(Err(format!("its arguments {problem}: {}", excerpt(&asked.arguments)))),
+            Err(cause) => {
+                return Ok(Err(Rejection::UnreadableArguments {
+                    arguments: asked.arguments.clone(),
+                    cause: cause.into(),
+                }));
+            }
         };
         let request = match target {
             Target::Peer(remote) => self.request(remote, turn, arguments),
@@ -111,37 +116,37 @@ impl LlmLoop {
             Ok(Matched::Answered(output)) => Ok(ToolJob::Respond(output)),
             Err(error) => {
                 self.recorder().check()?;
-                Err(format!("it could not be compared with earlier writes: {}", excerpt(&error.to_string())))
+                Err(Rejection::NotCompared(error))
             }
         })
     }
 
-    fn request<'a>(&self, remote: &'a RemoteTool, turn: CallId, mut given: Object) -> Result<Request<'a>, String> {
+    fn request<'a>(&self, remote: &'a RemoteTool, turn: CallId, mut given: Object) -> Result<Request<'a>, Rejection> {
         if remote.is_a2a() {
             // LLMs fill in every argument, with a null or an empty string where they mean none.
             given.retain(|_, value| !value.is_null() && value != "");
             if given.contains_key("file") {
-                return Err("a message takes `text`, `data`, `task` and `context`, and no `file`".into());
+                return Err(Rejection::FileInMessage);
             }
-            let builder: MessageBuilder =
-                serde_json::from_value(given.into()).map_err(|error| format!("it does not fit: {error}"))?;
-            given = builder.into_message()?;
+            let builder: MessageBuilder = serde_json::from_value(given.into()).map_err(Rejection::NotAMessage)?;
+            given = builder.into_message().map_err(|error| Rejection::Unsendable(error.into()))?;
         }
         let arguments = Value::from(given);
-        runtime::check_arguments(&arguments)?;
+        runtime::check_arguments(&arguments).map_err(|error| Rejection::Unsendable(error.into()))?;
         // The LLM is shown masks in place of credentials, and may take one for the value.
         if mask::quotes_known_mask(&arguments.to_string()) {
-            return Err("its arguments hold the mask of a secret, whose value you do not have".into());
+            return Err(Rejection::MaskedSecret);
         }
         // An LLM makes up a new key for a retry, and an old one for a new write. The peer gets ours.
         let key_path = remote.key_path(&arguments);
         let made_up_key =
             key::get(&arguments, &key_path).filter(|key| !key.is_empty()).map(|key| (key_path.clone(), key.into()));
-        Request::new(remote, turn, key::without(arguments, &key_path), made_up_key).map_err(|error| error.to_string())
+        Request::new(remote, turn, key::without(arguments, &key_path), made_up_key)
+            .map_err(|error| Rejection::Unsendable(error.into()))
     }
 
     /// The call that one of our own tools is asked about. An LLM sees only those of its conversation.
-    fn named_call(&self, arguments: &Object) -> Result<CallId, String> {
+    fn named_call(&self, arguments: &Object) -> Result<CallId, Rejection> {
         let name = arguments.get("call").and_then(Value::as_str).unwrap_or_default().trim();
         let uses = || {
             self.conversation
@@ -154,10 +159,7 @@ impl LlmLoop {
         named.map(|(_, call)| call).ok_or_else(|| {
             let latest = uses().rev().take(5).map(|(tool_use, call)| format!("{call} ({})", tool_use.request.name));
             let latest = Some(latest.collect::<Vec<String>>().join(", ")).filter(|list| !list.is_empty());
-            format!(
-                "`call` must be the id of a call in this conversation, whose latest are: {}",
-                latest.as_deref().unwrap_or("none")
-            )
+            Rejection::UnknownCall { latest: latest.unwrap_or_else(|| "none".into()) }
         })
     }
 

@@ -14,8 +14,22 @@ use crate::runtime::{CacheUse, Runtime};
 use crate::util::poll;
 use crate::util::text::nearest;
 
+/// A step whose tool is not in its peer's list.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{location}: step `{step}` calls `{tool}`, which `{peer}` does not list; the nearest is `{nearest}`.\n\
+     No step was sent. To call it all the same, add `unlisted = true`."
+)]
+pub struct UnlistedTool {
+    location: String,
+    step: String,
+    tool: String,
+    peer: String,
+    nearest: String,
+}
+
 /// Looks for misspelt tool names. A peer that is down may be up by the time of its step.
-pub async fn tools(runtime: &Runtime, steps: impl Iterator<Item = &Step>) -> Result<(), String> {
+pub async fn tools(runtime: &Runtime, steps: impl Iterator<Item = &Step>) -> Result<(), UnlistedTool> {
     let mut catalogs = HashMap::new();
     for step in steps.filter(|step| !step.is_unlisted) {
         let Some(name) = &step.template.tool else { continue };
@@ -27,11 +41,13 @@ pub async fn tools(runtime: &Runtime, steps: impl Iterator<Item = &Step>) -> Res
             continue;
         };
         if let Some(near) = nearest(name, catalog.tools.iter().map(Tool::name)) {
-            return Err(format!(
-                "{}: step `{}` calls `{name}`, which `{}` does not list; the nearest is `{near}`.\n\
-                 No step was sent. To call it all the same, add `unlisted = true`.",
-                step.location, step.id, step.peer.name
-            ));
+            return Err(UnlistedTool {
+                location: step.location.clone(),
+                step: step.id.clone(),
+                tool: name.clone(),
+                peer: step.peer.name.clone(),
+                nearest: near.into(),
+            });
         }
     }
     Ok(())

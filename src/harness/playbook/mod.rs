@@ -12,7 +12,7 @@ use std::collections::HashSet;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::compensate::{call_from_template, check_peer, derive_key, explain, key_for, placeholder_values};
+use super::compensate::{FillError, call_from_template, check_peer, derive_key, key_for, placeholder_values};
 use crate::config::playbook::{Playbook, Step};
 use crate::config::rules::compensate::Values;
 use crate::engine::{Approval, CallId, GroupOutcome, Key, State, StopReason};
@@ -131,7 +131,8 @@ impl<'a> Run<'a> {
         let unsent =
             self.playbook.steps.iter().zip(known).filter(|(_, locator)| locator.is_none()).map(|(step, _)| step);
         tokio::select! {
-            checked = checks::tools(self.runtime, unsent) => if let Err(why) = checked {
+            checked = checks::tools(self.runtime, unsent) => if let Err(unlisted) = checked {
+                let why = unlisted.to_string();
                 let stop = Some(HaltReason::InvalidStep);
                 return Ok(RunEnd { outcome: GroupOutcome::Failed, why, stop, can_resume: false });
             },
@@ -209,11 +210,11 @@ impl<'a> Run<'a> {
     fn prepare(&self, step: &Step, key: Key) -> Result<NewCall, Error> {
         let template =
             step.template.fill(&Values(&[("steps", &self.results.borrow()), ("run", &self.id), ("key", &json!(key))]));
-        let template = template.map_err(|problem| {
-            explain(problem, self.results.borrow().as_object().into_iter().flat_map(|steps| steps.values()))
+        let template = template.map_err(|missing| {
+            FillError::new(missing, self.results.borrow().as_object().into_iter().flat_map(|steps| steps.values()))
         });
         let new = template
-            .map_err(Error::Refused)
+            .map_err(Error::from)
             .and_then(|template| call_from_template(step.peer.clone(), template, self.approval));
         Ok(NewCall { key: Some(key), overrides: step.limits.clone(), ..new.map_err(|error| step_error(step, error))? })
     }

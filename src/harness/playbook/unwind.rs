@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{HaltReason, Progress, Run, RunEnd, RunEvent, StepCall, predicate, settled};
 use crate::config::rules::compensate::CallTemplate;
 use crate::engine::{GroupOutcome, State};
-use crate::harness::compensate::{check_earlier, compensating_call, fill};
+use crate::harness::compensate::{FillError, check_earlier, compensating_call, fill};
 use crate::journal::group_method;
 use crate::runtime::{CallGroup, Error, NewCall, NewGroup};
 use crate::session::CallLocator;
@@ -13,7 +13,7 @@ use crate::util::text::plural;
 
 impl Run<'_> {
     /// A step's compensation, filled in.
-    pub(super) fn compensation(&self, step_call: &StepCall<'_>) -> Option<Result<CallTemplate, String>> {
+    pub(super) fn compensation(&self, step_call: &StepCall<'_>) -> Option<Result<CallTemplate, FillError>> {
         let (_, template) = step_call.step.compensate.as_ref()?;
         let results = self.results.borrow();
         Some(fill(template, &results[&step_call.step.id], &[("steps", &results), ("run", &self.id)]))
@@ -51,7 +51,7 @@ impl Run<'_> {
                 continue;
             };
             let new = template
-                .map_err(Error::Refused)
+                .map_err(Error::from)
                 .and_then(|template| compensating_call(step_call.handle.call, peer.clone(), template, self.approval));
             let compensated = match new {
                 Ok(new) => self.compensate(group, step_call, new).await,

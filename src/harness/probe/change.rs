@@ -15,11 +15,15 @@ const EXTRA: &str = "indoubt_probe";
 /// The changed arguments and what was changed, or none and why not.
 pub type Change = (Option<Value>, String);
 
+#[derive(Debug, thiserror::Error)]
+#[error("the changed arguments equal the others; give a member that differs")]
+pub struct NothingChanged;
+
 /// The arguments with the user's `fields` in place of their own.
-pub fn given(arguments: &Value, mut fields: Object) -> Result<Change, String> {
+pub fn given(arguments: &Value, mut fields: Object) -> Result<Change, NothingChanged> {
     fields.retain(|name, value| arguments.get(name) != Some(value));
     if fields.is_empty() {
-        return Err("the changed arguments equal the others; give a member that differs".into());
+        return Err(NothingChanged);
     }
     let names: Vec<String> = fields.keys().map(|name| format!("`{name}`")).collect();
     let mut changed = arguments.clone();

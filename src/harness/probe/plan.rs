@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::change;
-use crate::config::{Lookup, Peer, RuleOverrides, Target, ToolRules, Verify};
+use crate::config::{Lookup, MissingValue, Peer, RuleOverrides, Target, ToolRules, Verify};
 use crate::engine::{Claims, Contract, EffectCount, Key};
 use crate::protocol::mcp::Tool;
 use crate::protocol::mcp::key::{self, KeyPath};
@@ -107,11 +107,13 @@ pub async fn plan(runtime: &Runtime, new: NewCall, changed: Option<Object>) -> R
         return Err(own_keys());
     }
     let claims = Claims { key_argument: !key_at.is_empty(), key_field: target.reads_key_field(), ..tool.claims() };
-    let contract = claimed(&peer, rules, &overrides, claims).map_err(refuse)?;
+    let contract = claimed(&peer, rules, &overrides, claims).map_err(|problem| refuse(problem.to_string()))?;
     let verify = rules.verify.as_deref().ok_or_else(|| refuse(missing_rule_message(&peer, &name)))?;
 
     let keys = vec![new_key(), new_key()];
-    let lookup_for = |arguments: &Value, key: usize| lookup(verify, arguments, &key_at, &keys[key]).map_err(refuse);
+    let lookup_for = |arguments: &Value, key: usize| {
+        lookup(verify, arguments, &key_at, &keys[key]).map_err(|missing| refuse(missing.to_string()))
+    };
     let round = |trial: Trial, key: usize| {
         lookup_for(&arguments, key).map(|lookup| Round {
             trial,
@@ -137,7 +139,7 @@ pub async fn plan(runtime: &Runtime, new: NewCall, changed: Option<Object>) -> R
         (Contract::Idempotent, Some(_)) => {
             return Err(refuse("`idempotent` says nothing of changed arguments; leave them out".into()));
         }
-        (_, Some(fields)) => change::given(&arguments, fields).map_err(refuse)?,
+        (_, Some(fields)) => change::given(&arguments, fields).map_err(|problem| refuse(problem.to_string()))?,
         (_, None) => change::harmless(tool.schema(), &arguments, is_seen),
     };
     if let Some(arguments) = other {
@@ -152,30 +154,47 @@ pub async fn plan(runtime: &Runtime, new: NewCall, changed: Option<Object>) -> R
     Ok(Probe { target, peer: peer.name, contract, claims, key_at, keys, rounds, change, budget: overrides.budget })
 }
 
+const KEY_CARRIERS: &str = "name the argument that takes a key with --key-arg, or try --key-header";
+
+/// Why a tool has no contract that a probe could test.
+#[derive(Debug, thiserror::Error)]
+enum Untestable {
+    #[error("its schema has no string argument `{0}` to carry the key; correct `key_arg`")]
+    NoKeyArgument(String),
+    #[error("`{peer}` is not on HTTP, so no header reaches it; use --key-arg")]
+    NotOnHttp { peer: String },
+    #[error("it is declared a read, which has no effect to count")]
+    DeclaredRead,
+    #[error("it claims to be a read; if it writes, say what to test with --contract")]
+    ClaimedRead,
+    #[error("it would read no key; {}", KEY_CARRIERS)]
+    NoKey,
+    #[error(
+        "it takes no key and claims no contract, so each send would simply run.\n\
+         To test it all the same, {} or --contract idempotent.",
+        KEY_CARRIERS
+    )]
+    NoContract,
+}
+
 /// The contract to test: the one that the user declared, or else the strongest that the tool's own claims imply.
-fn claimed(peer: &Peer, rules: &ToolRules, overrides: &RuleOverrides, claims: Claims) -> Result<Contract, String> {
+fn claimed(peer: &Peer, rules: &ToolRules, overrides: &RuleOverrides, claims: Claims) -> Result<Contract, Untestable> {
     if let Some(name) = &rules.key_arg
         && !claims.key_argument
     {
-        return Err(format!("its schema has no string argument `{name}` to carry the key; correct `key_arg`"));
+        return Err(Untestable::NoKeyArgument(name.clone()));
     }
     if overrides.key_header == Some(true) && !matches!(peer.target, Target::Url { .. }) {
-        return Err(format!("`{}` is not on HTTP, so no header reaches it; use --key-arg", peer.name));
+        return Err(Untestable::NotOnHttp { peer: peer.name.clone() });
     }
-    let carriers = "name the argument that takes a key with --key-arg, or try --key-header";
     match (rules.rules.contract, rules.rules.is_keyed(claims)) {
-        (Some(Contract::Read), _) => Err("it is declared a read, which has no effect to count".into()),
+        (Some(Contract::Read), _) => Err(Untestable::DeclaredRead),
         (Some(Contract::Idempotent), _) => Ok(Contract::Idempotent),
-        (Some(Contract::AtMostOnce), false) => Err(format!("it would read no key; {carriers}")),
-        (None, _) if claims.read_only => {
-            Err("it claims to be a read; if it writes, say what to test with --contract".into())
-        }
+        (Some(Contract::AtMostOnce), false) => Err(Untestable::NoKey),
+        (None, _) if claims.read_only => Err(Untestable::ClaimedRead),
         (_, true) => Ok(Contract::AtMostOnce),
         (_, false) if claims.idempotent => Ok(Contract::Idempotent),
-        (_, false) => Err(format!(
-            "it takes no key and claims no contract, so each send would simply run.\n\
-             To test it all the same, {carriers} or --contract idempotent."
-        )),
+        (_, false) => Err(Untestable::NoContract),
     }
 }
 
@@ -189,7 +208,7 @@ fn keyed(arguments: &Value, key_at: &[String], key: &Key) -> Value {
     arguments
 }
 
-fn lookup(verify: &Verify, arguments: &Value, key_at: &[String], key: &Key) -> Result<Lookup, String> {
+fn lookup(verify: &Verify, arguments: &Value, key_at: &[String], key: &Key) -> Result<Lookup, MissingValue> {
     verify.lookup(&keyed(arguments, key_at, key), Some(key))
 }
 

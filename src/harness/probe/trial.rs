@@ -9,7 +9,7 @@ use serde_json::json;
 use super::findings::{Evidence, Findings, Verdict};
 use super::plan::{CANNOT_COUNT, Probe, Round, Trial};
 use crate::config::{Lookup, Page};
-use crate::engine::{Attempt, Digest, EffectCount, GroupOutcome, Outcome, State, StopReason, Time};
+use crate::engine::{Attempt, CallId, Digest, EffectCount, GroupOutcome, Outcome, PagingSign, State, StopReason, Time};
 use crate::journal::group_method;
 use crate::protocol::mcp;
 use crate::runtime::{CallDriver, CallGroup, Error, NewGroup, ProbeCount, RequestIdentity, Runtime};
@@ -47,8 +47,7 @@ impl Probe {
         for round in &self.rounds {
             let mut evidence = Evidence::new(round.trial, "an earlier trial did not hold");
             if trials.iter().all(|earlier| earlier.verdict == Some(Verdict::Holds)) {
-                let (verdict, why) =
-                    run.round(round, &mut evidence).await?.unwrap_or_else(|why| (Verdict::Unknown, why));
+                let (verdict, why) = run.round(round, &mut evidence).await?;
                 evidence.verdict = Some(verdict);
                 evidence.why = why;
             }
@@ -66,14 +65,46 @@ impl Probe {
     }
 }
 
-/// A value, or the reason why the trial shows nothing.
-type TrialResult<T> = Result<Result<T, String>, Error>;
+/// Why a trial shows nothing about the contract.
+#[derive(Debug, thiserror::Error)]
+enum Inconclusive {
+    #[error("{}", CANNOT_COUNT)]
+    CannotCount,
+    #[error("the lookup's result {}, so its count may be short", .0.predicate())]
+    PartialList(PagingSign),
+    #[error("the lookup failed ({0})")]
+    LookupFailed(String),
+    #[error("the probe's budget ran out")]
+    BudgetSpent,
+    #[error("the probe was cancelled")]
+    Cancelled,
+    #[error("the arguments of call {0} were edited on the way")]
+    Edited(CallId),
+    #[error("call {0} may have changed what the lookup shows; settle it or wait, or use other arguments")]
+    Rival(CallId),
+    #[error("the lookup lists no more effects, but it has changed, so it may list two as one")]
+    ChangedInPlace,
+    #[error("the count fell, so something else changes what the lookup shows")]
+    CountFell,
+    #[error("the lookup shows {} more, and the verify rule must match each effect once", plural(*.0, "effect"))]
+    TooManyEffects(usize),
+    #[error("that does not show what the tool does with a key")]
+    UnclearReplies,
+    #[error("the lookup shows no effect for a new key, so it might miss a second one too")]
+    NoEffectSeen,
+    #[error("one was answered before the other left")]
+    NoOverlap,
+}
+
+/// The outer error ends the probe, and the inner one only makes its verdict unknown.
+type TrialResult<T> = Result<Result<T, Inconclusive>, Error>;
 
 impl Run<'_> {
-    async fn round(&mut self, round: &Round, evidence: &mut Evidence) -> TrialResult<(Verdict, String)> {
+    /// Runs one trial, and returns its verdict with the reason for it.
+    async fn round(&mut self, round: &Round, evidence: &mut Evidence) -> Result<(Verdict, String), Error> {
         let before = match self.baseline(round).await? {
             Ok(before) => before,
-            Err(why) => return Ok(Err(format!("{why}, so nothing was sent for it"))),
+            Err(why) => return Ok((Verdict::Unknown, format!("{why}, so nothing was sent for it"))),
         };
         evidence.before = Some(total(&before));
         let drivers = self.send(round).await?;
@@ -96,7 +127,7 @@ impl Run<'_> {
         for lookup in &round.lookups {
             match self.count(lookup).await? {
                 Ok(counted) => after.push(counted),
-                Err(why) => return Ok(Err(format!("{outcomes}; then {why}"))),
+                Err(why) => return Ok((Verdict::Unknown, format!("{outcomes}; then {why}"))),
             }
         }
         let (after, counts): (Vec<u32>, Vec<ProbeCount>) = after.into_iter().unzip();
@@ -115,7 +146,7 @@ impl Run<'_> {
         let judged = match self.flaw(round, &drivers)? {
             Some(flaw) => Err(flaw),
             None if has_changed && added == Some(0) && round.trial.expected_effects() == 0 => {
-                Err("the lookup lists no more effects, but it has changed, so it may list two as one".into())
+                Err(Inconclusive::ChangedInPlace)
             }
             None => judge(round.trial, added, &replies, self.have_overlapped(&drivers)),
         };
@@ -124,14 +155,15 @@ impl Run<'_> {
                 self.probe.target.record_no_effect(driver.id, lookup, count)?;
             }
         }
-        Ok(judged
-            .map(|(verdict, why)| (verdict, format!("{outcomes}; {why}")))
-            .map_err(|why| format!("{outcomes}; {why}")))
+        Ok(match judged {
+            Ok((verdict, why)) => (verdict, format!("{outcomes}; {why}")),
+            Err(why) => (Verdict::Unknown, format!("{outcomes}; {why}")),
+        })
     }
 
     async fn baseline(&self, round: &Round) -> TrialResult<Vec<u32>> {
         if !self.probe.can_count() {
-            return Ok(Err(CANNOT_COUNT.into()));
+            return Ok(Err(Inconclusive::CannotCount));
         }
         let mut counts = Vec::new();
         for lookup in &round.lookups {
@@ -153,17 +185,15 @@ impl Run<'_> {
         let count = self.probe.target.count(&self.group, lookup).await?;
         Ok(match &count.page.finding {
             EffectCount::Effects(effects) => Ok((*effects, count)),
-            EffectCount::Signs(_) => Err(CANNOT_COUNT.into()),
-            EffectCount::Partial { sign, .. } => {
-                Err(format!("the lookup's result {}, so its count may be short", sign.predicate()))
-            }
-            EffectCount::Failed(why) => Err(format!("the lookup failed ({why})")),
+            EffectCount::Signs(_) => Err(Inconclusive::CannotCount),
+            EffectCount::Partial { sign, .. } => Err(Inconclusive::PartialList(*sign)),
+            EffectCount::Failed(why) => Err(Inconclusive::LookupFailed(why.clone())),
         })
     }
 
-    fn halt(&self) -> Option<String> {
+    fn halt(&self) -> Option<Inconclusive> {
         let is_spent = self.group.stop_reason()? == StopReason::Budget;
-        Some(if is_spent { "the probe's budget ran out" } else { "the probe was cancelled" }.into())
+        Some(if is_spent { Inconclusive::BudgetSpent } else { Inconclusive::Cancelled })
     }
 
     async fn send(&self, round: &Round) -> Result<Vec<Rc<CallDriver>>, Error> {
@@ -218,7 +248,7 @@ impl Run<'_> {
     }
 
     /// Why the counts may be about something other than what was planned, if they may.
-    fn flaw(&self, round: &Round, drivers: &[Rc<CallDriver>]) -> Result<Option<String>, Error> {
+    fn flaw(&self, round: &Round, drivers: &[Rc<CallDriver>]) -> Result<Option<Inconclusive>, Error> {
         let Probe { target, key_at, .. } = self.probe;
         let peer = target.connection.address.identity;
         let asked = RequestIdentity {
@@ -232,13 +262,11 @@ impl Run<'_> {
         if let Some(driver) =
             drivers.iter().find(|driver| !planned.contains(&driver.recorder.call(driver.index).request))
         {
-            return Ok(Some(format!("the arguments of call {} were edited on the way", driver.id)));
+            return Ok(Some(Inconclusive::Edited(driver.id)));
         }
         for (lookup, driver) in round.lookups.iter().zip(drivers.iter().cycle()) {
             if let Some(rival) = target.find_rival(&self.group, driver, lookup, self.started)? {
-                return Ok(Some(format!(
-                    "call {rival} may have changed what the lookup shows; settle it or wait, or use other arguments"
-                )));
+                return Ok(Some(Inconclusive::Rival(rival)));
             }
         }
         Ok(None)
@@ -263,13 +291,12 @@ fn judge(
     added: Option<u32>,
     replies: &[ReplyKind],
     have_overlapped: bool,
-) -> Result<(Verdict, String), String> {
-    let added = added.ok_or("the count fell, so something else changes what the lookup shows")?;
+) -> Result<(Verdict, &'static str), Inconclusive> {
+    let added = added.ok_or(Inconclusive::CountFell)?;
     let expected = trial.expected_effects();
-    let effects = plural(added as usize, "effect");
     let has_all = !replies.contains(&ReplyKind::Other) && (expected == 0 || replies.contains(&ReplyKind::Success));
     if added as usize > trial.sends() {
-        return Err(format!("the lookup shows {effects} more, and the verify rule must match each effect once"));
+        return Err(Inconclusive::TooManyEffects(added as usize));
     }
     if added > expected {
         let why = match trial {
@@ -277,22 +304,22 @@ fn judge(
             Trial::Changed => "a used key took effect again with other arguments",
             Trial::First | Trial::InARow => "a used key took effect again",
         };
-        return Ok((Verdict::Broken, why.into()));
+        return Ok((Verdict::Broken, why));
     }
     if !has_all {
-        return Err("that does not show what the tool does with a key".into());
+        return Err(Inconclusive::UnclearReplies);
     }
     if added < expected {
-        return Err("the lookup shows no effect for a new key, so it might miss a second one too".into());
+        return Err(Inconclusive::NoEffectSeen);
     }
     let why = match trial {
         Trial::First => "the lookup shows its effect",
-        Trial::AtOnce if !have_overlapped => return Err("one was answered before the other left".into()),
+        Trial::AtOnce if !have_overlapped => return Err(Inconclusive::NoOverlap),
         Trial::AtOnce => "the two took effect once",
         Trial::Changed if replies == [ReplyKind::Success] => {
             "it added no effect, though a caller is not told that the change was ignored"
         }
         Trial::InARow | Trial::Changed => "it added no effect",
     };
-    Ok((Verdict::Holds, why.into()))
+    Ok((Verdict::Holds, why))
 }

@@ -188,7 +188,7 @@ fn code(text: &str) -> String {
 
 fn block(text: &str) -> String {
     let laid_out = Outline::new(text.to_owned()).map(|outline| outline.pretty());
-    let (language, text) = laid_out.map_or_else(|text| ("text", text), |json| ("json", json));
+    let (language, text) = laid_out.map_or_else(|plain| ("text", plain.text), |json| ("json", json));
     let head = &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)];
     let shown = sanitize_lines(head);
     let cut = if head.len() < text.len() { "…" } else { "" };

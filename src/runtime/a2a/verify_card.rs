@@ -112,7 +112,7 @@ impl A2aClient {
 /// The keys that can be had, and why some could not.
 pub(super) async fn load_keys(sources: &KeySources, network: &Network) -> (Keys, Option<String>) {
     let (mut keys, mut problem) =
-        sources.read_files().map_or_else(|problem| (Keys::default(), Some(problem)), |keys| (keys, None));
+        sources.read_files().map_or_else(|problem| (Keys::default(), Some(problem.to_string())), |keys| (keys, None));
     for set in &sources.sets {
         match fetch_key_set(set, network).await {
             Ok(fetched) => keys.extend(fetched),

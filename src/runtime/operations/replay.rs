@@ -45,7 +45,7 @@ pub async fn replay_call(
         let unsure = |error| format!("its tap did not answer ({error}); see `indoubt calls` before you try again");
         let reply =
             control::send(&runtime.store.home, &path, &ControlMessage::Act(request)).await.map_err(unsure).flatten();
-        let call = reply.and_then(|id| CallId::try_from(id.as_str()).map_err(str::to_owned));
+        let call = reply.and_then(|id| CallId::try_from(id.as_str()).map_err(|error| error.to_string()));
         return Ok(CallLocator { path, call: call.map_err(Error::Refused)? });
     }
     let peer = with_protocol_of(resolve_peer(&runtime.source, &session, call, against, own.is_some())?, call);

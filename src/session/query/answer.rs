@@ -31,7 +31,7 @@ impl Answer {
             if exceeds_token_limit(text) {
                 return text.to_owned();
             }
-            Outline::new(text.to_owned()).map_or_else(|text| text, |outline| outline.pretty())
+            Outline::new(text.to_owned()).map_or_else(|plain| plain.text, |outline| outline.pretty())
         };
         if let Some(task) = self.a2a_result() {
             let parts = [a2a::task::output(&task), a2a::task::status_text(&task)];

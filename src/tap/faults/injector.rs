@@ -72,7 +72,7 @@ pub fn check(rules: &[Rule], transport: Transport) -> Result<(), Error> {
     }
     if transport == Transport::Stdio {
         for rule in rules {
-            rule.check_for_stdio().map_err(Error::Refused)?;
+            rule.check_for_stdio().map_err(|error| Error::Refused(error.to_string()))?;
         }
     }
     Ok(())

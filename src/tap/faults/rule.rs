@@ -31,6 +31,40 @@ pub enum Failure {
     Status(u16),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum RuleError {
+    #[error("a fault rule is TOOL:KIND or TOOL:KIND:N, as in charge:drop-reply or '*:delay=2s:always'")]
+    Malformed,
+    #[error("a fault rule is at most {} bytes long", MAX_RULE_BYTES)]
+    TooLong,
+    #[error("it names no tool; for every call, begin it with `*`")]
+    NoTool,
+    #[error(
+        "`{}` is no kind of fault; did you mean `{}`? It is one of: {}",
+        excerpt(.0),
+        nearest(.0, Kind::ALL).unwrap_or_default(),
+        Kind::ALL.join(", ")
+    )]
+    UnknownKind(String),
+    #[error("`{0}` takes no value")]
+    UnexpectedValue(String),
+    #[error("`{0}` needs a JSON-RPC error code, as in {0}=-32603")]
+    NoErrorCode(String),
+    #[error("`{0}` needs an HTTP status from 400 to 599, as in {0}=503")]
+    NoStatus(String),
+    #[error("`delay` needs a duration, as in delay=5s")]
+    NoDuration,
+    #[error("{0}")]
+    InvalidDuration(Box<dyn std::error::Error + Send + Sync>),
+    #[error("`{}` is no count of strikes; it is a number from 1, or `always`", excerpt(.0))]
+    InvalidCount(String),
+    #[error(
+        "the fault `{tools}:{kind}` needs HTTP, and this tap is on stdio, which has no statuses.\n\
+         Use {instead}=CODE, or tap an HTTP server with --listen and --to."
+    )]
+    NeedsHttp { tools: String, kind: String, instead: &'static str },
+}
+
 impl Failure {
     /// The message that the client gets.
     pub(in crate::tap) fn text(self) -> String {
@@ -83,37 +117,32 @@ impl Kind {
 }
 
 impl FromStr for Kind {
-    type Err = String;
+    type Err = RuleError;
 
-    fn from_str(text: &str) -> Result<Kind, String> {
+    fn from_str(text: &str) -> Result<Kind, RuleError> {
         let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
         let error = || {
             let code = value.and_then(|code| code.parse().ok());
-            code.map(Failure::Error).ok_or(format!("`{name}` needs a JSON-RPC error code, as in {name}=-32603"))
+            code.map(Failure::Error).ok_or_else(|| RuleError::NoErrorCode(name.into()))
         };
         let status = || {
             let status = value.and_then(|status| status.parse().ok()).filter(|status| (400..600).contains(status));
-            status
-                .map(Failure::Status)
-                .ok_or(format!("`{name}` needs an HTTP status from 400 to 599, as in {name}=503"))
+            status.map(Failure::Status).ok_or_else(|| RuleError::NoStatus(name.into()))
         };
-        let bare = |kind: Kind| value.is_none().then_some(kind).ok_or(format!("`{name}` takes no value"));
+        let bare = |kind: Kind| value.is_none().then_some(kind).ok_or_else(|| RuleError::UnexpectedValue(name.into()));
         match name {
             "drop-request" => bare(Kind::DropRequest),
             "drop-reply" => bare(Kind::DropReply),
             "duplicate" => bare(Kind::Duplicate),
             "disconnect" => bare(Kind::Disconnect),
-            "delay" => parse_duration(value.ok_or("`delay` needs a duration, as in delay=5s")?).map(Kind::Delay),
+            "delay" => parse_duration(value.ok_or(RuleError::NoDuration)?)
+                .map(Kind::Delay)
+                .map_err(|error| RuleError::InvalidDuration(error.into())),
             "error" => error().map(Kind::Refuse),
             "status" => status().map(Kind::Refuse),
             "error-after" => error().map(Kind::Replace),
             "status-after" => status().map(Kind::Replace),
-            _ => Err(format!(
-                "`{}` is no kind of fault; did you mean `{}`? It is one of: {}",
-                excerpt(name),
-                nearest(name, Kind::ALL).unwrap_or_default(),
-                Kind::ALL.join(", ")
-            )),
+            _ => Err(RuleError::UnknownKind(name.into())),
         }
     }
 }
@@ -126,46 +155,41 @@ pub struct Rule {
 
 impl Rule {
     /// Refuses a rule that needs HTTP, for a tap that is on stdio.
-    pub fn check_for_stdio(&self) -> Result<(), String> {
+    pub fn check_for_stdio(&self) -> Result<(), RuleError> {
         let Some(Failure::Status(_)) = self.kind.failure() else { return Ok(()) };
         let instead = if self.kind.effect() == FaultEffect::Stop { "error" } else { "error-after" };
-        Err(format!(
-            "the fault `{}:{}` needs HTTP, and this tap is on stdio, which has no statuses.\n\
-             Use {instead}=CODE, or tap an HTTP server with --listen and --to.",
-            self.active.tools, self.active.kind
-        ))
+        Err(RuleError::NeedsHttp { tools: self.active.tools.clone(), kind: self.active.kind.clone(), instead })
     }
 }
 
 impl FromStr for Rule {
-    type Err = String;
+    type Err = RuleError;
 
     /// Reads from the right, because a name may hold colons, and neither a kind nor a count can.
-    fn from_str(text: &str) -> Result<Rule, String> {
-        const FORM: &str = "a fault rule is TOOL:KIND or TOOL:KIND:N, as in charge:drop-reply or '*:delay=2s:always'";
+    fn from_str(text: &str) -> Result<Rule, RuleError> {
         if text.len() > MAX_RULE_BYTES {
-            return Err(format!("a fault rule is at most {MAX_RULE_BYTES} bytes long"));
+            return Err(RuleError::TooLong);
         }
-        let (before, last) = text.rsplit_once(':').ok_or(FORM)?;
+        let (before, last) = text.rsplit_once(':').ok_or(RuleError::Malformed)?;
         let (tools, kind, left) = match (last.parse::<Kind>(), before.rsplit_once(':')) {
             (Err(_), Some((tools, kind))) if kind.parse::<Kind>().is_ok() || count(last).is_ok() => {
                 (tools, kind, count(last)?)
             }
-            (Err(_), None) if before.parse::<Kind>().is_ok() => return Err(FORM.into()),
+            (Err(_), None) if before.parse::<Kind>().is_ok() => return Err(RuleError::Malformed),
             _ => (before, last, Some(1)),
         };
         if tools.is_empty() {
-            return Err("it names no tool; for every call, begin it with `*`".into());
+            return Err(RuleError::NoTool);
         }
         Ok(Rule { kind: kind.parse()?, active: ActiveRule { tools: tools.into(), kind: kind.into(), left } })
     }
 }
 
-fn count(text: &str) -> Result<Option<u32>, String> {
+fn count(text: &str) -> Result<Option<u32>, RuleError> {
     match (text, text.parse()) {
         ("always", _) => Ok(None),
         (_, Ok(count @ 1..)) => Ok(Some(count)),
-        _ => Err(format!("`{}` is no count of strikes; it is a number from 1, or `always`", excerpt(text))),
+        _ => Err(RuleError::InvalidCount(text.into())),
     }
 }
 
@@ -174,7 +198,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> String {
-        text.parse::<Rule>().map_or_else(|problem| problem, |rule| format!("{} {:?}", rule.active, rule.kind))
+        text.parse::<Rule>().map_or_else(|error| error.to_string(), |rule| format!("{} {:?}", rule.active, rule.kind))
     }
 
     #[test]

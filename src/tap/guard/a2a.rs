@@ -112,8 +112,9 @@ impl<'a> GuardedSend<'a> {
             (Err(error), ..) => internal_error(pending, &first_line(&error)),
             _ => {
                 guard.requests.record_frame(text, |frame| Event::Ask(frame));
-                let problem =
-                    check_token_limit(text).err().unwrap_or("it holds no message with a role that can be read".into());
+                let problem = check_token_limit(text)
+                    .err()
+                    .map_or("it holds no message with a role that can be read".into(), |error| error.to_string());
                 Handled::Rejected(GuardResponse::NotRun, format!("The guard did not send this, because {problem}."))
             }
         };

@@ -66,7 +66,8 @@ impl<'a> GuardedToolCall<'a> {
             .filter(|(parsed, params)| params.get("name").is_some_and(|name| *name == *parsed.name()))
         else {
             let problem = "its parameters do not name one tool, hold half a surrogate pair, or are nested too deeply";
-            let body = reply::refusal(text.as_bytes(), check_token_limit(text).err().as_deref().unwrap_or(problem));
+            let too_large = check_token_limit(text).err().map(|error| error.to_string());
+            let body = reply::refusal(text.as_bytes(), too_large.as_deref().unwrap_or(problem));
             guard.requests.record_frame(text, |frame| Event::Ask(frame));
             guard.requests.record_frame(&body, |frame| Event::Tell(frame));
             return Served::Answer { body, response_kind: GuardResponse::NotRun };

@@ -164,7 +164,9 @@ impl Proxy {
                 }
             };
             let chunk = match (&mut rewriter, chunk) {
-                (Some(rewriter), Ok(Some(chunk))) => rewriter.pass(&chunk, &parts).map(Some),
+                (Some(rewriter), Ok(Some(chunk))) => {
+                    rewriter.pass(&chunk, &parts).map(Some).map_err(|error| error.to_string())
+                }
                 (Some(rewriter), end) => {
                     rewriter.flush().await;
                     end

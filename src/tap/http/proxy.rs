@@ -90,7 +90,7 @@ impl Proxy {
         if self.setup.peer.borrow().requires_user()
             && let Err(problem) = require_user::check(&request)
         {
-            return Ok(self.refuse(&request, StatusCode::FORBIDDEN, problem));
+            return Ok(self.refuse(&request, StatusCode::FORBIDDEN, &problem.to_string()));
         }
         let op = parse_a2a(&request).map(|parsed| parsed.op);
         if let Some(stream) = self.streams.for_endpoint(&request.url) {

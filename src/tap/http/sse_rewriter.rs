@@ -15,6 +15,10 @@ use crate::net::server::BodySender;
 use crate::net::{Segment, sse};
 use crate::protocol::jsonrpc::Message;
 
+#[derive(Debug, thiserror::Error)]
+#[error("an event was over its limit")]
+pub struct EventTooLong;
+
 /// Passes on the events that come of a GET, of which the first shows whether it is such a stream.
 pub struct SseRewriter<'a> {
     proxy: &'a Proxy,
@@ -38,7 +42,7 @@ impl<'a> SseRewriter<'a> {
     }
 
     /// What the client is to get of a chunk that completes these parts. Any other stream goes as it came.
-    pub fn pass(&mut self, chunk: &Bytes, parts: &VecDeque<ResponsePart>) -> Result<Bytes, String> {
+    pub fn pass(&mut self, chunk: &Bytes, parts: &VecDeque<ResponsePart>) -> Result<Bytes, EventTooLong> {
         if self.url.is_none() && !self.is_stream {
             return Ok(chunk.clone());
         }
@@ -48,11 +52,7 @@ impl<'a> SseRewriter<'a> {
         for part in parts {
             let ResponsePart::Event(Segment::Whole(event)) = part else {
                 self.url = None;
-                return if self.is_stream {
-                    Err("an event was over its limit".into())
-                } else {
-                    Ok(take(&mut self.held).into())
-                };
+                return if self.is_stream { Err(EventTooLong) } else { Ok(take(&mut self.held).into()) };
             };
             let url = self.url.take_if(|_| !sse::data(&String::from_utf8_lossy(event)).is_empty());
             let opening = url.and_then(|url| self.open_stream(&url, event));

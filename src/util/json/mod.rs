@@ -46,13 +46,23 @@ impl Serialize for Sorted<'_> {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ObjectError {
+    #[error("{}", TooManyTokens)]
+    TooManyTokens,
+    #[error(r#"arguments are one JSON object, such as {{"order": "A-17"}}"#)]
+    NotAnObject,
+    #[error("not valid JSON: {0}")]
+    Invalid(serde_json::Error),
+}
+
 /// Reads a JSON object as a person may have saved it.
-pub fn parse_object(text: &str) -> Result<Object, String> {
-    check_token_limit(text)?;
-    match serde_json::from_str(without_bom(text)) {
+pub fn parse_object(text: &str) -> Result<Object, ObjectError> {
+    match parse_bounded(without_bom(text)) {
         Ok(Value::Object(object)) => Ok(object),
-        Ok(_) => Err(r#"arguments are one JSON object, such as {"order": "A-17"}"#.into()),
-        Err(error) => Err(format!("not valid JSON: {error}")),
+        Ok(_) => Err(ObjectError::NotAnObject),
+        Err(ParseError::TooManyTokens) => Err(ObjectError::TooManyTokens),
+        Err(ParseError::Invalid(error)) => Err(ObjectError::Invalid(error)),
     }
 }
 
@@ -63,9 +73,13 @@ pub fn exceeds_token_limit(text: &str) -> bool {
     text.len() > MAX_TOKENS && tokens(text).nth(MAX_TOKENS).is_some()
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it is over the limit of 2,000,000 JSON tokens")]
+pub struct TooManyTokens;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ParseError {
-    #[error("it is over the limit of 2,000,000 JSON tokens")]
+    #[error("{}", TooManyTokens)]
     TooManyTokens,
     #[error(transparent)]
     Invalid(#[from] serde_json::Error),
@@ -80,8 +94,8 @@ pub fn parse_bounded<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Pa
 }
 
 /// Refuses JSON that is over the token limit.
-pub fn check_token_limit(text: &str) -> Result<(), String> {
-    if exceeds_token_limit(text) { Err(ParseError::TooManyTokens.to_string()) } else { Ok(()) }
+pub fn check_token_limit(text: &str) -> Result<(), TooManyTokens> {
+    if exceeds_token_limit(text) { Err(TooManyTokens) } else { Ok(()) }
 }
 
 /// Drops the white space between the tokens of valid JSON, so that it fits on one line.

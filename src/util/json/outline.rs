@@ -37,16 +37,21 @@ pub struct Outline {
     pub lines: Vec<Line>,
 }
 
+/// Text that is not JSON, or that would have too many lines. The caller gets it back to show as it is.
+#[derive(Debug)]
+pub struct NotLaidOut {
+    pub text: String,
+}
+
 impl Outline {
     /// Indentation stops growing here, so that deep nesting cannot make the output quadratic.
     const MAX_INDENT: u32 = 24;
     /// A frame of small values would have a gigabyte of lines.
     const MAX_LINES: usize = 4_000_000;
 
-    /// Gives the text back if it is not JSON, or would have too many lines.
-    pub fn new(text: String) -> Result<Outline, String> {
+    pub fn new(text: String) -> Result<Outline, NotLaidOut> {
         if u32::try_from(text.len()).is_err() || serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() {
-            return Err(text);
+            return Err(NotLaidOut { text });
         }
         let mut lines: Vec<Line> = Vec::new();
         let mut open: Vec<u32> = Vec::new();
@@ -90,7 +95,7 @@ impl Outline {
                 break;
             }
         }
-        if lines.len() > Outline::MAX_LINES { Err(text) } else { Ok(Outline { text, lines }) }
+        if lines.len() > Outline::MAX_LINES { Err(NotLaidOut { text }) } else { Ok(Outline { text, lines }) }
     }
 
     pub fn text(&self) -> &str {
@@ -136,7 +141,7 @@ mod tests {
     fn millions_of_values_are_not_laid_out() {
         let list = |lines: usize| format!("[{}0]", "0,".repeat(lines - 3));
         assert!(Outline::new(list(Outline::MAX_LINES)).is_ok());
-        assert!(Outline::new(list(Outline::MAX_LINES + 1)).is_err_and(|text| text.ends_with("0]")));
+        assert!(Outline::new(list(Outline::MAX_LINES + 1)).is_err_and(|plain| plain.text.ends_with("0]")));
     }
 
     #[test]

@@ -3,12 +3,14 @@
 mod page;
 mod paging;
 
+use std::convert::Infallible;
+
 use serde_json::{Value, json};
 use serde_json_path::JsonPath;
 
-use super::template::{self, Part, Scope};
-use crate::config::Error;
+use super::template::{self, MissingValue, Part, Scope};
 use crate::config::section::Section;
+use crate::config::{Error, InvalidValue};
 use crate::engine::{Digest, EffectCount, Key, VerifySpec};
 pub use page::{Content, Page};
 
@@ -37,13 +39,10 @@ pub struct Lookup {
 impl Verify {
     pub fn from_section(mut section: Section<'_>) -> Result<Verify, Error> {
         let tool = section.take::<String>("tool")?;
-        let args = section
-            .take_with("args", |args: toml::Table| serde_json::to_value(args).map_err(|error| error.to_string()))?;
+        let args = section.take_with("args", |args: toml::Table| serde_json::to_value(args))?;
         let found = section.take_with("found", |path: String| {
-            let sample = fill_path(&path, |_| Ok("sample".into()))?;
-            JsonPath::parse(&sample)
-                .map(|_| path)
-                .map_err(|error| format!("not a JSONPath such as $.charges[*]: {error}"))
+            let Ok(sample) = fill_path(&path, |_| Ok::<_, Infallible>("sample".into()));
+            JsonPath::parse(&sample).map(|_| path).map_err(|error| InvalidValue::JsonPath { cause: error.to_string() })
         })?;
         let contains = section.take::<String>("contains")?.filter(|text| !text.is_empty());
         let unique = section.take("unique")?.unwrap_or(false);
@@ -73,7 +72,7 @@ impl Verify {
         VerifySpec { tool: self.tool.clone(), unique: self.unique, finds_tasks: false }
     }
 
-    pub fn lookup(&self, args: &Value, key: Option<&Key>) -> Result<Lookup, String> {
+    pub fn lookup(&self, args: &Value, key: Option<&Key>) -> Result<Lookup, MissingValue> {
         let key = json!(key);
         let scope = Scope(&[("args", args), ("key", &key)]);
         let matcher = match &self.matcher {
@@ -101,14 +100,32 @@ impl Lookup {
                 };
                 EffectCount::Signs(saturate(haystack.matches(needle.as_str()).count()))
             }
-            Matcher::Path(path) => count_path(path, structured, texts).unwrap_or_else(EffectCount::Failed),
+            Matcher::Path(path) => {
+                count_path(path, structured, texts).unwrap_or_else(|error| EffectCount::Failed(error.to_string()))
+            }
         }
     }
 }
 
-fn count_path(path: &str, structured: Option<&Value>, texts: &[&str]) -> Result<EffectCount, String> {
+/// Why a JSONPath cannot count the effects in a result.
+#[derive(Debug, thiserror::Error)]
+enum CountError {
+    #[error("{path} is not a JSONPath: {cause}")]
+    InvalidPath { path: String, cause: serde_json_path::ParseError },
+    #[error("the result is not JSON")]
+    NotJson,
+    #[error("the result has no {0}")]
+    Missing(String),
+    #[error("{path} is {value}; to show absence, a path needs a wildcard or a filter")]
+    Blank { path: String, value: Value },
+    #[error("{0} is not a list or an object")]
+    NotACollection(String),
+}
+
+fn count_path(path: &str, structured: Option<&Value>, texts: &[&str]) -> Result<EffectCount, CountError> {
     let stem = stem(path);
-    let parse = |path: &str| JsonPath::parse(path).map_err(|error| format!("{path} is not a JSONPath: {error}"));
+    let parse =
+        |path: &str| JsonPath::parse(path).map_err(|cause| CountError::InvalidPath { path: path.into(), cause });
     let whole = parse(path)?;
     let start = parse(stem)?;
     let has_stem = |document: &&Value| !start.query(document).is_empty();
@@ -120,7 +137,7 @@ fn count_path(path: &str, structured: Option<&Value>, texts: &[&str]) -> Result<
     let parsed: Vec<Value> = texts.iter().filter_map(|text| serde_json::from_str(text).ok()).collect();
     let documents: Vec<&Value> = match structured.filter(has_stem) {
         Some(structured) => vec![structured],
-        None if structured.is_none() && parsed.is_empty() => return Err("the result is not JSON".into()),
+        None if structured.is_none() && parsed.is_empty() => return Err(CountError::NotJson),
         None => parsed.iter().filter(has_stem).collect(),
     };
     let find =
@@ -128,18 +145,18 @@ fn count_path(path: &str, structured: Option<&Value>, texts: &[&str]) -> Result<
     let nodes = find(&start);
     let matches = find(&whole);
     if nodes.is_empty() {
-        return Err(format!("the result has no {stem}"));
+        return Err(CountError::Missing(stem.into()));
     }
     if stem == path {
         // One fixed place always matches once, whatever it holds, so it cannot show absence.
         let blanks = [json!(null), json!(false), json!(0), json!(""), json!([]), json!({})];
         return match nodes.iter().find(|node| blanks.contains(node)) {
-            Some(blank) => Err(format!("{path} is {blank}; to show absence, a path needs a wildcard or a filter")),
+            Some(&blank) => Err(CountError::Blank { path: path.into(), value: blank.clone() }),
             None => Ok(EffectCount::Signs(1)),
         };
     }
     if !nodes.iter().all(|node| node.is_array() || node.is_object()) {
-        return Err(format!("{stem} is not a list or an object"));
+        return Err(CountError::NotACollection(stem.into()));
     }
     // A name that none of a list's items has is more likely a typo than an absence.
     if matches.is_empty()
@@ -149,7 +166,7 @@ fn count_path(path: &str, structured: Option<&Value>, texts: &[&str]) -> Result<
         let inner = format!("${tail}");
         let field = format!("{items}{}", &self::stem(&inner)[1..]);
         if !find(&parse(&items)?).is_empty() && find(&parse(&field)?).is_empty() {
-            return Err(format!("the result has no {field}"));
+            return Err(CountError::Missing(field));
         }
     }
     // Only the items of a list are surely one effect each. A match that is itself a list, or a
@@ -204,7 +221,7 @@ fn stem(path: &str) -> &str {
 }
 
 /// Fills a path so that each value stays one literal, whatever characters it holds.
-fn fill_path(template: &str, get: impl Fn(&str) -> Result<Value, String>) -> Result<String, String> {
+fn fill_path<E>(template: &str, get: impl Fn(&str) -> Result<Value, E>) -> Result<String, E> {
     let mut path = String::new();
     let mut quoting = Quoting::default();
     for part in template::parts(template) {

@@ -111,7 +111,7 @@ impl FormField {
         match (self.input.text(), &self.original) {
             (text, Some(original)) if text == text_of(original) => Ok(Some(original.clone())),
             (text, _) if text.is_empty() => Ok(None),
-            (text, _) => self.field.kind.read(&text).map(Some),
+            (text, _) => self.field.kind.read(&text).map(Some).map_err(|error| error.to_string()),
         }
     }
 
@@ -343,7 +343,7 @@ impl Form {
             return match json::parse_object(&raw.lines().join("\n")) {
                 Ok(arguments) => Some(arguments),
                 Err(problem) => {
-                    self.problem = Some(problem);
+                    self.problem = Some(problem.to_string());
                     None
                 }
             };

@@ -43,7 +43,7 @@ impl Document {
                 outline,
                 folded: HashSet::new(),
             }),
-            Err(text) => return Document::text(text),
+            Err(plain) => return Document::text(plain.text),
         };
         Document { content, cursor: Cursor::default() }
     }
