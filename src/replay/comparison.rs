@@ -24,7 +24,7 @@ pub enum Change {
     Changed,
     Added,
     Missing,
-    /// It was sent, and the recording has no answer to compare the new one with.
+    /// The call was sent, and the recording has no answer to compare the new one with.
     Sent,
     Skipped,
 }

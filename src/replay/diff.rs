@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use super::comparison::{Change, Entry, Kind, Tally};
 use super::json_diff::{Differences, Ignore, without_ignored};
-use super::normalize;
+use super::{normalize, recorded_peer};
 use crate::engine::{Call, CallIndex, Digest};
 use crate::journal;
-use crate::protocol::a2a::{self, Card};
+use crate::protocol::a2a::Card;
 use crate::protocol::mcp::Catalog;
 use crate::session::{Session, latest_catalog};
 use crate::util::json::{Sorted, digest_of};
@@ -21,8 +21,8 @@ pub fn diff(
     ignored: &[Ignore],
     report: impl FnMut(Entry),
 ) -> Result<Tally, journal::Error> {
-    let old = normalize::peers(before);
-    let new = normalize::peers(after);
+    let old = recorded_peer::names(before);
+    let new = recorded_peer::names(after);
     // A lone peer may be recorded under two names, as when a URL has another port.
     let is_one_peer = old.len() == 1 && new.len() == 1;
     let mut diff = Diff { before, after, ignored, is_one_peer, report, tally: Tally::default() };
@@ -73,7 +73,7 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
             differences.compare_field("runs", old.runs().to_string(), new.runs().to_string());
             match (normalize::response(before, old)?, normalize::response(after, new)?) {
                 (Some(old), Some(new)) => differences.compare(&old, &new, self.ignored),
-                // Where the states differ, they say this already.
+                // A difference in the states already implies a missing answer.
                 (old, new) if differences.is_empty() => {
                     differences.compare_field("answered", old.is_some(), new.is_some());
                 }
@@ -97,7 +97,7 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
         Ok(())
     }
 
-    /// A recording that has no list or card says nothing about it, so then nothing is compared.
+    /// Compares a peer's card and tools, where both recordings have them.
     fn descriptions(&mut self, peer: &str, later: &str) -> Result<(), journal::Error> {
         if let Some((old, new)) = card(self.before, peer)?.zip(card(self.after, later)?) {
             self.values(Entry::new(Kind::Card, Change::Changed, peer, old.text("name")), old.json(), new.json());
@@ -125,7 +125,7 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
 /// The latest whole list of a server's tools.
 pub(super) fn tools(session: &Session, peer: &str) -> Result<Option<Catalog>, journal::Error> {
     for peer in session.state.peers.iter().rev().filter(|recorded| recorded.record.name == peer) {
-        // An A2A peer's skills come as a catalog too, and only that has a card summary.
+        // An A2A peer's skills come as a catalog too, which is recognised by its card summary.
         if let Some((catalog, _)) =
             latest_catalog(session, peer)?.filter(|(catalog, _)| catalog.card_summary.is_empty())
         {
@@ -139,7 +139,7 @@ pub(super) fn tools(session: &Session, peer: &str) -> Result<Option<Catalog>, jo
 pub(super) fn card(session: &Session, peer: &str) -> Result<Option<Card>, journal::Error> {
     let peers = session.state.peers.iter().filter(|recorded| recorded.record.name == peer);
     let lists = peers.flat_map(|peer| &peer.list_calls).filter_map(|index| session.calls().get(*index));
-    for call in lists.rev().filter(|call| a2a::has_method(&call.target.method)) {
+    for call in lists.rev().filter(|call| recorded_peer::is_call_to_agent(session, call)) {
         if let Some(card) = session.payloads().answer(call)?.and_then(|answer| Card::parse(answer.json()).ok()) {
             return Ok(Some(card));
         }

@@ -12,7 +12,7 @@ use crate::util::text::truncate;
 
 /// The most differences kept for one pair of values. The rest are only counted.
 const MAX_DIFFERENCES: usize = 100;
-/// Deeper than this, text is only text. Each text that is opened may nest as deeply again.
+/// Below this depth, a string is not parsed as embedded JSON. The limit bounds the recursion.
 const MAX_TEXT_DEPTH: usize = 64;
 /// How many columns of a value are shown, and how many bytes of two texts before they diverge.
 const SHOWN_COLUMNS: usize = 72;
@@ -22,10 +22,14 @@ const LEAD_BYTES: usize = 16;
 #[derive(Clone, Debug)]
 pub struct Ignore(JsonPath);
 
-impl FromStr for Ignore {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("{}; write a member's name, or a JSONPath such as '$.items[*].updated_at'", .0.message())]
+pub struct InvalidPath(serde_json_path::ParseError);
 
-    fn from_str(text: &str) -> Result<Ignore, String> {
+impl FromStr for Ignore {
+    type Err = InvalidPath;
+
+    fn from_str(text: &str) -> Result<Ignore, InvalidPath> {
         let is_name = !text.is_empty() && !text.contains(['$', '[', ']', '.']);
         let path = if text.starts_with('$') {
             text.to_owned()
@@ -34,9 +38,7 @@ impl FromStr for Ignore {
         } else {
             format!("$..{}", text.trim_start_matches('.'))
         };
-        JsonPath::parse(&path).map(Ignore).map_err(|error| {
-            format!("{}; write a member's name, or a JSONPath such as '$.items[*].updated_at'", error.message())
-        })
+        JsonPath::parse(&path).map(Ignore).map_err(InvalidPath)
     }
 }
 
@@ -76,7 +78,7 @@ impl Difference {
 pub struct Differences {
     #[serde(rename = "differences")]
     pub kept: Vec<Difference>,
-    /// How many more there are.
+    /// How many differences were only counted.
     pub more: usize,
 }
 
@@ -115,7 +117,7 @@ impl Differences {
     }
 }
 
-/// The value with nothing in the places that are ignored.
+/// The value with `null` in the places that are ignored.
 pub fn without_ignored(value: Value, ignored: &[Ignore]) -> Value {
     if ignored.is_empty() {
         return value;

@@ -1,4 +1,4 @@
-//! What can be done with a recording once its session is over.
+//! Checks, compares, exports, serves and replays recordings.
 
 pub mod check;
 pub mod comparison;
@@ -7,4 +7,5 @@ pub mod export;
 pub mod json_diff;
 pub mod mock;
 mod normalize;
+pub mod recorded_peer;
 pub mod rerun;

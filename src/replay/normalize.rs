@@ -1,19 +1,17 @@
-//! What a call asked for and what it got, without all that differs from one run to the next.
+//! Normalises a call's request and response, so that those of different runs can be compared.
 
 use serde_json::{Value, json};
 
-use crate::config::{Binding, LlmApi, Version};
-use crate::engine::{Call, Key};
+use crate::config::{Binding, Version};
+use crate::engine::{Call, CallKind, Key};
 use crate::journal;
 use crate::protocol::a2a::{Dialect, Part, task};
-use crate::protocol::mcp;
 use crate::protocol::mcp::key::{self, KeyPath};
 use crate::session::{Answer, Session};
-use crate::util::text::{nearest, truncate};
 
 /// The dialect in which messages are compared.
 pub const CANONICAL: Dialect = Dialect { version: Version::V1_0, binding: Binding::JsonRpc };
-/// What a result says about its own delivery, which depends on the protocol generation.
+/// The fields of a result that are about its delivery, and depend on the protocol generation.
 const ENVELOPE: [&str; 4] = ["_meta", "resultType", "ttlMs", "cacheScope"];
 
 /// The value of some JSON, or its text if that is nested too deeply to parse.
@@ -40,17 +38,17 @@ pub fn arguments(session: &Session, call: &Call) -> Result<(Value, KeyPath), jou
 }
 
 /// The arguments of an MCP request, without its key and its `_meta`.
-pub fn mcp_arguments(method: &str, arguments: Value, key_at: &[String]) -> Value {
+pub fn mcp_arguments(kind: CallKind, arguments: Value, key_at: &[String]) -> Value {
     let known = key::find_path(None, None, &arguments);
     match arguments {
         Value::Null => json!({}),
-        arguments if method == mcp::CALL_TOOL => key::without(key::without(arguments, key_at), &known),
+        arguments if kind == CallKind::Tool => key::without(key::without(arguments, key_at), &known),
         Value::Object(fields) => fields.into_iter().filter(|(name, _)| name != "_meta").collect(),
         other => other,
     }
 }
 
-/// What a message says. Its ids are left out, since each run makes up its own.
+/// The parts of a message. Its ids are left out, since each run makes up its own.
 pub fn message_parts(message: &Value, dialect: Dialect) -> Value {
     json!({"parts": serialize_parts(Part::all_of(message), dialect)})
 }
@@ -63,20 +61,19 @@ pub fn dialect(session: &Session, call: &Call) -> Dialect {
     session.state.call_index(call.id).and_then(|index| session.state.dialect(index)).unwrap_or(CANONICAL)
 }
 
-/// Equal for two calls of one name that ask for the same thing. It is null if a trace does not say.
+/// A call's arguments, in a form that is equal for equal requests. They are null if a trace does not hold them.
 pub fn request(session: &Session, call: &Call) -> Result<Value, journal::Error> {
     let (arguments, key_at) = arguments(session, call)?;
     if call.gaps.arguments && arguments.is_null() {
         return Ok(arguments);
     }
-    Ok(if call.is_send() {
-        message_parts(&arguments, dialect(session, call))
-    } else {
-        mcp_arguments(&call.target.method, arguments, &key_at)
+    Ok(match call.kind() {
+        CallKind::Send => message_parts(&arguments, dialect(session, call)),
+        kind => mcp_arguments(kind, arguments, &key_at),
     })
 }
 
-/// Its answer, in a form that is the same in every protocol generation and dialect.
+/// A call's answer, in a form that is the same in every protocol generation and dialect.
 pub fn response(session: &Session, call: &Call) -> Result<Option<Value>, journal::Error> {
     Ok(session.payloads().answer(call)?.map(|answer| match (&answer, parse(answer.json())) {
         (Answer::Error(_), error) => json!({"error": error}),
@@ -94,34 +91,4 @@ pub fn response(session: &Session, call: &Call) -> Result<Option<Value>, journal
         }
         (_, other) => other,
     }))
-}
-
-/// The names of a recording's peers, each once. An LLM's server is not a peer.
-pub fn peers(session: &Session) -> Vec<&str> {
-    let peers = session.state.peers.iter().filter(|peer| LlmApi::named(&peer.record.protocol).is_none());
-    let mut names: Vec<&str> = peers.map(|peer| peer.record.name.as_str()).collect();
-    names.sort_unstable();
-    names.dedup();
-    names
-}
-
-/// The recorded peer that is `wanted`, or else the `likely` one, or else the only one.
-pub fn peer(session: &Session, wanted: Option<&str>, likely: Option<&str>) -> Result<String, String> {
-    let names = peers(session);
-    let file = session.path().display();
-    let list = truncate(&names.join(", "), 300);
-    if names.is_empty() {
-        return Err(format!("{file}: it has no peer and no calls; `indoubt sessions` shows which recordings do"));
-    }
-    if let Some(name) = wanted.or(likely).filter(|name| names.contains(name)) {
-        return Ok(name.into());
-    }
-    match (wanted, &names[..]) {
-        (Some(name), _) => {
-            let near = nearest(name, names.iter().copied()).unwrap_or_default();
-            Err(format!("{file}: it has no peer named `{name}`. Did you mean `{near}`? It has: {list}"))
-        }
-        (None, [only]) => Ok((*only).into()),
-        (None, _) => Err(format!("{file}: it has several peers ({list}); choose one with --peer")),
-    }
 }

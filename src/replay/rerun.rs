@@ -7,24 +7,22 @@ use serde_json::Value;
 
 use super::comparison::{Change, Entry, Tally};
 use super::json_diff::{Differences, Ignore};
-use super::normalize;
+use super::{normalize, recorded_peer};
 use crate::config::{Peer, RuleOverrides};
 use crate::engine::{Approval, Call, CallId, CallKind, Contract, ContractSource, HintPolicy, State};
 use crate::protocol::a2a::message;
-use crate::protocol::mcp::{Catalog, Tool, key};
+use crate::protocol::mcp::{self, Catalog, Tool, key};
 use crate::runtime::{self, ArgumentInput, CacheUse, CallSpec, Error, NewCall, Runtime, begin_call};
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
 use crate::util::json::Object;
 
-const READS: [&str; 2] = ["resources/read", "prompts/get"];
-
 pub struct Options {
     pub against: Peer,
-    /// Whose calls to send, where the recording has several peers and none is named as the live one is.
+    /// The peer whose calls are sent, if the recording has several and none has the live peer's name.
     pub recorded_peer: Option<String>,
     pub sends_writes: bool,
-    /// Whether a call that the user's rules would hold for approval has it.
+    /// Whether approval is granted to the calls that the user's rules would hold.
     pub is_approved: bool,
     pub ignored: Vec<Ignore>,
 }
@@ -36,8 +34,8 @@ pub async fn rerun(
     mut options: Options,
     mut report: impl FnMut(Entry),
 ) -> Result<Tally, Error> {
-    let name = normalize::peer(session, options.recorded_peer.as_deref(), Some(&options.against.name));
-    let name = name.map_err(Error::Refused)?;
+    let name = recorded_peer::choose(session, options.recorded_peer.as_deref(), Some(&options.against.name));
+    let name = name.map_err(|error| Error::Refused(error.to_string()))?;
     let calls = || session.calls().iter().filter(|call| call.is_own_work() && *call.target.peer == name);
     if calls().any(Call::is_send) {
         options.against = options.against.into_agent();
@@ -60,6 +58,19 @@ pub async fn rerun(
         report(entry);
     }
     Ok(tally)
+}
+
+/// Why a recorded request cannot be made again.
+#[derive(Debug, thiserror::Error)]
+enum Unsendable {
+    #[error("The trace does not hold its arguments.")]
+    UnknownArguments,
+    #[error("Its arguments were recorded with a secret masked.")]
+    MaskedSecret,
+    #[error("It answers a task that this run has not started.")]
+    UnknownTask,
+    #[error("Its arguments are not an object that can be sent.")]
+    NotAnObject,
 }
 
 struct Rerun<'a> {
@@ -105,7 +116,7 @@ impl Rerun<'_> {
         }
         let arguments = match self.arguments(call, tool, write.is_some())? {
             Ok(arguments) => arguments,
-            Err(reason) => return skip(reason.into()),
+            Err(reason) => return skip(reason.to_string()),
         };
 
         let live_session = self.runtime.own_session()?;
@@ -117,7 +128,7 @@ impl Rerun<'_> {
             self.doubt.get_or_insert(id);
         }
         self.learn_ids(call, &live, new)?;
-        // Such a call shows its task as a later message left it, and that message is compared in its turn.
+        // If a later message continued the task, the call shows the task's later state. That message is compared instead.
         let was_answered = call.task().is_some_and(|task| task.continued_by.is_some());
         let before = normalize::response(session, call)?;
         let after = normalize::response(&live, new)?;
@@ -141,8 +152,8 @@ impl Rerun<'_> {
         Ok(Entry { after: Some(id), differences, ..entry(change, after.is_none().then(|| new.explain())) })
     }
 
-    /// Why a call is not known to be a read. Anyone can write a recording, so that alone never
-    /// makes one, unless the user's own rule is what it recorded.
+    /// Why a call is not known to be a read. Anyone can write a recording, so its contract is trusted
+    /// only if the user's own rule declared it.
     fn why_write(&self, call: &Call, tool: Option<&Tool>) -> Option<&'static str> {
         if call.kind() == CallKind::Fetch {
             return None;
@@ -173,27 +184,22 @@ impl Rerun<'_> {
         Some("Nothing says that it is a read.")
     }
 
-    /// What to send, or why the same request cannot be made.
-    fn arguments(
-        &self,
-        call: &Call,
-        tool: Option<&Tool>,
-        is_write: bool,
-    ) -> Result<Result<Object, &'static str>, Error> {
+    /// The arguments to send to the live peer.
+    fn arguments(&self, call: &Call, tool: Option<&Tool>, is_write: bool) -> Result<Result<Object, Unsendable>, Error> {
         let (mut arguments, key_at) = normalize::arguments(self.session, call)?;
         if call.gaps.arguments {
-            return Ok(Err("The trace does not hold its arguments."));
+            return Ok(Err(Unsendable::UnknownArguments));
         }
         if mask::holds_ours(
             &self.session.with_reveal(Reveal::MarkedMasks, || self.session.payloads().arguments(call))?.0,
         ) {
-            return Ok(Err("Its arguments were recorded with a secret masked."));
+            return Ok(Err(Unsendable::MaskedSecret));
         }
         match call.kind() {
             CallKind::Send => {
                 let task = message::task(&arguments).map(|task| self.ids.get(task.as_str()));
                 if task == Some(None) {
-                    return Ok(Err("It answers a task that this run has not started."));
+                    return Ok(Err(Unsendable::UnknownTask));
                 }
                 let context = message::context(&arguments).and_then(|context| self.ids.get(context));
                 let parts = crate::protocol::a2a::Part::all_of(&arguments).into_iter();
@@ -214,24 +220,25 @@ impl Rerun<'_> {
         }
         Ok(match arguments {
             Value::Object(arguments) => Ok(arguments),
-            _ => Err("Its arguments are not an object that can be sent."),
+            _ => Err(Unsendable::NotAnObject),
         })
     }
 
     async fn begin(&self, call: &Call, arguments: Object, is_write: bool) -> Result<CallId, Error> {
         let peer = self.options.against.clone();
         let name = &*call.target.name;
-        let Some(method) = READS.into_iter().find(|method| *method == &*call.target.method) else {
+        if call.kind() != CallKind::Fetch {
             let approval = if self.options.is_approved { Approval::Granted } else { Approval::NobodyToAsk };
             let overrides = RuleOverrides { attempts: is_write.then_some(1), ..RuleOverrides::default() };
             let new = NewCall { overrides, ..NewCall::new(peer, name, ArgumentInput::Json(arguments), approval) };
             return Ok(runtime::start_call(self.runtime, new).await?.handle.call);
-        };
+        }
+        let method = if &*call.target.method == mcp::READ { mcp::READ } else { mcp::GET_PROMPT };
         let spec = CallSpec::read(method, name, arguments.into(), peer.setup_rules(&RuleOverrides::default()));
         Ok(begin_call(&self.runtime.own_session()?.connection(peer)?, spec)?.id)
     }
 
-    /// Keeps a conversation together, whose later messages name what the recorded peer answered.
+    /// Maps the recorded task and context ids to the live peer's, because later messages refer to them.
     fn learn_ids(&mut self, old: &Call, live: &Session, new: &Call) -> Result<(), Error> {
         if let Some((before, after)) = old.task().zip(new.task()) {
             self.ids.insert(before.id.as_str().into(), after.id.as_str().into());

@@ -10,10 +10,13 @@ use super::{Error, Mask, Payloads, masked, write_item};
 use crate::config::Version;
 use crate::engine::{Attempt, Call, CallKind, Flag, Outcome};
 use crate::journal;
-use crate::protocol::{a2a, mcp};
+use crate::protocol::mcp;
+use crate::session::query::http_status;
 use crate::session::{Answer, Session, timestamp};
 
 const JSON: &str = "application/json";
+/// An import reads these statuses as proof that a request did not run.
+const REFUSAL_STATUSES: [u16; 6] = [401, 403, 405, 406, 413, 415];
 
 pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
     let creator = json!({"name": "indoubt", "version": env!("CARGO_PKG_VERSION")});
@@ -22,18 +25,32 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
     // A request to an LLM is not JSON-RPC.
     for call in calls.iter().filter(|call| call.kind() != CallKind::Turn) {
         let payloads = Payloads::read(session, call, mask)?;
+        let statuses = match session.state.call_index(call.id) {
+            Some(index) if call.attempts.iter().any(|attempt| !attempt.succeeded()) => {
+                http_status::of_attempts(session, index)?
+            }
+            _ => Vec::new(),
+        };
         for (index, attempt) in call.attempts.iter().enumerate() {
             if matches!(attempt.result(), Some(Outcome::NotSent(_))) {
                 continue;
             }
             id += 1;
-            write_item(to, id == 1, &entry(session, call, &payloads, index, id)?.to_string())?;
+            let status = statuses.get(index).copied().flatten();
+            write_item(to, id == 1, &entry(session, call, &payloads, index, status, id)?.to_string())?;
         }
     }
     Ok(writeln!(to, "\n]}}}}")?)
 }
 
-fn entry(session: &Session, call: &Call, payloads: &Payloads<'_>, index: usize, id: u64) -> Result<Value, Error> {
+fn entry(
+    session: &Session,
+    call: &Call,
+    payloads: &Payloads<'_>,
+    index: usize,
+    recorded_status: Option<u16>,
+    id: u64,
+) -> Result<Value, Error> {
     let attempt = &call.attempts[index];
     let dialect = session.state.call_index(call.id).and_then(|index| session.state.dialect(index));
     let is_v0_3 = dialect.is_some_and(|dialect| dialect.version == Version::V0_3);
@@ -52,7 +69,7 @@ fn entry(session: &Session, call: &Call, payloads: &Payloads<'_>, index: usize, 
     let response = answer(session, call, payloads, attempt)?.filter(|answer| !is_misleading(answer)).map(|answer| {
         let field = match &answer {
             Answer::Error(error) => format!(r#""error":{error}"#),
-            Answer::Result(result) if a2a::has_method(&call.target.method) && !is_v0_3 => {
+            Answer::Result(result) if call.is_send() && !is_v0_3 => {
                 let kind = if call.tasks().is_empty() { "message" } else { "task" };
                 format!(r#""result":{{"{kind}":{result}}}"#)
             }
@@ -63,10 +80,7 @@ fn entry(session: &Session, call: &Call, payloads: &Payloads<'_>, index: usize, 
     let faults = call.faults().iter().filter(|fault| fault.attempt() == Some(index));
     let faults: String = faults.map(|fault| format!("; {}", fault.clause())).collect();
     let outcome = payloads.masking.text(&(attempt.describe_outcome() + &faults));
-    let quoted = outcome.split_once("HTTP ").and_then(|(_, rest)| rest.get(..3)?.parse::<u16>().ok());
-    // A status that an error only quotes must not read back as a refusal.
-    let quoted = quoted.filter(|status| attempt.never_ran() || ![401, 403, 405, 406, 413, 415].contains(status));
-    let status = if response.is_some() { 200 } else { quoted.unwrap_or(0) };
+    let status = if response.is_some() { 200 } else { status_without_body(attempt, recorded_status).unwrap_or(0) };
     let text = response.unwrap_or_default();
     let response_headers = Vec::from_iter((status == 200).then(|| header("Content-Type", JSON)));
     let ended = attempt.answered_at().or(attempt.end().map(|(at, _)| at)).unwrap_or(session.now());
@@ -95,25 +109,38 @@ fn entry(session: &Session, call: &Call, payloads: &Payloads<'_>, index: usize, 
     }))
 }
 
+/// The recorded status of an attempt that has no answer, unless that status would read back as another outcome.
+fn status_without_body(attempt: &Attempt, recorded: Option<u16>) -> Option<u16> {
+    let status = recorded?;
+    let is_faithful = match attempt.result()? {
+        Outcome::Lost(_) if attempt.abandoned.is_some() => false,
+        // HTTP 200 without a body reads back as an answer that the caller got and the archive lacks.
+        outcome if status == 200 => matches!(outcome, Outcome::Unclear(_)),
+        _ => attempt.never_ran() || !REFUSAL_STATUSES.contains(&status),
+    };
+    is_faithful.then_some(status)
+}
+
 /// A request's method and parameters, as fields of an object.
 fn request(call: &Call, payloads: &Payloads<'_>, is_v0_3: bool) -> String {
     let method = &*call.target.method;
     let name = json!(payloads.masking.text(&call.target.name));
     let arguments = &payloads.arguments;
-    if a2a::has_method(method) {
+    if call.is_send() {
         let method = if is_v0_3 { "message/send" } else { "SendMessage" };
         return format!(r#""method":"{method}","params":{{"message":{arguments}}}"#);
     }
     let meta =
         call.sent_key().map(|key| format!(r#","_meta":{}"#, json!({"dev.indoubt/key": key}))).unwrap_or_default();
-    let params = match method {
-        mcp::CALL_TOOL | "prompts/get" => format!(r#""name":{name},"arguments":{arguments}"#),
-        _ => format!(r#""uri":{name}"#),
+    let params = if mcp::has_own_arguments(method) {
+        format!(r#""name":{name},"arguments":{arguments}"#)
+    } else {
+        format!(r#""uri":{name}"#)
     };
     format!(r#""method":{},"params":{{{params}{meta}}}"#, json!(method))
 }
 
-/// What the peer answered to this very attempt. A task is given as it last stood.
+/// The peer's answer to one attempt. A task is given as it last stood.
 fn answer(
     session: &Session,
     call: &Call,

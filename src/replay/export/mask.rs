@@ -1,6 +1,6 @@
 //! Masks likely secrets in what leaves the machine.
 //!
-//! It masks all that a recording does, so an old or imported one is treated like a new one, and more besides.
+//! An export masks everything that a new recording masks, and more. So old and imported recordings are covered too.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -53,7 +53,7 @@ impl Mask {
         self.is_on
     }
 
-    /// For the text of one call, whose key and ids are never masked.
+    /// The masking for the text of one call, whose key and ids are never masked.
     pub(super) fn of<'a>(&'a self, call: &'a Call) -> Masking<'a> {
         let tasks = call.tasks().iter().map(|task| task.id.as_str());
         self.keeping(tasks.chain(call.key.as_ref().map(|key| key.as_str())).chain([call.id.as_str()]))
@@ -88,7 +88,7 @@ impl Mask {
         Ok(json::escape_controls(&masking.json(&line)).to_string())
     }
 
-    /// For text that is about no call.
+    /// Masks text that is about no call.
     pub fn text(&self, text: &str) -> String {
         self.keeping([]).text(text)
     }

@@ -56,8 +56,8 @@ impl From<serde_json::Error> for Error {
     }
 }
 
-/// Writes the calls that match the filter, and returns how many there were. It holds the payloads of
-/// one call at a time.
+/// Writes the calls that match the filter, and returns how many there were. Only one call's payloads are
+/// in memory at a time.
 pub fn write(session: &Session, options: &Options, to: impl Write) -> Result<usize, Error> {
     let is_known = |(index, call): &(CallIndex, &Call)| session.state.is_known(*index) && call.is_listed();
     let calls = session.calls().iter_indexed().filter(is_known).map(|(_, call)| call);
@@ -103,7 +103,7 @@ struct Payloads<'a> {
     arguments: String,
     key_at: KeyPath,
     answer: Option<Answer>,
-    /// For any other text about the call.
+    /// Masks any other text about the call.
     masking: Masking<'a>,
 }
 

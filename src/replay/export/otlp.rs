@@ -11,7 +11,7 @@ use super::{Error, Mask, Payloads, write_item};
 use crate::engine::{AttemptEnd, Call, CallKind, Flag, State, Time};
 use crate::import::own_otlp::{ARGUMENTS, ERROR, PEER, PROTOCOL, RECORD, RESULT, REVISION, SESSION};
 use crate::journal::{self, Arguments};
-use crate::protocol::a2a::{self, message};
+use crate::protocol::a2a::message;
 use crate::protocol::mcp;
 use crate::session::{Answer, CallProtocol, Session, timeline_entries, traceparent, transcript};
 use crate::util::json;
@@ -22,7 +22,7 @@ const KIND_CLIENT: u8 = 3;
 const STATUS_ERROR: u8 = 2;
 /// The most events on a span, which is what OpenTelemetry's own SDKs allow.
 const MAX_EVENTS: usize = 128;
-/// How far up a tree its root is looked for.
+/// How many ancestors are searched for a call's root.
 const MAX_DEPTH: usize = 64;
 
 #[derive(Serialize)]
@@ -131,7 +131,7 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, options: SpanOpt
     let clean = |text: &str| payloads.masking.text(text);
     let mut attributes = Attributes::default();
     let peer = clean(&call.target.peer);
-    let name = describe(call, CallProtocol::of(session, call).name(), &payloads, &peer, &mut attributes);
+    let name = describe(call, CallProtocol::of(session, call), &payloads, &peer, &mut attributes);
     locate(session, call, &mut attributes);
 
     let why = clean(&call.explain());
@@ -206,10 +206,16 @@ pub(super) fn span(session: &Session, call: &Call, mask: &Mask, options: SpanOpt
 }
 
 /// Adds what the conventions say of this kind of call, and returns the span's name.
-fn describe(call: &Call, protocol: &str, payloads: &Payloads<'_>, peer: &str, attributes: &mut Attributes) -> String {
+fn describe(
+    call: &Call,
+    protocol: CallProtocol,
+    payloads: &Payloads<'_>,
+    peer: &str,
+    attributes: &mut Attributes,
+) -> String {
     let method = &*call.target.method;
     let name = payloads.masking.text(&call.target.name);
-    if a2a::has_method(method) {
+    if call.is_send() {
         attributes.text("gen_ai.operation.name", "invoke_agent");
         attributes.text("gen_ai.provider.name", "a2a");
         attributes.text("gen_ai.agent.name", peer);
@@ -219,7 +225,7 @@ fn describe(call: &Call, protocol: &str, payloads: &Payloads<'_>, peer: &str, at
         }
         return format!("invoke_agent {peer}");
     }
-    if protocol == journal::BUILT_IN {
+    if protocol == CallProtocol::BuiltIn {
         attributes.text("gen_ai.operation.name", "execute_tool");
         attributes.text("gen_ai.tool.name", &name);
         return format!("execute_tool {name}");
@@ -230,8 +236,8 @@ fn describe(call: &Call, protocol: &str, payloads: &Payloads<'_>, peer: &str, at
             attributes.text("gen_ai.operation.name", "execute_tool");
             attributes.text("gen_ai.tool.name", &name);
         }
-        "prompts/get" => attributes.text("gen_ai.prompt.name", &name),
-        // A URI stays out of the name, where it would make too many different ones.
+        mcp::GET_PROMPT => attributes.text("gen_ai.prompt.name", &name),
+        // A URI stays out of the name, because span names must have low cardinality.
         _ => {
             attributes.text("mcp.resource.uri", name);
             return method.to_owned();
@@ -277,9 +283,9 @@ fn error_type(call: &Call, payloads: &Payloads<'_>, attributes: &mut Attributes)
 fn ids(session: &Session, call: &Call) -> Result<(String, String, Option<String>), journal::Error> {
     let parent = |call: &Call| session.call(call.parent?);
     let root = std::iter::successors(Some(call), |call| parent(call)).take(MAX_DEPTH).last().unwrap_or(call);
-    // A send of ours names its own span, and a client names the span that made the request.
+    // The trace context of our own send names its own span. A client's names the span that made the request.
     let own = |call: &Call| {
-        if !a2a::has_method(&call.target.method) {
+        if !call.is_send() {
             return None;
         }
         call.key.as_ref().map(|key| message::own_trace(call.id, key)).filter(|own| mcp::trace(own) == call.trace)

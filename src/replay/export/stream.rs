@@ -1,7 +1,7 @@
 //! Streams the sessions that this process owns to an OpenTelemetry collector.
 //!
-//! It runs on a thread of its own and reads the recordings as any viewer does, so no call can ever
-//! wait for it. What a collector does not take is dropped here, and is still in the recording.
+//! The stream runs on a thread of its own and reads the recordings as any viewer does, so no call can ever
+//! wait for it. Spans that a collector does not accept are dropped, and their calls are still in the recording.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
@@ -27,7 +27,7 @@ use crate::secrets::redact;
 use crate::session::Session;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// How much of a recording is read at once. It holds too few calls for any to be evicted before it is sent.
+/// How much of a recording is read at once. A slice holds too few calls for any to be evicted before it is sent.
 const SLICE_BYTES: u64 = 128 << 10;
 const MAX_QUEUED_BYTES: usize = 16 << 20;
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -43,7 +43,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 /// A recording, and how many of its bytes an earlier owner wrote.
 type FollowRequest = (PathBuf, u64);
 
-/// Dropping it sends what is left, for at most [`FLUSH`].
+/// Dropping a stream sends the remaining spans, for at most [`FLUSH_TIMEOUT`].
 pub struct Stream {
     running: Option<(Sender<FollowRequest>, oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -131,7 +131,7 @@ async fn follow(queue: &SpanQueue, mask: &Mask, requests: Receiver<FollowRequest
 
 struct Follower {
     session: Session,
-    /// The bytes before this are an earlier owner's, and so were its to send.
+    /// An earlier owner wrote the bytes before this offset, and has sent their spans.
     from: u64,
     rows: usize,
     /// The calls that have changed, and are still in progress.

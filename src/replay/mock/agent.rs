@@ -37,7 +37,7 @@ pub enum AgentResponse {
 /// A recorded task that a client has started.
 struct StartedTask {
     current: Value,
-    /// What it became once it was asked to cancel, if it ever was.
+    /// The task after its cancellation, if the recording has one.
     cancelled: Option<Value>,
     dialect: Dialect,
 }
@@ -46,9 +46,9 @@ pub struct MockAgent {
     timeline: Timeline,
     responses: ResponseIndex,
     card: Value,
-    /// It has at most the tasks that the recording has.
+    /// The started tasks, which cannot outnumber those in the recording.
     tasks: HashMap<TaskId, StartedTask>,
-    /// The client's id for each recorded message and context, so that it finds its own in a task.
+    /// The client's id for each recorded message and context, so that the client finds its own ids in a task.
     ids: HashMap<String, String>,
 }
 
@@ -107,7 +107,7 @@ impl MockAgent {
         AgentResponse::Result(self.task(&id, dialect, false))
     }
 
-    /// The card in the shapes of both versions, with every interface here.
+    /// The card in the shapes of both versions, with every interface pointing at `origin`.
     fn card(&self, origin: &str) -> Value {
         let mut card = self.card.clone();
         let offers = [("1.0", "JSONRPC"), ("1.0", "HTTP+JSON"), ("0.3", "JSONRPC"), ("0.3", "HTTP+JSON")];
@@ -187,7 +187,7 @@ impl MockAgent {
         })
     }
 
-    /// The task as far as it went before our side next did something to it.
+    /// The task as it stood before the recorded client next answered or cancelled it.
     fn start(
         &mut self,
         response: RecordedResponse,
@@ -208,7 +208,7 @@ impl MockAgent {
         let last = normalize::parse(&self.session().payloads().task(task)?);
         let earlier = answered.or(cancel).map(|wall| self.as_of(wall, response.call, &task.id)).transpose()?.flatten();
         let mut now = earlier.unwrap_or_else(|| last.clone());
-        // Of a task that only a search has named, nothing else is known.
+        // If only a search found the task, the recording has just its id and its phase.
         if !now.is_object() {
             now = json!({"id": task.id, "contextId": "", "status": {"state": convert::state(task.phase, dialect)}});
         }
@@ -253,7 +253,7 @@ fn error(code: i64, message: String) -> AgentResponse {
     AgentResponse::Error(json!({"code": code, "message": message}))
 }
 
-/// A recorded error as a JSON-RPC one, where it came over HTTP+JSON with a status for a code.
+/// Converts a recorded error to JSON-RPC. Over HTTP+JSON, its code was an HTTP status.
 fn as_rpc(error: Value) -> Value {
     let code = match error["code"].as_i64() {
         Some(..0) => return error,

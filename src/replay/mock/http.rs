@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::net::IpAddr;
 use std::rc::Rc;
 
-use anyhow::{Result, anyhow};
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
@@ -16,7 +15,7 @@ use tokio::task::spawn_local;
 
 use super::agent::{AgentResponse, MockAgent};
 use super::server::ServerResponse;
-use super::{MockPeer, Notifier, error_response, response};
+use super::{Error, MockPeer, Notifier, error_response, response};
 use crate::config::Binding;
 use crate::config::peer::hosts;
 use crate::engine::{TaskId, TaskPhase};
@@ -34,19 +33,19 @@ struct HttpMock {
     peer: RefCell<MockPeer>,
     allowlist: Allowlist,
     bound: IpAddr,
-    /// Some task may have moved on.
+    /// Notified after each request, since any request may have changed a task.
     changed: Notify,
 }
 
 /// An error breaks the client's connection.
 type HttpResult = io::Result<Response<Body>>;
 
-/// Serves until it is interrupted.
-pub fn serve_http(peer: MockPeer, listen: &str, allowlist: Allowlist, notify: Notifier) -> Result<()> {
-    let listen = hosts::parse_listen_address(listen).map_err(|problem| anyhow!(problem))?;
+/// Serves until the process is interrupted.
+pub fn serve_http(peer: MockPeer, listen: &str, allowlist: Allowlist, notify: Notifier) -> Result<(), Error> {
+    let listen = hosts::parse_listen_address(listen).map_err(|error| Error::Listen(error.into()))?;
     runtime::run(async {
         let interruption = runtime::wait_for_interrupt();
-        let (listener, bound) = server::bind(listen).await.map_err(|problem| anyhow!(problem))?;
+        let (listener, bound) = server::bind(listen).await.map_err(|error| Error::Listen(error.into()))?;
         let path = if matches!(peer, MockPeer::Server(_)) { "/mcp" } else { "/" };
         _ = writeln!(io::stderr(), "listening on http://{bound}{path}");
         if !bound.ip().is_loopback() {
@@ -55,7 +54,8 @@ pub fn serve_http(peer: MockPeer, listen: &str, allowlist: Allowlist, notify: No
         let mock = Rc::new(HttpMock { peer: peer.into(), allowlist, bound: bound.ip(), changed: Notify::new() });
         server::accept(listener, interruption, move |request| mock.clone().respond(request)).await;
         Ok(())
-    })?
+    })
+    .map_err(Error::Runtime)?
 }
 
 impl HttpMock {
@@ -175,7 +175,7 @@ impl Client {
         }
     }
 
-    /// `error` is a JSON-RPC one.
+    /// Converts a JSON-RPC error into a response in the client's dialect.
     fn error(&self, error: Value) -> Response<Body> {
         if self.dialect.binding == Binding::JsonRpc {
             return json_response(StatusCode::OK, response(&self.id, "error", &error.to_string()));

@@ -1,4 +1,4 @@
-//! Mocks a recorded peer. It reads the recording and nothing else, and so runs nothing.
+//! Mocks a recorded peer. A mock only reads the recording, and runs nothing.
 
 mod agent;
 mod http;
@@ -6,19 +6,37 @@ mod script;
 mod server;
 mod stdio;
 
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
-
-use super::normalize;
-use crate::protocol::a2a;
+use super::recorded_peer::{self, ChoiceError, is_call_to_agent};
+use crate::journal;
 use crate::session::Session;
 pub use http::serve_http;
 pub use stdio::serve_stdio;
 
 const NOT_KEPT: &str = "its content was not kept; record it again with record = \"full\"";
 
-/// Tells the operator something, on stderr.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Journal(#[from] journal::Error),
+    #[error(transparent)]
+    Peer(#[from] ChoiceError),
+    #[error("{}: `{peer}` cannot be served, because {NOT_KEPT}", file.display())]
+    ContentWithheld { file: PathBuf, peer: String },
+    #[error("the recorded peer is an A2A agent, and those speak only HTTP; add --listen with a port, such as 7701")]
+    NeedsHttp,
+    #[error("cannot talk on stdio: {0}")]
+    Stdio(io::Error),
+    /// The address is not valid, or cannot be bound.
+    #[error(transparent)]
+    Listen(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Runtime(io::Error),
+}
+
+/// Prints a notice for the operator on stderr.
 pub type Notifier = fn(&str);
 
 pub enum MockPeer {
@@ -27,9 +45,10 @@ pub enum MockPeer {
 }
 
 impl MockPeer {
-    pub fn new(file: &Path, peer: Option<&str>, notify: Notifier) -> Result<MockPeer> {
+    pub fn new(file: &Path, peer: Option<&str>, notify: Notifier) -> Result<MockPeer, Error> {
         // An A2A task has to be shown as it stood before it was answered or cancelled. Keeping
-        // the history costs memory, so a file is read for it only then, and a pipe at once.
+        // the history costs memory, so a file is read again with it only for an A2A peer.
+        // A pipe is read with it from the start.
         let with_history =
             || Session::open_with_history(file).and_then(|mut session| session.poll(u64::MAX).map(|_| session));
         let is_file = file.is_file();
@@ -37,8 +56,8 @@ impl MockPeer {
         for damage in session.damage() {
             notify(&format!("{}: {damage}", file.display()));
         }
-        let peer = normalize::peer(&session, peer, None).map_err(|problem| anyhow!(problem))?;
-        if !session.calls().iter().any(|call| *call.target.peer == peer && a2a::has_method(&call.target.method)) {
+        let peer = recorded_peer::choose(&session, peer, None)?;
+        if !session.calls().iter().any(|call| *call.target.peer == peer && is_call_to_agent(&session, call)) {
             return Ok(MockPeer::Server(Box::new(server::MockServer::new(session, peer, notify)?)));
         }
         if session
@@ -46,7 +65,7 @@ impl MockPeer {
             .iter()
             .any(|call| *call.target.peer == peer && session.withheld().lacks_arguments(call).unwrap_or(false))
         {
-            return Err(anyhow!("{}: `{peer}` cannot be served, because {NOT_KEPT}", file.display()));
+            return Err(Error::ContentWithheld { file: file.to_owned(), peer });
         }
         let session = if is_file { with_history()? } else { session };
         Ok(MockPeer::Agent(Box::new(agent::MockAgent::new(session, peer, notify)?)))
@@ -55,7 +74,7 @@ impl MockPeer {
 
 /// A JSON-RPC response, with its `result` or its `error`, on one line.
 fn response(id: &str, field: &str, json: &str) -> String {
-    if crate::journal::placeholder::is_withheld(json) {
+    if journal::placeholder::is_withheld(json) {
         return error_response(id, -32603, &format!("There is no answer to give, because {NOT_KEPT}."));
     }
     let line = crate::util::json::compact(&format!(r#"{{"jsonrpc":"2.0","id":{id},"{field}":{json}}}"#));

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use super::Notifier;
-use crate::engine::{Attempt, AttemptEnd, Call, CallIndex, Digest, MessageRef, Outcome, Time};
+use crate::engine::{Attempt, AttemptEnd, Call, CallIndex, CallKind, Digest, MessageRef, Outcome, Time};
 use crate::journal;
 use crate::protocol::mcp::key::KeyPath;
 use crate::protocol::{a2a, mcp};
@@ -13,12 +13,13 @@ use crate::replay::json_diff::Differences;
 use crate::replay::normalize;
 use crate::secrets::mask;
 use crate::session::Session;
+use crate::session::state::kind_of;
 use crate::util::json::{self, Sorted, digest_of};
 use crate::util::text::{nearest, plural, truncate};
 
 /// How many recorded requests are read in search of the nearest one.
 const MAX_CANDIDATES: usize = 1_000;
-/// How many differences from it an error names.
+/// How many differences from the nearest request an error names.
 const NAMED_DIFFERENCES: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
@@ -38,10 +39,10 @@ pub enum ResponseKind {
 pub struct RecordedResponse {
     pub call: CallIndex,
     pub kind: ResponseKind,
-    /// Which of its call's tasks it started.
+    /// The index of the call's task that the attempt started.
     pub task: Option<usize>,
     at: Time,
-    /// It was a guard's own lookup, which the client never made.
+    /// The request was a guard's own lookup, which the client never made.
     is_guard_lookup: bool,
 }
 
@@ -54,17 +55,21 @@ struct ResponseQueue {
 pub struct Request<'a> {
     pub method: &'a str,
     pub name: &'a str,
-    /// Without ids, keys and `_meta`. Where a trace does not hold them they are null, and any match.
+    /// The arguments without ids, keys and `_meta`. If a trace does not hold them, they are null and match any others.
     pub arguments: Value,
 }
 
 impl Request<'_> {
+    fn kind(&self) -> CallKind {
+        kind_of(self.method)
+    }
+
     fn digest(&self) -> Digest {
         digest_of(&(self.method, self.name, Sorted(&self.arguments)))
     }
 
     fn title(&self) -> String {
-        let brief = if self.method == a2a::SEND { a2a::message::brief(&self.arguments.to_string()) } else { None };
+        let brief = if self.kind() == CallKind::Send { a2a::message::brief(&self.arguments.to_string()) } else { None };
         let brief = brief.unwrap_or_else(|| json::brief(&self.arguments.to_string(), &["uri".into()]));
         truncate(format!("{} {brief}", if self.name.is_empty() { self.method } else { self.name }).trim_end(), 120)
     }
@@ -122,8 +127,8 @@ impl ResponseIndex {
         self.queues.contains_key(&request.digest())
     }
 
-    /// The next response to a request, and the last one again once they have run out. Without any, the
-    /// JSON-RPC error that says so.
+    /// The next response to a request, or the last response again once they have run out. A request that was not
+    /// recorded gets a JSON-RPC error.
     pub fn next(&mut self, session: &Session, request: &Request<'_>) -> Result<RecordedResponse, Value> {
         let unknown = Request { arguments: Value::Null, ..*request };
         let digest = if self.has(request) {
@@ -144,7 +149,8 @@ impl ResponseIndex {
         Ok(response)
     }
 
-    /// The recorded request that differs from this one only by its masks: the first that has responses left, or else the last.
+    /// The recorded request that differs from `incoming` only by its masks. Of several, the first with responses left
+    /// is chosen, or else the last.
     fn masked_match(&self, session: &Session, incoming: &Request<'_>) -> Option<Digest> {
         let mut last = None;
         for (digest, call_index) in &self.masked {
@@ -182,7 +188,7 @@ impl ResponseIndex {
                 json!({"call": call.id, "method": near.method, "name": near.name, "arguments": near.arguments});
         }
         (self.notify)(&message);
-        let is_known = mcp::is_work(incoming.method) || incoming.method == a2a::SEND;
+        let is_known = matches!(incoming.kind(), CallKind::Tool | CallKind::Fetch | CallKind::Send);
         json!({"code": if is_known { -32602 } else { -32601 }, "message": message, "data": data})
     }
 
@@ -229,12 +235,12 @@ fn recorded_responses(session: &Session, call_index: CallIndex, call: &Call) -> 
         at,
         is_guard_lookup,
     };
-    // The task of a lost reply is one that only a search has named.
+    // A task that was found by a search has no attempt, and belongs to one whose reply was lost.
     let mut found = call.tasks().iter().enumerate().filter(|(_, task)| task.attempt.is_none()).map(|(at, _)| at);
     let mut responses = Vec::new();
     for (at, attempt) in call.attempts.iter().enumerate() {
         let is_inherited = call.generation > 0 && attempt.started.wall.0 < session.started().as_microsecond();
-        // A refusal that a later attempt got past was about a session or a login, and we have neither.
+        // A refusal that a later attempt got past was about a session or a login, and a mock has neither.
         let is_passed_over = attempt.never_ran() && (attempt.answer.is_none() || at + 1 < call.attempts.len());
         if !is_inherited && !is_passed_over {
             let task = call.tasks().iter().position(|task| task.attempt == Some(at)).or_else(|| found.next());

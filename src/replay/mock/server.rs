@@ -13,6 +13,7 @@ use crate::protocol::jsonrpc::{self, Message};
 use crate::protocol::mcp::request::{LEGACY, MODERN};
 use crate::protocol::mcp::{self, Catalog, ParsedRequest, key};
 use crate::replay::{diff, normalize};
+use crate::session::state::kind_of;
 use crate::session::{Answer, Session};
 use crate::util::json::Object;
 use crate::util::text::without_bom;
@@ -21,7 +22,7 @@ const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
 /// Each kind of thing that a server offers, and the method that uses one.
 const CAPABILITIES: [(&str, &str); 3] =
-    [("tools", mcp::CALL_TOOL), ("resources", "resources/read"), ("prompts", "prompts/get")];
+    [("tools", mcp::CALL_TOOL), ("resources", mcp::READ), ("prompts", mcp::GET_PROMPT)];
 
 pub enum ServerResponse {
     Line(String),
@@ -34,7 +35,7 @@ pub enum ServerResponse {
 pub struct MockServer {
     session: Session,
     responses: ResponseIndex,
-    /// Its `capabilities`, `serverInfo` and `instructions`.
+    /// The server's `capabilities`, `serverInfo` and `instructions`.
     handshake: Object,
     catalog: Catalog,
 }
@@ -58,7 +59,7 @@ impl MockServer {
         calls.filter(move |call| &*call.target.method == method)
     }
 
-    /// What the recorded handshake said, in either generation, and the rest as the calls suggest.
+    /// The recorded handshake of either generation, completed with the capabilities that the calls imply.
     fn recorded_handshake(&self, peer: &str) -> Result<Object, journal::Error> {
         let mut handshake = Value::Null;
         for call in self.calls_of(mcp::DISCOVER).chain(self.calls_of(mcp::INITIALIZE)) {
@@ -83,14 +84,14 @@ impl MockServer {
         Ok(fields.into_iter().chain(instructions).collect())
     }
 
-    /// The list of all that was used by a method, for a recording that has no such list.
+    /// Lists the tools, resources or prompts that were used by a method, for a recording that has no such list.
     fn synthesize_list(&self, method: &str) -> Vec<Value> {
         let mut items: BTreeMap<&str, Value> = BTreeMap::new();
         for call in self.calls_of(method) {
             let name = &*call.target.name;
             let item = items.entry(name).or_insert_with(|| match method {
                 mcp::CALL_TOOL => json!({"name": name, "inputSchema": {"type": "object", "properties": {}}}),
-                "resources/read" => json!({"name": name, "uri": name}),
+                mcp::READ => json!({"name": name, "uri": name}),
                 _ => json!({"name": name}),
             });
             if method == mcp::CALL_TOOL {
@@ -143,10 +144,11 @@ impl MockServer {
         let arguments = normalize::parse(message.arguments());
         let listed = || key::find_path(self.catalog.find(&name), None, &arguments);
         let key_at = self.responses.key_paths.get(&*name).cloned().unwrap_or_else(listed);
+        let kind = kind_of(method);
         let mut request =
-            Request { method, name: &name, arguments: normalize::mcp_arguments(method, arguments.clone(), &[]) };
+            Request { method, name: &name, arguments: normalize::mcp_arguments(kind, arguments.clone(), &[]) };
         if !self.responses.has(&request) {
-            request.arguments = normalize::mcp_arguments(method, arguments, &key_at);
+            request.arguments = normalize::mcp_arguments(kind, arguments, &key_at);
         }
 
         let synthesized = match method {
@@ -177,9 +179,9 @@ impl MockServer {
                 )));
             }
             "resources/list" | "resources/templates/list" | "prompts/list" if self.responses.has(&request) => None,
-            "resources/list" => Some(json!({"resources": self.synthesize_list("resources/read")})),
+            "resources/list" => Some(json!({"resources": self.synthesize_list(mcp::READ)})),
             "resources/templates/list" => Some(json!({"resourceTemplates": []})),
-            "prompts/list" => Some(json!({"prompts": self.synthesize_list("prompts/get")})),
+            "prompts/list" => Some(json!({"prompts": self.synthesize_list(mcp::GET_PROMPT)})),
             _ => None,
         };
         let answer = match synthesized {
@@ -202,7 +204,7 @@ impl MockServer {
             Answer::Error(error) => response(id, "error", &error),
             Answer::Result(result) => match convert_result(method, &result, is_modern) {
                 Ok(changed) => response(id, "result", changed.as_deref().unwrap_or(&result)),
-                Err(problem) => error_response(id, -32603, problem),
+                Err(problem) => error_response(id, -32603, &problem.to_string()),
             },
         }))
     }
@@ -233,12 +235,16 @@ fn synthesize_answer(method: &str, attempt: &Attempt) -> Answer {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("The recorded answer is not a final one, and only a client of MCP 2026-07-28 can read it.")]
+struct NotFinal;
+
 /// The result in the form of the client's generation, where that differs. Its fields stay exactly as they were.
-fn convert_result(method: &str, result: &str, is_modern: bool) -> Result<Option<String>, &'static str> {
+fn convert_result(method: &str, result: &str, is_modern: bool) -> Result<Option<String>, NotFinal> {
     let Some(mut fields) = jsonrpc::object::<BTreeMap<String, Box<RawValue>>>(result) else { return Ok(None) };
     let count = fields.len();
     if is_modern {
-        let is_cacheable = method.ends_with("/list") || ["resources/read", mcp::DISCOVER].contains(&method);
+        let is_cacheable = method.ends_with("/list") || [mcp::READ, mcp::DISCOVER].contains(&method);
         let wanted = [("resultType", json!("complete")), ("ttlMs", json!(0)), ("cacheScope", json!("private"))];
         for (name, value) in wanted.into_iter().take(if is_cacheable { 3 } else { 1 }) {
             if !fields.contains_key(name)
@@ -248,7 +254,7 @@ fn convert_result(method: &str, result: &str, is_modern: bool) -> Result<Option<
             }
         }
     } else if fields.remove("resultType").is_some_and(|kind| kind.get() != r#""complete""#) {
-        return Err("The recorded answer is not a final one, and only a client of MCP 2026-07-28 can read it.");
+        return Err(NotFinal);
     } else {
         fields.retain(|name, value| name != "structuredContent" || value.get().starts_with('{'));
     }

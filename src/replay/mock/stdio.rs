@@ -2,19 +2,17 @@
 
 use std::io::{self, BufRead, Write};
 
-use anyhow::{Result, anyhow, bail};
-
 use super::server::{MockServer, ServerResponse};
-use super::{MockPeer, error_response};
+use super::{Error, MockPeer, error_response};
 use crate::net::{Lines, MAX_FRAME_BYTES, Segment};
 
 /// Serves until stdin ends.
-pub fn serve_stdio(peer: MockPeer) -> Result<()> {
+pub fn serve_stdio(peer: MockPeer) -> Result<(), Error> {
     let MockPeer::Server(mut server) = peer else {
-        bail!("the recorded peer is an A2A agent, and those speak only HTTP; add --listen with a port, such as 7701");
+        return Err(Error::NeedsHttp);
     };
     match serve_lines(&mut server) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(anyhow!("cannot talk on stdio: {error}")),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::Stdio(error)),
         _ => Ok(()),
     }
 }
@@ -39,7 +37,7 @@ fn serve_lines(server: &mut MockServer) -> io::Result<()> {
                     ServerResponse::Line(error_response("null", -32600, "The request is over the limit of 64 MiB."))
                 }
             };
-            // A recorded disconnect also becomes no response. If we ended, the next process would start the
+            // A recorded disconnect also becomes no response. If the mock exited, the next process would start the
             // recording over, and lose the same reply for ever.
             if let ServerResponse::Line(line) = response {
                 output.write_all((line + "\n").as_bytes()).and_then(|()| output.flush())?;

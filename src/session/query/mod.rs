@@ -5,6 +5,7 @@ pub mod artifacts;
 pub mod catalog;
 pub mod conversation;
 pub mod filter;
+pub mod http_status;
 pub mod identity;
 pub mod offering;
 pub mod payloads;

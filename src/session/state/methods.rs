@@ -4,7 +4,7 @@ use crate::engine::CallKind;
 use crate::protocol::{a2a, llm, mcp};
 
 /// The kind of a call to a peer.
-pub(super) fn kind_of(method: &str) -> CallKind {
+pub fn kind_of(method: &str) -> CallKind {
     match method {
         mcp::CALL_TOOL => CallKind::Tool,
         mcp::READ | mcp::GET_PROMPT => CallKind::Fetch,

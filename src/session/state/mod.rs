@@ -39,6 +39,7 @@ use crate::journal::{Breakpoints, LinkId};
 use crate::protocol::{a2a, mcp};
 pub use callers::environment_digest;
 pub(super) use eviction::Eviction;
+pub use methods::kind_of;
 pub use peers::{Health, PeerProtocol, PeerState};
 pub use problem_marks::ProblemKind;
 pub(super) use rewind::RewindPoint;

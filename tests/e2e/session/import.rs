@@ -166,6 +166,39 @@ fn a_call_made_again_with_no_result_between_is_a_retry() {
     assert_eq!(verdict(&home.run("calls trace").exits(0).call()), "in_doubt 0-2");
 }
 
+fn exported_statuses(trace: &str) -> Vec<Value> {
+    let archive = home_with(trace).plain("export trace --format har").exits(0).stdout;
+    let archive: Value = serde_json::from_str(&archive).unwrap();
+    archive["log"]["entries"].as_array().unwrap().iter().map(|entry| entry["response"]["status"].clone()).collect()
+}
+
+#[test]
+fn a_har_export_has_the_status_that_each_attempt_got() {
+    let entry = |(second, status): (u8, u16)| {
+        let request = json!({"jsonrpc": "2.0", "id": second, "method": "tools/call", "params": {"name": "pay"}});
+        json!({
+            "startedDateTime": format!("2026-01-01T00:00:0{second}Z"), "time": 5,
+            "request": {"method": "POST", "url": "http://shop.test/mcp", "postData": {"text": request.to_string()}},
+            "response": {"status": status, "content": {}},
+        })
+    };
+    let statuses = [502, 0, 503, 401, 200];
+    let entries: Vec<Value> = (1..).zip(statuses).map(entry).collect();
+    assert_eq!(exported_statuses(&json!({"log": {"entries": entries}}).to_string()), statuses);
+}
+
+#[test]
+fn a_number_that_an_error_only_quotes_is_not_exported_as_a_status() {
+    for status in [401, 502] {
+        let call = json!({"type": "tool_use", "id": "a", "name": "mcp__shop__pay", "input": {}});
+        let text = format!("Error POSTing to endpoint (HTTP {status})");
+        let result = json!({"type": "tool_result", "tool_use_id": "a", "is_error": true, "content": text});
+        let asked = json!({"type": "assistant", "message": {"content": [call]}});
+        let answered = json!({"type": "user", "message": {"content": [result]}});
+        assert_eq!(exported_statuses(&format!("{asked}\n{answered}\n")), [0]);
+    }
+}
+
 #[test]
 fn a_duplicate_survives_an_export_as_har() {
     let home = home_with(&fixture("mcpsnoop.jsonl"));
