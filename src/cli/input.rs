@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::io::{self, Read};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 
 use crate::net::MAX_FRAME_BYTES;
 use crate::runtime::ArgumentInput;
 use crate::util::json::{self, Object};
+use crate::util::text::{BYTE_ORDER_MARK, ReadError, read_bounded};
 
 /// Reads a call's ARGS.
 pub fn read_arguments(args: &[String]) -> Result<ArgumentInput> {
@@ -22,7 +23,7 @@ pub fn read_arguments(args: &[String]) -> Result<ArgumentInput> {
 
 /// Whether an argument is JSON, a file or stdin, and not a `name=value` pair.
 fn is_json_source(text: &str) -> bool {
-    text == "-" || text.starts_with('@') || text.trim_start().starts_with(['{', '[', '\u{feff}'])
+    text == "-" || text.starts_with('@') || text.trim_start().starts_with(['{', '[', BYTE_ORDER_MARK])
 }
 
 pub fn read_object(argument: &str) -> Result<Object> {
@@ -37,14 +38,10 @@ pub fn read_text(argument: &str) -> Result<(&str, String)> {
         None if argument == "-" => ("stdin", Box::new(io::stdin())),
         None => ("the arguments", Box::new(argument.as_bytes())),
     };
-    let mut bytes = Vec::new();
-    source
-        .take(MAX_FRAME_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|error| anyhow!("cannot read {origin}: {error}"))?;
-    if bytes.len() > MAX_FRAME_BYTES {
-        bail!("{origin}: over the limit of 64 MiB for a frame, so nothing was sent");
-    }
-    let text = String::from_utf8(bytes).map_err(|_| anyhow!("{origin}: not UTF-8 text; save it as UTF-8"))?;
+    let text = read_bounded(source, MAX_FRAME_BYTES as u64).map_err(|error| match error {
+        ReadError::Io(error) => anyhow!("cannot read {origin}: {error}"),
+        ReadError::TooLarge { .. } => anyhow!("{origin}: over the limit of 64 MiB for a frame, so nothing was sent"),
+        ReadError::NotUtf8(_) => anyhow!("{origin}: not UTF-8 text; save it as UTF-8"),
+    })?;
     Ok((origin, text))
 }

@@ -12,6 +12,7 @@ use super::lines::{Lines, is_blank};
 use super::{Error, FORMAT, Header, Preparse, Record, masks, payload_cache};
 use crate::platform;
 use crate::secrets::mask::{self, Reveal};
+use crate::util::text;
 
 /// Twice what the largest frame can take up. A longer line is skipped as damaged.
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -84,7 +85,7 @@ impl Reader {
         let mut line = Vec::new();
         let mut offset = 0;
         let mut lines = 0;
-        while is_blank(without_bom(&line)) {
+        let line = loop {
             line.clear();
             let read = head.read_until(b'\n', &mut line).map_err(Error::reading(path))?;
             if read == 0 {
@@ -92,8 +93,11 @@ impl Reader {
             }
             offset += read as u64;
             lines += 1;
-        }
-        let line = without_bom(&line);
+            let decoded = text::decode(&line).map_err(|_| Error::Foreign(path.to_owned()))?.as_bytes();
+            if !is_blank(decoded) {
+                break decoded;
+            }
+        };
         if let Ok(version) = serde_json::from_slice::<Version>(line)
             && version.indoubt > FORMAT
         {
@@ -273,8 +277,4 @@ impl Read for OffsetReader<'_> {
     fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
         platform::read_at(self.0, to, self.1).inspect(|read| self.1 += *read as u64)
     }
-}
-
-fn without_bom(line: &[u8]) -> &[u8] {
-    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
 }

@@ -14,6 +14,7 @@ use serde_json::value::RawValue;
 
 use crate::protocol::a2a::Op;
 use crate::protocol::{jsonrpc, mcp};
+use crate::util::text::BYTE_ORDER_MARK;
 
 /// The JSON-RPC methods that start work at an A2A peer, in every version.
 const SEND_METHODS: [&str; 6] =
@@ -104,7 +105,7 @@ pub fn is_acp_run(path: &str, body: &[u8]) -> bool {
 
 /// The text of a message without what parsers skip before it.
 pub fn trim(text: &str) -> &str {
-    text.trim_start_matches(|character: char| character == '\u{feff}' || character.is_whitespace())
+    text.trim_start_matches(|character: char| character == BYTE_ORDER_MARK || character.is_whitespace())
 }
 
 /// Whether any parser could find the method of a tool call or a send in these bytes.

@@ -1,7 +1,5 @@
 //! `send` and `card`: the commands for A2A and ACP peers.
 
-use std::io::Read;
-
 use anyhow::{Context as _, Result, anyhow, bail};
 use clap::Args;
 use serde_json::{Value, json};
@@ -14,10 +12,9 @@ use crate::cli::output::{BOLD, DIM, PLAIN, paint};
 use crate::cli::{follow, input, orphans, outcome};
 use crate::config::{Origin, Peer};
 use crate::engine::Key;
-use crate::net::MAX_FRAME_BYTES;
 use crate::protocol::a2a::{Card, Dialect, SEND_NAME};
 use crate::runtime::{self, ArgumentInput, CacheUse, Limits, MessageBuilder, NewCall};
-use crate::util::text::{sanitize, without_bom};
+use crate::util::text::sanitize;
 
 #[derive(Args)]
 pub struct SendArgs {
@@ -131,15 +128,11 @@ fn choose_agent(context: &Context, name: &str) -> Result<Peer> {
 }
 
 fn read_stdin() -> Result<String> {
-    let mut text = String::new();
-    std::io::stdin()
-        .take(MAX_FRAME_BYTES as u64)
-        .read_to_string(&mut text)
-        .context("cannot read stdin as UTF-8 text")?;
-    Ok(without_bom(&text).trim_end_matches(['\r', '\n']).to_owned())
+    let (_, text) = input::read_text("-")?;
+    Ok(text.trim_end_matches(['\r', '\n']).to_owned())
 }
 
 fn read_data(argument: &str) -> Result<Value> {
     let (place, text) = input::read_text(argument)?;
-    serde_json::from_str(without_bom(&text)).map_err(|error| anyhow!("--data, {place}: not valid JSON: {error}"))
+    serde_json::from_str(&text).map_err(|error| anyhow!("--data, {place}: not valid JSON: {error}"))
 }

@@ -7,7 +7,7 @@ use tokio::io::AsyncReadExt;
 use crate::config::CredentialHelper;
 use crate::platform;
 use crate::secrets::redact;
-use crate::util::text::{duration, without_bom};
+use crate::util::text::{decode, duration};
 
 const MAX_OUTPUT_BYTES: usize = 64 << 10;
 
@@ -42,6 +42,6 @@ async fn output(words: &[String]) -> Result<String, String> {
     if !status.success() {
         return Err(format!("failed ({status}); run it yourself to see why, as you may have to log in"));
     }
-    let text = String::from_utf8(bytes).map_err(|_| "printed something that is not UTF-8 text")?;
-    Ok(without_bom(&text).trim().to_owned())
+    let text = decode(&bytes).map_err(|_| "printed something that is not UTF-8 text")?;
+    Ok(text.trim().to_owned())
 }
