@@ -18,6 +18,8 @@ use crate::net::{Segment, SendGate, oauth};
 use crate::protocol::mcp::Signal;
 use crate::secrets::redact;
 
+const STALLED: &str = "the connection stalled";
+
 /// Whether a request can change anything. The record of a write is on disk before the write is sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
@@ -41,14 +43,23 @@ impl ExchangeEnd {
         ExchangeEnd { how: ExchangeEnding::Broken, reason: Some(cause.into()) }
     }
 
+    /// The end of a request that was withdrawn before its first byte left.
+    pub fn stalled() -> ExchangeEnd {
+        ExchangeEnd { how: ExchangeEnding::Unsent, reason: Some(STALLED.into()) }
+    }
+
+    /// The end of a request that the server at `url` never processed.
+    pub fn unreachable(how: ExchangeEnding, url: &Url, cause: &str) -> ExchangeEnd {
+        ExchangeEnd { how, reason: Some(format!("cannot reach {}: {cause}", redact::url(url))) }
+    }
+
     /// Classifies a request to `url` that got no response.
     pub fn of_failure(failure: Failure, url: &Url) -> ExchangeEnd {
-        let (how, reason) = match failure {
-            Failure::Unsent(cause) => (ExchangeEnding::Unsent, format!("cannot reach {}: {cause}", redact::url(url))),
-            Failure::Refused(cause) => (ExchangeEnding::Refused, cause),
-            Failure::Broken(cause) => (ExchangeEnding::Broken, cause),
-        };
-        ExchangeEnd { how, reason: Some(reason) }
+        match failure {
+            Failure::Unsent(cause) => ExchangeEnd::unreachable(ExchangeEnding::Unsent, url, &cause),
+            Failure::Refused(cause) => ExchangeEnd { how: ExchangeEnding::Refused, reason: Some(cause) },
+            Failure::Broken(cause) => ExchangeEnd::broken(cause),
+        }
     }
 }
 
@@ -112,7 +123,7 @@ pub async fn send(
             if !gate.seal() {
                 return Err(ExchangeEnd::new(ExchangeEnding::Closed));
             }
-            Err(Failure::Unsent("the connection stalled".into()))
+            Err(Failure::Unsent(STALLED.into()))
         }
         sent = sending => sent,
     };

@@ -4,38 +4,30 @@
 //! The loop keeps no history of its own: it reads the conversation back from the recording.
 
 mod fork;
+mod live;
 mod messages;
 mod other_sessions;
 mod rejection;
 mod retry_match;
 mod serve;
+mod setup;
 mod tools;
 mod turns;
 mod window;
 
-use std::path::PathBuf;
-use std::rc::Rc;
-
 use serde_json::json;
 
-use crate::config::{Config, LlmConfig, Origin, Peer};
-use crate::engine::{Approval, Call, CallId, GroupOutcome, State, StopReason};
-use crate::journal::{self, ConversationRecord, ConversationStart, ConversationStep, Event, PromptEnd};
-use crate::runtime::{CallGroup, Connection, Error, NewGroup, Recorder, Runtime};
+use crate::engine::{Call, CallId, GroupOutcome, State, StopReason};
+use crate::journal::{self, ConversationStart, ConversationStep, PromptEnd};
+use crate::runtime::{CallGroup, Error, NewGroup, Runtime};
 use crate::session::CallLocator;
 use crate::session::query::conversation::{Conversation, ConversationEntry};
 use crate::util::text::{excerpt, plural};
 pub use fork::Fork;
-use window::ContextTrimmer;
-
-/// Who takes part in a conversation.
-#[derive(Clone)]
-pub struct Setup {
-    /// The LLM, with the limits that hold for each prompt.
-    pub model: LlmConfig,
-    pub peers: Vec<Peer>,
-    pub approval: Approval,
-}
+use live::LiveConversation;
+use other_sessions::OtherSessions;
+pub use setup::Setup;
+use turns::TurnRunner;
 
 /// What came of the work on one prompt.
 pub struct Outcome {
@@ -50,37 +42,8 @@ pub struct Outcome {
 
 /// A conversation in the runtime's own session. Await [`LlmLoop::run`] after each prompt.
 pub struct LlmLoop {
-    setup: Setup,
-    server: Rc<Connection>,
-    /// The group of the latest prompt.
-    group: CallGroup,
-    conversation: Conversation,
-    trimmer: ContextTrimmer,
-    /// The recording that it is a fork of, which need not be one of the user's sessions.
-    original: Option<PathBuf>,
-}
-
-impl Setup {
-    /// The configured model, with the peers that are `named`, or else all of the user's own.
-    pub fn new(runtime: &Runtime, config: &Config, named: &[String], approval: Approval) -> Result<Setup, Error> {
-        let model = config.model.clone().ok_or_else(|| {
-            Error::Refused(format!(
-                "no model is configured. Add one to {} (a project's indoubt.toml cannot choose it):\n  [model]\n  \
-                 api = \"openai\"\n  base_url = \"http://127.0.0.1:8080/v1\"\n  name = \"local\"",
-                runtime.source.user_file().display()
-            ))
-        })?;
-        model.peer.address()?;
-        let is_offered =
-            |peer: &&Peer| named.is_empty() && matches!(peer.origin, Origin::User(_)) && peer.has_address();
-        let mut peers: Vec<Peer> = config.peers.iter().filter(is_offered).cloned().collect();
-        for (index, name) in named.iter().enumerate() {
-            if !named[..index].contains(name) {
-                peers.push(config.choose(name, &[])?);
-            }
-        }
-        Ok(Setup { model, peers, approval })
-    }
+    live: LiveConversation,
+    turns: TurnRunner,
 }
 
 impl LlmLoop {
@@ -88,7 +51,7 @@ impl LlmLoop {
     pub fn start(runtime: &Runtime, setup: Setup, prompt: &str) -> Result<LlmLoop, Error> {
         check_prompt(prompt)?;
         let llm_loop = LlmLoop::open(runtime, setup, prompt, None)?;
-        llm_loop.record(ConversationStep::Prompt { text: prompt.into() })?;
+        llm_loop.live.record(ConversationStep::Prompt { text: prompt.into() })?;
         Ok(llm_loop)
     }
 
@@ -99,10 +62,10 @@ impl LlmLoop {
             None => fork.check_unprompted()?,
         }
         let mut llm_loop = LlmLoop::open(runtime, setup, prompt.unwrap_or(fork.prompt()), Some(&fork))?;
-        llm_loop.original = Some(fork.path);
+        llm_loop.live.original = Some(fork.path);
         let prompt = prompt.map(|text| ConversationStep::Prompt { text: text.into() });
         for step in fork.steps.into_iter().chain(prompt) {
-            llm_loop.record(step)?;
+            llm_loop.live.record(step)?;
         }
         Ok(llm_loop)
     }
@@ -110,28 +73,28 @@ impl LlmLoop {
     /// Records another prompt, which gets the limits again.
     pub fn follow_up(&mut self, runtime: &Runtime, prompt: &str) -> Result<(), Error> {
         check_prompt(prompt)?;
-        self.recorder().check()?;
-        self.group = open_prompt_group(runtime, &self.setup, prompt, Some(self.conversation.id))?;
-        Ok(self.record(ConversationStep::Prompt { text: prompt.into() })?)
+        self.live.recorder().check()?;
+        self.live.group = open_prompt_group(runtime, &self.live.setup, prompt, Some(self.live.conversation.id))?;
+        Ok(self.live.record(ConversationStep::Prompt { text: prompt.into() })?)
     }
 
     /// Its session, and its id there.
     pub fn conversation(&self) -> CallLocator {
-        CallLocator { path: self.group.handle.path.clone(), call: self.conversation.id }
+        CallLocator { path: self.live.group.handle.path.clone(), call: self.live.conversation.id }
     }
 
     /// The group of the latest prompt. Cancelling that ends [`LlmLoop::run`].
     pub fn group_locator(&self) -> &CallLocator {
-        &self.group.handle
+        &self.live.group.handle
     }
 
     /// Works on the latest prompt until the LLM is done or a limit is reached. An error means
     /// that the recording has failed.
     pub async fn run(&mut self, runtime: &Runtime) -> Result<Outcome, Error> {
-        self.refresh()?;
-        let first = self.conversation.entries.len();
-        let (why, text) = self.run_turns(runtime).await?;
-        self.refresh()?;
+        self.live.refresh()?;
+        let first = self.live.conversation.entries.len();
+        let (why, text) = self.turns.run(&mut self.live, runtime).await?;
+        self.live.refresh()?;
         let outcome = self.summarize(runtime, first, why, text);
         let (ending, text) = match (outcome.doubts.len(), outcome.why) {
             (0, PromptEnd::Answered) if outcome.waiting.is_empty() => (GroupOutcome::Done, outcome.text.clone()),
@@ -142,39 +105,39 @@ impl LlmLoop {
                 (GroupOutcome::Doubt, format!("{} It left {} in doubt.", outcome.text, plural(count, "write")))
             }
         };
-        self.record(ConversationStep::End { why: outcome.why, text: text.clone() })?;
-        self.group.end(ending, &text)?;
+        self.live.record(ConversationStep::End { why: outcome.why, text: text.clone() })?;
+        self.live.group.end(ending, &text)?;
         Ok(outcome)
     }
 
     fn open(runtime: &Runtime, setup: Setup, prompt: &str, fork: Option<&Fork>) -> Result<LlmLoop, Error> {
-        let live = runtime.own_session()?;
-        let server = live.connection(setup.model.peer.clone())?;
+        let session = runtime.own_session()?;
+        let server = session.connection(setup.model.peer.clone())?;
         // This starts nothing, and makes their credentials known before a prompt that holds one is recorded.
         for peer in &setup.peers {
-            _ = live.connection(peer.clone());
+            _ = session.connection(peer.clone());
         }
         let group = open_prompt_group(runtime, &setup, prompt, None)?;
         let peers = setup.peers.iter().map(|peer| peer.name.clone()).collect();
         let opening =
             ConversationStart { model: setup.model.name.clone(), peers, fork: fork.map(|fork| fork.point.clone()) };
         let conversation = Conversation::new(group.id());
-        let llm_loop =
-            LlmLoop { setup, server, group, conversation, trimmer: ContextTrimmer::default(), original: None };
-        llm_loop.record(ConversationStep::Begin(Box::new(opening)))?;
-        Ok(llm_loop)
+        let live = LiveConversation { setup, group, conversation, original: None };
+        live.record(ConversationStep::Begin(Box::new(opening)))?;
+        Ok(LlmLoop { live, turns: TurnRunner::new(server) })
     }
 
     /// Looks at what has become of the writes in the entries from `first` on.
     fn summarize(&self, runtime: &Runtime, first: usize, why: PromptEnd, text: String) -> Outcome {
         let mut outcome = Outcome { why, text, doubts: Vec::new(), waiting: Vec::new(), unapproved: Vec::new() };
-        let turns = self.conversation.entries[first..].iter().flat_map(|entry| match entry {
+        let turns = self.live.conversation.entries[first..].iter().flat_map(|entry| match entry {
             ConversationEntry::Turn(turn) => &turn.tool_uses[..],
             _ => &[],
         });
+        let other_sessions = OtherSessions { live: &self.live };
         for by in turns.filter_map(|tool_use| tool_use.served_by) {
             let standing = |call: &Call| (call.state(), call.stop_reason(), call.needs_attention());
-            let list = match self.with_call(runtime, by.call, |_, call| standing(call)) {
+            let list = match other_sessions.with_call(runtime, by.call, |_, call| standing(call)) {
                 None | Some((State::InDoubt | State::Running | State::Held, ..)) if by.write.is_some() => {
                     &mut outcome.doubts
                 }
@@ -191,20 +154,6 @@ impl LlmLoop {
             }
         }
         outcome
-    }
-
-    fn recorder(&self) -> &Recorder {
-        &self.group.live_session.recorder
-    }
-
-    fn record(&self, step: ConversationStep) -> Result<(), journal::Error> {
-        self.recorder()
-            .record(Event::Conversation(ConversationRecord { conversation: self.conversation.id, step }))
-            .map(drop)
-    }
-
-    fn refresh(&mut self) -> Result<(), journal::Error> {
-        self.conversation.refresh(&self.group.live_session.recorder.session()).map(drop)
     }
 }
 

@@ -3,9 +3,10 @@
 //! Such a call is never taken over, since its own session may hold its key or a guard's retry. It is
 //! verified where it is, and then either blocks an equal write or does not.
 
+use super::live::LiveConversation;
+use super::messages;
 use super::retry_match::Request;
 use super::tools::Builtin;
-use super::{LlmLoop, messages};
 use crate::engine::guard::GuardResponse;
 use crate::engine::{Acceptance, Approval, Call, CallId, Contract, ContractSource, Goal, Relation, State, Time};
 use crate::journal::{self, ServingCall, ToolOutput};
@@ -26,7 +27,12 @@ impl PriorCall {
     }
 }
 
-impl LlmLoop {
+/// Finds, reads and verifies calls on behalf of a conversation.
+pub struct OtherSessions<'a> {
+    pub live: &'a LiveConversation,
+}
+
+impl OtherSessions<'_> {
     /// An equal write that is in doubt or in progress, or whose outcome its caller never saw.
     pub(super) fn find_prior_call(
         &self,
@@ -37,7 +43,7 @@ impl LlmLoop {
         // An outcome is handed over once, and the next equal call is a new call.
         let is_spent = |call: CallId| {
             let mut uses =
-                self.conversation.turns().filter(|turn| turn.call.is_some()).flat_map(|turn| &turn.tool_uses);
+                self.live.conversation.turns().filter(|turn| turn.call.is_some()).flat_map(|turn| &turn.tool_uses);
             let has_outcome = |output: &ToolOutput| {
                 output.telling.is_some_and(|response_kind| response_kind != GuardResponse::Unknown)
             };
@@ -52,7 +58,7 @@ impl LlmLoop {
         let is_equal = |serving: &ServingCall| {
             serving.write == request.write || equals.iter().any(|equal| equal.call == serving.call)
         };
-        let mut unseen = self.conversation.opening.fork.iter().flat_map(|fork| &fork.unseen);
+        let mut unseen = self.live.conversation.opening.fork.iter().flat_map(|fork| &fork.unseen);
         if let Some(original) = unseen.find(|serving| is_equal(serving) && !is_spent(serving.call)) {
             return Ok(Some(PriorCall { call: original.call, response: GuardResponse::HandedOver }));
         }
@@ -97,7 +103,7 @@ impl LlmLoop {
             } else {
                 prior.response
             };
-            messages::outcome(session, call, response_kind, request, self.setup.model.max_result_bytes).map(Some)
+            messages::outcome(session, call, response_kind, request, self.live.setup.model.max_result_bytes).map(Some)
         });
         Ok(output.unwrap_or_else(|| Ok(Some(messages::unreadable(id))))?)
     }
@@ -107,7 +113,7 @@ impl LlmLoop {
         let is_open = self.with_call(runtime, id, |_, call| call.state() == State::InDoubt || !call.runs().is_exact());
         let obstacle =
             if tool == Builtin::Verify && is_open == Some(true) { self.verify(runtime, id).await } else { None };
-        let max_bytes = self.setup.model.max_result_bytes;
+        let max_bytes = self.live.setup.model.max_result_bytes;
         let output =
             self.with_call(runtime, id, |session, call| messages::verdict(session, call, obstacle, max_bytes).ok());
         output.flatten().unwrap_or_else(|| messages::unreadable(id))
@@ -127,7 +133,7 @@ impl LlmLoop {
         };
         let obstacle = tokio::select! {
             obstacle = verified => obstacle.unwrap_or_else(|error| error.to_string()),
-            _ = self.group.wait_for_stop() => "the conversation was cancelled or ran out of time".into(),
+            _ = self.live.group.wait_for_stop() => "the conversation was cancelled or ran out of time".into(),
         };
         // The rest is advice for the user, with paths on this machine.
         obstacle.split(". ").next().filter(|obstacle| !obstacle.is_empty()).map(str::to_owned)
@@ -145,16 +151,17 @@ impl LlmLoop {
     }
 
     fn with_session<T>(&self, handle: &CallLocator, read: impl FnOnce(&Session) -> T) -> Result<T, journal::Error> {
-        if handle.path == self.group.handle.path {
-            return Ok(read(&self.recorder().session()));
+        if handle.path == self.live.group.handle.path {
+            return Ok(read(&self.live.recorder().session()));
         }
         Ok(read(&Session::load(&handle.path)?))
     }
 
     fn locate(&self, runtime: &Runtime, call: CallId) -> Option<CallLocator> {
-        let own = self.recorder().session().call(call).map(|_| CallLocator { call, ..self.group.handle.clone() });
+        let own =
+            self.live.recorder().session().call(call).map(|_| CallLocator { call, ..self.live.group.handle.clone() });
         let stored = || runtime.store.find(call.as_str()).ok().filter(|handle| handle.call == call);
-        own.or_else(stored).or_else(|| Some(CallLocator { path: self.original.clone()?, call }))
+        own.or_else(stored).or_else(|| Some(CallLocator { path: self.live.original.clone()?, call }))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::LlmLoop;
-use super::other_sessions::PriorCall;
+use super::live::LiveConversation;
+use super::other_sessions::{OtherSessions, PriorCall};
 use super::tools::RemoteTool;
 use crate::engine::{CallId, CallIndex, Digest, State};
 use crate::journal::{self, ClientRequestRecord, ClientRequestStep, ConversationStep, Event, ServingCall, ToolOutput};
@@ -65,7 +65,16 @@ impl Request<'_> {
     }
 }
 
-impl LlmLoop {
+/// Matches the requests of a conversation to calls.
+pub struct RetryMatcher<'a> {
+    pub live: &'a LiveConversation,
+}
+
+impl RetryMatcher<'_> {
+    fn other_sessions(&self) -> OtherSessions<'_> {
+        OtherSessions { live: self.live }
+    }
+
     /// Attaches the request at this `position` in its turn to a call.
     pub(super) async fn match_request(
         &self,
@@ -85,7 +94,7 @@ impl LlmLoop {
                 Ok(matched) => return Ok(matched),
                 Err(prior) => prior,
             };
-            match self.answer_from_prior(runtime, &prior, request).await? {
+            match self.other_sessions().answer_from_prior(runtime, &prior, request).await? {
                 Some(output) => {
                     self.record_use(request, position, prior.call)?;
                     return Ok(Matched::Answered(output));
@@ -103,7 +112,7 @@ impl LlmLoop {
         position: usize,
         cleared: &[CallId],
     ) -> Result<Result<Matched, PriorCall>, Error> {
-        let recorder = self.recorder();
+        let recorder = self.live.recorder();
         let now = recorder.now();
         let repeated = self.unintended_repeat(request).filter(|call| !cleared.contains(call));
         let attached = |id: CallId| {
@@ -124,7 +133,7 @@ impl LlmLoop {
         }
         let prior = match repeated {
             Some(call) => Some(PriorCall::seen(call)),
-            None => self.find_prior_call(index, request, cleared)?,
+            None => self.other_sessions().find_prior_call(index, request, cleared)?,
         };
         match prior {
             Some(prior) => Ok(Err(prior)),
@@ -135,9 +144,10 @@ impl LlmLoop {
     /// An equal write of this conversation that the LLM has not knowingly repeated: one in the same
     /// turn, one with the same key, or the latest if its turn has been dropped from the context.
     fn unintended_repeat(&self, request: &Request<'_>) -> Option<CallId> {
-        let current = self.conversation.next_number() - 1;
-        let dropped = self.conversation.window().dropped;
+        let current = self.live.conversation.next_number() - 1;
+        let dropped = self.live.conversation.window().dropped;
         let uses = self
+            .live
             .conversation
             .turns()
             .rev()
@@ -146,7 +156,7 @@ impl LlmLoop {
             Some((turn, tool_use, tool_use.served_by.filter(|by| by.write == request.write)?.call))
         });
         let never_ran =
-            |call: CallId| self.recorder().session().call(call).is_some_and(|call| call.state() == State::NotRun);
+            |call: CallId| self.live.recorder().session().call(call).is_some_and(|call| call.state() == State::NotRun);
         let (turn, latest, call) = equal.next()?;
         if turn == current || request.has_key_of(latest) || (turn <= dropped && !never_ran(call)) {
             return Some(call);
@@ -156,7 +166,7 @@ impl LlmLoop {
 
     pub(super) fn call_spec(&self, request: &Request<'_>) -> CallSpec {
         let RemoteTool { tool, rules, catalog, .. } = request.remote;
-        let spec = CallSpec::tool_or_send(tool.name(), rules.clone(), self.setup.approval);
+        let spec = CallSpec::tool_or_send(tool.name(), rules.clone(), self.live.setup.approval);
         CallSpec { parent: Some(request.turn), catalog: catalog.clone(), ..spec }
     }
 
@@ -166,7 +176,7 @@ impl LlmLoop {
         let spec = CallSpec { arguments, key, ..self.call_spec(request) };
         let driver = begin_call(&request.remote.connection, spec)?;
         let step = |step: ClientRequestStep| {
-            self.recorder().record(Event::Visit(ClientRequestRecord { call: driver.id, visit: 0, step }))
+            self.live.recorder().record(Event::Visit(ClientRequestRecord { call: driver.id, visit: 0, step }))
         };
         let matched = self.attach(request, position, driver.index, false)?;
         step(ClientRequestStep::Ordered)?;
@@ -187,9 +197,9 @@ impl LlmLoop {
         call_index: CallIndex,
         can_reuse_result: bool,
     ) -> Result<Matched, Error> {
-        let call = self.recorder().call(call_index).id;
-        let request_index = self.recorder().call(call_index).client_requests().len();
-        self.recorder().record(Event::Visit(ClientRequestRecord {
+        let call = self.live.recorder().call(call_index).id;
+        let request_index = self.live.recorder().call(call_index).client_requests().len();
+        self.live.recorder().record(Event::Visit(ClientRequestRecord {
             call,
             visit: request_index,
             step: ClientRequestStep::Came { may_pose: can_reuse_result, waited_ms: 0 },
@@ -198,12 +208,14 @@ impl LlmLoop {
     }
 
     fn record_use(&self, request: &Request<'_>, position: usize, call: CallId) -> Result<(), Error> {
-        Ok(self.record(ConversationStep::Use { index: position, by: ServingCall { call, write: request.write } })?)
+        Ok(self
+            .live
+            .record(ConversationStep::Use { index: position, by: ServingCall { call, write: request.write } })?)
     }
 
     fn index_write(&self, index: &Index, request: &Request<'_>, call: CallId) -> Result<(), Error> {
         let peer = request.remote.connection.address.identity;
-        let handle = CallLocator { call, ..self.group.handle.clone() };
-        Ok(index.record_write(peer, request.fingerprint, self.recorder().now().wall, &handle)?)
+        let handle = CallLocator { call, ..self.live.group.handle.clone() };
+        Ok(index.record_write(peer, request.fingerprint, self.live.recorder().now().wall, &handle)?)
     }
 }

@@ -3,10 +3,12 @@
 use futures_util::future::try_join_all;
 use serde_json::Value;
 
+use super::live::LiveConversation;
+use super::messages;
+use super::other_sessions::OtherSessions;
 use super::rejection::Rejection;
-use super::retry_match::{Matched, Request};
+use super::retry_match::{Matched, Request, RetryMatcher};
 use super::tools::{Builtin, RemoteTool, Target, ToolRegistry};
-use super::{LlmLoop, messages};
 use crate::engine::guard::{self, GuardCommand, GuardResponse, SendOptions, Timeouts};
 use crate::engine::{CallId, CallIndex, StopReason};
 use crate::journal::{CallOnly, ClientRequestRecord, ClientRequestStep, ConversationStep, Event, ToolCall, ToolOutput};
@@ -32,32 +34,45 @@ enum ToolJob<'a> {
     },
 }
 
-impl LlmLoop {
-    /// Serves the latest turn's tool calls, of which so many are `allowed`. They begin in the
-    /// model's order, and run side by side.
-    pub(super) async fn serve(
-        &mut self,
-        runtime: &Runtime,
-        tools: &ToolRegistry,
-        turn: CallId,
-        allowed: usize,
-    ) -> Result<(), Error> {
-        let Some(latest) = self.conversation.turns().next_back() else { return Ok(()) };
-        let finish = latest.reply.finish;
-        let calls = Vec::from_iter(latest.reply.tool_calls().cloned());
-        let mut jobs = Vec::new();
-        for (index, asked) in calls.iter().enumerate() {
-            let job = match self.why_not_run(finish, index, allowed) {
-                Some(problem) => Err(problem),
-                None => self.start_job(runtime, tools, turn, index, asked).await?,
-            };
-            match job.unwrap_or_else(|problem| ToolJob::Respond(messages::rejected(&problem))) {
-                ToolJob::Respond(output) => self.record(ConversationStep::Told { index, told: output })?,
-                job => jobs.push((index, job)),
-            }
-            self.refresh()?;
+/// Serves the latest turn's tool calls, of which the first `allowed` may run. They begin in the
+/// model's order, and run side by side.
+pub async fn serve_turn(
+    live: &mut LiveConversation,
+    runtime: &Runtime,
+    tools: &ToolRegistry,
+    turn: CallId,
+    allowed: usize,
+) -> Result<(), Error> {
+    let Some(latest) = live.conversation.turns().next_back() else { return Ok(()) };
+    let finish = latest.reply.finish;
+    let calls = Vec::from_iter(latest.reply.tool_calls().cloned());
+    let mut jobs = Vec::new();
+    for (index, asked) in calls.iter().enumerate() {
+        let server = ToolServer { live, runtime };
+        let job = match server.why_not_run(finish, index, allowed) {
+            Some(problem) => Err(problem),
+            None => server.start_job(tools, turn, index, asked).await?,
+        };
+        match job.unwrap_or_else(|problem| ToolJob::Respond(messages::rejected(&problem))) {
+            ToolJob::Respond(output) => live.record(ConversationStep::Told { index, told: output })?,
+            job => jobs.push((index, job)),
         }
-        try_join_all(jobs.into_iter().map(|(index, job)| self.finish_job(runtime, index, job))).await.map(drop)
+        // The next tool call may repeat this one, and has to see it.
+        live.refresh()?;
+    }
+    let server = ToolServer { live, runtime };
+    try_join_all(jobs.into_iter().map(|(index, job)| server.finish_job(index, job))).await.map(drop)
+}
+
+/// Starts and finishes one tool call at a time.
+struct ToolServer<'a> {
+    live: &'a LiveConversation,
+    runtime: &'a Runtime,
+}
+
+impl ToolServer<'_> {
+    fn matcher(&self) -> RetryMatcher<'_> {
+        RetryMatcher { live: self.live }
     }
 
     /// Why the tool call at `index` in a reply must not run, whatever it asks for.
@@ -69,9 +84,9 @@ impl LlmLoop {
             return Some(Rejection::ReplyStopped);
         }
         if index >= allowed {
-            return Some(Rejection::CallLimit(self.setup.model.max_calls));
+            return Some(Rejection::CallLimit(self.live.setup.model.max_calls));
         }
-        if self.group.stop_reason().is_some() {
+        if self.live.group.stop_reason().is_some() {
             return Some(Rejection::Halted);
         }
         None
@@ -80,7 +95,6 @@ impl LlmLoop {
     /// Starts a tool call, or says why it cannot start.
     async fn start_job<'a>(
         &self,
-        runtime: &Runtime,
         tools: &'a ToolRegistry,
         turn: CallId,
         index: usize,
@@ -109,13 +123,13 @@ impl LlmLoop {
             Ok(request) => Box::new(request),
             Err(problem) => return Ok(Err(problem)),
         };
-        Ok(match self.match_request(runtime, &request, index).await {
+        Ok(match self.matcher().match_request(self.runtime, &request, index).await {
             Ok(Matched::Attached { call_index, request_index }) => {
                 Ok(ToolJob::Drive { request, call_index, request_index })
             }
             Ok(Matched::Answered(output)) => Ok(ToolJob::Respond(output)),
             Err(error) => {
-                self.recorder().check()?;
+                self.live.recorder().check()?;
                 Err(Rejection::NotCompared(error))
             }
         })
@@ -149,7 +163,8 @@ impl LlmLoop {
     fn named_call(&self, arguments: &Object) -> Result<CallId, Rejection> {
         let name = arguments.get("call").and_then(Value::as_str).unwrap_or_default().trim();
         let uses = || {
-            self.conversation
+            self.live
+                .conversation
                 .turns()
                 .flat_map(|turn| &turn.tool_uses)
                 .filter_map(|tool_use| Some((tool_use, tool_use.served_by?.call)))
@@ -163,16 +178,16 @@ impl LlmLoop {
         })
     }
 
-    async fn finish_job(&self, runtime: &Runtime, index: usize, job: ToolJob<'_>) -> Result<(), Error> {
+    async fn finish_job(&self, index: usize, job: ToolJob<'_>) -> Result<(), Error> {
         let (request, call_index, request_index) = match job {
             ToolJob::Drive { request, call_index, request_index } => (request, call_index, request_index),
-            ToolJob::Respond(output) => return Ok(self.record(ConversationStep::Told { index, told: output })?),
+            ToolJob::Respond(output) => return Ok(self.live.record(ConversationStep::Told { index, told: output })?),
             ToolJob::Builtin { call, tool } => {
-                let output = self.serve_builtin(runtime, call, tool).await;
-                return Ok(self.record(ConversationStep::Told { index, told: output })?);
+                let output = OtherSessions { live: self.live }.serve_builtin(self.runtime, call, tool).await;
+                return Ok(self.live.record(ConversationStep::Told { index, told: output })?);
             }
         };
-        let recorder = self.recorder();
+        let recorder = self.live.recorder();
         let call = recorder.call(call_index).id;
         let step = |step: ClientRequestStep| {
             recorder.record(Event::Visit(ClientRequestRecord { call, visit: request_index, step })).map(drop)
@@ -187,7 +202,7 @@ impl LlmLoop {
         };
         let edit = if recorder.call(call_index).pauses().len() > pauses { edit } else { None };
 
-        let max_bytes = self.setup.model.max_result_bytes;
+        let max_bytes = self.live.setup.model.max_result_bytes;
         let output = match edit {
             Some(answer) => messages::edited(&answer, response_kind, max_bytes),
             None => {
@@ -195,7 +210,7 @@ impl LlmLoop {
             }
         };
         step(ClientRequestStep::Told(response_kind))?;
-        self.record(ConversationStep::Told { index, told: output })?;
+        self.live.record(ConversationStep::Told { index, told: output })?;
         Ok(step(ClientRequestStep::Delivered)?)
     }
 
@@ -206,16 +221,16 @@ impl LlmLoop {
         call_index: CallIndex,
         request_index: usize,
     ) -> Result<GuardResponse, Error> {
-        let recorder = self.recorder();
+        let recorder = self.live.recorder();
         let RemoteTool { connection, rules, .. } = request.remote;
         let call = recorder.call(call_index).id;
-        let budget = rules.rules.budget.into_iter().chain(self.group.remaining()).min();
+        let budget = rules.rules.budget.into_iter().chain(self.live.group.remaining()).min();
         let timeouts = Timeouts { budget, timeout: rules.rules.timeout };
         let sender = SendOptions { returns_immediately: false, has_same_key: false };
         loop {
             recorder.check()?;
             let now = recorder.now().steady;
-            let is_halted = self.group.stop_reason().is_some();
+            let is_halted = self.live.group.stop_reason().is_some();
             let next = {
                 let call = recorder.call(call_index);
                 let by_task =
@@ -229,7 +244,7 @@ impl LlmLoop {
                     return Ok(messages::response_when_idle(&recorder.call(call_index)));
                 }
                 Some(GuardCommand::StartRun(goal)) => {
-                    resume_call(connection, call_index, goal, self.call_spec(request))?;
+                    resume_call(connection, call_index, goal, self.matcher().call_spec(request))?;
                     recorder.record(Event::Visit(ClientRequestRecord {
                         call,
                         visit: request_index,
@@ -244,7 +259,7 @@ impl LlmLoop {
                 }
                 // A retry's call may be under an earlier group, which cancelling this one does not reach.
                 Some(_)
-                    if self.group.stop_reason() == Some(StopReason::Cancelled)
+                    if self.live.group.stop_reason() == Some(StopReason::Cancelled)
                         && !recorder.call(call_index).is_halting() =>
                 {
                     recorder.record(Event::Cancel(CallOnly { call }))?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::Setup;
+use super::setup::Setup;
 use crate::config::{LlmApi, RuleOverrides, ToolRules};
 use crate::protocol::a2a::{Card, SEND_NAME};
 use crate::protocol::llm::{ToolNames, ToolSpec};

@@ -1,14 +1,18 @@
 //! Asks the LLM turn after turn, and decides when to stop.
 
+use std::rc::Rc;
+
 use serde_json::json;
 
-use super::LlmLoop;
+use super::live::LiveConversation;
+use super::serve::serve_turn;
 use super::tools::ToolRegistry;
+use super::window::ContextTrimmer;
 use crate::config::LlmConfig;
 use crate::engine::{Call, CallId, State, StopReason};
 use crate::journal::{ConversationStep, PromptEnd};
 use crate::protocol::llm::{self, FinishReason, Remedy};
-use crate::runtime::{CallSpec, Error, Runtime, begin_turn};
+use crate::runtime::{CallSpec, Connection, Error, Runtime, begin_turn};
 use crate::util::text::{duration, plural};
 
 /// How often one turn is asked for again with a remedy. Each trim takes off a third or more.
@@ -16,31 +20,42 @@ const MAX_REMEDIES: usize = 16;
 
 type Stopped = (PromptEnd, String);
 
-impl LlmLoop {
-    pub(super) async fn run_turns(&mut self, runtime: &Runtime) -> Result<Stopped, Error> {
+pub struct TurnRunner {
+    /// The connection to the LLM's server.
+    server: Rc<Connection>,
+    trimmer: ContextTrimmer,
+}
+
+impl TurnRunner {
+    pub fn new(server: Rc<Connection>) -> TurnRunner {
+        TurnRunner { server, trimmer: ContextTrimmer::default() }
+    }
+
+    /// Runs the turns of the latest prompt, and returns why they stopped.
+    pub async fn run(&mut self, live: &mut LiveConversation, runtime: &Runtime) -> Result<Stopped, Error> {
         let registry = tokio::select! {
-            registry = ToolRegistry::gather(runtime, &self.setup, self.group.remaining()) => registry,
-            why = self.group.wait_for_stop() => return Ok(self.halted(why)),
+            registry = ToolRegistry::gather(runtime, &live.setup, live.group.remaining()) => registry,
+            why = live.group.wait_for_stop() => return Ok(halted(live, why)),
         };
         for text in &registry.notices {
-            self.record(ConversationStep::Notice { text: text.clone() })?;
+            live.record(ConversationStep::Notice { text: text.clone() })?;
         }
 
-        let LlmConfig { max_turns, max_calls, .. } = self.setup.model;
+        let LlmConfig { max_turns, max_calls, .. } = live.setup.model;
         let over_calls = || (PromptEnd::Calls, format!("It reached the limit of {}.", plural(max_calls, "tool call")));
         let mut asked = 0;
         let mut was_cut = false;
         for _ in 0..max_turns {
-            let call = match self.request_turn(&registry).await? {
+            let call = match self.request_turn(live, &registry).await? {
                 Ok(call) => call,
                 Err(stopped) => return Ok(stopped),
             };
-            let Some(turn) = self.conversation.turns().next_back() else { break };
+            let Some(turn) = live.conversation.turns().next_back() else { break };
             let finish = turn.reply.finish;
             let count = turn.tool_uses.len();
             let is_empty = turn.reply.text().trim().is_empty();
             let was_over = asked > max_calls;
-            self.serve(runtime, &registry, call, max_calls.saturating_sub(asked)).await?;
+            serve_turn(live, runtime, &registry, call, max_calls.saturating_sub(asked)).await?;
             asked += count;
 
             let is_cut_again = std::mem::replace(&mut was_cut, finish == Some(FinishReason::Length));
@@ -61,73 +76,78 @@ impl LlmLoop {
             }
         }
         let over_turns = (PromptEnd::Turns, format!("It reached the limit of {}.", plural(max_turns, "turn")));
-        Ok(self.group.stop_reason().map_or(over_turns, |why| self.halted(why)))
+        Ok(live.group.stop_reason().map_or(over_turns, |why| halted(live, why)))
     }
 
     /// Gets one whole reply, and returns the call that got it. The engine retries a request as it
     /// is. One that has to change is a new call.
-    async fn request_turn(&mut self, registry: &ToolRegistry) -> Result<Result<CallId, Stopped>, Error> {
+    async fn request_turn(
+        &mut self,
+        live: &mut LiveConversation,
+        registry: &ToolRegistry,
+    ) -> Result<Result<CallId, Stopped>, Error> {
         let mut remedies = 0;
         loop {
-            self.refresh()?;
-            if let Some(why) = self.group.stop_reason() {
-                return Ok(Err(self.halted(why)));
+            live.refresh()?;
+            if let Some(why) = live.group.stop_reason() {
+                return Ok(Err(halted(live, why)));
             }
-            let LlmConfig { api, name, .. } = &self.setup.model;
-            let (window, body) = self.trimmer.next_request(&self.setup.model, &registry.specs, &self.conversation);
-            let arguments = json!({"turn": self.conversation.next_number(), "messages": body.messages.len()});
-            let spec = CallSpec::read(llm::TURN, name, arguments, self.setup.model.turn_rules());
-            let driver = begin_turn(&self.server, CallSpec { parent: Some(self.group.id()), ..spec }, *api, body)?;
-            self.record(ConversationStep::Turn { call: driver.id, window })?;
+            let LlmConfig { api, name, .. } = &live.setup.model;
+            let (window, body) = self.trimmer.next_request(&live.setup.model, &registry.specs, &live.conversation);
+            let arguments = json!({"turn": live.conversation.next_number(), "messages": body.messages.len()});
+            let spec = CallSpec::read(llm::TURN, name, arguments, live.setup.model.turn_rules());
+            let driver = begin_turn(&self.server, CallSpec { parent: Some(live.group.id()), ..spec }, *api, body)?;
+            live.record(ConversationStep::Turn { call: driver.id, window })?;
             let call_index = driver.finished().await?;
-            self.refresh()?;
+            live.refresh()?;
 
-            let call = self.recorder().call(call_index).clone();
-            let turn = self.conversation.all_turns().next_back();
+            let call = live.recorder().call(call_index).clone();
+            let turn = live.conversation.all_turns().next_back();
             if call.state() == State::Done && turn.is_some_and(|turn| turn.is_complete) {
                 self.trimmer.calibrate(turn.and_then(|turn| turn.reply.usage));
                 return Ok(Ok(call.id));
             }
             let remedy = turn.and_then(|turn| turn.remedy);
+            let status = turn.and_then(|turn| turn.status);
             remedies += 1;
             if remedies > MAX_REMEDIES
                 || !remedy.is_some_and(|remedy| {
-                    self.trimmer.apply(remedy, &self.setup.model, &registry.specs, &self.conversation)
+                    self.trimmer.apply(remedy, &live.setup.model, &registry.specs, &live.conversation)
                 })
             {
-                return Ok(Err(self.failed(&call, remedy)));
+                return Ok(Err(failed(live, &call, remedy, status)));
             }
         }
     }
+}
 
-    fn halted(&self, why: StopReason) -> Stopped {
-        match why {
-            StopReason::Budget => {
-                (PromptEnd::Budget, format!("Its budget of {} ran out.", duration(self.setup.model.budget)))
-            }
-            _ => (PromptEnd::Cancelled, "It was cancelled, which undoes nothing.".into()),
+fn halted(live: &LiveConversation, why: StopReason) -> Stopped {
+    match why {
+        StopReason::Budget => {
+            (PromptEnd::Budget, format!("Its budget of {} ran out.", duration(live.setup.model.budget)))
         }
+        _ => (PromptEnd::Cancelled, "It was cancelled, which undoes nothing.".into()),
     }
+}
 
-    fn failed(&self, turn: &Call, remedy: Option<Remedy>) -> Stopped {
-        if let Some(why) = self.group.stop_reason().or(turn.stop_reason().filter(|why| *why == StopReason::Cancelled)) {
-            return self.halted(why);
-        }
-        let outcome =
-            turn.attempts.last().map_or_else(|| "it was never asked".into(), |attempt| attempt.describe_outcome());
-        let advice = if matches!(remedy, Some(Remedy::Shorten)) {
-            " Nothing more can be left out, so shorten the prompt, or offer fewer tools."
-        } else if turn.stop_reason() == Some(StopReason::Budget) {
-            " The budget allows no further try."
-        } else if outcome.contains("HTTP 401") {
-            " Check `api_key_env` under [model]."
-        } else if outcome.contains("HTTP 404") || outcome.contains("HTTP 30") {
-            " Check `base_url` and `name` under [model]."
-        } else {
-            ""
-        };
-        let count = turn.attempts.len();
-        let tries = if count > 1 { format!(" in {count} attempts") } else { String::new() };
-        (PromptEnd::Failed, format!("The model gave no reply{tries}: {outcome}.{advice}"))
+fn failed(live: &LiveConversation, turn: &Call, remedy: Option<Remedy>, status: Option<u16>) -> Stopped {
+    if let Some(why) = live.group.stop_reason().or(turn.stop_reason().filter(|why| *why == StopReason::Cancelled)) {
+        return halted(live, why);
     }
+    let outcome =
+        turn.attempts.last().map_or_else(|| "it was never asked".into(), |attempt| attempt.describe_outcome());
+    let advice = if matches!(remedy, Some(Remedy::Shorten)) {
+        " Nothing more can be left out, so shorten the prompt, or offer fewer tools."
+    } else if turn.stop_reason() == Some(StopReason::Budget) {
+        " The budget allows no further try."
+    } else if status == Some(401) {
+        " Check `api_key_env` under [model]."
+    } else if matches!(status, Some(404 | 300..=309)) {
+        " Check `base_url` and `name` under [model]."
+    } else {
+        ""
+    };
+    let count = turn.attempts.len();
+    let tries = if count > 1 { format!(" in {count} attempts") } else { String::new() };
+    (PromptEnd::Failed, format!("The model gave no reply{tries}: {outcome}.{advice}"))
 }

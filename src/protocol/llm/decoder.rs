@@ -65,6 +65,11 @@ impl StreamDecoder {
         self.outcome.as_ref()
     }
 
+    /// The HTTP status, once the head of the response has come.
+    pub fn status(&self) -> Option<u16> {
+        Some(self.head.status).filter(|status| *status != 0)
+    }
+
     pub fn remedy(&self) -> Option<Remedy> {
         self.remedy
     }

@@ -48,6 +48,8 @@ pub struct Turn {
     pub is_complete: bool,
     /// The change that would make the server accept a request that it refused.
     pub remedy: Option<Remedy>,
+    /// The HTTP status of the response to its latest attempt.
+    pub status: Option<u16>,
     /// The reply's tool calls, once the reply is whole.
     pub tool_uses: Vec<ToolUse>,
 }
@@ -265,6 +267,7 @@ impl Conversation {
         if let (Some(ConversationEntry::Turn(turn)), Some((_, decoder))) = (self.entries.last_mut(), &self.attempt) {
             turn.reply = decoder.reply();
             turn.remedy = decoder.remedy();
+            turn.status = decoder.status();
         }
     }
 

@@ -2,8 +2,10 @@
 
 use std::rc::Rc;
 
-use super::callers::Purpose;
-use super::proxy::Proxy;
+use hyper::StatusCode;
+
+use super::callers::{Clients, Purpose};
+use super::links::LinkLender;
 use super::response::{Responder, ResponseSink, buffered_response, is_delivered};
 use super::route::{Route, parse_a2a};
 use crate::net::http::Request;
@@ -14,19 +16,26 @@ use crate::tap::cancellation::Departure;
 use crate::tap::faults::{Injection, track_target};
 use crate::tap::guard::{Guard, GuardedSend, SendOutcome};
 use crate::tap::pending::{IdScope, PendingRequest};
-use hyper::StatusCode;
+use crate::tap::session::TapSession;
 
-impl Proxy {
-    pub(super) async fn serve_send(
-        self: Rc<Proxy>,
-        guard: Rc<Guard>,
-        request: Request,
-        responder: Responder,
-        injection: Option<Rc<Injection>>,
-    ) {
+pub struct GuardedA2a {
+    pub guard: Rc<Guard>,
+    pub session: Option<Rc<TapSession>>,
+    pub links: Rc<LinkLender>,
+    pub clients: Rc<Clients>,
+}
+
+impl GuardedA2a {
+    /// Whether the guard has to answer this operation itself.
+    pub fn takes(&self, op: Op) -> bool {
+        op.is_send() && !self.guard.tools.can_forward_sends()
+    }
+
+    pub async fn serve(self: Rc<Self>, request: Request, responder: Responder, injection: Option<Rc<Injection>>) {
+        let guard = &self.guard;
         let Some(parsed) = parse_a2a(&request) else { return };
         let text = String::from_utf8_lossy(&request.body);
-        let caller = self.identify(&request);
+        let caller = self.clients.identify(&request);
         let pending = PendingRequest::new(&text, IdScope::Shared, Some(caller.clone()), drop);
         let connection = if let Some(tap_session) = &self.session
             && guard.requests.pending.add(&pending)
@@ -46,7 +55,7 @@ impl Proxy {
             _ = upstream.spoiled.set(Box::new(move || links.connect_spoiled_a2a(&route)));
         }
         let traceparent = request.headers.get("traceparent").and_then(|value| value.to_str().ok()).map(str::to_owned);
-        let sending = GuardedSend::new(&guard, &text, &parsed, &pending);
+        let sending = GuardedSend::new(guard, &text, &parsed, &pending);
         let serving = sending.serve(connection, request.url.clone(), traceparent);
         let mut serving = std::pin::pin!(track_target(injection.as_deref(), &pending, serving));
         let mut sink = ResponseSink::Unanswered(responder);

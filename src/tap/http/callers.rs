@@ -2,13 +2,18 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::rc::Rc;
 
-use hyper::HeaderMap;
+use hyper::{HeaderMap, Method};
 use url::Url;
 
+use super::legacy_sse::LegacyStreams;
+use super::origins::Origins;
 use super::route::{Route, parse_a2a};
 use crate::engine::{Acceptance, Caller, Callers, Relation};
 use crate::net::http::Request;
+use crate::protocol::mcp::SESSION_HEADER;
+use crate::runtime::CallerHasher;
 
 /// How many credentials a proxy remembers. An action on a call whose caller it has forgotten is refused.
 const MAX_CLIENTS: usize = 1_024;
@@ -47,13 +52,51 @@ impl Purpose {
     }
 }
 
-/// The most recent client is last.
-#[derive(Default)]
-pub struct Clients(RefCell<VecDeque<Client>>);
+/// Tells a proxy's callers apart, and remembers each one for the requests that the operator causes.
+pub struct Clients {
+    hasher: CallerHasher,
+    /// The tap's tag, which makes the numbers of its streams unique among taps.
+    tag: String,
+    origins: Rc<Origins>,
+    streams: Rc<LegacyStreams>,
+    /// The most recent client is last.
+    known: RefCell<VecDeque<Client>>,
+}
 
 impl Clients {
-    pub fn note_request(&self, caller: &Caller, url: &Url, headers: &HeaderMap, mut route: Option<Route>) {
-        let mut clients = self.0.borrow_mut();
+    pub fn new(hasher: CallerHasher, tag: String, origins: Rc<Origins>, streams: Rc<LegacyStreams>) -> Clients {
+        Clients { hasher, tag, origins, streams, known: RefCell::default() }
+    }
+
+    /// Returns the caller of a request, and remembers how to make another in its name.
+    pub fn identify(&self, request: &Request) -> Caller {
+        let Request { url, headers, .. } = request;
+        if let Some(parsed) = parse_a2a(request) {
+            let route = Route::of(&parsed, request);
+            let caller = self.hasher.of_request(&route.endpoint(), headers, None);
+            if !parsed.op.is_card() {
+                self.note_request(&caller, url, headers, Some(route));
+            }
+            return caller;
+        }
+        let caller = match self.streams.for_endpoint(url) {
+            // In the HTTP+SSE transport a credential may come only with the GET, and the stream is the session.
+            Some(stream) => {
+                let (opened_at, mut all_headers) = stream.opening.clone();
+                all_headers.extend(headers.clone());
+                let session = format!("{}{}", self.tag, stream.exchange.0);
+                self.hasher.of_request(&opened_at, &all_headers, Some(session.as_bytes()))
+            }
+            None => self.hasher.of_request(url, headers, headers.get(SESSION_HEADER).map(|id| id.as_bytes())),
+        };
+        if request.method == Method::POST && !self.origins.is_unrelated(request) {
+            self.note_request(&caller, url, headers, None);
+        }
+        caller
+    }
+
+    fn note_request(&self, caller: &Caller, url: &Url, headers: &HeaderMap, mut route: Option<Route>) {
+        let mut clients = self.known.borrow_mut();
         let earlier = clients.iter().rposition(|client| client.caller == *caller).and_then(|at| clients.remove(at));
         if let Some(route) = &mut route
             && let Some(earlier) = earlier.as_ref().and_then(|client| client.route.as_ref())
@@ -77,7 +120,7 @@ impl Clients {
 
     /// Remembers the status with which the server answered a caller's request.
     pub fn note_status(&self, caller: &Caller, purpose: Purpose, status: u16) {
-        let mut clients = self.0.borrow_mut();
+        let mut clients = self.known.borrow_mut();
         let Some(client) = clients.iter_mut().rfind(|client| client.caller == *caller) else { return };
         match status {
             200 if purpose == Purpose::Work => {
@@ -91,7 +134,7 @@ impl Clients {
 
     /// The latest client that is a call's own caller. One whose credential has expired is the last choice.
     pub fn own(&self, callers: &Callers) -> Option<Client> {
-        let clients = self.0.borrow();
+        let clients = self.known.borrow();
         let own = clients.iter().filter(|client| callers.relation(&client.caller, client.acceptance) == Relation::Same);
         own.max_by_key(|client| !client.is_refused).cloned()
     }

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,8 +13,11 @@ use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
+use super::callers::Clients;
+use super::dispatch::Dispatcher;
+use super::forward::Forwarder;
 use super::intercept::{Intercepted, Interceptor, StreamProtocol};
-use super::proxy::Proxy;
+use super::recording::ExchangeRecorder;
 use super::response::{Responder, buffered_response, is_event_stream};
 use super::route::parse_a2a;
 use crate::engine::FaultEffect;
@@ -23,7 +27,7 @@ use crate::net::http::Request;
 use crate::net::server::{Body, event, json_response};
 use crate::protocol::a2a::{self, Op};
 use crate::protocol::mcp::Id;
-use crate::tap::faults::{self, Failure, Injection, Kind};
+use crate::tap::faults::{self, Failure, Injection, Injector, Kind};
 
 /// How long a response that the client will never get is still read, so that its end is recorded.
 const DRAIN: Duration = Duration::from_secs(600);
@@ -35,32 +39,42 @@ pub struct FaultedRequest {
     op: Option<Op>,
 }
 
-impl Proxy {
+pub struct HttpFaults {
+    pub injector: Arc<Injector>,
+    pub dispatcher: Rc<Dispatcher>,
+    pub forwarder: Rc<Forwarder>,
+    pub clients: Rc<Clients>,
+    pub recording: Rc<ExchangeRecorder>,
+    pub is_guard: bool,
+}
+
+impl HttpFaults {
     /// The fault for a request, if a rule matches it.
-    pub(super) fn fault_for(&self, request: &Request) -> Option<FaultedRequest> {
-        if !self.faults.has_active_rules() {
+    pub fn fault_for(&self, request: &Request) -> Option<FaultedRequest> {
+        if !self.injector.has_active_rules() {
             return None;
         }
         let (injection, id, op) = match parse_a2a(request) {
             Some(parsed) if parsed.op.is_send() => {
-                let injection = self.faults.inject(a2a::SEND, a2a::SEND_NAME, || parsed.message())?;
+                let injection = self.injector.inject(a2a::SEND, a2a::SEND_NAME, || parsed.message())?;
                 (injection, parsed.id.map(Id::of), Some(parsed.op))
             }
             Some(_) => return None,
-            None => self.faults.inject_message(&request.body).map(|(injection, id)| (injection, Some(id), None))?,
+            None => self.injector.inject_message(&request.body).map(|(injection, id)| (injection, Some(id), None))?,
         };
         Some(FaultedRequest { injection: Rc::new(injection), id, op })
     }
 
-    pub(super) async fn inject_fault(self: Rc<Proxy>, faulted: FaultedRequest, request: Request, responder: Responder) {
+    pub async fn inject(self: Rc<Self>, faulted: FaultedRequest, request: Request, responder: Responder) {
         let injection = &faulted.injection;
         let mut interceptor = Interceptor::new(responder);
         if injection.kind().effect() == FaultEffect::Stop {
-            self.record_request(&request, self.identify(&request), Some(injection), |frame| Event::Ask(frame));
+            let caller = self.clients.identify(&request);
+            self.forwarder.record_request(&request, caller, Some(injection), |frame| Event::Ask(frame));
             return self.send_failure(&faulted, interceptor).await;
         }
         let (inner, response) = oneshot::channel();
-        self.clone().dispatch(copy(&request), faulted.op, inner, Some(injection.clone()));
+        self.dispatcher.dispatch(copy(&request), faulted.op, inner, Some(injection.clone()));
         let protocol = if faulted.op.is_some() { StreamProtocol::A2a } else { StreamProtocol::Mcp };
         let rest = match interceptor.intercept(response, injection, protocol).await {
             Intercepted::Answer(rest) => rest,
@@ -68,7 +82,7 @@ impl Proxy {
             Intercepted::Left => return injection.record_step(FaultStep::Left),
         };
         // Nothing is sent again for a client that is no longer waiting.
-        if injection.kind() == Kind::Duplicate && injection.is_abandoned(self.session.as_deref()) {
+        if injection.kind() == Kind::Duplicate && injection.is_abandoned(self.recording.session.as_deref()) {
             injection.record_step(FaultStep::Missed);
             return interceptor.release(rest).await;
         }
@@ -94,7 +108,7 @@ impl Proxy {
 
     /// Discards a response. A guard has to learn at once that nobody is listening, so only a plain tap drains it.
     fn discard(&self, mut rest: Body) {
-        if self.guard.is_none() {
+        if !self.is_guard {
             spawn_local(tokio::time::timeout(DRAIN, async move { while let Some(Ok(_)) = rest.frame().await {} }));
         }
     }
@@ -128,12 +142,12 @@ impl Proxy {
     }
 
     /// The client gets the second response, within the stream that the first began if it began one.
-    async fn deliver_again(self: Rc<Proxy>, request: Request, op: Option<Op>, mut interceptor: Interceptor) {
+    async fn deliver_again(&self, request: Request, op: Option<Op>, mut interceptor: Interceptor) {
         if let Some(responder) = interceptor.take_responder() {
-            return self.dispatch(request, op, responder, None);
+            return self.dispatcher.dispatch(request, op, responder, None);
         }
         let (inner, response) = oneshot::channel();
-        self.dispatch(request, op, inner, None);
+        self.dispatcher.dispatch(request, op, inner, None);
         let second = async {
             let (head, body) = response.await.ok()?.into_parts();
             if is_event_stream(&head.headers) {

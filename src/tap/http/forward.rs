@@ -1,9 +1,10 @@
 //! Forwards one of the client's exchanges as it happens, and records it.
 //!
-//! The records are written through [`ExchangeLog`](crate::runtime::exchange::ExchangeLog), like those of the
-//! runtime's own exchanges. The sending and streaming are not shared, since a tap passes on the raw bytes.
+//! The steps are those of [`crate::runtime::exchange`], which classifies a failed send and writes the records.
+//! The two loops here differ from the runtime's in that they pass the raw bytes on, and watch the client.
 
-use std::collections::VecDeque;
+use std::cell::RefCell;
+use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use hyper::header::{HeaderMap, LOCATION};
@@ -11,22 +12,56 @@ use hyper::{Method, StatusCode};
 use tokio::sync::oneshot;
 use url::{Position, Url};
 
-use super::callers::Purpose;
-use super::proxy::{OpenExchange, Proxy};
+use super::callers::{Clients, Purpose};
+use super::legacy_sse::LegacyStreams;
+use super::origins::Origins;
+use super::recording::ExchangeRecorder;
 use super::response::{Responder, end_to_end, is_event_stream};
-use super::sse_rewriter::SseRewriter;
+use super::sse_rewriter::{OwnMessages, SseRewriter};
 use crate::engine::Caller;
 use crate::journal::{Event, ExchangeEnding, ExchangeId, FaultTarget, Frame, HttpRequest};
 use crate::net::SendGate;
 use crate::net::http::{Failure, Request, ResponsePart, ResponseReader};
 use crate::net::server::{BodySender, event, json_response, streamed};
 use crate::runtime::exchange::{ExchangeEnd, request_head};
-use crate::secrets::redact;
+
 use crate::tap::faults::Injection;
 
-impl Proxy {
+pub struct Forwarder {
+    recording: Rc<ExchangeRecorder>,
+    origins: Rc<Origins>,
+    streams: Rc<LegacyStreams>,
+    clients: Rc<Clients>,
+    own_messages: OwnMessages,
+    open: RefCell<HashMap<ExchangeId, OpenExchange>>,
+}
+
+/// One of the client's exchanges that has not ended.
+pub struct OpenExchange {
+    pub url: Url,
+    pub headers: HeaderMap,
+    /// Ends the exchange with a last message for the client.
+    pub cancel: oneshot::Sender<String>,
+}
+
+impl Forwarder {
+    pub fn new(
+        recording: Rc<ExchangeRecorder>,
+        origins: Rc<Origins>,
+        streams: Rc<LegacyStreams>,
+        clients: Rc<Clients>,
+        own_messages: OwnMessages,
+    ) -> Forwarder {
+        Forwarder { recording, origins, streams, clients, own_messages, open: RefCell::default() }
+    }
+
+    /// Takes an open exchange, in order to cancel it.
+    pub fn take_open(&self, exchange: ExchangeId) -> Option<OpenExchange> {
+        self.open.borrow_mut().remove(&exchange)
+    }
+
     /// Numbers an exchange, and records its request. `describe` says what kind of frame that is.
-    pub(super) fn record_request(
+    pub fn record_request(
         &self,
         request: &Request,
         caller: Caller,
@@ -43,21 +78,15 @@ impl Proxy {
             None
         };
         let http = Some(Box::new(HttpRequest { stream, caller: Some(caller), ..request_head(request) }));
-        // The bodies of a login hold credentials that no header has shown yet.
-        let body = if self.origins.is_unrelated(request) { &[][..] } else { &request.body };
+        let body = self.recording.recordable_body(request);
         self.recording.record(|recorder, link| {
             recorder.record_frame(link, body, |frame| describe(Frame { exchange: Some(exchange), http, ..frame }))
         });
         exchange
     }
 
-    pub(super) async fn forward(
-        self: Rc<Proxy>,
-        request: Request,
-        responder: Responder,
-        injection: Option<Rc<Injection>>,
-    ) {
-        let caller = self.identify(&request);
+    pub async fn forward(self: Rc<Self>, request: Request, responder: Responder, injection: Option<Rc<Injection>>) {
+        let caller = self.clients.identify(&request);
         let exchange = self.record_request(&request, caller.clone(), injection.as_deref(), |frame| Event::Send(frame));
         drop(injection);
         let (cancel, cancelled) = oneshot::channel();
@@ -84,14 +113,8 @@ impl Proxy {
         let is_unrelated = self.origins.is_unrelated(&request);
         let purpose = Purpose::of(&request);
         let client = self.origins.client_for(&url);
-        let opens = (request.method == Method::GET).then(|| url.clone());
-        let stopped = |how: ExchangeEnding| {
-            if gate.seal() {
-                ExchangeEnd { how: ExchangeEnding::Unsent, reason: Some("the connection stalled".into()) }
-            } else {
-                ExchangeEnd::new(how)
-            }
-        };
+        let get_url = (request.method == Method::GET).then(|| url.clone());
+        let stopped = |how: ExchangeEnding| if gate.seal() { ExchangeEnd::stalled() } else { ExchangeEnd::new(how) };
         let sent = tokio::select! {
             sent = client.send(request, &gate) => sent,
             () = responder.closed() => return stopped(ExchangeEnding::Left),
@@ -102,13 +125,7 @@ impl Proxy {
         };
         let reply = match sent {
             Ok(reply) => reply,
-            Err(Failure::Broken(cause)) => return ExchangeEnd::broken(cause),
-            Err(Failure::Unsent(cause)) => {
-                return report_unreachable(responder, ExchangeEnding::Unsent, &url, &cause);
-            }
-            Err(Failure::Refused(cause)) => {
-                return report_unreachable(responder, ExchangeEnding::Refused, &url, &cause);
-            }
+            Err(failure) => return report_failure(responder, failure, &url),
         };
 
         let status = reply.status().as_u16();
@@ -125,16 +142,16 @@ impl Proxy {
         }
         let (response, body_sender) = streamed(reply.status(), headers, 1);
         _ = responder.send(response);
-        self.stream(exchange, is_unrelated, opens, reply, body_sender, cancelled).await
+        self.stream(exchange, is_unrelated, get_url, reply, body_sender, cancelled).await
     }
 
-    /// Passes a body on as it comes. The response to a GET of a URL that `opens` may be a stream of the HTTP+SSE
-    /// transport, which goes event by event, because a guard's answers go in between.
+    /// Passes a body on as it comes. `get_url` is present for a GET, whose response may be a stream of the HTTP+SSE
+    /// transport. Such a stream goes event by event, because a guard's answers go in between.
     async fn stream(
         &self,
         exchange: ExchangeId,
         is_unrelated: bool,
-        opens: Option<Url>,
+        get_url: Option<Url>,
         mut reply: ResponseReader,
         body_sender: BodySender,
         mut cancelled: oneshot::Receiver<String>,
@@ -148,8 +165,11 @@ impl Proxy {
                 self.recording.log(exchange, |log| log.part(part));
             }
         };
-        let mut rewriter = match opens {
-            Some(url) if is_events => Some(SseRewriter::new(self, exchange, url, &body_sender)),
+        let mut rewriter = match get_url {
+            Some(url) if is_events => {
+                let headers = self.open.borrow().get(&exchange).map(|open| open.headers.clone()).unwrap_or_default();
+                Some(SseRewriter::new(&self.streams, &self.own_messages, exchange, (url, headers), &body_sender))
+            }
             _ => None,
         };
         let how = loop {
@@ -193,12 +213,17 @@ impl Proxy {
     }
 }
 
-/// Answers the client with a 502, and returns the end to record.
-fn report_unreachable(responder: Responder, how: ExchangeEnding, url: &Url, cause: &str) -> ExchangeEnd {
-    let reason = format!("cannot reach {}: {cause}", redact::url(url));
-    let body = serde_json::json!({"error": format!("indoubt: {reason}")});
-    _ = responder.send(json_response(StatusCode::BAD_GATEWAY, body.to_string()));
-    ExchangeEnd { how, reason: Some(reason) }
+/// Returns the end to record. The client gets a 502 if the request did not run, and otherwise a broken connection.
+fn report_failure(responder: Responder, failure: Failure, url: &Url) -> ExchangeEnd {
+    let end = match failure {
+        Failure::Refused(cause) => ExchangeEnd::unreachable(ExchangeEnding::Refused, url, &cause),
+        other => ExchangeEnd::of_failure(other, url),
+    };
+    if let (ExchangeEnding::Unsent | ExchangeEnding::Refused, Some(reason)) = (end.how, &end.reason) {
+        let body = serde_json::json!({"error": format!("indoubt: {reason}")});
+        _ = responder.send(json_response(StatusCode::BAD_GATEWAY, body.to_string()));
+    }
+    end
 }
 
 /// Makes a redirect within the server's origin relative, or the client would follow it past the tap.

@@ -8,10 +8,14 @@ use hyper::{Response, StatusCode};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
-use super::callers::Purpose;
-use super::links::is_modern;
-use super::proxy::Proxy;
+use super::callers::{Clients, Purpose};
+use super::forward::Forwarder;
+use super::legacy_sse::LegacyStreams;
+use super::links::{LinkLender, is_modern};
+use super::origins::Origins;
+use super::recording::ExchangeRecorder;
 use super::response::{MAX_NOTICES, Responder, ResponseSink, end_to_end, is_delivered};
+use super::suspect_sessions::SuspectSessions;
 use crate::engine::guard::GuardResponse;
 use crate::engine::{FaultEffect, State};
 use crate::journal::Event;
@@ -29,44 +33,54 @@ use crate::tap::reply;
 const HEAD_PAUSE: Duration = Duration::from_millis(200);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
-impl Proxy {
-    pub(super) fn dispatch_mcp(
-        self: Rc<Proxy>,
-        guard: &Rc<Guard>,
-        request: Request,
-        responder: Responder,
-        injection: Option<Rc<Injection>>,
-    ) {
+pub struct GuardedMcp {
+    pub guard: Rc<Guard>,
+    /// The start of the id of each request of our own.
+    pub tag: String,
+    pub forwarder: Rc<Forwarder>,
+    pub links: Rc<LinkLender>,
+    pub clients: Rc<Clients>,
+    pub recording: Rc<ExchangeRecorder>,
+    pub origins: Rc<Origins>,
+    pub streams: Rc<LegacyStreams>,
+    pub suspect_sessions: SuspectSessions,
+}
+
+impl GuardedMcp {
+    pub fn dispatch(self: Rc<Self>, request: Request, responder: Responder, injection: Option<Rc<Injection>>) {
+        let guard = &self.guard;
         let text = || String::from_utf8_lossy(&request.body).into_owned();
         match guard.tools.classifier.classify(&request.body) {
             RequestClass::Refuse(problem) => {
-                _ = responder.send(self.refuse(&request, StatusCode::BAD_REQUEST, problem));
+                _ = responder.send(self.recording.refuse(&request, StatusCode::BAD_REQUEST, problem));
             }
             RequestClass::Cancel
-                if guard.requests.cancel(&text(), &self.scope(&request), Some(&self.identify(&request))) =>
+                if guard.requests.cancel(&text(), &self.scope(&request), Some(&self.clients.identify(&request))) =>
             {
                 _ = responder.send(json_response(StatusCode::ACCEPTED, String::new()));
             }
-            RequestClass::Call => _ = spawn_local(self.serve(guard.clone(), text(), request, responder, injection)),
-            RequestClass::Pass | RequestClass::Cancel => _ = spawn_local(self.forward(request, responder, injection)),
+            RequestClass::Call => _ = spawn_local(self.serve(text(), request, responder, injection)),
+            RequestClass::Pass | RequestClass::Cancel => {
+                _ = spawn_local(self.forwarder.clone().forward(request, responder, injection))
+            }
         }
     }
 
     async fn serve(
-        self: Rc<Proxy>,
-        guard: Rc<Guard>,
+        self: Rc<Self>,
         text: String,
         request: Request,
         responder: Responder,
         injection: Option<Rc<Injection>>,
     ) {
+        let guard = &self.guard;
         let (notify, mut notices) = mpsc::channel(MAX_NOTICES);
         let stream = self.streams.for_endpoint(&request.url);
         let takes_events = stream.is_some()
             || request.headers.get(header::ACCEPT).is_none_or(|accept| {
                 accept.to_str().is_ok_and(|accept| accept.contains("text/event-stream") || accept.contains("*/*"))
             });
-        let caller = self.identify(&request);
+        let caller = self.clients.identify(&request);
         let pending = PendingRequest::new(&text, self.scope(&request), Some(caller.clone()), move |message| {
             if takes_events {
                 _ = notify.try_send(message);
@@ -104,7 +118,7 @@ impl Proxy {
         };
         let may_stream = takes_events && injection.is_none();
         let served = {
-            let serving = GuardedToolCall::new(&guard, &text, &pending).serve(upstream, has_room);
+            let serving = GuardedToolCall::new(guard, &text, &pending).serve(upstream, has_room);
             let mut serving = std::pin::pin!(track_target(injection.as_deref(), &pending, serving));
             loop {
                 tokio::select! {
@@ -126,10 +140,11 @@ impl Proxy {
         guard.requests.pending.remove(&pending);
         if let Some(status) = link.as_ref().and_then(|link| link.http()?.status.get()) {
             // Unless the call is done, the status may be that of the guard's own list.
-            let is_done =
-                self.session.as_ref().zip(pending.attachment.get()).is_some_and(|(tap_session, (call, _))| {
+            let is_done = self.recording.session.as_ref().zip(pending.attachment.get()).is_some_and(
+                |(tap_session, (call, _))| {
                     tap_session.recorder.session().call(call).is_some_and(|call| call.state() == State::Done)
-                });
+                },
+            );
             let purpose = if is_done { Purpose::Work } else { Purpose::Other };
             self.clients.note_status(&caller, purpose, status.as_u16());
         }
@@ -140,7 +155,7 @@ impl Proxy {
         let receipt = WriteReceipt::new();
         match (served, sink) {
             (Served::Forward, ResponseSink::Unanswered(responder)) => {
-                return self.forward(request, responder, injection).await;
+                return self.forwarder.clone().forward(request, responder, injection).await;
             }
             (Served::Forward, ResponseSink::Streaming(body_sender)) if stream.is_some() => {
                 return self.forward_accepted(request, &pending, body_sender, injection).await;
@@ -177,7 +192,7 @@ impl Proxy {
     /// Waits until a slow write has the head of its response. Some clients end their whole session if they get none.
     async fn wait_for_head(&self, pending: &PendingRequest) {
         let is_responding = || {
-            let (tap_session, (call, _)) = self.session.as_ref().zip(pending.attachment.get())?;
+            let (tap_session, (call, _)) = self.recording.session.as_ref().zip(pending.attachment.get())?;
             let session = tap_session.recorder.session();
             Some(session.state.decoder(tap_session.link)?.is_responding_to(session.state.call_index(call)?))
         };
@@ -191,14 +206,14 @@ impl Proxy {
 
     /// Forwards a read whose POST has been accepted already, so that a refusal has to go on its stream.
     async fn forward_accepted(
-        self: Rc<Proxy>,
+        &self,
         request: Request,
         pending: &PendingRequest,
         body_sender: BodySender,
         injection: Option<Rc<Injection>>,
     ) {
         let (responder, response) = oneshot::channel();
-        spawn_local(self.forward(request, responder, injection));
+        spawn_local(self.forwarder.clone().forward(request, responder, injection));
         let status = response.await.ok().map(|response| {
             let status = response.status();
             spawn_local(http_body_util::BodyExt::collect(response.into_body()));
@@ -223,7 +238,7 @@ impl Proxy {
     ///
     /// A bare 404 leaves a write in doubt, so the client is told that and never sees the status. It
     /// would stay in the dead session, and put each later write in doubt too.
-    async fn check_expired_session(self: &Rc<Proxy>, request: &Request) -> Option<Response<Body>> {
+    async fn check_expired_session(&self, request: &Request) -> Option<Response<Body>> {
         let session = request.headers.get(mcp::SESSION_HEADER)?;
         if !self.suspect_sessions.contains(session) {
             return None;
@@ -236,7 +251,7 @@ impl Proxy {
             body: body.to_string().into(),
         };
         let (responder, response) = oneshot::channel();
-        spawn_local(self.clone().forward(ping, responder, None));
+        spawn_local(self.forwarder.clone().forward(ping, responder, None));
         let response = tokio::time::timeout(PING_TIMEOUT, response).await.ok()?.ok()?;
         if response.status() == StatusCode::NOT_FOUND {
             return Some(response);

@@ -1,12 +1,20 @@
 //! A tap as an HTTP reverse proxy.
 //!
-//! `proxy` receives each request and dispatches it: `forward` passes it on, `guarded` and `a2a_sends`
-//! give it to the guard, `cards` rewrites an A2A card, and `faults` injects a fault.
+//! | Type | Job |
+//! | --- | --- |
+//! | [`Proxy`] | Receives each request, and refuses what must not pass. |
+//! | [`HttpFaults`] | Injects a fault into a request that a rule matches. |
+//! | [`CardRewriter`] | Points an A2A card at the tap. |
+//! | [`Dispatcher`] | Gives any other request to the guard or to the server. |
+//! | [`GuardedMcp`], [`GuardedA2a`] | Serve the requests that the guard may answer. |
+//! | [`Forwarder`] | Passes an exchange on, and records it. |
+//! | [`ProxyControl`] | Carries out the operator's actions. |
 
 mod a2a_sends;
 mod callers;
 mod cards;
 mod control;
+mod dispatch;
 mod faults;
 mod forward;
 mod guarded;
@@ -23,9 +31,10 @@ mod route;
 mod sse_rewriter;
 mod suspect_sessions;
 
-use std::cell::RefCell;
 use std::io::Write;
+use std::net::IpAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
@@ -42,12 +51,20 @@ use crate::net::origin_check::Allowlist;
 use crate::net::server;
 use crate::runtime::{self, CallerHasher};
 use crate::secrets::redact;
+use a2a_sends::GuardedA2a;
 use callers::Clients;
+use cards::CardRewriter;
+use control::ProxyControl;
+use dispatch::Dispatcher;
+use faults::HttpFaults;
+use forward::Forwarder;
+use guarded::GuardedMcp;
 use legacy_sse::LegacyStreams;
 use links::LinkLender;
 use origins::Origins;
 use proxy::Proxy;
 use recording::ExchangeRecorder;
+use sse_rewriter::OwnMessages;
 use suspect_sessions::SuspectSessions;
 
 /// Serves until it is interrupted.
@@ -70,44 +87,14 @@ pub fn serve_http(source: ConfigLoader, options: Options, listen: &str, to: Stri
         if !bound.ip().is_loopback() {
             warn("This address is not loopback, so anyone who can reach it can reach the server through it.");
         }
-        let tag = new_tag();
-        let recording = Rc::new(ExchangeRecorder::new(tap_session.clone()));
         let origins = Rc::new(Origins::new(setup.clone(), to, client));
-        let streams = Rc::new(LegacyStreams::default());
-        let links = Rc::new(LinkLender {
-            recording: recording.clone(),
-            origins: origins.clone(),
-            streams: streams.clone(),
-            tag: tag.clone(),
-        });
-        let proxy = Rc::new(Proxy {
-            setup: setup.clone(),
-            bound: bound.ip(),
-            allowed,
-            tag,
-            session: tap_session,
-            guard,
-            faults,
-            recording,
-            origins,
-            streams,
-            links,
-            open: RefCell::default(),
-            hasher: CallerHasher::new(&setup.source.home),
-            clients: Clients::default(),
-            suspect_sessions: SuspectSessions::default(),
-        });
-        if let Some(tap_session) = &proxy.session {
-            tap_session.live.tap.replace(Some(proxy.clone()));
-        }
-
-        let serving = proxy.clone();
-        server::accept(listener, interruption, move |request| serving.clone().respond(request)).await;
-        if let Some(guard) = &proxy.guard {
+        let proxy = assemble(&setup, tap_session.clone(), guard.clone(), faults.clone(), origins, bound.ip(), allowed);
+        server::accept(listener, interruption, move |request| proxy.clone().respond(request)).await;
+        if let Some(guard) = &guard {
             guard.requests.abandon_all();
         }
-        proxy.faults.close();
-        if let Some(tap_session) = &proxy.session {
+        faults.close();
+        if let Some(tap_session) = &tap_session {
             _ = tap_session
                 .recorder
                 .record(Event::Close(Close { link: tap_session.link, reason: "the tap was stopped".into() }));
@@ -115,4 +102,74 @@ pub fn serve_http(source: ConfigLoader, options: Options, listen: &str, to: Stri
         }
         Ok(())
     })?
+}
+
+/// Builds the parts of a proxy, and registers the part that takes the operator's actions with the session.
+fn assemble(
+    setup: &Rc<Setup>,
+    session: Option<Rc<TapSession>>,
+    guard: Option<Rc<Guard>>,
+    injector: Arc<Injector>,
+    origins: Rc<Origins>,
+    bound: IpAddr,
+    allowed: Allowlist,
+) -> Rc<Proxy> {
+    let tag = new_tag();
+    let is_guard = guard.is_some();
+    let streams = Rc::new(LegacyStreams::default());
+    let recording = Rc::new(ExchangeRecorder::new(session.clone(), origins.clone()));
+    let hasher = CallerHasher::new(&setup.source.home);
+    let clients = Rc::new(Clients::new(hasher, tag.clone(), origins.clone(), streams.clone()));
+    let links = Rc::new(LinkLender {
+        recording: recording.clone(),
+        origins: origins.clone(),
+        streams: streams.clone(),
+        tag: tag.clone(),
+    });
+    let own_messages = OwnMessages { tag: tag.clone(), guard: guard.clone() };
+    let forwarder =
+        Rc::new(Forwarder::new(recording.clone(), origins.clone(), streams.clone(), clients.clone(), own_messages));
+
+    if let Some(session) = &session {
+        session.live.tap.replace(Some(Rc::new(ProxyControl {
+            session: session.clone(),
+            clients: clients.clone(),
+            links: links.clone(),
+            forwarder: forwarder.clone(),
+            origins: origins.clone(),
+            streams: streams.clone(),
+            faults: injector.clone(),
+        })));
+    }
+    let guarded = guard.map(|guard| {
+        let a2a = GuardedA2a { guard: guard.clone(), session, links: links.clone(), clients: clients.clone() };
+        let mcp = GuardedMcp {
+            guard,
+            tag,
+            forwarder: forwarder.clone(),
+            links,
+            clients: clients.clone(),
+            recording: recording.clone(),
+            origins: origins.clone(),
+            streams: streams.clone(),
+            suspect_sessions: SuspectSessions::default(),
+        };
+        (Rc::new(mcp), Rc::new(a2a))
+    });
+    let dispatcher = Rc::new(Dispatcher { forwarder: forwarder.clone(), guarded });
+    let cards = Rc::new(CardRewriter {
+        forwarder: forwarder.clone(),
+        origins: origins.clone(),
+        recording: recording.clone(),
+        is_guard,
+    });
+    let faults = Rc::new(HttpFaults {
+        injector,
+        dispatcher: dispatcher.clone(),
+        forwarder,
+        clients,
+        recording: recording.clone(),
+        is_guard,
+    });
+    Rc::new(Proxy { setup: setup.clone(), bound, allowed, recording, origins, streams, faults, cards, dispatcher })
 }

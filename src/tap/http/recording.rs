@@ -3,11 +3,16 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use hyper::{Response, StatusCode};
+
+use super::origins::Origins;
 use crate::journal::{self, Event, ExchangeId, Frame, LinkId};
 use crate::net::http::Request;
+use crate::net::server::{Body, json_response};
 use crate::runtime::Recorder;
 use crate::runtime::exchange::ExchangeLog;
 use crate::secrets::{Secrets, redact};
+use crate::tap::reply;
 use crate::tap::session::TapSession;
 use crate::tap::warnings::warn_recording_failed;
 
@@ -15,12 +20,13 @@ pub struct ExchangeRecorder {
     pub session: Option<Rc<TapSession>>,
     /// Shared with the links that are lent to the runtime, so that all exchanges have distinct ids.
     pub last_exchange: Rc<Cell<u64>>,
+    origins: Rc<Origins>,
     has_warned: Cell<bool>,
 }
 
 impl ExchangeRecorder {
-    pub fn new(session: Option<Rc<TapSession>>) -> ExchangeRecorder {
-        ExchangeRecorder { session, last_exchange: Rc::default(), has_warned: Cell::default() }
+    pub fn new(session: Option<Rc<TapSession>>, origins: Rc<Origins>) -> ExchangeRecorder {
+        ExchangeRecorder { session, origins, last_exchange: Rc::default(), has_warned: Cell::default() }
     }
 
     pub fn next_exchange(&self) -> ExchangeId {
@@ -45,6 +51,19 @@ impl ExchangeRecorder {
     /// Records a frame that belongs to no exchange.
     pub fn record_frame(&self, bytes: &[u8], describe: for<'a> fn(Frame<'a>) -> Event<'a>) {
         self.record(|recorder, link| recorder.record_frame(link, bytes, describe));
+    }
+
+    /// The part of a request's body that may be recorded. A login's holds credentials that no header has shown yet.
+    pub fn recordable_body<'a>(&self, request: &'a Request) -> &'a [u8] {
+        if self.origins.is_unrelated(request) { &[] } else { &request.body }
+    }
+
+    /// Records a request that is not sent, and returns its refusal.
+    pub fn refuse(&self, request: &Request, status: StatusCode, problem: &str) -> Response<Body> {
+        let refusal = reply::refusal(&request.body, problem);
+        self.record_frame(self.recordable_body(request), |frame| Event::Ask(frame));
+        self.record_frame(refusal.as_bytes(), |frame| Event::Tell(frame));
+        json_response(status, refusal)
     }
 
     /// Adds a request's credentials to the secrets that the recording masks.

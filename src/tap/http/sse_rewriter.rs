@@ -3,47 +3,66 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::mem::take;
+use std::rc::Rc;
 
 use bytes::Bytes;
+use hyper::HeaderMap;
 use url::{Position, Url};
 
-use super::legacy_sse::Stream;
-use super::proxy::Proxy;
+use super::legacy_sse::{LegacyStreams, Stream};
 use crate::journal::ExchangeId;
 use crate::net::http::ResponsePart;
 use crate::net::server::BodySender;
 use crate::net::{Segment, sse};
 use crate::protocol::jsonrpc::Message;
+use crate::tap::guard::Guard;
 
 #[derive(Debug, thiserror::Error)]
 #[error("an event was over its limit")]
 pub struct EventTooLong;
 
-/// Passes on the events that come of a GET, of which the first shows whether it is such a stream.
+/// Recognises the messages that concern the runtime's own requests, which share a stream with the client's.
+pub struct OwnMessages {
+    /// The start of the id of each request of our own.
+    pub tag: String,
+    pub guard: Option<Rc<Guard>>,
+}
+
+/// Passes on the events of a GET's response. The first event with data shows whether the stream is HTTP+SSE.
 pub struct SseRewriter<'a> {
-    proxy: &'a Proxy,
+    streams: &'a LegacyStreams,
+    own_messages: &'a OwnMessages,
     exchange: ExchangeId,
     body_sender: &'a BodySender,
-    /// What was asked for, until the first event with data is whole.
-    url: Option<Url>,
-    /// What has come of that event so far.
+    /// The URL and the headers of the GET, until the first event with data is whole.
+    opening: Option<(Url, HeaderMap)>,
+    /// The bytes of the current event that have arrived so far.
     held: Vec<u8>,
     is_stream: bool,
 }
 
 impl<'a> SseRewriter<'a> {
-    pub(super) fn new(
-        proxy: &'a Proxy,
+    pub fn new(
+        streams: &'a LegacyStreams,
+        own_messages: &'a OwnMessages,
         exchange: ExchangeId,
-        url: Url,
+        opening: (Url, HeaderMap),
         body_sender: &'a BodySender,
     ) -> SseRewriter<'a> {
-        SseRewriter { proxy, exchange, body_sender, url: Some(url), held: Vec::new(), is_stream: false }
+        SseRewriter {
+            streams,
+            own_messages,
+            exchange,
+            body_sender,
+            opening: Some(opening),
+            held: Vec::new(),
+            is_stream: false,
+        }
     }
 
     /// What the client is to get of a chunk that completes these parts. Any other stream goes as it came.
     pub fn pass(&mut self, chunk: &Bytes, parts: &VecDeque<ResponsePart>) -> Result<Bytes, EventTooLong> {
-        if self.url.is_none() && !self.is_stream {
+        if self.opening.is_none() && !self.is_stream {
             return Ok(chunk.clone());
         }
         self.held.extend_from_slice(chunk);
@@ -51,23 +70,23 @@ impl<'a> SseRewriter<'a> {
         let mut whole = 0;
         for part in parts {
             let ResponsePart::Event(Segment::Whole(event)) = part else {
-                self.url = None;
+                self.opening = None;
                 return if self.is_stream { Err(EventTooLong) } else { Ok(take(&mut self.held).into()) };
             };
-            let url = self.url.take_if(|_| !sse::data(&String::from_utf8_lossy(event)).is_empty());
-            let opening = url.and_then(|url| self.open_stream(&url, event));
-            self.is_stream |= opening.is_some();
-            passed.extend(opening.or_else(|| self.filter_event(event)).unwrap_or_default());
+            let opening = self.opening.take_if(|_| !sse::data(&String::from_utf8_lossy(event)).is_empty());
+            let endpoint_event = opening.and_then(|opening| self.open_stream(opening, event));
+            self.is_stream |= endpoint_event.is_some();
+            passed.extend(endpoint_event.or_else(|| self.own_messages.filter(event)).unwrap_or_default());
             whole += event.len();
         }
         // An event that has begun with a message is not that first one, and is not held back.
-        if self.url.is_some() {
+        if self.opening.is_some() {
             let begun = String::from_utf8_lossy(self.held.get(whole..).unwrap_or_default());
             if sse::field(&begun, "data").is_some_and(|data| data.starts_with(['{', '['])) {
-                self.url = None;
+                self.opening = None;
             }
         }
-        if self.url.is_none() && !self.is_stream {
+        if self.opening.is_none() && !self.is_stream {
             return Ok(take(&mut self.held).into());
         }
         self.held.drain(..whole.min(self.held.len()));
@@ -83,7 +102,7 @@ impl<'a> SseRewriter<'a> {
 
     /// Registers a stream if this event opens one. An absolute URL is made relative, or the client would
     /// refuse it or POST past the tap. A relative one is resolved, as the tap's own path may be another.
-    fn open_stream(&self, url: &Url, event: &[u8]) -> Option<Bytes> {
+    fn open_stream(&self, (url, headers): (Url, HeaderMap), event: &[u8]) -> Option<Bytes> {
         let event = str::from_utf8(event).ok()?;
         let given = sse::endpoint(event)?;
         let endpoint = url.join(given).ok()?;
@@ -94,30 +113,30 @@ impl<'a> SseRewriter<'a> {
         } else {
             event.replacen(given, path, 1)
         };
-        let exchange = self.exchange;
-        let headers = self.proxy.open.borrow().get(&exchange).map(|open| open.headers.clone()).unwrap_or_default();
-        self.proxy.streams.open(Stream {
-            exchange,
+        self.streams.open(Stream {
+            exchange: self.exchange,
             endpoint,
             body_sender: self.body_sender.clone(),
-            opening: (url.clone(), headers),
+            opening: (url, headers),
             headers: RefCell::default(),
         });
         Some(rewritten.into())
     }
+}
 
-    /// The event, unless it concerns a request of the runtime's own.
-    fn filter_event(&self, event: &[u8]) -> Option<Bytes> {
-        if memchr::memmem::find(event, self.proxy.tag.as_bytes()).is_none() {
+impl OwnMessages {
+    /// Returns the event for the client, unless it concerns a request of the runtime's own.
+    fn filter(&self, event: &[u8]) -> Option<Bytes> {
+        if memchr::memmem::find(event, self.tag.as_bytes()).is_none() {
             return Some(Bytes::copy_from_slice(event));
         }
         let data = sse::data(&String::from_utf8_lossy(event)).concat();
-        let is_ours = |id: &serde_json::value::RawValue| id.get().trim_start_matches('"').starts_with(&self.proxy.tag);
+        let is_ours = |id: &serde_json::value::RawValue| id.get().trim_start_matches('"').starts_with(&self.tag);
         match Message::parse(&data).first() {
             Some(message) if message.method.is_none() && message.id.is_some_and(is_ours) => None,
             Some(message) if message.progress_token().is_some_and(is_ours) => {
-                if let Some(guard) = &self.proxy.guard {
-                    guard.requests.relay_notification(&data, &self.proxy.tag, None);
+                if let Some(guard) = &self.guard {
+                    guard.requests.relay_notification(&data, &self.tag, None);
                 }
                 None
             }
