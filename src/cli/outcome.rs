@@ -8,7 +8,7 @@ use super::context::Context;
 use super::exit::Exit;
 use super::follow::{Watched, watch, with_slow_notice};
 use super::{output, story};
-use crate::engine::{Approval, Call, State, StopReason, VerifyPurpose, VerifyVerdict};
+use crate::engine::{Approval, Call, Explainer, State, StopReason, VerifyPurpose, VerifyVerdict};
 use crate::runtime::{self, Action, NewCall};
 use crate::session::{CallLocator, Report, Session};
 
@@ -77,7 +77,7 @@ pub async fn report_outcome(
         .iter()
         .filter(|record| record.run.purpose == VerifyPurpose::Baseline && record.verdict == VerifyVerdict::Failed)
     {
-        let outcome = call.describe_verification(baseline);
+        let outcome = Explainer::new(call).verification(baseline);
         output::warn(&format!(
             "the verify rule's baseline {outcome}\nWithout one, or `unique = true`, it cannot prove that a call ran."
         ));

@@ -6,7 +6,7 @@ use std::io::Write;
 use tempfile::NamedTempFile;
 
 use super::{Filter, Report, Session, Timeline, next_actions, timeline_entries};
-use crate::engine::{Call, CallIndex, Flag, State};
+use crate::engine::{Call, CallIndex, Explainer, Flag, State};
 use crate::journal::{Error, FORMAT, Writer};
 use crate::session::{latest_catalog, wire_line, wire_text};
 
@@ -301,7 +301,7 @@ fn no_mutation_of_a_recording_makes_a_view_panic() {
                 _ = (
                     timeline_entries(call, session.now()),
                     next_actions(call),
-                    call.describe_contract(),
+                    Explainer::new(call).contract(),
                     call.has(Flag::Repeat),
                 );
                 _ = (timeline.root(*call_ref), session.rows().shown_with(call_ref.call), filter.matches(session, call));
@@ -330,7 +330,7 @@ fn known(session: &Session) -> Vec<String> {
             "{} {} {flags:?} {} {:?} {answer:?}",
             call.explain(),
             call.runs(),
-            call.describe_contract(),
+            Explainer::new(call).contract(),
             session.payloads().arguments(call).unwrap()
         )
     };

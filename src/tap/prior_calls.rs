@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use crate::engine::{Acceptance, Call, Caller, Digest, Moment, Relation, State, Task, TaskPhase, Time};
+use crate::engine::{Acceptance, Call, Caller, Digest, Moment, Relation, State, Task, TaskPhase, Time, snapshot};
 use crate::journal::{self, Arguments, Event, Inherit};
 use crate::runtime::{Error, Recorder};
 use crate::secrets::mask::{self, Reveal};
@@ -191,7 +191,7 @@ fn record_copy(
         arguments: Arguments { json: &arguments, key_at },
         rules: call.rules.clone(),
         claims: call.claims,
-        history: call.history(now_in(session, recorder.now().wall)),
+        history: snapshot::history(call, now_in(session, recorder.now().wall)),
         result,
         error,
     })))?;

@@ -16,24 +16,21 @@ use crate::engine::{
 /// The most notes kept on one call. The frames that caused the rest are still in the recording.
 const MAX_NOTES: usize = 16;
 
-impl Call {
-    /// Applies one event. An event that does not fit is ignored, since recordings come from outside.
-    pub fn apply(&mut self, moment: Moment, event: CallEvent) {
-        let at = moment.steady;
-        let was_waiting = self.awaits_answer();
-        if !self.questions().is_empty() {
-            question::close_superseded(self, at, &event);
-        }
-        Applier { call: self, moment, at }.apply(event);
-        match (was_waiting, self.awaits_answer()) {
-            (false, true) => self.update_run(|run| run.begin_input_wait(at)),
-            (true, false) => self.update_run(|run| run.end_input_wait(at)),
-            _ => {}
-        }
-        // Whatever ends a hold also ends the pause that the hold was for.
-        if self.paused() == Some(PausePoint::Call) && !self.is_held() {
-            pause::end(self, at);
-        }
+pub(super) fn apply(call: &mut Call, moment: Moment, event: CallEvent) {
+    let at = moment.steady;
+    let was_waiting = call.awaits_answer();
+    if !call.questions().is_empty() {
+        question::close_superseded(call, at, &event);
+    }
+    Applier { call, moment, at }.apply(event);
+    match (was_waiting, call.awaits_answer()) {
+        (false, true) => call.update_run(|run| run.begin_input_wait(at)),
+        (true, false) => call.update_run(|run| run.end_input_wait(at)),
+        _ => {}
+    }
+    // Whatever ends a hold also ends the pause that the hold was for.
+    if call.paused() == Some(PausePoint::Call) && !call.is_held() {
+        pause::end(call, at);
     }
 }
 

@@ -1,5 +1,7 @@
 //! The sentences that explain a verdict.
 
+use std::cell::Cell;
+
 use super::evidence::VerifyRecord;
 use super::fault;
 use crate::engine::{
@@ -8,27 +10,43 @@ use crate::engine::{
 };
 use crate::util::text::{duration, plural};
 
-impl Call {
-    /// One sentence on why the call is in its state, which names the evidence.
-    pub fn explain(&self) -> String {
-        fault::add_to_explanation(self, Explainer { call: self }.state(self.state()))
+/// Builds the sentences about one call.
+pub struct Explainer<'a> {
+    call: &'a Call,
+    /// Whether the sentence quotes the outcome of a request that a fault stopped, and so names that fault already.
+    names_fault: Cell<bool>,
+}
+
+impl Explainer<'_> {
+    pub fn new(call: &Call) -> Explainer<'_> {
+        Explainer { call, names_fault: Cell::new(false) }
     }
 
-    /// The same sentence as it would be if nobody were waiting for the call.
-    pub fn explain_idle(&self) -> String {
-        Explainer { call: self }.state(self.idle_state())
+    /// Why the call is in its state, with the evidence and the latest fault that affected the call.
+    pub(super) fn verdict(self) -> String {
+        let sentence = self.state(self.call.state());
+        match fault::latest_applied(self.call) {
+            Some(fault) if !self.names_fault.get() => {
+                format!("{}; {}.", sentence.trim_end_matches('.'), fault.clause())
+            }
+            _ => sentence,
+        }
+    }
+
+    pub(super) fn idle_verdict(&self) -> String {
+        self.state(self.call.idle_state())
     }
 
     /// What a verification showed, as a predicate: "found its effect".
-    pub fn describe_verification(&self, record: &VerifyRecord) -> String {
+    pub fn verification(&self, record: &VerifyRecord) -> String {
         if let EffectCount::Failed(reason) = &record.run.finding {
             return format!("failed: {reason}");
         }
         let matches = plural(record.run.count().unwrap_or(0) as usize, "match");
         match record.verdict {
             VerifyVerdict::Baseline | VerifyVerdict::Failed => format!("counted {matches} before sending"),
-            VerifyVerdict::Absent => Explainer { call: self }.absence(record).into(),
-            VerifyVerdict::Found { effects, .. } if self.rules.finds_tasks() => {
+            VerifyVerdict::Absent => self.absence(record).into(),
+            VerifyVerdict::Found { effects, .. } if self.call.rules.finds_tasks() => {
                 format!("found {} for its key", plural(effects as usize, "task"))
             }
             VerifyVerdict::Found { effects: 1, .. } => "found its effect".into(),
@@ -43,29 +61,20 @@ impl Call {
     }
 
     /// The contract, where it comes from, and what it allows.
-    pub fn describe_contract(&self) -> String {
-        if self.is_group() {
+    pub fn contract(&self) -> String {
+        if self.call.is_group() {
             return "none, since it sends nothing itself.".into();
         }
-        self.rules.describe(self.contract())
+        self.call.rules.describe(self.call.contract())
     }
 
-    /// The text to show after the key.
-    pub fn key_note(&self) -> &'static str {
-        match self.key_origin {
-            KeyOrigin::Ours => "",
-            KeyOrigin::Agents => " (the agent's own)",
-            KeyOrigin::Derived => " (derived, not sent)",
+    fn outcome_of(&self, attempt: &Attempt) -> String {
+        if fault::has_stopped(self.call, attempt) {
+            self.names_fault.set(true);
         }
+        attempt.describe_outcome()
     }
-}
 
-/// Builds the sentence for each state of a call.
-struct Explainer<'a> {
-    call: &'a Call,
-}
-
-impl Explainer<'_> {
     fn state(&self, state: State) -> String {
         let call = self.call;
         if call.is_group() {
@@ -75,7 +84,7 @@ impl Explainer<'_> {
             return "It is stopped at a breakpoint, and has not been sent.".into();
         }
         if state == State::Running && call.paused().is_some() {
-            return call.explain_idle();
+            return self.idle_verdict();
         }
         if state == State::Done
             && let Some(compensated) = call.compensates()
@@ -188,7 +197,7 @@ impl Explainer<'_> {
         match call.attempts.last() {
             None => "It is about to be sent.".into(),
             Some(_) if is_verifying => "Its effect is being looked for.".into(),
-            Some(last) => format!("{}, and the next step is under way.", capitalize(&last.describe_outcome())),
+            Some(last) => format!("{}, and the next step is under way.", capitalize(&self.outcome_of(last))),
         }
     }
 
@@ -296,10 +305,7 @@ impl Explainer<'_> {
         });
         match check {
             Some(record) => {
-                format!(
-                    "The request was sent, then {outcome}; the verification {}.",
-                    call.describe_verification(record)
-                )
+                format!("The request was sent, then {outcome}; the verification {}.", self.verification(record))
             }
             None if call.gaps.sending => format!("The agent asked for it, then {outcome}."),
             None => format!("The request was sent, then {outcome}."),
@@ -325,7 +331,7 @@ impl Explainer<'_> {
 
     fn last_outcome(&self) -> String {
         let last = self.call.possibly_run().next_back().or(self.call.attempts.last());
-        last.map(Attempt::describe_outcome).unwrap_or_default()
+        last.map(|attempt| self.outcome_of(attempt)).unwrap_or_default()
     }
 
     fn with_verify_tool(&self) -> String {
@@ -382,6 +388,17 @@ impl Task {
         match &self.poll_failure {
             Some((_, cause, _)) => format!("may still be running, and asking about it failed: {}", cause.text),
             None => "was working when it was last heard of, and nobody is waiting for it".into(),
+        }
+    }
+}
+
+impl KeyOrigin {
+    /// The text to show after a key.
+    pub fn note(self) -> &'static str {
+        match self {
+            KeyOrigin::Ours => "",
+            KeyOrigin::Agents => " (the agent's own)",
+            KeyOrigin::Derived => " (derived, not sent)",
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{AbandonReason, Call, Time};
+use crate::engine::{AbandonReason, Attempt, Call, Outcome, Time};
 use crate::util::text::duration;
 
 /// The most faults kept for one call. The rest are still in the recording.
@@ -118,18 +118,6 @@ impl InjectedFault {
     }
 }
 
-impl Call {
-    pub fn faults(&self) -> &[InjectedFault] {
-        self.extras.as_ref().map_or(&[], |extras| &extras.faults)
-    }
-
-    /// Whether faults have stopped every request for the call.
-    pub fn is_stopped_by_faults(&self) -> bool {
-        let stopped = self.faults().iter().filter(|fault| fault.effect == FaultEffect::Stop).count();
-        self.engine_run.is_none() && stopped >= self.attempts.len().max(1)
-    }
-}
-
 pub(super) fn apply(call: &mut Call, at: Time, event: FaultEvent) {
     let faults = &mut call.extras.get_or_insert_default().faults;
     let injection = match event {
@@ -175,16 +163,17 @@ pub(super) fn apply(call: &mut Call, at: Time, event: FaultEvent) {
     }
 }
 
-/// Adds the call's latest fault to the sentence that explains its verdict, unless the sentence names a fault already.
-pub(super) fn add_to_explanation(call: &Call, sentence: String) -> String {
-    let latest = call.faults().iter().rfind(|fault| fault.effect == FaultEffect::Stop || fault.withheld.is_some());
-    match latest {
-        // Recordings hold a fault's cause only as text, so the text is all that there is to test.
-        Some(fault) if !sentence.contains(INJECTED) => {
-            format!("{}; {}.", sentence.trim_end_matches('.'), fault.clause())
-        }
-        _ => sentence,
-    }
+/// The latest fault that has stopped one of the call's requests, or withheld an answer.
+pub(super) fn latest_applied(call: &Call) -> Option<&InjectedFault> {
+    call.faults().iter().rfind(|fault| fault.effect == FaultEffect::Stop || fault.withheld.is_some())
+}
+
+/// Whether a fault stopped this attempt at the tap.
+///
+/// In front of a guard such a fault has no attempt as its site, but one record gives rise to both, at one instant.
+pub(super) fn has_stopped(call: &Call, attempt: &Attempt) -> bool {
+    let is_its_fault = |fault: &InjectedFault| fault.effect == FaultEffect::Stop && fault.at == attempt.started.steady;
+    matches!(attempt.result(), Some(Outcome::NotSent(_))) && call.faults().iter().any(is_its_fault)
 }
 
 /// The reason to record for a request that a fault of this kind stopped.

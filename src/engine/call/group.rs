@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Call, CallKind, State};
+use crate::engine::{Call, State};
 
 /// How a group ended. This is written to recordings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,24 +19,13 @@ pub enum GroupOutcome {
     Canceled,
 }
 
-impl Call {
-    pub fn is_group(&self) -> bool {
-        self.target.kind == CallKind::Group
-    }
-
-    /// How a group ended, and a sentence on why.
-    pub fn group_outcome(&self) -> Option<&(GroupOutcome, Box<str>)> {
-        self.extras.as_ref()?.group_outcome.as_ref()
-    }
-
-    pub(in crate::engine) fn group_state(&self) -> State {
-        match self.group_outcome().map(|(how, _)| how) {
-            None if self.has_active_run() => State::Running,
-            Some(GroupOutcome::Done) => State::Done,
-            Some(GroupOutcome::Failed) => State::Failed,
-            Some(GroupOutcome::NeedsInput) => State::NeedsInput,
-            Some(GroupOutcome::Canceled) => State::Canceled,
-            Some(GroupOutcome::Doubt) | None => State::InDoubt,
-        }
+pub(super) fn state(group: &Call) -> State {
+    match group.group_outcome().map(|(how, _)| how) {
+        None if group.has_active_run() => State::Running,
+        Some(GroupOutcome::Done) => State::Done,
+        Some(GroupOutcome::Failed) => State::Failed,
+        Some(GroupOutcome::NeedsInput) => State::NeedsInput,
+        Some(GroupOutcome::Canceled) => State::Canceled,
+        Some(GroupOutcome::Doubt) | None => State::InDoubt,
     }
 }

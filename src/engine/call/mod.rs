@@ -1,7 +1,12 @@
 //! A call's state, and what can be derived from it.
+//!
+//! This file has the fields of [`Call`] and the simple questions about them. `verdict`, `runs`, `task` and `retry`
+//! add the methods that need reasoning. The other modules hold the parts of a call, or work on one from outside:
+//! `apply` changes it, `explain` describes it, and `snapshot` copies it.
 
 pub mod apply;
 pub mod attempt;
+pub mod budget;
 pub mod caller;
 pub mod client_request;
 pub mod engine_run;
@@ -25,13 +30,16 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::{
-    Attempt, CallId, Callers, Claims, Contract, ContractSource, Digest, GroupOutcome, InjectedFault, Key, MessageRef,
-    Moment, Outcome, Pause, Question, RecordRef, Round, Rules, StopReason, Task, TaskPhase, Time, VerifyPurpose,
-    VerifyVerdict,
+    Attempt, CallEvent, CallId, Callers, Claims, Contract, ContractSource, Digest, FaultEffect, Goal, GroupOutcome,
+    InjectedFault, Key, MessageRef, Moment, Outcome, Pause, PausePoint, Question, RecordRef, Round, Rules, StopReason,
+    Task, Time, VerifyPurpose, VerifyVerdict,
 };
+use budget::Budget;
 use client_request::ClientRequest;
 use engine_run::EngineRun;
 use evidence::{Resolution, VerifyRecord};
+use explain::Explainer;
+use question::InputRounds;
 use target::{CallKind, CallTarget};
 
 static NO_RULES: LazyLock<Arc<Rules>> = LazyLock::new(Arc::default);
@@ -126,14 +134,6 @@ pub(super) struct CallExtras {
     pub pauses: Vec<Pause>,
     pub compensates: Option<CallId>,
     pub group_outcome: Option<(GroupOutcome, Box<str>)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Budget {
-    pub total: Duration,
-    pub remaining: Duration,
-    /// It is only a guess at how long a tapped client waits, and limits nothing.
-    pub is_assumed: bool,
 }
 
 impl Call {
@@ -315,55 +315,101 @@ impl Call {
         self.attempts.iter().rposition(Attempt::is_awaited)
     }
 
-    /// When the budget of the latest engine run runs out, or ran out, unless a person is waited for after `now`.
+    /// Applies one event. An event that does not fit is ignored, since recordings come from outside.
+    pub fn apply(&mut self, moment: Moment, event: CallEvent) {
+        apply::apply(self, moment, event);
+    }
+
+    /// One sentence on why the call is in its state, which names the evidence.
+    pub fn explain(&self) -> String {
+        Explainer::new(self).verdict()
+    }
+
+    /// The sentence that [`Call::explain`] would give if nobody were waiting for the call, without any fault.
+    pub fn explain_idle(&self) -> String {
+        Explainer::new(self).idle_verdict()
+    }
+
+    pub fn faults(&self) -> &[InjectedFault] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.faults)
+    }
+
+    /// Whether faults have stopped every request for the call.
+    pub fn is_stopped_by_faults(&self) -> bool {
+        let stopped = self.faults().iter().filter(|fault| fault.effect == FaultEffect::Stop).count();
+        self.engine_run.is_none() && stopped >= self.attempts.len().max(1)
+    }
+
+    pub fn is_group(&self) -> bool {
+        self.target.kind == CallKind::Group
+    }
+
+    /// How a group ended, and a sentence on why.
+    pub fn group_outcome(&self) -> Option<&(GroupOutcome, Box<str>)> {
+        self.extras.as_ref()?.group_outcome.as_ref()
+    }
+
+    pub fn pauses(&self) -> &[Pause] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.pauses)
+    }
+
+    /// Where the call is paused now.
+    pub fn paused(&self) -> Option<PausePoint> {
+        self.pauses().last().filter(|pause| pause.until.is_none()).map(|pause| pause.point)
+    }
+
+    /// The result that the operator substituted. The verdict still follows the peer's result.
+    pub fn edited_result(&self) -> Option<RecordRef> {
+        self.pauses().iter().rfind(|pause| pause.point == PausePoint::Result)?.edit
+    }
+
+    pub(in crate::engine) fn is_held(&self) -> bool {
+        self.engine_run.as_ref().is_some_and(|run| run.held_since.is_some())
+    }
+
+    /// Whether nothing will happen to the call until a person decides.
+    pub fn awaits_operator(&self) -> bool {
+        !self.is_group() && (self.is_held() || self.paused().is_some())
+    }
+
+    pub fn questions(&self) -> &[Question] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.questions)
+    }
+
+    /// The first question that the operator can answer, with its index.
+    pub fn open_question(&self) -> Option<(usize, &Question)> {
+        self.questions().iter().enumerate().find(|(_, question)| {
+            question.needs_our_answer()
+                && (question.is_pending() || (question.summary.is_some() && !self.has_active_run()))
+        })
+    }
+
+    /// Whether the engine is waiting for the operator to answer a question.
+    pub fn awaits_answer(&self) -> bool {
+        self.questions().iter().any(|question| question.is_ours && question.is_pending())
+            && self.engine_run.as_ref().is_some_and(|run| {
+                run.is_attended && run.goal != Goal::Verify && run.halt.is_none() && run.stopped.is_none()
+            })
+    }
+
+    pub fn rounds(&self) -> InputRounds<'_> {
+        InputRounds { call: self }
+    }
+
     pub(super) fn budget_end(&self, now: Time) -> Option<Time> {
-        let (run, total) = self.engine_run.as_ref().zip(self.rules.budget)?;
-        let free = if self.rules.is_callers_budget { Duration::ZERO } else { run.waited(now) };
-        Some(run.started + total + free)
+        budget::end(self, now)
     }
 
-    /// The budget of the latest engine run. It stands still once the engine has stopped.
     pub fn run_budget(&self, now: Time) -> Option<Budget> {
-        let (run, total) = self.engine_run.as_ref().zip(self.rules.budget)?;
-        let now = run.stopped.map_or(now, |(at, _)| at);
-        Some(Budget { total, remaining: self.budget_end(now)?.since(now).min(total), is_assumed: false })
+        budget::of_run(self, now)
     }
 
-    /// The budget to show: the engine's, or else what a tapped client sent or is assumed to have.
     pub fn budget(&self, now: Time) -> Option<Budget> {
-        if let Some(budget) = self.run_budget(now) {
-            return Some(budget);
-        }
-        let (started, ended, sent_budget) = match self.client_requests().last() {
-            Some(request) => (request.matched_at, request.ended(), None),
-            None => {
-                let attempt = self.attempts.last()?;
-                (attempt.started.steady, attempt.end().map(|(at, _)| at), attempt.budget_left)
-            }
-        };
-        let total = sent_budget.or(self.rules.client_timeout)?;
-        let remaining = total.saturating_sub(ended.unwrap_or(now).since(started));
-        Some(Budget { total, remaining, is_assumed: sent_budget.is_none() })
+        budget::shown(self, now)
     }
 
-    /// The time from the first attempt's start to the end of the last one's wait, or of its task.
     pub fn elapsed(&self, now: Time) -> Option<Duration> {
-        if self.is_group()
-            && let Some(run) = &self.engine_run
-        {
-            return Some(run.stopped.map_or(now, |(at, _)| at).since(run.started));
-        }
-        if self.gaps.times {
-            return None;
-        }
-        let (first, last) = self.attempts.first().zip(self.attempts.last())?;
-        let task_ended = self.task().and_then(|task| match task.phase {
-            TaskPhase::Working if self.is_active() || self.is_watched() => Some(now),
-            TaskPhase::Working => task.last_update,
-            _ => Some(task.since),
-        });
-        let ended = last.end().map_or(now, |(at, _)| at);
-        Some(task_ended.map_or(ended, |task_ended| task_ended.max(ended)).since(first.started.steady))
+        budget::elapsed(self, now)
     }
 
     /// The call's answer: the latest message about a send's task, or the first success, or else the latest answer.

@@ -23,31 +23,6 @@ pub struct Pause {
     pub edit: Option<RecordRef>,
 }
 
-impl Call {
-    pub fn pauses(&self) -> &[Pause] {
-        self.extras.as_ref().map_or(&[], |extras| &extras.pauses)
-    }
-
-    /// Where the call is paused now.
-    pub fn paused(&self) -> Option<PausePoint> {
-        self.pauses().last().filter(|pause| pause.until.is_none()).map(|pause| pause.point)
-    }
-
-    /// The result that the operator substituted. The verdict still follows the peer's result.
-    pub fn edited_result(&self) -> Option<RecordRef> {
-        self.pauses().iter().rfind(|pause| pause.point == PausePoint::Result)?.edit
-    }
-
-    pub(in crate::engine) fn is_held(&self) -> bool {
-        self.engine_run.as_ref().is_some_and(|run| run.held_since.is_some())
-    }
-
-    /// Whether nothing will happen to the call until a person decides.
-    pub fn awaits_operator(&self) -> bool {
-        !self.is_group() && (self.is_held() || self.paused().is_some())
-    }
-}
-
 pub(super) fn begin(call: &mut Call, at: Time, point: PausePoint, by: Option<Box<str>>) {
     // A call pauses during its run, and a result after it.
     if call.awaits_operator() || (point == PausePoint::Call) != call.has_active_run() {

@@ -1,6 +1,6 @@
 //! The input that a peer asks for in the middle of a call.
 
-use crate::engine::{Attempt, Call, CallEvent, Digest, Goal, MessageRef, Outcome, RecordRef, TaskId, Time};
+use crate::engine::{Attempt, Call, CallEvent, Digest, MessageRef, Outcome, RecordRef, TaskId, Time};
 
 /// The most questions kept for one call. The frames that hold the rest are still in the recording.
 const MAX_QUESTIONS: usize = 1_024;
@@ -78,47 +78,32 @@ impl Question {
     }
 }
 
-impl Call {
-    pub fn questions(&self) -> &[Question] {
-        self.extras.as_ref().map_or(&[], |extras| &extras.questions)
-    }
+/// The rounds of input of one call, in each of which the client sends its request again with an answer.
+pub struct InputRounds<'a> {
+    pub(super) call: &'a Call,
+}
 
+impl InputRounds<'_> {
     /// Whether the latest attempt has ended with a question.
-    pub fn awaits_round(&self) -> bool {
-        self.is_present() && self.attempts.last().and_then(Attempt::result) == Some(&Outcome::NeedsInput)
+    pub fn is_awaited(&self) -> bool {
+        self.call.is_present() && self.call.attempts.last().and_then(Attempt::result) == Some(&Outcome::NeedsInput)
     }
 
     /// Whether an equal request with this input would answer the call's question.
     pub fn is_continued_by(&self, round: Round) -> bool {
-        let asked = self.questions().iter().rfind(|question| question.via == QuestionChannel::Round);
-        self.awaits_round() && !self.is_active() && asked.is_none_or(|question| question.round.matches(round))
+        let asked = self.call.questions().iter().rfind(|question| question.via == QuestionChannel::Round);
+        self.is_awaited() && !self.call.is_active() && asked.is_none_or(|question| question.round.matches(round))
     }
 
     /// Whether the call has had this input already, and has no further round.
-    pub fn has_received_input(&self, round: Round) -> bool {
-        let last_input = self.extras.as_ref().and_then(|extras| extras.round);
-        !self.awaits_round() && last_input.is_some_and(|(_, last)| last.matches(round))
+    pub fn has_received(&self, round: Round) -> bool {
+        let last_input = self.call.extras.as_ref().and_then(|extras| extras.round);
+        !self.is_awaited() && last_input.is_some_and(|(_, last)| last.matches(round))
     }
 
     /// Whether the operator has given up on the call's question.
     pub fn is_given_up(&self) -> bool {
-        self.awaits_round() && self.attempts.last().is_some_and(|attempt| attempt.dismissed)
-    }
-
-    /// The first question that the operator can answer, with its index.
-    pub fn open_question(&self) -> Option<(usize, &Question)> {
-        self.questions().iter().enumerate().find(|(_, question)| {
-            question.needs_our_answer()
-                && (question.is_pending() || (question.summary.is_some() && !self.has_active_run()))
-        })
-    }
-
-    /// Whether the engine is waiting for the operator to answer a question.
-    pub fn awaits_answer(&self) -> bool {
-        self.questions().iter().any(|question| question.is_ours && question.is_pending())
-            && self.engine_run.as_ref().is_some_and(|run| {
-                run.is_attended && run.goal != Goal::Verify && run.halt.is_none() && run.stopped.is_none()
-            })
+        self.is_awaited() && self.call.attempts.last().is_some_and(|attempt| attempt.dismissed)
     }
 }
 

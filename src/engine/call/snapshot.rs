@@ -87,62 +87,60 @@ impl HistoryEntry {
     }
 }
 
-impl Call {
-    /// Everything that the verdict depends on, dated by the wall clock as it stood at `now`.
-    pub fn history(&self, now: Moment) -> Vec<HistoryEntry> {
-        let mut history = HistoryBuilder { call: self, events: Vec::new() };
-        history.add_attempts();
-        history.add_task_phases();
-        history.add_evidence();
-        history.add_faults();
-        let entry = |(at, mut what): (Time, HistoryEvent)| {
-            // This history has no client requests for a fault to refer to.
-            if let HistoryEvent::Faulted(FaultEvent::Struck { target: target @ FaultSite::Visit(_), .. }) = &mut what {
-                *target = FaultSite::Aside;
-            }
-            HistoryEntry { at: (now.wall - now.steady.since(at)).0, what }
-        };
-        history.into_sorted().map(entry).collect()
-    }
-
-    /// The history with all else that the call's story shows, for a copy that nobody continues.
-    ///
-    /// Text that a peer or a person wrote passes through `clean`.
-    pub fn full_history(&self, clean: impl Fn(&str) -> String) -> Vec<HistoryEntry> {
-        let mut history = HistoryBuilder { call: self, events: Vec::new() };
-        history.add_starts();
-        history.add_attempts();
-        history.add_evidence();
-        history.add_faults();
-        history.add_attempt_details();
-        for task in self.tasks() {
-            history.add_task(task, &clean);
+/// Everything that the verdict depends on, dated by the wall clock as it stood at `now`.
+pub fn history(call: &Call, now: Moment) -> Vec<HistoryEntry> {
+    let mut history = HistoryBuilder { call, events: Vec::new() };
+    history.add_attempts();
+    history.add_task_phases();
+    history.add_evidence();
+    history.add_faults();
+    let entry = |(at, mut what): (Time, HistoryEvent)| {
+        // This history has no client requests for a fault to refer to.
+        if let HistoryEvent::Faulted(FaultEvent::Struck { target: target @ FaultSite::Visit(_), .. }) = &mut what {
+            *target = FaultSite::Aside;
         }
-        history.add_client_requests();
-        history.add_run_end(&clean);
-        history.add_notes(&clean);
-        let entry = |(at, mut what): (Time, HistoryEvent)| {
-            if let HistoryEvent::Ended { text, .. }
-            | HistoryEvent::Looked(VerifyRun { finding: EffectCount::Failed(text), .. }) = &mut what
-            {
-                *text = clean(text);
-            }
-            HistoryEntry { at: (self.opened.wall + at.since(self.opened.steady)).0, what }
-        };
-        history.into_sorted().map(entry).collect()
-    }
+        HistoryEntry { at: (now.wall - now.steady.since(at)).0, what }
+    };
+    history.into_sorted().map(entry).collect()
+}
 
-    /// Takes over a history `now`.
-    ///
-    /// Nobody is waiting for an attempt that was still in flight, and its connection cannot be reached from here.
-    pub fn inherit(&mut self, history: &[HistoryEntry], answer: Option<MessageRef>, now: Moment) {
-        for entry in history {
-            let moment = Moment { steady: now.steady - now.wall.since(entry.at()), wall: entry.at() };
-            entry.what.clone().replay(self, moment, answer);
-        }
-        self.apply(now, CallEvent::OwnerGone);
-        self.apply(now, CallEvent::Adopted);
+/// The history with all else that the call's story shows, for a copy that nobody continues.
+///
+/// Text that a peer or a person wrote passes through `clean`.
+pub fn full_history(call: &Call, clean: impl Fn(&str) -> String) -> Vec<HistoryEntry> {
+    let mut history = HistoryBuilder { call, events: Vec::new() };
+    history.add_starts();
+    history.add_attempts();
+    history.add_evidence();
+    history.add_faults();
+    history.add_attempt_details();
+    for task in call.tasks() {
+        history.add_task(task, &clean);
     }
+    history.add_client_requests();
+    history.add_run_end(&clean);
+    history.add_notes(&clean);
+    let entry = |(at, mut what): (Time, HistoryEvent)| {
+        if let HistoryEvent::Ended { text, .. }
+        | HistoryEvent::Looked(VerifyRun { finding: EffectCount::Failed(text), .. }) = &mut what
+        {
+            *text = clean(text);
+        }
+        HistoryEntry { at: (call.opened.wall + at.since(call.opened.steady)).0, what }
+    };
+    history.into_sorted().map(entry).collect()
+}
+
+/// Takes over a history `now`.
+///
+/// Nobody is waiting for an attempt that was still in flight, and its connection cannot be reached from here.
+pub fn inherit(call: &mut Call, history: &[HistoryEntry], answer: Option<MessageRef>, now: Moment) {
+    for entry in history {
+        let moment = Moment { steady: now.steady - now.wall.since(entry.at()), wall: entry.at() };
+        entry.what.clone().replay(call, moment, answer);
+    }
+    call.apply(now, CallEvent::OwnerGone);
+    call.apply(now, CallEvent::Adopted);
 }
 
 /// Collects a call's history. Of two events at one instant, the one that is added first happens first.

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::group;
 use crate::engine::{AbandonReason, Attempt, Call, Outcome, Question, Runs, StopReason, Task, TaskPhase, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -121,7 +122,7 @@ impl Call {
     /// The state that the call would be in if nobody were waiting for it.
     pub fn idle_state(&self) -> State {
         if self.is_group() {
-            return self.group_state();
+            return group::state(self);
         }
         let runs = self.runs();
         if let Some(task) = self.sent_task() {

@@ -1,6 +1,6 @@
 //! The labelled facts in a call's story. The CLI and the TUI choose which to show, in what order and style.
 
-use crate::engine::{Call, State};
+use crate::engine::{Call, Explainer, State};
 use crate::session::{Session, format_local_time};
 use crate::util::text::sanitize;
 
@@ -83,13 +83,13 @@ impl<'a> CallStory<'a> {
             StoryField::Parent => ("part of", call.parent.map(|parent| format!("call {parent}"))),
             StoryField::Compensates => ("undoes", call.compensates().map(|undone| format!("call {undone}"))),
             StoryField::Key => {
-                ("key", call.key.as_ref().map(|key| format!("{}{}", sanitize(key.as_str()), call.key_note())))
+                ("key", call.key.as_ref().map(|key| format!("{}{}", sanitize(key.as_str()), call.key_origin.note())))
             }
             StoryField::Dialect => {
                 let dialect = session.state.call_index(call.id).and_then(|index| session.state.dialect(index));
                 ("speaks", dialect.map(|dialect| dialect.to_string()))
             }
-            StoryField::Contract => ("contract", Some(call.describe_contract())),
+            StoryField::Contract => ("contract", Some(Explainer::new(call).contract())),
             StoryField::Budget => ("budget", call.budget(session.now()).map(|budget| budget.describe())),
             StoryField::Task => ("task", call.sent_task().map(|task| sanitize(task.id.as_str()).into_owned())),
             StoryField::Origin => ("from", self.origin().map(str::to_owned)),

@@ -2,8 +2,8 @@
 
 use crate::engine::guard::{ClientRequest, GuardResponse};
 use crate::engine::{
-    Attempt, Call, CancelState, Outcome, Pause, PausePoint, Question, StopReason, Task, TaskPhase, Time, VerifyPurpose,
-    VerifyVerdict,
+    Attempt, Call, CancelState, Explainer, Outcome, Pause, PausePoint, Question, StopReason, Task, TaskPhase, Time,
+    VerifyPurpose, VerifyVerdict,
 };
 use crate::util::text::{duration, plural};
 
@@ -90,7 +90,7 @@ pub fn timeline_entries(call: &Call, now: Time) -> Vec<TimelineEntry> {
             VerifyVerdict::Found { .. } => Severity::Good,
             _ => Severity::Doubt,
         };
-        let text = call.describe_verification(verification);
+        let text = Explainer::new(call).verification(verification);
         entries.push(TimelineEntry::new(kind, verification.started, verification.finished, text, severity));
     }
     for (index, request) in call.client_requests().iter().enumerate() {

@@ -54,8 +54,8 @@ impl RetryIndex {
         fits: impl Fn(&Call) -> bool,
     ) -> Option<CallIndex> {
         self.candidates(request)
-            .filter(|index| calls[*index].is_continued_by(round) && fits(&calls[*index]))
-            .max_by_key(|index| !calls[*index].is_given_up())
+            .filter(|index| calls[*index].rounds().is_continued_by(round) && fits(&calls[*index]))
+            .max_by_key(|index| !calls[*index].rounds().is_given_up())
     }
 
     /// Makes a call a candidate for retries, and forgets those that can no longer be retried.

@@ -3,7 +3,7 @@
 use super::callers::is_same;
 use super::context::Context;
 use super::inherited::InheritedCall;
-use crate::engine::{CallEvent, CallIndex, CallKind, Digest, HistoryEntry, Moment, TaskId, Time};
+use crate::engine::{CallEvent, CallIndex, CallKind, Digest, HistoryEntry, Moment, TaskId, Time, snapshot};
 use crate::journal::{Inherit, Restore};
 
 /// Keeps a copy of another session's call until a request activates it.
@@ -30,7 +30,7 @@ pub(super) fn activate(context: &mut Context<'_>, matches: impl Fn(&InheritedCal
     call.request = copy.request;
     call.generation = copy.generation.max(1);
     call.callers = copy.callers;
-    call.inherit(&copy.history, Some((copy.record, 0)), context.now);
+    snapshot::inherit(call, &copy.history, Some((copy.record, 0)), context.now);
     call.opened = call.attempts.first().map_or(call.opened, |first| first.started);
     context.add_retry_candidate(index, copy.request);
 

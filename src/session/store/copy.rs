@@ -1,6 +1,6 @@
 //! Copies a call out of its session.
 
-use crate::engine::{Call, CallIndex, RecordRef, TraceGaps};
+use crate::engine::{Call, CallIndex, RecordRef, TraceGaps, snapshot};
 use crate::journal::{self, Arguments, Event, Inherit, Restore, Transcript};
 use crate::session::{Session, timestamp};
 
@@ -26,7 +26,7 @@ pub fn transcript<'a>(
         arguments,
         rules: call.rules.clone(),
         claims: call.claims,
-        history: call.full_history(clean),
+        history: snapshot::full_history(call, clean),
         result: None,
         error: None,
     };

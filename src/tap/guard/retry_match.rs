@@ -138,7 +138,7 @@ impl RetryMatcher<'_> {
         }
         // Input that comes again must not be taken for the answer to an equal call's question.
         if let Some(round) = round
-            && self.attach_as_retry(index, &elsewhere, now, |call| call.has_received_input(round))?
+            && self.attach_as_retry(index, &elsewhere, now, |call| call.rounds().has_received(round))?
         {
             return Ok(None);
         }

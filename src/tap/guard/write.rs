@@ -254,14 +254,14 @@ impl GuardedRequest<'_> {
         let is_repeat = |round: &Round| {
             session
                 .state
-                .retried_among(self.fingerprint, now, |call| call.has_received_input(*round) && may_be_own(call))
+                .retried_among(self.fingerprint, now, |call| call.rounds().has_received(*round) && may_be_own(call))
                 .is_some()
         };
         let continued = self
             .round
             .filter(|round| !is_repeat(round))
             .and_then(|round| session.state.continued_by(self.fingerprint, round, may_be_own));
-        continued.is_some_and(|call_index| session.calls()[call_index].is_given_up())
+        continued.is_some_and(|call_index| session.calls()[call_index].rounds().is_given_up())
     }
 
     /// Whether the operator has given its call other arguments.

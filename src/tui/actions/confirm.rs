@@ -1,7 +1,7 @@
 //! The dialogs for actions on a call. Anything that may run a write again asks first, and says what may happen.
 
 use super::call_actions::{CallActions, rerun_warning};
-use crate::engine::{Approval, Goal};
+use crate::engine::{Approval, Explainer, Goal};
 use crate::runtime::Action;
 use crate::tui::effect::Effect;
 use crate::tui::overlays::{Dialog, DialogOption, Overlay};
@@ -37,7 +37,7 @@ impl CallActions<'_> {
         if call.runs().max == 0 {
             return Next::Send(order(Goal::Complete));
         }
-        let text = format!("{}\n\nIts contract is {}", rerun_warning(call), call.describe_contract());
+        let text = format!("{}\n\nIts contract is {}", rerun_warning(call), Explainer::new(call).contract());
         let options = vec![
             DialogOption {
                 keys: &["y", "enter"],

@@ -7,6 +7,7 @@ use super::{Turn, World};
 use crate::engine::decide::{self, Command};
 use crate::engine::guard::{self, GuardCommand, GuardResponse, Timeouts};
 use crate::engine::sim::peer::{Arrival, Peer, random_duration};
+use crate::engine::snapshot;
 use crate::engine::tests::blank_call;
 use crate::engine::*;
 
@@ -177,13 +178,13 @@ impl World {
         self.log(format_args!("write {index}: inherited"));
         let write = &mut self.writes[index];
         let old = &write.call;
-        let history = write.call.history(write.moment(self.now));
+        let history = snapshot::history(&write.call, write.moment(self.now));
         let now = Moment { steady: self.now + self.skew, wall: self.now };
         let mut call = Call::new(old.id, old.target.clone(), old.arguments, old.request, now);
         call.rules = old.rules.clone();
         call.claims = old.claims;
         call.generation = old.generation + 1;
-        call.inherit(&history, None, now);
+        snapshot::inherit(&mut call, &history, None, now);
         call.opened = call.attempts.first().map_or(now, |first| first.started);
         let old = std::mem::replace(&mut write.call, call);
         write.is_in_this_process = true;

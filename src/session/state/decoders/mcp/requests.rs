@@ -80,7 +80,9 @@ pub(super) fn begin_attempt(
 ) -> AttemptRef {
     let round = sent.request.round();
     let attempt = match sent.origin.call.and_then(|id| context.calls.index_of(id)) {
-        Some(call) if round.is_some() && context.calls[call].awaits_round() => continue_with_input(context, call),
+        Some(call) if round.is_some() && context.calls[call].rounds().is_awaited() => {
+            continue_with_input(context, call)
+        }
         Some(call) => context.begin_attempt(call, CallEvent::Sending),
         None => observe(context, definitions, sent),
     };
@@ -129,7 +131,7 @@ fn observe(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_,
         let sender = sent.sender(context);
         let is_senders = |call: &Call| is_same(&call.callers, &sender);
         let had_this_input =
-            |call: &Call| call.has_received_input(round) && call.matches_key(key.as_ref()) && is_senders(call);
+            |call: &Call| call.rounds().has_received(round) && call.matches_key(key.as_ref()) && is_senders(call);
         if let Some(call) =
             context.retries.retried_among(context.calls, fingerprint, context.now.steady, had_this_input)
         {
