@@ -39,39 +39,52 @@ pub enum Error {
     #[error("cannot read {}: {cause}", path.display())]
     Read { path: PathBuf, cause: io::Error },
     #[error(
-        "cannot record to {}: {cause}\nNothing is sent that cannot be recorded. \
+        "{}\nNothing is sent that cannot be recorded. \
          Free some space, or set INDOUBT_HOME to a directory that you can write to.",
-        path.display()
+        self.summary()
     )]
     Write { path: PathBuf, cause: io::Error },
     #[error("{}: this is not an indoubt recording; its first line should be a header such as {{\"indoubt\":1,…}}", .0.display())]
     Foreign(PathBuf),
     #[error(
-        "{}: this is not an indoubt recording, nor a trace in a format that can be imported.\n\
+        "{}\n\
          Those are Claude Code transcripts, Codex rollouts, mcpsnoop recordings, OTLP JSON and HAR, \
          each plain or packed with gzip or zstd.",
-        .0.display()
+        self.summary()
     )]
     Unknown(PathBuf),
     #[error(
-        "cannot import {}: {cause}\nAn import needs room for a temporary copy. \
+        "{}\nAn import needs room for a temporary copy. \
          Free some space, or set TMPDIR to a directory that has it.",
-        path.display()
+        self.summary()
     )]
     Import { path: PathBuf, cause: io::Error },
     #[error("{}: the recording ends before its header does, so it holds nothing", .0.display())]
     Empty(PathBuf),
-    #[error(
-        "{}:1: this recording uses format {format}, and this build reads up to format {FORMAT}.\n\
-         Upgrade to open it. The file was not changed.",
-        path.display()
-    )]
+    #[error("{}\nUpgrade to open it. The file was not changed.", self.summary())]
     Newer { path: PathBuf, format: u32 },
     #[error("a request has {} secrets or more to mask, so it was not sent; split it", Finder::MAX_SECRETS)]
     TooManySecrets,
 }
 
 impl Error {
+    /// The message without its advice, which is meant for the user of a command that stops at the error.
+    pub fn summary(&self) -> String {
+        match self {
+            Error::Write { path, cause } => format!("cannot record to {}: {cause}", path.display()),
+            Error::Unknown(path) => format!(
+                "{}: this is not an indoubt recording, nor a trace in a format that can be imported.",
+                path.display()
+            ),
+            Error::Import { path, cause } => format!("cannot import {}: {cause}", path.display()),
+            Error::Newer { path, format } => format!(
+                "{}:1: this recording uses format {format}, and this build reads up to format {FORMAT}.",
+                path.display()
+            ),
+            _ => self.to_string(),
+        }
+    }
+
     pub fn reading(path: &Path) -> impl Fn(io::Error) -> Error {
         move |cause| Error::Read { path: path.to_owned(), cause }
     }

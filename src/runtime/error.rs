@@ -22,3 +22,14 @@ pub enum Error {
     #[error("{peer}: {cause}")]
     Unreachable { peer: String, cause: String },
 }
+
+impl Error {
+    /// The message without the advice that a storage error has. See [`journal::Error::summary`].
+    pub fn summary(&self) -> String {
+        match self {
+            Error::Journal(error) => error.summary(),
+            Error::Session(error) => error.summary(),
+            _ => self.to_string(),
+        }
+    }
+}

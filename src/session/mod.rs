@@ -58,14 +58,26 @@ const MAX_LINE_BY_LINE_BYTES: u64 = 4 << 10;
 pub enum Error {
     #[error(transparent)]
     Journal(#[from] journal::Error),
-    #[error("cannot use the index {}: {cause}\nIt is only a cache, so you can delete it.", path.display())]
+    #[error("{}\nIt is only a cache, so you can delete it.", self.summary())]
     Index { path: std::path::PathBuf, cause: rusqlite::Error },
-    #[error("cannot prune {}: {cause}\nIt stays as it is. Pruning needs some room, and a data directory that you can write to.", path.display())]
+    #[error("{}\nIt stays as it is. Pruning needs some room, and a data directory that you can write to.", self.summary())]
     Prune { path: std::path::PathBuf, cause: std::io::Error },
     #[error("no call has an id or key that starts with `{0}`; `indoubt calls` lists them")]
     NoSuchCall(String),
     #[error("`{prefix}` fits several calls ({ids}); give one of their ids")]
     Ambiguous { prefix: String, ids: String },
+}
+
+impl Error {
+    /// The message without its advice. See [`journal::Error::summary`].
+    pub fn summary(&self) -> String {
+        match self {
+            Error::Journal(error) => error.summary(),
+            Error::Index { path, cause } => format!("cannot use the index {}: {cause}", path.display()),
+            Error::Prune { path, cause } => format!("cannot prune {}: {cause}", path.display()),
+            _ => self.to_string(),
+        }
+    }
 }
 
 /// One recording, and its state as far as it has been read.

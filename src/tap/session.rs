@@ -11,7 +11,7 @@ use tokio::task::{JoinHandle, spawn_local};
 
 use super::prior_calls;
 use super::setup::Setup;
-use super::warnings::{first_line, warn};
+use super::warnings::warn;
 use crate::config::Address;
 use crate::engine::{AbandonReason, CallId, CallIndex, Digest, Round, State};
 use crate::journal::{AbandonRecord, Event, Frame, LinkId, Note, Open, Tap, TapRules};
@@ -50,7 +50,7 @@ impl TapSession {
         let tap_session = match TapSession::begin(setup, address) {
             Ok(tap_session) => Rc::new(tap_session),
             Err(error) => {
-                warn(&format!("{}\n{consequence}", first_line(&error)));
+                warn(&format!("{}\n{consequence}", error.summary()));
                 return None;
             }
         };

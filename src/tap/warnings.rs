@@ -10,10 +10,5 @@ pub fn warn(text: &str) {
 }
 
 pub fn warn_recording_failed(error: &journal::Error) {
-    warn(&format!("{}\nThe tap forwards without recording, and a guard sends no write.", first_line(error)));
-}
-
-/// An error without the advice that is meant for a command that stops at it.
-pub fn first_line(error: &impl ToString) -> String {
-    error.to_string().lines().next().unwrap_or_default().to_owned()
+    warn(&format!("{}\nThe tap forwards without recording, and a guard sends no write.", error.summary()));
 }

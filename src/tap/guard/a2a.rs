@@ -19,7 +19,6 @@ use crate::secrets::mask::{self, Reveal};
 use crate::session::{Answer, Session};
 use crate::tap::pending::PendingRequest;
 use crate::tap::reply;
-use crate::tap::warnings::first_line;
 use crate::util::json::{check_token_limit, parse_object};
 
 /// JSON-RPC leaves this code to servers, and A2A has not taken it.
@@ -109,7 +108,7 @@ impl<'a> GuardedSend<'a> {
                 }
                 handled
             }
-            (Err(error), ..) => internal_error(pending, &first_line(&error)),
+            (Err(error), ..) => internal_error(pending, &error.summary()),
             _ => {
                 guard.requests.record_frame(text, |frame| Event::Ask(frame));
                 let problem = check_token_limit(text)
@@ -119,7 +118,7 @@ impl<'a> GuardedSend<'a> {
             }
         };
         self.end(handled)
-            .unwrap_or_else(|error| self.end(internal_error(pending, &first_line(&error))).unwrap_or(SendOutcome::Gone))
+            .unwrap_or_else(|error| self.end(internal_error(pending, &error.summary())).unwrap_or(SendOutcome::Gone))
     }
 
     fn end(&self, handled: Handled) -> Result<SendOutcome, Error> {

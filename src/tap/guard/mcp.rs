@@ -22,7 +22,6 @@ use crate::tap::cancellation::CancelPolicy;
 use crate::tap::pending::PendingRequest;
 use crate::tap::reply::{self, RequestInfo};
 use crate::tap::session::TapSession;
-use crate::tap::warnings::first_line;
 use crate::util::json::{check_token_limit, parse_object};
 
 /// The connection to the server for one request.
@@ -74,7 +73,7 @@ impl<'a> GuardedToolCall<'a> {
         };
         let is_modern =
             params.get("_meta").is_some_and(|meta| meta.get("io.modelcontextprotocol/protocolVersion").is_some());
-        let mut upstream = upstream.map_err(|error| first_line(&error));
+        let mut upstream = upstream.map_err(|error| error.summary());
         if let (Ok(upstream), Some(tap_session)) = (&upstream, &guard.session) {
             _ = tap_session.recorder.catch_up();
             let generation = if is_modern { ProtocolGeneration::Modern } else { ProtocolGeneration::Legacy(None) };
@@ -140,7 +139,7 @@ impl<'a> GuardedToolCall<'a> {
             Handled::Respond { call, response_kind } => {
                 match self.answer(tap_session, &write, call, response_kind, tool, is_modern) {
                     Ok(body) => Served::Answer { body, response_kind },
-                    Err(error) => reject(internal_error(pending, &first_line(&error))),
+                    Err(error) => reject(internal_error(pending, &error.summary())),
                 }
             }
             other => reject(other),

@@ -17,7 +17,6 @@ use crate::runtime::{CallSpec, Connection, Error, breakpoints, resume_call};
 use crate::tap::cancellation::Departure;
 use crate::tap::pending::PendingRequest;
 use crate::tap::session::TapSession;
-use crate::tap::warnings::first_line;
 use crate::util::commands;
 
 /// How often a client whose call is held gets a progress notification.
@@ -70,7 +69,7 @@ impl Guard {
     pub(super) async fn handle(&self, tap_session: &TapSession, write: &GuardedRequest<'_>) -> Handled {
         self.try_handle(tap_session, write)
             .await
-            .unwrap_or_else(|error| internal_error(write.pending, &first_line(&error)))
+            .unwrap_or_else(|error| internal_error(write.pending, &error.summary()))
     }
 
     async fn try_handle(&self, tap_session: &TapSession, write: &GuardedRequest<'_>) -> Result<Handled, Error> {
