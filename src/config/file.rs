@@ -70,7 +70,7 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Rule
     let target = match (command, url) {
         (Some(_), Some(_)) => Err("has both `command` and `url`; keep one"),
         (None, None) if is_process || headers.is_some() || access.has_login() => Err("needs a `command` or a `url`"),
-        // It has only rules, for a tap of its name.
+        // A peer with no address holds the rules for a tap of its name.
         (None, None) => Ok(Target::command(Vec::new(), None)),
         (Some(_), None) if headers.is_some() => Err("has `headers`, which go with a `url`; a command takes `env`"),
         (Some(_), None) if access != RawAccess::default() => {

@@ -58,7 +58,7 @@ impl LlmApi {
 pub struct LlmConfig {
     pub api: LlmApi,
     pub name: String,
-    /// Its server, with the limits of one turn.
+    /// The LLM's server, with the limits of one turn.
     pub peer: Peer,
     pub system: Option<String>,
     pub max_tokens: Option<u64>,
@@ -148,7 +148,7 @@ impl LlmConfig {
         })
     }
 
-    /// The rules of one turn, which is a read. It has no budget of its own unless `[defaults]` sets one.
+    /// The rules of one turn, which is a read. A turn has no budget of its own unless `[defaults]` sets one.
     pub fn turn_rules(&self) -> super::ToolRules {
         let mut rules = self.peer.setup_rules(&RuleOverrides::default());
         rules.rules.budget = self.peer.rules.budget;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{Config, Error, Home, Revision, file, project};
 use crate::platform::FileVersion;
 
-/// Where the config comes from. It is read again for each action, so edits apply at once.
+/// Where the config comes from. The files are read again for each action, so edits apply at once.
 #[derive(Clone, Debug)]
 pub struct ConfigLoader {
     pub home: Home,
@@ -20,7 +20,7 @@ impl ConfigLoader {
         self.file.clone().unwrap_or_else(|| self.home.config_file())
     }
 
-    /// Stays the same for as long as the files that it is read from do, and the trust in them.
+    /// Changes whenever the user's file, the project's file or the trust in the project's file does.
     pub fn file_versions(&self) -> [Option<FileVersion>; 3] {
         let project = FileVersion::of(Path::new(project::FILE_NAME));
         [

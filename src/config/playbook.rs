@@ -13,7 +13,7 @@ use crate::util::text::nearest;
 const MAX_STEPS: usize = 10_000;
 
 pub struct Playbook {
-    /// Its file's name, without the extension.
+    /// The file's name, without the extension.
     pub name: String,
     pub budget: Option<Duration>,
     pub compensation_budget: Option<Duration>,
@@ -22,16 +22,16 @@ pub struct Playbook {
 
 pub struct Step {
     pub id: String,
-    /// Its file and line.
+    /// The file and the line where the step is written.
     pub location: String,
     /// Steps of one group are adjacent, and run at once.
     group: Option<String>,
     pub peer: Peer,
     pub template: CallTemplate,
     pub limits: RuleOverrides,
-    /// Its own compensation, or else its tool's, with the peer that it goes to.
+    /// The step's own compensation, or else its tool's, with the peer that the compensation goes to.
     pub compensate: Option<(Peer, CallTemplate)>,
-    /// Its tool is to be called even if the peer does not list it.
+    /// The step's tool is called even if the peer does not list it.
     pub is_unlisted: bool,
 }
 
@@ -69,7 +69,7 @@ impl Playbook {
         Ok(Playbook { name, budget, compensation_budget, steps })
     }
 
-    /// Its steps, in stages that run one after another.
+    /// The steps, in stages that run one after another.
     pub fn stages(&self) -> impl Iterator<Item = &[Step]> {
         self.steps.chunk_by(|a, b| a.group.is_some() && a.group == b.group)
     }
@@ -122,7 +122,7 @@ impl Step {
 }
 
 impl CallTemplate {
-    /// The peer that it goes to, which is `default` if it names none.
+    /// The peer that the call goes to, which is `default` if the template names none.
     pub fn peer(&self, config: &Config, default: Option<&Peer>) -> Result<Peer, CallProblem> {
         let named = self.peer.as_ref().map(|name| config.choose(name, &[]));
         let peer = match named.transpose().map_err(CallProblem::Unusable)? {

@@ -23,7 +23,7 @@ pub enum DeliveryKind {
 }
 
 impl DeliveryKind {
-    /// What the ledger calls it.
+    /// The ledger's name for this kind of work.
     pub fn effect(self) -> &'static str {
         match self {
             DeliveryKind::Ship => "shipment",
@@ -93,7 +93,7 @@ impl Delivery {
         }
     }
 
-    /// Takes the answer to its question. Returns false if it has asked none.
+    /// Takes the answer to the task's question. Returns false if the task has asked none.
     pub fn answer(self: &Rc<Delivery>, message: &Value) -> bool {
         if !self.is_in(INPUT_REQUIRED) {
             return false;
@@ -109,7 +109,7 @@ impl Delivery {
         true
     }
 
-    /// Returns false if it is too late.
+    /// Returns false if the task has already ended.
     pub fn cancel(&self) -> bool {
         let is_open = self.is_working() || self.is_in(INPUT_REQUIRED);
         if is_open {

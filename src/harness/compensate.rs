@@ -156,7 +156,8 @@ pub(super) fn call_from_template(peer: Peer, template: CallTemplate, approval: A
 const HASHED_NOTE: &str = "With record = hash, content is gone once its process ends";
 const TOKEN_LIMIT_NOTE: &str = "A placeholder cannot look into JSON that is over the limit of 2,000,000 tokens";
 
-/// What placeholders can name of a call. Whatever it lacks is left out, so that using that is an error.
+/// The values of a call that placeholders can name. A value that the call lacks is left out, so that using it is an
+/// error.
 pub(super) fn placeholder_values(session: &Session, call: &Call, reveal: Reveal) -> Result<Value, journal::Error> {
     let (args, answer) = session.with_reveal(reveal, || -> Result<_, journal::Error> {
         Ok((

@@ -28,7 +28,7 @@ impl<'a> AtomicFile<'a> {
         sync_directory(directory_of(self.destination))
     }
 
-    /// The same, unless a file of that name exists, which is then left as it is.
+    /// Like [`AtomicFile::commit`], but leaves an existing file of that name as it is.
     pub fn commit_if_absent(self) -> io::Result<()> {
         self.file().sync_all()?;
         match self.draft.persist_noclobber(self.destination) {

@@ -53,7 +53,7 @@ pub fn use_own_process_group(command: &mut Command) {
 pub struct ProcessGroup(Option<Pid>);
 
 impl ProcessGroup {
-    /// It gets a session of its own, and so has no way to open our terminal.
+    /// The program gets a session of its own, and so has no way to open our terminal.
     pub fn spawn(command: tokio::process::Command) -> io::Result<(Box<dyn ChildWrapper>, ProcessGroup)> {
         let child = CommandWrap::from(command).wrap(ProcessSession).spawn()?;
         let group = ProcessGroup(child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw));

@@ -34,7 +34,7 @@ pub struct MaskRules {
 /// How sure a finder has to be.
 #[derive(Clone)]
 pub enum Level {
-    /// What a recording masks is lost to later processes, so source code and short words are left alone.
+    /// Later processes cannot read what a recording has masked, so source code and short words are left alone.
     Recording,
     /// An export leaves the machine and loses nothing, so whatever may be a secret is masked.
     Export(MaskRules),
@@ -55,7 +55,7 @@ impl Level {
     }
 }
 
-/// What some JSON is, which says which of its fields are free to be masked.
+/// The kind of JSON that is searched, which decides the fields that may be masked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// One of a recording's own records.
@@ -217,7 +217,7 @@ impl Search<'_> {
         merge(found)
     }
 
-    /// What makes a number a secret, if anything does.
+    /// The name by which a number is a secret, if it is one.
     fn name_of_number(&mut self, number: &str, treatment: Treatment<'_>) -> Option<String> {
         let name = match (&self.finder.level, treatment) {
             (Level::Recording, Treatment::Named(name, Sensitivity::Certain)) if number.len() >= MIN_NUMBER_BYTES => {

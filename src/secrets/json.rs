@@ -40,7 +40,7 @@ pub enum Treatment<'a> {
     Text,
     /// A few characters of the text or the arguments that an LLM streams.
     Piece,
-    /// It has a secret's name.
+    /// The value has a secret's name.
     Named(Cow<'a, str>, Sensitivity),
 }
 
@@ -54,7 +54,7 @@ struct Context<'a> {
     member: Option<Cow<'a, str>>,
     /// The name that makes everything in it a secret.
     secret: Option<(Cow<'a, str>, Sensitivity)>,
-    /// What an earlier sibling announced, as in `{"name": "Cookie", "value": …}` and `["--password", …]`.
+    /// The secret's name that an earlier sibling gave, as in `{"name": "Cookie", "value": …}` and `["--password", …]`.
     label: Option<(Cow<'a, str>, Sensitivity)>,
     /// The position of its field `value`, which a later label may make a secret.
     value: Option<Range<usize>>,

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::recent::Recent;
 use super::{Found, Kind, names};
 
-/// A shorter value would match too much other text. It is also the length of the suffix that values are indexed by.
+/// A shorter value would match too much other text. This is also the length of the suffix that values are indexed by.
 pub const MIN_BYTES: usize = 6;
 const MAX_BYTES: usize = 16 << 10;
 /// Past this, the values that were learned longest ago are forgotten, apart from a peer's configured credentials.

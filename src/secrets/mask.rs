@@ -25,7 +25,7 @@ const NUMBER_SUFFIX: &str = "#";
 const TAG_DIGITS: usize = 16;
 /// No mask is longer, apart from its prefix.
 const MAX_BYTES: usize = 128;
-/// How much is remembered of the masked values. It leaves room for the largest frame.
+/// The limit on the masked values that are remembered, which leaves room for the largest frame.
 const MAX_VALUE_BYTES: usize = 160 << 20;
 
 /// Which occurrences of [`PREFIX`] in some text are our masks, counted from 0.
@@ -72,8 +72,8 @@ pub fn marked(secret: &Found, tag: &str) -> String {
     format!("{}{}:{tag}{suffix}]", *MARKED_PREFIX, secret.name)
 }
 
-/// Marks the masks at these positions. Format 1 and other tools' traces list none, and there any text that looks
-/// like a mask may be one. It is marked without a tag, so it is neither restored nor sent.
+/// Marks the masks at these positions. Format 1 and other tools' traces list none, and there any text that looks like a
+/// mask may be one. Such text is marked without a tag, so it is neither restored nor sent.
 pub fn mark(bytes: &[u8], positions: Option<&[u32]>) -> Vec<u8> {
     let mut marked = Vec::with_capacity(bytes.len());
     let mut done = 0;
@@ -243,7 +243,7 @@ fn ours(bytes: &[u8]) -> impl Iterator<Item = (Range<usize>, &str)> {
     })
 }
 
-/// What a mask has between its prefix and its closing bracket, given the bytes after that prefix.
+/// The text between a mask's prefix and its closing bracket, given the bytes after that prefix.
 pub(super) fn inside(bytes: &[u8]) -> Option<&str> {
     let is_allowed = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-.:#".contains(byte);
     let length = bytes.iter().take(MAX_BYTES).take_while(is_allowed).count();

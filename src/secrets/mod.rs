@@ -31,7 +31,7 @@ pub use redact::Secrets;
 pub enum Kind {
     /// Part of a call's arguments or its result, which the caller may see.
     Content,
-    /// What a peer is reached with. Neither the screen nor an LLM is shown it.
+    /// A credential that a peer is reached with. Neither the screen nor an LLM is shown it.
     Credential,
 }
 
@@ -42,7 +42,7 @@ pub struct Found {
     /// The field, variable or shape that made it one.
     pub name: Box<str>,
     pub kind: Kind,
-    /// If it is a JSON number, how many strings it is nested in. Its mask needs quotes, escaped that often.
+    /// For a JSON number, how many strings it is nested in. The mask needs quotes, which are escaped that many times.
     pub number_depth: Option<u8>,
 }
 

@@ -28,8 +28,8 @@ pub const TRIGGERS: [&str; 17] = [
 
 const CERTAIN_PARTS: [&str; 4] = ["password", "passwd", "passphrase", "secret"];
 const CERTAIN_WORDS: [&str; 3] = ["cvv", "cvc", "otp"];
-/// What may follow such a part in the name of the secret itself. With anything else, as in `password_hint` and
-/// `secretArn`, the name only describes one.
+/// The endings that may follow such a part in the name of the secret itself. With any other, as in `password_hint` and
+/// `secretArn`, the name only describes a secret.
 const CERTAIN_ENDINGS: [&str; 14] = [
     "",
     "s",
@@ -82,7 +82,7 @@ const CURSORS: [&str; 23] = [
     "request",
 ];
 const EXECUTION_KEYS: [&str; 4] = ["idempotencykey", "idempotencytoken", "clientrequesttoken", "devindoubtkey"];
-/// What masks are called, the most specific first.
+/// The labels of masks, the most specific first.
 const LABELS: [&str; 12] = [
     "password",
     "access_token",
@@ -111,7 +111,7 @@ pub enum Sensitivity {
 
 pub struct Name<'a> {
     text: &'a str,
-    /// Its letters alone, in lower case.
+    /// The name's letters alone, in lower case.
     letters: CompactString,
 }
 
@@ -149,14 +149,14 @@ impl<'a> Name<'a> {
         ends_with_any(&self.letters, &["credentials", "secrets", "passwords", "cookies", "apikeys"])
     }
 
-    /// Whether its value marks a place in a list. That is no secret, however random it looks.
+    /// Whether the named value marks a place in a list. A cursor is no secret, however random it looks.
     pub fn is_cursor(&self) -> bool {
         let kind = self.letters.strip_suffix("token").filter(|kind| !kind.ends_with("exchange"));
         ends_with_any(&self.letters, &["cursor", "after", "before", "marker"])
             || kind.is_some_and(|kind| ends_with_any(kind, &CURSORS))
     }
 
-    /// Whether it names paging, as the object around a bare `token` may.
+    /// Whether the name is about paging, as that of the object around a bare `token` may be.
     pub fn is_paging(&self) -> bool {
         ends_with_any(&self.letters, &CURSORS) && !self.letters.ends_with("request")
     }
@@ -165,7 +165,7 @@ impl<'a> Name<'a> {
         ends_with_any(&self.letters, &EXECUTION_KEYS)
     }
 
-    /// Whether its last word, in snake, kebab or camel case, is one of these.
+    /// Whether the name's last word, in snake, kebab or camel case, is one of `words`.
     pub fn last_word_is(&self, words: &[&str]) -> bool {
         let last = self.text.rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or_default();
         let hump =
@@ -175,7 +175,7 @@ impl<'a> Name<'a> {
     }
 }
 
-/// What the mask of a value with this name is called. The name itself is a peer's text, and may hold a secret too.
+/// The label for the mask of a value with this name. The name itself is a peer's text, and may hold a secret too.
 pub fn label(name: &str) -> &'static str {
     let name = Name::new(name);
     let fits = |label: &&str| name.letters.contains(&label.replace('_', ""));

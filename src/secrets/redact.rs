@@ -16,7 +16,8 @@ pub const HIDDEN: &str = "REDACTED";
 /// How the value of a `session_header` begins. A UUID follows.
 pub const OWN_SESSION: &str = "indoubt-";
 
-/// Whether a header's value is a session that we named. It derives from the recording, so it is no secret from it.
+/// Whether a header's value is a session id that indoubt chose. Such an id derives from the recording, so the recording
+/// need not hide it.
 pub fn is_own_session(value: &str) -> bool {
     value.strip_prefix(OWN_SESSION).is_some_and(|id| id.len() == 36 && uuid::Uuid::try_parse(id).is_ok())
 }
@@ -114,7 +115,7 @@ impl Secrets {
         for secret in text::find(value, &Level::Recording, Finder::MAX_SECRETS) {
             let secret = &value[secret.range];
             self.add(name, secret);
-            // What stands in a password's place is one, so a shorter value will do.
+            // A value in a password's position is a password, so a shorter value qualifies.
             if text::is_distinctive(secret) && self.0.iter().all(|(_, known)| known != secret) {
                 self.0.push((name.to_owned(), secret.to_owned()));
             }

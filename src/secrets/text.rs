@@ -131,7 +131,8 @@ pub fn find(text: &str, level: &Level, limit: usize) -> Vec<Found> {
     found
 }
 
-/// What only an export masks: the user's patterns, random-looking runs, and the recording's own masks.
+/// Finds the secrets that only an export masks: the user's patterns, random-looking runs, and the recording's own
+/// masks.
 pub fn find_for_export(text: &str, patterns: &[Regex]) -> Vec<Found> {
     let mut ranges: Vec<Range<usize>> = patterns.iter().flat_map(|pattern| matches(pattern, text)).collect();
     // A long stretch of base64 is a file, and no token.

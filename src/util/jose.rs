@@ -46,7 +46,7 @@ pub enum TokenError {
 }
 
 impl Protected {
-    /// There is none for `alg: none`, or for any other algorithm that cannot be checked here.
+    /// Returns `None` for `alg: none`, and for any other algorithm that cannot be checked here.
     pub fn read(encoded: &str) -> Option<Protected> {
         let header: Protected = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()?;
         header.crit.is_none().then_some(header)
@@ -79,7 +79,7 @@ impl Keys {
         Some(Keys(vec![(None, key)]))
     }
 
-    /// Without any shared secret, which is no secret once it has been published.
+    /// Drops each shared secret, which is no secret once it has been published.
     pub fn public(mut self) -> Keys {
         self.0.retain(|(_, key)| key.family() != AlgorithmFamily::Hmac);
         self

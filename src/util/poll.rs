@@ -9,7 +9,7 @@ pub async fn pause() {
     tokio::time::sleep(INTERVAL).await;
 }
 
-/// The same, or until this process has news of its own.
+/// Waits until it is time to look again, or until `news` completes.
 pub async fn pause_or(news: impl Future<Output = ()>) {
     _ = tokio::time::timeout(INTERVAL, news).await;
 }

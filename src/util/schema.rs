@@ -7,7 +7,8 @@ use serde_json::Value;
 const MAX_DEPTH: usize = 8;
 /// How many choices are followed at each step.
 const MAX_BRANCHES: usize = 4;
-/// A schema is used for checking only if it has at most so many values, with references followed so deep.
+/// A schema is used for checking only if it has at most this many values, once references are followed to the depth
+/// below.
 const MAX_EXPANDED_NODES: usize = 200_000;
 const MAX_REFERENCES: usize = 20;
 
@@ -97,7 +98,7 @@ impl ArgumentType {
         if types.is_empty() { "any".into() } else { types.join("|") }
     }
 
-    /// Reads what a person typed. It is a string wherever the schema allows one or says nothing.
+    /// Reads text that a person typed. The value is a string wherever the schema allows one or says nothing.
     pub fn read(&self, text: &str) -> Result<Value, TypeMismatch> {
         let parsed = serde_json::from_str::<Value>(text).ok();
         let fits = |value: &Value| match value {
@@ -143,14 +144,14 @@ pub fn fields(schema: &Value) -> Vec<Field> {
 pub struct Validator(jsonschema::Validator);
 
 impl Validator {
-    /// There is none for a schema that is broken, or whose references multiply beyond all use.
+    /// Returns `None` for a schema that is broken, or whose references expand beyond the limit.
     pub fn new(schema: &Value) -> Option<Validator> {
         let mut room = MAX_EXPANDED_NODES;
         expand(schema, schema, 0, &mut room)?;
         jsonschema::options().offline().build(schema).ok().map(Validator)
     }
 
-    /// The first thing that is wrong with a value. It does not quote that value, which may be large or private.
+    /// The first problem with a value. The message does not quote the value, which may be large or private.
     pub fn problem(&self, value: &Value) -> Option<String> {
         let error = self.0.validate(value).err()?;
         let place = Some(error.instance_path().as_str()).filter(|path| !path.is_empty()).unwrap_or("it");
@@ -176,8 +177,8 @@ fn expand(root: &Value, schema: &Value, references: usize, room: &mut usize) -> 
     inner.try_for_each(|inner| expand(root, inner, references, room))
 }
 
-/// What is wrong with some arguments: for each problem, the argument that has it, if one does.
-/// A schema that cannot be compiled finds none.
+/// The problems with some arguments, each with the name of its argument if it has one. A schema that cannot be compiled
+/// finds none.
 pub fn problems(schema: &Value, arguments: &Value) -> Vec<(Option<String>, String)> {
     let Some(Validator(validator)) = Validator::new(schema) else { return Vec::new() };
     let describe = |error: jsonschema::ValidationError<'_>| match error.kind() {

@@ -35,7 +35,7 @@ impl Client {
         Client::OpenCode,
     ];
 
-    /// Its name on the command line and in JSON.
+    /// The client's name on the command line and in JSON.
     pub fn name(self) -> &'static str {
         match self {
             Client::ClaudeDesktop => "claude-desktop",
@@ -125,8 +125,8 @@ impl Client {
         }
     }
 
-    /// The tool timeout that the file sets for an entry. Its unit differs by client, so it is
-    /// not read where the client is unknown.
+    /// The tool timeout that the file sets for an entry. The unit differs by client, so an unknown client's timeout is
+    /// not read.
     pub(super) fn timeout(self, root: &Node, entry: &Node) -> Option<Duration> {
         let seconds = match self {
             Client::ClaudeCode => entry.number("timeout").filter(|millis| *millis >= 1e3)? / 1e3,
@@ -140,7 +140,7 @@ impl Client {
         (seconds > 0.0).then(|| Duration::from_secs_f64(seconds.min(365.0 * 86_400.0)))
     }
 
-    /// How long it waits for a tool unless told otherwise, where its vendor documents one figure.
+    /// The client's default tool timeout, where its vendor documents one figure.
     pub(super) fn default_timeout(self) -> Option<Duration> {
         match self {
             Client::Gemini => Some(Duration::from_secs(600)),

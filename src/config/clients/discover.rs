@@ -5,7 +5,7 @@ use crate::config::{Error, read_text};
 
 pub struct DiscoveredEntry {
     pub entry: Entry,
-    /// Whether its client uses another entry of the same name here.
+    /// Whether the client uses another entry of the same name in this directory.
     pub is_overridden: bool,
 }
 

@@ -11,7 +11,7 @@ use crate::config::Target;
 pub enum Scope {
     User,
     Project,
-    /// One project's, but kept in the user's file.
+    /// The entry belongs to one project, but is kept in the user's file.
     Local,
     /// The administrator's.
     System,
@@ -102,7 +102,7 @@ impl Entry {
         entry
     }
 
-    /// Why it cannot be used as a peer, whatever the current environment is.
+    /// Why the entry cannot be used as a peer, whatever the current environment is.
     pub fn why_unusable(&self) -> Option<EntryProblem> {
         if self.is_disabled {
             Some(EntryProblem::Disabled)
@@ -113,7 +113,7 @@ impl Entry {
         }
     }
 
-    /// How long its client waits for a tool, where that is known.
+    /// How long the entry's client waits for a tool, where that is known.
     pub fn client_timeout(&self) -> Option<Duration> {
         self.timeout.or(self.client.default_timeout())
     }

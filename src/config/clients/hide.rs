@@ -45,7 +45,7 @@ fn settings(secrets: &mut Secrets, word: &str) -> Option<String> {
 }
 
 fn holds_secret(secrets: &mut Secrets, name: &str, value: &Value) -> bool {
-    // Every one has to be added, so none of this stops at the first.
+    // Every secret has to be added, so the search does not stop at the first.
     let found: Vec<bool> = match value {
         Value::Object(members) => members.iter().map(|(name, value)| holds_secret(secrets, name, value)).collect(),
         Value::Array(items) => items.iter().map(|item| holds_secret(secrets, name, item)).collect(),

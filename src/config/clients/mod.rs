@@ -31,7 +31,7 @@ pub struct Document {
     pub format: Format,
     /// Every entry in the file, including those of other projects.
     pub entries: Vec<Entry>,
-    /// What Claude Code keeps for the current project.
+    /// Claude Code's settings for the current project.
     project: Option<Member>,
 }
 

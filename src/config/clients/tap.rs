@@ -32,7 +32,7 @@ impl Tap {
         apart.or_else(|| self.words.iter().find_map(|word| word.strip_prefix("--approve=")))
     }
 
-    /// Its options, except those in `dropped`, each of which takes a value, and `--guard`.
+    /// The tap's options, without `--guard` and without those in `dropped`, each of which takes a value.
     pub fn options_without(&self, dropped: &[&str]) -> Vec<String> {
         let mut options = self.words[1..self.words.len() - 1].to_vec();
         if let Some(index) = subcommand(&options) {

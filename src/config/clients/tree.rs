@@ -12,7 +12,7 @@ pub enum Format {
     Toml,
 }
 
-/// It may hold credentials, so it has no `Debug`.
+/// A node may hold credentials, so it has no `Debug`.
 #[derive(Clone)]
 pub struct Node {
     pub span: Range<usize>,
@@ -53,7 +53,10 @@ impl Node {
         match format {
             Format::Json => parse_json(text),
             Format::Toml => match toml_edit::Document::parse(text) {
-                Ok(document) => Ok(Node { span: 0..text.len(), kind: toml_table(document.as_table(), false) }),
+                Ok(document) => Ok(Node {
+                    span: 0..text.len(),
+                    kind: Kind::Table { members: toml_members(document.as_table()), is_inline: false },
+                }),
                 Err(error) => {
                     let before = text.bytes().take(error.span().map_or(0, |span| span.start));
                     let line = 1 + before.filter(|byte| *byte == b'\n').count();
@@ -199,17 +202,20 @@ fn json_values(nodes: Vec<CstNode>, offset: &mut usize) -> Vec<Node> {
     values
 }
 
-fn toml_table(table: &dyn TableLike, is_inline: bool) -> Kind {
+fn toml_members(table: &dyn TableLike) -> Vec<Member> {
     let members = table.iter().map(|(name, item)| {
         let value = match item {
             Item::Value(value) => toml_value(value),
-            Item::Table(table) => Node { span: table.span().unwrap_or_default(), kind: toml_table(table, false) },
+            Item::Table(table) => Node {
+                span: table.span().unwrap_or_default(),
+                kind: Kind::Table { members: toml_members(table), is_inline: false },
+            },
             Item::ArrayOfTables(_) | Item::None => Node { span: 0..0, kind: Kind::List(Vec::new()) },
         };
         let start = table.key(name).and_then(|key| key.span()).unwrap_or_default().start;
         Member { name: name.to_owned(), start, value }
     });
-    Kind::Table { members: members.collect(), is_inline }
+    members.collect()
 }
 
 fn toml_value(value: &Value) -> Node {
@@ -220,7 +226,7 @@ fn toml_value(value: &Value) -> Node {
         Value::Boolean(flag) => Kind::Bool(*flag.value()),
         Value::Datetime(time) => Kind::Text(time.value().to_string()),
         Value::Array(items) => Kind::List(items.iter().map(toml_value).collect()),
-        Value::InlineTable(table) => toml_table(table, true),
+        Value::InlineTable(table) => Kind::Table { members: toml_members(table), is_inline: true },
     };
     Node { span: value.span().unwrap_or_default(), kind }
 }

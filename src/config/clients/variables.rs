@@ -35,7 +35,7 @@ enum Variable<'a> {
     WorkspaceName,
     Home,
     Separator,
-    /// One that only the client can fill, such as `${input:key}`.
+    /// A variable that only the client can fill, such as `${input:key}`.
     ClientOnly,
 }
 

@@ -39,7 +39,7 @@ pub enum Binding {
     Rest,
     #[serde(rename = "grpc", alias = "GRPC")]
     Grpc,
-    /// Not one of A2A's, and so never a card's choice: it comes with `protocol = "acp"`.
+    /// A2A defines no such binding, so a card never chooses it. It comes with `protocol = "acp"`.
     #[serde(skip)]
     Acp,
 }
@@ -54,7 +54,7 @@ impl Binding {
         }
     }
 
-    /// Its name for a person, where `name` is a card's.
+    /// The binding's name for display. [`Binding::name`] is its spelling in a card.
     pub fn title(self) -> &'static str {
         match self {
             Binding::JsonRpc => "JSON-RPC",
@@ -92,12 +92,12 @@ impl Mode {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Acp {
-    /// The one of the server's agents that this peer is.
+    /// Which of the server's agents this peer is.
     pub agent: Option<String>,
     pub mode: Mode,
 }
 
-/// It may hold a credential, so it has no `Debug`. In an `Address`, its variables are filled in.
+/// These options may hold a credential, so they have no `Debug`. In an `Address`, their variables are filled in.
 #[derive(Clone, Default, PartialEq)]
 pub struct AgentOptions {
     pub version: Option<Version>,
@@ -106,15 +106,15 @@ pub struct AgentOptions {
     pub card: Option<String>,
     /// A key that goes wherever the card asks for one.
     pub api_key: Option<String>,
-    /// It refuses a context that a client has chosen.
+    /// The peer refuses a context id that a client has chosen.
     pub rejects_client_contexts: bool,
-    /// Whether it wants a file encoded twice in 0.3's HTTP+JSON, if the user has said.
+    /// Whether the peer wants a file encoded twice in 0.3's HTTP+JSON, if the user has said.
     pub double_base64: Option<bool>,
-    /// It is polled even if its card offers streams.
+    /// The peer is polled even if its card offers streams.
     pub is_polled: bool,
     pub signing: Signing,
     pub push: Option<Push>,
-    /// Present if it speaks ACP, and then it has none of A2A's options.
+    /// The options of a peer that speaks ACP. Such a peer has none of A2A's options.
     pub acp: Option<Acp>,
 }
 

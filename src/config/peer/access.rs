@@ -19,7 +19,7 @@ pub enum Route {
     Proxy(Url),
 }
 
-/// How connections to a peer are made. It may hold a credential, so it has no `Debug`.
+/// How connections to a peer are made. These settings may hold a credential, so they have no `Debug`.
 #[derive(Clone, Default, PartialEq)]
 pub struct Network {
     /// More certificates to trust, as PEM.
@@ -37,7 +37,7 @@ pub struct Access {
     pub cloud: Cloud,
 }
 
-/// The same, as the config has it.
+/// A peer's network and credentials, as the config spells them.
 #[derive(Clone, Default, PartialEq)]
 pub struct RawAccess {
     ca_file: Option<String>,
@@ -48,12 +48,12 @@ pub struct RawAccess {
     cloud: Cloud,
     /// `require_user` for a tap, which checks its client's tokens and has none of its own.
     tap_requires_user: bool,
-    /// What its files are relative to, if it names any.
+    /// The directory that the paths above are relative to.
     directory: PathBuf,
 }
 
 impl Network {
-    /// The same settings for another origin. Only one that the user has named gets the client certificate.
+    /// These settings for another origin. Only an origin that the user has named gets the client certificate.
     pub fn for_origin(&self, is_named: bool) -> Network {
         Network { identity: if is_named { self.identity.clone() } else { None }, ..self.clone() }
     }
@@ -108,7 +108,7 @@ impl RawAccess {
         RawAccess { directory, ..self }
     }
 
-    /// Whether it has settings that only a peer with an address can use.
+    /// Whether there are settings that only a peer with an address can use.
     pub fn has_login(&self) -> bool {
         self.oauth.is_some() || self.cloud.has_credentials() || self.cloud.session_header.is_some()
     }

@@ -33,7 +33,8 @@ pub struct Address {
     pub agent: AgentOptions,
     pub access: Access,
     pub secrets: Secrets,
-    /// Its name plus its URL, or plus its command and directory. A new credential does not change it.
+    /// A digest of the peer's name and its URL, or its command and directory. A new credential does not change the
+    /// digest.
     pub identity: Digest,
     /// The command, or the URL alone, as it may be recorded.
     pub redacted: Vec<String>,
@@ -175,7 +176,7 @@ impl Peer {
             // An error page may repeat the URL that it went in.
             variables.secrets.add("api_key", &url::form_urlencoded::byte_serialize(key.as_bytes()).collect::<String>());
         }
-        // These come from a file, even for a tap whose URL does not.
+        // The access settings come from a file, even for a tap whose URL comes from the command line.
         variables.is_literal = false;
         let access = self.access.resolve(|text| variables.expand(text).map(|(expanded, _)| expanded))?;
         access.add_secrets(&mut variables.secrets);

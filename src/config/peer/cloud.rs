@@ -15,10 +15,10 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A program that prints a credential. Its arguments may hold one, so it has no `Debug`.
 #[derive(Clone, PartialEq)]
 pub struct CredentialHelper {
-    /// It is never empty.
+    /// The program and its arguments. The list is never empty.
     pub command: Vec<String>,
     pub timeout: Duration,
-    /// The longest that what it printed is used for.
+    /// How long a printed credential is used, at most.
     pub lifetime: Option<Duration>,
 }
 
@@ -35,11 +35,11 @@ pub struct Token {
 pub struct SigV4 {
     pub region: String,
     pub service: String,
-    /// Without one, the keys are in the environment.
+    /// Without a helper, the keys come from the environment.
     pub helper: Option<CredentialHelper>,
 }
 
-/// In an `Address`, its variables are filled in.
+/// A peer's cloud settings. In an `Address`, their variables are filled in.
 #[derive(Clone, Default, PartialEq)]
 pub struct Cloud {
     pub token: Option<Token>,
@@ -72,7 +72,7 @@ impl Cloud {
         directory: &Path,
         mut expand: impl FnMut(&str) -> Result<String, VariableError>,
     ) -> Result<Cloud, AddressError> {
-        // It looks like a mere URL in every list, and would hand a login to wherever that leads.
+        // Such a peer looks like a mere URL in every list, and would hand the user's login to that URL.
         if self.is_from_project {
             return Err(AddressError::CloudLoginInProject);
         }

@@ -39,7 +39,7 @@ impl Protocol {
         }
     }
 
-    /// What it calls each of the things in a peer's list.
+    /// The protocol's word for an item in a peer's list.
     pub fn noun(self) -> &'static str {
         match self {
             Protocol::A2a => "skill",
@@ -54,18 +54,19 @@ pub struct Peer {
     pub name: String,
     pub protocol: Protocol,
     pub target: Target,
-    /// If its variables are those that a client gave to a tap: those of this process that its command does not inherit.
+    /// The variables of this process that the peer's command must not inherit. The list is present only if the peer's
+    /// environment is one that a client gave to a tap.
     pub unset: Option<Vec<String>>,
     pub agent: AgentOptions,
     pub(super) access: access::RawAccess,
     pub origin: Origin,
-    /// What it was read from, if that is another client's config.
+    /// The entry that the peer was read from, if it comes from another client's config.
     pub entry: Option<Arc<clients::Entry>>,
     /// The defaults with the peer's own rules on top.
     pub(super) rules: RuleOverrides,
     /// Rules by tool name or glob, the least specific first.
     pub(super) tools: Vec<(String, RuleOverrides)>,
-    /// What an untrusted project's file makes stricter.
+    /// The stricter rules that an untrusted project's file sets.
     pub limits: project::Limits,
 }
 
@@ -78,8 +79,8 @@ impl Peer {
         }
     }
 
-    /// The same, for a call that an LLM makes. Its writes need approval unless the config says
-    /// otherwise, and a doubt blocks them for good unless the config sets `block_for`.
+    /// The rules for a call that an LLM makes. An LLM's writes need approval unless the config says otherwise, and a
+    /// doubt blocks them for good unless the config sets `block_for`.
     pub fn llm_rules(&self, tool: &str) -> ToolRules {
         let RuleOverrides { approve, block_for, .. } = self.merged_rules(tool, &RuleOverrides::default());
         let mut rules = self.rules(
@@ -90,17 +91,17 @@ impl Peer {
         rules
     }
 
-    /// Whether it has a command or a URL, and not only rules for a tap of its name.
+    /// Whether the peer has a command or a URL, and not only rules for a tap of its name.
     pub fn has_address(&self) -> bool {
         !matches!(&self.target, Target::Command { command, .. } if command.is_empty())
     }
 
-    /// Whether it is in the config only to give its rules to a tap of its name.
+    /// Whether the peer is in the config only to give its rules to a tap of its name.
     pub fn is_only_rules(&self) -> bool {
         !self.has_address() && self.entry.is_none()
     }
 
-    /// The same peer as an A2A one, since a URL on the command line or behind a tap does not say what it speaks.
+    /// Treats the peer as an A2A peer, since a URL on the command line or behind a tap does not say what it speaks.
     pub fn into_agent(self) -> Peer {
         if self.is_agent() { self } else { Peer { protocol: Protocol::A2a, ..self } }
     }
@@ -109,7 +110,7 @@ impl Peer {
         matches!(self.protocol, Protocol::A2a | Protocol::Acp)
     }
 
-    /// The same, for a call that a tapped client makes.
+    /// The rules for a call that a tapped client makes.
     pub fn tap_rules(&self, tool: &str, overrides: &RuleOverrides) -> ToolRules {
         self.merged_rules(tool, overrides).finish_for_tap()
     }

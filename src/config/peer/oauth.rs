@@ -45,7 +45,7 @@ pub enum Resource {
     Omitted,
 }
 
-/// It may hold a credential, so it has no `Debug`. In an `Address`, its variables are filled in.
+/// These settings may hold a credential, so they have no `Debug`. In an `Address`, their variables are filled in.
 #[derive(Clone, Default, PartialEq)]
 pub struct OAuth {
     pub flow: Flow,

@@ -13,7 +13,7 @@ pub const LEGACY: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-1
 pub struct Revision(&'static str);
 
 impl Revision {
-    /// Its name, if it begins with a handshake.
+    /// The revision's name, if the revision begins with a handshake.
     pub fn legacy(self) -> Option<&'static str> {
         Some(self.0).filter(|name| *name != MODERN)
     }

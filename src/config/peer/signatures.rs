@@ -28,7 +28,7 @@ pub struct Signing {
 #[derive(Clone, PartialEq)]
 pub struct Push {
     pub listen: SocketAddr,
-    /// Where the peer reaches that address, if not by the address itself.
+    /// The URL by which the peer reaches `listen`, if that is not the address itself.
     pub url: Option<Url>,
     pub jwt: Option<Jwt>,
 }

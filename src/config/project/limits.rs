@@ -14,10 +14,10 @@ use crate::engine::{Contract, HintPolicy};
 #[derive(Clone, Default)]
 pub struct Limits {
     sources: Vec<Arc<Peer>>,
-    /// The one of `sources` that the user had trusted, whose shorter `client_timeout` counts too.
+    /// The source that the user once trusted, whose shorter `client_timeout` counts too.
     once_trusted: Option<Arc<Peer>>,
     withholds_all: bool,
-    /// What was ignored, and what to do about that.
+    /// A message that says which keys were ignored, and what to do about them.
     pub notice: Option<String>,
 }
 
@@ -38,7 +38,7 @@ impl Limits {
             let asked =
                 tool.map_or_else(|| source.rules.clone(), |tool| source.merged_rules(tool, &RuleOverrides::default()));
             if self.once_trusted.as_ref().is_some_and(|trusted| Arc::ptr_eq(trusted, source)) {
-                // It is kept apart, since a stated timeout also holds back cancellations.
+                // The cap has a field of its own, since a stated `client_timeout` also holds back cancellations.
                 rules.client_timeout_cap = asked.client_timeout;
             }
             tighten(&mut rules, asked);
@@ -65,7 +65,7 @@ impl Peer {
     }
 }
 
-/// What a running guard remembers of the project's file, so that a checkout cannot lift its holds.
+/// A running guard's memory of the project's file, so that a checkout cannot lift the guard's holds.
 #[derive(Default)]
 pub struct LimitHistory {
     /// The peer as the file last defined it while it was trusted.
@@ -189,13 +189,13 @@ fn tighten(rules: &mut RuleOverrides, asked: RuleOverrides) -> Vec<&'static str>
         // Without `settle` nothing is ever known to be absent, and without `retention` a key lasts for one budget.
         ("settle", take_if(&mut rules.settle, settle, |own, new| own.is_some_and(|own| new >= own))),
         ("retention", take_if(&mut rules.retention, retention, |own, new| own.is_some_and(|own| new <= own))),
-        // A longer one misses retries, and a shorter one takes meant writes for retries.
+        // A longer timeout misses retries, and a shorter one mistakes intended writes for retries.
         ("client_timeout", client_timeout.is_none_or(|new| new == own_client_timeout)),
         // `keep` holds back a user's abort. `forward`, and any limit, cuts writes off and leaves them in doubt.
         ("on_cancel", is_unchanged(&rules.on_cancel, &on_cancel)),
         ("budget", is_unchanged(&rules.budget, &budget) && is_unchanged(&rules.default_budget, &default_budget)),
         ("timeout", is_unchanged(&rules.timeout, &timeout) && is_unchanged(&rules.default_timeout, &default_timeout)),
-        // These change what is sent, or send calls of their own.
+        // These keys change what is sent, or send calls of their own.
         ("key_arg", is_unchanged(&rules.key_arg, &key_arg)),
         ("key_header", is_unchanged(&rules.key_header, &key_header)),
         ("verify", is_inherited(&rules.verify, &verify)),

@@ -34,17 +34,17 @@ pub enum Status {
     Absent,
     Untrusted,
     Trusted,
-    /// It is left out because of this mistake. It `may_withhold` if it seems to ask for `record = "hash"`.
+    /// The file is left out because of `problem`. `may_withhold` is set if the file seems to ask for `record = "hash"`.
     Broken {
         problem: Error,
         may_withhold: bool,
     },
 }
 
-/// What there is to know before trusting a file.
+/// The facts that a user sees before trusting a file.
 pub struct Review {
     pub file: ProjectFile,
-    /// Its settings, without credentials, comments or control characters.
+    /// The file's settings, without credentials, comments or control characters.
     pub preview: String,
     pub is_trusted: bool,
     /// For each peer, the keys that apply to its taps only once the file is trusted.
@@ -70,7 +70,7 @@ impl ProjectFile {
         }
     }
 
-    /// Whether it may ask for `record = "hash"`, where a mistake keeps it from being parsed.
+    /// Whether a file that cannot be parsed may ask for `record = "hash"`.
     pub(super) fn may_withhold() -> bool {
         Path::new(FILE_NAME).is_file() && super::rules::may_withhold(Path::new(FILE_NAME))
     }
@@ -81,7 +81,7 @@ impl ProjectFile {
 }
 
 impl ConfigLoader {
-    /// Reads the project's file in order to trust it. One with a mistake cannot be trusted.
+    /// Reads the project's file in order to trust it. A file with a mistake cannot be trusted.
     pub fn review_project(&self) -> Result<Review, Error> {
         if self.file.is_some() {
             return Err(Error::new(format!("--config replaces ./{FILE_NAME}, and needs no trust; leave it out")));

@@ -102,7 +102,7 @@ impl CallTemplate {
         self.args.values().flat_map(template::placeholders).collect()
     }
 
-    /// The same with its placeholders filled in. The values are never scanned for more placeholders.
+    /// Fills in the placeholders. The values are never scanned for more placeholders.
     pub fn fill(&self, values: &Values<'_>) -> Result<CallTemplate, MissingValue> {
         let fill = |(name, template): (&String, &Value)| {
             let value = values.fill(template)?;

@@ -28,7 +28,7 @@ pub(super) const DEFAULT_CLIENT_TIMEOUT: Duration = Duration::from_secs(55);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnCancel {
-    /// Hold it back only if it is the client's timeout.
+    /// The guard holds the cancellation back only if the client's timeout caused it.
     #[default]
     Auto,
     Keep,
@@ -40,7 +40,7 @@ pub enum OnCancel {
 #[serde(rename_all = "snake_case")]
 pub enum Record {
     Full,
-    /// Only its size and a keyed hash.
+    /// Only the content's size and a keyed hash.
     Hash,
 }
 
@@ -53,7 +53,8 @@ pub struct RuleOverrides {
     pub on_cancel: Option<OnCancel>,
     pub block_for: Option<Duration>,
     pub client_timeout: Option<Duration>,
-    /// The `client_timeout` of a project's file that was trusted until it changed. It counts if it is shorter.
+    /// The `client_timeout` of a project's file that was trusted until it changed. The shorter of the two timeouts
+    /// counts.
     pub client_timeout_cap: Option<Duration>,
     pub budget: Option<Duration>,
     pub timeout: Option<Duration>,
@@ -90,7 +91,7 @@ pub struct ToolRules {
     pub wants_task: bool,
     /// The directories that a server is told of when it asks.
     pub roots: Arc<[Url]>,
-    /// Its content may not be recorded.
+    /// The call's content must not be recorded.
     pub is_withheld: bool,
 }
 
@@ -260,13 +261,13 @@ pub(super) fn may_withhold(file: &Path) -> bool {
 }
 
 impl ToolRules {
-    /// The same rules for a send, whose key has one carrier and whose verify rule is built in.
+    /// Adapts the rules to a send, whose key has one carrier and whose verify rule is built in.
     pub fn for_sending(self) -> ToolRules {
         let rules = Rules { verify: Some(VerifySpec::task_search()), key_header: false, ..self.rules };
         ToolRules { rules, key_arg: None, verify: None, ..self }
     }
 
-    /// The same limits, for a request that is a read by definition and needs nobody's approval.
+    /// Keeps only the limits, for a request that is a read by definition and needs nobody's approval.
     pub fn for_reading(self) -> ToolRules {
         let Rules { budget, timeout, attempts, is_attended, .. } = self.rules;
         let rules =

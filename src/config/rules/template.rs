@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-/// What placeholders can name: each value under the word that they begin with.
+/// The values that placeholders can name, each under the first word of its placeholders.
 pub struct Scope<'a>(pub &'a [(&'static str, &'a Value)]);
 
 /// A placeholder that names nothing in its scope.

@@ -14,13 +14,13 @@ const FIRST_PORT: usize = 7701;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Wrapped,
-    /// It had a tap with other options.
+    /// The entry had a tap with other options.
     Rewrapped,
     Unwrapped,
     Unchanged,
     /// The reason follows the entry's name.
     Skipped(String),
-    /// It needs a tap that the user keeps running, and that tap's URL in place of its own.
+    /// The entry needs a tap that the user keeps running, and that tap's URL in place of its own.
     Remote {
         command: Vec<String>,
         url: String,
@@ -30,7 +30,7 @@ pub enum Outcome {
 pub struct Change {
     pub entry: Entry,
     pub outcome: Outcome,
-    /// Its command before and after, without credentials.
+    /// The entry's command before and after, without credentials.
     pub commands: Option<[Vec<String>; 2]>,
 }
 
@@ -122,7 +122,7 @@ fn decide_outcome(entry: &Entry, words: &[String], taps: &TapOptions, is_named: 
 }
 
 struct Edit {
-    /// Its entry's index in the document, and in the plan.
+    /// The entry's index in the document. `change` is its index in the plan.
     entry_index: usize,
     change: usize,
     /// The tap that it is to have, or no words for none.

@@ -62,7 +62,7 @@ impl TapOptions {
         if !kept.iter().any(|word| word == "--name" || word.starts_with("--name=")) {
             let (holder, key) = entry.command_table();
             let lacks_args = holder.member("args").is_none() && holder.get(key).and_then(Node::items).is_none();
-            kept.splice(..0, name_option(&entry.name, lacks_args));
+            kept.splice(..0, if lacks_args { joined_name_option(&entry.name) } else { name_option(&entry.name) });
         }
         [vec![self.program.clone(), "tap".into()], kept, self.options(entry.tap.as_ref()), vec!["--".into()]].concat()
     }
@@ -70,7 +70,7 @@ impl TapOptions {
     /// The command that taps a remote server, without the credentials in its URL.
     pub(super) fn listener(&self, name: &str, address: &str, url: &str) -> Vec<String> {
         let ends = ["--listen".into(), address.into(), "--to".into(), hide::url(url)];
-        [vec!["indoubt".into(), "tap".into()], name_option(name, false), self.options(None), ends.into()].concat()
+        [vec!["indoubt".into(), "tap".into()], name_option(name), self.options(None), ends.into()].concat()
     }
 }
 
@@ -87,8 +87,12 @@ fn is_custom_home(home: &Home) -> bool {
             .is_none_or(|default| (default.data(), default.config_file()) != (home.data(), home.config_file()))
 }
 
-fn name_option(name: &str, is_joined: bool) -> Vec<String> {
-    if is_joined || name.starts_with('-') { vec![format!("--name={name}")] } else { vec!["--name".into(), name.into()] }
+fn name_option(name: &str) -> Vec<String> {
+    if name.starts_with('-') { joined_name_option(name) } else { vec!["--name".into(), name.into()] }
+}
+
+fn joined_name_option(name: &str) -> Vec<String> {
+    vec![format!("--name={name}")]
 }
 
 fn absolute(path: &Path) -> Result<String, Error> {

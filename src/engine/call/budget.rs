@@ -8,7 +8,7 @@ use crate::engine::{Call, TaskPhase, Time};
 pub struct Budget {
     pub total: Duration,
     pub remaining: Duration,
-    /// It is only a guess at how long a tapped client waits, and limits nothing.
+    /// The budget is only a guess at how long a tapped client waits, and limits nothing.
     pub is_assumed: bool,
 }
 
@@ -19,7 +19,7 @@ pub(super) fn end(call: &Call, now: Time) -> Option<Time> {
     Some(run.started + total + free)
 }
 
-/// The budget of the latest engine run. It stands still once the engine has stopped.
+/// The budget of the latest engine run. The remainder stands still once the engine has stopped.
 pub(super) fn of_run(call: &Call, now: Time) -> Option<Budget> {
     let (run, total) = call.engine_run.as_ref().zip(call.rules.budget)?;
     let now = run.stopped.map_or(now, |(at, _)| at);

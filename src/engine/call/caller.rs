@@ -25,7 +25,7 @@ pub struct Caller {
     /// The issuer of that JWT, together with any other credentials that came with it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub issuer: Option<Digest>,
-    /// Its MCP session.
+    /// The request's MCP session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<Digest>,
     /// Headers and cookies of unknown meaning, any of which may be a credential.
@@ -91,7 +91,8 @@ fn conflict(one: Option<Digest>, other: Option<Digest>) -> bool {
     one.is_some() && other.is_some() && one != other
 }
 
-/// A call's caller, under each credential that it is known to have used. It is empty if none was recorded.
+/// A call's caller, under each credential that the caller is known to have used. The list is empty if no caller was
+/// recorded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Callers(Option<Arc<Vec<Caller>>>);
@@ -143,7 +144,7 @@ impl Callers {
 
     /// Whether an unknown caller shares a credential, a subject or a session with the call's.
     ///
-    /// That is too little to hand a result over, and too much to let the caller past the call's doubt.
+    /// An overlap is too little to hand a result over, and too much to let the caller past the call's doubt.
     pub fn overlaps(&self, later: &Caller) -> bool {
         self.all().iter().any(|earlier| earlier.overlaps(later))
     }

@@ -10,7 +10,7 @@ pub struct EngineRun {
     pub goal: Goal,
     pub started: Time,
     pub held_since: Option<Time>,
-    /// Since when it has waited for a person's input or login, and when it last got that.
+    /// Since when the run has waited for a person's input or login. `answered` is when the last such wait ended.
     pub asked_since: Option<Time>,
     pub(in crate::engine) answered: Option<Time>,
     /// The time spent waiting for a person in holds that have ended. The budget does not pay for it.
@@ -23,7 +23,7 @@ pub struct EngineRun {
     pub(in crate::engine) is_prepared: bool,
     /// A stop that has been asked for, and the reason for abandoning an attempt that is in flight.
     pub(in crate::engine) halt: Option<(StopReason, AbandonReason)>,
-    /// When the operator first asked for that.
+    /// When the operator first cancelled the run.
     pub(in crate::engine) cancelled: Option<Time>,
     pub(in crate::engine) first_attempt: usize,
     pub(in crate::engine) first_verification: usize,

@@ -54,16 +54,16 @@ pub struct RunRequest {
 pub enum StopReason {
     /// The outcome is known, or cannot get better.
     Finished,
-    /// It may have run, and only the operator can take it further.
+    /// The call may have run, and only the operator can take it further.
     Doubt,
     Attempts,
     Budget,
     Cancelled,
     Denied,
-    /// It needs approval, and there is nobody to ask.
+    /// The call needs approval, and there is nobody to ask.
     Unapproved,
     HoldExpired,
-    /// It is declared at-most-once, and no key would reach the peer.
+    /// The tool is declared at-most-once, and no key would reach the peer.
     NoKey,
     /// The process that was working on it ended.
     Crashed,
@@ -94,7 +94,7 @@ pub enum CallEvent {
         point: PausePoint,
         by: Option<Box<str>>,
     },
-    /// It goes on, with the operator's arguments or result if there is an `edit`.
+    /// The call goes on, with the operator's arguments or result if there is an `edit`.
     Resumed {
         edit: Option<(RecordRef, Digest)>,
     },
@@ -163,7 +163,7 @@ pub enum CallEvent {
     Renewed {
         is_renewed: bool,
     },
-    /// It waits for a person to log in, or no longer does.
+    /// The call waits for a person to log in, or no longer does.
     WaitingForLogin(bool),
     QuestionAsked(Box<Question>),
     /// The operator has answered the question with this index.

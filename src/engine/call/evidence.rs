@@ -28,7 +28,7 @@ pub enum EffectCount {
     Failed(String),
 }
 
-/// What shows that a list may go on beyond a lookup's result.
+/// A sign that a list may go on beyond a lookup's result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PagingSign {
@@ -57,7 +57,7 @@ pub struct VerifyRun {
     pub purpose: VerifyPurpose,
     /// The read call that made the lookup, unless the rule could not be filled in.
     pub by: Option<CallId>,
-    /// What was looked for. A baseline serves only the checks that share this.
+    /// The digest of the lookup. A baseline serves only the checks that have the same digest.
     pub lookup: Digest,
     pub took_us: u64,
     pub finding: EffectCount,
@@ -95,7 +95,7 @@ pub struct VerifyRecord {
     pub started: Time,
     pub finished: Time,
     pub verdict: VerifyVerdict,
-    /// The time of its baseline. It says nothing of attempts before that.
+    /// The time of the check's baseline. The check says nothing of attempts before then.
     pub(in crate::engine) baseline_at: Option<Time>,
     pub(in crate::engine) settle: Option<Duration>,
 }

@@ -12,7 +12,7 @@ use crate::util::text::duration;
 const MAX_FAULTS: usize = 1_024;
 const INJECTED: &str = "an injected fault";
 
-/// What a fault does to one request. Copies of a call hold it, so its serialised form only ever grows.
+/// What a fault does to one request. This is written to recordings, so its serialised form only ever grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FaultEffect {
@@ -89,7 +89,7 @@ impl InjectedFault {
         }
     }
 
-    /// The same as a clause: "an injected fault (drop-reply) kept the answer from the agent".
+    /// What the fault did, as a clause: "an injected fault (drop-reply) kept the answer from the agent".
     pub fn clause(&self) -> String {
         format!("{INJECTED} ({}) {}", self.kind, self.describe_effect())
     }

@@ -12,9 +12,9 @@ use crate::engine::{Call, State};
 pub enum GroupOutcome {
     Done,
     Failed,
-    /// It stopped at a call whose outcome was unknown.
+    /// The group stopped at a call whose outcome was unknown.
     Doubt,
-    /// It stopped at a call that asked for input.
+    /// The group stopped at a call that asked for input.
     NeedsInput,
     Canceled,
 }

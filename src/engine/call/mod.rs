@@ -47,20 +47,20 @@ static NO_RULES: LazyLock<Arc<Rules>> = LazyLock::new(Arc::default);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum KeyOrigin {
-    /// It travels in every carrier that indoubt uses.
+    /// The key travels in every carrier that indoubt uses.
     #[default]
     Ours,
-    /// A tapped client sent it, in some carrier of its own choosing.
+    /// A tapped client sent the key, in some carrier of its own choosing.
     Agents,
-    /// It was made up to name a tapped call, and the peer never saw it.
+    /// The key was made up to name a tapped call, and the peer never saw it.
     Derived,
 }
 
-/// What an imported trace lacks of a call.
+/// The parts of a call that an imported trace lacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(default)]
 pub struct TraceGaps {
-    /// Its arguments, or some of them, so that it cannot be said to equal any other call.
+    /// Some or all of the arguments are missing, so the call cannot be said to equal any other.
     pub arguments: bool,
     pub times: bool,
     /// Whether the request that the client asked for ever left.
@@ -75,9 +75,9 @@ enum Presence {
     Present,
     /// A copy in another session has taken the call over.
     Moved,
-    /// Its recording is gone.
+    /// The call's recording is gone.
     Hidden,
-    /// Its state was dropped to save memory.
+    /// The call's state was dropped to save memory.
     Evicted,
 }
 
@@ -100,16 +100,16 @@ pub struct Call {
     pub claims: Claims,
     pub gaps: TraceGaps,
     pub attempts: Vec<Attempt>,
-    /// An equal call came shortly before it.
+    /// An equal call came shortly before this one.
     pub is_repeat: bool,
-    /// It was made under a group for its own sake, and not to look for its parent's effect.
+    /// The call was made under a group for its own sake, and not to look for its parent's effect.
     pub is_step: bool,
-    /// How many times it has been taken over from another session.
+    /// How many times the call has been taken over from another session.
     pub generation: u16,
     presence: Presence,
     /// Part of the id of the distributed trace that it belongs to.
     pub trace: Option<NonZeroU64>,
-    /// The engine's latest run on it. A call that was only observed has none.
+    /// The engine's latest run on the call. A call that was only observed has none.
     pub engine_run: Option<Box<EngineRun>>,
     /// Most calls need none of these fields, and so pay one pointer for them all.
     pub(super) extras: Option<Box<CallExtras>>,
@@ -120,14 +120,14 @@ pub(super) struct CallExtras {
     pub verifications: Vec<VerifyRecord>,
     pub resolutions: Vec<Resolution>,
     pub notes: Vec<String>,
-    /// Those of its notes that report a protocol violation.
+    /// The notes that report a protocol violation.
     pub violations: Vec<String>,
     pub questions: Vec<Question>,
-    /// The latest input that was sent for it, and when.
+    /// The latest input that was sent for the call, and when.
     pub round: Option<(Time, Round)>,
     pub approved: Option<Time>,
     pub client_requests: Vec<ClientRequest>,
-    /// When the latest cancellation came that may have been for it.
+    /// When the latest cancellation came that may have been for this call.
     pub may_have_left: Option<Time>,
     pub tasks: Vec<Task>,
     pub faults: Vec<InjectedFault>,
@@ -200,7 +200,7 @@ impl Call {
         self.extras.as_ref()?.approved
     }
 
-    /// The call that it is meant to undo.
+    /// The call that this call is meant to undo.
     pub fn compensates(&self) -> Option<CallId> {
         self.extras.as_ref()?.compensates
     }
@@ -218,7 +218,7 @@ impl Call {
         })
     }
 
-    /// Its key, unless that only names it and the peer never saw it.
+    /// The call's key, unless that key only names the call and the peer never saw it.
     pub fn sent_key(&self) -> Option<&Key> {
         if self.key_origin == KeyOrigin::Derived { None } else { self.key.as_ref() }
     }
@@ -243,7 +243,7 @@ impl Call {
         self.presence == Presence::Present
     }
 
-    /// Whether its state has been dropped to save memory.
+    /// Whether the call's state has been dropped to save memory.
     pub fn is_evicted(&self) -> bool {
         self.presence == Presence::Evicted
     }
@@ -286,14 +286,14 @@ impl Call {
         self.engine_run.as_ref().is_some_and(|run| run.stopped.is_none())
     }
 
-    /// Whether anyone is waiting for it.
+    /// Whether anyone is waiting for the call.
     pub fn is_active(&self) -> bool {
         self.has_active_run()
             || self.awaited_attempt().is_some()
             || self.client_requests().iter().any(ClientRequest::is_open)
     }
 
-    /// Whether the end of its process would change it.
+    /// Whether the call would change if its process ended.
     pub fn is_in_progress(&self) -> bool {
         self.is_active()
             || self.is_watched()
@@ -301,7 +301,7 @@ impl Call {
             || self.client_requests().iter().any(|request| request.left.is_none() && !request.is_delivered)
     }
 
-    /// Whether the operator has asked the engine to stop, and it has yet to.
+    /// Whether the operator has asked the engine to stop, and the engine has not stopped yet.
     pub fn is_halting(&self) -> bool {
         self.has_active_run() && self.engine_run.as_ref().is_some_and(|run| run.halt.is_some())
     }

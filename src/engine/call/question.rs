@@ -49,7 +49,7 @@ pub struct Question {
     pub asked: Time,
     /// When the operator answered it, and the record of that answer.
     pub decided: Option<(Time, RecordRef)>,
-    /// When it stopped waiting, and whether that was because its answer was sent.
+    /// When the question was closed, and whether that was because its answer was sent.
     pub closed: Option<(Time, bool)>,
 }
 
@@ -67,7 +67,7 @@ impl Question {
         })
     }
 
-    /// Whether it waits for a person.
+    /// Whether the question waits for a person.
     pub fn is_pending(&self) -> bool {
         self.closed.is_none() && self.decided.is_none() && self.summary.is_some()
     }

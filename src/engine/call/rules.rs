@@ -57,7 +57,7 @@ pub struct VerifySpec {
     pub tool: String,
     /// Whether that read can find no effect but this call's. If not, it needs a baseline.
     pub unique: bool,
-    /// It is a search of the peer's own tasks, which also gives their ids.
+    /// The read is a search of the peer's own tasks, which also gives their ids.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub finds_tasks: bool,
 }
@@ -114,7 +114,7 @@ pub struct Rules {
 #[serde(default)]
 pub struct Claims {
     pub read_only: bool,
-    /// It only adds, and never overwrites or deletes.
+    /// The tool only adds, and never overwrites or deletes.
     pub additive: bool,
     pub idempotent: bool,
     /// The key travels in an argument of the tool.
@@ -124,7 +124,7 @@ pub struct Claims {
     /// The tool read no key earlier in the session, so its claim to read one allows no retry.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub late_key: bool,
-    /// It may answer with a task.
+    /// The tool may answer with a task.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub defers: bool,
 }

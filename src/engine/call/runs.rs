@@ -54,7 +54,7 @@ impl Basis {
     }
 }
 
-/// What shows that an attempt had no effect.
+/// The evidence that an attempt had no effect.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::engine) enum NotRunEvidence {
     Wire,

@@ -2,7 +2,7 @@
 
 use crate::engine::Digest;
 
-/// What sort of thing a call is. It is decided once, from the call's method, when its first record is read.
+/// A call's kind is decided once, from its method, when its first record is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CallKind {
     /// A handshake, a list or a poll, which only makes work possible.
@@ -15,11 +15,11 @@ pub enum CallKind {
     Send,
     /// A request to an LLM.
     Turn,
-    /// A playbook, a conversation or a probe. It sends nothing, and is the parent of other calls.
+    /// A playbook, a conversation or a probe. A group sends nothing, and is the parent of other calls.
     Group,
 }
 
-/// What is called, and where. Calls to the same tool share one.
+/// What is called, and where. Calls to the same tool share one target.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct CallTarget {
     pub peer: Box<str>,
@@ -31,12 +31,12 @@ pub struct CallTarget {
 }
 
 impl CallTarget {
-    /// Whether it does something for the user, rather than making that possible.
+    /// Whether the call does something for the user, rather than making such calls possible.
     pub fn is_work(&self) -> bool {
         self.kind != CallKind::Setup
     }
 
-    /// Its name, or its method where it has no name.
+    /// The name, or the method where there is no name.
     pub fn title(&self) -> &str {
         if self.name.is_empty() { &self.method } else { &self.name }
     }

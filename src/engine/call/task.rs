@@ -42,9 +42,9 @@ pub enum TaskPhase {
     InputRequired,
     AuthRequired,
     Working,
-    /// It has given a result that looks like a success, as a failed task's may, and no status has come since.
+    /// The task has given a result that looks like a success, as a failed task's may, and no status has come since.
     Ended,
-    /// Its peer no longer knows it, and never reported how it ended.
+    /// The peer no longer knows the task, and never reported how it ended.
     Forgotten,
     Failed,
     Rejected,
@@ -57,7 +57,7 @@ impl TaskPhase {
         matches!(self, TaskPhase::Completed | TaskPhase::Failed | TaskPhase::Rejected | TaskPhase::Canceled)
     }
 
-    /// Whether it is alive, and waits for our side.
+    /// Whether the task is alive, and waits for input or authorization.
     pub fn is_interrupted(self) -> bool {
         matches!(self, TaskPhase::InputRequired | TaskPhase::AuthRequired)
     }
@@ -97,15 +97,15 @@ impl TaskPhase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChunkRef {
     pub message: MessageRef,
-    /// The stream or response that it came in. An update continues only what came from there.
+    /// The stream or response that the message came in. An update continues only the chunks from the same source.
     pub source: u64,
-    /// It is the whole task, and not an update.
+    /// The message is the whole task, and not an update.
     pub is_whole: bool,
 }
 
 #[derive(Clone, Debug)]
 pub enum TaskUpdate {
-    /// The answer to this attempt named it, or else a search did.
+    /// The answer to this attempt named the task, or else a search did.
     Named {
         attempt: Option<usize>,
     },
@@ -133,7 +133,7 @@ pub enum TaskUpdate {
 
 #[derive(Clone, Debug)]
 pub struct Cancellation {
-    /// When it was last requested, and how often in the latest engine run.
+    /// When the cancellation was last requested. `tries` counts the requests in the latest engine run.
     pub requested: Time,
     pub(in crate::engine) tries: usize,
     /// Why the last request was not carried out, if that is known.
@@ -141,24 +141,24 @@ pub struct Cancellation {
     pub(in crate::engine) failed: Option<Time>,
 }
 
-/// What has come of asking the peer to cancel a task. None of it undoes anything.
+/// The outcome of asking the peer to cancel a task. No outcome undoes anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CancelState {
     Requested,
     Confirmed,
-    /// It had ended in some other way.
+    /// The task had ended in some other way.
     TooLate,
 }
 
 #[derive(Clone, Debug)]
 pub struct Task {
     pub id: TaskId,
-    /// The attempt whose answer named it. One that a search found has none.
+    /// The attempt whose answer named the task. A task that a search found has none.
     pub attempt: Option<usize>,
     pub named_at: Time,
     pub phase: TaskPhase,
-    /// When it came to be in that phase.
+    /// When the task entered its phase.
     pub since: Time,
     /// The start of the peer's latest status message: its question, or why it failed.
     pub status_text: Option<Box<str>>,
@@ -313,7 +313,7 @@ impl ChunkRef {
 }
 
 impl Call {
-    /// The task that decides the call's state. One that is being cancelled ranks just above those that failed.
+    /// The task that decides the call's state. A task that is being cancelled ranks just above those that failed.
     pub fn task(&self) -> Option<&Task> {
         self.tasks().iter().min_by_key(|task| {
             let is_being_cancelled = task.is_unwanted && task.phase.is_open();
@@ -331,7 +331,7 @@ impl Call {
         if self.is_send() { self.task() } else { None }
     }
 
-    /// Whether it is a send, or a tool call that waits on a task.
+    /// Whether the call is a send, or a tool call that waits on a task.
     pub fn has_tasks(&self) -> bool {
         self.is_send() || (self.deferred_task().is_some() && self.awaited_attempt().is_none())
     }
@@ -364,19 +364,20 @@ impl Call {
         self.tasks().iter().rfind(|task| task.id != lead.id && task.phase.is_open())
     }
 
-    /// Whether a tapped client knows of a task of its that is working, and so may be waiting for it.
+    /// Whether a tapped client knows that one of the call's tasks is working, and so may be waiting for it.
     pub fn is_watched(&self) -> bool {
         self.tasks().iter().any(|task| task.phase == TaskPhase::Working && task.is_seen)
     }
 
-    /// Whether it has a task that was working when last reported, and that nobody has accounted for.
+    /// Whether the call has a task that was working when last reported, and that nobody has accounted for.
     pub(in crate::engine) fn has_orphaned_task(&self) -> bool {
         let is_orphaned =
             |task: &Task| task.phase == TaskPhase::Working && !task.is_seen && task.continued_by.is_none();
         self.tasks().iter().any(is_orphaned) && !self.is_resolved_as_run()
     }
 
-    /// Whether it is a send that was seen to start a task which nothing has named. That is no sign of how it ended.
+    /// Whether the call is a send that was seen to start a task whose id is unknown. Such a task may have ended in any
+    /// way.
     pub fn has_unnamed_task(&self) -> bool {
         let is_unnamed = self.is_send() && self.tasks().is_empty();
         is_unnamed && !self.attempts.iter().any(Attempt::succeeded) && self.runs().min > 0 && !self.is_resolved_as_run()

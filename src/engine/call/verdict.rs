@@ -172,7 +172,7 @@ impl Call {
         }
     }
 
-    /// Whether it has a request or a task that may still be stopped, or a question to give up on.
+    /// Whether the call has a request or a task that may still be stopped, or a question to give up on.
     pub fn is_cancellable(&self) -> bool {
         let is_open = |task: &Task| task.phase.is_open() && task.continued_by.is_none();
         let is_asking = self.state() == State::NeedsInput && self.tasks().is_empty() && !self.is_group();
@@ -180,13 +180,13 @@ impl Call {
             && (self.is_active() || is_asking || self.has(Flag::Orphan) || self.tasks().iter().any(is_open))
     }
 
-    /// Whether it belongs in a list of work.
+    /// Whether the call belongs in a list of work.
     pub fn is_listed(&self) -> bool {
         self.target.is_work() && self.is_present()
     }
 
-    /// Whether it counts as a call by itself. A group does not, and a verify rule's lookups are part of
-    /// the call that they are for.
+    /// Whether the call counts by itself. A group does not, and a verify rule's lookups are part of the call that they
+    /// are for.
     pub fn is_own_work(&self) -> bool {
         let is_own = self.parent.is_none() || self.is_step || self.trace.is_some() || self.is_write();
         self.is_listed() && !self.is_group() && is_own

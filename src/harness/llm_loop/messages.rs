@@ -102,7 +102,7 @@ pub fn edited(answer: &Answer, response_kind: GuardResponse, max_bytes: usize) -
     ToolOutput { text, is_error, telling: Some(response_kind), edited: true }
 }
 
-/// What indoubt's own tools say of a call.
+/// The output of indoubt's own tools about a call.
 pub fn verdict(
     session: &Session,
     call: &Call,
@@ -129,7 +129,7 @@ pub fn verdict(
     Ok(ToolOutput { text: join(&note, &answer_text(session, call, max_bytes)?), ..ToolOutput::default() })
 }
 
-/// For a tool call that never became a call.
+/// The output for an LLM's tool call that never became a call.
 pub fn rejected(problem: &Rejection) -> ToolOutput {
     ToolOutput {
         text: join(&for_model(&format!("This call was not run, because {problem}.")), ""),
@@ -178,7 +178,7 @@ fn join(note: &str, peer_text: &str) -> String {
     }
 }
 
-/// What the peer answered, or what a lookup found of a call that ran and whose answer was lost.
+/// The peer's answer, or a lookup's evidence if the call ran and its answer was lost.
 fn answer_text(session: &Session, call: &Call, max_bytes: usize) -> Result<String, journal::Error> {
     let is_answered = call.attempts.iter().any(|attempt| attempt.succeeded()) || call.task().is_some();
     let found =

@@ -29,13 +29,13 @@ use other_sessions::OtherSessions;
 pub use setup::Setup;
 use turns::TurnRunner;
 
-/// What came of the work on one prompt.
+/// The outcome of the work on one prompt.
 pub struct Outcome {
     pub why: PromptEnd,
     pub text: String,
     /// The writes that the LLM asked for and that are in doubt now. Some may be in other sessions.
     pub doubts: Vec<CallId>,
-    /// Those that wait for input, and those that needed approval and got none.
+    /// The calls that wait for input. `unapproved` has the calls that needed approval and got none.
     pub waiting: Vec<CallId>,
     pub unapproved: Vec<CallId>,
 }
@@ -78,7 +78,7 @@ impl LlmLoop {
         Ok(self.live.record(ConversationStep::Prompt { text: prompt.into() })?)
     }
 
-    /// Its session, and its id there.
+    /// The conversation's session, and its id there.
     pub fn conversation(&self) -> CallLocator {
         CallLocator { path: self.live.group.handle.path.clone(), call: self.live.conversation.id }
     }
@@ -170,7 +170,7 @@ fn open_prompt_group(
     prompt: &str,
     parent: Option<CallId>,
 ) -> Result<CallGroup, Error> {
-    // It is masked first, since half a credential could no longer be.
+    // The prompt is masked before it is cut, since half a credential could no longer be recognised.
     let arguments = json!({"prompt": excerpt(&runtime.own_session()?.recorder.mask(prompt.as_bytes()))});
     let name = setup.model.name.clone();
     let budget = Some(setup.model.budget);

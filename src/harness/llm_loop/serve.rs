@@ -21,7 +21,7 @@ use crate::util::json::Object;
 use crate::util::text::nearest;
 
 enum ToolJob<'a> {
-    /// There is nothing left to do but say this.
+    /// The output is ready, and only has to be recorded.
     Respond(ToolOutput),
     Drive {
         request: Box<Request<'a>>,

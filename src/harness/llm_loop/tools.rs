@@ -24,9 +24,9 @@ const MAX_OPENAI_TOOLS: usize = 128;
 #[derive(Default)]
 pub struct ToolRegistry {
     pub specs: Vec<ToolSpec>,
-    /// What each of `specs` calls.
+    /// The target of each of `specs`, in the same order.
     targets: Vec<Target>,
-    /// What the user should know, such as which peers are down.
+    /// Messages for the user, such as which peers are down.
     pub notices: Vec<String>,
 }
 
@@ -62,7 +62,7 @@ impl RemoteTool {
         self.catalog.is_none()
     }
 
-    /// Where it takes a key. On a read, an argument like that names some earlier write.
+    /// Where the tool takes a key. A read takes none: there, such an argument names some earlier write.
     pub fn key_path(&self, arguments: &Value) -> key::KeyPath {
         if self.is_write() && !self.is_a2a() {
             key::find_path(Some(&self.tool), self.rules.key_arg.as_deref(), arguments)
@@ -73,7 +73,7 @@ impl RemoteTool {
 }
 
 impl ToolRegistry {
-    /// Asks every peer at once. One that hangs leaves at least half of the budget to the rest.
+    /// Asks every peer at once. A peer that hangs leaves at least half of the budget for the conversation.
     pub async fn gather(runtime: &Runtime, setup: &Setup, budget: Option<Duration>) -> ToolRegistry {
         let timeout = budget.map_or(LIST_TIMEOUT, |budget| LIST_TIMEOUT.min(budget / 2));
         // An LLM writes a tool's arguments and is given its results, and its turns are recorded whole.

@@ -79,8 +79,8 @@ impl TurnRunner {
         Ok(live.group.stop_reason().map_or(over_turns, |why| halted(live, why)))
     }
 
-    /// Gets one whole reply, and returns the call that got it. The engine retries a request as it
-    /// is. One that has to change is a new call.
+    /// Gets one whole reply, and returns the call that got it. The engine retries a request unchanged, so a request
+    /// that has to change is a new call.
     async fn request_turn(
         &mut self,
         live: &mut LiveConversation,

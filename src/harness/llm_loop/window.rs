@@ -9,9 +9,9 @@ use crate::protocol::llm::{Message, Remedy, RequestBody, RequestSettings, ToolSp
 use crate::session::query::conversation::{Conversation, ConversationEntry, Turn};
 use crate::util::text::excerpt;
 
-/// Until a server has counted. JSON and code take more tokens than prose does.
+/// The estimate until a server has counted tokens. JSON and code take more tokens than prose does.
 const BYTES_PER_TOKEN: f64 = 3.0;
-/// What is kept free for the reply where `max_tokens` does not say, if the window is four times that.
+/// The tokens kept free for the reply where `max_tokens` is not set, up to a quarter of the window.
 const REPLY_TOKENS: u64 = 8_192;
 const MIN_RESULT_BYTES: usize = 256;
 /// How many of the dropped turns' writes the LLM is reminded of.
@@ -29,7 +29,7 @@ pub struct ContextTrimmer {
 }
 
 impl ContextTrimmer {
-    /// The next request, and what that leaves out.
+    /// Builds the next request. The window says which parts of the conversation the request leaves out.
     pub fn next_request(
         &mut self,
         model: &LlmConfig,
@@ -113,13 +113,13 @@ fn has_echo(turn: &Turn) -> bool {
     })
 }
 
-/// The last turn that may be dropped. One whose results the LLM has yet to see may not.
+/// The last turn that may be dropped. A turn whose results the LLM has yet to see must stay.
 fn droppable(conversation: &Conversation) -> usize {
     let last = conversation.turns().next_back();
     last.map_or(0, |turn| turn.number - usize::from(!turn.tool_uses.is_empty()))
 }
 
-/// What the LLM is given. A turn goes with its results, and the first and the latest prompt stay.
+/// The messages for the LLM. A turn is dropped together with its results, and the first and the latest prompt stay.
 fn messages<'a>(model: &LlmConfig, conversation: &'a Conversation, window: ContextWindow) -> Vec<Message<'a>> {
     let is_prompt = |entry: &ConversationEntry| matches!(entry, ConversationEntry::Prompt(_));
     let kept_prompts =

@@ -66,7 +66,7 @@ impl RunLock {
         let try_lock = || -> io::Result<Option<File>> {
             let file = platform::create_private_directory(&directory).and_then(|()| File::create(&path))?;
             match file.try_lock() {
-                // Its last holder may have removed this very file meanwhile.
+                // The lock's last holder may have removed this very file meanwhile.
                 Ok(()) => Ok(platform::is_linked(&file.metadata()?).then_some(file)),
                 Err(TryLockError::WouldBlock) => Ok(None),
                 Err(TryLockError::Error(error)) => Err(error),

@@ -44,7 +44,7 @@ pub struct Outcome {
     pub can_resume: bool,
 }
 
-/// What kept a run from its end.
+/// Why a run stopped before its end.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum HaltReason {
     /// A step in this state.
@@ -113,7 +113,7 @@ struct Run<'a> {
     approval: Approval,
     report: &'a dyn Fn(RunEvent<'_>),
     group: CallGroup,
-    /// What placeholders can name of each step that is done.
+    /// The placeholder values of each step that is done, by the step's id.
     results: RefCell<Value>,
     /// The steps that have a call, in the playbook's order.
     calls: RefCell<Vec<StepCall<'a>>>,

@@ -29,7 +29,7 @@ impl Run<'_> {
         self.unwind().await
     }
 
-    /// Compensates the steps that are done, the last first. One that fails does not stop the others.
+    /// Compensates the steps that are done, the last first. A compensation that fails does not stop the others.
     pub(super) async fn unwind(&self) -> Result<RunEnd, Error> {
         let mut done = self.calls.borrow().clone();
         done.retain(|step_call| step_call.state == State::Done);
@@ -108,7 +108,7 @@ impl Run<'_> {
     }
 }
 
-/// What came of an unwinding.
+/// The outcome of an unwinding.
 #[derive(Default)]
 struct UnwindSummary<'a> {
     /// The steps that were compensated, with and without a verification that confirms it.

@@ -33,7 +33,8 @@ pub fn given(arguments: &Value, mut fields: Object) -> Result<Change, NothingCha
     Ok((Some(changed), format!("{}, as you gave", names.join(", "))))
 }
 
-/// Marks a remark, or else adds an argument. The schema must allow that, and the effect must stay where it `is_seen`.
+/// Adds a mark to a free-text argument, or else adds an argument. The schema must allow the change, and `is_seen` must
+/// confirm that the lookup would still see the effect.
 pub fn harmless(schema: &Value, arguments: &Value, is_seen: impl Fn(&Value) -> bool) -> Change {
     let problems = schema::problems(schema, arguments).len();
     let with = |name: &str, value: Value| {

@@ -37,7 +37,7 @@ pub struct Findings {
 #[derive(Serialize)]
 pub(super) struct Evidence {
     trial: Trial,
-    /// None if it was not tried.
+    /// A trial that was not tried has no verdict.
     pub verdict: Option<Verdict>,
     pub calls: Vec<CallId>,
     /// The effects that were counted.
@@ -47,7 +47,7 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
-    /// That of a trial which has not been tried.
+    /// The evidence of a trial that has not been tried.
     pub fn new(trial: Trial, why: &str) -> Evidence {
         Evidence { trial, verdict: None, calls: Vec::new(), before: None, after: None, why: why.into() }
     }

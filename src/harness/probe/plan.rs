@@ -30,7 +30,7 @@ pub struct Probe {
     pub(super) key_at: KeyPath,
     pub(super) keys: Vec<Key>,
     pub(super) rounds: Vec<Round>,
-    /// What is changed for the last trial, or why there is no such trial.
+    /// A description of the change in the last trial, or of why there is no such trial.
     pub(super) change: String,
     pub(super) budget: Option<Duration>,
 }
@@ -230,7 +230,8 @@ fn missing_rule_message(peer: &Peer, tool: &str) -> String {
 }
 
 impl Probe {
-    /// What it will send, as lines that are safe to draw. Each run makes new keys, so they go by number.
+    /// Describes the planned sends, in lines that are safe to draw. Each run makes new keys, so keys are shown by
+    /// number.
     pub fn describe(&self) -> String {
         let title = self.title();
         if !self.can_count() {

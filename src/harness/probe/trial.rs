@@ -16,7 +16,7 @@ use crate::runtime::{CallDriver, CallGroup, Error, NewGroup, ProbeCount, Request
 use crate::session::Answer;
 use crate::util::text::plural;
 
-/// What came back for one send.
+/// The kind of reply to one send.
 #[derive(Clone, Copy, PartialEq)]
 enum ReplyKind {
     Success,
@@ -30,7 +30,7 @@ struct Run<'a> {
     probe: &'a Probe,
     group: CallGroup,
     started: Time,
-    /// What the latest trial counted last, which is the next one's baseline.
+    /// The latest trial's final counts, which are the next trial's baseline.
     known: Vec<(Digest, u32, Page)>,
 }
 
@@ -209,7 +209,7 @@ impl Run<'_> {
         Ok(drivers)
     }
 
-    /// What came back for a send, and the same as a clause.
+    /// The kind of reply to a send, and a clause that describes the reply.
     fn reply(&self, round: &Round, driver: &CallDriver) -> Result<(ReplyKind, String), Error> {
         let session = driver.recorder.session();
         let call = &session.calls()[driver.index];
@@ -284,8 +284,8 @@ fn total(counts: &[u32]) -> u32 {
     counts.iter().fold(0, |total, count| total.saturating_add(*count))
 }
 
-/// What it shows that the count rose by `added`, or fell. A second effect is evidence whatever the
-/// replies were, and its absence only if the peer was seen to deal with every send.
+/// Judges a trial in which the count rose by `added`, or fell if that is `None`. A second effect is evidence whatever
+/// the replies were. Its absence is evidence only if the peer was seen to deal with every send.
 fn judge(
     trial: Trial,
     added: Option<u32>,

@@ -40,7 +40,7 @@ impl Injection {
         self.record(step);
     }
 
-    /// Records that there was no answer to apply the fault to. Its rule applies to the next call instead.
+    /// Records that there was no answer to apply the fault to. The fault's rule applies to the next call instead.
     pub fn miss(&self) {
         self.record_step(FaultStep::Missed);
         self.injector.refund(self.rule_ref);

@@ -59,7 +59,7 @@ struct State {
 struct RuleState {
     rule: Rule,
     glob: WildMatch,
-    /// How often it has been injected, including the injections carried over from an earlier tap.
+    /// How often the rule has been injected, including the injections carried over from an earlier tap.
     injections: u64,
 }
 
@@ -202,7 +202,7 @@ impl Injector {
         }
     }
 
-    /// This is done under the lock, so that the last such record is the true one.
+    /// Records the rules. The caller holds the lock, so the last such record is always the current one.
     fn publish(&self, state: &State) {
         self.record(Event::Faults(Faults {
             rules: state.rules.iter().map(|rule_state| rule_state.rule.active.clone()).collect(),

@@ -24,7 +24,7 @@ pub struct Client {
     pub caller: Caller,
     pub url: Url,
     pub headers: HeaderMap,
-    /// Present if it speaks A2A.
+    /// Only an A2A client has a route.
     pub route: Option<Route>,
     acceptance: Acceptance,
     is_refused: bool,
@@ -132,7 +132,7 @@ impl Clients {
         }
     }
 
-    /// The latest client that is a call's own caller. One whose credential has expired is the last choice.
+    /// The latest client that is a call's own caller. A client whose credential has expired is the last choice.
     pub fn own(&self, callers: &Callers) -> Option<Client> {
         let clients = self.known.borrow();
         let own = clients.iter().filter(|client| callers.relation(&client.caller, client.acceptance) == Relation::Same);

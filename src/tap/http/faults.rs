@@ -34,7 +34,7 @@ const DRAIN: Duration = Duration::from_secs(600);
 
 pub struct FaultedRequest {
     injection: Rc<Injection>,
-    /// The request's JSON-RPC id. One in HTTP+JSON has none.
+    /// The request's JSON-RPC id. A request in HTTP+JSON has none.
     id: Option<Id>,
     op: Option<Op>,
 }

@@ -236,8 +236,8 @@ impl GuardedMcp {
 
     /// The server's 404 for a ping, if the request's session is suspect and turns out to be over.
     ///
-    /// A bare 404 leaves a write in doubt, so the client is told that and never sees the status. It
-    /// would stay in the dead session, and put each later write in doubt too.
+    /// A bare 404 leaves a write in doubt, so the client is told that and never sees the status. Without this check,
+    /// the client would stay in the dead session, and put each later write in doubt too.
     async fn check_expired_session(&self, request: &Request) -> Option<Response<Body>> {
         let session = request.headers.get(mcp::SESSION_HEADER)?;
         if !self.suspect_sessions.contains(session) {

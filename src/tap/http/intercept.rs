@@ -42,7 +42,7 @@ pub enum StreamProtocol {
     A2a,
 }
 
-/// What one block of a stream is to the client.
+/// The role of one block of a stream, from the least to the most important.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Block {
     Filler,

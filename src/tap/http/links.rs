@@ -80,7 +80,7 @@ impl LinkLender {
         Some(connections)
     }
 
-    /// The same for A2A.
+    /// A2A connections that each have one of a request's credentials made invalid.
     pub fn connect_spoiled_a2a(&self, route: &Route) -> Option<Vec<Rc<Connection>>> {
         let mut connections = Vec::new();
         for (url, headers) in spoiled_requests(&route.interface.url, &route.headers) {

@@ -18,7 +18,7 @@ pub enum NotAUser {
 
 /// Refuses a request that does not speak for a user.
 ///
-/// One with no credential passes unless it may be a write, since the server's 401 is what makes a client log in.
+/// A request with no credential passes unless it may be a write, since the server's 401 is what makes a client log in.
 pub fn check(request: &Request) -> Result<(), NotAUser> {
     let may_write = || {
         ambiguous_requests::mentions_a_write(&request.body)

@@ -14,7 +14,7 @@ use crate::util::json::compact;
 /// How many messages may wait for a client that is not reading. Later ones are dropped.
 pub const MAX_NOTICES: usize = 1_024;
 
-/// These describe one connection, and are not passed on to the next.
+/// These headers describe one connection, and are not passed on to the next.
 const HOP_BY_HOP: [&str; 8] = [
     "connection",
     "keep-alive",

@@ -30,7 +30,7 @@ impl Route {
     }
 }
 
-/// Parses a request as one of A2A's, if it is that.
+/// Parses a request as an A2A request, if it is one.
 pub fn parse_a2a(request: &Request) -> Option<ParsedRequest<'_>> {
     if request.headers.contains_key("mcp-protocol-version") {
         return None;

@@ -60,7 +60,8 @@ impl<'a> SseRewriter<'a> {
         }
     }
 
-    /// What the client is to get of a chunk that completes these parts. Any other stream goes as it came.
+    /// Returns the bytes to give the client for a chunk that completes `parts`. A stream that is not HTTP+SSE passes
+    /// unchanged.
     pub fn pass(&mut self, chunk: &Bytes, parts: &VecDeque<ResponsePart>) -> Result<Bytes, EventTooLong> {
         if self.opening.is_none() && !self.is_stream {
             return Ok(chunk.clone());

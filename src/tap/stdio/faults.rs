@@ -15,7 +15,7 @@ use crate::tap::faults::{Injection, Injector, Kind, decode_lenient};
 pub struct FaultedRequest {
     pub injection: Injection,
     pub id: Id,
-    /// Its line, if it is to be delivered again.
+    /// The request's line, if the request is to be delivered again.
     pub copy: Vec<u8>,
 }
 

@@ -37,7 +37,7 @@ pub fn serve_stdio(source: ConfigLoader, options: Options, command: Vec<String>)
     runtime::run(async {
         let mut signals =
             Signals::catch(platform::TERMINATION_SIGNALS.into_iter().chain([Signal::SIGUSR1, Signal::SIGUSR2]));
-        // It stays in our process group, so that whatever the client does to the group reaches it too.
+        // The server stays in our process group, so that whatever the client does to the group reaches the server too.
         let mut child = Command::new(&command[0])
             .args(&command[1..])
             .stdin(Stdio::piped())

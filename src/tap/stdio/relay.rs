@@ -27,11 +27,11 @@ const MAX_STDERR_LINE_BYTES: usize = 1 << 20;
 pub enum RelayEvent {
     /// A line from the client that has been neither recorded nor forwarded.
     Request(RequestClass, Vec<u8>),
-    /// A line from the server that answers or reports on a request of our own. It is recorded.
+    /// A line from the server that answers or reports on a request of our own. The line has been recorded.
     OwnResponse(String),
     /// A line for the guard, whose answer is to get a fault.
     FaultedRequest(Box<FaultedRequest>, Vec<u8>),
-    /// The server's answer to a faulted request. It is recorded.
+    /// The server's answer to a faulted request. The answer has been recorded.
     FaultedResponse(Box<FaultedRequest>, Vec<u8>),
     /// A fault has broken the client's connection.
     Disconnected,
@@ -52,7 +52,7 @@ pub struct Relay {
     pub faults: PendingFaults,
     /// Incremented before and after each chunk from the server, so it is odd while one is being relayed.
     pub stdout_activity: AtomicU64,
-    /// The same for its stderr.
+    /// Incremented before and after each chunk from the server's stderr.
     pub stderr_activity: AtomicU64,
     pub has_warned: AtomicBool,
 }

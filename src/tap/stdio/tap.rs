@@ -120,7 +120,7 @@ impl StdioTap {
         let pending = PendingRequest::new(&text, IdScope::Only, None, move |message| {
             _ = client.queue(message.into_bytes(), &SendGate::default());
         });
-        // It is registered at once, since its cancellation may be the very next line.
+        // The request is registered at once, since its cancellation may be the very next line.
         let has_room = guard.requests.pending.add(&pending);
         self.in_progress.send_modify(|count| *count += 1);
         tasks.spawn_local(self.clone().serve(guard, text, pending, has_room, faulted));

@@ -23,7 +23,7 @@ pub fn digest(value: &Value) -> Digest {
     digest_of(&Sorted(value))
 }
 
-/// The same for anything that serialises as such a value would.
+/// Fingerprints the JSON that a value serialises to, with its keys in the order given.
 pub fn digest_of(value: &impl Serialize) -> Digest {
     let hash = Sha256::digest(serde_json::to_vec(value).unwrap_or_default());
     Digest(std::array::from_fn(|at| hash[at]))

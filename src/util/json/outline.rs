@@ -30,8 +30,8 @@ pub struct Line {
 
 /// A document laid out one field or item to a line.
 ///
-/// It is cut from the text and not from a parsed value, so duplicate keys, lone surrogates and
-/// any depth of nesting are shown as the peer sent them.
+/// The lines are cut from the text and not from a parsed value, so duplicate keys, lone surrogates and any depth of
+/// nesting are shown as the peer sent them.
 pub struct Outline {
     text: String,
     pub lines: Vec<Line>,

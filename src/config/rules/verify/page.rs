@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 use serde_json_path::JsonPath;
 
-use super::paging::{Paging, is_set};
+use super::paging::{Depth, Paging, is_set};
 use super::{Lookup, Matcher, stem};
 use crate::engine::{Digest, EffectCount, PagingSign};
 use crate::util::json::digest;
@@ -47,7 +47,7 @@ impl Lookup {
         if matches == 0 && (documents.iter().copied().any(is_error) || prose.iter().copied().any(reads_as_error)) {
             return Page::from(EffectCount::Failed("its result reports an error".into()));
         }
-        let (lists, searches_items) = self.lists(&documents);
+        let (lists, depth) = self.lists(&documents);
         let longest = lists.iter().copied().max_by_key(|list| list.len());
         let shown = longest.map_or(0, Vec::len);
 
@@ -60,9 +60,9 @@ impl Lookup {
             paging.add_list(content.texts.len());
         }
         for document in documents.iter().filter(|document| !document["result"].is_string()) {
-            paging.add_json(document, shown, searches_items);
+            paging.add_json(document, shown, depth);
         }
-        paging.add_json(content.envelope, shown, false);
+        paging.add_json(content.envelope, shown, Depth::OuterLists);
         for text in &prose {
             paging.add_prose(text, matches!(self.matcher, Matcher::Text(_)), shown);
         }
@@ -75,13 +75,13 @@ impl Lookup {
     }
 
     /// The lists that the rule searches, and whether it searches lists within their items too.
-    fn lists<'a>(&self, documents: &[&'a Value]) -> (Vec<&'a Vec<Value>>, bool) {
+    fn lists<'a>(&self, documents: &[&'a Value]) -> (Vec<&'a Vec<Value>>, Depth) {
         let mut lists = Vec::new();
         let Matcher::Path(path) = &self.matcher else {
             for document in documents {
                 outer_lists(document, &mut lists);
             }
-            return (lists, false);
+            return (lists, Depth::OuterLists);
         };
         let (stem, tail) = path.split_at(stem(path).len());
         if let Ok(start) = JsonPath::parse(stem) {
@@ -90,7 +90,7 @@ impl Lookup {
             }
         }
         let selectors: usize = ["[*", "[?", ".*"].iter().map(|selector| tail.matches(selector).count()).sum();
-        (lists, selectors > 1 || tail.contains(".."))
+        (lists, if selectors > 1 || tail.contains("..") { Depth::NestedLists } else { Depth::OuterLists })
     }
 }
 
@@ -136,12 +136,13 @@ impl Page {
         }
     }
 
-    /// Whether it lists the very items of another page, in any order.
+    /// Whether this page lists the same items as another, in any order.
     pub fn has_items_of(&self, other: &Page) -> bool {
         self.items.iter().collect::<HashSet<_>>() == other.items.iter().collect()
     }
 
-    /// Whether what it lists beyond a partial `baseline` was added since, and has not moved up from the next page.
+    /// Whether this page's items beyond a partial `baseline` were added since, and have not moved up from the next
+    /// page.
     pub fn extends(&self, baseline: &Page) -> bool {
         let current: HashSet<&Digest> = self.items.iter().collect();
         let kept = baseline.items.iter().take_while(|item| current.contains(item)).count();

@@ -17,19 +17,19 @@ const DEFAULT_PAGE_SIZES: [usize; 10] = [10, 20, 25, 30, 50, 100, 200, 250, 500,
 /// What a field says about paging.
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
-    /// It is true if there is more.
+    /// The field is true if there is more.
     More,
-    /// It is false if there is more.
+    /// The field is false if there is more.
     Last,
-    /// It leads to another page.
+    /// The field leads to another page.
     Next,
-    /// It leads to another page, or only marks the edge of this one.
+    /// The field leads to another page, or only marks the edge of this one.
     Cursor,
     /// The number of items on all pages.
     Total,
     PageCount,
     PageSize,
-    /// It is the number of items on all pages, or else the most that one page holds.
+    /// The number of items on all pages, or else the most that one page holds.
     Size,
 }
 
@@ -69,7 +69,7 @@ const PAGE_OBJECTS: &str = "^(pagination|paging|pager|page|pageinfo)$";
 /// The arguments that limit how many items come back.
 const LIMITS: &str =
     "limit$|^max|^num|perpage$|^page(size|len)$|^(first|last|top|take|size|count|rows|head|tail|n|k|topk)$";
-/// What prose says of a list that goes on.
+/// The phrases by which prose says that a list goes on.
 const PHRASES: &str = r#"(?ix) next\ page | page\ token | rel=.?next | \b\d+\ more\b | \b(load|see|show|fetch|for|and|are)\ more\b
     | \bmore\ (\w+\ ){0,2}(available|exist|remain) | \btruncated\b ([^'":=]|$) | \b(showing|only)\ (the\ )?(first|last|latest|top)\b"#;
 
@@ -99,6 +99,14 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
         pair: compile(r#"(?i)((?:has )?[a-z][a-z_-]*)['"*]* ?[:=][ *]*['"]?([0-9]{1,3}(?:,[0-9]{3})+|[^\s,'"})]*)"#),
     }
 });
+
+/// Which lists a verify rule searches.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    OuterLists,
+    /// The lists within the items too.
+    NestedLists,
+}
 
 /// Collects the signs in one result. Give it each part of the result, and then call [`Paging::sign`].
 #[derive(Default)]
@@ -136,14 +144,15 @@ impl Paging {
     }
 
     /// Reads the fields around a list of `shown` items. An item's own fields are about that item, so they are read
-    /// only if the rule `searches_items` for lists of their own.
-    pub fn add_json(&mut self, value: &Value, shown: usize, searches_items: bool) {
+    /// only if the rule searches nested lists.
+    pub fn add_json(&mut self, value: &Value, shown: usize, depth: Depth) {
+        let searches_items = depth == Depth::NestedLists;
         match value {
             Value::String(text) if mentions_more(text) => self.found(PagingSign::Text),
             Value::Array(items) if searches_items => {
                 self.add_list(items.len());
                 for item in items.iter().filter(|item| !item.is_string()) {
-                    self.add_json(item, shown, true);
+                    self.add_json(item, shown, depth);
                 }
             }
             Value::Array(links) if links.iter().any(|link| link["rel"] == "next" || link["relation"] == "next") => {
@@ -154,7 +163,7 @@ impl Paging {
                 let shown = if searches_items { own_list.unwrap_or(shown) } else { shown };
                 self.add_fields(object, shown);
                 for inner in object.values() {
-                    self.add_json(inner, shown, searches_items);
+                    self.add_json(inner, shown, depth);
                 }
             }
             _ => {}
