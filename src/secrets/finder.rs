@@ -108,14 +108,21 @@ impl Finder {
         self.has_given_up
     }
 
-    /// Finds these credentials from now on. Those that a peer `is_configured` with are never forgotten.
-    pub fn add_credentials(&mut self, secrets: &Secrets, is_configured: bool) {
+    /// Finds a peer's configured credentials from now on. They are never forgotten.
+    pub fn add_credentials(&mut self, secrets: &Secrets) {
         for (name, value) in secrets.iter() {
             for spelling in spellings(value) {
                 self.known.add(name, &spelling, Kind::Credential);
-                if is_configured {
-                    self.known.pin(&spelling);
-                }
+                self.known.pin(&spelling);
+            }
+        }
+    }
+
+    /// Finds the credentials of a tapped request from now on, until newer secrets need their room.
+    pub fn add_request_credentials(&mut self, secrets: &Secrets) {
+        for (name, value) in secrets.iter() {
+            for spelling in spellings(value) {
+                self.known.add(name, &spelling, Kind::Credential);
             }
         }
     }

@@ -145,7 +145,7 @@ impl Secrets {
 
     fn mask_at_least(&self, least: Kind, text: &str) -> String {
         let mut finder = Finder::new(Level::Recording);
-        finder.add_credentials(self, true);
+        finder.add_credentials(self);
         let mut found = finder.find(text.as_bytes(), Scope::Message);
         found.retain(|secret| secret.kind >= least);
         super::replace_in_text(text, &found, |secret, _| format!("{}{}]", mask::PREFIX, secret.name))

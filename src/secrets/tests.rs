@@ -9,7 +9,7 @@ fn finder_with(credentials: &[&str]) -> Finder {
         secrets.add("TOKEN", value);
     }
     let mut finder = Finder::new(Level::Recording);
-    finder.add_credentials(&secrets, true);
+    finder.add_credentials(&secrets);
     finder
 }
 
@@ -171,7 +171,7 @@ fn no_number_of_tokens_stops_the_masking() {
     for number in 0..20_000 {
         let mut secrets = Secrets::default();
         secrets.add("authorization", &format!("Bearer {}-{number}", "T".repeat(2_000)));
-        finder.add_credentials(&secrets, false);
+        finder.add_request_credentials(&secrets);
     }
     assert_eq!(blanked(&mut finder, &format!("Configured-1 {}-19999", "T".repeat(2_000))), "█ █");
 }

@@ -11,6 +11,7 @@
 mod ambiguous_requests;
 mod cancellation;
 mod classify;
+mod error;
 pub mod faults;
 mod guard;
 mod http;

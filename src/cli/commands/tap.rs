@@ -70,10 +70,11 @@ pub fn tap(loader: ConfigLoader, args: TapArgs) -> Result<Exit> {
     }
     let options = tap::Options { name: args.name, is_guard: args.guard, overrides, breakpoints, faults: args.faults };
     let Some((listen, to)) = args.listen.zip(args.to) else {
-        return tap::serve_stdio(loader, options, args.command).map(Exit::Server);
+        return Ok(Exit::Server(tap::serve_stdio(loader, options, args.command)?));
     };
     let allowlist = Allowlist { hosts: args.allow_host, origins: args.allow_origin };
-    tap::serve_http(loader, options, &listen, to, allowlist).map(|()| Exit::Done)
+    tap::serve_http(loader, options, &listen, to, allowlist)?;
+    Ok(Exit::Done)
 }
 
 #[derive(Args)]

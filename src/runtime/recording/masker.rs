@@ -34,7 +34,7 @@ impl Masker {
 
     /// Masks a peer's credentials from now on, and lets their masks in earlier recordings be restored.
     pub fn add_credentials(&mut self, credentials: &Secrets) -> Result<(), Error> {
-        self.finder.add_credentials(credentials, true);
+        self.finder.add_credentials(credentials);
         let Some(key) = self.existing_key()? else { return Ok(()) };
         for (_, value) in credentials.iter() {
             // A mask stands for the value as it was written, which in JSON is escaped.

@@ -36,8 +36,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
-
+use super::error::StartError;
 use super::faults::{Injector, Transport};
 use super::guard::Guard;
 use super::session::{TapSession, new_tag};
@@ -68,16 +67,22 @@ use sse_rewriter::OwnMessages;
 use suspect_sessions::SuspectSessions;
 
 /// Serves until it is interrupted.
-pub fn serve_http(source: ConfigLoader, options: Options, listen: &str, to: String, allowed: Allowlist) -> Result<()> {
-    let listen = hosts::parse_listen_address(listen).map_err(|problem| anyhow!(problem))?;
+pub fn serve_http(
+    source: ConfigLoader,
+    options: Options,
+    listen: &str,
+    to: String,
+    allowed: Allowlist,
+) -> Result<(), StartError> {
+    let listen = hosts::parse_listen_address(listen)?;
     super::faults::check(&options.faults, Transport::Http)?;
     let setup = Rc::new(Setup::new(source, options, Target::url(to))?);
     let address = setup.peer.borrow().address()?;
     let Endpoint::Http { url: to, .. } = address.endpoint.clone() else { unreachable!("the target is a URL") };
-    let client = Client::new(&to, &address.access.network).map_err(|problem| anyhow!(problem))?;
+    let client = Client::new(&to, &address.access.network).map_err(|error| StartError::Network(error.into()))?;
     runtime::run(async {
         let interruption = runtime::wait_for_interrupt();
-        let (listener, bound) = server::bind(listen).await.map_err(|problem| anyhow!(problem))?;
+        let (listener, bound) = server::bind(listen).await.map_err(|error| StartError::Network(error.into()))?;
         let tap_session = TapSession::open(&setup, address);
         let guard = setup.options.is_guard.then(|| Guard::new(&setup, tap_session.clone()));
         let faults = Injector::new(tap_session.as_deref(), &setup.options.faults, Transport::Http);

@@ -78,6 +78,6 @@ impl ExchangeRecorder {
         for (name, value) in headers.iter().filter(|(name, _)| is_credential(name.as_str())) {
             secrets.add_header(name.as_str(), &String::from_utf8_lossy(value.as_bytes()));
         }
-        tap_session.recorder.sink.with_masker(|masker| masker.finder.add_credentials(&secrets, false));
+        tap_session.recorder.sink.with_masker(|masker| masker.finder.add_request_credentials(&secrets));
     }
 }

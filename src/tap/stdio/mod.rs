@@ -14,10 +14,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::thread;
 
-use anyhow::{Context, Result};
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_local};
 
+use super::error::StartError;
 use super::faults::{Injector, Transport};
 use super::session::TapSession;
 use super::setup::{Options, Setup};
@@ -30,7 +30,7 @@ use relay::{Relay, RelayEvent};
 use tap::StdioTap;
 
 /// Returns the exit code that stands for the server's own.
-pub fn serve_stdio(source: ConfigLoader, options: Options, command: Vec<String>) -> Result<u8> {
+pub fn serve_stdio(source: ConfigLoader, options: Options, command: Vec<String>) -> Result<u8, StartError> {
     super::faults::check(&options.faults, Transport::Stdio)?;
     let setup = Rc::new(Setup::new(source, options, Target::command(command.clone(), None))?);
     let address = setup.peer.borrow().address()?;
@@ -44,9 +44,9 @@ pub fn serve_stdio(source: ConfigLoader, options: Options, command: Vec<String>)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
-            .map_err(|error| anyhow::anyhow!("cannot start `{}`: {error}", address.redacted[0]))?;
+            .map_err(|cause| StartError::Spawn { program: address.redacted[0].clone(), cause })?;
         let pid = child.id();
-        let pipe = |pipe: Option<File>| pipe.context("the server has no pipe");
+        let pipe = |pipe: Option<File>| pipe.ok_or(StartError::NoPipe);
         let to_server = pipe(child.stdin.take().map(into_file))?;
         let from_server = pipe(child.stdout.take().map(into_file))?;
         let server_stderr = pipe(child.stderr.take().map(into_file))?;
