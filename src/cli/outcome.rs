@@ -8,7 +8,7 @@ use super::context::Context;
 use super::exit::Exit;
 use super::follow::{Watched, watch, with_slow_notice};
 use super::{output, story};
-use crate::engine::{Approval, Call, Explainer, State, StopReason, VerifyPurpose, VerifyVerdict};
+use crate::engine::{Approval, Call, Explainer, Outcome, Rejection, State, StopReason, VerifyPurpose, VerifyVerdict};
 use crate::runtime::{self, Action, NewCall};
 use crate::session::{CallLocator, Report, Session};
 
@@ -69,7 +69,7 @@ pub async fn report_outcome(
         }
         _ => {}
     }
-    if let Some(hint) = hint(call) {
+    if let Some(hint) = hint(session, call) {
         output::note(hint);
     }
     for baseline in call
@@ -98,7 +98,7 @@ pub async fn report_outcome(
 pub async fn apply_action(context: &Context, locator: &CallLocator, action: Action) -> Result<()> {
     let message = context.runtime.act(locator, 0, action).await?;
     if !context.out.is_json {
-        context.out.line(crate::util::text::sanitize(&message));
+        context.out.line(crate::util::text::sanitize(&message.to_string()));
         return Ok(());
     }
     let session = Session::load(&locator.path)?;
@@ -109,35 +109,41 @@ pub async fn apply_action(context: &Context, locator: &CallLocator, action: Acti
 
 /// How a call gets approval, given the `--yes` flag.
 pub fn approval(yes: bool) -> Approval {
-    if yes {
-        Approval::Granted
-    } else if output::has_terminal() {
-        Approval::Ask
-    } else {
-        Approval::NobodyToAsk
-    }
+    if yes { Approval::Granted } else { approval_by_asking() }
 }
 
-const WANTS_CREDENTIALS: &str =
-    "The agent wants credentials. Give them in the peer's `headers`, `api_key`, `token`, `oauth` or `sigv4`.";
+/// How a call gets approval without the `--yes` flag.
+pub fn approval_by_asking() -> Approval {
+    if output::has_terminal() { Approval::Ask } else { Approval::NobodyToAsk }
+}
 
 /// The setting that may help a send which its peer rejected.
-pub fn hint(call: &Call) -> Option<&'static str> {
+fn hint(session: &Session, call: &Call) -> Option<&'static str> {
     if !call.is_send() || !call.tasks().is_empty() || call.state() == State::Done {
         return None;
     }
-    let outcome = call.attempts.last()?.describe_outcome().to_lowercase();
-    let hints = [
-        ("http 401", WANTS_CREDENTIALS),
-        ("grpc unauthenticated", WANTS_CREDENTIALS),
-        (
-            "grpc unimplemented",
-            "If the agent does not serve what its card offers, set the peer's `binding` or `streaming`.",
-        ),
-        ("context", "If the agent takes no context of a client's choosing, set `mint_context = false` on the peer."),
-        ("error -32008", "`indoubt card` lists its extensions. Name them in the peer's header `A2A-Extensions`."),
-        ("error -32009", "If its card is wrong about its version, set the peer's `version` to \"1.0\" or \"0.3\"."),
-        ("error -32004", "If its card offers streams that it does not have, set `streaming = false` on the peer."),
-    ];
-    hints.into_iter().find(|(pattern, _)| outcome.contains(pattern)).map(|(_, hint)| hint)
+    let mut outcome = call.attempts.last()?.result()?;
+    // If the message was never sent, the peer may have rejected the read before it, such as that of its card.
+    if matches!(outcome, Outcome::NotSent(_)) {
+        let is_read = |other: &&Call| other.target.identity == call.target.identity && !other.is_send();
+        outcome = session.calls().iter().rfind(is_read)?.attempts.last()?.result()?;
+    }
+    Some(match outcome.cause()?.rejection? {
+        Rejection::Credentials => {
+            "The agent wants credentials. Give them in the peer's `headers`, `api_key`, `token`, `oauth` or `sigv4`."
+        }
+        Rejection::Binding => {
+            "If the agent does not serve what its card offers, set the peer's `binding` or `streaming`."
+        }
+        Rejection::Context => {
+            "If the agent takes no context of a client's choosing, set `mint_context = false` on the peer."
+        }
+        Rejection::MissingExtension => {
+            "`indoubt card` lists its extensions. Name them in the peer's header `A2A-Extensions`."
+        }
+        Rejection::Version => "If its card is wrong about its version, set the peer's `version` to \"1.0\" or \"0.3\".",
+        Rejection::Operation => {
+            "If its card offers streams that it does not have, set `streaming = false` on the peer."
+        }
+    })
 }

@@ -20,7 +20,7 @@ mod sim;
 mod tests;
 
 pub use crate::util::digest::Digest;
-pub use call::attempt::{AbandonReason, Attempt, AttemptEnd, Cause, Outcome, Retryability};
+pub use call::attempt::{AbandonReason, Attempt, AttemptEnd, Cause, Outcome, Rejection, Retryability};
 pub use call::budget::Budget;
 pub use call::caller::{Acceptance, Caller, Callers, Relation};
 pub use call::event::{Approval, CallEvent, Goal, RunRequest, StopReason};

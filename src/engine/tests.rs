@@ -278,8 +278,7 @@ fn at_most_once_without_a_key_sends_nothing() {
 
 #[test]
 fn retry_after_is_honoured_inside_the_budget() {
-    let busy =
-        |pause| Outcome::Unclear(Box::new(Cause { text: "busy".into(), retryability: Retryability::After(ms(pause)) }));
+    let busy = |pause| Outcome::Unclear(Cause::new("busy", Retryability::After(ms(pause))));
     let mut scenario = Scenario::new(declared(Contract::Read), Claims::default());
     scenario.sends().ends(0, busy(7_000)).expect(Command::Send { budget: Some(ms(52_990)) });
     scenario.sends().ends(1, busy(90_000)).stops(StopReason::Budget);

@@ -138,9 +138,9 @@ impl Check {
             .state
             .findings
             .iter()
-            .filter(|finding| !reported.iter().any(|violation| finding.ends_with(*violation)));
+            .filter(|finding| !reported.iter().any(|violation| finding.text.ends_with(*violation)));
         let damage = session.damage().map(|text| (&[Rule::Damage][..], text.to_owned()));
-        let all = damage.chain(violations.map(|text| (&[Rule::Protocol][..], self.mask.text(text))));
+        let all = damage.chain(violations.map(|finding| (&[Rule::Protocol][..], self.mask.text(&finding.to_string()))));
         all.filter(|(rule, _)| self.rules.contains(&rule[0])).collect()
     }
 

@@ -20,7 +20,7 @@ use super::login_prompter::LoginPrompter;
 use super::mcp::client::McpClient;
 use super::operator::actions::act;
 use super::operator::debugger::handle_command;
-use super::operator::request::{Action, ActionRequest, ControlMessage, SessionCommand};
+use super::operator::request::{Action, ActionReply, ActionRequest, ControlMessage, SessionCommand};
 use super::recording::recorder::Recorder;
 use crate::config::{ConfigLoader, Peer, RuleOverrides};
 use crate::engine::Call;
@@ -170,7 +170,7 @@ impl Runtime {
     }
 
     /// Carries out an action on a call of which the operator has seen so many `attempts`.
-    pub async fn act(&self, handle: &CallLocator, attempts: usize, action: Action) -> Result<String, Error> {
+    pub async fn act(&self, handle: &CallLocator, attempts: usize, action: Action) -> Result<ActionReply, Error> {
         self.route_action(handle, ActionRequest { call: handle.call, attempts, action }, None).await
     }
 
@@ -192,7 +192,7 @@ impl Runtime {
         handle: &CallLocator,
         request: ActionRequest,
         peer: Option<Peer>,
-    ) -> Result<String, Error> {
+    ) -> Result<ActionReply, Error> {
         let path = self.store.own_session_path(&handle.path).ok_or_else(|| {
             Error::Refused(if handle.path.starts_with(self.store.home.markers()) {
                 format!("the session of call {} was pruned, and only its done-marker is left", handle.call)
@@ -214,7 +214,7 @@ impl Runtime {
                 return act(&self.manage(recorder, has_work), request, peer);
             }
             match control::send(&self.store.home, &path, &ControlMessage::Act(request.clone())).await {
-                Ok(reply) => return reply.map_err(Error::Refused),
+                Ok(reply) => return reply.map(ActionReply::decode).map_err(Error::Refused),
                 Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_millis(20)).await,
                 Err(error) => {
                     let problem = format!("the process that owns {} does not answer ({error})", path.display());
@@ -293,7 +293,7 @@ fn listen_for_control(live_session: &Rc<LiveSession>) {
         // An owner that is closing does not reply, so the other process takes the session over.
         let live_session = weak.upgrade().filter(|live_session| live_session.is_open())?;
         let reply = match message {
-            ControlMessage::Act(request) => act(&live_session, request, None),
+            ControlMessage::Act(request) => act(&live_session, request, None).map(|reply| reply.to_string()),
             ControlMessage::Steer(command) => handle_command(&live_session, command),
         };
         Some(reply.map_err(|error| error.to_string()))

@@ -69,7 +69,7 @@ pub use operations::resources::{complete_argument, fetch, list_entries, subscrib
 pub use operations::sampling::sample;
 pub use operator::debugger::handle_command;
 pub use operator::replay::is_replayable;
-pub use operator::request::{Action, Edit, Limits, SessionCommand};
+pub use operator::request::{Action, ActionReply, Edit, Limits, SessionCommand};
 pub use operator::resolve_peer::{resolve_peer, with_protocol_of};
 pub use peer::caller::{CallerHasher, may_carry_credential};
 pub use peer::connection::Connection;

@@ -50,18 +50,15 @@ async fn run_engine(
     }
     let (attempts_before, needed_input) =
         context.runtime.read_call(&locator, |_, call| (call.attempts.len(), call.state() == State::NeedsInput))?;
-    let message = context
+    let reply = context
         .runtime
         .act(&locator, attempts_before, Action::Order { goal, approval, limits, against: target.against })
         .await?;
-    if !message.is_empty() && !needed_input {
-        // The story of a doubt goes on to suggest a rule, which is all that follows the first line here.
+    if !reply.summary.is_empty() && !needed_input {
+        // The story of a doubt goes on to suggest a rule, so the advice would be printed twice.
         let story_follows =
             !context.out.is_json && context.runtime.read_call(&locator, |_, call| call.state() == State::InDoubt)?;
-        match message.split_once('\n') {
-            Some((first_line, _)) if story_follows => output::note(first_line),
-            _ => output::note(&message),
-        }
+        output::note(&if story_follows { reply.summary } else { reply.to_string() });
     }
     let watched = watch(context, &locator, approval, interruption).await?;
     let call = watched.session.call(locator.call).context("the call is no longer in its recording")?;

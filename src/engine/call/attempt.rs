@@ -39,15 +39,35 @@ pub struct Cause {
     /// A clause for the "why" sentence, such as "the stream closed with no answer".
     pub text: Box<str>,
     pub retryability: Retryability,
+    /// No verdict depends on this field. It only selects the advice for the user.
+    pub rejection: Option<Rejection>,
+}
+
+/// The part of a request that a peer rejected, where a setting could change that part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rejection {
+    Credentials,
+    /// The peer does not serve the method over this binding.
+    Binding,
+    /// The id of the conversation, which indoubt chose.
+    Context,
+    MissingExtension,
+    Version,
+    /// The peer does not support the operation, which for a send is usually streaming.
+    Operation,
 }
 
 impl Cause {
+    pub fn new(text: impl Into<Box<str>>, retryability: Retryability) -> Box<Cause> {
+        Box::new(Cause { text: text.into(), retryability, rejection: None })
+    }
+
     pub fn transient(text: impl Into<Box<str>>) -> Box<Cause> {
-        Box::new(Cause { text: text.into(), retryability: Retryability::After(Duration::ZERO) })
+        Cause::new(text, Retryability::After(Duration::ZERO))
     }
 
     pub fn permanent(text: impl Into<Box<str>>) -> Box<Cause> {
-        Box::new(Cause { text: text.into(), retryability: Retryability::Never })
+        Cause::new(text, Retryability::Never)
     }
 }
 

@@ -69,10 +69,7 @@ impl Peer {
         let done = now + random_duration(rng, pace);
         let lag = random_duration(rng, self.lag);
         let again = Retryability::After(random_duration(rng, Duration::from_secs(2)));
-        let cause = Box::new(Cause {
-            text: "trouble".into(),
-            retryability: if rng.u8(..8) == 0 { Retryability::Never } else { again },
-        });
+        let cause = Cause::new("trouble", if rng.u8(..8) == 0 { Retryability::Never } else { again });
         let (runs, reply) = match rng.u8(..12) {
             0..=2 => (true, Some(Outcome::Success)),
             3 => (false, Some(Outcome::Refused(cause))),

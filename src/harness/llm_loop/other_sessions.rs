@@ -123,7 +123,8 @@ impl OtherSessions<'_> {
     async fn verify(&self, runtime: &Runtime, id: CallId) -> Option<String> {
         let verified = async {
             let handle = self.locate(runtime, id).ok_or_else(|| Error::Refused("its recording is gone".into()))?;
-            let obstacle = runtime.act(&handle, 0, Action::order(Goal::Verify, Approval::NobodyToAsk)).await?;
+            let obstacle =
+                runtime.act(&handle, 0, Action::order(Goal::Verify, Approval::NobodyToAsk)).await?.to_string();
             let mut session = Session::load(&handle.path)?;
             while obstacle.is_empty() && session.call(id).is_some_and(Call::has_active_run) {
                 poll::pause_or(runtime.changed()).await;

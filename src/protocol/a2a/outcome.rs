@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{Dialect, Envelope};
 use crate::config::Binding;
-use crate::engine::{Cause, Outcome, Retryability, Time};
+use crate::engine::{Cause, Outcome, Rejection, Retryability, Time};
 use crate::journal::Response;
 use crate::net::grpc;
 use crate::protocol::http::{retry_after, status_line};
@@ -20,6 +20,9 @@ use crate::protocol::jsonrpc;
 use crate::util::text::excerpt;
 
 const TASK_NOT_FOUND: i64 = -32001;
+const UNSUPPORTED_OPERATION: i64 = -32004;
+const EXTENSION_SUPPORT_REQUIRED: i64 = -32008;
+const VERSION_NOT_SUPPORTED: i64 = -32009;
 const METHOD_NOT_FOUND: i64 = -32601;
 /// The reasons by which HTTP+JSON names JSON-RPC's codes, from -32001 down.
 const REASONS: [&str; 9] = [
@@ -168,6 +171,7 @@ impl PeerError {
         Outcome::Refused(Box::new(Cause {
             text: format!("{}, to a read as well", self.cause().text).into(),
             retryability,
+            rejection: self.rejection(),
         }))
     }
 
@@ -189,7 +193,31 @@ impl PeerError {
         let is_transient = matches!(self.head.status, 408 | 424 | 425 | 429 | 500..)
             || (self.head.status < 300 && !self.is_definite());
         let retryability = if is_transient { Retryability::After(self.head.retry_after) } else { Retryability::Never };
-        Box::new(Cause { text: format!("the agent answered with {what}{quoted}").into(), retryability })
+        Box::new(Cause {
+            text: format!("the agent answered with {what}{quoted}").into(),
+            retryability,
+            rejection: self.rejection(),
+        })
+    }
+
+    fn rejection(&self) -> Option<Rejection> {
+        // A2A has no error code for a context that the peer does not know, so only the peer's message shows that.
+        let names_context = self.message.as_ref().is_some_and(|message| message.to_lowercase().contains("context"));
+        if self.head.status == 401 && (self.code.is_none() || self.grpc.is_some()) {
+            return Some(Rejection::Credentials);
+        }
+        if self.grpc == Some("UNIMPLEMENTED") {
+            return Some(Rejection::Binding);
+        }
+        if names_context {
+            return Some(Rejection::Context);
+        }
+        match self.code? {
+            EXTENSION_SUPPORT_REQUIRED => Some(Rejection::MissingExtension),
+            VERSION_NOT_SUPPORTED => Some(Rejection::Version),
+            UNSUPPORTED_OPERATION => Some(Rejection::Operation),
+            _ => None,
+        }
     }
 
     /// Whether it is about the request, rather than about something that broke.
@@ -241,6 +269,26 @@ mod tests {
             Outcome::Refused(_) => "not run",
             Outcome::Failure(_) => "failed",
             _ => "in doubt",
+        }
+    }
+
+    #[test]
+    fn an_error_names_the_part_of_the_request_that_was_rejected() {
+        let error = |code: i64, message: &str| {
+            json!({"id": 1, "jsonrpc": "2.0", "error": {"code": code, "message": message}}).to_string()
+        };
+        let cases = [
+            (401, "<html>".to_owned(), Some(Rejection::Credentials)),
+            (200, error(-32602, "unknown contextId"), Some(Rejection::Context)),
+            (200, error(-32008, "no"), Some(Rejection::MissingExtension)),
+            (200, error(-32009, "no"), Some(Rejection::Version)),
+            (200, error(-32004, "no"), Some(Rejection::Operation)),
+            (200, error(-32603, "the backend said HTTP 401"), None),
+        ];
+        for (status, body, rejection) in cases {
+            let error = PeerError::classify(&body, ResponseHead::plain(status)).unwrap().unwrap_err();
+            assert_eq!(error.cause().rejection, rejection, "{body}");
+            assert_eq!(error.confirmed_refusal().cause().unwrap().rejection, rejection, "{body}");
         }
     }
 

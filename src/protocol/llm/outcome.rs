@@ -138,7 +138,7 @@ pub(super) fn classify_error(head: ResponseHead, text: &str) -> (Outcome, Option
     let quoted = quoted.map(|quoted| format!(" ({quoted})")).unwrap_or_default();
     let wait = (is_transient && !head.retry_after.is_zero()).then(|| format!(", to try again in {}", duration(pause)));
     let line = format!("{}{quoted}{}", http::status_line(head.status), wait.unwrap_or_default());
-    let cause = |text: String| Box::new(Cause { text: text.into(), retryability });
+    let cause = |text: String| Cause::new(text, retryability);
     let outcome = match head.status {
         200..=299 if is_transient => Outcome::Unclear(cause(format!("the server reported an error{quoted}"))),
         200..=299 => Outcome::Failure(cause(format!("the server reported an error{quoted}"))),

@@ -88,7 +88,7 @@ impl HttpContext {
     }
 
     fn transient(&self, text: String) -> Box<Cause> {
-        Box::new(Cause { text: text.into(), retryability: Retryability::After(self.retry_after) })
+        Cause::new(text, Retryability::After(self.retry_after))
     }
 
     /// The outcome that the status settles whatever the body says, if it does.
@@ -100,7 +100,7 @@ impl HttpContext {
             _ => return None,
         };
         let text = format!("the server refused it with {}", self.status_line());
-        Some(Outcome::Refused(Box::new(Cause { text: text.into(), retryability })))
+        Some(Outcome::Refused(Cause::new(text, retryability)))
     }
 
     fn status_line(&self) -> String {
@@ -305,7 +305,7 @@ fn classify_error(raw: &RawValue, http: &HttpContext, id_match: IdMatch, context
     if error.is_key_in_progress {
         let text = format!("{}: an earlier request with its key is still running", answered());
         let retryability = Retryability::After(IN_PROGRESS_PAUSE);
-        return Outcome::Unclear(Box::new(Cause { text: text.into(), retryability }));
+        return Outcome::Unclear(Cause::new(text, retryability));
     }
     match error.code {
         Some(INVALID_PARAMS) if is_dispatchers && error.is_key_conflict => {
@@ -319,13 +319,13 @@ fn classify_error(raw: &RawValue, http: &HttpContext, id_match: IdMatch, context
             let retryability =
                 if code == HEADER_MISMATCH && http.is_modern { Retryability::WithNewList } else { Retryability::Never };
             if !context.may_be_handlers(code, status, id_match) {
-                Outcome::Refused(Box::new(Cause { text: refused().into(), retryability }))
+                Outcome::Refused(Cause::new(refused(), retryability))
             } else if code == METHOD_NOT_FOUND && !context.is_listed && !context.may_have_asked {
                 // Most likely there is no such tool, but a server may run tools that it does not list.
                 Outcome::Failure(Cause::permanent(answered()))
             } else {
                 let text = format!("{}, which the tool itself may have raised{}", answered(), advice(raw.get()));
-                Outcome::Unclear(Box::new(Cause { text: text.into(), retryability }))
+                Outcome::Unclear(Cause::new(text, retryability))
             }
         }
         Some(-32042) if !error.pages.is_empty() => Outcome::Unclear(Cause::permanent(format!(

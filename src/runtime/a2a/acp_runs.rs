@@ -34,15 +34,15 @@ impl A2aClient {
         };
         let shown = redact::url(&url);
         if let Some(Err(error)) = PeerError::classify(&body, head) {
-            let Cause { text, retryability } = *error.cause();
+            let Cause { text, retryability, .. } = *error.cause();
             let advice = match head.status {
                 401 | 403 => CREDENTIALS_ADVICE,
                 404 if acp.agent.is_some() => "; check the peer's `url` and `agent`",
                 404 => "; the peer's `url` has to be what comes before `/agents`",
                 _ => "",
             };
-            let text = format!("cannot fetch its manifests from {shown}: {text}{advice}").into();
-            return Ok(Err(Box::new(Cause { text, retryability })));
+            let text = format!("cannot fetch its manifests from {shown}: {text}{advice}");
+            return Ok(Err(Cause::new(text, retryability)));
         }
         Ok(match Card::of_manifests(&body, &redact::url(&self.url)) {
             Ok(card) => Ok(Negotiated::from_manifests(card, Interface::of_acp(self.url.clone()), &headers)),

@@ -154,7 +154,7 @@ impl A2aClient {
             let shown = redact::url(&url);
             let cause = match (PeerError::classify(&body, head), Card::parse(&body)) {
                 (Some(Err(error)), _) if head.is_failure() => {
-                    let Cause { text, retryability } = *error.cause();
+                    let Cause { text, retryability, .. } = *error.cause();
                     let advice = match head.status {
                         401 | 403 => CREDENTIALS_ADVICE,
                         404 | 405 => {
@@ -162,10 +162,7 @@ impl A2aClient {
                         }
                         _ => "",
                     };
-                    Box::new(Cause {
-                        text: format!("cannot fetch its card from {shown}: {text}{advice}").into(),
-                        retryability,
-                    })
+                    Cause::new(format!("cannot fetch its card from {shown}: {text}{advice}"), retryability)
                 }
                 (_, Ok(card)) => return Ok(Ok((card, url, headers))),
                 (_, Err(problem)) => Cause::permanent(format!("the card at {shown} is malformed: {problem}")),

@@ -147,7 +147,7 @@ impl Handshake<'_> {
                 let retryability = retryabilities
                     .find(|retryability| *retryability != Retryability::Never)
                     .unwrap_or(Retryability::Never);
-                Err(HandshakeFailure::Cause(Box::new(Cause { text: text.into(), retryability })))
+                Err(HandshakeFailure::Cause(Cause::new(text, retryability)))
             }
         })
     }

@@ -227,7 +227,7 @@ async fn wait_for_result(read: &CallDriver) -> ReadResult {
     }
     let cause = last.and_then(|attempt| attempt.result()?.cause());
     let retryability = cause.map_or(Retryability::After(Duration::ZERO), |cause| cause.retryability);
-    Ok(Err(Box::new(Cause { text: read.connection.describe_outcome(read.index).into(), retryability })))
+    Ok(Err(Cause::new(read.connection.describe_outcome(read.index), retryability)))
 }
 
 fn cancel_read(read: &CallDriver) -> Result<(), journal::Error> {

@@ -4,7 +4,7 @@ use super::answer::answer;
 use super::approval::{approve, grant};
 use super::debugger::resume;
 use super::replay::replay_through_tap;
-use super::request::{Action, ActionRequest};
+use super::request::{Action, ActionReply, ActionRequest};
 use super::runs::start_run;
 use super::tasks::{cancel_tasks, transfer_task};
 use crate::config::Peer;
@@ -16,7 +16,7 @@ use crate::runtime::groups;
 use crate::runtime::live_session::LiveSession;
 
 /// Records an action and sets it going. Returns what to tell the operator, if anything.
-pub fn act(live: &LiveSession, request: ActionRequest, peer: Option<Peer>) -> Result<String, Error> {
+pub fn act(live: &LiveSession, request: ActionRequest, peer: Option<Peer>) -> Result<ActionReply, Error> {
     live.recorder.catch_up()?;
     let index = live.recorder.session().state.call_index(request.call);
     let index = index.ok_or_else(|| Error::Refused(format!("this session has no call {}", request.call)))?;
@@ -25,12 +25,15 @@ pub fn act(live: &LiveSession, request: ActionRequest, peer: Option<Peer>) -> Re
     tracing::debug!(call = %call.id, action = ?kind, "operator action");
     actions::check(&call, kind).map_err(|refusal| Error::Refused(format!("call {} {refusal}", call.id)))?;
     let summary = match request.action {
-        Action::Order { .. } if call.is_active() => return Ok(format!("call {} is already under way", call.id)),
+        Action::Order { .. } if call.is_active() => {
+            return Ok(ActionReply::new(format!("call {} is already under way", call.id)));
+        }
         Action::Order { goal, approval, limits, against } => {
             return start_run(live, index, goal, approval, limits, peer, against.as_deref());
         }
         Action::Replay { arguments, approval, is_attended } => {
-            return replay_through_tap(live, &call, arguments, approval, is_attended).map(String::from);
+            return replay_through_tap(live, &call, arguments, approval, is_attended)
+                .map(|id| ActionReply::new(id.into()));
         }
         Action::Resume { edit, steps } => resume(live, &call, edit, steps)?,
         Action::Answer { question, responses, against } => {
@@ -55,7 +58,7 @@ pub fn act(live: &LiveSession, request: ActionRequest, peer: Option<Peer>) -> Re
         }
     };
     live.recorder.sync()?;
-    Ok(format!("call {}: {summary}", call.id))
+    Ok(ActionReply::new(format!("call {}: {summary}", call.id)))
 }
 
 fn cancel(

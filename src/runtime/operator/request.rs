@@ -1,5 +1,6 @@
 //! The requests that an operator makes of a call or a session. They travel on the control socket as JSON.
 
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -146,4 +147,36 @@ pub enum SessionCommand {
     Continue,
     /// Replaces a tap's fault rules.
     Faults(Vec<String>),
+}
+
+/// The text for the operator after an action.
+#[derive(Default)]
+pub struct ActionReply {
+    /// One line, which is empty if an order has started and there is nothing to say yet.
+    pub summary: String,
+    /// How to get a verify rule, after an order to verify a call that has none.
+    pub rule_advice: Option<String>,
+}
+
+impl ActionReply {
+    pub fn new(summary: String) -> ActionReply {
+        ActionReply { summary, rule_advice: None }
+    }
+
+    /// Reads the control socket's format, which `Display` writes: the summary's line, and then the advice.
+    pub fn decode(text: String) -> ActionReply {
+        match text.split_once('\n') {
+            Some((summary, advice)) => ActionReply { summary: summary.into(), rule_advice: Some(advice.into()) },
+            None => ActionReply::new(text),
+        }
+    }
+}
+
+impl fmt::Display for ActionReply {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.rule_advice {
+            Some(advice) => write!(formatter, "{}\n{advice}", self.summary),
+            None => formatter.write_str(&self.summary),
+        }
+    }
 }

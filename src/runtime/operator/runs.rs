@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::request::Limits;
+use super::request::{ActionReply, Limits};
 use super::resolve_peer::{check_caller, confirm_same_caller, resolve_peer, with_protocol_of, with_tapped_environment};
 use crate::config::{Peer, RuleOverrides};
 use crate::engine::{Approval, ApprovalPolicy, Call, CallIndex, CallKind, Goal, State};
@@ -26,7 +26,7 @@ pub fn start_run(
     limits: Limits,
     peer: Option<Peer>,
     against: Option<&str>,
-) -> Result<String, Error> {
+) -> Result<ActionReply, Error> {
     let call = live.recorder.call(index).clone();
     let overrides = RuleOverrides::from(limits);
     let recorder = &live.recorder;
@@ -67,7 +67,7 @@ pub fn start_run(
         goal,
         CallSpec { overrides, ..CallSpec::tool_or_send(&call.target.name, rules, approval) },
     )?;
-    Ok(String::new())
+    Ok(ActionReply::default())
 }
 
 /// The connection for a new run: the tap's own, unless the operator has chosen a peer.
@@ -115,15 +115,13 @@ pub fn standing_approval(call: &Call) -> ApprovalPolicy {
     if call.client_requests().is_empty() && call.approved().is_some() { Default::default() } else { call.rules.approve }
 }
 
-fn missing_rule_advice(call: &Call, peer: &Peer, suggestion: Option<VerifySuggestion>) -> String {
+fn missing_rule_advice(call: &Call, peer: &Peer, suggestion: Option<VerifySuggestion>) -> ActionReply {
     if call.runs().is_exact() {
-        return String::new();
+        return ActionReply::default();
     }
-    let lack = format!("{} has no verify rule, so there is nothing to look with.", call.target.name);
-    if let Some(notice) = &peer.limits.notice {
-        return format!("{lack}\n{notice}");
-    }
-    let Some(suggestion) = suggestion else { return lack };
+    let summary = format!("{} has no verify rule, so there is nothing to look with.", call.target.name);
     let file = peer.origin.file().map_or("your config".into(), |file| file.display().to_string());
-    format!("{lack}\n{} Add this to {file}:\n\n{}", suggestion.introduction(), suggestion.config)
+    let suggestion = suggestion
+        .map(|suggestion| format!("{} Add this to {file}:\n\n{}", suggestion.introduction(), suggestion.config));
+    ActionReply { summary, rule_advice: peer.limits.notice.clone().or(suggestion) }
 }

@@ -12,6 +12,8 @@ use crate::util::text::size;
 
 /// How much of a frame goes into its line.
 const PREVIEW_BYTES: usize = 2_048;
+/// The `type` of the event by which an ACP server reports an error.
+const ACP_ERROR_EVENT: &str = "error";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -38,8 +40,28 @@ pub struct WireLine {
     pub direction: Direction,
     /// The kind of record, in a word or two: a method, "result", "HTTP 502".
     pub label: String,
+    /// Whether the record is an error, an HTTP failure, or bytes that are not a message.
+    pub is_failure: bool,
     pub preview: String,
     pub call: Option<CallIndex>,
+}
+
+/// The `label` and `is_failure` of a [`WireLine`].
+struct Label {
+    text: String,
+    is_failure: bool,
+}
+
+impl Label {
+    fn failure(text: &str) -> Label {
+        Label { text: text.into(), is_failure: true }
+    }
+}
+
+impl<T: Into<String>> From<T> for Label {
+    fn from(text: T) -> Label {
+        Label { text: text.into(), is_failure: false }
+    }
 }
 
 /// The state forgets a link once it closes, so after that only the row's call shows the protocol.
@@ -65,20 +87,28 @@ pub fn wire_line(session: &Session, row: usize) -> Result<WireLine, journal::Err
             }
             Event::Recv(frame) if is_acp(session, row, frame) => {
                 let content = content(frame);
-                (Direction::In, run::label(&content).map_or_else(|| label(frame), Into::into), content)
+                let label = match run::label(&content) {
+                    Some(kind) => Label { is_failure: kind == ACP_ERROR_EVENT, text: kind.into() },
+                    None => label(frame),
+                };
+                (Direction::In, label, content)
             }
             Event::Send(frame) => (Direction::Out, label(frame), content(frame)),
             Event::Recv(frame) => (Direction::In, label(frame), content(frame)),
-            Event::Ask(frame) => (Direction::Out, format!("agent: {}", label(frame)), content(frame)),
-            Event::Tell(frame) => (Direction::In, format!("tap: {}", label(frame)), content(frame)),
+            Event::Ask(frame) => (Direction::Out, format!("agent: {}", label(frame).text).into(), content(frame)),
+            Event::Tell(frame) => (Direction::In, format!("tap: {}", label(frame).text).into(), content(frame)),
             Event::Push(frame) => {
                 let kind = a2a::label(&frame.payload().lossy().0).unwrap_or_default();
-                (Direction::In, format!("push: {kind}"), content(frame))
+                (Direction::In, format!("push: {kind}").into(), content(frame))
             }
             Event::Stderr(frame) => (Direction::Stderr, "stderr".into(), content(frame)),
             Event::Response(response) => {
                 let kind = response.headers.get("content-type").cloned().unwrap_or_default();
-                (Direction::In, format!("HTTP {}", response.status), kind)
+                (
+                    Direction::In,
+                    Label { text: format!("HTTP {}", response.status), is_failure: response.status >= 400 },
+                    kind,
+                )
             }
             Event::Observed(call) => {
                 (Direction::Other, "observed".into(), format!("{} {}", call.method, mcp::observed::parameters(call)))
@@ -99,7 +129,8 @@ pub fn wire_line(session: &Session, row: usize) -> Result<WireLine, journal::Err
         WireLine {
             wall: session.state.moment(record.t).wall,
             direction,
-            label,
+            label: label.text,
+            is_failure: label.is_failure,
             preview,
             call: session.rows().call_at(row),
         }
@@ -135,7 +166,7 @@ fn content(frame: &Frame<'_>) -> String {
     }
 }
 
-fn label(frame: &Frame<'_>) -> String {
+fn label(frame: &Frame<'_>) -> Label {
     let texts = texts_of(frame).0;
     let messages: Vec<Message<'_>> = texts.iter().flat_map(|text| Message::parse(text)).collect();
     let request = ParsedRequest::of(frame, texts.first().map_or("", |text| text));
@@ -149,15 +180,16 @@ fn label(frame: &Frame<'_>) -> String {
         return label.into();
     }
     match (&messages[..], frame.shape, &frame.http) {
-        ([Message { method: Some(method), .. }], ..) => method.to_string(),
-        ([Message { error: Some(_), .. }], ..) => "error".into(),
+        ([Message { method: Some(method), .. }], ..) => method.to_string().into(),
+        ([Message { error: Some(_), .. }], ..) => Label::failure("error"),
         ([_], ..) => "result".into(),
         ([_, ..], ..) => "batch".into(),
-        (_, Some(Shape::Cut), _) => format!("cut at {}", size(frame.payload().bytes().len() as u64)),
-        (_, Some(Shape::Unterminated), _) => "unterminated".into(),
+        (_, Some(Shape::Cut), _) => format!("cut at {}", size(frame.payload().bytes().len() as u64)).into(),
+        (_, Some(Shape::Unterminated), _) => Label::failure("unterminated"),
         (_, Some(Shape::Event), _) => "event".into(),
-        (_, _, Some(http)) => http.method.clone(),
-        (_, _, None) => if is_http_response { "body" } else { "noise" }.into(),
+        (_, _, Some(http)) => http.method.clone().into(),
+        (_, _, None) if is_http_response => "body".into(),
+        (_, _, None) => Label::failure("noise"),
     }
 }
 

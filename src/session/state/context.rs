@@ -10,6 +10,7 @@ use super::hints::HintHistory;
 use super::ids::IdGenerator;
 use super::inherited::InheritedCalls;
 use super::methods;
+use super::peers::PeerFinding;
 use super::peers::Peers;
 use super::records::RecordIndex;
 use super::retries::RetryIndex;
@@ -31,7 +32,7 @@ pub(super) struct Context<'a> {
     pub records: &'a mut RecordIndex,
     pub peers: &'a mut Peers,
     pub warnings: &'a mut Vec<String>,
-    pub findings: &'a mut Vec<String>,
+    pub findings: &'a mut Vec<PeerFinding>,
     pub hints: &'a mut HintHistory,
     pub ids: &'a mut IdGenerator,
     pub inherited: &'a mut InheritedCalls,
@@ -147,7 +148,7 @@ impl Context<'_> {
     }
 
     pub fn add_finding(&mut self, peer: Digest, text: &str) {
-        add_once(self.findings, format!("{}: {text}", self.peers.name_of(peer)));
+        add_once(self.findings, PeerFinding { peer: self.peers.name_of(peer).into(), text: text.into() });
     }
 
     /// Reports a protocol violation that is not in any call's own answer.
@@ -157,8 +158,8 @@ impl Context<'_> {
     }
 }
 
-fn add_once(messages: &mut Vec<String>, text: String) {
-    if messages.len() < MAX_MESSAGES && !messages.contains(&text) {
-        messages.push(text);
+fn add_once<T: PartialEq>(messages: &mut Vec<T>, message: T) {
+    if messages.len() < MAX_MESSAGES && !messages.contains(&message) {
+        messages.push(message);
     }
 }

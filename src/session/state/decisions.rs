@@ -155,5 +155,5 @@ fn apply_task_note(context: &mut Context<'_>, TaskNote { call, task, step }: Tas
 }
 
 fn cause(text: String, again_ms: Option<u64>) -> Box<Cause> {
-    Box::new(Cause { text: text.into(), retryability: Retryability::from_millis(again_ms) })
+    Cause::new(text, Retryability::from_millis(again_ms))
 }

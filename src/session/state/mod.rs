@@ -57,7 +57,7 @@ pub struct SessionState {
 
     pub warnings: Vec<String>,
     /// How peers broke their protocols, apart from violations in the answer to a call of work.
-    pub findings: Vec<String>,
+    pub findings: Vec<peers::PeerFinding>,
     pub(super) damage: damage::DamageLog,
 
     /// Whether this is the session of a tap.

@@ -1,5 +1,6 @@
 //! The peers of a session, their health, and the links that are open to them.
 
+use std::fmt;
 use std::ops::Deref;
 
 use hashbrown::HashMap;
@@ -41,6 +42,19 @@ impl PeerProtocol {
             Some((_, protocol)) => protocol,
             None => LlmApi::named(name).map_or(PeerProtocol::Unknown, PeerProtocol::Llm),
         }
+    }
+}
+
+/// A protocol violation by a peer.
+#[derive(PartialEq, Eq)]
+pub struct PeerFinding {
+    pub peer: String,
+    pub text: String,
+}
+
+impl fmt::Display for PeerFinding {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}: {}", self.peer, self.text)
     }
 }
 

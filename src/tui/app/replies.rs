@@ -1,7 +1,7 @@
 //! Routes each reply from the worker, or from another thread, to the part that waits for it.
 
 use super::App;
-use crate::runtime::Action;
+use crate::runtime::{Action, ActionReply};
 use crate::session::{CallLocator, Severity};
 use crate::tui::actions::{harness, login, recordings, verify_rule};
 use crate::tui::keymap::Travel;
@@ -73,21 +73,21 @@ impl App<'_> {
         }
     }
 
-    fn handle_acted(&mut self, locator: CallLocator, attempts: usize, action: &Action, message: String) {
+    fn handle_acted(&mut self, locator: CallLocator, attempts: usize, action: &Action, message: ActionReply) {
         let App { shared, feedback, outcomes, .. } = self;
         shared.sessions.discover(&locator.path);
         match action {
-            Action::Order { goal, .. } if message.is_empty() => {
+            Action::Order { goal, .. } if message.summary.is_empty() => {
                 outcomes.add(PendingOutcome { locator, attempts, goal: Some(*goal) });
             }
             Action::Cancel | Action::CancelTasks { .. } => {
-                feedback.show_toast(message, Severity::Plain);
+                feedback.show_toast(message.summary, Severity::Plain);
                 outcomes.add(PendingOutcome { locator, attempts, goal: None });
             }
-            _ if message.contains('\n') => {
-                feedback.open_dialog(verify_rule::offer(&locator, message, &shared.sessions))
+            _ if message.rule_advice.is_some() => {
+                feedback.open_dialog(verify_rule::offer(&locator, message.to_string(), &shared.sessions))
             }
-            _ => feedback.show_toast(message, Severity::Plain),
+            _ => feedback.show_toast(message.summary, Severity::Plain),
         }
     }
 }

@@ -9,9 +9,6 @@ use crate::tui::shared::Shared;
 use crate::tui::widgets::column;
 use crate::util::text::truncate;
 
-/// The label prefixes that mark an incoming frame as a failure.
-const FAILURES: [&str; 5] = ["error", "noise", "unterminated", "HTTP 4", "HTTP 5"];
-
 /// Whether a line has a column for the name of its call.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CallColumn {
@@ -33,7 +30,7 @@ pub fn record_line<'a>(
         return Line::styled("This record can no longer be read.", theme.bad);
     };
     let (mark, body) = match record.direction {
-        Direction::In if FAILURES.iter().any(|start| record.label.starts_with(start)) => (theme.bad, Style::new()),
+        Direction::In if record.is_failure => (theme.bad, Style::new()),
         Direction::Out => (theme.accent, Style::new()),
         Direction::In => (theme.good, Style::new()),
         Direction::Stderr => (theme.doubt, theme.doubt),

@@ -74,5 +74,12 @@ fn large_line(session: &Session, row: usize) -> Option<WireLine> {
         _ => (Direction::Other, "record"),
     };
     let preview = format!("({}; open it to read it)", size(bytes as u64));
-    Some(WireLine { wall: session.rows().time_of(row)?, direction, label: label.into(), preview, call: index })
+    Some(WireLine {
+        wall: session.rows().time_of(row)?,
+        direction,
+        label: label.into(),
+        is_failure: false,
+        preview,
+        call: index,
+    })
 }

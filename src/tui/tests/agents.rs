@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::snapshots::snapshot;
 use super::{COURIER, TestApp};
 use crate::engine::Goal;
-use crate::runtime::{Action, ArgumentInput};
+use crate::runtime::{Action, ActionReply, ArgumentInput};
 use crate::tui::effect::Effect;
 use crate::tui::worker::reply::Reply;
 use crate::tui::worker::request::Request;
@@ -123,7 +123,12 @@ fn only_the_spare_task_can_be_cancelled() {
 fn a_cancellation_that_is_not_confirmed_is_never_shown_as_one() {
     let mut tui = courier(&with_step("job-3", "cancel"));
     let Some(Request::Act { locator, attempts, action }) = tui.press("G x").requests().pop() else { panic!() };
-    tui.app.handle_reply(Reply::Acted { locator, attempts, action, message: "cancel requested".into() });
+    tui.app.handle_reply(Reply::Acted {
+        locator,
+        attempts,
+        action,
+        message: ActionReply::new("cancel requested".into()),
+    });
     tui.settle();
     tui.shows("Cancel requested, and not confirmed").shows("⊘ requested");
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::config::Peer;
 use crate::protocol::mcp::resources::Entry;
-use crate::runtime::Action;
+use crate::runtime::{Action, ActionReply};
 use crate::session::{CallLocator, Listing, Severity};
 use crate::tui::overlays::report::Report;
 use crate::tui::question::QuestionRef;
@@ -35,7 +35,7 @@ pub enum Reply {
         locator: CallLocator,
         attempts: usize,
         action: Action,
-        message: String,
+        message: ActionReply,
     },
     /// The tools that cannot be called, each with the reason, or why none could be listed.
     ToolsListed {

@@ -72,7 +72,7 @@ pub fn random_cause(rng: &mut Rng) -> Box<Cause> {
     } else {
         Retryability::After(random_duration(rng, Duration::from_millis(600)))
     };
-    Box::new(Cause { text: "there was trouble".into(), retryability: again })
+    Cause::new("there was trouble", again)
 }
 
 impl A2aPeer {

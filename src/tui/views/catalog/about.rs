@@ -112,7 +112,7 @@ fn about_peer<'a>(shared: &Shared<'_>, peer_entry: &PeerEntry, width: usize) -> 
     lines
         .extend(shared.login_page(&peer_entry.name).into_iter().flat_map(|page| fact("login", &page.url, theme.doubt)));
     let findings = shared.sessions_with_findings(None).flat_map(|session| &session.state.findings);
-    let findings = findings.filter_map(|text| text.strip_prefix(&peer_entry.name)?.strip_prefix(": "));
+    let findings = findings.filter(|finding| finding.peer == peer_entry.name).map(|finding| &finding.text);
     lines.extend(findings.flat_map(|text| fact("protocol", &format!("{FINDING_MARK} {text}"), theme.doubt)));
     let problem = peer_entry.catalog.paging.problem.as_ref().map(|problem| format!("its tool list {problem}"));
     lines.extend(problem.iter().chain(&peer_entry.listing.error).flat_map(|text| fact("note", text, theme.doubt)));

@@ -64,6 +64,12 @@ fn an_error_that_a_read_gets_as_well_came_before_dispatch() {
     courier.home("").run("send courier go").ends("not_run 0").says("`version`");
 }
 
+#[test]
+fn a_send_whose_card_is_refused_for_lack_of_credentials_names_their_settings() {
+    let courier = A2aPeer::scripted(Dialect::Rpc, |request| request.turn.respond(401, "text/plain", "no"));
+    courier.home("").run("send courier go").ends("not_run 0").says("The agent wants credentials");
+}
+
 /// Fails as the Python SDK does when an agent raises an `HTTPException` or a `JSONDecodeError`.
 fn raise(request: &PeerRequest<'_>, error: i64) {
     match u16::try_from(error) {
