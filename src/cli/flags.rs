@@ -69,6 +69,6 @@ impl DebugArgs {
 }
 
 /// Checks a filter, and keeps its text, which is what a session records.
-pub fn validate_filter(text: &str) -> Result<String, String> {
+pub fn validate_filter(text: &str) -> Result<String, <Filter as std::str::FromStr>::Err> {
     text.parse().map(|_: Filter| text.to_owned())
 }

@@ -16,7 +16,6 @@ use crate::engine::{Approval, Call, MessageRef, State};
 use crate::protocol::a2a;
 use crate::runtime::Action;
 use crate::session::{CallLocator, Session, timeline_entries};
-use crate::util::json::exceeds_token_limit;
 use crate::util::poll;
 use crate::util::text::{duration, truncate};
 
@@ -158,7 +157,7 @@ impl TaskOutput {
         }
         // With nothing shown yet, output over the JSON token limit is left for the end, which prints it unparsed.
         let answer = session.payloads().answer(call).ok()??;
-        let is_deferred = self.shown.is_empty() && exceeds_token_limit(answer.json());
+        let is_deferred = self.shown.is_empty() && answer.parse_bounded().is_none();
         let output = if is_deferred { String::new() } else { a2a::task::output(&answer.a2a_result()?) };
         self.read = Some((call.answer(), Instant::now() + began.elapsed() * 4));
         let new_text = match output.strip_prefix(&self.shown) {

@@ -17,7 +17,7 @@ use crate::util::json::Object;
 use crate::util::schema::{self, Field};
 use crate::util::text::{sanitize, sanitize_lines, truncate};
 
-/// A question that is open, with all that it takes to answer it.
+/// An open question, with the data that is needed to answer it.
 pub struct OpenQuestion {
     pub locator: CallLocator,
     pub index: usize,
@@ -86,7 +86,7 @@ async fn collect_responses(context: &Context, open: &OpenQuestion) -> Result<Obj
     Ok(responses)
 }
 
-/// What is asked, in lines that are safe to print.
+/// The question, in lines that are safe to print.
 pub fn describe(request: &InputRequest) -> Vec<String> {
     match request {
         InputRequest::Form { message, schema } => {

@@ -130,7 +130,7 @@ impl Theme {
         let names = || Theme::names(directory).join(", ");
         let theme = theme.ok_or_else(|| anyhow::anyhow!("there is no theme `{name}`; there are {}", names()))?;
         Ok(match depth {
-            // What a background colour marked has to be marked some other way.
+            // Without background colours, the selection and the open tab are marked by reverse video.
             Depth::None => Theme { selection: Modifier::REVERSED.into(), tab: Modifier::REVERSED.into(), ..theme },
             _ => theme,
         })
@@ -157,12 +157,18 @@ impl Theme {
     }
 }
 
-fn style(text: &str, depth: Depth) -> Result<Style, String> {
+#[derive(Debug, thiserror::Error)]
+#[error("`{word}` is not a colour; write a name, an index from 0 to 255, or #rrggbb")]
+struct UnknownColour {
+    word: String,
+}
+
+fn style(text: &str, depth: Depth) -> Result<Style, UnknownColour> {
     let mut style = Style::new();
     let mut words = text.split_whitespace();
     let colour = |word: &str| match word.parse::<Color>() {
         Ok(colour) => Ok(depth.adapt(colour)),
-        Err(_) => Err(format!("`{word}` is not a colour; write a name, an index from 0 to 255, or #rrggbb")),
+        Err(_) => Err(UnknownColour { word: word.into() }),
     };
     while let Some(word) = words.next() {
         match word {

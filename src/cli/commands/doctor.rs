@@ -76,7 +76,8 @@ pub async fn doctor(context: &Context, names: &[String]) -> Result<Exit> {
         (Some(config), []) => config.peers.clone(),
         (Some(config), names) => names.iter().map(|name| config.choose(name, &[])).collect::<Result<_, _>>()?,
     };
-    let checks = futures_util::stream::iter(&peers).map(|peer| check_peer(context, peer, !names.is_empty()));
+    let chosen = if names.is_empty() { Chosen::ByDefault } else { Chosen::ByName };
+    let checks = futures_util::stream::iter(&peers).map(|peer| check_peer(context, peer, chosen));
     let reporting = checks.buffered(PEERS_AT_ONCE).map(report).collect::<()>();
     tokio::select! {
         () = reporting => {}
@@ -184,20 +185,28 @@ fn check_sessions(listings: &[Listing]) -> Check {
     Check::new("storage", Status::Warning, detail)
 }
 
-/// A project's peer starts only if it `is_named`.
-async fn check_peer(context: &Context, peer: &Peer, is_named: bool) -> Vec<Check> {
-    let findings = contact_peer(context, peer, is_named).await;
+/// Why a peer is checked. A project's peer is started only if the user has named it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Chosen {
+    ByDefault,
+    ByName,
+}
+
+async fn check_peer(context: &Context, peer: &Peer, chosen: Chosen) -> Vec<Check> {
+    let findings = contact_peer(context, peer, chosen).await;
     findings
         .into_iter()
         .map(|(status, detail)| Check { check: "peer", peer: Some(peer.name.clone()), status, detail })
         .collect()
 }
 
-async fn contact_peer(context: &Context, peer: &Peer, is_named: bool) -> Vec<(Status, String)> {
+async fn contact_peer(context: &Context, peer: &Peer, chosen: Chosen) -> Vec<(Status, String)> {
     if peer.is_only_rules() {
         return vec![(Status::Ok, "it has only rules, for a tap of its name".into())];
     }
-    if !is_named && let Origin::Project(file) = &peer.origin {
+    if chosen == Chosen::ByDefault
+        && let Origin::Project(file) = &peer.origin
+    {
         let detail = format!(
             "it is from {}, and is not started unless you name it: `indoubt doctor {}`",
             file.display(),

@@ -129,7 +129,7 @@ pub fn discover(context: &Context) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// Adds what only a client's entry has to a peer's JSON.
+/// Adds the fields that only a client's entry has to a peer's JSON.
 pub fn describe(entry: &Entry, row: &mut Value) {
     locate(entry, row);
     row["transport"] = json!(entry.transport);

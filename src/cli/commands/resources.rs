@@ -208,7 +208,7 @@ pub async fn complete(context: &Context, mut args: CompleteArgs) -> Result<Exit>
 
 async fn fetch(context: &Context, peer: &Peer, fetch: FetchRequest, options: &FetchArgs) -> Result<Exit> {
     let interruption = pin!(runtime::wait_for_interrupt());
-    let approval = outcome::approval(false);
+    let approval = outcome::approval_by_asking();
     let locator = runtime::fetch(&context.runtime, peer.clone(), fetch, Limits::from(options.limits).into(), approval)?;
     let exit = outcome::wait_and_report(context, &locator, approval, interruption).await?;
     options.files.save_or_open(context, &locator);

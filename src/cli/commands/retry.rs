@@ -7,7 +7,7 @@ use crate::cli::context::Context;
 use crate::cli::exit::Exit;
 use crate::cli::flags::{CallTargetArgs, LimitArgs};
 use crate::cli::follow::watch;
-use crate::cli::outcome::{approval, report_outcome};
+use crate::cli::outcome::{approval_by_asking, report_outcome};
 use crate::cli::output;
 use crate::engine::{Approval, Goal, State};
 use crate::runtime::{self, Action, Limits};
@@ -25,12 +25,12 @@ pub async fn retry(
 }
 
 pub async fn verify(context: &Context, target: CallTargetArgs, limits: LimitArgs) -> Result<Exit> {
-    run_engine(context, target, Goal::Verify, approval(false), limits).await
+    run_engine(context, target, Goal::Verify, approval_by_asking(), limits).await
 }
 
 pub async fn attach(context: &Context, target: CallTargetArgs, answers: AnswerArgs, limits: LimitArgs) -> Result<Exit> {
     context.expect_questions(answers)?;
-    run_engine(context, target, Goal::Attach, approval(false), limits).await
+    run_engine(context, target, Goal::Attach, approval_by_asking(), limits).await
 }
 
 /// Starts an engine run towards `goal`, waits for it and prints the outcome.
@@ -87,5 +87,5 @@ pub async fn answer(context: &Context, target: CallTargetArgs, args: AnswerArgs,
     if !context.runtime.is_attended.get() {
         bail!("there is no terminal to ask on; give --answer, --accept, --decline or --sample");
     }
-    run_engine(context, target, goal, approval(false), limits).await
+    run_engine(context, target, goal, approval_by_asking(), limits).await
 }

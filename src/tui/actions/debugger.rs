@@ -106,7 +106,7 @@ pub fn breakpoints_request(
 pub fn faults_request(target: DebugTarget, text: &str, sessions: &OpenSessions) -> Result<Request> {
     let rules = shlex::split(text).context("A quote is not closed.")?;
     for rule in &rules {
-        rule.parse::<Rule>().map_err(Error::msg)?;
+        rule.parse::<Rule>()?;
     }
     Ok(target.request(sessions, SessionCommand::Faults(rules)))
 }

@@ -13,7 +13,7 @@ use crate::tui::hits::{Hit, Hits};
 use crate::tui::shared::Shared;
 use crate::tui::views::view::{Canvas, DetailsTitle, View};
 use crate::tui::widgets::document::draw::draw_document;
-use crate::tui::widgets::{highlight, panel, put, put_lines, scrollbar};
+use crate::tui::widgets::{Focus, highlight, panel, put, put_lines, scrollbar};
 use crate::util::text::truncate;
 
 pub fn draw_details(
@@ -26,9 +26,11 @@ pub fn draw_details(
 ) {
     canvas.hits.add(area, Hit::Details);
     let title = title_with_tabs(area, details, view, shared, canvas.hits);
-    let inner = panel(frame, area, &shared.theme, title, details.has_focus);
+    let inner = panel(frame, area, &shared.theme, title, Focus::when(details.has_focus));
     let (window, len) = match &mut details.pane {
-        Pane::Document(document) => draw_document(frame, inner, &shared.theme, document, details.has_focus),
+        Pane::Document(document) => {
+            draw_document(frame, inner, &shared.theme, document, Focus::when(details.has_focus))
+        }
         Pane::Frames(_) => frames(frame, inner, details, view, shared, canvas),
         Pane::Prose(_) | Pane::Task(_) | Pane::Empty => {
             let lines = prose(details, view, shared, inner.width.into());

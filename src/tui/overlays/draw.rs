@@ -17,7 +17,7 @@ use crate::tui::theme::Theme;
 use crate::tui::widgets::cursor::Cursor;
 use crate::tui::widgets::document::draw::draw_document;
 use crate::tui::widgets::popup::popup;
-use crate::tui::widgets::{cells, column, highlight, input, labelled, put, put_lines, scrollbar, wrapped};
+use crate::tui::widgets::{Focus, cells, column, highlight, input, labelled, put, put_lines, scrollbar, wrapped};
 use crate::util::text::plural;
 
 const HELP_COLUMN: usize = 46;
@@ -36,7 +36,7 @@ pub fn draw_overlay(frame: &mut Frame<'_>, area: Rect, theme: &Theme, overlay: &
         Overlay::Form(form) => draw_form(frame, area, theme, form, hits),
         Overlay::Viewer { title, document } => {
             let (outer, inner) = popup(frame, area, theme, title, (area.width - 4, area.height));
-            let (window, len) = draw_document(frame, inner, theme, document, true);
+            let (window, len) = draw_document(frame, inner, theme, document, Focus::Focused);
             scrollbar(frame, outer, theme, window, len);
         }
         Overlay::Report(report) => draw_report(frame, area, theme, report),
@@ -90,7 +90,7 @@ fn draw_picker(frame: &mut Frame<'_>, area: Rect, theme: &Theme, picker: &mut Pi
         Rect { x: inner.x + 2, width: inner.width - 2, height: 1, ..inner },
         &picker.input,
         Style::new(),
-        true,
+        Focus::Focused,
     );
     if picker.matching.is_empty() {
         put(frame, inner, 2, Line::styled("Nothing matches.", theme.muted));

@@ -7,7 +7,7 @@ use ratatui::text::Line;
 
 use crate::tui::app::App;
 use crate::tui::keymap::{Command, binding};
-use crate::tui::widgets::{advice_lines, column, config_example, labelled, panel, put_lines, title, wrapped};
+use crate::tui::widgets::{Focus, advice_lines, column, config_example, labelled, panel, put_lines, title, wrapped};
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
     let theme = &app.shared.theme;
@@ -16,7 +16,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App<'_>) {
     let mut remark = if query.is_empty() { String::new() } else { format!("/ {query}") };
     // Breakpoints may be set before there is any call.
     remark += &view.status(&app.shared);
-    let inner = panel(frame, area, theme, title(theme, view.title(), remark.trim_start()), true);
+    let inner = panel(frame, area, theme, title(theme, view.title(), remark.trim_start()), Focus::Focused);
     let lines = explanation(app, usize::from(inner.width).min(72));
     let widest = lines.iter().map(Line::width).max().unwrap_or(0) as u16;
     put_lines(frame, inner.centered(Constraint::Length(widest), Constraint::Length(lines.len() as u16)), lines);

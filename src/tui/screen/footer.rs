@@ -17,7 +17,7 @@ use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, Motion, Travel
 use crate::tui::overlays::Overlay;
 use crate::tui::overlays::form::Purpose;
 use crate::tui::overlays::prompt::{Prompt, PromptKind};
-use crate::tui::widgets::{input, put};
+use crate::tui::widgets::{Focus, input, put};
 use crate::tui::worker::harness::ConversationStart;
 use crate::util::text::truncate;
 
@@ -160,7 +160,7 @@ fn draw_prompt(frame: &mut Frame<'_>, area: Rect, app: &App<'_>, prompt: &Prompt
     if prompt.input.text().is_empty() {
         put(frame, field, 0, Line::styled(example, theme.muted));
     }
-    input(frame, field, &prompt.input, ratatui::style::Style::new(), true);
+    input(frame, field, &prompt.input, ratatui::style::Style::new(), Focus::Focused);
     if let Some(problem) = &prompt.problem {
         let text = format!(" ✗ {} ", truncate(problem, usize::from(area.width) - 6));
         let row = Rect::new(area.x + 1, area.y - 1, text.width() as u16, 1);

@@ -17,7 +17,7 @@ use super::details::draw::draw_details;
 use super::overlays::draw::draw_overlay;
 use super::views::view::Canvas;
 use super::widgets::cells::simplify_emoji_cells;
-use super::widgets::put;
+use super::widgets::{Focus, put};
 
 const MIN_SIZE: (u16, u16) = (40, 12);
 
@@ -61,8 +61,11 @@ fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     }
     let view = app.panes.views.get_mut(app.panes.view);
     let [list, details] = if app.panes.details.is_zoomed { [Rect::ZERO, area] } else { view.layout(area) };
-    let mut canvas =
-        Canvas { hits: &mut app.hits, summaries: &mut app.panes.summaries, has_focus: !app.panes.details.has_focus };
+    let mut canvas = Canvas {
+        hits: &mut app.hits,
+        summaries: &mut app.panes.summaries,
+        focus: Focus::when(!app.panes.details.has_focus),
+    };
     if !list.is_empty() {
         view.draw(frame, list, &app.shared, &mut canvas);
     }

@@ -14,6 +14,7 @@ use crate::tui::hits::Hits;
 use crate::tui::keymap::{Command, Motion, ViewId};
 use crate::tui::overlays::Overlay;
 use crate::tui::shared::Shared;
+use crate::tui::widgets::Focus;
 
 /// From this width, the details pane stands beside the list and not below it.
 const SIDE_BY_SIDE: u16 = 170;
@@ -210,7 +211,7 @@ pub struct Canvas<'a> {
     pub hits: &'a mut Hits,
     pub summaries: &'a mut Summaries,
     /// Whether the list has the focus, and not the details pane.
-    pub has_focus: bool,
+    pub focus: Focus,
 }
 
 pub struct DetailsTitle {

@@ -29,9 +29,22 @@ use input::Input;
 /// The most text that is wrapped for one paragraph. Drawing must stay cheap however much text a peer sends.
 const MAX_WRAPPED_BYTES: usize = 32 << 10;
 
+/// Whether a widget gets the keys.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Focus {
+    Focused,
+    Unfocused,
+}
+
+impl Focus {
+    pub fn when(has_focus: bool) -> Focus {
+        if has_focus { Focus::Focused } else { Focus::Unfocused }
+    }
+}
+
 /// Draws a titled border, and returns the room inside it.
-pub fn panel(frame: &mut Frame<'_>, area: Rect, theme: &Theme, title: Line<'_>, has_focus: bool) -> Rect {
-    let border = if has_focus { theme.focus } else { theme.border };
+pub fn panel(frame: &mut Frame<'_>, area: Rect, theme: &Theme, title: Line<'_>, focus: Focus) -> Rect {
+    let border = if focus == Focus::Focused { theme.focus } else { theme.border };
     let block = Block::bordered().border_type(BorderType::Rounded).border_style(border).padding(Padding::horizontal(1));
     let inner = block.inner(area);
     frame.render_widget(block, area);
@@ -174,7 +187,8 @@ pub fn budget_bar<'a>(budget: Budget, cells: usize, is_running: bool, theme: &Th
 }
 
 /// Draws a field's text, scrolled so that its cursor is in view, and puts the terminal's cursor there.
-pub fn input(frame: &mut Frame<'_>, area: Rect, input: &Input, style: Style, has_focus: bool) {
+pub fn input(frame: &mut Frame<'_>, area: Rect, input: &Input, style: Style, focus: Focus) {
+    let has_focus = focus == Focus::Focused;
     let width = usize::from(area.width);
     let text = input.text();
     let before = if has_focus { input.before_cursor() } else { String::new() };

@@ -4,7 +4,7 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Rect};
 use ratatui::widgets::{Block, Clear};
 
-use super::{cells, panel, title};
+use super::{Focus, cells, panel, title};
 use crate::tui::theme::Theme;
 use crate::util::text::truncate;
 
@@ -15,5 +15,5 @@ pub fn popup(frame: &mut Frame<'_>, area: Rect, theme: &Theme, name: &str, size:
     cells::clear_overhang(frame.buffer_mut(), outer);
     frame.render_widget(Clear, outer);
     frame.render_widget(Block::new().style(theme.base), outer);
-    (outer, panel(frame, outer, theme, title(theme, &truncate(name, usize::from(outer.width) - 6), ""), true))
+    (outer, panel(frame, outer, theme, title(theme, &truncate(name, usize::from(outer.width) - 6), ""), Focus::Focused))
 }

@@ -157,15 +157,15 @@ async fn handle_request(
         Request::Replay { locator, edit, approval } => {
             started(runtime, runtime::replay_call(runtime, &locator, edit, None, approval).await?, send_reply).await
         }
-        Request::CancelAll(handles) => {
+        Request::CancelAll(locators) => {
             // One peer that is slow to answer must not keep the others' work running.
             let cancel = async |locator: CallLocator| {
-                let message = runtime.act(&locator, 0, Action::Cancel).await.map_err(|error| error.to_string())?;
+                let message = runtime.act(&locator, 0, Action::Cancel).await?;
                 send_reply(Reply::Acted { locator, attempts: 0, action: Action::Cancel, message });
-                Ok(())
+                Ok::<(), runtime::Error>(())
             };
-            let problems: Vec<String> =
-                join_all(handles.into_iter().map(cancel)).await.into_iter().filter_map(Result::err).collect();
+            let results = join_all(locators.into_iter().map(cancel)).await;
+            let problems = Vec::from_iter(results.into_iter().filter_map(Result::err).map(|error| error.to_string()));
             if problems.is_empty() { Reply::Finished } else { Reply::Failed(problems.join("\n")) }
         }
         Request::Act { locator, attempts, action } => {

@@ -14,7 +14,7 @@ use crate::tui::keymap::FormCommand;
 use crate::tui::theme::Theme;
 use crate::tui::widgets::document::draw::draw_document;
 use crate::tui::widgets::popup::popup;
-use crate::tui::widgets::{column, input, put, put_lines, scrollbar, wrapped};
+use crate::tui::widgets::{Focus, column, input, put, put_lines, scrollbar, wrapped};
 use crate::util::text::{excerpt, truncate};
 
 /// A field takes a row for its value, and one for its description or its problem.
@@ -59,7 +59,7 @@ pub fn draw_form(frame: &mut Frame<'_>, area: Rect, theme: &Theme, form: &mut Fo
     .areas(inner);
     if let Some(intro) = &mut form.intro {
         let text = Rect { height: head.height.saturating_sub(1), ..head };
-        let (window, len) = draw_document(frame, text, theme, intro, false);
+        let (window, len) = draw_document(frame, text, theme, intro, Focus::Unfocused);
         if window.len() < len {
             let place = format!("── rows {}–{} of {len}; pgdn and pgup scroll", window.start + 1, window.end);
             put(frame, head, text.height, Line::styled(place, theme.doubt));
@@ -132,7 +132,7 @@ fn field(frame: &mut Frame<'_>, area: Rect, theme: &Theme, entry: &FormField, na
         put(frame, value, 0, Line::styled(truncate(&format!("{kind}{default}"), right.width.into()), style));
     }
     if ticked.is_none() {
-        input(frame, value, &entry.input, Style::new(), has_focus);
+        input(frame, value, &entry.input, Style::new(), Focus::when(has_focus));
     }
     let (remark, style) = match &entry.problem {
         Some(problem) => (format!("✗ {problem}"), theme.bad),

@@ -24,7 +24,7 @@ use crate::util::schema::{self, ArgumentType, Field};
 use crate::util::text::without_bom;
 use choices::{Choices, text_of};
 
-/// What sending the form does.
+/// The action that sending the form leads to.
 pub enum Purpose {
     Call {
         peer: Box<Peer>,
@@ -41,7 +41,7 @@ pub enum Purpose {
     Result(CallRef),
     /// Like the inner purpose, with the A2A message that the fields make up.
     Draft(Box<Purpose>),
-    /// Reads what a template names, or gets a prompt.
+    /// Reads a resource through a template, or gets a prompt.
     Fetch {
         peer: Box<Peer>,
         entry: resources::Entry,
@@ -53,46 +53,46 @@ pub enum Purpose {
     Login(LoginPage),
 }
 
-/// What becomes of arguments that the schema refuses.
+/// How arguments that the schema refuses are treated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Validation {
     Strict,
-    /// They are sent if the same arguments were refused last time.
+    /// Arguments are sent anyway if the same arguments were refused last time.
     AllowIfRepeated,
 }
 
 pub struct FormField {
     pub field: Field,
-    /// What it is called on screen.
+    /// The field's name on screen.
     pub label: String,
     pub input: Input,
     pub choices: Choices,
     pub suggestions: Vec<String>,
-    /// What the suggestions were asked for.
+    /// The input that the suggestions were requested for.
     completed: Option<PartialArgument>,
-    /// The value that it began with, which is sent as it is unless the text is changed.
+    /// The field's initial value, which is sent unchanged unless the text is edited.
     original: Option<Value>,
     pub problem: Option<String>,
 }
 
 pub struct Form {
     pub title: String,
-    /// What is asked, above the fields.
+    /// The question, which is shown above the fields.
     pub intro: Option<Document>,
-    /// What sending it may do.
+    /// A warning about the effect of sending the form.
     pub warning: Option<String>,
     pub purpose: Purpose,
     pub fields: Vec<FormField>,
     pub cursor: Cursor,
     pub raw: Option<TextArea<'static>>,
-    /// What is wrong, where no one field is to blame.
+    /// An error that belongs to no single field.
     pub problem: Option<String>,
     /// Arguments that the schema refused, which may be sent regardless if asked for again.
     pub refused: Option<Object>,
-    /// Whether its fields get suggestions.
+    /// Whether the form's fields get suggestions.
     pub has_suggestions: bool,
     pub has_model: bool,
-    /// When it opened by itself, until a key shows that it has been seen.
+    /// When the form opened unprompted. The first key that shows the user has seen the form clears this time.
     pub opened_at: Option<Instant>,
     schema: Value,
 }
@@ -107,20 +107,20 @@ impl FormField {
     }
 
     /// An empty field is left out.
-    fn value(&self) -> Result<Option<Value>, String> {
+    fn value(&self) -> Result<Option<Value>, schema::TypeMismatch> {
         match (self.input.text(), &self.original) {
             (text, Some(original)) if text == text_of(original) => Ok(Some(original.clone())),
             (text, _) if text.is_empty() => Ok(None),
-            (text, _) => self.field.kind.read(&text).map(Some).map_err(|error| error.to_string()),
+            (text, _) => self.field.kind.read(&text).map(Some),
         }
     }
 
-    /// The values that are ticked, if it is shown as boxes.
+    /// The values that are ticked, if the field is shown as checkboxes.
     pub fn ticked(&self) -> Option<Vec<Value>> {
         self.choices.ticked(&self.input.text(), self.field.default.as_ref())
     }
 
-    /// Returns whether its text changed.
+    /// Returns whether the field's text changed.
     fn press(&mut self, key: KeyEvent) -> bool {
         let arrow = match key.code {
             KeyCode::Right => Some(Step::Next),
@@ -189,7 +189,7 @@ impl Form {
         }
     }
 
-    /// The page that it sends a person to.
+    /// The URL of the page that the form asks the user to open.
     pub fn page(&self) -> Option<&str> {
         match &self.purpose {
             Purpose::Answer(_, InputRequest::Url { url, .. }) => Some(url),
@@ -239,7 +239,7 @@ impl Form {
         Some(PartialArgument { name: entry.field.name.clone(), text: entry.input.text(), others })
     }
 
-    /// The field that has the cursor, if its suggestions are not for what it now holds.
+    /// The field that has the cursor, if its suggestions are not for its current text.
     pub fn needs_completion(&self) -> Option<PartialArgument> {
         self.partial_argument().filter(|start| self.fields[self.cursor.at].completed.as_ref() != Some(start))
     }
@@ -356,7 +356,7 @@ impl Form {
                     arguments.insert(entry.field.name.clone(), value);
                 }
                 Ok(None) => {}
-                Err(problem) => entry.problem = Some(problem),
+                Err(problem) => entry.problem = Some(problem.to_string()),
             }
         }
         let wrong = self.fields.iter().position(|entry| entry.problem.is_some());

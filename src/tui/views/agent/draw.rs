@@ -29,7 +29,7 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut AgentView, shared: &Sh
     let fork = opening.fork.as_ref().map(|fork| format!(" · fork of {} at turn {}", fork.conversation, fork.turn));
     let remark =
         format!("{}{}{}{}", opening.model, tokens.unwrap_or_default(), view.status(shared), fork.unwrap_or_default());
-    let inner = panel(frame, area, &shared.theme, title(&shared.theme, "Agent", &remark), canvas.has_focus);
+    let inner = panel(frame, area, &shared.theme, title(&shared.theme, "Agent", &remark), canvas.focus);
 
     let width = usize::from(inner.width);
     let height = usize::from(inner.height);

@@ -101,7 +101,7 @@ pub fn draw_calls(
     let filter = if shared.filter_text.is_empty() { String::new() } else { format!(" / {}", shared.filter_text) };
     let all = if list.shows_all { ", with handshakes and lists" } else { "" };
     let remark = format!("{} of {len}{all}{filter}{}", list.cursor.at + 1, shared.status_marks(list.selected()));
-    let inner = panel(frame, area, &shared.theme, title(&shared.theme, name, &remark), canvas.has_focus);
+    let inner = panel(frame, area, &shared.theme, title(&shared.theme, name, &remark), canvas.focus);
     let window = list.cursor.window(len, usize::from(inner.height).saturating_sub(1));
 
     let rows = list.rows[window.clone()].to_vec();

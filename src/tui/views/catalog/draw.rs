@@ -38,7 +38,7 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut CatalogView, shared: &
     // A search has to stay visible, however many kinds there are.
     let query = if view.query.is_empty() { String::new() } else { format!(" / {}", view.query) };
     let remark = truncate(&items, usize::from(area.width).saturating_sub(12 + query.width())) + &query;
-    let inner = panel(frame, area, theme, title(theme, "Catalog", &remark), canvas.has_focus);
+    let inner = panel(frame, area, theme, title(theme, "Catalog", &remark), canvas.focus);
     let width = usize::from(inner.width);
     let window = view.cursor.window(view.rows.len(), inner.height.into());
 

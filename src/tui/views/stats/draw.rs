@@ -73,7 +73,7 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut StatsView, shared: &Sh
     let theme = &shared.theme;
     let filter = if shared.filter_text.is_empty() { String::new() } else { format!(" / {}", shared.filter_text) };
     let remark = format!("{}{filter}", plural(view.stats.total().calls, "call"));
-    let inner = panel(frame, area, theme, title(theme, "Stats", &remark), canvas.has_focus);
+    let inner = panel(frame, area, theme, title(theme, "Stats", &remark), canvas.focus);
     let window = view.cursor.window(view.groups.len(), usize::from(inner.height).saturating_sub(1));
     let tallies = Vec::from_iter(view.groups[window.clone()].iter().map(|group| view.stats.tally(*group)));
 

@@ -16,7 +16,7 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut WireView, shared: &Sha
     let narrowed =
         if shared.filter_text.is_empty() { format!("in session {id}") } else { format!("/ {}", shared.filter_text) };
     let remark = format!("{} of {len} {narrowed}", view.cursor.at + 1);
-    let inner = panel(frame, area, &shared.theme, title(&shared.theme, "Wire", &remark), canvas.has_focus);
+    let inner = panel(frame, area, &shared.theme, title(&shared.theme, "Wire", &remark), canvas.focus);
     let window = view.cursor.window(len, inner.height.into());
     for (line, at) in (0..).zip(window.clone()) {
         let Some(row) = view.row(at) else { continue };

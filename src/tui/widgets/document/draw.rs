@@ -8,7 +8,7 @@ use ratatui::text::{Line, Span};
 
 use super::{Content, Document, Tree};
 use crate::tui::theme::Theme;
-use crate::tui::widgets::{highlight, put};
+use crate::tui::widgets::{Focus, highlight, put};
 use crate::util::json::{Outline, Token};
 use crate::util::text::{plural, sanitize_lines, truncate};
 
@@ -18,7 +18,7 @@ pub fn draw_document(
     area: Rect,
     theme: &Theme,
     document: &mut Document,
-    has_focus: bool,
+    focus: Focus,
 ) -> (Range<usize>, usize) {
     let width = usize::from(area.width);
     let height = usize::from(area.height);
@@ -27,7 +27,7 @@ pub fn draw_document(
             let window = document.cursor.window(tree.shown.len(), height);
             for (row, at) in (0..).zip(window.clone()) {
                 put(frame, area, row, json_line(tree, tree.shown[at], width, theme));
-                if has_focus && at == document.cursor.at {
+                if focus == Focus::Focused && at == document.cursor.at {
                     highlight(frame, area, row, theme);
                 }
             }

@@ -1,4 +1,4 @@
-//! JSON that folds, or plain text that wraps, with a place in it.
+//! A document with a cursor: JSON that folds, or plain text that wraps.
 
 pub mod draw;
 
@@ -52,7 +52,7 @@ impl Document {
         Document { content: Content::Text(WrappedText { text, rows: Vec::new(), width: 0 }), cursor: Cursor::default() }
     }
 
-    /// How many rows it takes at this width.
+    /// How many rows the document takes at this width.
     pub fn height(&mut self, width: usize) -> usize {
         match &mut self.content {
             Content::Json(tree) => tree.shown.len(),
@@ -67,7 +67,7 @@ impl Document {
         }
     }
 
-    /// Folds or unfolds what the cursor is on. Folding a value folds what it is in.
+    /// Folds or unfolds the node under the cursor. Folding a scalar folds the array or object around it.
     pub fn set_fold(&mut self, fold: Fold) {
         let Content::Json(tree) = &mut self.content else { return };
         let Some(mut number) = tree.shown.get(self.cursor.at).copied() else { return };
@@ -142,7 +142,7 @@ impl WrappedText {
             let columns = match character {
                 ' '..='~' => 1,
                 '\t' => 4,
-                // It makes an emoji of the character before it, which then takes two cells.
+                // This variation selector turns the preceding character into an emoji, which takes two cells.
                 '\u{fe0f}' => 1,
                 _ => sanitize(character.encode_utf8(&mut [0; 4])).width(),
             };
