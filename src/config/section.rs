@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{ErrorKind, Read};
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,21 +12,17 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::error::{Error, InvalidValue, Place};
-use crate::util::text::{nearest, parse_duration, without_bom};
+use crate::util::text::{ReadError, nearest, parse_duration, read_bounded};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// Reads a file that a person wrote.
 pub fn read_text(path: &Path) -> Result<String, Error> {
-    let mut text = String::new();
-    match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)) {
-        Ok(len) if len as u64 > MAX_FILE_BYTES => Err(Error::in_file(path, "it is over the limit of 16 MiB")),
-        Ok(_) => Ok(without_bom(&text).to_owned()),
-        Err(error) if error.kind() == ErrorKind::InvalidData => {
-            Err(Error::in_file(path, "it is not UTF-8 text; save it as UTF-8"))
-        }
-        Err(error) => Err(Error::new(format!("cannot read {}: {error}", path.display()))),
-    }
+    let text = File::open(path).map_err(ReadError::Io).and_then(|file| read_bounded(file, MAX_FILE_BYTES));
+    text.map_err(|error| match error {
+        ReadError::Io(error) => Error::new(format!("cannot read {}: {error}", path.display())),
+        ReadError::TooLarge { .. } | ReadError::NotUtf8(_) => Error::in_file(path, error),
+    })
 }
 
 #[derive(Clone, Copy)]

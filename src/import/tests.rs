@@ -133,7 +133,7 @@ fn an_observed_call_is_a_step_of_its_parent() {
     assert_eq!([parent.state(), child.state()], [State::InDoubt, State::Done]);
     assert_eq!(child.parent, Some(parent.id));
     assert!(child.is_own_work());
-    assert_eq!(session.arguments(child).unwrap().0, "null");
+    assert_eq!(session.payloads().arguments(child).unwrap().0, "null");
     assert_eq!(session.state.warnings.len(), 1);
 }
 

@@ -88,13 +88,21 @@ pub fn duration(span: Duration) -> String {
     }
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum DurationError {
+    #[error("`{0}` is longer than the limit of 100 years")]
+    TooLong(String),
+    #[error("`{0}` is not a duration; write a number and a unit, such as 250ms, 30s or 2h")]
+    Malformed(String),
+}
+
 /// Reads a duration such as `250ms`, `30s` or `2h`.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
     const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
     match humantime::parse_duration(text.trim()) {
         Ok(span) if span <= LONGEST => Ok(span),
-        Ok(_) => Err(format!("`{text}` is longer than the limit of 100 years")),
-        Err(_) => Err(format!("`{text}` is not a duration; write a number and a unit, such as 250ms, 30s or 2h")),
+        Ok(_) => Err(DurationError::TooLong(text.to_owned())),
+        Err(_) => Err(DurationError::Malformed(text.to_owned())),
     }
 }
 

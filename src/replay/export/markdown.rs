@@ -12,7 +12,7 @@ use crate::session::{Answer, NextAction, Session, next_actions, timeline_entries
 use crate::util::json::{self, Outline};
 use crate::util::text::{duration, plural, sanitize, sanitize_lines, truncate};
 
-/// A report is for pasting, so these limit its stories, its calls, its steps and what it quotes of a payload.
+/// A report is for pasting, so its stories, calls, steps and quoted payloads are limited.
 const MAX_STORIES: usize = 20;
 const MAX_ROWS: usize = 100;
 const MAX_STEPS: usize = 20;
@@ -178,7 +178,7 @@ fn prose(text: &str) -> String {
     words.collect::<Vec<String>>().join(" ")
 }
 
-/// A code span. A bar would end a table's cell even there, so it becomes a broken one.
+/// A code span. A bar would end a table's cell even there, so it becomes a broken bar (¦).
 fn code(text: &str) -> String {
     let text = truncate(text, 1_024).replace('|', "¦");
     let ticks = fence(&text, 1);

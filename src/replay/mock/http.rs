@@ -42,7 +42,7 @@ type HttpResult = io::Result<Response<Body>>;
 
 /// Serves until the process is interrupted.
 pub fn serve_http(peer: MockPeer, listen: &str, allowlist: Allowlist, notify: Notifier) -> Result<(), Error> {
-    let listen = hosts::parse_listen_address(listen).map_err(|error| Error::Listen(error.into()))?;
+    let listen = hosts::parse_listen_address(listen)?;
     runtime::run(async {
         let interruption = runtime::wait_for_interrupt();
         let (listener, bound) = server::bind(listen).await.map_err(|error| Error::Listen(error.into()))?;

@@ -10,6 +10,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::recorded_peer::{self, ChoiceError, is_call_to_agent};
+use crate::config::InvalidValue;
 use crate::journal;
 use crate::session::Session;
 pub use http::serve_http;
@@ -29,7 +30,8 @@ pub enum Error {
     NeedsHttp,
     #[error("cannot talk on stdio: {0}")]
     Stdio(io::Error),
-    /// The address is not valid, or cannot be bound.
+    #[error(transparent)]
+    Address(#[from] InvalidValue),
     #[error(transparent)]
     Listen(Box<dyn std::error::Error + Send + Sync>),
     #[error(transparent)]

@@ -103,7 +103,9 @@ impl Condition {
             Some("key") => glob(|_, call| call.key.as_ref().map_or("", |key| key.as_str()), "*"),
             Some("id") => glob(|_, call| call.id.as_str(), "*"),
             Some("session") => glob(|session, _| session.id(), "*"),
-            Some("took") => Bound::parse(value, parse_duration).map(Condition::Took),
+            Some("took") => {
+                Bound::parse(value, |span| parse_duration(span).map_err(|error| error.to_string())).map(Condition::Took)
+            }
             Some("tries") => {
                 Bound::parse(value, |n| n.parse().map_err(|_| format!("`{n}` is not a count"))).map(Condition::Tries)
             }

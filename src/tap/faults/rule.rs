@@ -8,7 +8,7 @@ use crate::journal::ActiveRule;
 use crate::protocol::jsonrpc;
 use crate::protocol::mcp::Id;
 use crate::tap::reply;
-use crate::util::text::{excerpt, nearest, parse_duration};
+use crate::util::text::{DurationError, excerpt, nearest, parse_duration};
 
 const MAX_RULE_BYTES: usize = 1_024;
 
@@ -54,8 +54,8 @@ pub enum RuleError {
     NoStatus(String),
     #[error("`delay` needs a duration, as in delay=5s")]
     NoDuration,
-    #[error("{0}")]
-    InvalidDuration(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    InvalidDuration(DurationError),
     #[error("`{}` is no count of strikes; it is a number from 1, or `always`", excerpt(.0))]
     InvalidCount(String),
     #[error(
@@ -135,9 +135,9 @@ impl FromStr for Kind {
             "drop-reply" => bare(Kind::DropReply),
             "duplicate" => bare(Kind::Duplicate),
             "disconnect" => bare(Kind::Disconnect),
-            "delay" => parse_duration(value.ok_or(RuleError::NoDuration)?)
-                .map(Kind::Delay)
-                .map_err(|error| RuleError::InvalidDuration(error.into())),
+            "delay" => {
+                parse_duration(value.ok_or(RuleError::NoDuration)?).map(Kind::Delay).map_err(RuleError::InvalidDuration)
+            }
             "error" => error().map(Kind::Refuse),
             "status" => status().map(Kind::Refuse),
             "error-after" => error().map(Kind::Replace),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Error, Result, bail};
+use anyhow::{Result, bail};
 
 use crate::config::Peer;
 use crate::replay::export::Format;
@@ -129,7 +129,7 @@ pub fn replay(file: &Path, recorded_peer: Option<String>, against: Peer, feedbac
 
 /// Starts a dry run, so that the confirmation can say which sessions would be removed.
 pub fn plan_pruning(age: &str, feedback: &mut Feedback) -> Result<()> {
-    start(FileJob::Prune { age: parse_duration(age).map_err(Error::msg)?, mode: PruneMode::DryRun }, feedback);
+    start(FileJob::Prune { age: parse_duration(age)?, mode: PruneMode::DryRun }, feedback);
     Ok(())
 }
 
