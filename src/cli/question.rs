@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Error, Result, anyhow, bail};
 use serde_json::Value;
 
 use super::context::Context;
@@ -175,21 +175,21 @@ async fn ask_on_terminal(context: &Context, open: &OpenQuestion, request: &Input
                         content.insert(field.name, value);
                     }
                 }
-                request.acceptance(content)
+                request.acceptance(content).map_err(Error::from)
             }
-            (InputRequest::Url { url, .. }, Some('o')) => desktop::open_url(url)
-                .map_err(|error| error.to_string())
-                .and_then(|()| request.acceptance(Object::new())),
-            (InputRequest::Url { .. }, Some('a')) => request.acceptance(Object::new()),
+            (InputRequest::Url { url, .. }, Some('o')) => {
+                desktop::open_url(url).map_err(Error::from).and_then(|()| Ok(request.acceptance(Object::new())?))
+            }
+            (InputRequest::Url { .. }, Some('a')) => request.acceptance(Object::new()).map_err(Error::from),
             (InputRequest::Sampling(_), Some('w')) => Ok(Sampling::operator_result(&ask("The reply:").await?)),
             (InputRequest::Sampling(sampling), Some('m')) => {
-                runtime::sample(&context.runtime, open.locator.call, sampling).await.map_err(|error| error.to_string())
+                runtime::sample(&context.runtime, open.locator.call, sampling).await.map_err(Error::from)
             }
-            _ => Err("answer with one of the letters in brackets".into()),
+            _ => Err(anyhow!("answer with one of the letters in brackets")),
         };
         match response {
             Ok(response) => return Ok(response),
-            Err(problem) => output::error(&problem),
+            Err(problem) => output::error(&problem.to_string()),
         }
     }
 }

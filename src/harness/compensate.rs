@@ -12,8 +12,8 @@ use crate::journal::placeholder::{self, is_withheld};
 use crate::protocol::a2a;
 use crate::protocol::mcp::ToolResult;
 use crate::runtime::{
-    self, ArgumentInput, Error, Masker, MessageBuilder, NewCall, Runtime, StartedCall, is_replayable, resolve_peer,
-    with_protocol_of,
+    self, ArgumentInput, Error, Masker, MessageBuilder, NewCall, Provenance, Runtime, StartedCall, is_replayable,
+    resolve_peer, with_protocol_of,
 };
 use crate::secrets::mask::Reveal;
 use crate::session::{Answer, CallLocator, Index, Session, Store};
@@ -32,7 +32,8 @@ pub async fn compensate(
     let plan = |session: &Session, call: &Call| {
         let refuse = |problem: &str| Error::Refused(format!("call {} {problem}", call.id));
         check_undoable(call).map_err(|problem| refuse(&problem.to_string()))?;
-        let usual = with_protocol_of(resolve_peer(&runtime.source, session, call, against, is_own)?, call);
+        let provenance = if is_own { Provenance::Own } else { Provenance::Foreign };
+        let usual = with_protocol_of(resolve_peer(&runtime.source, session, call, against, provenance)?, call);
         // Anyone can write a recording, so a mask in another's is never filled in.
         let reveal = if is_own && against.is_none() { Reveal::Everything } else { Reveal::MarkedMasks };
         Masker::new(&runtime.store.home).add_credentials(&usual.address()?.secrets)?;

@@ -9,7 +9,7 @@ use prost::Message;
 use reqwest::Body;
 use reqwest::header::HeaderMap;
 
-use super::http::root_cause;
+use super::error::Error;
 use super::{CUT_BYTES, MAX_FRAME_BYTES, Segment};
 
 pub const CONTENT_TYPE: &str = "application/grpc";
@@ -133,7 +133,7 @@ impl Messages {
     }
 
     /// The next item, or why the response broke off. It is cancel safe.
-    pub async fn next(&mut self) -> Result<Item, String> {
+    pub async fn next(&mut self) -> Result<Item, Error> {
         loop {
             let rest = &self.pending[self.taken..];
             if let Some(&[_, length @ ..]) = rest.first_chunk::<PREFIX_BYTES>() {
@@ -149,13 +149,13 @@ impl Messages {
             match self.body.frame().await.map(|frame| frame.map(hyper::body::Frame::into_data)) {
                 Some(Ok(Ok(data))) => self.pending.extend_from_slice(&data),
                 Some(Ok(Err(last))) => self.status = last.trailers_ref().and_then(Status::of),
-                Some(Err(error)) if self.status.is_none() => return Err(root_cause(&error.without_url())),
+                Some(Err(error)) if self.status.is_none() => return Err(error.into()),
                 // A message shows that the call was dispatched, whatever status comes after its start.
                 Some(Err(_)) | None if !self.pending.is_empty() => {
-                    return Err("the response ended within a message".into());
+                    return Err(Error::PartialMessage);
                 }
                 Some(Err(_)) | None => {
-                    return self.status.take().map(Item::End).ok_or("the response ended with no gRPC status".into());
+                    return self.status.take().map(Item::End).ok_or(Error::NoGrpcStatus);
                 }
             }
         }

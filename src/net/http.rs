@@ -1,7 +1,7 @@
 //! One HTTP request, sent at most once, and its response as it arrives.
 
 use std::collections::VecDeque;
-use std::error::Error;
+
 use std::mem::take;
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
@@ -13,6 +13,7 @@ use reqwest::{Body, ClientBuilder, Method, Response, StatusCode};
 use tokio::time::timeout;
 use url::Url;
 
+use super::error::{Error, causes, root_cause};
 use super::grpc::{self, Messages};
 use super::network::{self, RestrictedResolver};
 use super::sse::{self, Blocks};
@@ -27,12 +28,12 @@ const STALL_TIMEOUT: Duration = Duration::from_millis(500);
 pub struct Client {
     inner: reqwest::Client,
     network: Arc<Network>,
-    http2: Arc<OnceLock<Result<reqwest::Client, String>>>,
+    http2: Arc<OnceLock<Result<reqwest::Client, Error>>>,
 }
 
 impl Client {
     /// A client for one origin, with each of the ways in which reqwest re-sends a POST turned off.
-    pub fn new(url: &Url, network: &Network) -> Result<Client, String> {
+    pub fn new(url: &Url, network: &Network) -> Result<Client, Error> {
         Client::build(reqwest::Client::builder(), url, network)
     }
 
@@ -41,19 +42,19 @@ impl Client {
         url: &Url,
         network: &Network,
         allows: impl Fn(IpAddr) -> bool + Send + Sync + 'static,
-    ) -> Result<Client, String> {
+    ) -> Result<Client, Error> {
         let resolver = RestrictedResolver { host: url.host_str().unwrap_or_default().into(), allows: Arc::new(allows) };
         Client::build(reqwest::Client::builder().dns_resolver(resolver), url, network)
     }
 
     /// The same client for gRPC, which begins in HTTP/2 even where there is no TLS to agree on that.
-    pub fn over_http2(self, url: &Url) -> Result<Client, String> {
+    pub fn over_http2(self, url: &Url) -> Result<Client, Error> {
         let build = || Client::build(reqwest::Client::builder().http2_prior_knowledge(), url, &self.network);
         let inner = self.http2.get_or_init(|| build().map(|client| client.inner)).clone()?;
         Ok(Client { inner, ..self })
     }
 
-    fn build(builder: ClientBuilder, url: &Url, network: &Network) -> Result<Client, String> {
+    fn build(builder: ClientBuilder, url: &Url, network: &Network) -> Result<Client, Error> {
         let builder = builder
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
@@ -62,8 +63,8 @@ impl Client {
             .connect_timeout(CONNECT_TIMEOUT)
             .user_agent(concat!("indoubt/", env!("CARGO_PKG_VERSION")));
         let inner = network::apply(builder, url, network).and_then(ClientBuilder::build).map_err(|error| {
-            let advice = if network.identity.is_some() { "; check `client_cert` and `client_key`" } else { "" };
-            root_cause(&error.without_url()) + advice
+            let cause = root_cause(&error.without_url());
+            if network.identity.is_some() { Error::ClientCertificate(cause) } else { Error::Transport(cause) }
         })?;
         Ok(Client { inner, network: Arc::new(network.clone()), http2: Arc::default() })
     }
@@ -105,10 +106,16 @@ pub struct Request {
     pub body: Bytes,
 }
 
+/// Why a request got no response.
+#[derive(Debug, thiserror::Error)]
 pub enum Failure {
+    /// No byte of the request's body left.
+    #[error("{0}")]
     Unsent(String),
     /// HTTP/2 guarantees that the request was not processed.
+    #[error("{0}")]
     Refused(String),
+    #[error("{0}")]
     Broken(String),
 }
 
@@ -128,13 +135,12 @@ pub struct ResponseReader {
     ready: VecDeque<ResponsePart>,
     /// How much of the current unterminated event has been reported.
     reported: usize,
-    end_result: Option<Result<(), String>>,
+    end_result: Option<Result<(), Error>>,
 }
 
 impl ResponseReader {
     fn new(response: Response) -> ResponseReader {
-        let is_stream = response.headers().get(CONTENT_TYPE).is_some_and(|kind| sse::is_event_stream(kind.as_bytes()));
-        let blocks = is_stream.then(Blocks::default);
+        let blocks = sse::is_event_stream(response.headers()).then(Blocks::default);
         ResponseReader { response, blocks, body: Vec::new(), ready: VecDeque::new(), reported: 0, end_result: None }
     }
 
@@ -159,7 +165,7 @@ impl ResponseReader {
     }
 
     /// The next part, `None` at a clean end, or why the response broke off. It is cancel safe.
-    pub async fn next(&mut self) -> Result<Option<ResponsePart>, String> {
+    pub async fn next(&mut self) -> Result<Option<ResponsePart>, Error> {
         loop {
             if let Some(part) = self.ready.pop_front() {
                 return Ok(Some(part));
@@ -173,9 +179,9 @@ impl ResponseReader {
             match timeout(wait, self.response.chunk()).await {
                 Ok(Ok(Some(chunk))) => self.push(&chunk),
                 Ok(Ok(None)) => self.end(Ok(())),
-                Ok(Err(error)) => self.end(Err(root_cause(&error.without_url()))),
+                Ok(Err(error)) => self.end(Err(error.into())),
                 // The status has said what matters, so an error page is not waited for.
-                Err(_) if is_error => self.end(Err("the body stalled".into())),
+                Err(_) if is_error => self.end(Err(Error::Stalled)),
                 Err(_) => self.report_unterminated(),
             }
         }
@@ -183,8 +189,8 @@ impl ResponseReader {
 
     /// The next bytes exactly as they came, with the parts that they complete. Past a limit the
     /// bytes go on and the parts stop. It is cancel safe.
-    pub async fn relay(&mut self) -> (Result<Option<Bytes>, String>, VecDeque<ResponsePart>) {
-        let chunk = self.response.chunk().await.map_err(|error| root_cause(&error.without_url()));
+    pub async fn relay(&mut self) -> (Result<Option<Bytes>, Error>, VecDeque<ResponsePart>) {
+        let chunk = self.response.chunk().await.map_err(Error::from);
         if self.end_result.is_none() {
             if let Ok(Some(chunk)) = &chunk {
                 self.push(chunk);
@@ -226,12 +232,11 @@ impl ResponseReader {
             self.ready.back(),
             Some(ResponsePart::Body(Segment::Truncated(_)) | ResponsePart::Event(Segment::Truncated(_)))
         ) {
-            self.end_result =
-                Some(Err(format!("the response was over the limit of {}", crate::util::text::size(limit as u64))));
+            self.end_result = Some(Err(Error::TooLarge { limit }));
         }
     }
 
-    fn end(&mut self, result: Result<(), String>) {
+    fn end(&mut self, result: Result<(), Error>) {
         self.report_unterminated();
         if !self.body.is_empty() {
             self.ready.push_back(ResponsePart::Body(Segment::Whole(take(&mut self.body))));
@@ -252,12 +257,4 @@ fn is_refusal(error: &h2::Error) -> bool {
     // h2 fails a stream with the peer's GOAWAY only if the stream is above the last one processed.
     let is_past_goaway = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
     error.is_remote() && (is_past_goaway || error.reason() == Some(h2::Reason::REFUSED_STREAM))
-}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |error| (*error).source())
-}
-
-pub(super) fn root_cause(error: &reqwest::Error) -> String {
-    network::add_advice(causes(error).last().map(ToString::to_string).unwrap_or_default())
 }

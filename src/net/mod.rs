@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows what a frame means, and nothing here ever sends one twice.
 
+mod error;
 pub mod grpc;
 pub mod http;
 mod lines;
@@ -14,6 +15,7 @@ pub mod server;
 pub mod sse;
 pub mod stdio;
 
+pub use error::Error;
 pub use lines::Lines;
 pub use pipe_writer::PipeWriter;
 pub use send_gate::SendGate;

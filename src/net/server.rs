@@ -18,12 +18,19 @@ use tokio::task::spawn_local;
 use super::MAX_FRAME_BYTES;
 use super::origin_check::Allowlist;
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}")]
+pub struct BindError {
+    pub address: SocketAddr,
+    pub cause: std::io::Error,
+}
+
 pub type Body = BoxBody<Bytes, std::io::Error>;
 pub type BodySender = mpsc::Sender<std::io::Result<Bytes>>;
 
-pub async fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), String> {
+pub async fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), BindError> {
     let bound = TcpListener::bind(address).await.and_then(|listener| listener.local_addr().map(|at| (listener, at)));
-    bound.map_err(|error| format!("cannot listen on {address}: {error}"))
+    bound.map_err(|cause| BindError { address, cause })
 }
 
 /// Gives each request to `respond`, until the `end`. An error from that breaks its connection.

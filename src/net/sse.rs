@@ -5,16 +5,23 @@ use std::mem::{replace, take};
 
 use eventsource_stream::Eventsource;
 use futures_util::{FutureExt, StreamExt, stream};
+use mime::Mime;
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
 
 use super::{MAX_FRAME_BYTES, Segment};
 use crate::util::text::without_bom;
 
+/// Whether the body that follows these headers is an event stream.
+pub fn is_event_stream(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|value| is_event_stream_type(&String::from_utf8_lossy(value.as_bytes())))
+}
+
 /// Whether a `Content-Type` is that of an event stream, in any case and with any parameters.
-///
-/// A proxy may have joined a repeated header with a comma.
-pub fn is_event_stream(content_type: &[u8]) -> bool {
-    let essence = content_type.trim_ascii().split(|byte| b";, \t".contains(byte)).next().unwrap_or_default();
-    essence.eq_ignore_ascii_case(mime::TEXT_EVENT_STREAM.essence_str().as_bytes())
+pub fn is_event_stream_type(content_type: &str) -> bool {
+    // `mime` refuses a malformed parameter, and a repeated header that a proxy has joined with a comma. Only the
+    // media type matters here, so the rest is not parsed.
+    let media_type = content_type.trim().split([';', ',', ' ', '\t']).next().unwrap_or_default();
+    media_type.parse::<Mime>().is_ok_and(|media_type| media_type == mime::TEXT_EVENT_STREAM)
 }
 
 /// Cuts a stream after each blank line. Put back together, the blocks are the stream exactly.
@@ -116,8 +123,8 @@ mod tests {
         for written in
             [" Text/Event-Stream ; charset=utf-8", "text/event-stream;", "text/event-stream, text/event-stream"]
         {
-            assert!(is_event_stream(written.as_bytes()), "{written}");
+            assert!(is_event_stream_type(written), "{written}");
         }
-        assert!(!is_event_stream(b"application/json; not=text/event-stream"));
+        assert!(!is_event_stream_type("application/json; not=text/event-stream"));
     }
 }

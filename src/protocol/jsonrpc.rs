@@ -155,11 +155,20 @@ pub fn parse_or_null(json: &str) -> Result<Value, ParseError> {
     }
 }
 
-/// Parses a whole document, such as a card. The error says what is wrong with it.
-pub fn parse_document(json: &str) -> Result<Value, String> {
+/// Why a document cannot be parsed.
+#[derive(Debug, thiserror::Error)]
+pub enum DocumentError {
+    #[error(transparent)]
+    TooLarge(ParseError),
+    #[error("it is not JSON ({cause}); it begins `{start}`")]
+    NotJson { cause: serde_json::Error, start: String },
+}
+
+/// Parses a whole document, such as a card.
+pub fn parse_document(json: &str) -> Result<Value, DocumentError> {
     parse_bounded(without_bom(json)).map_err(|error| match error {
-        ParseError::TooManyTokens => error.to_string(),
-        ParseError::Invalid(error) => format!("it is not JSON ({error}); it begins `{}`", excerpt(json)),
+        ParseError::TooManyTokens => DocumentError::TooLarge(error),
+        ParseError::Invalid(cause) => DocumentError::NotJson { cause, start: excerpt(json) },
     })
 }
 

@@ -163,10 +163,12 @@ impl Runtime {
         }
         let listed = tokio::time::timeout(budget.unwrap_or(Duration::MAX), client.tools(overrides)).await;
         connection.recorder.check()?;
-        let listed = listed.map_err(|_| "the budget ran out before it listed its tools".to_owned());
-        listed
-            .and_then(|listed| listed.map_err(|cause| cause.text.into()))
-            .map_err(|cause| Error::Unreachable { peer: name, cause })
+        let cause = match listed {
+            Ok(Ok(catalog)) => return Ok(catalog),
+            Ok(Err(cause)) => cause.text.into(),
+            Err(_) => "the budget ran out before it listed its tools".into(),
+        };
+        Err(Error::Unreachable { peer: name, cause })
     }
 
     /// Carries out an action on a call of which the operator has seen so many `attempts`.
@@ -182,7 +184,7 @@ impl Runtime {
             Some(live_session) => handle_command(live_session, command),
             None => {
                 let reply = control::send(&self.store.home, &path, &ControlMessage::Steer(command)).await;
-                reply.map_err(|_| ended())?.map_err(Error::Refused)
+                reply.map_err(|_| ended())?.map_err(Error::from)
             }
         }
     }
@@ -214,7 +216,7 @@ impl Runtime {
                 return act(&self.manage(recorder, has_work), request, peer);
             }
             match control::send(&self.store.home, &path, &ControlMessage::Act(request.clone())).await {
-                Ok(reply) => return reply.map(ActionReply::decode).map_err(Error::Refused),
+                Ok(reply) => return reply.map(ActionReply::decode).map_err(Error::from),
                 Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_millis(20)).await,
                 Err(error) => {
                     let problem = format!("the process that owns {} does not answer ({error})", path.display());
@@ -296,7 +298,7 @@ fn listen_for_control(live_session: &Rc<LiveSession>) {
             ControlMessage::Act(request) => act(&live_session, request, None).map(|reply| reply.to_string()),
             ControlMessage::Steer(command) => handle_command(&live_session, command),
         };
-        Some(reply.map_err(|error| error.to_string()))
+        Some(reply.map_err(control::Refusal::from))
     };
     let recorder = &live_session.recorder;
     if let Ok(listener) = ControlListener::bind(&recorder.store.home, recorder.session().path(), handle) {

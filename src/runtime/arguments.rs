@@ -4,7 +4,8 @@ use std::str::FromStr;
 
 use serde_json::{Value, json};
 
-use crate::config::{Lookup, Verify};
+use super::error::Error;
+use crate::config::{self, Lookup, Verify};
 use crate::engine::{Call, Key};
 use crate::journal::{self, placeholder};
 use crate::net;
@@ -14,6 +15,48 @@ use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
 use crate::util::json::{self, Object};
 use crate::util::schema;
+
+/// Why a call's arguments cannot be sent.
+#[derive(Debug, thiserror::Error)]
+pub enum ArgumentError {
+    #[error("arguments are one JSON object, @file, -, or name=value pairs")]
+    NotAPair,
+    #[error("the value of `{name}:=` is not JSON: {cause}")]
+    NotJson { name: String, cause: serde_json::Error },
+    #[error("`{name}` is given twice; for a list, write {name}:='[…]'")]
+    Repeated { name: String },
+    #[error("`{name}` {mismatch}; to send it regardless, write {name}:=JSON")]
+    WrongType { name: String, mismatch: schema::TypeMismatch },
+    #[error("the arguments make a frame over the limit of 64 MiB, so nothing was sent")]
+    TooLarge,
+    #[error("the arguments hold a marker of content that was not kept; put the content in its place")]
+    Placeholder,
+    #[error(transparent)]
+    Unreadable(#[from] json::ObjectError),
+    #[error("the edit still has the mask {0}, whose value is not at hand; put that in its place")]
+    MaskInEdit(String),
+    #[error("the edit cannot be read with its masks filled in: {0}")]
+    UnreadableEdit(serde_json::Error),
+}
+
+impl From<ArgumentError> for Error {
+    fn from(error: ArgumentError) -> Error {
+        Error::Refused(error.to_string())
+    }
+}
+
+/// Why a call's effect cannot be looked up.
+#[derive(Debug, thiserror::Error)]
+pub enum LookupError {
+    #[error("there is no verify rule")]
+    NoRule,
+    #[error(transparent)]
+    MissingValue(#[from] config::MissingValue),
+    #[error("the rule needs a secret that was recorded as {0}, and its value is not at hand")]
+    LostSecret(String),
+    #[error("the rule needs arguments that were not kept")]
+    Withheld,
+}
 
 pub enum ArgumentInput {
     Json(Object),
@@ -29,16 +72,15 @@ pub struct Pair {
 }
 
 impl FromStr for Pair {
-    type Err = String;
+    type Err = ArgumentError;
 
-    fn from_str(text: &str) -> Result<Pair, String> {
-        let usage = "arguments are one JSON object, @file, -, or name=value pairs";
-        let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or(usage)?;
+    fn from_str(text: &str) -> Result<Pair, ArgumentError> {
+        let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or(ArgumentError::NotAPair)?;
         match name.strip_suffix(':') {
             None => Ok(Pair { name: name.into(), value: value.into(), is_typed: false }),
             Some(name) => serde_json::from_str(value)
                 .map(|value| Pair { name: name.into(), value, is_typed: true })
-                .map_err(|error| format!("the value of `{name}:=` is not JSON: {error}")),
+                .map_err(|cause| ArgumentError::NotJson { name: name.into(), cause }),
         }
     }
 }
@@ -58,13 +100,13 @@ impl ArgumentInput {
     }
 
     /// Types the pairs as an `earlier` call's were, for want of a schema.
-    pub fn typed_like(&self, earlier: &Value) -> Result<Value, String> {
+    pub fn typed_like(&self, earlier: &Value) -> Result<Value, ArgumentError> {
         let fields = earlier.as_object().into_iter().flatten();
         let properties: Object = fields.map(|(name, value)| (name.clone(), json!({"const": value}))).collect();
         self.to_value(&json!({"properties": properties}))
     }
 
-    pub fn to_value(&self, schema: &Value) -> Result<Value, String> {
+    pub fn to_value(&self, schema: &Value) -> Result<Value, ArgumentError> {
         let pairs = match self {
             ArgumentInput::Json(object) => return Ok(object.clone().into()),
             ArgumentInput::Pairs(pairs) => pairs,
@@ -76,7 +118,7 @@ impl ArgumentInput {
                 _ => value.clone(),
             };
             if object.insert(name.clone(), value).is_some() {
-                return Err(format!("`{name}` is given twice; for a list, write {name}:='[…]'"));
+                return Err(ArgumentError::Repeated { name: name.clone() });
             }
         }
         Ok(object.into())
@@ -84,24 +126,25 @@ impl ArgumentInput {
 }
 
 /// Reads the text of one argument as its tool's schema types it.
-pub fn parse_typed(schema: &Value, name: &str, text: &str) -> Result<Value, String> {
+pub fn parse_typed(schema: &Value, name: &str, text: &str) -> Result<Value, ArgumentError> {
     schema::ArgumentType::of(schema, &schema["properties"][name])
         .read(text)
-        .map_err(|problem| format!("`{name}` {problem}; to send it regardless, write {name}:=JSON"))
+        .map_err(|mismatch| ArgumentError::WrongType { name: name.into(), mismatch })
 }
 
 /// Refuses arguments that could not be sent, or read back to be sent again.
-pub fn check(arguments: &Value) -> Result<(), String> {
+pub fn check(arguments: &Value) -> Result<(), ArgumentError> {
     // Room is left for the envelope and the key.
     const MAX_BYTES: usize = net::MAX_FRAME_BYTES - (16 << 10);
     let text = arguments.to_string();
     if text.len() > MAX_BYTES {
-        return Err("the arguments make a frame over the limit of 64 MiB, so nothing was sent".into());
+        return Err(ArgumentError::TooLarge);
     }
     if placeholder::contains_placeholder(&text) {
-        return Err("the arguments hold a marker of content that was not kept; put the content in its place".into());
+        return Err(ArgumentError::Placeholder);
     }
-    json::parse_object(&text).map(drop).map_err(|error| error.to_string())
+    json::parse_object(&text)?;
+    Ok(())
 }
 
 /// Arguments without what belongs to this one call: its key, and the context that it made up.
@@ -138,34 +181,31 @@ pub fn equal_apart_from_masks(a: &Value, b: &Value) -> bool {
 /// An operator's edit of some `original` JSON, with the value of each mask that they have left in it.
 ///
 /// The original is read with [`Reveal::MarkedMasks`]. Any other text that looks like a mask stays text.
-pub fn unmask_edit(edit: Value, original: &str, reveal: Reveal) -> Result<Value, String> {
+pub fn unmask_edit(edit: Value, original: &str, reveal: Reveal) -> Result<Value, ArgumentError> {
     if !mask::holds_ours(original) {
         return Ok(edit);
     }
     let json = mask::reveal_text(&mask::mark_as_in(&edit.to_string(), original), reveal);
     match mask::first_ours(&json) {
-        Some(mask) => {
-            Err(format!("the edit still has the mask {mask}, whose value is not at hand; put that in its place"))
-        }
-        None => serde_json::from_str(&json)
-            .map_err(|error| format!("the edit cannot be read with its masks filled in: {error}")),
+        Some(mask) => Err(ArgumentError::MaskInEdit(mask.to_string())),
+        None => serde_json::from_str(&json).map_err(ArgumentError::UnreadableEdit),
     }
 }
 
 /// A rule's lookup for some arguments, unless it needs any that were withheld, or a secret that is gone.
-pub fn fill_lookup(verify: &Verify, arguments: &Value, key: Option<&Key>) -> Result<Lookup, String> {
+pub fn fill_lookup(verify: &Verify, arguments: &Value, key: Option<&Key>) -> Result<Lookup, LookupError> {
     let lookup = verify.lookup(arguments, key);
     let json = arguments.to_string();
     if let Some(mask) = mask::first_ours(&json) {
         // A lookup that uses no mask is the same whatever is in their place.
         let other = serde_json::from_str(&mask::unmarked(&json)).unwrap_or_default();
         if verify.lookup(&other, key) != lookup {
-            return Err(format!("the rule needs a secret that was recorded as {mask}, and its value is not at hand"));
+            return Err(LookupError::LostSecret(mask.to_string()));
         }
     }
     if !arguments[placeholder::FIELD].as_str().is_some_and(placeholder::is_placeholder) {
-        return lookup.map_err(|error| error.to_string());
+        return Ok(lookup?);
     }
     let known = verify.lookup(&key::without(arguments.clone(), &[placeholder::FIELD.into()]), key);
-    known.ok().filter(|known| lookup.as_ref() == Ok(known)).ok_or("the rule needs arguments that were not kept".into())
+    known.ok().filter(|known| lookup.as_ref() == Ok(known)).ok_or(LookupError::Withheld)
 }

@@ -7,12 +7,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
+use super::error::Error;
 use crate::config::Home;
 use crate::net::MAX_FRAME_BYTES;
 use crate::platform;
@@ -21,7 +22,27 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// The shortest limit on a socket's path among the platforms, less its terminator.
 const MAX_PATH_BYTES: usize = 103;
 
-pub type ControlReply = Result<String, String>;
+/// What to tell the operator, or why the owner refused.
+pub type ControlReply = Result<String, Refusal>;
+
+/// An error of the session's owner. Only its text crosses the socket.
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Refusal {
+    text: String,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Refusal {
+        Refusal { text: error.to_string() }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Error {
+        Error::Refused(refusal.text)
+    }
+}
 
 pub struct ControlListener {
     path: PathBuf,

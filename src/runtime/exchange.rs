@@ -8,13 +8,14 @@ use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 use url::Url;
 
+use super::auth::error::AuthError;
 use super::recording::recorder::Recorder;
 use crate::engine::CallId;
 use crate::journal::{
     self, End, Event, ExchangeEnding, ExchangeId, Frame, Headers, HttpRequest, LinkId, Response, Shape,
 };
 use crate::net::http::{Client, Failure, Request, ResponsePart, ResponseReader};
-use crate::net::{Segment, SendGate, oauth};
+use crate::net::{self, Segment, SendGate, oauth};
 use crate::protocol::mcp::Signal;
 use crate::secrets::redact;
 
@@ -39,8 +40,8 @@ impl ExchangeEnd {
         ExchangeEnd { how, reason: None }
     }
 
-    pub fn broken(cause: impl Into<String>) -> ExchangeEnd {
-        ExchangeEnd { how: ExchangeEnding::Broken, reason: Some(cause.into()) }
+    pub fn broken(cause: impl ToString) -> ExchangeEnd {
+        ExchangeEnd { how: ExchangeEnding::Broken, reason: Some(cause.to_string()) }
     }
 
     /// The end of a request that was withdrawn before its first byte left.
@@ -106,17 +107,28 @@ impl ExchangeLog<'_> {
     }
 }
 
+/// Why a request that is on record must not be sent.
+#[derive(Debug, thiserror::Error)]
+pub enum NotSendable {
+    #[error(transparent)]
+    Credentials(#[from] AuthError),
+    #[error(transparent)]
+    Client(#[from] net::Error),
+    #[error(transparent)]
+    NotDurable(#[from] journal::Error),
+}
+
 /// Sends a request, and waits for the head of its response or until it is `disconnected`.
 ///
 /// An error in place of the client says why the request must not be sent.
 pub async fn send(
-    client: Result<Client, String>,
+    client: Result<Client, NotSendable>,
     request: Request,
     gate: &SendGate,
     disconnected: impl Future<Output = ()>,
 ) -> Result<ResponseReader, ExchangeEnd> {
     let url = request.url.clone();
-    let sending = async { client.map_err(Failure::Unsent)?.send(request, gate).await };
+    let sending = async { client.map_err(|why| Failure::Unsent(why.to_string()))?.send(request, gate).await };
     let sent = tokio::select! {
         biased;
         () = disconnected => {

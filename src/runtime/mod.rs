@@ -70,7 +70,7 @@ pub use operations::sampling::sample;
 pub use operator::debugger::handle_command;
 pub use operator::replay::is_replayable;
 pub use operator::request::{Action, ActionReply, Edit, Limits, SessionCommand};
-pub use operator::resolve_peer::{resolve_peer, with_protocol_of};
+pub use operator::resolve_peer::{Provenance, resolve_peer, with_protocol_of};
 pub use peer::caller::{CallerHasher, may_carry_credential};
 pub use peer::connection::Connection;
 pub use recording::journal_sink::JournalSink;

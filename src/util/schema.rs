@@ -177,17 +177,26 @@ fn expand(root: &Value, schema: &Value, references: usize, room: &mut usize) -> 
     inner.try_for_each(|inner| expand(root, inner, references, room))
 }
 
+/// How an argument fails its schema.
+#[derive(Debug, thiserror::Error)]
+pub enum Violation {
+    #[error("is required")]
+    Missing,
+    #[error("{0}")]
+    Invalid(String),
+}
+
 /// The problems with some arguments, each with the name of its argument if it has one. A schema that cannot be compiled
 /// finds none.
-pub fn problems(schema: &Value, arguments: &Value) -> Vec<(Option<String>, String)> {
+pub fn problems(schema: &Value, arguments: &Value) -> Vec<(Option<String>, Violation)> {
     let Some(Validator(validator)) = Validator::new(schema) else { return Vec::new() };
     let describe = |error: jsonschema::ValidationError<'_>| match error.kind() {
         jsonschema::error::ValidationErrorKind::Required { property } if error.instance_path().is_empty() => {
-            (property.as_str().map(str::to_owned), "is required".to_owned())
+            (property.as_str().map(str::to_owned), Violation::Missing)
         }
         _ => {
             let name = error.instance_path().as_str().split('/').nth(1);
-            (name.map(|name| name.replace("~1", "/").replace("~0", "~")), error.to_string())
+            (name.map(|name| name.replace("~1", "/").replace("~0", "~")), Violation::Invalid(error.to_string()))
         }
     };
     validator.iter_errors(arguments).take(32).map(describe).collect()

@@ -98,8 +98,8 @@ pub async fn plan(runtime: &Runtime, new: NewCall, changed: Option<Object>) -> R
     })?;
     let rules = &target.rules;
     let key_arg = rules.key_arg.as_deref();
-    let arguments = input.to_value(tool.schema()).map_err(Error::Refused)?;
-    check_arguments(&arguments).map_err(Error::Refused)?;
+    let arguments = input.to_value(tool.schema())?;
+    check_arguments(&arguments)?;
     let key_at = key::find_path(Some(tool), key_arg, &arguments);
     let has_key = |arguments: &Value| !key::fill(&mut arguments.clone(), &key_at, &new_key()) && !key_at.is_empty();
     let own_keys = || refuse("a probe makes keys of its own; leave the key out".into());
@@ -143,7 +143,7 @@ pub async fn plan(runtime: &Runtime, new: NewCall, changed: Option<Object>) -> R
         (_, None) => change::harmless(tool.schema(), &arguments, is_seen),
     };
     if let Some(arguments) = other {
-        check_arguments(&arguments).map_err(Error::Refused)?;
+        check_arguments(&arguments)?;
         if has_key(&arguments) {
             return Err(own_keys());
         }

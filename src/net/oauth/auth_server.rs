@@ -11,7 +11,7 @@ use url::Url;
 
 use super::callback::Callback;
 use super::challenge::union;
-use super::http::OAuthHttp;
+use super::http::{OAuthHttp, RequestFailed};
 use super::{Error, Grant};
 use crate::config::{ClientAuthMethod, Flow, OAuth, Secrets};
 use crate::util::text::truncate;
@@ -19,6 +19,13 @@ use crate::util::text::truncate;
 const AUTH_METHODS: &str = "token_endpoint_auth_methods_supported";
 const OFFLINE: &str = "offline_access";
 const MAX_ERROR_WIDTH: usize = 500;
+
+// `rmcp` turns the errors of a token request into text, so these have to be found in that text.
+/// The code of RFC 6749 for a client that the server does not know.
+const INVALID_CLIENT: &str = "invalid_client";
+/// All that `rmcp` keeps of a request that got no answer.
+const RMCP_NO_ANSWER: &str = "Request failed";
+const RMCP_EXCHANGE_PREFIX: &str = "Token exchange failed: ";
 
 pub struct AuthServer<'a> {
     manager: AuthorizationManager,
@@ -199,7 +206,7 @@ impl<'a> AuthServer<'a> {
             Ok(response) => Ok(Some(response)),
             Err(AuthError::TokenRefreshRejected(_) | AuthError::AuthorizationRequired) => Ok(None),
             // A server may forget a client that registered itself.
-            Err(error) if self.settings.client_id.is_none() && error.to_string().contains("invalid_client") => Ok(None),
+            Err(error) if self.settings.client_id.is_none() && error.to_string().contains(INVALID_CLIENT) => Ok(None),
             Err(error) => Err(self.explain("refreshing its token", &error)),
         }
     }
@@ -253,9 +260,8 @@ impl<'a> AuthServer<'a> {
     }
 
     fn explain(&self, doing: &str, error: &AuthError) -> Error {
-        // The manager keeps only "Request failed" of a request for a token that got no answer.
         match self.http.last_failure() {
-            Some(why) if error.to_string().ends_with("Request failed") => self.error(&format!("{doing} failed: {why}")),
+            Some(why) if error.to_string().ends_with(RMCP_NO_ANSWER) => self.error(&format!("{doing} failed: {why}")),
             _ => explain(doing, error, &self.secrets),
         }
     }
@@ -270,14 +276,12 @@ fn endpoints(authorization: &str, token: &str) -> AuthorizationMetadata {
 
 fn explain(doing: &str, error: &AuthError, secrets: &Secrets) -> Error {
     let why = match error {
-        AuthError::DiscoveryRequestFailed { source, .. } if source.to_string().starts_with("cannot use") => {
-            source.to_string()
-        }
+        AuthError::DiscoveryRequestFailed { source, .. } if source.is::<RequestFailed>() => source.to_string(),
         AuthError::DiscoveryRequestFailed { url, source } => format!("{url}: {source}"),
         AuthError::TokenExchangeFailed(why)
         | AuthError::TokenRefreshFailed(why)
         | AuthError::RegistrationFailed(why)
-        | AuthError::ClientCredentialsError(why) => why.trim_start_matches("Token exchange failed: ").into(),
+        | AuthError::ClientCredentialsError(why) => why.trim_start_matches(RMCP_EXCHANGE_PREFIX).into(),
         other => other.to_string(),
     };
     redacted_error(&format!("{doing} failed: {why}"), secrets)

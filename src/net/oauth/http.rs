@@ -11,11 +11,35 @@ use url::{Url, form_urlencoded};
 use crate::config::peer::hosts::is_loopback;
 use crate::config::{Network, OAuth, Resource};
 use crate::net::http::{Client, Failure, Request};
-use crate::net::{SendGate, sse};
+use crate::net::{self, SendGate, sse};
 use crate::secrets::redact;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A request of a login that got no answer.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {url}: {cause}")]
+pub struct RequestFailed {
+    /// The URL without its credentials.
+    url: String,
+    cause: FetchError,
+}
+
+/// Why a request got no answer.
+#[derive(Debug, thiserror::Error)]
+enum FetchError {
+    #[error("{0}")]
+    Forbidden(&'static str),
+    #[error(transparent)]
+    Network(#[from] net::Error),
+    #[error(transparent)]
+    Send(#[from] Failure),
+    #[error("its answer is over the limit of 1 MiB")]
+    TooLarge,
+    #[error("no answer came in time")]
+    Timeout,
+}
 
 pub struct OAuthHttp {
     /// The peer's URL, without the parts that may be credentials.
@@ -88,8 +112,8 @@ impl OAuthHttp {
         Ok(())
     }
 
-    async fn fetch(&self, mut request: Request) -> Result<hyper::Response<Vec<u8>>, String> {
-        self.check(&request.url)?;
+    async fn fetch(&self, mut request: Request) -> Result<hyper::Response<Vec<u8>>, FetchError> {
+        self.check(&request.url).map_err(FetchError::Forbidden)?;
         let origin = request.url.origin();
         let policy = self.policy();
         let client = if self.configured_origins.contains(&origin) {
@@ -102,18 +126,17 @@ impl OAuthHttp {
                 request.headers.entry(name).or_insert(value.clone());
             }
         }
-        let sent = client.send(request, &SendGate::default()).await;
-        let mut reply = sent.map_err(|(Failure::Unsent(why) | Failure::Refused(why) | Failure::Broken(why))| why)?;
+        let mut reply = client.send(request, &SendGate::default()).await?;
         let mut response = hyper::Response::new(Vec::new());
         *response.status_mut() = reply.status();
         *response.headers_mut() = reply.headers().clone();
         // A server that needs no token for a GET may answer it with a stream that never ends.
-        if reply.headers().get(CONTENT_TYPE).is_some_and(|kind| sse::is_event_stream(kind.as_bytes())) {
+        if sse::is_event_stream(reply.headers()) {
             return Ok(response);
         }
         while let Some(chunk) = reply.relay().await.0? {
             if response.body().len() + chunk.len() > MAX_BODY_BYTES {
-                return Err("its answer is over the limit of 1 MiB".into());
+                return Err(FetchError::TooLarge);
             }
             response.body_mut().extend_from_slice(&chunk);
         }
@@ -134,11 +157,11 @@ impl OAuthHttpClient for OAuthHttp {
             }
             let request = Request { method: head.method, url, headers: head.headers, body: body.into() };
             let fetched = tokio::time::timeout(REQUEST_TIMEOUT, self.fetch(request)).await;
-            let fetched = fetched.unwrap_or_else(|_| Err("no answer came in time".into()));
-            fetched.map_err(|why| {
-                let failure = format!("cannot use {shown}: {why}");
+            let fetched = fetched.unwrap_or(Err(FetchError::Timeout));
+            fetched.map_err(|cause| {
+                let failure = RequestFailed { url: shown, cause };
                 if let Ok(mut last) = self.last_failure.lock() {
-                    *last = Some(failure.clone());
+                    *last = Some(failure.to_string());
                 }
                 failure.into()
             })

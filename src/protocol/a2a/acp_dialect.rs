@@ -20,7 +20,7 @@ impl Interface {
 
 impl Card {
     /// What stands in for the card of the ACP server at `url`.
-    pub fn of_manifests(json: &str, url: &str) -> Result<Card, String> {
+    pub fn of_manifests(json: &str, url: &str) -> Result<Card, manifest::ManifestError> {
         manifest::card(json, url).map(Card)
     }
 

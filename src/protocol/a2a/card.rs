@@ -39,22 +39,28 @@ pub enum ApiKeyLocation {
     Cookie(String),
 }
 
+/// Why a document is no card.
+#[derive(Debug, thiserror::Error)]
+pub enum CardError {
+    #[error(transparent)]
+    Document(#[from] jsonrpc::DocumentError),
+    #[error("it is not a JSON object")]
+    NotObject,
+    #[error("it has neither `supportedInterfaces` with a `url`, nor a `url`")]
+    NoInterface,
+}
+
 #[derive(Debug)]
 pub struct Card(pub(super) Value);
 
 impl Card {
-    /// The error says what is wrong with it.
-    pub fn parse(json: &str) -> Result<Card, String> {
+    pub fn parse(json: &str) -> Result<Card, CardError> {
         let value = jsonrpc::parse_document(json)?;
         if !value.is_object() {
-            return Err("it is not a JSON object".into());
+            return Err(CardError::NotObject);
         }
         let card = Card(value);
-        if card.advertised_interfaces().is_empty() {
-            Err("it has neither `supportedInterfaces` with a `url`, nor a `url`".into())
-        } else {
-            Ok(card)
-        }
+        if card.advertised_interfaces().is_empty() { Err(CardError::NoInterface) } else { Ok(card) }
     }
 
     pub fn json(&self) -> &Value {
@@ -244,8 +250,9 @@ pub(super) mod tests {
     #[test]
     fn millions_of_values_are_refused_whoever_reads_them() {
         let json = format!(r#"{{"url": "http://a", "agents": [{}0]}}"#, "0,".repeat(1_000_000));
-        for card in [Card::parse(&json), Card::of_manifests(&json, "http://a")] {
-            assert!(card.is_err_and(|problem| problem.contains("limit of 2,000,000")));
+        let of_card = Card::parse(&json).unwrap_err().to_string();
+        for problem in [of_card, Card::of_manifests(&json, "http://a").unwrap_err().to_string()] {
+            assert!(problem.contains("limit of 2,000,000"));
         }
     }
 }

@@ -47,10 +47,23 @@ impl Interface {
 const OPERATION_PARAMETERS: [&str; 7] =
     ["contextid", "historylength", "includeartifacts", "pagesize", "pagetoken", "status", "statustimestampafter"];
 
+/// A card offers no interface that indoubt and the config allow.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("its card offers {offered}, and indoubt needs {wanted}")]
+pub struct NoUsableInterface {
+    offered: String,
+    wanted: String,
+}
+
 impl Card {
     /// The first interface that both sides speak. A pinned version is used even where the card is
     /// silent about it, since servers answer in 0.3 without saying so.
-    pub fn choose(&self, from: &Url, version: Option<Version>, binding: Option<Binding>) -> Result<Interface, String> {
+    pub fn choose(
+        &self,
+        from: &Url,
+        version: Option<Version>,
+        binding: Option<Binding>,
+    ) -> Result<Interface, NoUsableInterface> {
         self.choose_among(from, version, binding, |_| true)
     }
 
@@ -61,7 +74,7 @@ impl Card {
         version: Option<Version>,
         binding: Option<Binding>,
         fit: impl Fn(&Interface) -> bool,
-    ) -> Result<Interface, String> {
+    ) -> Result<Interface, NoUsableInterface> {
         let offers = self.advertised_interfaces();
         let supported = offers.iter().filter_map(|offer| {
             let dialect = Dialect { version: Version::of(offer.version)?, binding: Binding::of(offer.binding)? };
@@ -87,7 +100,7 @@ impl Card {
                 Some(pin) => format!("{} (the config's `binding`), in 1.0 or 0.3, at an http(s) URL", pin.title()),
             };
             let offered = crate::util::text::truncate(&offered.collect::<Vec<String>>().join(", "), 300);
-            format!("its card offers {offered}, and indoubt needs {wanted}")
+            NoUsableInterface { offered, wanted }
         })?;
         chosen.dialect.version = version.unwrap_or(chosen.dialect.version);
         if chosen.dialect.version == Version::V0_3 {

@@ -28,10 +28,10 @@ pub mod search;
 pub mod signature;
 pub mod task;
 
-pub use card::{ApiKeyLocation, Card, card_urls};
+pub use card::{ApiKeyLocation, Card, CardError, card_urls};
 pub use decoder::{Decoder, Origin, Signal};
 pub use dialect::{Dialect, Op};
-pub use interface::{Interface, reachable};
+pub use interface::{Interface, NoUsableInterface, reachable};
 pub use outcome::{PeerError, ResponseHead, rest_error};
 pub use parse_request::ParsedRequest;
 pub use parse_response::{Envelope, ParsedResponse, label};

@@ -31,6 +31,19 @@ pub enum DecodeError {
     TooLarge,
 }
 
+/// Why protobuf cannot carry a request.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum EncodeError {
+    #[error("{0}")]
+    WrongShape(String),
+    #[error("{0} is more than a double holds exactly, and has to be a string")]
+    InexactNumber(String),
+    #[error("it is nested too deeply for protobuf")]
+    TooDeep,
+    #[error("it has too many values")]
+    TooLarge,
+}
+
 /// The operation at a URL of the service.
 pub fn op_at(url: &str) -> Option<Op> {
     let (service, method) = url.split(['?', '#']).next()?.rsplit_once('/')?;
@@ -38,9 +51,10 @@ pub fn op_at(url: &str) -> Option<Op> {
 }
 
 /// The body of a request with these parameters, or why protobuf cannot carry them.
-pub(super) fn encode(op: Op, mut params: Value) -> Result<Vec<u8>, String> {
-    fn write<T: Message + DeserializeOwned>(params: Value) -> Result<Vec<u8>, String> {
-        let request: T = serde_json::from_value(params).map_err(|error| excerpt(&error.to_string()))?;
+pub(super) fn encode(op: Op, mut params: Value) -> Result<Vec<u8>, EncodeError> {
+    fn write<T: Message + DeserializeOwned>(params: Value) -> Result<Vec<u8>, EncodeError> {
+        let request: T =
+            serde_json::from_value(params).map_err(|error| EncodeError::WrongShape(excerpt(&error.to_string())))?;
         Ok(grpc::frame(&request.encode_to_vec()))
     }
     to_doubles(&mut params)?;
@@ -55,16 +69,13 @@ pub(super) fn encode(op: Op, mut params: Value) -> Result<Vec<u8>, String> {
 }
 
 /// Says why a message cannot be sent as it is, if it cannot.
-pub fn check(message: &Value) -> Result<(), String> {
+pub fn check(message: &Value) -> Result<(), EncodeError> {
     let body = encode(Op::Send, json!({"message": message}));
     let explain = |error| match error {
-        DecodeError::Malformed => "it is nested too deeply for protobuf".into(),
-        DecodeError::TooLarge => "it has too many values".into(),
+        DecodeError::Malformed => EncodeError::TooDeep,
+        DecodeError::TooLarge => EncodeError::TooLarge,
     };
-    let read = body.and_then(|body| request(Op::Send, &body).map_err(explain));
-    read.map(drop).map_err(|problem| {
-        format!("gRPC cannot carry this message: {problem}; change it, or set the peer's `binding` to another")
-    })
+    request(Op::Send, &body?).map(drop).map_err(explain)
 }
 
 /// A request's body as JSON.
@@ -157,7 +168,7 @@ impl io::Write for BoundedWriter {
 }
 
 /// Our numbers are exact text, and one that no double represents would be taken for an object.
-fn to_doubles(value: &mut Value) -> Result<(), String> {
+fn to_doubles(value: &mut Value) -> Result<(), EncodeError> {
     match value {
         Value::Array(items) => items.iter_mut().try_for_each(to_doubles),
         Value::Object(fields) => fields.values_mut().try_for_each(to_doubles),
@@ -165,9 +176,7 @@ fn to_doubles(value: &mut Value) -> Result<(), String> {
         Value::Number(number) => {
             let is_whole = !number.as_str().contains(['.', 'e', 'E']) && number.as_f64() != Some(0.0);
             let double = if is_whole { None } else { number.as_f64().and_then(Number::from_f64) };
-            *number = double.ok_or_else(|| {
-                format!("{} is more than a double holds exactly, and has to be a string", excerpt(number.as_str()))
-            })?;
+            *number = double.ok_or_else(|| EncodeError::InexactNumber(excerpt(number.as_str())))?;
             Ok(())
         }
         _ => Ok(()),

@@ -87,20 +87,31 @@ pub fn signed_forms(card: &Value) -> Vec<Value> {
     let mut whole = card.clone();
     whole.as_object_mut().and_then(|fields| fields.shift_remove("signatures"));
     let bare = |form: Value| without_empty(form).unwrap_or_default();
-    let mut forms = vec![whole.clone(), trim(&whole, CARD, true), bare(whole.clone()), bare(trim(&whole, CARD, false))];
+    let mut forms = vec![
+        whole.clone(),
+        trim(&whole, CARD, UnknownFields::Keep),
+        bare(whole.clone()),
+        bare(trim(&whole, CARD, UnknownFields::Drop)),
+    ];
     forms.dedup();
     forms
 }
 
-fn trim(value: &Value, shape: Shape, keeps_unknown: bool) -> Value {
+#[derive(Clone, Copy, PartialEq)]
+enum UnknownFields {
+    Keep,
+    Drop,
+}
+
+fn trim(value: &Value, shape: Shape, unknown: UnknownFields) -> Value {
     let field = |(name, value): (&String, &Value)| {
         let Some((known, field_shape)) = shape.iter().find(|(known, _)| known.trim_end_matches('!') == name) else {
-            return keeps_unknown.then(|| (name.clone(), value.clone()));
+            return (unknown == UnknownFields::Keep).then(|| (name.clone(), value.clone()));
         };
         let value = match (field_shape, value) {
-            (Each(shape), _) => trim(value, shape, keeps_unknown),
+            (Each(shape), _) => trim(value, shape, unknown),
             (Named(shape), Value::Object(all)) => {
-                all.iter().map(|(name, inner)| (name.clone(), trim(inner, shape, keeps_unknown))).collect()
+                all.iter().map(|(name, inner)| (name.clone(), trim(inner, shape, unknown))).collect()
             }
             _ => value.clone(),
         };
@@ -108,7 +119,7 @@ fn trim(value: &Value, shape: Shape, keeps_unknown: bool) -> Value {
         (!value.is_null() && (known.ends_with('!') || !is_default)).then(|| (name.clone(), value))
     };
     match value {
-        Value::Array(all) => all.iter().map(|item| trim(item, shape, keeps_unknown)).collect(),
+        Value::Array(all) => all.iter().map(|item| trim(item, shape, unknown)).collect(),
         Value::Object(fields) => fields.iter().filter_map(field).collect::<Object>().into(),
         other => other.clone(),
     }

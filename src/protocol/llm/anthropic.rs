@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::conversation::{Message, ToolCallIds};
+use super::conversation::{IdForm, Message, ToolCallIds};
 use super::parse_response::{FinishReason, LlmReply, MAX_BLOCKS, Usage, arguments_of};
 use super::tool::{ToolSpec, sanitize_name};
 use crate::journal::{Block, ToolCall};
@@ -135,7 +135,7 @@ pub(super) fn messages(conversation: &[Message<'_>]) -> Vec<Value> {
         match message {
             Message::User(text) => push("user", vec![json!({"type": "text", "text": text})]),
             Message::Turn { reply, includes_thinking, results, .. } => {
-                let ids: Vec<String> = reply.tool_calls().map(|call| ids.assign(&call.id, false)).collect();
+                let ids: Vec<String> = reply.tool_calls().map(|call| ids.assign(&call.id, IdForm::Portable)).collect();
                 push("assistant", assistant(reply, *includes_thinking, &ids));
                 let result = |(id, (text, is_error)): (&String, &(String, bool))| json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": is_error});
                 push("user", ids.iter().zip(results).map(result).collect());

@@ -26,10 +26,19 @@ pub enum Message<'a> {
 #[derive(Default)]
 pub(super) struct ToolCallIds(HashSet<String>);
 
+/// The ids that may be kept as they are.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum IdForm {
+    /// The id goes back to the server that made it.
+    Any,
+    /// Only an id that every server accepts.
+    Portable,
+}
+
 impl ToolCallIds {
     /// One that `is_native` goes back to the server that made it, and so may have any form.
-    pub fn assign(&mut self, given: &str, is_native: bool) -> String {
-        let fits = is_native || (given.len() <= MAX_ID_BYTES && given.chars().all(is_plain));
+    pub fn assign(&mut self, given: &str, form: IdForm) -> String {
+        let fits = form == IdForm::Any || (given.len() <= MAX_ID_BYTES && given.chars().all(is_plain));
         let kept = (fits && !given.is_empty()).then(|| given.to_owned());
         // Nine letters and digits are the one form that every server takes.
         let made_up = (self.0.len()..).map(|number| format!("c{number:08}"));

@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::conversation::{Message, ToolCallIds};
+use super::conversation::{IdForm, Message, ToolCallIds};
 use super::parse_response::{FinishReason, LlmReply, MAX_BLOCKS, Usage, arguments_of};
 use super::tool::{ToolSpec, sanitize_name};
 use crate::journal::{Block, ToolCall};
@@ -153,7 +153,8 @@ pub(super) fn messages(system: Option<&str>, conversation: &[Message<'_>]) -> Ve
                 None => messages.push(json!({"role": "user", "content": text})),
             },
             Message::Turn { reply, includes_thinking, is_native, results } => {
-                let ids: Vec<String> = reply.tool_calls().map(|call| ids.assign(&call.id, *is_native)).collect();
+                let form = if *is_native { IdForm::Any } else { IdForm::Portable };
+                let ids: Vec<String> = reply.tool_calls().map(|call| ids.assign(&call.id, form)).collect();
                 messages.extend(assistant(reply, *includes_thinking, &ids));
                 let result = |(id, (text, _)): (&String, &(String, bool))| json!({"role": "tool", "tool_call_id": id, "content": text});
                 messages.extend(ids.iter().zip(results).map(result));

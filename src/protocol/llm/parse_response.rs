@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::journal::{Block, ToolCall};
-use crate::util::json::{Object, parse_bounded};
+use crate::util::json::{Object, ParseError, parse_bounded};
 
 /// The most blocks in one reply. A model that is stuck can go on making tool calls for ever.
 pub(super) const MAX_BLOCKS: usize = 1_024;
@@ -86,15 +86,24 @@ impl std::iter::Sum for Usage {
     }
 }
 
+/// Why a tool call's arguments cannot be used. The text follows "its arguments".
+#[derive(Debug, thiserror::Error)]
+pub enum ArgumentsError {
+    #[error("are not a JSON object")]
+    NotObject,
+    #[error("are not valid JSON ({0})")]
+    Invalid(ParseError),
+}
+
 /// A tool call's arguments. Nothing is repaired, since a guess could be a write that nobody meant.
-pub fn arguments_of(call: &ToolCall) -> Result<Object, String> {
+pub fn arguments_of(call: &ToolCall) -> Result<Object, ArgumentsError> {
     // Either API streams no text at all for a call with no arguments.
     if call.arguments.trim().is_empty() {
         return Ok(Object::new());
     }
     match parse_bounded(&call.arguments) {
         Ok(Value::Object(object)) => Ok(object),
-        Ok(_) => Err("are not a JSON object".into()),
-        Err(error) => Err(format!("are not valid JSON ({error})")),
+        Ok(_) => Err(ArgumentsError::NotObject),
+        Err(error) => Err(ArgumentsError::Invalid(error)),
     }
 }

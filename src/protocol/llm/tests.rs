@@ -216,8 +216,11 @@ fn names_and_ids_fit_and_never_collide() {
     assert_eq!((given[0].as_str(), std::collections::HashSet::from(given.clone()).len()), ("a_b", 6));
 
     let mut ids = ToolCallIds::default();
-    assert_eq!(["a", "a", "", "f:0"].map(|id| ids.assign(id, false)), ["a", "c00000001", "c00000002", "c00000003"]);
-    assert_eq!(["f:0"; 2].map(|id| ids.assign(id, true)), ["f:0", "c00000005"]);
+    assert_eq!(
+        ["a", "a", "", "f:0"].map(|id| ids.assign(id, conversation::IdForm::Portable)),
+        ["a", "c00000001", "c00000002", "c00000003"]
+    );
+    assert_eq!(["f:0"; 2].map(|id| ids.assign(id, conversation::IdForm::Any)), ["f:0", "c00000005"]);
 }
 
 #[test]

@@ -50,7 +50,7 @@ impl Tool {
 
     /// Why a client must not call it over HTTP, if it must not.
     pub fn header_problem(&self) -> Option<String> {
-        param_headers::headers(self.schema(), &Value::Null).err()
+        param_headers::headers(self.schema(), &Value::Null).err().map(|problem| problem.to_string())
     }
 }
 

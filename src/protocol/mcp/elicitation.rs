@@ -10,7 +10,7 @@ use crate::journal::placeholder;
 use crate::protocol::jsonrpc::object;
 use crate::secrets::mask;
 use crate::util::json::{Object, digest_of};
-use crate::util::schema;
+use crate::util::schema::{self, Violation};
 use crate::util::text::excerpt;
 
 const ELICIT: &str = "elicitation/create";
@@ -51,6 +51,24 @@ pub struct InputRequests {
     pub state: Option<String>,
 }
 
+/// Why a request cannot be accepted with some content.
+#[derive(Debug, thiserror::Error)]
+pub enum AcceptError {
+    #[error("it is not a form")]
+    NotAForm,
+    #[error("{}", describe_violations(.0))]
+    Invalid(Vec<(Option<String>, Violation)>),
+}
+
+fn describe_violations(violations: &[(Option<String>, Violation)]) -> String {
+    let describe = |(name, violation): &(Option<String>, Violation)| match (name, violation) {
+        (Some(name), Violation::Missing) => format!("`{name}` {violation}"),
+        (Some(name), Violation::Invalid(_)) => format!("`{name}`: {violation}"),
+        (None, _) => violation.to_string(),
+    };
+    violations.iter().map(describe).collect::<Vec<String>>().join("; ")
+}
+
 impl InputRequest {
     pub fn parse(method: &str, params: &Value) -> InputRequest {
         let text = |name: &str| params[name].as_str().unwrap_or_default().to_owned();
@@ -84,11 +102,11 @@ impl InputRequest {
     }
 
     /// The result that says yes. A form's `content` gets its defaults, and has to fit its schema.
-    pub fn acceptance(&self, mut content: Object) -> Result<Value, String> {
+    pub fn acceptance(&self, mut content: Object) -> Result<Value, AcceptError> {
         let schema = match self {
             InputRequest::Form { schema, .. } => schema,
             InputRequest::Url { .. } => return Ok(json!({"action": "accept"})),
-            _ => return Err("it is not a form".into()),
+            _ => return Err(AcceptError::NotAForm),
         };
         for field in schema::fields(schema) {
             if let Some(default) = field.default {
@@ -96,17 +114,19 @@ impl InputRequest {
             }
         }
         let content = Value::Object(content);
-        let describe = |(name, problem): (Option<String>, String)| match name {
-            Some(name) if problem == "is required" => format!("`{name}` is required"),
-            Some(name) => format!("`{name}`: {problem}"),
-            None => problem,
-        };
-        let problems: Vec<String> = schema::problems(schema, &content).into_iter().map(describe).collect();
+        let problems = schema::problems(schema, &content);
         if !problems.is_empty() {
-            return Err(problems.join("; "));
+            return Err(AcceptError::Invalid(problems));
         }
         Ok(json!({"action": "accept", "content": content}))
     }
+}
+
+/// Why a sampled reply ended.
+#[derive(Clone, Copy)]
+pub enum SamplingStop {
+    EndTurn,
+    MaxTokens,
 }
 
 impl Sampling {
@@ -135,11 +155,14 @@ impl Sampling {
 
     /// The result for a reply that the operator wrote.
     pub fn operator_result(text: &str) -> Value {
-        Sampling::result(text, "operator", false)
+        Sampling::result(text, "operator", SamplingStop::EndTurn)
     }
 
-    pub fn result(text: &str, model: &str, is_cut: bool) -> Value {
-        let stop = if is_cut { "maxTokens" } else { "endTurn" };
+    pub fn result(text: &str, model: &str, stop: SamplingStop) -> Value {
+        let stop = match stop {
+            SamplingStop::EndTurn => "endTurn",
+            SamplingStop::MaxTokens => "maxTokens",
+        };
         json!({"role": "assistant", "content": {"type": "text", "text": text}, "model": model, "stopReason": stop})
     }
 }

@@ -25,7 +25,7 @@ pub mod task;
 
 pub use catalog::{Catalog, Tool};
 pub use decoder::{Decoder, Signal, TaskEvent, Update};
-pub use outcome::reported_loss;
+pub use outcome::{reported_loss, task_outcome};
 pub use parse_request::{ParsedRequest, trace};
 pub use parse_response::ToolResult;
 pub use pending::{Id, RequestKey};

@@ -194,6 +194,14 @@ pub fn framing_problem(message: &Message<'_>) -> Option<&'static str> {
     }
 }
 
+/// How a tool call ended, if its task says so.
+pub fn task_outcome(status: &Status) -> Option<Outcome> {
+    Some(match status.ending.as_ref()? {
+        Ok(result) => task_result(result),
+        Err(error) => task_error(error),
+    })
+}
+
 /// Classifies the result that a task ended with, which has to be final.
 pub fn task_result(result: &RawValue) -> Outcome {
     // The Python SDK answers so for a task that has failed.

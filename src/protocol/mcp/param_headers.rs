@@ -8,6 +8,27 @@ use crate::util::text::excerpt;
 const KEYWORD: &str = "x-mcp-header";
 pub const PREFIX: &str = "mcp-param-";
 
+/// A schema breaks the rules for one header.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("its {KEYWORD} {header} {flaw}")]
+pub struct InvalidHeader {
+    header: String,
+    flaw: Flaw,
+}
+
+/// The rule that is broken.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum Flaw {
+    #[error("is not a header's name")]
+    Name,
+    #[error("is on something that `properties` alone does not lead to")]
+    Place,
+    #[error("is on an argument that is not a string, an integer or a boolean")]
+    Type,
+    #[error("is given twice")]
+    Duplicate,
+}
+
 /// A header's name, and the path of its argument.
 type HeaderBinding<'a> = (String, Vec<&'a str>);
 
@@ -21,7 +42,7 @@ pub(super) fn header_text(text: &str) -> String {
 }
 
 /// The headers for these arguments, or how the schema breaks the rules for them.
-pub fn headers(schema: &Value, arguments: &Value) -> Result<Vec<(String, String)>, String> {
+pub fn headers(schema: &Value, arguments: &Value) -> Result<Vec<(String, String)>, InvalidHeader> {
     let mut bindings = Vec::new();
     gather(schema, Some(Vec::new()), &mut bindings)?;
     let header = |(name, path): HeaderBinding<'_>| {
@@ -44,7 +65,7 @@ fn gather<'a>(
     schema: &'a Value,
     path: Option<Vec<&'a str>>,
     bindings: &mut Vec<HeaderBinding<'a>>,
-) -> Result<(), String> {
+) -> Result<(), InvalidHeader> {
     if let Some(list) = schema.as_array() {
         return list.iter().try_for_each(|inner| gather(inner, None, bindings));
     }
@@ -70,20 +91,20 @@ fn check<'a>(
     name: &Value,
     path: Option<Vec<&'a str>>,
     earlier: &[HeaderBinding<'_>],
-) -> Result<HeaderBinding<'a>, String> {
-    let refuse = |problem: &str| Err(format!("its {KEYWORD} {} {problem}", excerpt(&name.to_string())));
+) -> Result<HeaderBinding<'a>, InvalidHeader> {
+    let refuse = |flaw| Err(InvalidHeader { header: excerpt(&name.to_string()), flaw });
     let is_token = |name: &&str| reqwest::header::HeaderName::from_bytes(name.as_bytes()).is_ok();
     let Some(name) = name.as_str().filter(is_token).map(str::to_ascii_lowercase) else {
-        return refuse("is not a header's name");
+        return refuse(Flaw::Name);
     };
     let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
     let mut types = types.iter().filter(|kind| *kind != "null").peekable();
     let is_plain =
         types.peek().is_some() && types.all(|kind| matches!(kind.as_str(), Some("string" | "integer" | "boolean")));
     match path.filter(|path| !path.is_empty()) {
-        None => refuse("is on something that `properties` alone does not lead to"),
-        Some(_) if !is_plain => refuse("is on an argument that is not a string, an integer or a boolean"),
-        Some(_) if earlier.iter().any(|(other, _)| *other == name) => refuse("is given twice"),
+        None => refuse(Flaw::Place),
+        Some(_) if !is_plain => refuse(Flaw::Type),
+        Some(_) if earlier.iter().any(|(other, _)| *other == name) => refuse(Flaw::Duplicate),
         Some(path) => Ok((name, path)),
     }
 }
@@ -119,7 +140,7 @@ mod tests {
             (json!({"a": {"items": text("A")}}), "does not lead to"),
             (json!({"a": {"anyOf": [{"properties": {"b": text("B")}}]}}), "does not lead to"),
         ] {
-            let refusal = headers(&json!({"properties": properties}), &json!({})).unwrap_err();
+            let refusal = headers(&json!({"properties": properties}), &json!({})).unwrap_err().to_string();
             assert!(refusal.contains(problem), "{refusal}");
         }
     }

@@ -102,19 +102,30 @@ fn variables(template: &str) -> impl Iterator<Item = (&str, bool)> {
     })
 }
 
+/// Why a URI template cannot be filled in.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum TemplateError {
+    #[error("the template needs a value for `{0}`")]
+    MissingValue(String),
+    #[error("the URI has no variable `{0}`")]
+    UnknownVariable(String),
+    #[error("the template is not valid: {0}")]
+    Invalid(String),
+}
+
 /// Fills in an RFC 6570 template.
-pub fn expand(template: &str, values: &Object) -> Result<String, String> {
+pub fn expand(template: &str, values: &Object) -> Result<String, TemplateError> {
     if let Some((name, _)) = variables(template).find(|(name, is_required)| *is_required && !values.contains_key(*name))
     {
-        return Err(format!("the template needs a value for `{name}`"));
+        return Err(TemplateError::MissingValue(name.into()));
     }
     if let Some(name) = values.keys().find(|given| variables(template).all(|(name, _)| name != *given)) {
-        return Err(format!("the URI has no variable `{name}`"));
+        return Err(TemplateError::UnknownVariable(name.clone()));
     }
     let value =
         |value: &Value| stduritemplate::Value::String(value.as_str().map_or_else(|| value.to_string(), Into::into));
     let values = values.iter().map(|(name, given)| (name.clone(), value(given))).collect();
-    stduritemplate::expand(template, &values).map_err(|error| format!("the template is not valid: {error}"))
+    stduritemplate::expand(template, &values).map_err(|error| TemplateError::Invalid(error.to_string()))
 }
 
 #[derive(Clone, Debug, Default)]

@@ -28,6 +28,13 @@ pub struct Server {
     pub announces_resources_and_prompts: (bool, bool),
 }
 
+/// A server chose a revision that indoubt does not speak.
+#[derive(Debug, thiserror::Error)]
+#[error("the server speaks MCP revision {named}, and indoubt speaks {} to {MODERN}", LEGACY[LEGACY.len() - 1])]
+pub struct UnsupportedRevision {
+    named: String,
+}
+
 impl Server {
     pub fn new(generation: ProtocolGeneration, capabilities: &Value) -> Server {
         let tools = &capabilities["tools"];
@@ -52,16 +59,12 @@ impl Server {
     }
 
     /// Reads the result of `initialize`.
-    pub fn initialized(result: &Value) -> Result<Server, String> {
+    pub fn initialized(result: &Value) -> Result<Server, UnsupportedRevision> {
         let named = &result["protocolVersion"];
         match LEGACY.into_iter().find(|version| named == version) {
             Some(version) => Ok(Server::new(ProtocolGeneration::Legacy(Some(version)), &result["capabilities"])),
             None if named == MODERN => Ok(Server::new(ProtocolGeneration::Modern, &result["capabilities"])),
-            None => Err(format!(
-                "the server speaks MCP revision {}, and indoubt speaks {} to {MODERN}",
-                excerpt(&named.to_string()),
-                LEGACY[LEGACY.len() - 1]
-            )),
+            None => Err(UnsupportedRevision { named: excerpt(&named.to_string()) }),
         }
     }
 

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::elicitation::InputRequests;
-use super::outcome;
-use crate::engine::{Outcome, TaskId, TaskPhase};
+
+use crate::engine::{TaskId, TaskPhase};
 use crate::protocol::jsonrpc::{object, text, value};
 use crate::util::text::excerpt;
 
@@ -48,8 +48,8 @@ pub struct Status {
     pub phase: Option<TaskPhase>,
     pub status_text: Option<Box<str>>,
     pub interval: Option<Duration>,
-    /// How the tool call ended, where the task holds that.
-    pub outcome: Option<Outcome>,
+    /// The error or the result of the tool call, if the task has ended and holds either.
+    pub ending: Option<Result<Box<RawValue>, Box<RawValue>>>,
     pub input_requests: InputRequests,
 }
 
@@ -86,11 +86,11 @@ impl Status {
             Some("cancelled" | "canceled") => Some(TaskPhase::Canceled),
             _ => None,
         };
-        let outcome = match phase {
+        let ending = match phase {
             Some(TaskPhase::Completed | TaskPhase::Failed) if let Some(error) = task.error => {
-                Some(outcome::task_error(error))
+                Some(Err(error.to_owned()))
             }
-            Some(TaskPhase::Completed | TaskPhase::Failed) => task.result.map(outcome::task_result),
+            Some(TaskPhase::Completed | TaskPhase::Failed) => task.result.map(|result| Ok(result.to_owned())),
             _ => None,
         };
         Some(Status {
@@ -101,7 +101,7 @@ impl Status {
                 .filter(|message| !message.is_empty())
                 .map(|message| excerpt(&message).into()),
             interval: value(task.poll_interval).as_f64().map(|millis| Duration::from_millis(millis as u64)),
-            outcome,
+            ending,
             input_requests: if phase == Some(TaskPhase::InputRequired) {
                 InputRequests::parse(json)
             } else {

@@ -246,7 +246,7 @@ impl SpanQueue {
     async fn deliver(&self) {
         let client = match Client::new(&self.collector.url, &Default::default()) {
             Ok(client) => client,
-            Err(cause) => return self.warn_dropped(&cause),
+            Err(cause) => return self.warn_dropped(&cause.to_string()),
         };
         loop {
             let Some(batch) = self.batch() else {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::card::CREDENTIALS_ADVICE;
 use super::client::A2aClient;
-use super::driver::A2aDriver;
+use super::error::SendError;
 use super::exchange::{PeerResponse, RequestError};
 use super::negotiated::Negotiated;
 use crate::config::{Acp, Mode};
@@ -15,6 +15,7 @@ use crate::journal;
 use crate::protocol::a2a::{A2aRequest, Card, Interface, Outgoing, PeerError, message, task};
 use crate::protocol::acp::request::{self, Route};
 use crate::protocol::acp::{self, manifest};
+use crate::runtime::driver::CallDriver;
 use crate::runtime::error::CauseResult;
 use crate::secrets::redact;
 
@@ -57,12 +58,12 @@ pub(super) fn encode(
     acp: &Acp,
     message: &Value,
     traceparent: Option<String>,
-) -> Result<Outgoing, String> {
+) -> Result<Outgoing, SendError> {
     let run = message::task(message);
     let (route, body) = match &run {
         Some(run) => (Route::Resume(run.as_str()), request::resume(message, acp.mode)),
         None if message::context(message).is_some_and(|context| uuid::Uuid::try_parse(context).is_err()) => {
-            return Err("in ACP, a context is the id of a session, which has to be a UUID".into());
+            return Err(SendError::ContextNotUuid);
         }
         None => {
             let names = negotiated.card.as_ref().map(Card::agents).unwrap_or_default();
@@ -79,53 +80,44 @@ pub(super) fn encode(
     Ok(outgoing)
 }
 
-impl A2aDriver {
-    /// Looks for the session that only this call can have named. That shows a start, and names no run.
-    pub(super) async fn find_run(
-        &self,
-        client: &A2aClient,
-        negotiated: &Negotiated,
-    ) -> Result<EffectCount, journal::Error> {
-        let message = self.driver.arguments()?.0;
-        let call = self.driver.call().clone();
-        let failed = |problem: &str| Ok(EffectCount::Failed(problem.into()));
-        if let Some(run) = message::task(&message) {
-            let asked = client.request(
-                negotiated,
-                A2aRequest::Get { task: &run, wants_history: false },
-                self.driver.id,
-                self.read_timeout(),
-            );
-            let now = asked.await?.ok().and_then(|result| task::whole(&result));
-            let now = now.map_or("is out of reach", |now| task::phase_of(&now).predicate());
-            return failed(&format!("ACP keeps no trace of who resumed a run, and this one {now}"));
-        }
-        let own = call.key.as_ref().map(|key| message::own_context(call.id, key));
-        let Some(session) = message::context(&message).filter(|context| Some(*context) == own.as_deref()) else {
-            return failed("ACP cannot list runs, and only a session of the send's own would show that it started");
-        };
-        let asked = client.request(
-            negotiated,
-            A2aRequest::List { context: Some(session), page: None },
-            self.driver.id,
-            self.read_timeout(),
-        );
-        let asked = asked.await?;
-        let now = self.driver.recorder.now();
-        let is_old = call
-            .attempts
-            .iter()
-            .any(|attempt| !attempt.never_ran() && now.longest_since(attempt.started) > SESSION_LIFETIME);
-        match asked.map(|result| serde_json::from_str::<Value>(&result).unwrap_or_default()) {
-            Ok(found) if found["id"] == session => Ok(EffectCount::Signs(1)),
-            Ok(_) => failed("the server's answer is not that session"),
-            // A server that has no such route answers with a 404 too, and then does not name the session.
-            Err(RequestError { is_not_found: true, cause }) if cause.text.contains(session) => match call.runs().min {
-                0 if is_old => failed("the server has no such session, and may have forgotten it by now"),
-                0 => Ok(EffectCount::Signs(0)),
-                _ => failed("the server no longer knows its session"),
-            },
-            Err(error) => failed(&format!("asking for its session failed: {}", error.cause.text)),
-        }
+/// Looks for the session that only this call can have named. That shows a start, and names no run.
+pub(super) async fn find_run(
+    driver: &CallDriver,
+    client: &A2aClient,
+    negotiated: &Negotiated,
+    time_limit: Duration,
+) -> Result<EffectCount, journal::Error> {
+    let message = driver.arguments()?.0;
+    let call = driver.call().clone();
+    let failed = |problem: &str| Ok(EffectCount::Failed(problem.into()));
+    if let Some(run) = message::task(&message) {
+        let asked =
+            client.request(negotiated, A2aRequest::Get { task: &run, wants_history: false }, driver.id, time_limit);
+        let now = asked.await?.ok().and_then(|result| task::whole(&result));
+        let now = now.map_or("is out of reach", |now| task::phase_of(&now).predicate());
+        return failed(&format!("ACP keeps no trace of who resumed a run, and this one {now}"));
+    }
+    let own = call.key.as_ref().map(|key| message::own_context(call.id, key));
+    let Some(session) = message::context(&message).filter(|context| Some(*context) == own.as_deref()) else {
+        return failed("ACP cannot list runs, and only a session of the send's own would show that it started");
+    };
+    let asked =
+        client.request(negotiated, A2aRequest::List { context: Some(session), page: None }, driver.id, time_limit);
+    let asked = asked.await?;
+    let now = driver.recorder.now();
+    let is_old = call
+        .attempts
+        .iter()
+        .any(|attempt| !attempt.never_ran() && now.longest_since(attempt.started) > SESSION_LIFETIME);
+    match asked.map(|result| serde_json::from_str::<Value>(&result).unwrap_or_default()) {
+        Ok(found) if found["id"] == session => Ok(EffectCount::Signs(1)),
+        Ok(_) => failed("the server's answer is not that session"),
+        // A server that has no such route answers with a 404 too, and then does not name the session.
+        Err(RequestError { is_not_found: true, cause }) if cause.text.contains(session) => match call.runs().min {
+            0 if is_old => failed("the server has no such session, and may have forgotten it by now"),
+            0 => Ok(EffectCount::Signs(0)),
+            _ => failed("the server no longer knows its session"),
+        },
+        Err(error) => failed(&format!("asking for its session failed: {}", error.cause.text)),
     }
 }

@@ -8,8 +8,10 @@ use reqwest::header::{HeaderMap, HeaderName, LOCATION};
 use url::Url;
 
 use super::client::A2aClient;
+use super::error::CardRefusal;
 use super::exchange::{ExchangeGuard, PeerResponse};
 use super::negotiated::{Negotiated, freshness};
+use super::verify_card::CardKind;
 use crate::config::{AgentOptions, Version};
 use crate::engine::{Cause, Retryability};
 use crate::journal::{self, Event, Note};
@@ -64,16 +66,16 @@ impl A2aClient {
             Err(cause) => return Ok(Err(cause)),
         };
         let mut negotiated =
-            match self.verify_card(card, false).await?.and_then(|card| self.choose_interface(card, &from)) {
+            match self.verify_card(card, CardKind::Public).await?.and_then(|card| self.choose_interface(card, &from)) {
                 Ok(negotiated) => negotiated,
-                Err(problem) => return Ok(Err(Cause::permanent(problem))),
+                Err(problem) => return Ok(Err(Cause::permanent(problem.to_string()))),
             };
         if self.has_credentials() && negotiated.card.as_ref().is_some_and(Card::has_extended) {
             let outgoing = A2aRequest::ExtendedCard.encode(&negotiated.interface, self.last_exchange.get() + 1);
             let exchange = ExchangeGuard(self.start(outgoing, negotiated.key_place.as_ref(), None, Effect::Read)?);
-            let json = exchange.0.result(time_limit).await.map_err(|error| error.cause.text.into());
-            let verified = match json.and_then(|json| Card::parse(&json)) {
-                Ok(card) => self.verify_card(card, true).await?,
+            let json = exchange.0.result(time_limit).await.map_err(|error| CardRefusal::NotFetched(error.cause));
+            let verified = match json.and_then(|json| Ok(Card::parse(&json)?)) {
+                Ok(card) => self.verify_card(card, CardKind::Extended).await?,
                 unread => unread,
             };
             match verified.and_then(|card| self.choose_interface(card, &from)) {
@@ -85,7 +87,7 @@ impl A2aClient {
         Ok(Ok(negotiated))
     }
 
-    fn choose_interface(&self, card: Card, from: &Url) -> Result<Negotiated, String> {
+    fn choose_interface(&self, card: Card, from: &Url) -> Result<Negotiated, CardRefusal> {
         let key_place = card.api_key_location();
         let AgentOptions { version, binding, .. } = &self.options;
         let has_query = self.url.query().is_some()
@@ -98,28 +100,25 @@ impl A2aClient {
         let interface =
             card.choose_among(from, *version, *binding, is_fit).or_else(|_| card.choose(from, *version, *binding))?;
         if self.has_credentials() && !self.is_trusted(&interface.url) {
-            return Err(format!(
-                "its card sends requests to {}, and your credentials are not for that origin; \
-                 if you trust it, set `url` to it and `card` to {}",
-                redact::url(&interface.url),
-                redact::url(from)
-            ));
+            return Err(CardRefusal::UntrustedOrigin {
+                interface: redact::url(&interface.url),
+                card: redact::url(from),
+            });
         }
         if !is_fit(&interface) {
-            return Err("gRPC has no query for the parameters of `url`, or for the `api_key`; use `headers`".into());
+            return Err(CardRefusal::QueryOverGrpc);
         }
         if let Some(ApiKeyLocation::Header(name)) = &key_place
             && self.options.api_key.is_some()
         {
-            let unfit = |_| format!("its card wants the key in `{}`, which cannot name a header", excerpt(name));
-            HeaderName::try_from(name).map_err(unfit)?;
+            HeaderName::try_from(name).map_err(|_| CardRefusal::InvalidKeyHeader(excerpt(name)))?;
         }
         if self.options.api_key.is_some()
             && key_place.is_none()
             && self.last_negotiated().is_none()
             && !card.has_extended()
         {
-            return Err("the config has an `api_key`, and its card asks for none; for a token, use `headers`".into());
+            return Err(CardRefusal::KeyNotWanted);
         }
         let mut negotiated = Negotiated {
             key_place,

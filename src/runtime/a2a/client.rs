@@ -16,13 +16,13 @@ use crate::config::{Access, Address, AgentOptions, Endpoint, Network};
 use crate::engine::{AbandonReason, CallId, Cause, TaskId};
 use crate::journal::{self, Close, Credential, Event, HttpRequest, Identity, LinkId, Open};
 use crate::net::http::{Client, Request};
-use crate::net::oauth;
+use crate::net::{self, oauth};
 use crate::protocol::a2a::{A2aRequest, ApiKeyLocation, Outgoing};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::runtime::auth::credentials::Credentials;
 use crate::runtime::auth::session_header::SessionHeader;
 use crate::runtime::error::CauseResult;
-use crate::runtime::exchange::{Effect, ReadStatus};
+use crate::runtime::exchange::{Effect, NotSendable, ReadStatus};
 use crate::runtime::peer::subject;
 use crate::runtime::recording::recorder::Recorder;
 use crate::secrets::{mask, redact};
@@ -272,7 +272,7 @@ impl A2aClient {
         };
         self.last_exchange.set(self.last_exchange.get() + 1);
         let id = journal::ExchangeId(self.last_exchange.get());
-        let client = allowed.and_then(|()| self.client(&request.url));
+        let client = allowed.map_err(NotSendable::from).and_then(|()| Ok(self.client(&request.url)?));
         let exchange = A2aExchange::start(&self.recorder, (self.link, id), client, request, credentials, call, effect)?;
         self.exchanges.borrow_mut().retain(|exchange| !exchange.has_ended());
         self.sends.borrow_mut().retain(|_, exchange| self.is_borrowed || !exchange.has_ended());
@@ -328,7 +328,7 @@ impl A2aClient {
         }
     }
 
-    fn client(&self, url: &Url) -> Result<Client, String> {
+    fn client(&self, url: &Url) -> Result<Client, net::Error> {
         let mut clients = self.clients.borrow_mut();
         if let Some((_, client)) = clients.iter().find(|(origin, _)| *origin == url.origin()) {
             return Ok(client.clone());

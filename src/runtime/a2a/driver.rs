@@ -8,9 +8,10 @@ use serde_json::value::to_raw_value;
 
 use super::acp_runs;
 use super::client::A2aClient;
+use super::error::SendError;
 use super::exchange::RequestError;
 use super::negotiated::Negotiated;
-use super::push::PushReceiver;
+use super::push::{PushReceiver, PushUnavailable};
 use super::state::A2aState;
 use crate::engine::decide::TaskOp;
 use crate::engine::{Cause, Claims, Contract, TaskId, TaskPhase, VerifyPurpose};
@@ -78,7 +79,11 @@ impl ProtocolDriver for A2aDriver {
         let outgoing = match self.encode(&client, &negotiated, budget)? {
             Ok(outgoing) => outgoing,
             Err(problem) => {
-                return self.driver.await_prerequisite::<()>(async { Err(Cause::permanent(problem)) }).await.map(drop);
+                return self
+                    .driver
+                    .await_prerequisite::<()>(async { Err(Cause::permanent(problem.to_string())) })
+                    .await
+                    .map(drop);
             }
         };
         let exchange = client.start(outgoing, negotiated.key_place.as_ref(), Some(self.driver.id), Effect::Write)?;
@@ -183,7 +188,7 @@ impl A2aDriver {
         client: &A2aClient,
         negotiated: &Negotiated,
         budget: Option<Duration>,
-    ) -> Result<Result<Outgoing, String>, journal::Error> {
+    ) -> Result<Result<Outgoing, SendError>, journal::Error> {
         let mut message = self.driver.arguments()?.0;
         let key = self.driver.call().key.clone();
         // The operator may have edited the key out of the message.
@@ -205,14 +210,12 @@ impl A2aDriver {
             return Ok(acp_runs::encode(negotiated, acp, &message, traceparent));
         }
         if message[acp::AGENT].is_string() && self.template.is_none() {
-            return Ok(Err(
-                "only an ACP server has agents to choose from; if this is one, set `protocol = \"acp\"`".into()
-            ));
+            return Ok(Err(SendError::NotAcp));
         }
         if negotiated.interface.dialect == Dialect::GRPC
             && let Err(problem) = proto::check(&message)
         {
-            return Ok(Err(problem));
+            return Ok(Err(SendError::Grpc(problem)));
         }
         let request = SendRequest {
             message,
@@ -233,7 +236,7 @@ impl A2aDriver {
         let state = connection.state::<A2aState>();
         let running = state.push_receiver.take();
         let receiver = if !card.supports_push() {
-            Err("its card offers none".into())
+            Err(PushUnavailable::NotOffered)
         } else if let Some(receiver) = running {
             Ok(receiver)
         } else {

@@ -17,7 +17,7 @@ use crate::net::{Segment, SendGate};
 use crate::protocol::a2a::proto::{self, DecodeError};
 use crate::protocol::a2a::{Op, PeerError, ResponseHead};
 use crate::runtime::auth::credentials::Credentials;
-use crate::runtime::exchange::{self, Effect, ExchangeEnd, ExchangeLog, request_head};
+use crate::runtime::exchange::{self, Effect, ExchangeEnd, ExchangeLog, NotSendable, request_head};
 use crate::runtime::recording::recorder::Recorder;
 use crate::util::text::{duration, excerpt};
 
@@ -53,7 +53,7 @@ impl A2aExchange {
     pub fn start(
         recorder: &Rc<Recorder>,
         (link, id): (LinkId, ExchangeId),
-        client: Result<Client, String>,
+        client: Result<Client, NotSendable>,
         request: Request,
         credentials: Option<Rc<Credentials>>,
         call: Option<CallId>,
@@ -85,7 +85,7 @@ impl A2aExchange {
         let running = exchange.clone();
         spawn_local(async move {
             let client = match durable {
-                Some(durable) => durable.await.map_err(|error| error.to_string()).and(client),
+                Some(durable) => durable.await.map_err(NotSendable::from).and(client),
                 None => client,
             };
             let end = running.run(client, request, credentials).await;
@@ -102,13 +102,14 @@ impl A2aExchange {
 
     async fn run(
         &self,
-        client: Result<Client, String>,
+        client: Result<Client, NotSendable>,
         request: Request,
         credentials: Option<Rc<Credentials>>,
     ) -> ExchangeEnd {
         let credential_id = credentials.as_ref().and_then(|credentials| credentials.id_in(&request.headers));
         let op = grpc_op(&request);
-        let client = client.and_then(|client| if op.is_some() { client.over_http2(&request.url) } else { Ok(client) });
+        let client =
+            client.and_then(|client| if op.is_some() { Ok(client.over_http2(&request.url)?) } else { Ok(client) });
         let reader = match exchange::send(client, request, &self.gate, self.disconnect.notified()).await {
             Ok(reader) => reader,
             Err(end) => return end,

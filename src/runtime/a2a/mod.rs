@@ -4,6 +4,7 @@ mod acp_runs;
 mod card;
 mod client;
 mod driver;
+mod error;
 mod exchange;
 mod message_builder;
 mod negotiated;

@@ -14,14 +14,14 @@ use subtle::ConstantTimeEq;
 use tokio::task::{JoinHandle, spawn_local};
 use url::Url;
 
-use super::verify_card;
+use super::verify_card::{self, KeyError};
 use crate::config::{Network, Push, Secrets};
 use crate::engine::{CallId, Digest, TaskId};
 use crate::journal::{Event, Frame, LinkId, Note};
-use crate::net::server::{self, Body, json_response};
+use crate::net::server::{self, BindError, Body, json_response};
 use crate::protocol::a2a::{ParsedResponse, Webhook};
 use crate::runtime::recording::recorder::Recorder;
-use crate::util::jose::Keys;
+use crate::util::jose::{Keys, TokenError};
 
 /// A notification only has to say that the task has changed. A task that is larger is fetched.
 const MAX_PUSH_BYTES: usize = 8 << 20;
@@ -55,7 +55,50 @@ pub struct PushReceiver {
     listening: JoinHandle<()>,
 }
 
-type Refusal = (StatusCode, String);
+/// Why no push notifications are asked for.
+#[derive(Debug, thiserror::Error)]
+pub enum PushUnavailable {
+    #[error("its card offers none")]
+    NotOffered,
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    #[error(transparent)]
+    Url(#[from] url::ParseError),
+}
+
+/// Why a notification is not recorded.
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error("it is for no send of this session")]
+    UnknownSend,
+    #[error("it does not have its task's secret")]
+    WrongSecret,
+    #[error("its token cannot be checked: {0}")]
+    NoKeys(KeyError),
+    #[error("its token {0}")]
+    InvalidToken(TokenError),
+    #[error("it is over the limit of 8 MiB, or broke off")]
+    TooLarge,
+    #[error("it {0}")]
+    Malformed(&'static str),
+    #[error("it is about another task than its secret is for")]
+    OtherTask,
+    #[error("it could not be recorded")]
+    NotRecorded,
+}
+
+impl Refusal {
+    fn status(&self) -> StatusCode {
+        match self {
+            Refusal::UnknownSend => StatusCode::NOT_FOUND,
+            Refusal::WrongSecret | Refusal::NoKeys(_) | Refusal::InvalidToken(_) => StatusCode::UNAUTHORIZED,
+            Refusal::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Refusal::Malformed(_) => StatusCode::BAD_REQUEST,
+            Refusal::OtherTask => StatusCode::FORBIDDEN,
+            Refusal::NotRecorded => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+}
 
 impl Drop for PushReceiver {
     fn drop(&mut self) {
@@ -69,19 +112,14 @@ impl PushReceiver {
         (peer, link): (Digest, LinkId),
         options: &Push,
         network: &Network,
-    ) -> Result<Rc<PushReceiver>, String> {
+    ) -> Result<Rc<PushReceiver>, PushUnavailable> {
         let bind = || {
             let listener = std::net::TcpListener::bind(options.listen)?;
             listener.set_nonblocking(true)?;
             Ok((listener.local_addr()?, tokio::net::TcpListener::from_std(listener)?))
         };
-        let (bound, listener) =
-            bind().map_err(|error: std::io::Error| format!("cannot listen on {}: {error}", options.listen))?;
-        let base = options
-            .url
-            .clone()
-            .map_or_else(|| Url::parse(&format!("http://{bound}")), Ok)
-            .map_err(|error| error.to_string())?;
+        let (bound, listener) = bind().map_err(|cause| BindError { address: options.listen, cause })?;
+        let base = options.url.clone().map_or_else(|| Url::parse(&format!("http://{bound}")), Ok)?;
         Ok(Rc::new_cyclic(|receiver: &Weak<PushReceiver>| {
             let receiver = receiver.clone();
             let respond = move |request| PushReceiver::respond(receiver.clone(), request);
@@ -125,7 +163,7 @@ impl PushReceiver {
         let name = request.uri().path().rsplit('/').next().unwrap_or_default();
         let registration = receiver.registrations.borrow().get(name).cloned();
         let taken = match &registration {
-            None => Err((StatusCode::NOT_FOUND, "it is for no send of this session".into())),
+            None => Err(Refusal::UnknownSend),
             // Some peers try a URL out before they accept it.
             Some(_) if matches!(*request.method(), Method::GET | Method::HEAD) => Ok(()),
             Some(registration) => receiver.accept(registration, request).await,
@@ -137,40 +175,35 @@ impl PushReceiver {
 
     /// Nothing of a body is read before its sender is known.
     async fn accept(&self, registration: &Registration, request: Request<Incoming>) -> Result<(), Refusal> {
-        self.authenticate(registration, request.headers())
-            .await
-            .map_err(|problem| (StatusCode::UNAUTHORIZED, problem))?;
-        let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, "it is over the limit of 8 MiB, or broke off".to_owned());
+        self.authenticate(registration, request.headers()).await?;
         if request.body().size_hint().lower() > MAX_PUSH_BYTES as u64 {
-            return Err(too_large());
+            return Err(Refusal::TooLarge);
         }
         let body =
             tokio::time::timeout(BODY_TIMEOUT, Limited::new(request.into_body(), MAX_PUSH_BYTES).collect()).await;
-        let body = body.ok().and_then(Result::ok).ok_or_else(too_large)?.to_bytes();
+        let body = body.ok().and_then(Result::ok).ok_or(Refusal::TooLarge)?.to_bytes();
 
         let response = str::from_utf8(body.trim_ascii()).map_err(|_| "is not UTF-8").and_then(ParsedResponse::parse);
-        let task = response
-            .and_then(|response| response.task.ok_or("names no task"))
-            .map_err(|problem| (StatusCode::BAD_REQUEST, format!("it {problem}")))?;
+        let task = response.and_then(|response| response.task.ok_or("names no task")).map_err(Refusal::Malformed)?;
         let named = self.recorder.session().call(registration.call).and_then(|call| {
             call.tasks().iter().find(|task| task.attempt == Some(registration.attempt)).map(|task| task.id.clone())
         });
         if *registration.task.borrow_mut().get_or_insert(named.unwrap_or_else(|| task.clone())) != task {
-            return Err((StatusCode::FORBIDDEN, "it is about another task than its secret is for".into()));
+            return Err(Refusal::OtherTask);
         }
         let recorded = self.recorder.record_frame(self.link, body.trim_ascii(), |frame| {
             Event::Push(Frame { call: Some(registration.call), ..frame })
         });
-        recorded.map(drop).map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "it could not be recorded".into()))
+        recorded.map(drop).map_err(|_| Refusal::NotRecorded)
     }
 
-    async fn authenticate(&self, registration: &Registration, headers: &HeaderMap) -> Result<(), String> {
+    async fn authenticate(&self, registration: &Registration, headers: &HeaderMap) -> Result<(), Refusal> {
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
         let bearer = header(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
         let is_secret = |given: &str| bool::from(given.as_bytes().ct_eq(registration.secret.as_bytes()));
         if ![header(TOKEN_HEADER), bearer].into_iter().flatten().any(is_secret) {
-            return Err("it does not have its task's secret".into());
+            return Err(Refusal::WrongSecret);
         }
         let Some(jwt) = &self.options.jwt else { return Ok(()) };
         let check = |keys: &Keys| keys.check_token(bearer.unwrap_or_default(), &jwt.issuer, &jwt.audience);
@@ -182,19 +215,20 @@ impl PushReceiver {
                 if let Some(problem) = problem
                     && keys.is_empty()
                 {
-                    return Err(format!("its token cannot be checked: {problem}"));
+                    return Err(Refusal::NoKeys(problem));
                 }
                 let checked = check(&keys);
                 self.keys.replace(Some((Instant::now(), keys)));
                 checked
             }
         };
-        checked.map_err(|problem| format!("its token {problem}"))
+        checked.map_err(Refusal::InvalidToken)
     }
 
-    fn refuse(&self, call: Option<CallId>, (status, problem): Refusal) -> StatusCode {
+    fn refuse(&self, call: Option<CallId>, refusal: Refusal) -> StatusCode {
+        let status = refusal.status();
         if self.refusals.replace(self.refusals.get() + 1) < MAX_REFUSALS {
-            let text = format!("a push notification was refused with HTTP {}: {problem}", status.as_u16());
+            let text = format!("a push notification was refused with HTTP {}: {refusal}", status.as_u16());
             _ = self.recorder.record(Event::Note(Note { peer: self.peer, call, text }));
         }
         status

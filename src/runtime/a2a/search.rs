@@ -4,21 +4,22 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::acp_runs;
 use super::client::A2aClient;
 use super::driver::A2aDriver;
+use super::error::SearchError;
 use super::negotiated::Negotiated;
 use crate::engine::{Call, Digest, EffectCount, Key, KeyOrigin, TaskId, VerifyPurpose, VerifyRun};
 use crate::journal::{self, Event, TaskStep, VerifyResultRecord};
 use crate::protocol::a2a::search::{Pager, Search};
 use crate::protocol::a2a::{A2aRequest, ParsedResponse, message};
-use crate::util::json::{ParseError, parse_bounded};
+use crate::protocol::jsonrpc::parse_or_null;
 use crate::util::text::duration;
 
 const MAX_PAGES: usize = 200;
-const UNREADABLE: &str = "a page of its tasks cannot be read";
 
 /// The tasks that were found, or why the search is no evidence.
-type Found = Result<Vec<TaskId>, String>;
+type Found = Result<Vec<TaskId>, SearchError>;
 
 impl A2aDriver {
     pub(super) async fn search(&self, purpose: VerifyPurpose, budget: Option<Duration>) -> Result<(), journal::Error> {
@@ -40,21 +41,21 @@ impl A2aDriver {
             Err(cause) => return Ok(EffectCount::Failed(cause.text.into())),
         };
         if client.options.acp.is_some() {
-            return self.find_run(&client, &negotiated).await;
+            return acp_runs::find_run(&self.driver, &client, &negotiated, self.read_timeout()).await;
         }
         Ok(match self.find_tasks(&client, &negotiated).await? {
             Ok(tasks) => {
                 tasks.iter().try_for_each(|task| self.driver.record_task_step(task, TaskStep::Found))?;
                 EffectCount::Effects(tasks.len() as u32)
             }
-            Err(problem) => EffectCount::Failed(problem),
+            Err(problem) => EffectCount::Failed(problem.to_string()),
         })
     }
 
     async fn find_tasks(&self, client: &A2aClient, negotiated: &Negotiated) -> Result<Found, journal::Error> {
         let message = self.driver.arguments()?.0;
         let call = self.driver.call().clone();
-        let Some(key) = call.sent_key() else { return Ok(Err("its message has no messageId".into())) };
+        let Some(key) = call.sent_key() else { return Ok(Err(SearchError::NoKey)) };
         if self.driver.recorder.session().state.a2a_decoder().has_suspected_refusal(self.driver.index) {
             // No task has this id. What counts is whether the peer gets as far as to say so.
             let probe = A2aRequest::Get { task: &key.as_str().into(), wants_history: false };
@@ -87,7 +88,7 @@ impl A2aDriver {
             }
         }
         let has_found = search.has_found();
-        let found = search.finish(&known).map_err(str::to_owned);
+        let found = search.finish(&known).map_err(SearchError::Inconclusive);
         // A list that broke off gives no count, and yet a task that it showed has started.
         if listed.is_err()
             && has_found
@@ -102,25 +103,23 @@ impl A2aDriver {
             return Ok(found);
         }
         if !negotiated.is_list_offered && message::task(&message).is_none() {
-            return Ok(Err("the agent speaks 0.3, which has no way to list tasks".into()));
+            return Ok(Err(SearchError::NoListMethod));
         }
         Ok(match found {
-            Ok(_) if is_partial => Err("it was sent under several messageIds, and not all are known here".into()),
+            Ok(_) if is_partial => Err(SearchError::UnknownKeys),
             // A list that has lost a known task may have lost another.
-            Ok(tasks) if tasks.len() < known.len() => Err("the agent no longer lists the tasks that it started".into()),
+            Ok(tasks) if tasks.len() < known.len() => Err(SearchError::TasksForgotten),
             Ok(tasks) if is_decisive => self.check_every_send_is_listed(&call).map(|()| tasks),
             found => found,
         })
     }
 
     /// `settle` says that the peer lists a task for every message, which an earlier bare answer of its disproves.
-    fn check_every_send_is_listed(&self, call: &Call) -> Result<(), String> {
+    fn check_every_send_is_listed(&self, call: &Call) -> Result<(), SearchError> {
         match self.driver.recorder.store.find_bare_reply(&self.driver.recorder.session(), &call.target) {
             Ok(None) => Ok(()),
-            Ok(Some(other)) => {
-                Err(format!("the agent answered call {other} with a bare message, so it can act and list no task"))
-            }
-            Err(error) => Err(format!("other sessions could not be searched for bare messages: {error}")),
+            Ok(Some(other)) => Err(SearchError::BareReply(other)),
+            Err(error) => Err(SearchError::OtherSessions(error)),
         }
     }
 
@@ -131,12 +130,12 @@ impl A2aDriver {
         negotiated: &Negotiated,
         task: &TaskId,
         search: &mut Search<'_>,
-    ) -> Result<Result<(), String>, journal::Error> {
+    ) -> Result<Result<(), SearchError>, journal::Error> {
         let asked = client
             .request(negotiated, A2aRequest::Get { task, wants_history: true }, self.driver.id, self.read_timeout())
             .await?;
-        Ok(asked.map_err(|error| error.cause.text.into()).and_then(|result| {
-            let response = ParsedResponse::parse(&result).map_err(|problem| format!("the agent's answer {problem}"))?;
+        Ok(asked.map_err(|error| SearchError::HistoryFailed(error.cause)).and_then(|result| {
+            let response = ParsedResponse::parse(&result).map_err(SearchError::MalformedHistory)?;
             search.add_answered(&response.value_unbounded());
             Ok(())
         }))
@@ -150,7 +149,7 @@ impl A2aDriver {
         context: Option<&str>,
         max_pages: usize,
         mut on_page: impl FnMut(&Value),
-    ) -> Result<Result<(), String>, journal::Error> {
+    ) -> Result<Result<(), SearchError>, journal::Error> {
         let mut tokens = Vec::<String>::new();
         let mut is_rereading = false;
         let mut pager = Pager::default();
@@ -160,21 +159,20 @@ impl A2aDriver {
                 .request(negotiated, A2aRequest::List { context, page }, self.driver.id, self.read_timeout())
                 .await?
             {
-                Ok(result) => match parse_bounded(&result) {
+                Ok(result) => match parse_or_null(&result) {
                     Ok(page) => page,
-                    Err(ParseError::Invalid(_)) => Value::Null,
-                    Err(problem @ ParseError::TooManyTokens) => return Ok(Err(format!("{UNREADABLE}: {problem}"))),
+                    Err(problem) => return Ok(Err(SearchError::PageTooLarge(problem))),
                 },
-                Err(error) => return Ok(Err(format!("listing its tasks failed: {}", error.cause.text))),
+                Err(error) => return Ok(Err(SearchError::ListFailed(error.cause))),
             };
             on_page(&page);
             match pager.advance(&page) {
-                Err(problem) => return Ok(Err(problem.into())),
+                Err(problem) => return Ok(Err(SearchError::Inconclusive(problem))),
                 Ok(_) if is_rereading => return Ok(Ok(())),
                 Ok(None) if tokens.is_empty() => return Ok(Ok(())),
                 Ok(None) => is_rereading = true,
                 Ok(Some(token)) if tokens.contains(&token) || tokens.len() + 1 >= max_pages => {
-                    return Ok(Err(format!("its list of tasks did not end within {} pages", tokens.len() + 1)));
+                    return Ok(Err(SearchError::TooManyPages(tokens.len() + 1)));
                 }
                 Ok(Some(token)) => tokens.push(token),
             }

@@ -8,12 +8,14 @@ use serde_json::Value;
 use url::Url;
 
 use super::client::A2aClient;
-use crate::config::{KeySources, Network};
+use super::error::CardRefusal;
+use crate::config::{self, KeySources, Network};
 use crate::journal::{self, CardCheck, Event, SignatureStatus};
 use crate::net::http::{Client, Failure, Request, ResponsePart};
-use crate::net::{Segment, SendGate};
+use crate::net::{self, Segment, SendGate};
 use crate::platform;
 use crate::protocol::a2a::{Card, signature};
+use crate::protocol::http::status_line;
 use crate::secrets::redact;
 use crate::util::jose::{Keys, Protected};
 use crate::util::json::{self, Object};
@@ -22,25 +24,57 @@ use crate::util::text::excerpt;
 const KEY_FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_KEY_SET_BYTES: usize = 1 << 20;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CardKind {
+    Public,
+    /// The card that a peer shows only to a caller with credentials.
+    Extended,
+}
+
+/// Why some of the trusted keys are missing.
+#[derive(Debug, thiserror::Error)]
+pub enum KeyError {
+    #[error(transparent)]
+    File(#[from] config::Error),
+    #[error("the key set at {url} could not be fetched: {cause}")]
+    Fetch { url: String, cause: FetchError },
+}
+
+/// Why a key set could not be fetched.
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    #[error(transparent)]
+    Network(#[from] net::Error),
+    #[error(transparent)]
+    Send(#[from] Failure),
+    #[error("{}", status_line(*.0))]
+    Status(u16),
+    #[error("it holds no keys")]
+    NoKeys,
+    #[error("it is empty, or over the limit of 1 MiB")]
+    Size,
+    #[error("no answer came in time")]
+    Timeout,
+}
+
 impl A2aClient {
     /// The card to go by, which of a signed one is only what its signature covers, or why there is none.
     pub(super) async fn verify_card(
         &self,
         card: Card,
-        is_extended: bool,
-    ) -> Result<Result<Card, String>, journal::Error> {
+        kind: CardKind,
+    ) -> Result<Result<Card, CardRefusal>, journal::Error> {
         let (signature, detail, signed) = self.verify_signatures(card.json()).await;
         let peer = self.recorder.session().state.peer_on_link(self.link);
-        let refusal = format!("the peer requires a signed card, and this one is {}", signature.describe(&detail));
+        let refusal = CardRefusal::NotSigned { status: signature.describe(&detail) };
+        let is_extended = kind == CardKind::Extended;
         if signature != SignatureStatus::Verified && self.options.signing.is_required && is_extended {
             return Ok(Err(refusal));
         }
         let changed = if is_extended { Vec::new() } else { self.changed_fields(&String::from(peer), card.json()) };
         self.recorder.record(Event::Card(CardCheck { peer, signature, detail, changed }))?;
         Ok(match signed {
-            Some(signed) => {
-                Card::parse(&signed.to_string()).map_err(|problem| format!("in the signed part of its card, {problem}"))
-            }
+            Some(signed) => Card::parse(&signed.to_string()).map_err(CardRefusal::MalformedSignedPart),
             None if self.options.signing.is_required => Err(refusal),
             None => Ok(card),
         })
@@ -82,7 +116,7 @@ impl A2aClient {
             }
         }
         match problem {
-            Some(problem) => (SignatureStatus::Unchecked, problem, None),
+            Some(problem) => (SignatureStatus::Unchecked, problem.to_string(), None),
             None => (SignatureStatus::Invalid, "no key that you trust has signed what it says".into(), None),
         }
     }
@@ -110,9 +144,9 @@ impl A2aClient {
 }
 
 /// The keys that can be had, and why some could not.
-pub(super) async fn load_keys(sources: &KeySources, network: &Network) -> (Keys, Option<String>) {
+pub(super) async fn load_keys(sources: &KeySources, network: &Network) -> (Keys, Option<KeyError>) {
     let (mut keys, mut problem) =
-        sources.read_files().map_or_else(|problem| (Keys::default(), Some(problem.to_string())), |keys| (keys, None));
+        sources.read_files().map_or_else(|problem| (Keys::default(), Some(problem.into())), |keys| (keys, None));
     for set in &sources.sets {
         match fetch_key_set(set, network).await {
             Ok(fetched) => keys.extend(fetched),
@@ -123,21 +157,19 @@ pub(super) async fn load_keys(sources: &KeySources, network: &Network) -> (Keys,
 }
 
 /// It sends no credentials, and follows no redirect.
-async fn fetch_key_set(url: &Url, network: &Network) -> Result<Keys, String> {
+async fn fetch_key_set(url: &Url, network: &Network) -> Result<Keys, KeyError> {
     let fetched = tokio::time::timeout(KEY_FETCH_TIMEOUT, async {
         let request =
             Request { method: Method::GET, url: url.clone(), headers: Default::default(), body: Default::default() };
-        let sent = Client::new(url, &network.for_origin(false))?.send(request, &SendGate::default()).await;
-        let mut reply =
-            sent.map_err(|(Failure::Unsent(cause) | Failure::Refused(cause) | Failure::Broken(cause))| cause)?;
+        let mut reply = Client::new(url, &network.for_origin(false))?.send(request, &SendGate::default()).await?;
         match (reply.status(), reply.next().await?) {
-            (status, _) if !status.is_success() => Err(crate::protocol::jsonrpc::status_line(status.as_u16())),
+            (status, _) if !status.is_success() => Err(FetchError::Status(status.as_u16())),
             (_, Some(ResponsePart::Body(Segment::Whole(body)))) if body.len() <= MAX_KEY_SET_BYTES => {
-                Keys::parse(&String::from_utf8_lossy(&body)).map(Keys::public).ok_or("it holds no keys".into())
+                Keys::parse(&String::from_utf8_lossy(&body)).map(Keys::public).ok_or(FetchError::NoKeys)
             }
-            _ => Err("it is empty, or over the limit of 1 MiB".into()),
+            _ => Err(FetchError::Size),
         }
     });
-    let fetched = fetched.await.unwrap_or_else(|_| Err("no answer came in time".into()));
-    fetched.map_err(|cause| format!("the key set at {} could not be fetched: {cause}", redact::url(url)))
+    let fetched = fetched.await.unwrap_or(Err(FetchError::Timeout));
+    fetched.map_err(|cause| KeyError::Fetch { url: redact::url(url), cause })
 }

@@ -12,6 +12,7 @@ use tokio::sync::{Mutex, watch};
 use url::Url;
 
 use super::cloud::CloudCredential;
+use super::error::{AuthError, NotAUser};
 use super::session_header::SessionHeader;
 use super::tokens::Tokens;
 use crate::config::{Address, Endpoint, Peer};
@@ -116,19 +117,19 @@ impl Credentials {
                 CredentialSource::Cloud(cloud) if self.is_due() => cloud.fetch().boxed_local().await.map(drop),
                 _ => Ok(()),
             };
-            prepared.map_err(Cause::permanent)?;
+            prepared.map_err(|problem| Cause::permanent(problem.to_string()))?;
         }
         self.check_own().map_err(|problem| {
             // The user may log in as someone else before the next call.
             if let CredentialSource::Cloud(cloud) = self.source() {
                 cloud.expire();
             }
-            Cause::permanent(problem)
+            Cause::permanent(problem.to_string())
         })
     }
 
     /// Gives a request its credential, or says why it must not leave. A signature covers the rest, so this comes last.
-    pub fn authorize(&self, request: &mut Request) -> Result<(), String> {
+    pub fn authorize(&self, request: &mut Request) -> Result<(), AuthError> {
         self.add_token(&mut request.headers);
         self.check(&request.headers)?;
         match self.source() {
@@ -149,14 +150,14 @@ impl Credentials {
         }
     }
 
-    fn check_own(&self) -> Result<(), String> {
+    fn check_own(&self) -> Result<(), AuthError> {
         let Some(mut headers) = self.required_user_headers.clone() else { return Ok(()) };
         self.add_token(&mut headers);
         self.check(&headers)
     }
 
     /// Refuses headers that do not speak for a user, if the peer requires one.
-    pub fn check(&self, headers: &HeaderMap) -> Result<(), String> {
+    pub fn check(&self, headers: &HeaderMap) -> Result<(), AuthError> {
         if self.required_user_headers.is_none() || self.is_anonymous.get() {
             return Ok(());
         }
@@ -164,20 +165,17 @@ impl Credentials {
         let problem = match (oauth::identity(headers), login) {
             (Some(identity), _) if identity.kind == Principal::User => return Ok(()),
             (Some(identity), _) if identity.kind == Principal::Workload => {
-                format!("its token is not a user's ({}); log in as one", truncate(&identity.summary(), 200))
+                NotAUser::Workload { identity: truncate(&identity.summary(), 200) }
             }
             // The user gave it in the browser, whatever it leaves unsaid.
             (Some(_), Some(tokens)) if tokens.is_personal() && self.id_in(headers) == tokens.header() => {
                 return Ok(());
             }
-            (Some(identity), _) => format!(
-                "its credential does not say that it is a user's ({}); use a token that does",
-                truncate(&identity.summary(), 200)
-            ),
-            (None, Some(tokens)) => format!("there is no token; run `{}`", tokens.login_command()),
-            (None, None) => "no token names one; give the peer a user's token".into(),
+            (Some(identity), _) => NotAUser::Unstated { identity: truncate(&identity.summary(), 200) },
+            (None, Some(tokens)) => NotAUser::NotLoggedIn { login: tokens.login_command() },
+            (None, None) => NotAUser::NoToken,
         };
-        Err(format!("the peer has `require_user`, and {problem}"))
+        Err(AuthError::UserRequired(problem))
     }
 
     /// What tells the credential of the next request from any other.
@@ -225,7 +223,7 @@ impl Credentials {
         }
         let refusal = self.refusal.borrow().clone().filter(|(_, sent)| *sent == self.current_id());
         let renewed = match self.source() {
-            CredentialSource::Fixed => Err("there are no other credentials".into()),
+            CredentialSource::Fixed => Err(AuthError::NoOtherCredentials),
             // The credential has changed since the refusal.
             CredentialSource::OAuth(_) | CredentialSource::Cloud(_)
                 if refusal.is_none() && self.current_id().is_some() =>
@@ -239,8 +237,8 @@ impl Credentials {
             CredentialSource::Cloud(cloud) => cloud.renew().boxed_local().await,
         };
         renewed.and_then(|()| self.check_own()).map_err(|problem| {
-            self.failures.replace((known_failures + 1, problem.clone()));
-            Cause::permanent(problem)
+            self.failures.replace((known_failures + 1, problem.to_string()));
+            Cause::permanent(problem.to_string())
         })
     }
 }

@@ -2,5 +2,6 @@
 
 pub mod cloud;
 pub mod credentials;
+pub mod error;
 pub mod session_header;
 pub mod tokens;

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::task::spawn_local;
 use url::Url;
 
+use super::error::AuthError;
 use crate::config::{Address, Origin, Peer, Prompt};
 use crate::net::oauth::{Account, Challenge, Grant, StoreVersion};
 use crate::runtime::recording::recorder::Recorder;
@@ -83,7 +84,7 @@ impl Tokens {
         self.tried.set(Tried::Nothing);
     }
 
-    pub async fn prepare(&self) -> Result<(), String> {
+    pub async fn prepare(&self) -> Result<(), AuthError> {
         let grant = match self.load().await? {
             // If that fails, the old token is sent, and its refusal brings another try.
             Some(old) if old.is_due() => self.replace(Some(old.clone()), None).await.ok().flatten().or(Some(old)),
@@ -97,7 +98,7 @@ impl Tokens {
     }
 
     /// Gets a token in place of the one that met this challenge.
-    pub async fn renew(&self, challenge: Challenge, page: &watch::Sender<Option<Url>>) -> Result<(), String> {
+    pub async fn renew(&self, challenge: Challenge, page: &watch::Sender<Option<Url>>) -> Result<(), AuthError> {
         // After a failure, the next call starts from the beginning.
         let stored = self.load().await?;
         let tried = self.tried.replace(Tried::Nothing);
@@ -108,16 +109,13 @@ impl Tokens {
                 return Ok(());
             }
             Some(_) if challenge.lacks_scope && scopes.is_empty() => {
-                return Err(format!(
-                    "it does not say which scope is lacking; try `{} --scope SCOPE`",
-                    self.login_command()
-                ));
+                return Err(AuthError::UnknownScope { login: self.login_command() });
             }
             Some(old) if challenge.lacks_scope && old.has_asked_for(&challenge.scopes) => {
-                return Err(format!("it wants the scope `{scopes}`, which this login has already asked for"));
+                return Err(AuthError::ScopeAlreadyRequested { scopes });
             }
             Some(_) if !challenge.lacks_scope && tried == Tried::Everything => {
-                return Err("it also refused the token that had just been issued for it".into());
+                return Err(AuthError::NewTokenRefused);
             }
             _ => {}
         }
@@ -138,11 +136,11 @@ impl Tokens {
         let Some(prompter) = prompter else {
             let login = self.login_command();
             return Err(if challenge.lacks_scope && !scopes.is_empty() {
-                format!("it needs more scope: run `{login} {}`", commands::option("--scope", &scopes))
+                AuthError::NeedsScope { login, option: commands::option("--scope", &scopes) }
             } else if stored.is_none() && !challenge.is_bearer() {
-                format!("give it credentials in its `headers`, or if it has OAuth, run `{login}`")
+                AuthError::NeedsCredentials { login }
             } else {
-                format!("it needs a login: run `{login}`")
+                AuthError::NeedsLogin { login }
             });
         };
         let shown = LoginPageGuard(page);
@@ -150,20 +148,20 @@ impl Tokens {
             shown.0.send_replace(Some(login.page.clone()));
             (prompter.show)(login);
         });
-        let (grant, _) = logging_in.await.map_err(|error| error.to_string())?;
+        let (grant, _) = logging_in.await?;
         self.store(Some(grant), Tried::Everything);
         Ok(())
     }
 
-    async fn load(&self) -> Result<Option<Grant>, String> {
-        self.account.load().await.map_err(|error| format!("{error}; run `{}`", self.login_command()))
+    async fn load(&self) -> Result<Option<Grant>, AuthError> {
+        self.account.load().await.map_err(|cause| AuthError::UnreadableLogin { cause, login: self.login_command() })
     }
 
     /// It goes on if its caller leaves, because a refresh token may work only once.
-    async fn replace(&self, old: Option<Grant>, challenge: Option<Challenge>) -> Result<Option<Grant>, String> {
+    async fn replace(&self, old: Option<Grant>, challenge: Option<Challenge>) -> Result<Option<Grant>, AuthError> {
         let account = self.account.clone();
         let replaced = spawn_local(async move { account.renew(old.as_ref(), challenge.as_ref()).await }).await;
-        replaced.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
+        Ok(replaced??)
     }
 
     fn store(&self, grant: Option<Grant>, tried: Tried) {

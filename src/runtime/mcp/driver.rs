@@ -177,7 +177,7 @@ impl McpDriver {
         // To many a server, the string "False" is true.
         let mistyped = |name: &String| arguments::parse_typed(tool?.schema(), name, arguments[name].as_str()?).err();
         if let Some(reason) = self.untyped_names.iter().find_map(mistyped) {
-            return driver.record_unsent(reason);
+            return driver.record_unsent(reason.to_string());
         }
         let key_at = key::find_path(tool, driver.rules.key_arg.as_deref(), &arguments);
         if let Some(key) = &call.key

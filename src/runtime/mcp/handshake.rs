@@ -120,9 +120,8 @@ impl Handshake<'_> {
             Err(failure) => return Ok(Err(failure)),
         };
         Ok(match (self.outcome(initialize), answer) {
-            (Some(Outcome::Success), Some(result)) => {
-                Server::initialized(&result).map_err(|problem| HandshakeFailure::Cause(Cause::permanent(problem)))
-            }
+            (Some(Outcome::Success), Some(result)) => Server::initialized(&result)
+                .map_err(|problem| HandshakeFailure::Cause(Cause::permanent(problem.to_string()))),
             (_, Some(error)) if Server::is_modern_error(&error) => {
                 Ok(Server::new(ProtocolGeneration::Modern, &Value::Null))
             }

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue, LOCATION};
 use reqwest::{Method, StatusCode};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
@@ -17,6 +17,7 @@ use crate::net::{Segment, SendGate, sse};
 use crate::protocol::mcp::request::{self, Outgoing};
 use crate::protocol::mcp::{ProtocolGeneration, SESSION_HEADER};
 use crate::runtime::auth::credentials::Credentials;
+use crate::runtime::auth::error::AuthError;
 use crate::runtime::exchange::{self, ExchangeEnd, ExchangeLog, request_head};
 
 /// How often in a row a stream is resumed again with nothing new coming of it, and the first pause before that.
@@ -67,7 +68,7 @@ pub struct PreparedRequest {
     id: ExchangeId,
     request: Request,
     /// Why it must not leave.
-    auth_error: Option<String>,
+    auth_error: Option<AuthError>,
 }
 
 impl HttpTransport {
@@ -227,14 +228,17 @@ impl PreparedRequest {
         let credential_id = http.credentials.as_ref().and_then(|credentials| credentials.id_in(&request.headers));
         let is_get = request.method == Method::GET;
         let client = match auth_error {
-            Some(error) => Err(error),
+            Some(error) => Err(error.into()),
             None => Ok(http.client.clone()),
         };
 
         let sent = exchange::send(client, request, gate, &mut disconnected).await;
         http.running
             .send_modify(|counts| counts.unanswered_gets = counts.unanswered_gets.saturating_sub(is_get.into()));
-        resume_point.is_stream = sent.as_ref().ok().map(is_event_stream);
+        resume_point.is_stream = sent
+            .as_ref()
+            .ok()
+            .map(|reader| reader.status() == StatusCode::OK && sse::is_event_stream(reader.headers()));
         let reader = match sent {
             Ok(reader) => reader,
             Err(end) => return end,
@@ -355,11 +359,6 @@ impl ResumePoint {
 
 fn log(link: &Link, exchange: ExchangeId) -> ExchangeLog<'_> {
     ExchangeLog { recorder: &link.recorder, link: link.id, exchange }
-}
-
-fn is_event_stream(reader: &ResponseReader) -> bool {
-    let content_type = reader.headers().get(CONTENT_TYPE);
-    reader.status() == StatusCode::OK && content_type.is_some_and(|value| sse::is_event_stream(value.as_bytes()))
 }
 
 fn is_awaiting(link: &Link, exchange: ExchangeId) -> bool {

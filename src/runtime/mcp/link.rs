@@ -19,7 +19,7 @@ use crate::engine::{AbandonReason, CallId, CallIndex, Cause};
 use crate::journal::{self, Close, Event, Frame, LinkId, Open, Unsent};
 use crate::net::http::Client;
 use crate::net::stdio::{Output, Process, Program};
-use crate::net::{PipeWriter, SendGate};
+use crate::net::{self, PipeWriter, SendGate};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::request::{self, Outgoing, Request};
 use crate::protocol::mcp::{ProtocolGeneration, Server, Signal, Update, elicitation};
@@ -103,28 +103,11 @@ impl Link {
         let id = recorder.session().state.next_link();
         recorder.record(Event::Open(Open { link: id, peer: address.identity }))?;
         tracing::debug!(link = id.0, "opening a link");
-        let opened = match address.endpoint.clone() {
-            Endpoint::Http { url, headers } => Client::new(&url, &address.access.network).map(|client| {
-                (
-                    LinkTransport::Http(HttpTransport::new(
-                        client,
-                        url,
-                        headers,
-                        Rc::default(),
-                        Some(credentials.clone()),
-                    )),
-                    None,
-                )
-            }),
-            Endpoint::Process { command, env, unset, cwd } => Process::spawn(&Program { command, env, unset, cwd })
-                .map(|(process, outputs)| (LinkTransport::Process(process), Some(outputs)))
-                .map_err(|error| format!("cannot start `{}`: {error}", address.redacted[0])),
-        };
-        let (transport, outputs) = match opened {
+        let (transport, outputs) = match open_transport(address, credentials) {
             Ok(opened) => opened,
-            Err(reason) => {
-                recorder.record(Event::Close(Close { link: id, reason: reason.clone() }))?;
-                return Ok(Err(Cause::permanent(reason)));
+            Err(error) => {
+                recorder.record(Event::Close(Close { link: id, reason: error.to_string() }))?;
+                return Ok(Err(Cause::permanent(error.to_string())));
             }
         };
         let link = Link::new(recorder, id, transport, None);
@@ -466,6 +449,34 @@ impl Link {
             if self.borrowed.is_none() || self.http().is_none() {
                 _ = self.recorder.record(Event::Close(Close { link: self.id, reason }));
             }
+        }
+    }
+}
+
+/// Why a link could not be opened.
+#[derive(Debug, thiserror::Error)]
+enum OpenError {
+    #[error(transparent)]
+    Client(#[from] net::Error),
+    #[error("cannot start `{program}`: {cause}")]
+    Spawn { program: String, cause: std::io::Error },
+}
+
+/// The transport to an address, and the output of the server if one was started.
+fn open_transport(
+    address: &Address,
+    credentials: &Rc<Credentials>,
+) -> Result<(LinkTransport, Option<mpsc::Receiver<Output>>), OpenError> {
+    match address.endpoint.clone() {
+        Endpoint::Http { url, headers } => {
+            let client = Client::new(&url, &address.access.network)?;
+            let http = HttpTransport::new(client, url, headers, Rc::default(), Some(credentials.clone()));
+            Ok((LinkTransport::Http(http), None))
+        }
+        Endpoint::Process { command, env, unset, cwd } => {
+            let (process, outputs) = Process::spawn(&Program { command, env, unset, cwd })
+                .map_err(|cause| OpenError::Spawn { program: address.redacted[0].clone(), cause })?;
+            Ok((LinkTransport::Process(process), Some(outputs)))
         }
     }
 }

@@ -39,7 +39,7 @@ impl FetchRequest {
             FetchRequest::Resource(uri) => CallSpec::read(mcp::READ, &uri, json!({"uri": uri}), rules),
             FetchRequest::Prompt(name, arguments) => CallSpec::read(mcp::GET_PROMPT, &name, arguments.into(), rules),
         };
-        arguments::check(&spec.arguments).map_err(Error::Refused)?;
+        arguments::check(&spec.arguments)?;
         Ok(CallSpec { overrides, approval, ..spec })
     }
 }

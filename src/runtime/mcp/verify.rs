@@ -11,7 +11,7 @@ use crate::engine::{CallId, CallIndex, Digest, EffectCount, State, VerifyPurpose
 use crate::journal::{self, CallOnly, Event, VerifyResultRecord, placeholder};
 use crate::protocol::jsonrpc::parse_or_null;
 use crate::protocol::mcp::{self, Tool, ToolResult};
-use crate::runtime::arguments::fill_lookup;
+use crate::runtime::arguments::{LookupError, fill_lookup};
 use crate::runtime::driver::{CallDriver, CallSpec};
 use crate::runtime::recording::recorder::Recorder;
 use crate::secrets::mask::{self, Reveal};
@@ -26,7 +26,7 @@ pub async fn run_rule(
     let key = driver.call().sent_key().cloned();
     let lookup = match &driver.rules.verify {
         Some(verify) => fill_lookup(verify, &driver.arguments()?.0, key.as_ref()),
-        None => Err("there is no verify rule".into()),
+        None => Err(LookupError::NoRule),
     };
     let (by, digest, mut finding) = match &lookup {
         Ok(lookup) => {
@@ -39,7 +39,7 @@ pub async fn run_rule(
             };
             (Some(by), digest, finding)
         }
-        Err(problem) => (None, Digest::default(), EffectCount::Failed(problem.clone())),
+        Err(problem) => (None, Digest::default(), EffectCount::Failed(problem.to_string())),
     };
 
     if let Some(problem) = driver.subject_mismatch()? {

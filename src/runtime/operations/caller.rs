@@ -5,7 +5,7 @@ use crate::engine::Call;
 use crate::journal::Credential;
 use crate::runtime::api::Runtime;
 use crate::runtime::error::Error;
-use crate::runtime::operator::resolve_peer::{is_own_caller, with_tapped_environment};
+use crate::runtime::operator::resolve_peer::{OnDifference, is_own_caller, with_tapped_environment};
 use crate::runtime::peer::caller::CallerHasher;
 use crate::session::{CallLocator, Session, identities};
 use crate::util::commands;
@@ -30,7 +30,7 @@ pub async fn caller_mismatch(
     call: &Call,
     peer: &Peer,
 ) -> Result<Option<String>, Error> {
-    let peer = with_tapped_environment(&runtime.source, session, peer.clone(), false)?;
+    let peer = with_tapped_environment(&runtime.source, session, peer.clone(), OnDifference::Refuse)?;
     if !is_own_caller(call, &CallerHasher::new(&runtime.store.home).of_peer(&peer, &peer.address()?)) {
         return Ok(Some(format!(
             "it was made with other credentials or variables.\n\

@@ -63,8 +63,8 @@ pub async fn start_call(runtime: &Runtime, mut new: NewCall) -> Result<StartedCa
     new.overrides.is_attended |= runtime.is_attended.get() && !new.peer.is_agent();
     let identity = new.peer.address()?.identity;
     let rules = new.peer.rules(&new.tool, &new.overrides);
-    let untyped = new.input.to_value(&Value::Null).map_err(Error::Refused)?;
-    arguments::check(&untyped).map_err(Error::Refused)?;
+    let untyped = new.input.to_value(&Value::Null)?;
+    arguments::check(&untyped)?;
 
     // The schema is asked for this early only if it bears on what the call is.
     let mut catalog = None;
@@ -81,7 +81,7 @@ pub async fn start_call(runtime: &Runtime, mut new: NewCall) -> Result<StartedCa
         }
     }
     let tool = catalog.as_ref().and_then(|catalog| catalog.find(&new.tool));
-    let arguments = new.input.to_value(tool.map_or(&Value::Null, Tool::schema)).map_err(Error::Refused)?;
+    let arguments = new.input.to_value(tool.map_or(&Value::Null, Tool::schema))?;
 
     // On a read, an argument like this names some earlier write, and is no key of this call's.
     let mut claims = tool.map(Tool::claims).unwrap_or_default();
@@ -148,7 +148,7 @@ async fn resume_by_key(
         return refuse("whose recording is gone, so it may have run; use another key to send this anyway");
     };
     let earlier = || arguments::recorded(session, call, Reveal::MarkedMasks).unwrap_or_default().0;
-    let arguments = typed.map_or_else(|| new.input.typed_like(&earlier()), Ok).map_err(Error::Refused)?;
+    let arguments = typed.map_or_else(|| new.input.typed_like(&earlier()), Ok)?;
     let peer = call.target.identity;
     let method = &*call.target.method;
     let key_arg = new.peer.rules(&new.tool, &new.overrides).key_arg;
@@ -179,7 +179,7 @@ async fn resume_by_key(
         && let Ok(catalog) = runtime.tools(new.peer.clone(), &new.overrides, CacheUse::Allow).await
         && let Some(tool) = catalog.find(&new.tool)
     {
-        new.input.to_value(tool.schema()).map_err(Error::Refused)?;
+        new.input.to_value(tool.schema())?;
     }
     let is_asking =
         call.state() == State::NeedsInput && (call.open_question().is_some() || call.deferred_task().is_some());

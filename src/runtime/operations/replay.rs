@@ -11,7 +11,7 @@ use crate::runtime::control;
 use crate::runtime::error::Error;
 use crate::runtime::operator::replay::{fetch_request, is_replayable, replay_arguments};
 use crate::runtime::operator::request::{Action, ActionRequest, ControlMessage};
-use crate::runtime::operator::resolve_peer::{resolve_peer, with_protocol_of};
+use crate::runtime::operator::resolve_peer::{Provenance, resolve_peer, with_protocol_of};
 use crate::runtime::recording::masker::Masker;
 use crate::secrets::mask::Reveal;
 use crate::session::{CallLocator, Session};
@@ -42,13 +42,15 @@ pub async fn replay_call(
         // It is asked only once, because a request whose reply is lost may have been carried out.
         let action = Action::Replay { arguments: edit, approval, is_attended: runtime.is_attended.get() };
         let request = ActionRequest { call: call.id, attempts: 0, action };
-        let unsure = |error| format!("its tap did not answer ({error}); see `indoubt calls` before you try again");
-        let reply =
-            control::send(&runtime.store.home, &path, &ControlMessage::Act(request)).await.map_err(unsure).flatten();
-        let call = reply.and_then(|id| CallId::try_from(id.as_str()).map_err(|error| error.to_string()));
-        return Ok(CallLocator { path, call: call.map_err(Error::Refused)? });
+        let unsure = |error| {
+            Error::Refused(format!("its tap did not answer ({error}); see `indoubt calls` before you try again"))
+        };
+        let id = control::send(&runtime.store.home, &path, &ControlMessage::Act(request)).await.map_err(unsure)??;
+        let call = CallId::try_from(id.as_str()).map_err(|problem| Error::Refused(problem.to_string()))?;
+        return Ok(CallLocator { path, call });
     }
-    let peer = with_protocol_of(resolve_peer(&runtime.source, &session, call, against, own.is_some())?, call);
+    let provenance = Provenance::of(&runtime.store, &handle.path);
+    let peer = with_protocol_of(resolve_peer(&runtime.source, &session, call, against, provenance)?, call);
     if own.is_some() && against.is_none() {
         check_caller(runtime, handle, &peer).await?;
     }

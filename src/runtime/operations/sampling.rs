@@ -8,7 +8,7 @@ use crate::config::{LlmConfig, Peer};
 use crate::engine::{Call, CallId};
 use crate::journal::Block;
 use crate::protocol::llm::{self, LlmReply, Message, RequestSettings};
-use crate::protocol::mcp::elicitation::Sampling;
+use crate::protocol::mcp::elicitation::{Sampling, SamplingStop};
 use crate::runtime::api::Runtime;
 use crate::runtime::driver::CallSpec;
 use crate::runtime::error::Error;
@@ -51,7 +51,8 @@ pub async fn sample(runtime: &Runtime, asker: CallId, sampling: &Sampling) -> Re
     };
     let blocks = reply["content"].as_array().into_iter().flatten();
     let text: String = blocks.filter_map(|block| block["text"].as_str()).collect();
-    Ok(Sampling::result(&text, &model.name, reply["finish"] == "length"))
+    let stop = if reply["finish"] == "length" { SamplingStop::MaxTokens } else { SamplingStop::EndTurn };
+    Ok(Sampling::result(&text, &model.name, stop))
 }
 
 /// Refuses to show an LLM what a call's peer said, if that is withheld. The LLM's own turns are recorded whole.

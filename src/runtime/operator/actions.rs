@@ -2,7 +2,7 @@
 
 use super::answer::answer;
 use super::approval::{approve, grant};
-use super::debugger::resume;
+use super::debugger::{Pace, resume};
 use super::replay::replay_through_tap;
 use super::request::{Action, ActionReply, ActionRequest};
 use super::runs::start_run;
@@ -35,7 +35,7 @@ pub fn act(live: &LiveSession, request: ActionRequest, peer: Option<Peer>) -> Re
             return replay_through_tap(live, &call, arguments, approval, is_attended)
                 .map(|id| ActionReply::new(id.into()));
         }
-        Action::Resume { edit, steps } => resume(live, &call, edit, steps)?,
+        Action::Resume { edit, steps } => resume(live, &call, edit, if steps { Pace::Step } else { Pace::Continue })?,
         Action::Answer { question, responses, against } => {
             answer(live, index, &call, question, responses, against.as_deref())?
         }

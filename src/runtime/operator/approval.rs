@@ -45,11 +45,11 @@ pub fn apply_edit(live: &LiveSession, call: &Call, edit: Object) -> Result<(Box<
         let session = live.recorder.session();
         session.with_reveal(Reveal::MarkedMasks, || session.payloads().arguments(call))?
     };
-    let mut edited = arguments::unmask_edit(edit.into(), &original, Reveal::Everything).map_err(Error::Refused)?;
+    let mut edited = arguments::unmask_edit(edit.into(), &original, Reveal::Everything)?;
     if call.key.as_ref().is_some_and(|key| !key_at.is_empty() && !key::fill(&mut edited, &key_at, key)) {
         return Err(Error::Refused(format!("`{}` carries the call's key, and cannot be changed", key_at.join("."))));
     }
-    arguments::check(&edited).map_err(Error::Refused)?;
+    arguments::check(&edited)?;
     let target = &call.target;
     let bare = arguments::strip_call_ids(call, edited.clone(), &key_at);
     let identity = RequestIdentity {

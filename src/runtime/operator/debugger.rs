@@ -14,6 +14,15 @@ use crate::runtime::live_session::LiveSession;
 use crate::secrets::mask::Reveal;
 use crate::session::Answer;
 
+/// Where a session pauses next, after a call is resumed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    /// At the next call or result.
+    Step,
+    /// At the next breakpoint.
+    Continue,
+}
+
 /// Returns what to tell the operator.
 pub fn handle_command(live: &LiveSession, command: SessionCommand) -> Result<String, Error> {
     let recorder = &live.recorder;
@@ -36,7 +45,9 @@ pub fn handle_command(live: &LiveSession, command: SessionCommand) -> Result<Str
         SessionCommand::Continue => {
             breakpoints::set_stepping(recorder, false)?;
             let paused: Vec<Call> = recorder.session().paused_calls().cloned().collect();
-            paused.iter().try_for_each(|call| resume(live, call, None, false).map(drop))?;
+            for call in &paused {
+                resume(live, call, None, Pace::Continue)?;
+            }
             "it goes on"
         }
     };
@@ -44,7 +55,7 @@ pub fn handle_command(live: &LiveSession, command: SessionCommand) -> Result<Str
 }
 
 /// Lets a paused call go. If the operator `steps`, the next call or result stops too.
-pub fn resume(live: &LiveSession, call: &Call, edit: Option<Edit>, steps: bool) -> Result<&'static str, Error> {
+pub fn resume(live: &LiveSession, call: &Call, edit: Option<Edit>, pace: Pace) -> Result<&'static str, Error> {
     let refuse = |problem: &str| Err(Error::Refused(format!("call {} {problem}", call.id)));
     let mut resume = Resume { call: call.id, request: call.request, arguments: None, result: None };
     let json;
@@ -70,12 +81,12 @@ pub fn resume(live: &LiveSession, call: &Call, edit: Option<Edit>, steps: bool) 
             let session = live.recorder.session();
             let original = session.with_reveal(Reveal::MarkedMasks, || session.payloads().answer(call))?;
             let result = unmask_edit(as_result(text), original.as_ref().map_or("", Answer::json), Reveal::Everything);
-            json = to_raw_value(&result.map_err(Error::Refused)?).expect("a value can be serialised");
+            json = to_raw_value(&result?).expect("a value can be serialised");
             resume.result = Some(&json);
             "it goes on with the new result"
         }
     };
-    breakpoints::set_stepping(&live.recorder, steps)?;
+    breakpoints::set_stepping(&live.recorder, pace == Pace::Step)?;
     live.recorder.record(Event::Resume(resume))?;
     Ok(summary)
 }

@@ -35,7 +35,7 @@ pub fn replay_through_tap(
     let overrides = RuleOverrides { is_attended: is_attended && !peer.is_agent(), ..overrides };
     let rules = peer.rules(&call.target.name, &overrides);
     let arguments = Value::Object(arguments);
-    arguments::check(&arguments).map_err(Error::Refused)?;
+    arguments::check(&arguments)?;
     let key = Some(uuid::Uuid::new_v4().into());
     let spec = CallSpec { arguments, key, overrides, ..CallSpec::tool_or_send(&call.target.name, rules, approval) };
     Ok(begin_call(&connection, spec)?.id)
@@ -82,8 +82,7 @@ pub fn replay_arguments(
         )));
     }
     let (original, _) = session.with_reveal(Reveal::MarkedMasks, || session.payloads().arguments(call))?;
-    let edit = edit.map(|edit| arguments::unmask_edit(edit.into(), &original, reveal)).transpose();
-    let edit = edit.map_err(Error::Refused)?;
+    let edit = edit.map(|edit| arguments::unmask_edit(edit.into(), &original, reveal)).transpose()?;
     let rules = peer.rules(&call.target.name, &RuleOverrides::default());
     // A tapped client's own key is among the arguments with nothing to mark it.
     let slot = key::find_path(None, rules.key_arg.as_deref(), &recorded);

@@ -1,5 +1,7 @@
 //! Finds the peer of a recorded call in the current config, and checks that the caller is the same.
 
+use std::path::Path;
+
 use crate::config::{Address, ConfigLoader, Peer, Target};
 use crate::engine::{Acceptance, Call, Caller, Relation, State};
 use crate::journal::{Event, SameCaller};
@@ -8,8 +10,31 @@ use crate::runtime::peer::caller::CallerHasher;
 use crate::runtime::peer::connection::Connection;
 use crate::runtime::peer::environment;
 use crate::secrets::redact;
-use crate::session::{Session, ambient, request_heads};
+use crate::session::{Session, Store, ambient, request_heads};
 use crate::util::commands;
+
+/// Where a recording comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Provenance {
+    /// The recording is a session in the user's own data directory.
+    Own,
+    /// Anyone may have written the file.
+    Foreign,
+}
+
+impl Provenance {
+    pub fn of(store: &Store, recording: &Path) -> Provenance {
+        if store.own_session_path(recording).is_some() { Provenance::Own } else { Provenance::Foreign }
+    }
+}
+
+/// What to do if a tapped server's variables differ in this process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnDifference {
+    Refuse,
+    /// The operator has confirmed that the difference does not matter.
+    Accept,
+}
 
 /// The peer through which a recorded call can be reached today. A command or URL is taken from
 /// the recording only if that `is_own`, since anyone can write a file.
@@ -18,8 +43,9 @@ pub fn resolve_peer(
     session: &Session,
     call: &Call,
     against: Option<&str>,
-    is_own: bool,
+    provenance: Provenance,
 ) -> Result<Peer, Error> {
+    let is_own = provenance == Provenance::Own;
     let config = source.load()?;
     let name = &*call.target.peer;
     let record = if is_own { session.state.peer(call.target.identity).map(|peer| &peer.record) } else { None };
@@ -30,7 +56,7 @@ pub fn resolve_peer(
     let is_recorded = |chosen: &&str| is_own && *chosen == name && named.is_none_or(Peer::is_only_rules);
     if let Some(chosen) = against.filter(|chosen| !is_recorded(chosen)) {
         let peer = config.choose(chosen, &[])?;
-        return if is_own { with_tapped_environment(source, session, peer, true) } else { Ok(peer) };
+        return if is_own { with_tapped_environment(source, session, peer, OnDifference::Accept) } else { Ok(peer) };
     }
     let mut configured = named.cloned();
     if let Some(Target::Command { cwd: cwd @ None, .. }) = configured.as_mut().map(|peer| &mut peer.target) {
@@ -62,7 +88,8 @@ pub fn resolve_peer(
     if !is_own {
         return Ok(peer);
     }
-    let peer = with_tapped_environment(source, session, peer, against.is_some())?;
+    let on_difference = if against.is_some() { OnDifference::Accept } else { OnDifference::Refuse };
+    let peer = with_tapped_environment(source, session, peer, on_difference)?;
     if against.is_none() {
         check_caller(session, call, &CallerHasher::new(&source.home).of_peer(&peer, &peer.address()?))?;
     }
@@ -129,7 +156,7 @@ pub fn with_tapped_environment(
     source: &ConfigLoader,
     session: &Session,
     mut peer: Peer,
-    is_confirmed: bool,
+    on_difference: OnDifference,
 ) -> Result<Peer, Error> {
     let Ok(Address { identity, endpoint, .. }) = peer.address() else { return Ok(peer) };
     let recorded = session.state.peer(identity).and_then(|peer| peer.record.environment.as_ref());
@@ -137,7 +164,7 @@ pub fn with_tapped_environment(
     else {
         return Ok(peer);
     };
-    if !differing.is_empty() && !is_confirmed {
+    if !differing.is_empty() && on_difference == OnDifference::Refuse {
         return Err(Error::Refused(format!(
             "`{name}` was not started, because it might use other data than it did behind its tap. These variables \
              are missing here, or differ: {}.\nSet them as your client does, or use `{}` if they do not matter.",

@@ -3,7 +3,10 @@
 use std::rc::Rc;
 
 use super::request::{ActionReply, Limits};
-use super::resolve_peer::{check_caller, confirm_same_caller, resolve_peer, with_protocol_of, with_tapped_environment};
+use super::resolve_peer::{
+    OnDifference, Provenance, check_caller, confirm_same_caller, resolve_peer, with_protocol_of,
+    with_tapped_environment,
+};
 use crate::config::{Peer, RuleOverrides};
 use crate::engine::{Approval, ApprovalPolicy, Call, CallIndex, CallKind, Goal, State};
 use crate::journal::{Event, Note};
@@ -32,7 +35,9 @@ pub fn start_run(
     let recorder = &live.recorder;
     // A call that is made again by its key goes by the current rules, unless it was a guard's.
     let keeps_approval = peer.is_none() || !call.client_requests().is_empty();
-    let peer = peer.map(|peer| with_tapped_environment(&live.source, &recorder.session(), peer, false)).transpose()?;
+    let peer = peer
+        .map(|peer| with_tapped_environment(&live.source, &recorder.session(), peer, OnDifference::Refuse))
+        .transpose()?;
     let connection = connection_for(live, &call, goal, peer, against)?;
     let peer = with_protocol_of(connection.peer.borrow().clone(), &call);
     if against.is_some() && peer.is_agent() && matches!(call.kind(), CallKind::Tool | CallKind::Fetch) {
@@ -101,7 +106,7 @@ fn connection_for(
 }
 
 fn peer_for(live: &LiveSession, call: &Call, against: Option<&str>) -> Result<Peer, Error> {
-    let found = resolve_peer(&live.source, &live.recorder.session(), call, against, true);
+    let found = resolve_peer(&live.source, &live.recorder.session(), call, against, Provenance::Own);
     // A peer from our own command line is still at hand, even if its record had to leave parts out.
     let known = live.connections().into_iter().rfind(|connection| connection.address.identity == call.target.identity);
     match (found, known) {

@@ -16,7 +16,7 @@ pub fn cancel_tasks(
     against: Option<&str>,
 ) -> Result<&'static str, Error> {
     let refuse = |problem: String| Error::Refused(format!("call {} {problem}", call.id));
-    let only = only.map(|prefix| find_task_by_prefix(call, prefix).map_err(refuse)).transpose()?;
+    let only = only.map(|prefix| find_task_by_prefix(call, prefix)).transpose()?;
     let is_open = call.tasks().iter().any(|task| task.phase.is_open() && only.as_ref().is_none_or(|id| *id == task.id));
     let may_have_more = only.is_none()
         && (call.is_active() || (call.state() != State::Failed && !call.runs().is_exact() && call.is_send()));
@@ -49,14 +49,14 @@ pub fn transfer_task(live: &LiveSession, call: &Call, task: TaskId, to: CallId) 
     Ok("its task has been answered")
 }
 
-fn find_task_by_prefix(call: &Call, prefix: &str) -> Result<TaskId, String> {
+fn find_task_by_prefix(call: &Call, prefix: &str) -> Result<TaskId, Error> {
     let ids = || call.tasks().iter().map(|task| &task.id);
     let fitting: Vec<&TaskId> = ids().filter(|id| id.as_str().starts_with(prefix)).collect();
     match (ids().find(|id| id.as_str() == prefix), &fitting[..]) {
         (Some(only), _) | (None, &[only]) => Ok(only.clone()),
-        _ => Err(format!(
-            "has not exactly one task whose id starts with `{prefix}`; `indoubt show {}` lists them",
-            call.id
-        )),
+        _ => Err(Error::Refused(format!(
+            "call {id} has not exactly one task whose id starts with `{prefix}`; `indoubt show {id}` lists them",
+            id = call.id
+        ))),
     }
 }

@@ -16,15 +16,15 @@ use super::callers::{Clients, Purpose};
 use super::legacy_sse::LegacyStreams;
 use super::origins::Origins;
 use super::recording::ExchangeRecorder;
-use super::response::{Responder, end_to_end, is_event_stream};
+use super::response::{Responder, end_to_end};
 use super::sse_rewriter::{OwnMessages, SseRewriter};
 use crate::engine::Caller;
 use crate::journal::{Event, ExchangeEnding, ExchangeId, FaultTarget, Frame, HttpRequest};
 use crate::net::SendGate;
 use crate::net::http::{Failure, Request, ResponsePart, ResponseReader};
 use crate::net::server::{BodySender, event, json_response, streamed};
+use crate::net::sse::is_event_stream;
 use crate::runtime::exchange::{ExchangeEnd, request_head};
-
 use crate::tap::faults::Injection;
 
 pub struct Forwarder {
@@ -183,9 +183,9 @@ impl Forwarder {
                     break ExchangeEnding::Closed;
                 }
             };
-            let chunk = match (&mut rewriter, chunk) {
+            let chunk = match (&mut rewriter, chunk.map_err(std::io::Error::other)) {
                 (Some(rewriter), Ok(Some(chunk))) => {
-                    rewriter.pass(&chunk, &parts).map(Some).map_err(|error| error.to_string())
+                    rewriter.pass(&chunk, &parts).map(Some).map_err(std::io::Error::other)
                 }
                 (Some(rewriter), end) => {
                     rewriter.flush().await;
@@ -203,8 +203,9 @@ impl Forwarder {
                 }
                 Ok(None) => return ExchangeEnd::new(ExchangeEnding::Complete),
                 Err(cause) => {
-                    _ = body_sender.send(Err(std::io::Error::other(cause.clone()))).await;
-                    return ExchangeEnd::broken(cause);
+                    let end = ExchangeEnd::broken(&cause);
+                    _ = body_sender.send(Err(cause)).await;
+                    return end;
                 }
             }
         };

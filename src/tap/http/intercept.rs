@@ -8,9 +8,9 @@ use hyper::header::HeaderMap;
 use hyper::{Response, StatusCode};
 use tokio::sync::oneshot;
 
-use super::response::{Responder, is_event_stream};
+use super::response::Responder;
 use crate::net::server::{Body, BodySender, streamed};
-use crate::net::sse::{self, Blocks};
+use crate::net::sse::{self, Blocks, is_event_stream};
 use crate::net::{MAX_FRAME_BYTES, Segment};
 use crate::protocol::jsonrpc::Message;
 use crate::tap::faults::{Failure, Injection, decode_lenient};

@@ -7,7 +7,6 @@ use hyper::{Response, StatusCode};
 use tokio::sync::oneshot;
 
 use crate::net::server::{Body, BodySender, WriteReceipt, event, streamed};
-use crate::net::sse;
 use crate::tap::faults::Injection;
 use crate::util::json::compact;
 
@@ -100,8 +99,4 @@ pub fn buffered_response(status: u16, headers: HeaderMap, body: Bytes) -> Respon
     *response.headers_mut() = end_to_end(headers);
     response.headers_mut().remove(header::CONTENT_LENGTH);
     response
-}
-
-pub fn is_event_stream(headers: &HeaderMap) -> bool {
-    headers.get(header::CONTENT_TYPE).is_some_and(|value| sse::is_event_stream(value.as_bytes()))
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use crate::config::{ConfigLoader, Origin, Peer};
-use crate::runtime;
+use crate::runtime::{self, Provenance};
 use crate::session::{CallRef, Severity};
 use crate::tui::feedback::Feedback;
 use crate::tui::keymap::ViewId;
@@ -51,8 +51,8 @@ pub fn in_catalog(source: &ConfigLoader, catalog: &CatalogView, feedback: &mut F
 /// A call's peer, as the current config describes it.
 pub fn of_call(call_ref: CallRef, shared: &Shared<'_>, catalog: &CatalogView, feedback: &mut Feedback) -> Option<Peer> {
     let (session, call) = shared.get(call_ref);
-    let is_own = shared.sessions.is_in_own_store(call_ref);
-    let found = runtime::resolve_peer(&shared.source, session, call, None, is_own);
+    let provenance = if shared.sessions.is_in_own_store(call_ref) { Provenance::Own } else { Provenance::Foreign };
+    let found = runtime::resolve_peer(&shared.source, session, call, None, provenance);
     // The Catalog still knows a peer that was connected to by hand, even if the peer's record leaves out secrets.
     let mut known = catalog.peers.iter().filter_map(|peer_entry| peer_entry.peer.as_ref());
     let known = known.find(|peer| peer.address().is_ok_and(|address| address.identity == call.target.identity));

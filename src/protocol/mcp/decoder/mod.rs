@@ -263,7 +263,7 @@ impl Decoder {
         http.lacks_scope = header("www-authenticate").contains("insufficient_scope");
         let content_type = header("content-type");
         http.is_json_or_events =
-            content_type.starts_with("application/json") || sse::is_event_stream(content_type.as_bytes());
+            content_type.starts_with("application/json") || sse::is_event_stream_type(&content_type);
     }
 
     pub fn received(&mut self, frame: &Frame<'_>, preparsed: Option<&Preparsed<'_>>, body: RecordRef) {

@@ -13,6 +13,7 @@ use std::time::{Duration, SystemTime};
 use jiff::{SignedDuration, Timestamp};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 
+use super::error::{AuthError, HelperError};
 use crate::config::{Cloud, CredentialHelper, Secrets, SigV4, Token};
 use crate::net::http::Request;
 use crate::net::oauth::signing_scope;
@@ -97,7 +98,7 @@ impl CloudCredential {
     }
 
     /// Signs a request, if that is what it is for.
-    pub fn sign(&self, request: &mut Request) -> Result<(), String> {
+    pub fn sign(&self, request: &mut Request) -> Result<(), AuthError> {
         match (&self.source, &*self.secret.borrow()) {
             (Source::SigV4(scope), Some(Secret::Keys(keys))) => keys.sign(request, scope, SystemTime::now()),
             _ => Ok(()),
@@ -105,13 +106,13 @@ impl CloudCredential {
     }
 
     /// Gets the credential anew, and returns whether it has changed.
-    pub async fn fetch(&self) -> Result<bool, String> {
+    pub async fn fetch(&self) -> Result<bool, AuthError> {
         let (secret, secrets, expiry) = match &self.source {
             Source::Token(Token { helper, prefix, .. }) => {
                 let (token, expiry) = run_helper(helper, |output| token::read(output, Timestamp::now())).await?;
                 let mut secrets = Secrets::default();
                 secrets.add("token", &token);
-                let mut value = HeaderValue::try_from(format!("{prefix}{token}")).map_err(|error| error.to_string())?;
+                let mut value = HeaderValue::try_from(format!("{prefix}{token}"))?;
                 value.set_sensitive(true);
                 (Secret::Header(value), secrets, expiry)
             }
@@ -130,16 +131,16 @@ impl CloudCredential {
     }
 
     /// Gets a credential in place of one that was refused, and does so once.
-    pub async fn renew(&self) -> Result<(), String> {
+    pub async fn renew(&self) -> Result<(), AuthError> {
         let Some(title) = self.helper().map(helper::title) else {
-            return Err("the AWS keys in the environment are the only ones; export others".into());
+            return Err(AuthError::NoOtherAwsKeys);
         };
         // After a failure, the next call starts from the beginning.
         if self.is_unconfirmed.take() {
-            return Err(format!("it also refused what {title} had just printed; check its account and its scope"));
+            return Err(AuthError::HelperOutputRefused { title });
         }
         if !self.fetch().await? {
-            return Err(format!("{title} printed the same credential again; check its account and its scope"));
+            return Err(AuthError::HelperOutputUnchanged { title });
         }
         self.is_unconfirmed.set(true);
         Ok(())
@@ -156,9 +157,9 @@ impl CloudCredential {
 async fn run_helper<T>(
     helper: &CredentialHelper,
     read: impl FnOnce(&str) -> Result<T, &'static str>,
-) -> Result<T, String> {
-    let read = helper::run(helper).await.and_then(|output| Ok(read(&output)?));
-    read.map_err(|problem| format!("there are no credentials, because {} {problem}", helper::title(helper)))
+) -> Result<T, AuthError> {
+    let read = helper::run(helper).await.and_then(|output| read(&output).map_err(HelperError::Malformed));
+    read.map_err(|cause| AuthError::Helper { title: helper::title(helper), cause })
 }
 
 fn renewal_time(now: Timestamp, expiry: Option<Timestamp>, lifetime: Option<Duration>) -> Timestamp {

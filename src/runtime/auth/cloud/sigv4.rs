@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::config::{Secrets, SigV4};
 use crate::net::http::Request;
+use crate::runtime::auth::error::AuthError;
 
 /// It holds credentials, so it has no `Debug`.
 #[derive(Clone, PartialEq)]
@@ -20,12 +21,9 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub fn from_environment() -> Result<Keys, &'static str> {
+    pub fn from_environment() -> Result<Keys, AuthError> {
         let values = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].map(std::env::var);
-        Keys::new(values.each_ref().map(|value| value.as_deref().ok())).ok_or(
-            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY hold no keys to sign with; \
-             export them, or set the peer's `sigv4.command`",
-        )
+        Keys::new(values.each_ref().map(|value| value.as_deref().ok())).ok_or(AuthError::NoAwsKeys)
     }
 
     /// Reads the format of a `credential_process`. An error follows the command's title, and quotes nothing.
@@ -58,8 +56,8 @@ impl Keys {
     }
 
     /// Signs its method, its URL, its body and the headers that it has so far.
-    pub fn sign(&self, request: &mut Request, scope: &SigV4, now: SystemTime) -> Result<(), String> {
-        self.try_sign(request, scope, now).ok_or("its URL or its headers cannot be signed with SigV4".into())
+    pub fn sign(&self, request: &mut Request, scope: &SigV4, now: SystemTime) -> Result<(), AuthError> {
+        self.try_sign(request, scope, now).ok_or(AuthError::Unsignable)
     }
 
     /// The library's errors are dropped, because they may quote the request.

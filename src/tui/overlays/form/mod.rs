@@ -326,11 +326,11 @@ impl Form {
             let position = self.fields.iter().position(|entry| Some(&entry.field.name) == name.as_ref());
             match (position, name) {
                 (Some(at), _) if self.raw.is_none() => {
-                    self.fields[at].problem = Some(problem);
+                    self.fields[at].problem = Some(problem.to_string());
                     self.cursor.at = at;
                 }
                 (_, Some(name)) => self.problem = Some(format!("{name}: {problem}")),
-                (_, None) => self.problem = Some(problem),
+                (_, None) => self.problem = Some(problem.to_string()),
             }
         }
         self.refused = Some(arguments);

@@ -10,6 +10,7 @@ use crate::engine::{
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::TaskEvent;
 use crate::protocol::mcp::task::{Op, Status};
+use crate::protocol::mcp::task_outcome;
 use crate::session::state::call_task::CallTask;
 use crate::session::state::context::Context;
 use crate::session::state::takeover;
@@ -155,7 +156,7 @@ impl McpTasks {
             questions::ask(context, call, Question::new(QuestionChannel::Task(id.clone()), message, input.summary()));
         }
 
-        if let Some(outcome) = &status.outcome {
+        if let Some(outcome) = &task_outcome(status) {
             recipient.conclude(context, definitions, outcome);
         } else if let Some(result) = tracked.early_result
             && matches!(phase, TaskPhase::Completed | TaskPhase::Failed)
