@@ -8,7 +8,7 @@ use clap::Args;
 use crate::config::RuleOverrides;
 use crate::journal::Breakpoints;
 use crate::runtime::Limits;
-use crate::session::Filter;
+use crate::session::{Filter, FilterError};
 use crate::util::text::parse_duration;
 
 #[derive(Args)]
@@ -69,6 +69,6 @@ impl DebugArgs {
 }
 
 /// Checks a filter, and keeps its text, which is what a session records.
-pub fn validate_filter(text: &str) -> Result<String, <Filter as std::str::FromStr>::Err> {
+pub fn validate_filter(text: &str) -> Result<String, FilterError> {
     text.parse().map(|_: Filter| text.to_owned())
 }

@@ -1,7 +1,7 @@
 //! The recording: one append-only JSON Lines file per session.
 //!
-//! It holds events and never verdicts. This module knows how records are encoded, made durable and
-//! followed, and must never know what they mean. `docs/reference/recordings.md` describes the format.
+//! A recording holds events and never verdicts. This module knows how records are encoded, made durable and followed,
+//! and must never know what they mean. `docs/reference/recordings.md` describes the format.
 
 mod lines;
 pub mod masks;

@@ -52,7 +52,7 @@ impl Writer {
                 Err(TryLockError::WouldBlock) => return Ok(None),
                 Err(TryLockError::Error(error)) => return Err(error),
             }
-            // It was pruned while this waited, and whatever went into it now would be lost.
+            // The file was pruned during the wait for its lock, so anything appended now would be lost.
             if !platform::is_linked(&file.metadata()?) {
                 return Err(io::ErrorKind::NotFound.into());
             }

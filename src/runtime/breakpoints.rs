@@ -49,7 +49,10 @@ pub fn set(recorder: &Recorder, breakpoints: Breakpoints) -> Result<(), Error> {
         if filters.len() > MAX_BREAKPOINTS {
             return Err(Error::Refused(format!("that is over {MAX_BREAKPOINTS} breakpoints; clear some first")));
         }
-        filters.iter().try_for_each(|filter| filter.parse::<Filter>().map(drop)).map_err(Error::Refused)?;
+        filters
+            .iter()
+            .try_for_each(|filter| filter.parse::<Filter>().map(drop))
+            .map_err(|error| Error::Refused(error.to_string()))?;
     }
     if breakpoints != recorder.session().state.breakpoints {
         recorder.record(Event::Breakpoints(breakpoints))?;

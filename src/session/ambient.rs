@@ -21,7 +21,7 @@ const VARIABLES: [&str; 5] = [
     // Editors and launchers.
     "CHROME_DESKTOP ELECTRON_* VSCODE_* CURSOR_TRACE_ID npm_* INIT_CWD COREPACK_* UV UV_RUN_* INDOUBT* \
      TRACEPARENT TRACESTATE",
-    // What coding agents set for each conversation.
+    // Variables that coding agents set for each conversation.
     "AGENT AI_AGENT CLAUDECODE CLAUDE_CODE_* CLAUDE_PID CLAUDE_PROJECT_DIR CLAUDE_SESSION_ID CLAUDE_EFFORT \
      CODEX_SANDBOX* CODEX_SESSION_ID CODEX_THREAD_ID GEMINI_CLI* GEMINI_SESSION_ID OPENCODE OPENCODE_PID \
      OPENCODE_PROCESS_ROLE OPENCODE_RUN_ID OPENCODE_SESSION_ID",
@@ -67,7 +67,7 @@ const HEADERS: [&str; 5] = [
     "b3 baggage newrelic request-context *-trace *-trace-context *trace-id *traceparent tracestate x-b3-* x-datadog-* \
      *request-id *requestid *correlation-id *conversation-id *invocation-id *-attempt *retry* *deadline* *timeout* \
      amz-sdk-request x-stainless-* x-goog-api-client x-claude-code-session-id x-codex-turn-*",
-    // What a proof covers.
+    // Headers that a signature of the request covers.
     "digest *nonce *timestamp x-amz-content-sha256 x-amz-date",
 ];
 

@@ -32,12 +32,13 @@ pub use query::answer::Answer;
 pub use query::artifacts::{SavedArtifact, save_artifacts};
 pub use query::catalog::{catalog_of_card, initial_message_fields, latest_catalog, message_schema, message_schema_for};
 use query::conversation::Conversations;
-pub use query::filter::Filter;
+pub use query::filter::{Filter, FilterError};
 pub use query::identity::{identities, identity_lines, request_heads};
 use query::payloads::Payloads;
 pub use query::protocol::CallProtocol;
 use query::questions::Questions;
 use query::rows::Rows;
+pub use query::seek::SeekDirection;
 pub use query::stats::{Stats, Tally, percent};
 pub use query::timeline::{CallRef, RecordPosition, Timeline};
 use query::withheld::Withheld;
@@ -84,13 +85,13 @@ impl Error {
 pub struct Session {
     reader: Reader,
     pub state: SessionState,
-    /// Whether some process owned it when it was last read.
+    /// Whether some process owned the session when the recording was last read.
     pub is_live: bool,
     pub is_caught_up: bool,
 }
 
 impl Session {
-    /// Reads only the header, and [`Session::poll`] the rest. Any other tool's trace is imported first.
+    /// Reads only the header. [`Session::poll`] reads the rest. Any other tool's trace is imported first.
     pub fn open(path: &Path) -> Result<Session, journal::Error> {
         let (reader, warnings) = crate::import::open(path)?;
         let mut state = SessionState::new(&reader.header().session, Time(reader.header().started.as_microsecond()));
@@ -129,8 +130,8 @@ impl Session {
         read
     }
 
-    /// Reads a whole recording in little memory. Of the calls that were simply answered, it may keep
-    /// only those that are `wanted`. Returns it with the number of calls that it has left out.
+    /// Reads a whole recording in little memory, by evicting answered calls that fail `is_wanted`. Returns the session
+    /// with the number of evicted calls.
     pub fn load_filtered(
         path: &Path,
         is_wanted: impl Fn(&Call) -> bool + Send + 'static,
@@ -152,8 +153,8 @@ impl Session {
         self.state.eviction = Some(Eviction::new(is_wanted));
     }
 
-    /// Reads the first and the last `bytes` of a recording, for its peers and its latest calls.
-    /// Returns it with the index of the first call that was read to its end.
+    /// Reads the first and the last `bytes` of a recording, for its peers and its latest calls. Returns the session
+    /// with the index of the first call that was read to its end.
     pub fn load_head_and_tail(mut self, bytes: u64) -> Result<(Session, CallIndex), journal::Error> {
         self.poll(bytes)?;
         let head = self.calls().next_index();
@@ -201,7 +202,7 @@ impl Session {
         }
     }
 
-    /// Like [`Session::poll`], for so many `bytes` that this process has appended.
+    /// Like [`Session::poll`], for the `bytes` that this process has just appended.
     pub fn poll_appended(&mut self, bytes: u64) -> Result<(), journal::Error> {
         if bytes > MAX_LINE_BY_LINE_BYTES {
             return self.poll(bytes).map(drop);
@@ -244,7 +245,7 @@ impl Session {
         self.reader.path()
     }
 
-    /// Whether it was read from a converted copy of what is at its path.
+    /// Whether the session was read from a converted copy of the file at its path.
     pub fn is_imported(&self) -> bool {
         self.reader.is_copy()
     }
@@ -258,7 +259,7 @@ impl Session {
         self.reader.extent()
     }
 
-    /// What could not be read, line by line.
+    /// A message for each line that could not be read.
     pub fn damage(&self) -> impl Iterator<Item = &str> {
         self.state.damage.messages.iter().map(String::as_str)
     }
@@ -271,7 +272,7 @@ impl Session {
         self.state.call_index(id).map(|index| &self.state.calls[index])
     }
 
-    /// The call with an id or key that starts so.
+    /// The only call whose id or key starts with `prefix`.
     pub fn find(&self, prefix: &str) -> Result<CallId, Error> {
         single_match(prefix, self.calls_with_prefix(prefix)).map(|locator| locator.call)
     }
@@ -297,7 +298,7 @@ impl Session {
         self.state.active.iter().map(|index| &self.calls()[*index]).filter(|call| call.paused().is_some())
     }
 
-    /// Whether its tap still runs. A session is also live while a later process acts on one of its calls.
+    /// Whether the session's tap still runs. A session is also live while a later process acts on one of its calls.
     pub fn has_live_tap(&self) -> bool {
         self.is_live && self.state.is_tap && !self.state.is_adopted
     }
@@ -308,7 +309,7 @@ impl Session {
         self.has_live_tap() && self.path() != other.path() && call.tasks().iter().any(is_followed)
     }
 
-    /// Whether it is live, and has calls that a breakpoint could stop.
+    /// Whether the session is live, and has calls that a breakpoint could stop.
     pub fn is_debuggable(&self) -> bool {
         let has_group = || self.state.calls_in_progress().any(|(_, call)| call.is_group());
         (self.has_live_tap() && self.state.is_guard) || (self.is_live && has_group())

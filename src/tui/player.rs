@@ -6,7 +6,7 @@ use super::feedback::Feedback;
 use super::keymap::Travel;
 use super::shared::Shared;
 use super::widgets::cursor::Step;
-use crate::session::{CallRef, RecordPosition, Severity, Timeline};
+use crate::session::{CallRef, RecordPosition, SeekDirection, Severity, Timeline};
 
 /// Each speed, and its label.
 const SPEEDS: [(f64, &str); 11] = [
@@ -175,13 +175,13 @@ impl Player {
     }
 
     fn jump_to_problem(&mut self, step: Step, timeline: &mut Timeline, feedback: &mut Feedback) -> Option<Seek> {
-        let is_forward = step == Step::Next;
+        let direction = if step == Step::Next { SeekDirection::Forward } else { SeekDirection::Backward };
         // From the present, the next problem is the first in the recording.
-        let starts_over = is_forward && !timeline.is_past();
+        let starts_over = step == Step::Next && !timeline.is_past();
         if starts_over && let Some(first) = timeline.first_record() {
             timeline.go_to(first);
         }
-        if let Some((record, call_ref)) = timeline.find_problem(is_forward) {
+        if let Some((record, call_ref)) = timeline.find_problem(direction) {
             timeline.go_to(record);
             return Some(self.pause_at(Some(call_ref)));
         }
@@ -189,7 +189,7 @@ impl Player {
             timeline.return_to_present();
             feedback.show_toast("Nothing has gone wrong.", Severity::Good);
         } else {
-            let direction = if is_forward { "later" } else { "earlier" };
+            let direction = if step == Step::Next { "later" } else { "earlier" };
             feedback.show_toast(format!("There is no {direction} trouble."), Severity::Plain);
         }
         None

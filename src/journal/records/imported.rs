@@ -1,4 +1,4 @@
-//! What another tool's trace reports about its frames, where the frames cannot express that.
+//! Facts that another tool's trace reports about its frames, and that the frames cannot express.
 
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ pub struct ReportedRequest {
     pub is_read: bool,
 }
 
-/// What became of a request, where the answer itself is not there to show it.
+/// The outcome of a request, where the answer itself is not there to show it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReportedOutcome {
     pub link: LinkId,

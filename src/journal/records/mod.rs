@@ -26,7 +26,7 @@ use super::{
 use crate::engine::{CallId, Caller, Digest};
 use decision::*;
 
-/// The first line.
+/// The first line of a recording.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
     #[serde(rename = "indoubt")]
@@ -134,15 +134,15 @@ events! {
     "push" => Push(Frame<'a>),
     /// An A2A peer's card has been checked.
     "card" => Card(CardCheck),
-    /// What another tool's trace says became of a request.
+    /// The outcome of a request, as another tool's trace reports it.
     "fate" => Fate(ReportedOutcome),
     /// Another program has begun a call, whose frames the recording does not have.
     "observed" => Observed(Box<Observed<'a>>),
-    /// What became of an observed call.
+    /// The outcome of an observed call.
     "outcome" => Outcome(ObservedOutcome<'a>),
     /// A group is over.
     "conclude" => Conclude(GroupEnd),
-    /// What would compensate a step of a playbook.
+    /// The call that would compensate a step of a playbook.
     "undo" => Undo(Undo),
     "breakpoints" => Breakpoints(Breakpoints),
     "pause" => Pause(Paused),
@@ -156,7 +156,7 @@ events! {
 }
 
 impl Event<'_> {
-    /// Whether its line is sure to be read as this very value.
+    /// Whether parsing the event's line is certain to give an equal event.
     pub fn round_trips(&self) -> bool {
         use Event::{Ask, Intent, Prepare, Recv, Send, Stop, Tell, Visit};
         match self {
@@ -222,7 +222,7 @@ pub struct Adopt {
 pub struct Peer {
     pub name: String,
     pub protocol: String,
-    /// Its name plus its URL, or plus its command and directory.
+    /// A hash of the peer's name with its URL, or with its command and directory.
     pub identity: Digest,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
@@ -230,10 +230,10 @@ pub struct Peer {
     pub command: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<PathBuf>,
-    /// It was given on the command line, and nothing had to be left out of this record.
+    /// The peer was given on the command line, and nothing had to be left out of this record.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub standalone: bool,
-    /// What its command was started with, if that was a client's choice.
+    /// The variables that the peer's command was started with, if a client chose them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment: Option<Environment>,
     /// The caller of every call to that command.
@@ -272,7 +272,7 @@ pub struct Frame<'a> {
     pub shape: Option<Shape>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reported: Option<ReportedRequest>,
-    /// What a request to an LLM has in common with an earlier one, and so leaves out.
+    /// The prefix that a request to an LLM shares with an earlier request, and so leaves out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeats: Option<Box<SharedPrefix>>,
     /// The fingerprint of a tapped request, where masks keep it from being derived from these bytes.
@@ -296,7 +296,7 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// The fingerprint of its request, given the one that is `derived` from its bytes.
+    /// The recorded fingerprint of the frame's request, or else the fingerprint `derived` from its bytes.
     pub fn request_or(&self, derived: Digest) -> Digest {
         self.request.as_deref().copied().unwrap_or(derived)
     }
@@ -327,7 +327,7 @@ pub struct HttpRequest {
     pub method: String,
     pub url: String,
     pub headers: Headers,
-    /// In the HTTP+SSE transport, the exchange on which its answer is to come.
+    /// In the HTTP+SSE transport, the exchange on which the request's answer will come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stream: Option<ExchangeId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -365,8 +365,8 @@ pub enum ExchangeEnding {
     Unsent,
     /// HTTP/2 refused the stream before processing it.
     Refused,
-    /// Our side closed it.
+    /// indoubt closed the exchange.
     Closed,
-    /// The tapped client closed it.
+    /// The tapped client closed the exchange.
     Left,
 }

@@ -38,7 +38,7 @@ pub struct Observed<'a> {
     pub is_read: bool,
 }
 
-/// What became of an observed attempt: its `result`, its `error`, or `how` it ended where the source has neither.
+/// The outcome of an observed attempt: its `result`, its `error`, or `how` it ended where the source has neither.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct ObservedOutcome<'a> {
     pub link: LinkId,

@@ -64,7 +64,7 @@ impl std::fmt::Display for NextAction {
 
 pub struct SuggestedAction {
     pub action: NextAction,
-    /// What the action would do, as a predicate: "sends it with the same key".
+    /// The effect of the action, as a predicate: "sends it with the same key".
     pub effect: String,
 }
 

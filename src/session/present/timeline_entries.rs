@@ -16,7 +16,7 @@ pub enum Severity {
     Bad,
 }
 
-/// What an entry is about.
+/// The kind of event that an entry describes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum EntryKind {
     Attempt,

@@ -7,7 +7,7 @@ use crate::protocol::a2a::{self, ParsedResponse};
 use crate::protocol::acp::run::{self, RunResponse};
 use crate::protocol::jsonrpc;
 use crate::protocol::mcp::ToolResult;
-use crate::util::json::{Outline, exceeds_token_limit, parse_bounded};
+use crate::util::json::{Outline, ParseError, exceeds_token_limit, parse_bounded};
 
 /// The JSON of a response, exactly as the peer wrote it.
 #[derive(Clone)]
@@ -22,7 +22,7 @@ impl Answer {
         json
     }
 
-    /// What a person would want to read: a tool's text and structured content, or else the JSON.
+    /// The answer for a person to read: a tool's text and structured content, or else the JSON.
     pub fn readable(&self) -> String {
         if exceeds_token_limit(self.json()) {
             return self.json().to_owned();
@@ -55,26 +55,27 @@ impl Answer {
         parts.join("\n")
     }
 
-    /// The task or the message that it is, if it is an A2A peer's. An ACP run is given as a task.
+    /// The answer as an A2A task or message, if it is either. An ACP run is converted to a task.
     pub fn a2a_result(&self) -> Option<Value> {
         let Answer::Result(json) = self else { return None };
         if !json.contains(r#""status""#) && !json.contains(r#""role""#) {
             return None;
         }
-        // A tool's result may have those words too, and one of millions of values is not parsed just to find that out.
+        // A tool's result may have those fields too, and a huge result is not parsed whole just to find that out.
         let is_a2a =
             || ParsedResponse::parse(json).is_ok() || matches!(RunResponse::parse(json), Ok(RunResponse::Run { .. }));
-        if exceeds_token_limit(json) && !is_a2a() {
-            return None;
-        }
-        let result = self.value();
+        let result = match parse_bounded(json) {
+            Ok(result) => result,
+            Err(ParseError::TooManyTokens) if is_a2a() => self.value(),
+            Err(_) => return None,
+        };
         if !a2a::task::is_result(&result) {
             return None;
         }
         Some(if run::is_run(&result) { run::as_task(&result).into_owned() } else { result })
     }
 
-    /// Its code, if it is an error.
+    /// The JSON-RPC error code, if the answer is an error.
     pub fn code(&self) -> Option<i64> {
         #[derive(Deserialize)]
         struct Coded {

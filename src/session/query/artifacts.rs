@@ -12,7 +12,7 @@ use crate::protocol::a2a::{Content, Part, task};
 use crate::protocol::mcp::ToolResult;
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
-use crate::util::json::{ParseError, exceeds_token_limit};
+use crate::util::json::{TooManyTokens, check_token_limit};
 use crate::util::text::is_terminal_control;
 
 const MAX_NAME_BYTES: usize = 120;
@@ -24,7 +24,7 @@ pub enum SaveError {
     #[error("the result was not saved, because it held a secret that was not kept ({mask}); `show` has the rest")]
     LostSecret { mask: String },
     #[error("the result was not saved, because {0}; `show --json` gives it whole")]
-    TooLarge(ParseError),
+    TooLarge(#[from] TooManyTokens),
     #[error("the file {name} is not valid base64: {cause}")]
     NotBase64 { name: String, cause: base64::DecodeError },
     #[error("cannot write to {}: {cause}", directory.display())]
@@ -50,8 +50,8 @@ pub fn save_artifacts(session: &Session, call: &Call, directory: &Path) -> Resul
     if let Some(lost) = answer.as_ref().and_then(|answer| mask::first_ours(answer.json())) {
         return Err(SaveError::LostSecret { mask: lost });
     }
-    if answer.as_ref().is_some_and(|answer| exceeds_token_limit(answer.json())) {
-        return Err(SaveError::TooLarge(ParseError::TooManyTokens));
+    if let Some(answer) = &answer {
+        check_token_limit(answer.json())?;
     }
     let dialect = session.state.call_index(call.id).and_then(|index| session.state.dialect(index));
     let unwrap = |part: Part| match dialect {

@@ -8,10 +8,24 @@ use wildmatch::WildMatch;
 
 use crate::engine::{Call, Flag, State};
 use crate::session::Session;
-use crate::util::text::{nearest, parse_duration};
+use crate::util::text::{DurationError, nearest, parse_duration};
 
 const FIELDS: [&str; 11] =
     ["state", "peer", "name", "flag", "took", "tries", "method", "contract", "key", "id", "session"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum FilterError {
+    #[error("`{0}` needs a value")]
+    NoValue(String),
+    #[error("`{field}:` is not a field; try `{nearest}:`, or put text in double quotes")]
+    UnknownField { field: String, nearest: &'static str },
+    #[error("`{value}` is not a {field}; they are {}", known.join(", "))]
+    UnknownValue { field: &'static str, value: String, known: Vec<&'static str> },
+    #[error("`{0}` is not a count")]
+    NotACount(String),
+    #[error(transparent)]
+    Duration(#[from] DurationError),
+}
 
 /// Terms that must all hold. A term holds if one of its conditions does, or, when negated, if none does.
 #[derive(Clone, Debug, Default)]
@@ -38,7 +52,7 @@ enum Condition {
 struct Bound<T>(&'static [Ordering], T);
 
 impl<T: Ord> Bound<T> {
-    fn parse(text: &str, value: impl Fn(&str) -> Result<T, String>) -> Result<Bound<T>, String> {
+    fn parse(text: &str, value: impl Fn(&str) -> Result<T, FilterError>) -> Result<Bound<T>, FilterError> {
         use Ordering::{Equal, Greater, Less};
         let signs: [(&str, &'static [Ordering]); 5] =
             [(">=", &[Greater, Equal]), ("<=", &[Less, Equal]), (">", &[Greater]), ("<", &[Less]), ("=", &[Equal])];
@@ -53,20 +67,20 @@ impl<T: Ord> Bound<T> {
 }
 
 impl FromStr for Filter {
-    type Err = String;
+    type Err = FilterError;
 
-    fn from_str(text: &str) -> Result<Filter, String> {
+    fn from_str(text: &str) -> Result<Filter, FilterError> {
         let mut is_quoted = false;
         let words = text.split(|character: char| {
             is_quoted ^= character == '"';
             character.is_whitespace() && !is_quoted
         });
-        words.filter(|word| !word.is_empty()).map(Term::parse).collect::<Result<_, String>>().map(Filter)
+        words.filter(|word| !word.is_empty()).map(Term::parse).collect::<Result<_, FilterError>>().map(Filter)
     }
 }
 
 impl Term {
-    fn parse(word: &str) -> Result<Term, String> {
+    fn parse(word: &str) -> Result<Term, FilterError> {
         let bare = word.strip_prefix('-').filter(|rest| !rest.is_empty());
         let is_negated = bare.is_some();
         let word = bare.unwrap_or(word);
@@ -80,15 +94,16 @@ impl Term {
             None => values.split(',').filter(|value| !value.is_empty()).collect(),
         };
         if values.is_empty() {
-            return Err(format!("`{word}` needs a value"));
+            return Err(FilterError::NoValue(word.to_owned()));
         }
-        let choices = values.into_iter().map(|value| Condition::parse(field, value)).collect::<Result<_, String>>()?;
+        let choices =
+            values.into_iter().map(|value| Condition::parse(field, value)).collect::<Result<_, FilterError>>()?;
         Ok(Term { is_negated, choices })
     }
 }
 
 impl Condition {
-    fn parse(field: Option<&str>, value: &str) -> Result<Condition, String> {
+    fn parse(field: Option<&str>, value: &str) -> Result<Condition, FilterError> {
         let glob = |pick, suffix: &str| {
             Ok(Condition::Glob(pick, WildMatch::new_case_insensitive(&format!("{value}{suffix}"))))
         };
@@ -103,16 +118,15 @@ impl Condition {
             Some("key") => glob(|_, call| call.key.as_ref().map_or("", |key| key.as_str()), "*"),
             Some("id") => glob(|_, call| call.id.as_str(), "*"),
             Some("session") => glob(|session, _| session.id(), "*"),
-            Some("took") => {
-                Bound::parse(value, |span| parse_duration(span).map_err(|error| error.to_string())).map(Condition::Took)
-            }
+            Some("took") => Bound::parse(value, |span| Ok(parse_duration(span)?)).map(Condition::Took),
             Some("tries") => {
-                Bound::parse(value, |n| n.parse().map_err(|_| format!("`{n}` is not a count"))).map(Condition::Tries)
+                Bound::parse(value, |count| count.parse().map_err(|_| FilterError::NotACount(count.to_owned())))
+                    .map(Condition::Tries)
             }
-            Some(other) => Err(format!(
-                "`{other}:` is not a field; try `{}:`, or put text in double quotes",
-                nearest(other, FIELDS).unwrap_or_default()
-            )),
+            Some(other) => Err(FilterError::UnknownField {
+                field: other.to_owned(),
+                nearest: nearest(other, FIELDS).unwrap_or_default(),
+            }),
         }
     }
 
@@ -140,11 +154,12 @@ impl Condition {
     }
 }
 
-fn one_of<T: Copy>(field: &str, value: &str, all: &[T], name: fn(T) -> &'static str) -> Result<T, String> {
+fn one_of<T: Copy>(field: &'static str, value: &str, all: &[T], name: fn(T) -> &'static str) -> Result<T, FilterError> {
     let wanted = value.to_lowercase().replace(['-', ' '], "_");
-    all.iter().copied().find(|item| name(*item) == wanted).ok_or_else(|| {
-        let names: Vec<&str> = all.iter().copied().map(name).collect();
-        format!("`{value}` is not a {field}; they are {}", names.join(", "))
+    all.iter().copied().find(|item| name(*item) == wanted).ok_or_else(|| FilterError::UnknownValue {
+        field,
+        value: value.to_owned(),
+        known: all.iter().copied().map(name).collect(),
     })
 }
 

@@ -69,7 +69,7 @@ impl Payloads<'_> {
         rows.map(|row| self.session.rows().read(RecordRef(row as u32), read)).find_map(Result::transpose).transpose()
     }
 
-    /// What the operator had passed on in place of a call's result.
+    /// The result that the operator passed on in place of a call's own.
     pub fn edited_result(self, call: &Call) -> Result<Option<Answer>, journal::Error> {
         let read = |record: Record<'_>| match record.event {
             Event::Resume(resume) => resume.result.map(|result| Answer::Result(result.get().to_owned())),

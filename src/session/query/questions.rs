@@ -18,7 +18,7 @@ pub struct Questions<'a> {
 }
 
 impl Questions<'_> {
-    /// All that a question asks for.
+    /// The inputs that a question asks for.
     pub fn input_requests(self, call: &Call, question: &Question) -> Result<InputRequests, journal::Error> {
         let read = |_: LinkId, message: &Message<'_>| match &question.via {
             QuestionChannel::Request => Some(InputRequests::single(InputRequest::parse(
@@ -43,7 +43,7 @@ impl Questions<'_> {
         self.with_source(question, |link, message| Some((link, message.id?.to_owned())))
     }
 
-    /// What the operator answered, by key.
+    /// The operator's responses, by key.
     pub fn operator_responses(self, question: &Question) -> Result<Object, journal::Error> {
         let Some((_, record_ref)) = question.decided else { return Ok(Object::new()) };
         self.session.rows().read(record_ref, |record| match record.event {

@@ -9,6 +9,12 @@ use crate::session::{CallRef, ProblemKind, RecordPosition, Session, Timeline};
 /// How many handshakes and lookups a step passes over in one session, on its way to a call.
 const MAX_SKIPPED_CALLS: usize = 16_384;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SeekDirection {
+    Forward,
+    Backward,
+}
+
 /// The time in which some session was being recorded, with the gaps between sessions left out.
 pub struct Axis(Vec<(Time, Time)>);
 
@@ -185,7 +191,8 @@ impl Timeline {
     }
 
     /// The nearest record that brought a problem, after or before the latest one that is known.
-    pub fn find_problem(&self, is_forward: bool) -> Option<(RecordPosition, CallRef)> {
+    pub fn find_problem(&self, direction: SeekDirection) -> Option<(RecordPosition, CallRef)> {
+        let is_forward = direction == SeekDirection::Forward;
         let latest = self.latest_record().filter(|latest| self.shown.is_some_and(|shown| shown.wall == latest.wall));
         let nearest = self.focused_sessions().flat_map(|(index, session)| {
             // The mark that the timeline stands on is not one to go back to.

@@ -1,4 +1,4 @@
-//! What the decoders share for making calls of a client's own requests, which no intent record announces.
+//! Helpers with which the decoders make calls of a client's own requests, which no intent record announces.
 
 use super::callers::is_same;
 use super::context::Context;
@@ -7,9 +7,9 @@ use crate::journal::Frame;
 
 /// Where a request that a fault stopped belongs.
 pub(super) enum StoppedRequest {
-    /// It is an attempt of this call.
+    /// The request is an attempt of this call.
     Attempt(CallIndex),
-    /// It is part of this call, whose attempts are the guard's or wait for input.
+    /// The request is part of this call, whose attempts are the guard's or wait for input.
     Aside(CallIndex),
 }
 

@@ -89,6 +89,6 @@ pub(super) fn restore(context: &mut Context<'_>, record: &Restore) {
     if let Some(parent) = parent {
         context.calls.add_child(parent, index);
     }
-    // Its history has already ended this way. The event lets a viewer know of the call.
+    // The call's history has already ended this way. The event lets a viewer know of the call.
     context.emit(index, CallEvent::Adopted);
 }

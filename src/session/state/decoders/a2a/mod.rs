@@ -52,7 +52,7 @@ impl ProtocolDecoder for A2aDecoder {
         self.handle_signals(context, link, None, signals);
     }
 
-    /// The task will not be fetched any more, so the end that its subscription reported has to do.
+    /// The task will not be fetched any more, so the end that its subscription reported is applied as it is.
     fn run_ended(&mut self, context: &mut Context<'_>, call: CallIndex) {
         self.exchanges.drop_suspected_refusal(call);
         if let Some((task, update)) = self.exchanges.take_pending_status(call) {

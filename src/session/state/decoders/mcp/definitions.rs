@@ -16,7 +16,7 @@ use crate::util::{json, text};
 
 /// A larger result is not checked against its schema, so that reading a recording stays quick.
 const MAX_CHECKED_BYTES: usize = 4 << 20;
-/// The fields of a definition that say what a tool does, and what to call each.
+/// The fields of a definition that say what a tool does, each with its name in messages.
 const FIELDS: [(&str, &str); 5] = [
     ("description", "description"),
     ("title", "title"),
@@ -45,7 +45,7 @@ struct Definition {
     claims: Claims,
     digests: [Digest; FIELDS.len()],
     output_schema: Option<Value>,
-    /// It is compiled when the first result is checked, and is `None` if the schema is not valid.
+    /// The validator is compiled when the first result is checked, and is `None` if the schema is not valid.
     output_validator: OnceLock<Option<Validator>>,
     /// How the definition has changed, until that has been reported on a call of the tool.
     change: Option<String>,
@@ -103,7 +103,7 @@ impl Definitions {
         }
     }
 
-    /// Has [`Definitions::check_outputs`] check an answer, if it is a success.
+    /// Queues a successful answer for [`Definitions::check_outputs`].
     pub fn queue_output_check(&mut self, call: CallIndex, outcome: &Outcome, answer: Option<MessageRef>) {
         if self.has_schemas
             && let (Outcome::Success, Some((_, batch_index))) = (outcome, answer)

@@ -24,7 +24,7 @@ pub(in crate::session::state) struct McpDecoder {
     servers: ServerState,
 }
 
-/// What is known of the servers, which outlasts any link.
+/// The state of the servers, which outlasts any link.
 #[derive(Default)]
 struct ServerState {
     definitions: definitions::Definitions,

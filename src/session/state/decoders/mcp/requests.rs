@@ -48,7 +48,7 @@ impl<'a> Origin<'a> {
     }
 }
 
-/// What makes a request equal to another.
+/// The values by which two requests are compared.
 struct RequestIdentity {
     fingerprint: Digest,
     /// The client's own key, if it sent one.
