@@ -3,7 +3,7 @@
 use super::network;
 use crate::util::text::size;
 
-/// The text never holds a URL, which may hold a credential.
+/// A failure of an HTTP client. The text never holds a URL, since a URL may hold a credential.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]

@@ -1,4 +1,4 @@
-//! gRPC's framing and status, over an HTTP/2 exchange of our own. No gRPC library is here to retry.
+//! gRPC's framing and status, over an HTTP/2 exchange of our own. A gRPC library is not used, because it may retry.
 
 use std::mem::take;
 use std::time::Duration;
@@ -48,13 +48,13 @@ pub fn frame(message: &[u8]) -> Vec<u8> {
     [&[0], &u32::try_from(message.len()).unwrap_or(u32::MAX).to_be_bytes()[..], message].concat()
 }
 
-/// The message in a frame. We offer no compression, so a frame that has some holds none that we can read.
+/// The message in a frame, or `None` if the frame is compressed. We offer no compression.
 pub fn unframe(framed: &[u8]) -> Option<&[u8]> {
     let (&[is_compressed, ..], message) = framed.split_first_chunk::<PREFIX_BYTES>()?;
     if is_compressed == 0 { Some(message) } else { None }
 }
 
-/// A `grpc-timeout`, which has at most eight digits. It is rounded up, so that our own budget ends first.
+/// A `grpc-timeout`, which has at most eight digits. The time is rounded up, so that our own budget ends first.
 pub fn timeout(left: Duration) -> String {
     const MAX: u128 = 99_999_999;
     let spans = [(1_000, 'm'), (1_000_000, 'S'), (3_600_000_000, 'H')];
@@ -79,7 +79,7 @@ pub struct ErrorInfo {
     pub domain: String,
 }
 
-/// What is needed of `google.rpc.Status`.
+/// The part of `google.rpc.Status` that is needed.
 #[derive(Message)]
 struct Details {
     #[prost(message, repeated, tag = "3")]
@@ -120,7 +120,7 @@ pub enum Item {
 /// The messages of a response.
 pub struct Messages {
     body: Body,
-    /// What has arrived, and how much of that has been passed on.
+    /// The bytes that have arrived. The first `taken` of them have been passed on.
     pending: Vec<u8>,
     taken: usize,
     status: Option<Status>,
@@ -132,7 +132,7 @@ impl Messages {
         Messages { body, pending: Vec::new(), taken: 0, status: Status::of(headers) }
     }
 
-    /// The next item, or why the response broke off. It is cancel safe.
+    /// The next item, or why the response broke off. This method is cancel safe.
     pub async fn next(&mut self) -> Result<Item, Error> {
         loop {
             let rest = &self.pending[self.taken..];
@@ -161,7 +161,7 @@ impl Messages {
         }
     }
 
-    /// The start of what has arrived and was not passed on.
+    /// Takes the start of the bytes that have arrived and were not passed on.
     pub fn take_partial(&mut self) -> Vec<u8> {
         let pending = take(&mut self.pending);
         let taken = take(&mut self.taken);

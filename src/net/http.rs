@@ -37,7 +37,7 @@ impl Client {
         Client::build(reqwest::Client::builder(), url, network)
     }
 
-    /// The same, for a host whose name may lead only to the addresses that it `allows`.
+    /// Like `new`, but the host's name may resolve only to addresses that `allows` accepts.
     pub fn restricted(
         url: &Url,
         network: &Network,
@@ -152,7 +152,7 @@ impl ResponseReader {
         self.response.headers()
     }
 
-    /// Whether it comes from a gRPC server, and not from some other layer.
+    /// Whether the response comes from a gRPC server, and not from some other layer.
     pub fn is_grpc(&self) -> bool {
         let kind = self.headers().get(CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
         let is_marked =
@@ -164,7 +164,7 @@ impl ResponseReader {
         Messages::new(&self.headers().clone(), self.response.into())
     }
 
-    /// The next part, `None` at a clean end, or why the response broke off. It is cancel safe.
+    /// The next part, `None` at a clean end, or why the response broke off. This method is cancel safe.
     pub async fn next(&mut self) -> Result<Option<ResponsePart>, Error> {
         loop {
             if let Some(part) = self.ready.pop_front() {
@@ -187,8 +187,8 @@ impl ResponseReader {
         }
     }
 
-    /// The next bytes exactly as they came, with the parts that they complete. Past a limit the
-    /// bytes go on and the parts stop. It is cancel safe.
+    /// The next bytes exactly as they came, with the parts that they complete. Past a limit the bytes go on and the
+    /// parts stop. This method is cancel safe.
     pub async fn relay(&mut self) -> (Result<Option<Bytes>, Error>, VecDeque<ResponsePart>) {
         let chunk = self.response.chunk().await.map_err(Error::from);
         if self.end_result.is_none() {

@@ -29,7 +29,7 @@ pub const CUT_BYTES: usize = 64 << 10;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Segment {
     Whole(Vec<u8>),
-    /// The start of one that is over its limit. The rest is thrown away as it arrives.
+    /// The start of a segment that is over its limit. The rest is dropped as it arrives.
     Truncated(Vec<u8>),
 }
 

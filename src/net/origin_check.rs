@@ -15,7 +15,7 @@ pub struct Allowlist {
 }
 
 impl Allowlist {
-    /// Returns why a request to a listener that is `bound` there is refused, if it is.
+    /// Refuses a request whose `Origin` or `Host` is not allowed for a listener at the address `bound`.
     pub fn check(&self, headers: &HeaderMap, bound: IpAddr) -> Result<(), &'static str> {
         let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text(HOST).and_then(|host| Url::parse(&format!("http://{host}")).ok());

@@ -32,7 +32,7 @@ impl PipeWriter {
         Arc::new(PipeWriter { pipe: Mutex::new(Some(pipe)), jobs: OnceLock::new(), backlog: 0.into() })
     }
 
-    /// Blocks until all of it is written.
+    /// Blocks until all the bytes are written.
     pub fn write(&self, bytes: &[u8]) -> io::Result<()> {
         self.with_lock(|pipe| pipe.write_all(bytes))
     }

@@ -9,9 +9,9 @@ const SEALED: u8 = 2;
 
 /// Decides, once and for all, whether a request's bytes may leave.
 ///
-/// The transport releases it just before the first byte, and a caller that gives up seals it.
-/// Whichever comes first wins, so a sealed request is known not to have been sent, and cannot
-/// slip out later from behind a stalled connection.
+/// The transport releases the gate just before the first byte, and a caller that gives up seals it. Whichever comes
+/// first wins, so a sealed request is known not to have been sent, and cannot slip out later from behind a stalled
+/// connection.
 #[derive(Clone, Debug, Default)]
 pub struct SendGate(Arc<AtomicU8>);
 

@@ -33,7 +33,7 @@ pub async fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Bind
     bound.map_err(|cause| BindError { address, cause })
 }
 
-/// Gives each request to `respond`, until the `end`. An error from that breaks its connection.
+/// Gives each request to `respond`, until `end` completes. An error from `respond` breaks the request's connection.
 pub async fn accept<F, E>(
     listener: TcpListener,
     end: impl Future<Output = ()>,
@@ -105,7 +105,7 @@ pub fn event(message: &str) -> Bytes {
 /// Tells when an answer has left this process. Until then, a crash would take the answer with it.
 pub struct WriteReceipt(mpsc::Sender<()>, mpsc::Receiver<()>);
 
-/// A connection drops these once it has written the last of them, or has broken.
+/// Bytes that a connection drops once it has written the last of them, or has broken.
 struct Tracked {
     bytes: Bytes,
     _receipt: mpsc::Sender<()>,
@@ -131,7 +131,7 @@ impl WriteReceipt {
         with_json(status, self.track(json))
     }
 
-    /// Waits until none of the bytes that it tracks are held any longer.
+    /// Waits until none of the bytes that this receipt tracks are held any longer.
     pub async fn written(self) {
         let WriteReceipt(sender, mut receiver) = self;
         drop(sender);

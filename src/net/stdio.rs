@@ -29,7 +29,7 @@ const EXIT_GRACE: Duration = Duration::from_millis(200);
 pub struct Program {
     pub command: Vec<String>,
     pub env: Vec<(String, String)>,
-    /// The variables of ours that it does not inherit.
+    /// The variables of ours that the server does not inherit.
     pub unset: Vec<String>,
     pub cwd: PathBuf,
 }
@@ -37,13 +37,13 @@ pub struct Program {
 pub enum Output {
     Line(Segment),
     Stderr(Segment),
-    /// The last output. It holds how the process ended: "exited with status 1".
+    /// The last output, which says how the process ended: "exited with status 1".
     Ended(String),
 }
 
 pub struct Process {
     outbox: mpsc::Sender<(Vec<u8>, SendGate)>,
-    /// Set to how long it may take to exit by itself, once it should.
+    /// Set when the server should stop, to the time that it gets to exit by itself.
     stop: watch::Sender<Option<Duration>>,
 }
 
@@ -74,7 +74,7 @@ impl Process {
         !self.outbox.is_closed()
     }
 
-    /// Closes its stdin, and after `grace` sends SIGTERM and then SIGKILL to its group.
+    /// Closes the server's stdin, and after `grace` sends SIGTERM and then SIGKILL to its group.
     pub fn stop(&self, grace: Duration) {
         self.stop.send_replace(Some(grace));
     }
@@ -134,7 +134,7 @@ async fn write_frames(
 ) {
     loop {
         let frame = tokio::select! {
-            // What was queued before the stop, such as a cancellation, still goes out.
+            // Lines that were queued before the stop, such as a cancellation, still go out.
             biased;
             frame = frames.recv() => frame,
             _ = stop.wait_for(Option::is_some) => None,

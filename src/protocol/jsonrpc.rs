@@ -71,7 +71,7 @@ impl<'a> Message<'a> {
         self.params.and_then(|params| object(params.get())).unwrap_or_default()
     }
 
-    /// Its parameters as a value, which is null unless they are an object.
+    /// The message's parameters as a value, which is null unless they are an object.
     pub fn params_value(&self) -> Result<Value, ParseError> {
         match self.params.map(RawValue::get) {
             Some(json) if json.starts_with('{') => parse_bounded(json),
@@ -134,7 +134,7 @@ pub fn object<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
     serde_json::from_str(text).ok()
 }
 
-/// The same for a struct that holds a [`Value`], which is refused if it is over the token limit.
+/// Like [`object`], for a struct that holds a [`Value`]. Text over the token limit is refused.
 pub fn bounded_object<T: DeserializeOwned>(text: &str) -> Option<T> {
     if !text.starts_with('{') {
         return None;

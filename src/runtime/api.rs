@@ -29,8 +29,8 @@ use crate::protocol::mcp::Catalog;
 use crate::session::{CallLocator, Session, Store, catalog_of_card};
 use crate::util::poll;
 
-/// How long a session may be locked by an owner that does not answer. One that is closing holds
-/// the lock until its servers have gone.
+/// How long a session may be locked by an owner that does not answer. An owner that is closing holds the lock until its
+/// servers have exited.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Fetching a card gets at least this long, however short `timeout` is.
@@ -46,7 +46,7 @@ pub enum CacheUse {
 pub struct Runtime {
     pub source: ConfigLoader,
     pub store: Store,
-    /// Someone is there to answer the questions of its new calls, even if those need no approval.
+    /// Whether someone can answer the questions of new calls, even calls that need no approval.
     pub is_attended: Cell<bool>,
     login_prompter: RefCell<Option<LoginPrompter>>,
     lifetime: Lifetime,
@@ -75,17 +75,17 @@ impl Runtime {
         self.changed.notified().await;
     }
 
-    /// The failure that ended one of its recordings, if there has been one.
+    /// The failure that ended one of this runtime's recordings, if there has been one.
     pub fn check_recordings(&self) -> Result<(), journal::Error> {
         self.sessions.borrow().iter().try_for_each(|live_session| live_session.recorder.failure())
     }
 
-    /// The recordings of the sessions that it owns.
+    /// The recordings of the sessions that this runtime owns.
     pub fn owned_paths(&self) -> Vec<PathBuf> {
         self.live_sessions().iter().map(|live_session| live_session.recorder.session().path().to_owned()).collect()
     }
 
-    /// The sessions that it has open for writing.
+    /// The sessions that this runtime has open for writing.
     pub fn live_sessions(&self) -> Vec<Rc<LiveSession>> {
         self.sessions.borrow().iter().filter(|live_session| live_session.is_open()).cloned().collect()
     }
@@ -94,7 +94,7 @@ impl Runtime {
         !self.sessions.borrow().is_empty()
     }
 
-    /// The warnings about the peers in its own session.
+    /// The warnings about the peers in this process's own session.
     pub fn warnings(&self) -> Vec<String> {
         self.own_session
             .borrow()
@@ -113,7 +113,7 @@ impl Runtime {
         Ok(live_session)
     }
 
-    /// Owns a session for as long as it `is_needed`, and it can be recorded.
+    /// Owns a session until `is_needed` is false or the recording fails.
     fn manage(&self, recorder: Recorder, is_needed: fn(&Session) -> bool) -> Rc<LiveSession> {
         recorder.login_prompter.replace(self.login_prompter.borrow().clone());
         let live_session = LiveSession::new(recorder, &self.source, self.lifetime);
@@ -171,12 +171,12 @@ impl Runtime {
         Err(Error::Unreachable { peer: name, cause })
     }
 
-    /// Carries out an action on a call of which the operator has seen so many `attempts`.
+    /// Carries out an action on a call. `attempts` is the number of attempts that the operator has seen.
     pub async fn act(&self, handle: &CallLocator, attempts: usize, action: Action) -> Result<ActionReply, Error> {
         self.route_action(handle, ActionRequest { call: handle.call, attempts, action }, None).await
     }
 
-    /// Asks something of a live session as a whole. Returns what to tell the operator.
+    /// Sends a command to a live session. Returns the message for the operator.
     pub async fn control_session(&self, session: &Path, command: SessionCommand) -> Result<String, Error> {
         let ended = || Error::Refused(format!("{} is not one of your live sessions", session.display()));
         let path = self.store.own_session_path(session).ok_or_else(ended)?;
@@ -261,7 +261,7 @@ impl Runtime {
         self.own_session.borrow().as_ref().is_some_and(|own| Rc::ptr_eq(own, live_session))
     }
 
-    /// Waits for the work that other processes have asked of its sessions.
+    /// Waits for the work that other processes have asked of this runtime's sessions.
     pub async fn finish_pending_work(&self) {
         let live_sessions = self.sessions.borrow().clone();
         join_all(
@@ -272,7 +272,7 @@ impl Runtime {
         .await;
     }
 
-    /// Cancels what is still out, and ends every session and every server that it started.
+    /// Cancels the calls in flight, and ends every session and every server that this runtime started.
     pub async fn close(&self) {
         let live_sessions = self.sessions.borrow().clone();
         join_all(live_sessions.iter().map(|live_session| live_session.close())).await;

@@ -1,4 +1,4 @@
-//! A call's arguments: as a user gives them, as they are compared, and as they are read back.
+//! A call's arguments: parsing a user's input, checking it, and reading it back from a recording.
 
 use std::str::FromStr;
 
@@ -99,7 +99,7 @@ impl ArgumentInput {
         pairs.iter().filter(|pair| !pair.is_typed).map(|pair| pair.name.clone()).collect()
     }
 
-    /// Types the pairs as an `earlier` call's were, for want of a schema.
+    /// Types the pairs like the arguments of an `earlier` call, when no schema is available.
     pub fn typed_like(&self, earlier: &Value) -> Result<Value, ArgumentError> {
         let fields = earlier.as_object().into_iter().flatten();
         let properties: Object = fields.map(|(name, value)| (name.clone(), json!({"const": value}))).collect();
@@ -147,7 +147,7 @@ pub fn check(arguments: &Value) -> Result<(), ArgumentError> {
     Ok(())
 }
 
-/// Arguments without what belongs to this one call: its key, and the context that it made up.
+/// Removes the values that are unique to one call from its arguments: the key, and a generated context id.
 pub fn strip_call_ids(call: &Call, arguments: Value, key_at: &[String]) -> Value {
     match &call.key {
         Some(key) if call.is_send() => {
@@ -157,7 +157,7 @@ pub fn strip_call_ids(call: &Call, arguments: Value, key_at: &[String]) -> Value
     }
 }
 
-/// A recorded call's arguments, with what `reveal` says in place of their masks.
+/// A recorded call's arguments. `reveal` says which masks are replaced by their values.
 pub fn recorded(session: &Session, call: &Call, reveal: Reveal) -> Result<(Value, KeyPath), journal::Error> {
     let (json, key_at) = session.with_reveal(reveal, || session.payloads().arguments(call))?;
     let arguments =
@@ -192,7 +192,7 @@ pub fn unmask_edit(edit: Value, original: &str, reveal: Reveal) -> Result<Value,
     }
 }
 
-/// A rule's lookup for some arguments, unless it needs any that were withheld, or a secret that is gone.
+/// Fills in a verify rule's lookup. This fails if the rule needs a withheld argument or a secret that is gone.
 pub fn fill_lookup(verify: &Verify, arguments: &Value, key: Option<&Key>) -> Result<Lookup, LookupError> {
     let lookup = verify.lookup(arguments, key);
     let json = arguments.to_string();

@@ -113,8 +113,8 @@ async fn write(stream: &mut platform::LocalStream, message: &impl Serialize) -> 
     stream.write_all(&line).await
 }
 
-/// Where a session's socket is. It depends on no variable, since a client starts its taps with
-/// an environment of its own.
+/// The path of a session's socket. The path depends on no environment variable, since a client starts its taps with an
+/// environment of its own.
 fn socket_path(home: &Home, session: &Path) -> io::Result<PathBuf> {
     let name = format!(
         "{:.16}.sock",

@@ -16,7 +16,7 @@ pub enum Error {
     Journal(#[from] journal::Error),
     #[error(transparent)]
     Session(#[from] session::Error),
-    /// What was asked does not fit the call or its input. The text says what would.
+    /// The request does not fit the call or its input. The text says what to do instead.
     #[error("{0}")]
     Refused(String),
     #[error("{peer}: {cause}")]

@@ -16,7 +16,7 @@ pub fn is_cancelled(recorder: &Recorder, group: CallIndex) -> bool {
     recorder.call(group).is_halting() || !recorder.call(group).has_active_run()
 }
 
-/// Cancels every call under a group that the engine is working on, and lets every paused result go.
+/// Cancels every running call under a group, and resumes every paused result.
 pub fn cancel_descendants(recorder: &Recorder, group: CallIndex) -> Result<(), journal::Error> {
     let descendants = recorder.session().state.descendants(group);
     for index in descendants {

@@ -16,12 +16,12 @@ use crate::engine::{Call, CallIndex, GroupOutcome, StopReason};
 use crate::journal::{CallOnly, Event, Stopped};
 use crate::session::Session;
 
-/// What only a tap can do for the calls in its session.
+/// The operations on a session's calls that only its tap can carry out.
 pub trait TapControl {
     /// A connection through the link of a call's own caller, under the current rules.
     fn connection(&self, call: &Call) -> Result<Rc<Connection>, Error>;
 
-    /// Cancels what the client itself sent for a call, and tells the client so.
+    /// Cancels the client's own request for a call, and tells the client so.
     fn cancel(&self, call: CallIndex) -> Result<(), Error>;
 
     /// Replaces the fault rules, and returns what to tell the operator.
@@ -45,7 +45,7 @@ pub struct LiveSession {
     lifetime: Lifetime,
     connections: RefCell<Vec<Rc<Connection>>>,
     listener: RefCell<Option<ControlListener>>,
-    /// Taken by whoever closes the session, so that anyone else who does waits for the end.
+    /// Held while the session closes, so that a second call of `close` waits for the end.
     closing: tokio::sync::Mutex<()>,
     is_closing: Cell<bool>,
 }
@@ -117,12 +117,12 @@ impl LiveSession {
         Ok(connection)
     }
 
-    /// Waits until the engine is working on none of its calls, or the recording has failed.
+    /// Waits until the engine has stopped on every call that `counts`, or the recording has failed.
     pub async fn wait_until_idle(&self, counts: impl Fn(&Call) -> bool) {
         _ = self.recorder.until(|session| driven_calls(session).all(|call| !counts(call))).await;
     }
 
-    /// Cancels what is still out, ends every connection, and gives up the session.
+    /// Cancels the calls in flight, ends every connection, and releases the session.
     pub async fn close(&self) {
         let _closing = self.closing.lock().await;
         if self.is_closing.replace(true) {

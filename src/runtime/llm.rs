@@ -1,4 +1,4 @@
-//! Sends a turn to an LLM, and records no more of its request than is new.
+//! Sends a turn to an LLM, and records only the new part of its request.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -31,7 +31,7 @@ struct Turns {
 
 impl ProtocolState for Turns {}
 
-/// Begins a turn. Its arguments only sum up the request, which is in the frame of each attempt.
+/// Begins a turn. The call's arguments only summarise the request, which is in the frame of each attempt.
 pub fn begin_turn(
     connection: &Rc<Connection>,
     spec: CallSpec,

@@ -25,7 +25,7 @@ pub struct Account {
 }
 
 impl Account {
-    /// It reads nothing and contacts nobody yet. An error follows "the peer `x`".
+    /// No file is read and no server is contacted yet. An error follows "the peer `x`".
     pub fn new(home: &Home, peer: &Peer, address: &Address) -> Result<Account, &'static str> {
         let Endpoint::Http { url, headers } = &address.endpoint else {
             return Err("is a command, which takes its credentials from its `env`");
@@ -48,7 +48,7 @@ impl Account {
         self.settings.flow == Flow::AuthorizationCode
     }
 
-    /// Whether the config names its authorization server, so that no challenge has to.
+    /// Whether the config names the peer's authorization server, so that no challenge has to.
     pub fn has_configured_server(&self) -> bool {
         self.settings.token_url.is_some() || self.settings.issuer.is_some()
     }
@@ -73,7 +73,7 @@ impl Account {
         }
         let lock = self.store.lock().await?;
         let stored = self.load().await?;
-        // Another process may have done it meanwhile.
+        // Another process may have done the renewal meanwhile.
         if stored.as_ref().is_some_and(|stored| stored.header() != old.and_then(Grant::header) && !stored.is_due()) {
             return Ok(stored);
         }
@@ -169,7 +169,7 @@ impl Account {
         Ok((server, GrantTerms { issuer, settings, challenge: header, client_id, client_secret: None, asked }))
     }
 
-    /// Its current authorization server, and the header that led there.
+    /// The peer's current authorization server, and the header that led there.
     async fn discover(
         &self,
         old: Option<&Grant>,

@@ -20,10 +20,9 @@ const AUTH_METHODS: &str = "token_endpoint_auth_methods_supported";
 const OFFLINE: &str = "offline_access";
 const MAX_ERROR_WIDTH: usize = 500;
 
-// `rmcp` turns the errors of a token request into text, so these have to be found in that text.
-/// The code of RFC 6749 for a client that the server does not know.
+// The error code of RFC 6749 for an unknown client. `rmcp` gives the errors of a token request only as text.
 const INVALID_CLIENT: &str = "invalid_client";
-/// All that `rmcp` keeps of a request that got no answer.
+/// The only text that `rmcp` keeps of a token request that got no answer.
 const RMCP_NO_ANSWER: &str = "Request failed";
 const RMCP_EXCHANGE_PREFIX: &str = "Token exchange failed: ";
 
@@ -33,16 +32,16 @@ pub struct AuthServer<'a> {
     source: EndpointSource,
     http: &'a OAuthHttp,
     settings: &'a OAuth,
-    /// What an error must not repeat.
+    /// The values that an error must not repeat.
     pub secrets: Secrets,
 }
 
-/// How its endpoints are known.
+/// How the server's endpoints are known.
 #[derive(Clone, Copy, PartialEq)]
 enum EndpointSource {
     Config,
     Metadata,
-    /// Without metadata, MCP 2025-03-26 has them at fixed paths of the peer's origin.
+    /// Without metadata, MCP 2025-03-26 has the endpoints at fixed paths of the peer's origin.
     Guess,
 }
 

@@ -17,7 +17,7 @@ use crate::util::text::{duration, excerpt};
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// Where the browser comes back to.
+/// The loopback listener that the browser is redirected to.
 pub(super) struct CallbackListener {
     listener: TcpListener,
     pub url: Url,

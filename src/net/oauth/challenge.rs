@@ -10,10 +10,10 @@ const MAX_SCOPES: usize = 200;
 
 #[derive(Clone, Default)]
 pub struct Challenge {
-    /// Its `WWW-Authenticate` headers.
+    /// The response's `WWW-Authenticate` headers.
     pub(super) header: Option<String>,
     pub scopes: Vec<String>,
-    /// The token is good, and does not allow this much.
+    /// The token is valid, but lacks a scope that the request needs.
     pub lacks_scope: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What a credential says of itself. No signature is checked: that is for the peer.
+//! The identity that a credential claims. No signature is checked: that is for the peer.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use jiff::Timestamp;
@@ -32,7 +32,7 @@ impl Claims {
         Timestamp::from_second(self.0["exp"].as_f64()? as i64).ok()
     }
 
-    /// Its issuer and its subject, if it has a subject. The issuer includes the tenant that the token is for.
+    /// The token's issuer and its subject, if it has a subject. The issuer includes the tenant that the token is for.
     pub fn principal(&self) -> Option<(String, String)> {
         let issuer = ["iss", "tid", "org_id", "tenant_id"].map(|name| self.0[name].to_string()).join(" ");
         let subject = match &self.0["sub"] {
@@ -65,8 +65,8 @@ impl Claims {
         }
     }
 
-    /// No standard claim says this, so it goes by each issuer's own signs. A workload's come first,
-    /// because a service account may have a user name or an address too.
+    /// Whether the token is a user's or a workload's. No standard claim says this, so each issuer's own claims are
+    /// used. The signs of a workload come first, because a service account may have a user name or an address too.
     fn kind(&self) -> Principal {
         let has = |name: &str| self.text(name).is_some();
         let is_subject = |name: &str| has(name) && self.text(name) == self.text("sub");
@@ -117,7 +117,7 @@ pub fn signing_scope(authorization: &HeaderValue) -> Option<[&str; 3]> {
     Some([key, region, service])
 }
 
-/// A key does not say whose it is. Its end tells it from others, as in `aws configure list`.
+/// An AWS key does not name its owner. The end of the key's id identifies it, as in `aws configure list`.
 fn sigv4_identity(authorization: &HeaderValue) -> Option<Identity> {
     let [key, region, service] = signing_scope(authorization)?;
     Some(Identity {

@@ -22,12 +22,12 @@ pub(super) struct GrantTerms {
     /// The header that led to the issuer.
     pub challenge: Option<String>,
     pub client_id: String,
-    /// Only that of a dynamic registration. One from the config stays there.
+    /// The secret of a dynamic registration. A secret from the config is never stored.
     pub client_secret: Option<String>,
     pub asked: Vec<String>,
 }
 
-/// It holds credentials, so it has no `Debug`.
+/// This type holds credentials, so it has no `Debug`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grant {
     pub(super) terms: GrantTerms,
@@ -35,7 +35,7 @@ pub struct Grant {
     pub(super) refresh_token: Option<String>,
     pub scopes: Vec<String>,
     pub expires: Option<Timestamp>,
-    /// When to replace it.
+    /// When to replace the access token.
     pub due: Option<Timestamp>,
 }
 
@@ -70,7 +70,7 @@ impl Grant {
         self.due.is_some_and(|due| due <= Timestamp::now())
     }
 
-    /// Whether asking for these scopes would only be asking again.
+    /// Whether this grant's login has already asked for all of these scopes.
     pub fn has_asked_for(&self, scopes: &[String]) -> bool {
         scopes.iter().all(|scope| self.terms.asked.contains(scope))
     }

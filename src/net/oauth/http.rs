@@ -49,7 +49,7 @@ pub struct OAuthHttp {
     network: Network,
     /// The origins that the user has named.
     configured_origins: Vec<url::Origin>,
-    /// What the user has said a token is to be for: the `resource` and the `audience`.
+    /// The configured `resource` and `audience` of a token.
     target: (Resource, Option<String>),
     last_failure: Mutex<Option<String>>,
 }
@@ -85,7 +85,7 @@ impl OAuthHttp {
         Some(params.finish())
     }
 
-    /// Why the latest request that got no answer got none.
+    /// The cause of the latest failed request.
     pub fn last_failure(&self) -> Option<String> {
         self.last_failure.lock().ok()?.clone()
     }

@@ -1,7 +1,7 @@
 //! Gets tokens for a peer, and keeps them.
 //!
-//! Its requests go only to metadata and to an authorization server, and none is recorded. It must
-//! never know of a call, and it prints nothing.
+//! This module's requests go only to metadata and to an authorization server, and none is recorded. The module must
+//! never know of a call, and prints nothing.
 
 mod account;
 mod auth_server;
@@ -19,7 +19,7 @@ pub use claims::{Claims, identity, signing_scope};
 pub use grant::Grant;
 pub use token_store::{GrantLocation, StoreVersion};
 
-/// Why there is no token. It holds no credential and no control character.
+/// Why there is no token. The text holds no credential and no control character.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);

@@ -34,7 +34,7 @@ pub enum GrantLocation {
     File(PathBuf),
 }
 
-/// It changes whenever any process saves or forgets the grant.
+/// A value that changes whenever any process saves or forgets the grant.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct StoreVersion(Option<(platform::FileId, SystemTime)>);
 
@@ -108,7 +108,7 @@ impl TokenStore {
 
     fn write(&self, stored: &StoredGrant) -> io::Result<()> {
         let path = self.path();
-        // Its temporary file has mode 0600 from the start.
+        // The temporary file has mode 0600 from the start.
         let file = platform::AtomicFile::create(&path)?;
         file.file().write_all(&serde_json::to_vec(stored)?)?;
         file.commit()

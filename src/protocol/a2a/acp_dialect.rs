@@ -19,12 +19,12 @@ impl Interface {
 }
 
 impl Card {
-    /// What stands in for the card of the ACP server at `url`.
+    /// A card made from the manifests of the ACP server at `url`.
     pub fn of_manifests(json: &str, url: &str) -> Result<Card, manifest::ManifestError> {
         manifest::card(json, url).map(Card)
     }
 
-    /// The names of its agents, if it stands in for an ACP server's card.
+    /// The names of the agents, if this card was made from an ACP server's manifests.
     pub fn agents(&self) -> Vec<&str> {
         if self.0["supportedInterfaces"][0]["protocolBinding"] != Binding::Acp.name() {
             return Vec::new();
@@ -62,7 +62,8 @@ impl Outgoing {
 }
 
 impl A2aRequest<'_> {
-    /// The request in ACP, if the interface speaks that and has a route for it. A list is of the one session that it names.
+    /// The request in ACP, if the interface is ACP and has a route for the request. A list becomes a read of the
+    /// session that it names.
     pub(super) fn encode_for_acp(&self, interface: &Interface) -> Option<Outgoing> {
         if interface.dialect != Dialect::ACP {
             return None;

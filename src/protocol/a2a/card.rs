@@ -67,12 +67,12 @@ impl Card {
         &self.0
     }
 
-    /// Its name, its own version or its description.
+    /// A text field of the card, such as its name, version or description.
     pub fn text(&self, field: &str) -> &str {
         self.0[field].as_str().unwrap_or_default()
     }
 
-    /// Its interfaces, the preferred one first.
+    /// The card's interfaces, the preferred one first.
     pub fn advertised_interfaces(&self) -> Vec<AdvertisedInterface<'_>> {
         let old_version = self.0["protocolVersion"].as_str().unwrap_or("0.3");
         let all = items(&self.0["supportedInterfaces"]).map(|entry| (entry, "1.0"));
@@ -119,7 +119,7 @@ impl Card {
         items(&self.0["skills"]).filter_map(skill).collect()
     }
 
-    /// Everything but its skills, as labels and lines for display.
+    /// Everything but the card's skills, as labels and lines for display.
     pub fn summary(&self) -> Vec<(&'static str, String)> {
         let offers = self.advertised_interfaces().into_iter().filter(|offer| offer.binding != Binding::Acp.name());
         let offers = offers.map(|offer| ("interface", offer.describe()));
@@ -167,7 +167,7 @@ impl Card {
         lines.filter(|(_, text)| !text.is_empty()).collect()
     }
 
-    /// Where its first scheme for API keys wants one.
+    /// Where the card's first API key scheme wants the key.
     pub fn api_key_location(&self) -> Option<ApiKeyLocation> {
         let (.., scheme) = self.schemes().find(|(_, kind, _)| *kind == "API key")?;
         let name = scheme["name"].as_str()?.to_owned();

@@ -28,7 +28,7 @@ struct ArtifactId {
 pub struct ChunkChecker(Option<HashMap<String, bool>>);
 
 impl ChunkChecker {
-    /// Records an event, and returns what is wrong with it.
+    /// Records an event, and returns how it breaks the sequence, if it does.
     pub fn check(&mut self, response: &ParsedResponse<'_>) -> Option<String> {
         let ArtifactFields { artifact, artifacts, append, last_chunk } = jsonrpc::object(response.json)?;
         if response.is_whole() {

@@ -8,7 +8,7 @@ use crate::engine::TaskPhase;
 use crate::protocol::acp;
 use crate::util::json::Object;
 
-/// A task or a message. One that is in the dialect already is left exactly as it is.
+/// Converts a task or a message. A value that is already in the dialect is left exactly as it is.
 pub fn result(result: Value, from: Dialect, to: Dialect) -> Value {
     let mut result = if acp::is_run(&result) { acp::as_task(&result).into_owned() } else { result };
     let is_alike = (from.has_kinds(), from.is_old_rest()) == (to.has_kinds(), to.is_old_rest());

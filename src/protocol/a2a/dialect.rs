@@ -14,7 +14,7 @@ pub struct Dialect {
 
 impl Dialect {
     pub const GRPC: Dialect = Dialect { version: Version::V1_0, binding: Binding::Grpc };
-    /// Its runs are read as the tasks of 1.0.
+    /// ACP's runs are read as the tasks of 1.0.
     pub const ACP: Dialect = Dialect { version: Version::V1_0, binding: Binding::Acp };
 
     /// 0.3's JSON-RPC tags each object with a `kind`. The others follow protobuf's JSON.
@@ -54,7 +54,7 @@ impl Op {
     pub const ALL: [Op; 8] =
         [Op::Send, Op::Stream, Op::Get, Op::List, Op::Cancel, Op::Subscribe, Op::ExtendedCard, Op::Card];
 
-    /// Its name in 1.0.
+    /// The operation's name in 1.0.
     pub const fn name(self) -> &'static str {
         match self {
             Op::Send => "SendMessage",
@@ -92,7 +92,7 @@ impl Op {
         }
     }
 
-    /// Its HTTP method, and its path below the interface's URL, with `*` for a task's id.
+    /// The operation's HTTP method, and its path below the interface's URL, with `*` for a task's id.
     pub(super) fn route(self, version: Version) -> (Method, &'static str) {
         match (self, version) {
             (Op::Send, _) => (Method::POST, "message:send"),

@@ -67,7 +67,7 @@ impl Card {
         self.choose_among(from, version, binding, |_| true)
     }
 
-    /// The same, of the interfaces that `fit`.
+    /// Like `choose`, but only among the interfaces that `fit` accepts.
     pub fn choose_among(
         &self,
         from: &Url,
@@ -110,7 +110,8 @@ impl Card {
     }
 }
 
-/// Many cards name the address that its server binds to, which from here is nothing or another server.
+/// Moves a wildcard or loopback URL to the card's own origin. Many cards name the address that their server binds to,
+/// which from here is nothing or another server.
 pub fn reachable(url: Url, from: &Url) -> Url {
     let is_wildcard = matches!(url.host_str(), Some("0.0.0.0" | "[::]"));
     if !is_wildcard && (!is_loopback(&url) || is_loopback(from)) {

@@ -31,7 +31,7 @@ pub fn key(message: &Value) -> Option<&str> {
     id(message, KEY)
 }
 
-/// The task that it answers.
+/// The task that a message answers.
 pub fn task(message: &Value) -> Option<TaskId> {
     id(message, "taskId").map(TaskId::from)
 }
@@ -72,7 +72,7 @@ pub fn continue_after(message: &mut Value, task: &TaskId) {
     }
 }
 
-/// The message without what a call added to it: its key, and the context that is its `own`.
+/// The message without the ids that a call added: the key, and the context if that equals `own`.
 pub fn without_generated_ids(mut message: Value, own: Option<&str>) -> Value {
     let is_own = own.is_some() && context(&message) == own;
     if let Some(fields) = message.as_object_mut() {
@@ -81,8 +81,8 @@ pub fn without_generated_ids(mut message: Value, own: Option<&str>) -> Value {
     message
 }
 
-/// Equal for two sends that ask the same peer for the same thing. Naming a task says which
-/// context and agent are meant, and whether it is then answered or continued is the task's doing.
+/// Equal for two sends that ask the same peer for the same thing. A task id implies the context and the agent. Whether
+/// the task is then answered or continued depends on its state, and so does not count.
 pub fn fingerprint(peer: Digest, message: &Value) -> Digest {
     let mut canonical = without_generated_ids(message.clone(), None);
     if let Some(task) = task(message) {
@@ -97,7 +97,7 @@ pub fn fingerprint(peer: Digest, message: &Value) -> Digest {
     crate::util::json::digest(&json!([peer, super::SEND, canonical]))
 }
 
-/// The same message in another dialect. One that is in it already is left exactly as it is.
+/// Converts a message to another dialect. A message that is already in the dialect is left exactly as it is.
 pub fn to_dialect(message: Value, dialect: Dialect) -> Value {
     let has_kinds = message["role"] == "user" || message["kind"].is_string();
     let has_content = message["content"].is_array();
@@ -123,7 +123,7 @@ pub fn has_bytes(message: &Value) -> bool {
     message["parts"].as_array().into_iter().flatten().any(|part| part["raw"].is_string())
 }
 
-/// Encodes its files a second time, which is how the Python SDK reads them in 0.3's HTTP+JSON.
+/// Encodes a message's files a second time, which is how the Python SDK reads them in 0.3's HTTP+JSON.
 pub fn encode_twice(message: &mut Value) {
     for part in message.get_mut("parts").and_then(Value::as_array_mut).into_iter().flatten() {
         if let Some(Value::String(raw)) = part.get_mut("raw") {

@@ -1,5 +1,5 @@
-//! What a failure proves. A peer's own code can raise almost any error after it has acted, so
-//! very few of them prove "not run".
+//! The outcome that a failure proves. A peer's own code can raise almost any error after it has acted, so very few
+//! errors prove "not run".
 //!
 //! The Python SDK passes on the status of any `HTTPException` but 413, and answers a `JSONDecodeError` with -32700 and
 //! a null id. The Go SDK turns a handler's errors into 401 and 403, and into their gRPC statuses.
@@ -57,9 +57,9 @@ pub fn rest_error(code: i64, message: &str) -> (u16, String) {
 pub struct ResponseHead {
     pub status: u16,
     pub retry_after: Duration,
-    /// The code of an error under it is a gRPC status.
+    /// The code of an error in this response is a gRPC status.
     pub is_grpc: bool,
-    /// It has `WWW-Authenticate`, which the layer that checks credentials adds and no SDK does.
+    /// The response has `WWW-Authenticate`, which the layer that checks credentials adds and no SDK does.
     is_challenge: bool,
 }
 
@@ -79,7 +79,7 @@ impl ResponseHead {
         ResponseHead { status, retry_after: Duration::ZERO, is_grpc: false, is_challenge: false }
     }
 
-    /// With the HTTP status that proves as much as this gRPC status does.
+    /// This head, with the HTTP status that proves as much as the named gRPC status does.
     pub fn after_grpc(self, name: &str) -> ResponseHead {
         let status = match name {
             "UNAUTHENTICATED" => 401,
@@ -96,7 +96,7 @@ impl ResponseHead {
     }
 }
 
-/// An error that normally comes before dispatch. A read that fails with the same one shows that it did.
+/// An error that normally comes before dispatch. If a read fails with the same error, the send was not dispatched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DispatchError {
     Code(i64),
@@ -108,10 +108,10 @@ pub enum DispatchError {
 pub struct PeerError {
     head: ResponseHead,
     code: Option<i64>,
-    /// What an error of this protocol said. A page from some other layer has none.
+    /// The message of an A2A error. An error page from another layer has no message.
     message: Option<String>,
     has_null_id: bool,
-    /// The name of its gRPC status.
+    /// The name of the error's gRPC status.
     grpc: Option<&'static str>,
 }
 
@@ -123,7 +123,7 @@ fn error_fields(error: &str) -> Value {
 }
 
 impl PeerError {
-    /// The result in one body or event, or else its error. One that is not JSON has neither.
+    /// The result in one body or event, or else its error. Returns `None` for text that is not JSON.
     pub fn classify(text: &str, head: ResponseHead) -> Option<Result<&str, PeerError>> {
         let (error, has_null_id) = match Envelope::open(text, head.is_failure()) {
             Some(Envelope::Result(result)) => return Some(Ok(result)),
@@ -165,7 +165,7 @@ impl PeerError {
         }
     }
 
-    /// The refusal that it has turned out to be, as a read has failed alike.
+    /// The outcome of a send once a read has failed with the same error, which confirms a refusal.
     pub fn confirmed_refusal(&self) -> Outcome {
         let retryability = if self.head.status == 401 { Retryability::WithCredentials } else { Retryability::Never };
         Outcome::Refused(Box::new(Cause {
@@ -220,7 +220,7 @@ impl PeerError {
         }
     }
 
-    /// Whether it is about the request, rather than about something that broke.
+    /// Whether the error is about the request, rather than about something that broke.
     fn is_definite(&self) -> bool {
         match self.code {
             Some(code) => matches!(code, -32700 | -32602..=-32600 | -32005..=-32001 | -32009..=-32007),
@@ -228,7 +228,7 @@ impl PeerError {
         }
     }
 
-    /// What it means for the send that it answers.
+    /// The outcome of the send that this error answers.
     pub fn outcome(&self, dialect: Dialect) -> Outcome {
         let cause = self.cause();
         let is_from_peer = self.code.is_some() || self.message.is_some();

@@ -1,4 +1,4 @@
-//! Recognises a request as one of this protocol's, and reads what it says of itself.
+//! Recognises an A2A request, and reads its operation, task and parameters.
 
 use std::time::Duration;
 
@@ -31,14 +31,13 @@ struct Params<'a> {
 pub struct ParsedRequest<'a> {
     pub op: Op,
     pub dialect: Dialect,
-    /// The task that it asks about. A send's is in its message.
+    /// The task that the request asks about. A send names its task in its message.
     pub task: Option<TaskId>,
-    /// Its JSON-RPC id.
     pub id: Option<&'a RawValue>,
-    /// Its parameters as they were written.
+    /// The request's parameters as they were written.
     pub json: &'a str,
     params: Params<'a>,
-    /// Its URL shows that it answers a task, although its message does not.
+    /// The URL shows that the request answers a task, although the message does not.
     resumes: bool,
 }
 
@@ -107,7 +106,7 @@ impl<'a> ParsedRequest<'a> {
         self.params.message.map_or(if self.json.is_empty() { "{}" } else { self.json }, RawValue::get)
     }
 
-    /// Its message, or the text of that if it is too large or nested too deeply to parse.
+    /// The request's message, or its text if the message is too large or nested too deeply to parse.
     pub fn message(&self) -> Value {
         parse_bounded(self.arguments()).unwrap_or_else(|_| self.arguments().into())
     }
@@ -116,7 +115,7 @@ impl<'a> ParsedRequest<'a> {
         self.ids().message_id?.parse().ok()
     }
 
-    /// Whether it is a send that answers a task.
+    /// Whether the request is a send that answers a task.
     pub fn is_answer(&self) -> bool {
         self.resumes || self.ids().task_id.is_some_and(|id| !id.is_empty())
     }
@@ -133,7 +132,7 @@ impl<'a> ParsedRequest<'a> {
         value(self.params.metadata)["traceparent"].as_str().map(str::to_owned)
     }
 
-    /// Whether its sender wants no more than the task's id from this request.
+    /// Whether the sender wants no more than the task's id from this request.
     pub fn returns_immediately(&self) -> bool {
         let configuration = value(self.params.configuration);
         self.op == Op::Send

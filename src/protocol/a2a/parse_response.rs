@@ -13,7 +13,7 @@ use crate::protocol::jsonrpc::{self, Message};
 use crate::util::json::parse_bounded;
 use crate::util::text::{excerpt, without_bom};
 
-/// What is around an answer: JSON-RPC's envelope, or nothing.
+/// The content of a response, without JSON-RPC's envelope if it has one.
 pub enum Envelope<'a> {
     Result(&'a str),
     /// The error, and whether it is for a request that the server could not even read the id of.
@@ -21,7 +21,7 @@ pub enum Envelope<'a> {
 }
 
 impl<'a> Envelope<'a> {
-    /// Returns `None` for anything but a JSON object. With a status that `is_failure`, so is the body.
+    /// Returns `None` for anything but a JSON object. If the status `is_failure`, the body counts as an error.
     pub fn open(text: &'a str, is_failure: bool) -> Option<Envelope<'a>> {
         let text = without_bom(text).trim();
         let message: Message<'a> = jsonrpc::object(text)?;
@@ -44,7 +44,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Its field in a stream's event, and its `kind` in 0.3.
+    /// The name of this kind's field in a stream's event, and its `kind` in 0.3.
     pub(super) fn names(self) -> (&'static str, &'static str) {
         match self {
             Kind::Task => ("task", "task"),
@@ -81,9 +81,9 @@ struct RawFields<'a> {
 /// A task, a message or an update.
 pub struct ParsedResponse<'a> {
     pub kind: Kind,
-    /// The thing itself, without what a dialect wraps it in.
+    /// The task, message or update, without the wrapper of its dialect.
     pub json: &'a str,
-    /// Only a message has none.
+    /// Only a message can be without a task.
     pub task: Option<TaskId>,
     status: Option<&'a RawValue>,
 }
@@ -119,7 +119,7 @@ impl<'a> ParsedResponse<'a> {
         }
     }
 
-    /// The phase that it reports, and the start of the peer's message about that.
+    /// The phase that the response reports, and the start of the peer's message about that.
     pub fn status(&self) -> Option<(TaskPhase, Option<Box<str>>)> {
         // The fields are parsed apart, so that a message which is too large does not hide the state.
         let fields: HashMap<String, &RawValue> = jsonrpc::object(self.status?.get()).unwrap_or_default();
@@ -131,12 +131,12 @@ impl<'a> ParsedResponse<'a> {
         self.kind == Kind::Task
     }
 
-    /// Its JSON, or null if that is over the token limit.
+    /// The response's JSON, or null if that is over the token limit.
     pub fn value(&self) -> Value {
         parse_bounded(self.json).unwrap_or_default()
     }
 
-    /// Its JSON at any size, for a caller that would otherwise lose a task's output.
+    /// The response's JSON at any size, for a caller that would otherwise lose a task's output.
     pub fn value_unbounded(&self) -> Value {
         serde_json::from_str(self.json).unwrap_or_default()
     }

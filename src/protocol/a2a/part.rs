@@ -37,7 +37,7 @@ impl Part {
         Part { content: Content::Raw(BASE64_STANDARD.encode(bytes)), filename, media_type }
     }
 
-    /// The parts of a message or an artifact. One of an unknown kind is taken as data.
+    /// The parts of a message or an artifact. A part of an unknown kind is read as data.
     pub fn all_of(holder: &Value) -> Vec<Part> {
         holder["parts"].as_array().or(holder["content"].as_array()).into_iter().flatten().map(Part::parse).collect()
     }
@@ -74,7 +74,7 @@ impl Part {
         Part { content, filename: text(&["filename", "name"]), media_type: text(&["mediaType", "mimeType"]) }
     }
 
-    /// Takes off what a dialect puts around data, where only the dialect tells that from the data itself.
+    /// Removes a dialect's wrapper around data, where only the dialect tells the wrapper from the data itself.
     pub fn unwrapped(mut self, dialect: Dialect) -> Part {
         if let Content::Data(data) = &mut self.content
             && dialect.is_old_rest()
@@ -117,7 +117,7 @@ impl Part {
         part
     }
 
-    /// What to write if it is saved. A URL is never fetched, and so has nothing.
+    /// The bytes to write if the part is saved. A URL is never fetched, and so has no bytes.
     pub fn bytes(&self) -> Option<Result<Vec<u8>, base64::DecodeError>> {
         // Protobuf's JSON allows either alphabet, with or without padding.
         const LENIENT: GeneralPurposeConfig =
@@ -131,12 +131,12 @@ impl Part {
         }
     }
 
-    /// How the name of a file that holds it should end.
+    /// The extension for a file that holds this part.
     pub fn extension(&self) -> &'static str {
         let media_type = self.media_type.as_deref().unwrap_or_default().split(';').next().unwrap_or_default().trim();
         let known = if media_type.contains('*') { None } else { mime_guess::get_mime_extensions_str(media_type) };
         let known = known.unwrap_or_default().iter().copied();
-        // That list is in alphabetical order, and has some very obscure ones.
+        // The list of known extensions is in alphabetical order, and has some very obscure ones.
         let subtype = media_type.split(['/', '+']).nth(1).unwrap_or_default();
         let usual = ["bin", "txt", "mp4", "jpg", subtype, "md", "mp3", "js", "doc", "xls"];
         match self.content {
@@ -148,7 +148,7 @@ impl Part {
         }
     }
 
-    /// Its text, or what kind of thing it is.
+    /// The part's text, or a description of its kind.
     pub fn describe(&self) -> String {
         let extent = match &self.content {
             Content::Text(text) => return text.clone(),

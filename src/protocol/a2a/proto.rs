@@ -19,15 +19,16 @@ pub(super) const SERVICE: &str = "lf.a2a.v1.A2AService";
 const MAX_EXACT: u64 = (1 << f64::MANTISSA_DIGITS) - 1;
 /// A field of two bytes may take up hundreds once it is decoded. Each takes two or three steps to read.
 const MAX_STEPS: usize = 2_000_000;
-/// There is room for a whole frame in base64, and not for one of controls, which JSON escapes in six bytes each.
+/// The limit allows a whole frame in base64, but not a frame of control characters, which JSON escapes in six bytes
+/// each.
 const MAX_JSON_BYTES: usize = MAX_FRAME_BYTES / 2 * 3;
 
 /// Why a message has no JSON.
 #[derive(Debug, PartialEq, Eq)]
 pub enum DecodeError {
-    /// It is not of the type that it should be.
+    /// The bytes are not a message of the expected type.
     Malformed,
-    /// It would take up too much memory.
+    /// The message would take up too much memory.
     TooLarge,
 }
 

@@ -41,13 +41,13 @@ pub struct SendRequest<'a> {
 pub struct Webhook {
     pub url: Url,
     pub secret: String,
-    /// The secret may travel as a bearer token too. It does not where that header is for the peer's own JWT.
+    /// Whether the secret is also sent as a bearer token. That is off if the header carries the peer's own JWT.
     pub is_bearer: bool,
 }
 
 /// A tapped client's own send, which a guard's attempts follow in all but the message and the budget.
 pub struct Template {
-    /// Its JSON-RPC id.
+    /// The JSON-RPC id of the client's request.
     pub id: Option<Value>,
     pub params: Object,
     pub is_streamed: bool,
@@ -171,7 +171,7 @@ impl SendRequest<'_> {
     fn params(self, interface: &Interface) -> Object {
         let mut params = self.template.map(|template| template.params.clone()).unwrap_or_default();
         if self.template.is_none() {
-            // An answer's task is known, and what came back at once might still show the old question.
+            // An answer's task is already known, and an immediate response might still show the old question.
             let waits = self.is_streamed || message::task(&self.message).is_some();
             params.insert(
                 "configuration".into(),

@@ -11,12 +11,12 @@ use crate::secrets::mask;
 /// One search for the tasks that a message started.
 pub struct Search<'a> {
     message: &'a Value,
-    /// Its key, and any other under which a tapped client sent it again.
+    /// The message's key, and any other under which a tapped client sent it again.
     keys: &'a [Key],
-    /// Nothing but this message has named its context.
+    /// Only this message can have named the context.
     has_own_context: bool,
     found: Vec<TaskId>,
-    /// Tasks that do not show the key, and may be its all the same. Some show no history at all.
+    /// Tasks that do not show the key, but may still be the message's. Some show no history at all.
     unclear: Vec<(TaskId, bool)>,
 }
 
@@ -72,7 +72,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Adds the task that the message answers. Once that has moved on, the message may be why.
+    /// Adds the task that the message answers. If the task has moved on, the message may be the cause.
     pub fn add_answered(&mut self, task: &Value) {
         self.has_own_context = !super::task::phase_of(task).is_interrupted();
         self.add(task);
@@ -85,7 +85,7 @@ impl<'a> Search<'a> {
     pub fn add_keyed(&mut self, page: &Value) {
         let keys = self.keys;
         let parts = Part::all_of(self.message);
-        // Without its parts, a task that has its key may be its own, and that is not "absent".
+        // If the message's parts were not kept, a task with its key may be its own, and so does not count as absent.
         if self.message.get(placeholder::FIELD).is_some() || mask::holds_ours(&self.message.to_string()) {
             let has_key = |task: &&Value| keys_in(task).any(|key| keys.iter().any(|own| own.as_str() == key));
             let tasks = page["tasks"].as_array().into_iter().flatten().filter(has_key);
@@ -121,7 +121,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// The message's tasks, given those that are `known` to be, or why that cannot be told.
+    /// The message's tasks, including those already `known`, or why they cannot be determined.
     pub fn finish(mut self, known: &[TaskId]) -> Result<Vec<TaskId>, &'static str> {
         self.found.extend(self.unclear.extract_if(.., |(id, _)| known.contains(id)).map(|(id, _)| id));
         if self.unclear.is_empty() || self.found.len() > known.len() {

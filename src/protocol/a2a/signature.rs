@@ -1,4 +1,4 @@
-//! What a card's signatures are made over. The specification and the SDKs differ on that.
+//! The forms of a card that a signature may cover. The specification and the SDKs differ on that.
 
 use serde_json::Value;
 
@@ -14,9 +14,9 @@ type Shape = &'static [(&'static str, FieldShape)];
 #[derive(Clone, Copy)]
 enum FieldShape {
     Plain,
-    /// Such an object, or a list of them.
+    /// An object of this shape, or a list of such objects.
     Each(Shape),
-    /// Such an object under each of any names.
+    /// A map from any names to objects of this shape.
     Named(Shape),
 }
 
@@ -81,8 +81,8 @@ pub fn signatures(card: &Value) -> Vec<(&str, &str)> {
         .collect()
 }
 
-/// What may have been signed, the fullest first: the card as it is, the specification's form without
-/// default values, and the SDKs' of 0.3 and of 1.0, without anything that is empty or, in 1.0, unknown.
+/// The forms that may have been signed, the fullest first: the card as it is, the specification's form without default
+/// values, and the forms of the SDKs for 0.3 and 1.0, which drop empty fields and, in 1.0, unknown ones.
 pub fn signed_forms(card: &Value) -> Vec<Value> {
     let mut whole = card.clone();
     whole.as_object_mut().and_then(|fields| fields.shift_remove("signatures"));

@@ -42,7 +42,7 @@ impl Assembly {
         }
     }
 
-    /// Whether it has a chunk that this view of the task has not come to yet.
+    /// Whether the assembled task has a chunk that `task` does not have yet.
     pub fn is_ahead_of(&self, task: &Value) -> bool {
         let chunks = |task: &Value| -> usize {
             task["artifacts"]
@@ -56,7 +56,7 @@ impl Assembly {
         chunks(&self.0) > chunks(task)
     }
 
-    /// The events that bring a client which has had this much of a task up to how that stands `now`.
+    /// The events that bring a client from the assembled task up to the task's state `now`.
     pub fn catch_up(&mut self, now: Value, dialect: Dialect) -> Vec<Value> {
         if !self.0.is_object() {
             self.0 = now;
@@ -126,13 +126,13 @@ pub fn phase_of(task: &Value) -> TaskPhase {
 }
 
 pub struct Artifact {
-    /// Its name, or else its id.
+    /// The artifact's name, or else its id.
     pub name: String,
-    /// Its parts, with each run of text joined into one.
+    /// The artifact's parts, with each run of text joined into one.
     pub parts: Vec<Part>,
 }
 
-/// What a peer produced: a task's artifacts, or the message that it answered with.
+/// A peer's output: a task's artifacts, or the message that the peer answered with.
 pub fn artifacts(result: &Value) -> Vec<Artifact> {
     let result = &*as_task(result);
     let all = result["artifacts"].as_array().into_iter().flatten().chain(result.get("role").map(|_| result));
@@ -163,7 +163,7 @@ pub fn output(result: &Value) -> String {
     parts.map(|part| part.describe()).collect::<Vec<String>>().join("\n")
 }
 
-/// What the peer says about the state that its task is in: a question, a reason or a summary.
+/// The peer's message about its task's state: a question, a reason or a summary.
 pub fn status_text(result: &Value) -> String {
     Part::all_of(&as_task(result)["status"]["message"]).iter().map(Part::describe).collect::<Vec<String>>().join("\n")
 }
@@ -173,7 +173,7 @@ pub fn as_send_result(result: &Value, dialect: Dialect) -> Value {
     wrap(if result.get("role").is_some() { Kind::Message } else { Kind::Task }, result.clone(), dialect)
 }
 
-/// The same for JSON that cannot be taken apart, and came in this dialect.
+/// Like `as_send_result`, for JSON that cannot be parsed and is already in this dialect.
 pub fn as_send_result_verbatim(json: &str, dialect: Dialect) -> String {
     let (json, kind) = (compact(json), ParsedResponse::parse(json).map_or(Kind::Task, |response| response.kind));
     if dialect.has_kinds() { json } else { format!(r#"{{"{}":{json}}}"#, kind.names().0) }

@@ -41,7 +41,7 @@ impl Route<'_> {
         (method, url)
     }
 
-    /// What it does, in a word or two.
+    /// What the route does, in a word or two.
     pub fn label(self) -> &'static str {
         match self {
             Route::Agents(_) => "list agents",
@@ -63,7 +63,7 @@ pub fn start(message: &Value, agent: &str, mode: Mode) -> Value {
     body
 }
 
-/// The body that answers a run with it.
+/// The body that resumes a run with a call's message.
 pub fn resume(message: &Value, mode: Mode) -> Value {
     json!({"await_resume": {"type": "message", "message": encode_message(message)}, "mode": mode.name()})
 }

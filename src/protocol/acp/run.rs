@@ -24,7 +24,7 @@ impl Assembly {
         let output = run.entry("output").or_insert(Value::Null);
         let mut messages = if let Value::Array(messages) = output.take() { messages } else { Vec::new() };
         match event["type"].as_str() {
-            // It may come with its parts, and each of them follows as an event all the same.
+            // A message may come with its parts, but each part still follows as an event.
             Some("message.created") => {
                 event["message"]["parts"] = json!([]);
                 messages.push(event["message"].take());

@@ -23,7 +23,7 @@ pub(super) struct Assembly {
 struct PartialBlock {
     index: Option<u64>,
     fields: Object,
-    /// The JSON of its `input`, which comes in pieces.
+    /// The JSON of a tool call's `input`, which comes in pieces.
     input: String,
 }
 

@@ -12,11 +12,11 @@ pub enum Message<'a> {
     User(String),
     Turn {
         reply: &'a LlmReply,
-        /// Whether it came by the API that it is now sent to.
+        /// Whether the reply came by the API that it is now sent to.
         is_native: bool,
-        /// Whether its thinking goes back with it.
+        /// Whether the reply's thinking is sent back with it.
         includes_thinking: bool,
-        /// For each of its tool calls, a text and whether that is an error.
+        /// For each of the reply's tool calls, a text and whether that is an error.
         results: Vec<(String, bool)>,
     },
 }
@@ -36,7 +36,7 @@ pub(super) enum IdForm {
 }
 
 impl ToolCallIds {
-    /// One that `is_native` goes back to the server that made it, and so may have any form.
+    /// Returns a unique id, which is the `given` one if that has the right form and is still free.
     pub fn assign(&mut self, given: &str, form: IdForm) -> String {
         let fits = form == IdForm::Any || (given.len() <= MAX_ID_BYTES && given.chars().all(is_plain));
         let kept = (fits && !given.is_empty()).then(|| given.to_owned());

@@ -25,7 +25,7 @@ pub struct StreamDecoder {
     bytes: usize,
     /// The text of an error page, or of an event that has not been terminated.
     pending: String,
-    /// Some of its bytes were not UTF-8.
+    /// Some of the response's bytes were not UTF-8.
     is_lossy: bool,
     outcome: Option<Outcome>,
     remedy: Option<Remedy>,
@@ -48,7 +48,7 @@ impl StreamDecoder {
         }
     }
 
-    /// Applies the next record of its exchange.
+    /// Applies the next record of the request's exchange.
     pub fn apply(&mut self, event: &Event<'_>, wall: Time) {
         if self.outcome.is_some() {
             return;

@@ -18,7 +18,7 @@ pub(super) struct Assembly {
     thinking: String,
     /// The fields of the message that carry its thinking, which some servers demand back.
     echo: Object,
-    /// Each with the index that the server gave it.
+    /// The tool calls, each with the index that the server gave it.
     calls: Vec<(Option<u64>, ToolCall)>,
     is_refusal: bool,
     finish: Option<FinishReason>,

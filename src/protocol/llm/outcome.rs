@@ -27,7 +27,7 @@ const QUOTA_ERRORS: [&str; 8] = [
     "billing_hard_limit",
     "billing_not_active",
 ];
-/// Few servers have a code for it, and each has its own words.
+/// The phrases for an exceeded context length. Few servers have a code for that error, and each has its own words.
 const CONTEXT_LENGTH_ERRORS: [&str; 16] = [
     "context_length",
     "context length",
@@ -59,7 +59,7 @@ pub enum Remedy {
     DropTokenCount,
 }
 
-/// What matters in the head of a response.
+/// The fields of a response's head that affect the outcome.
 #[derive(Clone, Copy, Default)]
 pub(super) struct ResponseHead {
     pub status: u16,

@@ -19,14 +19,14 @@ pub struct LlmReply {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FinishReason {
-    /// It ended normally. Whether it calls tools shows in its content, since servers mix the two up.
+    /// The reply ended normally. Only the content shows whether it calls tools, since servers mix up the two reasons.
     Stop,
-    /// It ran into the limit on its output, or the end of its context window.
+    /// The reply ran into the limit on its output, or the end of its context window.
     Length,
     Refusal,
-    /// It goes on when it is sent back as it is.
+    /// The turn continues when the reply is sent back unchanged.
     Pause,
-    /// The server gave up on it.
+    /// The server gave up on the reply.
     Error,
 }
 

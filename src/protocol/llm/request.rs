@@ -11,7 +11,7 @@ use crate::util::json::Object;
 /// Anthropic's API demands a limit, and each of its current models allows this one.
 const DEFAULT_MAX_TOKENS: u64 = 8_192;
 
-/// What stays the same from turn to turn.
+/// The settings that stay the same from turn to turn.
 pub struct RequestSettings<'a> {
     pub model: &'a LlmConfig,
     pub tools: &'a [ToolSpec],
@@ -62,8 +62,8 @@ impl RequestBody {
         serde_json::to_string(&Whole { settings: &self.settings, messages: &self.messages }).unwrap_or_default()
     }
 
-    /// How many messages it begins with that an `earlier` body began with, and what it has besides.
-    /// Bodies with different settings have nothing in common.
+    /// How many leading messages this body shares with an `earlier` body, and the rest of this body. Bodies with
+    /// different settings have nothing in common.
     pub fn split_after(&self, earlier: &RequestBody) -> Option<(usize, RequestBody)> {
         // Values are equal whatever the order of their fields, and bytes are not.
         let serialized = |settings: &Object| serde_json::to_string(settings).ok();

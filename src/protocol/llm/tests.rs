@@ -255,7 +255,7 @@ fn a_body_comes_back_from_what_it_adds_to_an_earlier_one() {
     assert_eq!(body(r#"{"model":"n","messages":[]}"#).split_after(&earlier), None);
 }
 
-/// It was recorded with llama.cpp's server.
+/// The conversation was recorded with llama.cpp's server.
 #[test]
 fn a_real_conversation_reads_back_with_its_whole_requests() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/tui/tests/talk.jsonl");

@@ -1,4 +1,4 @@
-//! Tools under names and schemas that both APIs accept. One that they do not fails the whole request.
+//! Tools under names and schemas that both APIs accept. One invalid tool fails the whole request.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,7 @@ use crate::util::json::{Object, digest};
 
 const MAX_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_BYTES: usize = 8 << 10;
-/// How far the choices at the top of a schema are followed, and how many in all. It may refer to itself.
+/// How deep the choices at the top of a schema are followed. A schema may refer to itself.
 const MAX_DEPTH: usize = 4;
 const MAX_BRANCHES: usize = 256;
 const CHOICES: [&str; 3] = ["allOf", "anyOf", "oneOf"];

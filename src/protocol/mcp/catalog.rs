@@ -37,18 +37,18 @@ impl Tool {
         &self.0["inputSchema"]
     }
 
-    /// What its annotations claim. A tool without any counts as a destructive write.
+    /// The claims in the tool's annotations. A tool without annotations counts as a destructive write.
     pub fn claims(&self) -> Claims {
         claims(&self.0["annotations"])
     }
 
-    /// Whether it runs only as a task, and whether it can at all. Only the core design says so.
+    /// Whether the tool runs only as a task, and whether it can run as a task at all. Only the core design says so.
     pub fn task_support(&self) -> (bool, bool) {
         let support = &self.0["execution"]["taskSupport"];
         (support == "required", support == "required" || support == "optional")
     }
 
-    /// Why a client must not call it over HTTP, if it must not.
+    /// Why a client must not call the tool over HTTP, if it must not.
     pub fn header_problem(&self) -> Option<String> {
         param_headers::headers(self.schema(), &Value::Null).err().map(|problem| problem.to_string())
     }
@@ -71,7 +71,7 @@ pub struct Catalog {
     /// Whether every page may be shared between sets of credentials.
     pub is_public: bool,
     pub paging: Paging,
-    /// Its server reads `params.idempotencyKey`.
+    /// The server reads `params.idempotencyKey`.
     pub reads_key_field: bool,
     /// The tools that were taken out, each with the reason.
     pub dropped: Vec<(String, String)>,

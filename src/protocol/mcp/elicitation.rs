@@ -1,4 +1,4 @@
-//! What a server can ask of our side, and the results that answer it.
+//! The requests for input that a server can make, and the results that answer them.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -23,7 +23,7 @@ pub enum InputRequest {
         message: String,
         schema: Value,
     },
-    /// Consent to visit a page. It is never fetched.
+    /// Consent to visit a page. The page is never fetched.
     Url {
         message: String,
         url: String,
@@ -47,7 +47,7 @@ pub struct Sampling {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct InputRequests {
     pub requests: Vec<(String, InputRequest)>,
-    /// What the next round has to carry back.
+    /// The `requestState` that the next round has to send back.
     pub state: Option<String>,
 }
 
@@ -81,7 +81,7 @@ impl InputRequest {
         }
     }
 
-    /// The start of what it asks the operator, if it needs one.
+    /// The start of the question for the operator, if the request needs the operator.
     pub fn summary(&self) -> Option<String> {
         match self {
             InputRequest::Form { message, .. } | InputRequest::Url { message, .. } => Some(excerpt(message)),
@@ -167,7 +167,7 @@ impl Sampling {
     }
 }
 
-/// What a `requestState` says of its round. One with a credential masked in it cannot be compared with the real one.
+/// The round that a `requestState` identifies. A state with a masked credential cannot be compared with the real state.
 pub fn round(state: Option<&str>) -> Round {
     match state.filter(|state| !state.contains(mask::PREFIX)) {
         Some(state) if placeholder::is_placeholder(state) => Round::Hashed(digest_of(&state)),
@@ -185,7 +185,7 @@ impl InputRequests {
             input_requests: Value,
             request_state: Value,
         }
-        // At any size, since a question that is dropped would leave its call waiting.
+        // The result is parsed at any size, since a dropped question would leave its call waiting.
         let Fields { input_requests, request_state } = object(result).unwrap_or_default();
         let requests = input_requests.as_object().into_iter().flatten();
         let input =
@@ -196,7 +196,7 @@ impl InputRequests {
         }
     }
 
-    /// The same for a request of the server's own, which has no key.
+    /// The question for a request of the server's own, which has no key.
     pub fn single(input: InputRequest) -> InputRequests {
         InputRequests { requests: vec![(String::new(), input)], state: None }
     }

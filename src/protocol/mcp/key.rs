@@ -19,7 +19,7 @@ const KEY_ARGUMENTS: [&[&str]; 7] = [
     &["clientRequestToken"],
     &["meta", "idempotency-key"],
 ];
-/// Arguments that mean it only if their description says so. Elsewhere they are credentials.
+/// Arguments that are a retry key only if their description says so. Elsewhere they are credentials.
 const IF_DESCRIBED: [&str; 4] = ["client_token", "clientToken", "client_request_id", "clientRequestId"];
 
 /// The path to the key within a call's arguments. It is empty if they carry none.
@@ -48,7 +48,7 @@ pub fn find_path(tool: Option<&Tool>, configured: Option<&str>, arguments: &Valu
     candidates.into_iter().find(fits).unwrap_or_default().iter().copied().map(String::from).collect()
 }
 
-/// What a tool claims of itself, its key argument included.
+/// A tool's claims about itself, including whether it has a key argument.
 pub fn claims(tool: &Tool, configured: Option<&str>) -> Claims {
     Claims { key_argument: !find_path(Some(tool), configured, &Value::Null).is_empty(), ..tool.claims() }
 }

@@ -30,32 +30,32 @@ const IN_PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 /// How many of the pages that an error names are reported.
 const MAX_PAGES: usize = 4;
 
-/// How the SDKs' clients end their error for a lost reply, which a bridge passes on as the tool's own error.
+/// The endings of the SDK clients' errors for a lost reply, which a bridge passes on as the tool's own error.
 const LOST_REPLY_SUFFIXES: [&str; 4] =
     ["connection closed", "stream ended without a response", "-32001: request timed out", "'tools/call' timed out"];
-/// What servers say of a tool that asks questions in the older way, when it is called in the newer.
+/// The errors of a tool that asks questions in the legacy way, when it is called in the modern revision.
 const LEGACY_ELICITATION_ERRORS: [&str; 2] = ["has no back-channel", "unavailable on 2026-07-28 connections"];
 
 /// The id that ties an answer to its request.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum IdMatch {
     Own,
-    /// It is an error whose id is null, and no other request can be meant.
+    /// The answer is an error whose id is null, and no other request can be meant.
     Null,
-    /// Only its HTTP exchange does.
+    /// Only the HTTP exchange ties the answer to its request.
     Other,
 }
 
-/// What is known of a request, apart from its answer.
+/// The facts about a request, apart from its answer, that affect its outcome.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RequestContext {
-    /// It runs a handler of the server's author: a tool, a prompt or a resource.
+    /// The request runs a handler of the server's author: a tool, a prompt or a resource.
     pub is_work: bool,
-    /// It calls a tool that the server has listed.
+    /// The request calls a tool that the server has listed.
     pub is_listed: bool,
-    /// The latest request that was no work was refused for its protocol version.
+    /// The latest setup request was refused for its protocol version.
     pub is_version_rejected: bool,
-    /// The server has made a request of its own meanwhile, which may have come from this one's handler.
+    /// The server has made a request of its own meanwhile, which may have come from this request's handler.
     pub may_have_asked: bool,
 }
 
@@ -69,7 +69,7 @@ impl RequestContext {
     }
 }
 
-/// What is known of the HTTP exchange that an answer came on.
+/// The facts about the HTTP exchange that an answer came on.
 #[derive(Debug, Default)]
 pub struct HttpContext {
     /// `None` until the head of the response has arrived.
@@ -135,7 +135,7 @@ struct RpcError {
     message: String,
     is_key_in_progress: bool,
     is_key_conflict: bool,
-    /// The pages that it wants visited before another try.
+    /// The pages that the server wants visited before another try.
     pages: Vec<String>,
 }
 
@@ -204,7 +204,7 @@ pub fn task_outcome(status: &Status) -> Option<Outcome> {
 
 /// Classifies the result that a task ended with, which has to be final.
 pub fn task_result(result: &RawValue) -> Outcome {
-    // The Python SDK answers so for a task that has failed.
+    // The Python SDK answers with an empty result for a task that has failed.
     let is_bare = || {
         let fields = object::<HashMap<String, &RawValue>>(result.get());
         fields.is_some_and(|fields| fields.keys().all(|name| name == "_meta" || name == "resultType"))
@@ -225,7 +225,7 @@ pub fn task_error(error: &RawValue) -> Outcome {
     Outcome::Failure(Cause::permanent(format!("its task failed with {}", RpcError::parse(error).text())))
 }
 
-/// What in a result can make it anything but a success.
+/// The fields of a result that can make it anything but a success.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ResultFlags<'a> {

@@ -1,4 +1,4 @@
-//! What a request says of itself: its tool, its arguments, and what it carries in `_meta`.
+//! Reads a request's tool, its arguments and its `_meta`.
 
 use std::borrow::Cow;
 use std::num::NonZeroU64;
@@ -86,7 +86,8 @@ pub struct ParsedRequest<'a> {
     meta: Meta<'a>,
     /// The name of an observed call, which is not among its parameters.
     observed_name: Option<&'a str>,
-    /// A peer, and its fingerprint if it went there. Its arguments then hold no key of a well-known name.
+    /// A peer, and the request's fingerprint if the request went there. This is set only if the arguments hold no key
+    /// of a well-known name.
     precomputed: Option<(Digest, Digest)>,
 }
 
@@ -111,7 +112,7 @@ impl<'a> ParsedRequest<'a> {
         self.precomputed = arguments.map(|arguments| (peer, self.fingerprint(peer, &arguments)));
     }
 
-    /// Its fingerprint, with its key as [`ParsedRequest::key`] gives it.
+    /// The request's fingerprint, with its key as [`ParsedRequest::key`] gives it.
     pub fn identify(
         &self,
         peer: Digest,
@@ -125,7 +126,7 @@ impl<'a> ParsedRequest<'a> {
         (self.fingerprint(peer, &arguments), self.key(&arguments, configured, header))
     }
 
-    /// The name of its tool or prompt, the URI of its resource, or the id of its task.
+    /// The name of the request's tool or prompt, the URI of its resource, or the id of its task.
     pub fn name(&self) -> Cow<'a, str> {
         let in_params = || text(self.params.name.or(self.params.uri).or(self.params.task_id));
         self.observed_name.map(Cow::Borrowed).or_else(in_params).unwrap_or_default()
@@ -135,7 +136,7 @@ impl<'a> ParsedRequest<'a> {
         self.meta.progress_token
     }
 
-    /// Which `input_required` result it answers, if it answers one.
+    /// Which `input_required` result the request answers, if it answers one.
     pub fn round(&self) -> Option<Round> {
         let is_answer = self.params.input_responses.is_some() || self.params.request_state.is_some();
         if !is_answer || !super::is_work(self.method) {
@@ -165,7 +166,7 @@ impl<'a> ParsedRequest<'a> {
         text(self.meta.traceparent)
     }
 
-    /// Its arguments, or their text if they are too many or nested too deeply to parse.
+    /// The request's arguments, or their text if they are too many or nested too deeply to parse.
     pub fn arguments(&self) -> Value {
         let json = self.params.arguments.map_or("{}", RawValue::get);
         parse_bounded(json).unwrap_or_else(|_| json.into())
@@ -176,7 +177,7 @@ impl<'a> ParsedRequest<'a> {
         key::fingerprint(peer, self.method, &self.name(), arguments, &[])
     }
 
-    /// The key that its sender gave it, and whether that is among its arguments.
+    /// The key that the sender gave the request, and whether the key is among the arguments.
     pub fn key(&self, arguments: &Value, configured: Option<&str>, header: Option<&str>) -> Option<(Key, bool)> {
         if self.method == CALL_TOOL && key::may_be_given(configured, arguments) {
             let path = key::find_path(None, configured, arguments);

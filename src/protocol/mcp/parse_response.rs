@@ -17,12 +17,12 @@ pub struct ToolResult {
 }
 
 impl ToolResult {
-    /// `None` if it is no object, or is over the token limit.
+    /// `None` if the result is no object, or is over the token limit.
     pub fn parse(result: &str) -> Option<ToolResult> {
         bounded_object(result)
     }
 
-    /// Its blocks, each with the role that says it in a prompt.
+    /// The result's blocks, each with the role that says it in a prompt.
     pub fn blocks(&self) -> impl Iterator<Item = (Option<&str>, &Value)> {
         let messages = self.messages.iter().map(|message| (message["role"].as_str(), &message["content"]));
         self.content.iter().chain(&self.contents).map(|block| (None, block)).chain(messages)

@@ -45,7 +45,7 @@ impl Id {
         parse_bounded(&self.0).unwrap_or_default()
     }
 
-    /// What is left if its type is ignored.
+    /// The id without regard to its JSON type.
     pub fn untyped(&self) -> &str {
         let bare = self.0.trim_matches('"');
         bare.split_once('.').filter(|(_, zeros)| zeros.bytes().all(|b| b == b'0')).map_or(bare, |(whole, _)| whole)
@@ -60,7 +60,7 @@ pub type RequestKey = (Option<ExchangeId>, Id);
 pub struct Request {
     pub attempt: AttemptRef,
     pub token: Option<Id>,
-    /// The HTTP session that it belongs to.
+    /// The HTTP session that the request belongs to.
     pub session: Option<Box<str>>,
     pub kind: Kind,
     pub context: RequestContext,

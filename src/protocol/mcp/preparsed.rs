@@ -1,4 +1,4 @@
-//! What a frame says by itself. Reading that needs no state, so any thread can do it ahead of the decoder.
+//! Parses a frame without any state, so any thread can do that ahead of the decoder.
 //!
 //! The decoder reads a message and then its fields. Here both are read in one pass, which gives up at
 //! anything unusual.

@@ -19,7 +19,7 @@ pub struct Outgoing {
     pub headers: Vec<(String, String)>,
 }
 
-/// A tapped client's own request, which a guard's attempts follow in all that it does not own.
+/// A tapped client's own request. A guard's attempts copy it, apart from the fields that the guard sets.
 #[derive(Default)]
 pub struct Template {
     pub params: Object,
@@ -39,7 +39,7 @@ pub struct Request<'a> {
     pub has_key_field: bool,
     pub budget: Option<Duration>,
     pub template: Option<&'a Template>,
-    /// The headers that repeat its arguments, if its tool's definition is known.
+    /// The headers that repeat the arguments, if the tool's definition is known.
     pub mirrored: Option<Vec<(String, String)>>,
 }
 

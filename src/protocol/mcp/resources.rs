@@ -1,4 +1,4 @@
-//! What a server offers beside its tools, and the paging that all its lists share.
+//! A server's resources and prompts, and the paging that all its lists share.
 
 use std::collections::HashSet;
 
@@ -30,7 +30,7 @@ impl ListKind {
         }
     }
 
-    /// The entries on one page of its list.
+    /// The entries on one page of this kind's list.
     pub fn entries(self, page: &Value) -> impl Iterator<Item = Entry> {
         let field = match self {
             ListKind::Resources => "resources",
@@ -52,7 +52,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// What it is asked for by: a URI, a template of one, or a name.
+    /// The entry's URI, URI template or name, by which it is requested.
     pub fn address(&self) -> &str {
         self.text(match self.kind {
             ListKind::Resources => "uri",
@@ -131,7 +131,7 @@ pub fn expand(template: &str, values: &Object) -> Result<String, TemplateError> 
 #[derive(Clone, Debug, Default)]
 pub struct Paging {
     cursors: HashSet<String>,
-    /// What was wrong with it, as a predicate of the list.
+    /// The fault in the paging, as a predicate of the list, such as "repeats a cursor".
     pub problem: Option<String>,
 }
 

@@ -15,16 +15,16 @@ pub enum ProtocolGeneration {
     Legacy(Option<&'static str>),
 }
 
-/// What a server said about itself when we connected.
+/// A server's revision and capabilities, from its handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Server {
     pub generation: ProtocolGeneration,
     pub announces_changes: bool,
-    /// It advertises `tools.idempotency`, and so reads `params.idempotencyKey`.
+    /// The server advertises `tools.idempotency`, and so reads `params.idempotencyKey`.
     pub reads_key_field: bool,
-    /// It can run a tool call as a task, in the design of its generation.
+    /// The server can run a tool call as a task, in the design of its generation.
     pub has_tasks: bool,
-    /// It announces changes to its lists of resources, and of prompts.
+    /// The server announces changes to its lists of resources, and of prompts.
     pub announces_resources_and_prompts: (bool, bool),
 }
 

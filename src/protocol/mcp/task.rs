@@ -17,7 +17,7 @@ pub const EXTENSION: &str = "io.modelcontextprotocol/tasks";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     Get,
-    /// In the core design, this waits for the outcome, and is what questions come on.
+    /// In the core design, this request waits for the outcome, and carries the task's questions.
     Result,
     Update,
     Cancel,
@@ -42,7 +42,7 @@ impl Op {
 #[derive(Debug)]
 pub struct Status {
     pub id: TaskId,
-    /// It tells this task from a later one with its id, as after a server's restart.
+    /// The creation time tells this task from a later task with the same id, as after a server's restart.
     pub created: Option<String>,
     /// `None` for a status that neither design has.
     pub phase: Option<TaskPhase>,

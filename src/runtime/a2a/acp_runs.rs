@@ -1,4 +1,4 @@
-//! What an ACP server needs done in its own way: its manifests, its sends, and the search for a lost one.
+//! The parts of the client that are specific to ACP: fetching manifests, encoding a send, and searching for a lost run.
 
 use std::time::Duration;
 

@@ -22,7 +22,7 @@ use crate::secrets::redact;
 use crate::util::text::excerpt;
 
 const MAX_REDIRECTS: usize = 3;
-/// What follows a refusal of the first request to a peer.
+/// The advice that is added when a peer refuses the first request.
 pub(super) const CREDENTIALS_ADVICE: &str = "; give the peer credentials, in `headers`, `token`, `oauth` or `sigv4`";
 
 impl A2aClient {
@@ -35,7 +35,7 @@ impl A2aClient {
         self.negotiated.take();
     }
 
-    /// The negotiated interface, from a fresh card. If fetching that fails, the last good one stands.
+    /// The negotiated interface, from a fresh card. If the card cannot be fetched, the last good interface is used.
     pub async fn negotiated(&self, time_limit: Duration) -> CauseResult<Rc<Negotiated>> {
         let _negotiating = self.negotiating.lock().await;
         self.prepare_credentials().await?;
@@ -174,7 +174,7 @@ impl A2aClient {
         Ok(Err(first_failure.unwrap_or_else(|| Cause::permanent("it has no card"))))
     }
 
-    /// Fetching is safe to repeat, so here alone a redirect is followed.
+    /// Fetches a card or a manifest. That is safe to repeat, so this is the only request that follows a redirect.
     pub(super) async fn get(
         &self,
         mut url: Url,

@@ -29,7 +29,7 @@ use crate::secrets::{mask, redact};
 use crate::session::request_heads;
 use crate::util::text::truncate;
 
-/// How often a request that is no send is made again with a new token.
+/// How often a request other than a send is repeated with a new token.
 const MAX_RENEWALS: usize = 2;
 
 pub struct A2aClient {
@@ -53,7 +53,7 @@ pub struct A2aClient {
     pub(super) sends: RefCell<BTreeMap<AttemptRef, Rc<A2aExchange>>>,
 }
 
-/// What a tap lends: its link, and the way in which its client's own request went.
+/// The link that a tap lends, with the HTTP client, headers and interface of the tapped request.
 pub struct BorrowedA2aLink {
     pub link: LinkId,
     pub last_exchange: Rc<Cell<u64>>,
@@ -184,8 +184,8 @@ impl A2aClient {
         subject::mismatch(&session, call, &headers)
     }
 
-    /// Why a list would lack a send's task even if it has one. A peer lists only its caller's tasks, and
-    /// another session is another machine.
+    /// Why a list of tasks would lack a send's task even if the task exists. A peer lists only the caller's own tasks,
+    /// and another value of the session header reaches another machine.
     fn why_unlistable(&self, call: CallId) -> Result<Option<String>, journal::Error> {
         let session = self.recorder.session();
         let heads = session.call(call).map(|call| request_heads(&session, call)).transpose()?.unwrap_or_default();
@@ -266,7 +266,7 @@ impl A2aClient {
         });
         let allowed = match (&credentials, &self.credentials) {
             (Some(credentials), _) => credentials.authorize(&mut request),
-            // Only a card may be asked for in nobody's name.
+            // Only a card may be requested anonymously.
             (None, Some(withheld)) if call.is_some() => withheld.check(&request.headers),
             _ => Ok(()),
         };
@@ -300,7 +300,7 @@ impl A2aClient {
             _ = request.url.set_username(self.url.username());
             _ = request.url.set_password(self.url.password());
         }
-        // A card is public, so its URLs lack the parameters of the one that the user gave.
+        // A card is public, so its URLs lack the query parameters of the configured URL.
         let present: Vec<String> = request.url.query_pairs().map(|(name, _)| name.into_owned()).collect();
         for (name, value) in self.url.query_pairs().filter(|(name, _)| present.iter().all(|known| known != name)) {
             request.url.query_pairs_mut().append_pair(&name, &value);
@@ -312,7 +312,7 @@ impl A2aClient {
                 return;
             }
             Some((ApiKeyLocation::Cookie(name), key)) => {
-                // Servers read only one such header.
+                // Servers read only one `Cookie` header.
                 let others = self
                     .headers
                     .get(COOKIE)
@@ -337,7 +337,7 @@ impl A2aClient {
             .inspect(|client| clients.push((url.origin(), client.clone())))
     }
 
-    /// Stops listening to an attempt, unless it is to be kept. That cancels nothing.
+    /// Stops listening to an attempt, unless `why` is `Kept`. Disconnecting does not cancel the peer's task.
     pub fn abandon(&self, attempt_ref: AttemptRef, why: AbandonReason) {
         let exchange = self.sends.borrow().get(&attempt_ref).cloned();
         if let Some(exchange) = exchange
@@ -347,7 +347,7 @@ impl A2aClient {
         }
     }
 
-    /// The response to its latest send. A borrowed link serves one request, and so keeps them all.
+    /// The response to the latest send. A borrowed link serves one client request, so its ended sends are kept.
     pub fn latest_send(&self) -> Option<PeerResponse> {
         self.sends.borrow().values().next_back()?.received.borrow().clone()
     }

@@ -24,7 +24,7 @@ use crate::runtime::error::CauseResult;
 use crate::runtime::exchange::Effect;
 use crate::util::text::excerpt;
 
-/// A request that only asks gets at least this long, however short `timeout` is.
+/// A read gets at least this long, however short `timeout` is.
 const MIN_READ_TIMEOUT: Duration = Duration::from_secs(10);
 const FILE_ADVICE: &str = "in 0.3 over HTTP+JSON, an agent on the Python SDK misreads a file unless the peer has \
     `double_base64 = true`; for any other agent, set it to false";
@@ -111,12 +111,12 @@ impl A2aDriver {
         run.driver
     }
 
-    /// How long to wait for a request that only asks.
+    /// How long to wait for a read.
     pub(super) fn read_timeout(&self) -> Duration {
         self.driver.rules.rules.timeout.unwrap_or_default().max(MIN_READ_TIMEOUT)
     }
 
-    /// The peer and how to talk to it. A call goes by one card, however soon that expires.
+    /// The client and the negotiated interface. A call keeps using one card, however soon the card expires.
     pub(super) async fn connect_peer(&self) -> CauseResult<(Rc<A2aClient>, Rc<Negotiated>)> {
         let client = A2aState::client(&self.driver.connection)?;
         client.prepare_credentials().await?;
@@ -126,7 +126,7 @@ impl A2aDriver {
         }
     }
 
-    /// The same, if that needs no request.
+    /// Like `connect_peer`, but only if no request is needed.
     fn ready_peer(&self) -> Option<(Rc<A2aClient>, Rc<Negotiated>)> {
         let client = A2aState::client(&self.driver.connection).ok()?;
         if !client.is_fresh() {
@@ -162,7 +162,7 @@ impl A2aDriver {
             Err(problem) => Cause::permanent(format!("task {id} cannot be read: {problem}")),
             Ok(_) => Cause::permanent(format!("what the agent says of task {id} is not a task")),
         })?;
-        // A run is continued by the agent that it was with.
+        // Only the agent that started a run can continue it.
         if let (Some(name), Some(fields)) = (task[acp::AGENT].as_str(), message.as_object_mut())
             && client.options.acp.is_some()
             && fields.insert(acp::AGENT.into(), name.into()).is_some_and(|named| named != name)
@@ -170,7 +170,8 @@ impl A2aDriver {
             return Err(Cause::permanent(format!("run {id} is with the agent `{}`; name no other", excerpt(name))));
         }
         match task::phase_of(&task) {
-            // One official server drops such a message and reports success, and the other runs the peer again.
+            // One official server drops a message to a working task and reports success. The other runs the agent
+            // again.
             TaskPhase::Working => {
                 return Err(Cause::permanent(format!(
                     "task {id} is still working and asks for nothing; wait for it, or send to its context instead"

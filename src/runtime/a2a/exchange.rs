@@ -21,7 +21,7 @@ use crate::runtime::exchange::{self, Effect, ExchangeEnd, ExchangeLog, NotSendab
 use crate::runtime::recording::recorder::Recorder;
 use crate::util::text::{duration, excerpt};
 
-/// A response that is no stream.
+/// A response that is not a stream.
 #[derive(Clone)]
 pub struct PeerResponse {
     pub head: ResponseHead,
@@ -40,7 +40,7 @@ pub struct A2aExchange {
     ending: watch::Sender<Option<ExchangeEnd>>,
 }
 
-/// An exchange that ends when nobody holds it.
+/// Disconnects an exchange when dropped.
 pub struct ExchangeGuard(pub Rc<A2aExchange>);
 
 impl Drop for ExchangeGuard {
@@ -200,7 +200,7 @@ impl A2aExchange {
         _ = self.log().part(part);
     }
 
-    /// Makes sure that no byte of the request leaves, unless one has.
+    /// Keeps the request from being sent. Returns false if sending has begun.
     pub fn withdraw(&self) -> bool {
         self.gate.seal()
     }

@@ -1,4 +1,4 @@
-//! A message as a user gives it: words, JSON and files.
+//! A message as a user gives it: text, JSON and files.
 
 use std::fs::File;
 use std::io::Read;

@@ -1,4 +1,4 @@
-//! Receives a peer's push notifications, and records those that prove whose they are.
+//! Receives a peer's push notifications, and records those that are authenticated.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -23,7 +23,7 @@ use crate::protocol::a2a::{ParsedResponse, Webhook};
 use crate::runtime::recording::recorder::Recorder;
 use crate::util::jose::{Keys, TokenError};
 
-/// A notification only has to say that the task has changed. A task that is larger is fetched.
+/// A notification only has to say that the task has changed. A larger task is fetched by polling.
 const MAX_PUSH_BYTES: usize = 8 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many refusals one receiver records, so that a stranger cannot fill the disk.
@@ -38,7 +38,7 @@ struct Registration {
     call: CallId,
     attempt: usize,
     secret: String,
-    /// The task of its first notification, which is the only one that its secret is good for.
+    /// The task of the first notification. The secret is valid for no other task.
     task: RefCell<Option<TaskId>>,
 }
 

@@ -57,7 +57,8 @@ impl A2aDriver {
         let call = self.driver.call().clone();
         let Some(key) = call.sent_key() else { return Ok(Err(SearchError::NoKey)) };
         if self.driver.recorder.session().state.a2a_decoder().has_suspected_refusal(self.driver.index) {
-            // No task has this id. What counts is whether the peer gets as far as to say so.
+            // No task has this id. The probe only shows whether a request gets far enough to be answered with "not
+            // found".
             let probe = A2aRequest::Get { task: &key.as_str().into(), wants_history: false };
             _ = client.request(negotiated, probe, self.driver.id, self.read_timeout()).await?;
         }
@@ -114,7 +115,7 @@ impl A2aDriver {
         })
     }
 
-    /// `settle` says that the peer lists a task for every message, which an earlier bare answer of its disproves.
+    /// `settle` assumes that the peer lists a task for every message. An earlier reply without a task disproves that.
     fn check_every_send_is_listed(&self, call: &Call) -> Result<(), SearchError> {
         match self.driver.recorder.store.find_bare_reply(&self.driver.recorder.session(), &call.target) {
             Ok(None) => Ok(()),
@@ -123,7 +124,7 @@ impl A2aDriver {
         }
     }
 
-    /// An answer starts no task, and shows in the history of the one that it answers.
+    /// A message that answers a task starts no new task, and appears in the history of the answered task.
     async fn read_history(
         &self,
         client: &A2aClient,

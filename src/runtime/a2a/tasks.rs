@@ -1,4 +1,4 @@
-//! Does what the engine asks about a task: asks after it, follows it, or cancels it.
+//! Carries out the engine's commands for a task: refresh, follow or cancel.
 
 use std::time::Duration;
 
@@ -20,12 +20,13 @@ use crate::secrets::mask;
 use crate::session::Session;
 use crate::util::text::excerpt;
 
-/// The pause between polls grows from the first of these to the second.
+/// The pause between polls grows from this minimum to `MAX_POLL_PAUSE`.
 const MIN_POLL_PAUSE: Duration = Duration::from_millis(50);
 const MAX_POLL_PAUSE: Duration = Duration::from_secs(2);
-/// Or to this, once a push notification has shown that the peer can reach us.
+/// The longest pause once a push notification has shown that the peer can reach us.
 const PUSHED_POLL_PAUSE: Duration = Duration::from_secs(30);
-/// The silence after which a stream is checked on grows too, since a proxy may be holding it back.
+/// How long a stream may be silent before its task is polled, since a proxy may be buffering the stream. The time
+/// doubles up to `MAX_STREAM_SILENCE`.
 const MIN_STREAM_SILENCE: Duration = Duration::from_secs(1);
 const MAX_STREAM_SILENCE: Duration = Duration::from_secs(8);
 /// A task may be named a moment before every replica knows it.
@@ -80,7 +81,7 @@ impl A2aDriver {
         }
     }
 
-    /// Fetches a task whose stream ended well with nothing to show, since some peers only store what they make.
+    /// Fetches a task whose stream completed without output, since some peers store artifacts without streaming them.
     pub(super) async fn fetch_missing_artifacts(&self) -> Result<(), journal::Error> {
         let is_streamed =
             |task: &Task| task.phase == TaskPhase::Completed && task.chunks.last().is_some_and(|chunk| !chunk.is_whole);
@@ -100,7 +101,7 @@ impl A2aDriver {
         tokio::time::timeout(ARTIFACT_FETCH_TIMEOUT, request).await.map_or(Ok(()), |result| result.map(drop))
     }
 
-    /// Makes a request whose answer is the task, which the session state then has.
+    /// Makes a request whose answer is the task. Recording the answer updates the session state.
     async fn request_task(&self, task_index: usize, request: A2aRequest<'_>) -> TaskResult {
         let ((client, negotiated), last_update) = match self.connect_peer().await {
             Ok(connected) => (connected, self.driver.task(task_index, |task| task.last_update)),
@@ -113,8 +114,8 @@ impl A2aDriver {
         Ok(result)
     }
 
-    /// Listens to a task's stream while events arrive, and otherwise polls. A subscription opens
-    /// with the task as it stands, which replaces what was had of it, so no chunk is lost or doubled.
+    /// Listens to a task's stream while events arrive, and otherwise polls. A subscription opens with a snapshot of the
+    /// task, which replaces the earlier output, so no chunk is lost or doubled.
     async fn follow(&self, task_index: usize, id: &TaskId) -> TaskResult {
         let (client, negotiated) = match self.connect_peer().await {
             Ok(connected) => connected,
@@ -168,7 +169,7 @@ impl A2aDriver {
             {
                 Err(error) => return Ok(Err(error)),
                 Ok(None) => last_known_state_at = now,
-                // It would be taken for working, and be waited for without end.
+                // An unknown state counts as working, so the task would be waited for without end.
                 Ok(Some(state))
                     if self
                         .driver

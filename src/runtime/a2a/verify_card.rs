@@ -58,7 +58,8 @@ pub enum FetchError {
 }
 
 impl A2aClient {
-    /// The card to go by, which of a signed one is only what its signature covers, or why there is none.
+    /// Records the check of a card's signature, and returns the card to use. Only the signed part of a signed card is
+    /// used.
     pub(super) async fn verify_card(
         &self,
         card: Card,
@@ -121,7 +122,7 @@ impl A2aClient {
         }
     }
 
-    /// The fields in which a card differs from the last that this peer showed, in any session.
+    /// The fields in which a card differs from this peer's previous card, in any session.
     fn changed_fields(&self, peer: &str, card: &Value) -> Vec<String> {
         // Some signatures differ each time that they are made.
         let digest = |(name, value): (&String, &Value)| {
@@ -133,7 +134,7 @@ impl A2aClient {
         let path = directory.join(format!("{peer}.json"));
         let before: Option<Object> = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok());
         if before.as_ref() != Some(&now) {
-            // It only serves a warning, so a failure to keep it stops nothing.
+            // The file serves only a warning, so a failure to write it is ignored.
             _ = platform::create_private_directory(&directory)
                 .and_then(|()| fs::write(&path, Value::from(now.clone()).to_string()));
         }
@@ -143,7 +144,7 @@ impl A2aClient {
     }
 }
 
-/// The keys that can be had, and why some could not.
+/// Loads the keys that are available, and says why some are not.
 pub(super) async fn load_keys(sources: &KeySources, network: &Network) -> (Keys, Option<KeyError>) {
     let (mut keys, mut problem) =
         sources.read_files().map_or_else(|problem| (Keys::default(), Some(problem.into())), |keys| (keys, None));
@@ -156,7 +157,7 @@ pub(super) async fn load_keys(sources: &KeySources, network: &Network) -> (Keys,
     (keys, problem)
 }
 
-/// It sends no credentials, and follows no redirect.
+/// Fetches a JWK set, with no credentials and without following a redirect.
 async fn fetch_key_set(url: &Url, network: &Network) -> Result<Keys, KeyError> {
     let fetched = tokio::time::timeout(KEY_FETCH_TIMEOUT, async {
         let request =

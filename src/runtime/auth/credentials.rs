@@ -38,9 +38,9 @@ pub struct Credentials {
     pub session_header: Option<Rc<SessionHeader>>,
     source: CredentialSource,
     url: Option<Url>,
-    /// The headers of its config, if it requires a user.
+    /// The configured headers, if the peer has `require_user`.
     required_user_headers: Option<HeaderMap>,
-    /// Its requests go without a token, to get the peer's challenge.
+    /// Requests are sent without a token, to get the peer's challenge.
     is_anonymous: Cell<bool>,
     /// The latest refusal, and the id of the credential that it was for.
     refusal: RefCell<Option<(Challenge, Option<HeaderValue>)>>,
@@ -51,7 +51,7 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// It reads nothing and contacts nobody yet.
+    /// No file is read and no server is contacted yet.
     pub fn new(recorder: &Rc<Recorder>, peer: &Peer, address: &Address) -> Rc<Credentials> {
         let source = match CloudCredential::new(recorder, &address.access.cloud) {
             Some(cloud) => CredentialSource::Cloud(Box::new(cloud)),
@@ -90,7 +90,7 @@ impl Credentials {
         self.refusal.borrow().as_ref().map(|(challenge, _)| challenge.clone())
     }
 
-    /// Whether it is for the origin of the peer's `url` alone, and not for that of its `card`.
+    /// Whether the credential is for the origin of the peer's `url` alone, and not for that of its `card`.
     pub fn is_bound_to_url(&self) -> bool {
         matches!(self.source, CredentialSource::OAuth(_))
     }
@@ -108,7 +108,7 @@ impl Credentials {
         }
     }
 
-    /// Loads the credential, and replaces one that has expired. It fails if that is not one which may be sent.
+    /// Loads the credential, and replaces it if it has expired. This fails if the credential must not be sent.
     pub async fn prepare(&self) -> CauseResult<()> {
         if self.is_due() {
             let _renewing = self.renewal_lock.lock().await;
@@ -128,7 +128,8 @@ impl Credentials {
         })
     }
 
-    /// Gives a request its credential, or says why it must not leave. A signature covers the rest, so this comes last.
+    /// Adds the credential to a request, or says why the request must not be sent. A signature covers the whole
+    /// request, so this is the last change to make.
     pub fn authorize(&self, request: &mut Request) -> Result<(), AuthError> {
         self.add_token(&mut request.headers);
         self.check(&request.headers)?;
@@ -167,7 +168,7 @@ impl Credentials {
             (Some(identity), _) if identity.kind == Principal::Workload => {
                 NotAUser::Workload { identity: truncate(&identity.summary(), 200) }
             }
-            // The user gave it in the browser, whatever it leaves unsaid.
+            // A token from a login in the browser is a user's, even if its claims do not say so.
             (Some(_), Some(tokens)) if tokens.is_personal() && self.id_in(headers) == tokens.header() => {
                 return Ok(());
             }
@@ -178,7 +179,7 @@ impl Credentials {
         Err(AuthError::UserRequired(problem))
     }
 
-    /// What tells the credential of the next request from any other.
+    /// A value that identifies the credential of the next request.
     fn current_id(&self) -> Option<HeaderValue> {
         match self.source() {
             CredentialSource::Fixed => None,
@@ -187,7 +188,7 @@ impl Credentials {
         }
     }
 
-    /// The same, of a request with these headers.
+    /// The value that identifies the credential in a request's headers.
     pub fn id_in(&self, headers: &HeaderMap) -> Option<HeaderValue> {
         match self.source() {
             CredentialSource::Cloud(cloud) => cloud.id_in(headers),
@@ -197,7 +198,7 @@ impl Credentials {
 
     /// Handles the head of a response to a request whose credential had the id `sent`.
     pub fn handle_response(&self, status: StatusCode, headers: &HeaderMap, sent: Option<&HeaderValue>) {
-        // What became of an older token says nothing about this one.
+        // The response to an older token says nothing about the current token.
         if sent != self.current_id().as_ref() {
             return;
         }
@@ -205,7 +206,7 @@ impl Credentials {
         match (self.source(), &challenge) {
             (CredentialSource::OAuth(tokens), None) => tokens.note_accepted(),
             (CredentialSource::Cloud(cloud), None) => cloud.note_accepted(),
-            // AWS answers so to keys that have been revoked.
+            // AWS answers 403 to keys that have been revoked.
             (CredentialSource::Cloud(cloud), Some(_)) if status == StatusCode::FORBIDDEN => cloud.expire(),
             _ => {}
         }

@@ -16,12 +16,12 @@ use crate::runtime::recording::recorder::Recorder;
 use crate::secrets::redact;
 use crate::session::{Session, request_heads};
 
-/// How many calls' values are remembered. Any other is worked out again.
+/// How many calls' values are cached. Other values are derived again.
 const MAX_CACHED: usize = 1_024;
 
 pub struct SessionHeader {
     pub header: HeaderName,
-    /// The value for all that is not about one send: a card, or any request to an MCP server.
+    /// The value for requests that belong to no send: a card, or any request to an MCP server.
     pub shared: HeaderValue,
     cache: RefCell<HashMap<CallId, HeaderValue>>,
 }
@@ -80,7 +80,7 @@ impl SessionHeader {
         Ok(found.unwrap_or(fresh))
     }
 
-    /// The value of the latest send that had this message's task, or with no task its context.
+    /// The value of the latest send with this message's task, or with its context if the message names no task.
     fn find(&self, session: &Session, peer: Digest, sent: &Value) -> Result<Option<HeaderValue>, journal::Error> {
         let task = message::task(sent);
         let context = message::context(sent);

@@ -35,7 +35,7 @@ pub struct Tokens {
     /// The peer as a command line names it.
     argument: String,
     grant: RefCell<Option<Grant>>,
-    /// What the store looked like when it was last read, and when to read it again regardless.
+    /// The store's version at the last read, and when to read the store again regardless.
     read: Cell<Option<(StoreVersion, Option<Timestamp>)>>,
     tried: Cell<Tried>,
 }
@@ -65,7 +65,7 @@ impl Tokens {
         })
     }
 
-    /// A login or a logout in any process makes it stale.
+    /// A login or a logout in any process makes the token stale.
     pub fn is_fresh(&self) -> bool {
         let Some((store_version, until)) = self.read.get() else { return false };
         until.is_none_or(|until| Timestamp::now() < until) && store_version == self.account.store_version()
@@ -75,7 +75,7 @@ impl Tokens {
         self.grant.borrow().as_ref()?.header()
     }
 
-    /// Whether its tokens come from the user's login in the browser.
+    /// Whether the peer's tokens come from the user's login in the browser.
     pub fn is_personal(&self) -> bool {
         self.account.is_interactive()
     }
@@ -86,7 +86,7 @@ impl Tokens {
 
     pub async fn prepare(&self) -> Result<(), AuthError> {
         let grant = match self.load().await? {
-            // If that fails, the old token is sent, and its refusal brings another try.
+            // If the refresh fails, the old token is sent, and its refusal causes another try.
             Some(old) if old.is_due() => self.replace(Some(old.clone()), None).await.ok().flatten().or(Some(old)),
             None if !self.account.is_interactive() && self.account.has_configured_server() => {
                 self.replace(None, None).await?
@@ -97,7 +97,7 @@ impl Tokens {
         Ok(())
     }
 
-    /// Gets a token in place of the one that met this challenge.
+    /// Replaces the token that was refused with this challenge.
     pub async fn renew(&self, challenge: Challenge, page: &watch::Sender<Option<Url>>) -> Result<(), AuthError> {
         // After a failure, the next call starts from the beginning.
         let stored = self.load().await?;
@@ -157,7 +157,7 @@ impl Tokens {
         self.account.load().await.map_err(|cause| AuthError::UnreadableLogin { cause, login: self.login_command() })
     }
 
-    /// It goes on if its caller leaves, because a refresh token may work only once.
+    /// The renewal continues if the caller is dropped, because a refresh token may work only once.
     async fn replace(&self, old: Option<Grant>, challenge: Option<Challenge>) -> Result<Option<Grant>, AuthError> {
         let account = self.account.clone();
         let replaced = spawn_local(async move { account.renew(old.as_ref(), challenge.as_ref()).await }).await;

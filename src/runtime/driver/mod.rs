@@ -1,4 +1,4 @@
-//! The loop that asks the engine what to do about one call, and does it.
+//! The loop that asks the engine for a call's next command, and carries the command out.
 //!
 //! [`CallDriver`] holds what every protocol needs. Whatever talks to a peer is behind [`ProtocolDriver`], which is
 //! chosen once, from the call's kind, in [`super::dispatch`].
@@ -72,8 +72,7 @@ pub struct PendingRun {
 }
 
 impl CallDriver {
-    /// Records a new call's intent. Under a group, the call's budget is no more
-    /// than is left of that group's budget.
+    /// Records a new call's intent. Under a group, the call's budget is cut to the rest of the group's budget.
     pub(super) fn begin(connection: &Rc<Connection>, mut spec: CallSpec) -> Result<PendingRun, journal::Error> {
         let recorder = &connection.recorder;
         let peer = connection.address.identity;
@@ -135,7 +134,7 @@ impl CallDriver {
         let order = RunRequest { goal, approval: spec.approval, rules: Arc::new(spec.rules.rules.clone()) };
         recorder.exempt_from_redaction(&spec.name, recorder.call(index).key.as_ref());
         recorder.apply_privacy_rules(connection.address.identity, &connection.peer.borrow())?;
-        // What was withheld stays so, whatever the rules are now and whichever peer it goes to.
+        // A withheld call stays withheld, whatever the rules are now and whichever peer the call goes to.
         let target = recorder.call(index).target.clone();
         let is_withheld = recorder.session().withheld().includes_arguments(&recorder.call(index))?
             || recorder.is_hashed_on(connection.address.identity, &target.method, &target.name);
@@ -225,8 +224,8 @@ impl CallDriver {
         }
     }
 
-    /// Waits for something that an attempt needs. If that fails, it was an attempt that was not
-    /// sent. The wait is cut short by the operator's cancel or the end of the budget.
+    /// Waits for a prerequisite of an attempt. A failure is recorded as an attempt that was not sent. The operator's
+    /// cancel or the end of the budget cuts the wait short.
     pub(super) async fn await_prerequisite<T>(
         &self,
         needed: impl Future<Output = CauseResult<T>>,
@@ -288,7 +287,7 @@ impl CallDriver {
         arguments::recorded(&self.recorder.session(), &self.call(), Reveal::Everything)
     }
 
-    /// Whether its arguments are still those that it began with, of which nothing was masked or withheld.
+    /// Whether the call still has its original arguments, with nothing masked or withheld.
     fn has_given_arguments(&self) -> bool {
         self.given.as_ref().is_some_and(|given| given.record == self.call().arguments)
     }

@@ -19,8 +19,8 @@ pub(in crate::runtime) trait ProtocolDriver {
     /// Learns what the peer claims about the call, and completes its arguments.
     async fn prepare(&self) -> Result<(), Error>;
 
-    /// Sends one attempt if the peer is connected. Otherwise it only connects, because that takes time, and the
-    /// engine's decision held for the moment at which it was made.
+    /// Sends one attempt if the peer is connected, and otherwise only connects. Connecting takes time, after which the
+    /// engine has to decide again.
     async fn send(&self, budget: Option<Duration>) -> Result<(), Error>;
 
     /// Looks once for the call's effect.

@@ -33,7 +33,7 @@ pub struct CallSpec {
     pub catalog: Option<Rc<Catalog>>,
     /// The parts of a guarded client's own tool call that each attempt repeats.
     pub template: Option<Rc<Template>>,
-    /// The same for a send.
+    /// The parts of a guarded client's own send that each attempt repeats.
     pub a2a_template: Option<Rc<a2a::Template>>,
 }
 
@@ -73,7 +73,7 @@ impl CallSpec {
         }
     }
 
-    /// The caller to record, unless the peer's record has it already or the call is no work.
+    /// The caller to record with the call. There is none for a setup request, or if the peer's record has the caller.
     pub(super) fn caller(&self, connection: &Connection) -> Option<Box<Caller>> {
         if !mcp::is_work(self.method) && self.method != a2a::SEND {
             return None;
@@ -85,7 +85,7 @@ impl CallSpec {
         (!is_on_peer_record).then(|| Box::new(caller))
     }
 
-    /// Cuts its budget to what is left of its group's, and returns that group if it has one.
+    /// Cuts the call's budget to the rest of its group's budget, and returns the group if there is one.
     pub(super) fn limit_to_group_budget(&mut self, recorder: &Recorder) -> Option<CallIndex> {
         let parent = recorder.session().state.call_index(self.parent?);
         // A lookup is bound by the call that it is for, which an operator may verify long after its group.

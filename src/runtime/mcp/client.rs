@@ -26,8 +26,7 @@ use crate::util::text::nearest;
 
 /// Starting a server or listing its tools gets at least this long, however short `timeout` is.
 const MIN_SETUP_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long to gather announcements of changed tools before listing them, and to rest between
-/// one stream of announcements and the next.
+/// How long to collect announcements of changed tools before listing the tools again.
 const WATCH_PAUSE: Duration = Duration::from_millis(250);
 const REWATCH_PAUSE: Duration = Duration::from_secs(5);
 /// A stale token may be refreshed, and the new one refused too, before a login gives one that works.
@@ -35,9 +34,9 @@ const MAX_RENEWALS: usize = 2;
 
 struct CachedCatalog {
     catalog: Rc<Catalog>,
-    /// When it stops being fresh. A list of the older protocol generation says nothing, and lasts as long as its link.
+    /// When the list stops being fresh. A legacy server gives no expiry, and its list lasts as long as its link.
     expiry: Option<Instant>,
-    /// The link that it came on, and how many changes that link had announced.
+    /// The link that the list came on, and how many changes that link had announced.
     source: (LinkId, u64),
 }
 
@@ -105,7 +104,7 @@ impl McpClient {
         }
     }
 
-    /// A handshake changes nothing, so one that is refused is made again with each new token.
+    /// A handshake changes nothing, so a refused handshake is repeated with each new token.
     async fn open(self, time_limit: Duration) -> Result<CauseResult<Rc<Link>>, journal::Error> {
         let mut renewals = 0..MAX_RENEWALS;
         loop {
@@ -152,8 +151,7 @@ impl McpClient {
         Ok(Err(Cause::permanent("the session has ended")))
     }
 
-    /// Its tools: from the cache while that is fresh, and otherwise listed again. If listing them
-    /// fails, the last good list stands.
+    /// The server's tools, from the cache while it is fresh. If listing them again fails, the last good list is used.
     pub async fn tools(&self, overrides: &RuleOverrides) -> CauseResult<Rc<Catalog>> {
         let link = self.connect(overrides).await?;
         let source = (link.id, *link.tool_changes.borrow());
@@ -170,12 +168,12 @@ impl McpClient {
         listed.or_else(|cause| self.known_tools().ok_or(cause))
     }
 
-    /// The tools that it listed last, however long ago.
+    /// The tools that the server listed last, however long ago.
     pub fn known_tools(&self) -> Option<Rc<Catalog>> {
         self.state.cached.borrow().as_ref().map(|cached| cached.catalog.clone())
     }
 
-    /// Makes a read of the runtime's own, and returns its result, or else its call's index.
+    /// Makes a read for the runtime itself. Returns the result, or the index of the call if there is no result.
     pub async fn read(&self, spec: CallSpec) -> Result<Result<Value, CallIndex>, journal::Error> {
         let index = McpDriver::begin(&self.connection, spec)?.finished().await?;
         let session = self.connection.recorder.session();
@@ -184,7 +182,7 @@ impl McpClient {
         Ok(answer.and_then(|answer| parse_or_null(answer.json()).ok()).ok_or(index))
     }
 
-    /// Asks for a list page by page, for as long as `take` gives a cursor. It may end with the call that failed.
+    /// Requests a list page by page, for as long as `take` returns a cursor. The inner error is the call that failed.
     pub async fn paginate(
         &self,
         method: &'static str,

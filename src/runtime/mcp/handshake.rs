@@ -88,7 +88,7 @@ impl Handshake<'_> {
                 (_, Some(Outcome::NotSent(cause))) if self.link.http().is_some() => {
                     return Ok(Err(HandshakeFailure::Cause(cause)));
                 }
-                // That says nothing about the protocol generation.
+                // A refusal of the credentials says nothing about the protocol generation.
                 (_, Some(Outcome::Refused(cause))) if cause.retryability == Retryability::WithCredentials => {
                     return Ok(Err(HandshakeFailure::Cause(cause)));
                 }
@@ -194,7 +194,7 @@ impl Handshake<'_> {
             let probe = self.send(Request::discover(), ProtocolGeneration::Modern)?;
             let concluded = self.link.recorder.until(|_| self.outcome(probe).is_some());
             timeout(PROBE_TIMEOUT, concluded).await.unwrap_or(Ok(()))?;
-            // A refusal that lists our own revision tells the protocol generation, and none of what the server can do.
+            // A refusal that lists our own revision shows the protocol generation, but not the server's capabilities.
             let is_unsupported = |answer: Answer| answer.code() == Some(-32022);
             if self.answer(probe)?.is_some_and(is_unsupported)
                 && self.modern_server(probe)?.is_some()

@@ -20,13 +20,13 @@ use crate::runtime::auth::credentials::Credentials;
 use crate::runtime::auth::error::AuthError;
 use crate::runtime::exchange::{self, ExchangeEnd, ExchangeLog, request_head};
 
-/// How often in a row a stream is resumed again with nothing new coming of it, and the first pause before that.
+/// How often in a row a stream is resumed without yielding a new event.
 const MAX_RECONNECTS: u32 = 3;
 const RESUME_PAUSE: Duration = Duration::from_millis(200);
-/// A server's own `retry` is kept to, but no stream is resumed sooner than this.
+/// The server's `retry` interval is used, but no stream is resumed sooner than this.
 const MIN_RESUME_PAUSE: Duration = Duration::from_millis(10);
 
-/// How many exchanges are under way, and how many of those only deliver something.
+/// How many exchanges are under way, and how many of those are notifications.
 #[derive(Clone, Copy, Default)]
 struct ExchangeCounts {
     all: usize,
@@ -35,10 +35,10 @@ struct ExchangeCounts {
     unanswered_gets: usize,
 }
 
-/// How far a stream got, and so where it can be resumed again.
+/// How far a stream got, and so where it can be resumed.
 #[derive(Default)]
 struct ResumePoint {
-    /// Whether the latest response was a stream. There is none if no response came.
+    /// Whether the latest response was a stream, or `None` if no response came.
     is_stream: Option<bool>,
     last_id: Option<HeaderValue>,
     retry: Option<Duration>,
@@ -67,7 +67,7 @@ pub struct PreparedRequest {
     http: Rc<HttpTransport>,
     id: ExchangeId,
     request: Request,
-    /// Why it must not leave.
+    /// Why the request must not be sent.
     auth_error: Option<AuthError>,
 }
 
@@ -213,7 +213,7 @@ impl PreparedRequest {
         });
     }
 
-    /// Runs the exchange for as long as an answer is `awaited` on that one, or else to its end.
+    /// Runs the exchange until the `awaited` exchange has its answer. Without one, the exchange runs to its end.
     async fn run(
         self,
         link: &Rc<Link>,
@@ -287,9 +287,8 @@ impl HttpTransport {
         }
     }
 
-    /// Resumes a stream of the older protocol generation where it ended, with GETs that cannot run anything. That is
-    /// the stream on which an answer is `awaited`, or else the server's own. Returns how the former ended, if that
-    /// differs now.
+    /// Resumes a legacy stream where it ended, with GETs that cannot run anything. The stream is that of the `awaited`
+    /// exchange, or else the server's own. Returns the new ending of the awaited exchange, if it has changed.
     async fn resume(
         self: &Rc<HttpTransport>,
         link: &Rc<Link>,

@@ -35,15 +35,15 @@ const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
 /// How much of a server's latest stderr is searched for why it died.
 const STDERR_TAIL_BYTES: usize = 8 << 10;
 
-/// How many announcements a subscriber may fall behind. It then takes its resource for changed.
+/// How many announcements a subscriber may fall behind. Beyond that, its resource counts as changed.
 const MAX_UPDATES: usize = 64;
 
-/// What goes with a link that a tap lends to the runtime.
+/// The settings of a link that a tap lends to the runtime.
 #[derive(Clone)]
 pub struct BorrowedLink {
     /// Starts the id of each of our requests, so that none can be mistaken for the client's.
     pub id_prefix: String,
-    /// Is told what else comes back on one of our HTTP exchanges, such as progress.
+    /// Receives the messages other than the answer on our HTTP exchanges, such as progress.
     pub on_message: Rc<dyn Fn(&str)>,
 }
 
@@ -54,9 +54,8 @@ pub enum LinkTransport {
     Http(Rc<HttpTransport>),
 }
 
-/// A request that is out.
 struct InFlight {
-    /// It is null for a request that is not JSON-RPC, which only disconnecting can cancel.
+    /// The id is null for a request that is not JSON-RPC, which only disconnecting can cancel.
     id: Value,
     gate: SendGate,
     disconnect: Rc<Notify>,
@@ -77,19 +76,19 @@ struct OutgoingFrame {
 pub struct Link {
     pub id: LinkId,
     pub recorder: Rc<Recorder>,
-    /// What the handshake learned. Calls use a link only once it has this.
+    /// The server's description from the handshake. Calls use a link only once this is set.
     pub server: Cell<Option<Server>>,
     /// Counts the server's announcements that its tools have changed.
     pub tool_changes: watch::Sender<u64>,
-    /// Is there once someone listens for changes to resources.
+    /// Created when the first subscriber listens for changes to resources.
     updates: OnceCell<broadcast::Sender<Update>>,
-    /// What the server is told when it asks for our roots.
+    /// The answer to the server's `roots/list`.
     pub roots: RefCell<Arc<[Url]>>,
     pub borrowed: Option<BorrowedLink>,
     transport: LinkTransport,
     last_id: Cell<u64>,
     in_flight: RefCell<BTreeMap<AttemptRef, InFlight>>,
-    /// It takes no new requests, because it is closing or its session has expired.
+    /// The link takes no new requests, because it is closing or its session has expired.
     is_retired: Cell<bool>,
     is_closed: watch::Sender<bool>,
 }
@@ -151,13 +150,13 @@ impl Link {
         !self.is_retired.get() && !has_closed_stdin
     }
 
-    /// Whether any of its requests can still be answered.
+    /// Whether any of the link's requests can still be answered.
     pub fn is_busy(&self) -> bool {
         self.drop_completed();
         !self.in_flight.borrow().is_empty()
     }
 
-    /// Whether it has a request out that nobody has cancelled.
+    /// Whether the link has a request in flight that nobody has cancelled.
     pub fn has_open_attempt(&self) -> bool {
         let session = self.recorder.session();
         self.in_flight
@@ -307,7 +306,7 @@ impl Link {
         self.notify(Method::POST, request::cancelled(self.era(), &id, reason))
     }
 
-    /// The attempts of a call that are out on this link.
+    /// The attempts of a call that are in flight on this link.
     pub fn attempts_in_flight(&self, call: CallIndex) -> Vec<AttemptRef> {
         self.drop_completed();
         self.in_flight.borrow().keys().copied().filter(|attempt_ref| attempt_ref.call == call).collect()
@@ -331,7 +330,7 @@ impl Link {
         self.in_flight.borrow_mut().retain(|attempt_ref, _| is_out(attempt_ref));
     }
 
-    /// Acts on what a record from this link asked for.
+    /// Handles the signals that a record from this link raised.
     pub fn handle_signals(self: &Rc<Link>, signals: Result<Vec<Signal>, journal::Error>) {
         // A failure to record is sticky, and every call that is waiting reports it.
         for signal in signals.unwrap_or_default() {
@@ -392,7 +391,7 @@ impl Link {
         self.finish(reason);
     }
 
-    /// Requests that are still out on an expired session may yet be answered.
+    /// Requests that are in flight on an expired session may still be answered.
     async fn expire(self: Rc<Link>) {
         _ = self.recorder.until(|session| !self.has_unanswered_work(session)).await;
         self.disconnect("the session expired").await;

@@ -23,7 +23,7 @@ use crate::runtime::error::Error;
 use crate::runtime::exchange::Effect;
 use crate::util::json::Object;
 
-/// How long to wait for a subscription to be acknowledged, and to rest before one that has ended is made again.
+/// How long to wait for a subscription to be acknowledged.
 const ACKNOWLEDGEMENT_TIMEOUT: Duration = Duration::from_secs(5);
 const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(1);
 
@@ -44,7 +44,7 @@ impl FetchRequest {
     }
 }
 
-/// Dropping it ends the subscription.
+/// A subscription to one resource, which ends when it is dropped.
 pub struct Subscription {
     client: McpClient,
     uri: String,
@@ -109,7 +109,7 @@ impl Subscription {
         Ok(())
     }
 
-    /// The next announcement, until it has ended.
+    /// The next announcement, or `None` once the subscription has ended.
     async fn next(&mut self) -> Option<Update> {
         let recorder = &self.client.connection.recorder;
         let listening = self.listening;

@@ -47,8 +47,8 @@ impl RivalSearch<'_> {
         Ok(None)
     }
 
-    /// Another write is on the same lookup if its own rule says so, or if ours does with its
-    /// arguments. Only a rule of its own that looks with another tool puts it elsewhere.
+    /// Another write shares the lookup if its own rule gives that lookup, or if our rule does with its arguments. A
+    /// write is ruled out if its own rule uses another tool.
     fn find_in(&self, session: &Session, since: Time, probe: Option<CallId>) -> Result<Option<CallId>, journal::Error> {
         let RivalSearch { rules, lookup, .. } = *self;
         // Peers are matched by name: one server started from two directories may keep one ledger.
@@ -74,7 +74,8 @@ impl RivalSearch<'_> {
                 .iter()
                 .map(|record| record.run.lookup)
                 .filter(|digest| *digest != Digest::default());
-            // Without its arguments, only a lookup that it made by the same rule shows that it is elsewhere.
+            // If a write's arguments are gone, only a different lookup by the same rule shows that its effect is
+            // elsewhere.
             let is_elsewhere = call.target.name == target.name && lookups.clone().next().is_some();
             let is_unknown = ours.is_none()
                 && !is_elsewhere

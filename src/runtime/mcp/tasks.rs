@@ -1,4 +1,4 @@
-//! Does what the engine asks about the task of a tool call. Each request is a read of its own, under the call.
+//! Carries out the engine's commands for the task of a tool call. Each request is a read under the call.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use crate::runtime::driver::{CallDriver, CallSpec};
 use crate::runtime::error::CauseResult;
 use crate::util::json::Object;
 
-/// The pause between polls where the server names none grows from the first of these to the second.
+/// If the server names no interval, the pause between polls grows from this minimum to `MAX_POLL_PAUSE`.
 const MIN_POLL_PAUSE: Duration = Duration::from_millis(50);
 const MAX_POLL_PAUSE: Duration = Duration::from_secs(2);
 /// The bounds on the interval that a server asks for.
@@ -86,7 +86,7 @@ impl McpDriver {
         }
     }
 
-    /// Ends the request for a task's result, if one is still out.
+    /// Cancels the request for a task's result, if that request is in flight.
     pub(super) fn cancel_result_request(&self) -> Result<(), journal::Error> {
         self.result_request.take().map_or(Ok(()), |read| cancel_read(&read))
     }
@@ -102,7 +102,7 @@ impl McpDriver {
         wait_for_result(&read.0).await
     }
 
-    /// Asks once where a task stands.
+    /// Requests a task's status once.
     async fn poll(&self, task_index: usize) -> ReadResult {
         let (id, named_at, last_update) =
             self.driver.task(task_index, |task| (task.id.clone(), task.named_at, task.last_update));
@@ -181,7 +181,7 @@ impl McpDriver {
         call.deferred_task().is_some_and(|task| task.id == call.tasks()[task_index].id && task.phase.is_terminal())
     }
 
-    /// The request for a task's result that is out, or else a new one.
+    /// The request for a task's result that is in flight, or else a new request.
     fn fetch_result(&self, id: &TaskId) -> Result<Rc<CallDriver>, journal::Error> {
         let open = self.result_request.take().filter(|read| self.driver.recorder.call(read.index).has_active_run());
         let read = open.map_or_else(|| self.begin_task_request(id, Op::Result, Object::new()), Ok)?;

@@ -71,7 +71,7 @@ pub async fn run_rule(
     driver.recorder.record(Event::Look(VerifyResultRecord { call: driver.id, look })).map(drop)
 }
 
-/// What a check shows, given that its baseline may have been one page of a longer list. Such a baseline may have
+/// The finding of a check, given that its baseline may have been one page of a longer list. Such a baseline may have
 /// missed older effects, so it gives no exact count, and a further match is this call's only if it is surely new.
 fn against_baseline(
     driver: &CallDriver,
@@ -124,7 +124,7 @@ async fn read(
     Ok((child.id, read_page(&driver.recorder, child.finished().await?, lookup)?))
 }
 
-/// What the answer to a lookup's read shows.
+/// Counts the effects in the answer to a lookup's read.
 pub fn read_page(recorder: &Recorder, read: CallIndex, lookup: &Lookup) -> Result<Page, journal::Error> {
     let session = recorder.session();
     let call = &session.calls()[read];

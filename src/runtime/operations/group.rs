@@ -19,10 +19,10 @@ pub struct NewGroup {
     /// One of [`journal::group_method`].
     pub method: &'static str,
     pub name: String,
-    /// An object that says what it was asked to do.
+    /// An object that says what the group was asked to do.
     pub arguments: Value,
     pub budget: Option<Duration>,
-    /// The group that it is part of, whose budget does not bind it.
+    /// The group that contains this group. The parent's budget does not apply.
     pub parent: Option<CallId>,
 }
 
@@ -63,12 +63,12 @@ impl CallGroup {
         self.handle.call
     }
 
-    /// What is left of its budget, if it has one. Waiting for the user costs none.
+    /// The rest of the group's budget, if it has one. Waiting for the user costs no budget.
     pub fn remaining(&self) -> Option<Duration> {
         groups::remaining_budget(&self.live_session.recorder, self.index)
     }
 
-    /// Why nothing more is to be begun under it: `Cancelled` or `Budget`.
+    /// Why nothing more is to be begun under the group: `Cancelled` or `Budget`.
     pub fn stop_reason(&self) -> Option<StopReason> {
         if groups::is_cancelled(&self.live_session.recorder, self.index) {
             return Some(StopReason::Cancelled);
@@ -77,7 +77,8 @@ impl CallGroup {
         is_spent.then_some(StopReason::Budget)
     }
 
-    /// Waits until it has a [`CallGroup::stop_reason`]. What is out under it then stops by itself.
+    /// Waits until the group has a [`CallGroup::stop_reason`]. The running calls under the group then stop by
+    /// themselves.
     pub async fn wait_for_stop(&self) -> StopReason {
         let recorder = &self.live_session.recorder;
         loop {
@@ -88,7 +89,7 @@ impl CallGroup {
         }
     }
 
-    /// Records how it ended, and in one sentence why. Whatever is still out under it is cancelled.
+    /// Records how the group ended, and in one sentence why. The running calls under the group are cancelled.
     pub fn end(&self, how: GroupOutcome, why: &str) -> Result<(), journal::Error> {
         groups::conclude(&self.live_session.recorder, self.index, how, why)
     }

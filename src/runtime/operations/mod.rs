@@ -1,4 +1,4 @@
-//! What the CLI, the TUI and the harnesses ask of a [`super::Runtime`], one job in each file.
+//! The operations of the CLI, the TUI and the harnesses on a [`super::Runtime`], one job in each file.
 
 pub mod answered_task;
 pub mod caller;

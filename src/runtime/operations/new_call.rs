@@ -45,7 +45,7 @@ impl NewCall {
         }
     }
 
-    /// Whether the caller may have given it a key, in its arguments or apart from them.
+    /// Whether the caller may have given the call a key, in its arguments or apart from them.
     pub fn may_have_key(&self) -> bool {
         let key_arg = self.peer.rules(&self.tool, &self.overrides).key_arg;
         let is_carried = |arguments: Value| key::may_be_given(key_arg.as_deref(), &arguments);
@@ -55,7 +55,7 @@ impl NewCall {
 
 pub struct StartedCall {
     pub handle: CallLocator,
-    /// Its key already belonged to this call, so no new one was made.
+    /// The key already belonged to this call, so no new call was made.
     pub was_known: bool,
 }
 
@@ -66,7 +66,7 @@ pub async fn start_call(runtime: &Runtime, mut new: NewCall) -> Result<StartedCa
     let untyped = new.input.to_value(&Value::Null)?;
     arguments::check(&untyped)?;
 
-    // The schema is asked for this early only if it bears on what the call is.
+    // The schema is fetched this early only if it affects the call's arguments or its key.
     let mut catalog = None;
     let mut typing_error = None;
     if new.input.ambiguous_name().is_some() || key::may_be_given(rules.key_arg.as_deref(), &untyped) {
@@ -108,7 +108,7 @@ pub async fn start_call(runtime: &Runtime, mut new: NewCall) -> Result<StartedCa
         let typed = typing_error.is_none().then_some(arguments);
         return resume_by_key(runtime, handle, typed, &key_at, new).await;
     }
-    // This waits until now, since "not run" would be the wrong thing to say of a key that has run.
+    // The error is returned only now, since "not run" would be wrong for a key that has run.
     if let Some(error) = typing_error {
         return Err(error);
     }
@@ -153,12 +153,12 @@ async fn resume_by_key(
     let method = &*call.target.method;
     let key_arg = new.peer.rules(&new.tool, &new.overrides).key_arg;
     let identity = RequestIdentity { peer, method, name: &new.tool, arguments: &arguments, key_at };
-    // This also lets the masks of its credentials, and of the secrets that it is given again, be restored.
+    // Adding the credentials also lets their masks be restored, and those of the secrets that are given again.
     let mut masker = Masker::new(&runtime.store.home);
     masker.add_credentials(&new.peer.address()?.secrets)?;
     let requests = identity.fingerprints(&mut masker, key_arg.as_deref())?;
     let first = session.state.call_index(call.id).map(|index| session.payloads().first_request(index)).transpose()?;
-    // A resumed playbook no longer has the secret that an earlier step's result gave to this one.
+    // A resumed playbook no longer has the secret that an earlier step's result gave to this step.
     let is_equal_apart_from_masks = || {
         let (earlier, earlier_key_at) = arguments::recorded(session, call, Reveal::MarkedMasks).unwrap_or_default();
         let bare = |arguments: Value| arguments::strip_call_ids(call, arguments, &earlier_key_at);
@@ -173,7 +173,7 @@ async fn resume_by_key(
         return refuse(&format!("and another account needs a key of its own: {problem}"));
     }
     restore_arguments(&runtime.store.home, session, call, &arguments, requests.contains(&call.request))?;
-    // An argument that did not fit the schema may be why it was not run, and it fits no better now.
+    // An argument that did not fit the schema may be why the call was not run, and the argument fits no better now.
     if call.state() == State::NotRun
         && !new.input.untyped_names().is_empty()
         && let Ok(catalog) = runtime.tools(new.peer.clone(), &new.overrides, CacheUse::Allow).await

@@ -1,4 +1,4 @@
-//! What only a probe may do: send a key that has been used, and count effects for more than one call.
+//! The operations that only a probe may use: sending a used key, and counting effects for more than one call.
 
 use std::rc::Rc;
 
@@ -55,8 +55,8 @@ impl ProbeTarget {
             .is_some_and(|link| link.server.get().is_some_and(|server| server.reads_key_field))
     }
 
-    /// Begins a write with one attempt, and asks no done-marker about its key. The confirmation that began the
-    /// probe approves it. If it `is_repeat`, the peer may rightly answer it from its memory of another.
+    /// Begins a write with one attempt, without checking the done-markers for its key. The confirmation that began the
+    /// probe approves the write. If `is_repeat`, the peer may rightly answer with an earlier call's stored result.
     pub fn send(
         &self,
         group: &CallGroup,
@@ -69,7 +69,8 @@ impl ProbeTarget {
         rules.rules =
             Rules { contract: None, hints: HintPolicy::Ignore, attempts: 1, is_key_reused: is_repeat, ..rules.rules };
         if is_repeat {
-            // The engine could not tell its effect from that of the first call, and a baseline would hold it up.
+            // The engine could not tell a repeat's effect from the first call's, and taking a baseline would delay the
+            // repeat.
             rules.rules.verify = None;
             rules.verify = None;
         }

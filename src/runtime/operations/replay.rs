@@ -39,7 +39,7 @@ pub async fn replay_call(
         && session.has_live_tap()
         && against.is_none()
     {
-        // It is asked only once, because a request whose reply is lost may have been carried out.
+        // The tap is asked only once, because a request whose reply is lost may have been carried out.
         let action = Action::Replay { arguments: edit, approval, is_attended: runtime.is_attended.get() };
         let request = ActionRequest { call: call.id, attempts: 0, action };
         let unsure = |error| {
@@ -54,7 +54,7 @@ pub async fn replay_call(
     if own.is_some() && against.is_none() {
         check_caller(runtime, handle, &peer).await?;
     }
-    // Masks are filled in only for the peer that the credentials came from, and only in our own words.
+    // Masks are filled in only in our own recordings, and only for the peer that the credentials came from.
     let reveal = if own.is_some() && against.is_none() { Reveal::Everything } else { Reveal::MarkedMasks };
     Masker::new(&runtime.store.home).add_credentials(&peer.address()?.secrets)?;
     let (arguments, overrides) = replay_arguments(&session, call, edit, &peer, reveal)?;

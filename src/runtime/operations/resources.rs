@@ -16,7 +16,7 @@ use crate::runtime::mcp::resources::{FetchRequest, Subscription};
 use crate::session::CallLocator;
 use crate::util::json::Object;
 
-/// All the entries of one kind that a server lists. One that has no such method lists nothing.
+/// All the entries of one kind that a server lists. A server without the list method has no entries.
 pub async fn list_entries(runtime: &Runtime, peer: Peer, kind: ListKind) -> Result<Vec<Entry>, Error> {
     let client = connected_server(runtime, &peer).await?;
     let rules = peer.setup_rules(&RuleOverrides::default());
@@ -63,8 +63,8 @@ pub fn fetch(
     Ok(CallLocator { path: client.connection.recorder.session().path().to_owned(), call: driver.id })
 }
 
-/// The values that a server offers for one argument of a prompt or a template, given the start of it and
-/// the `others`. A server that completes nothing offers none.
+/// The server's completions for one argument of a prompt or a template, given the start of its value and the `others`.
+/// A server without the method offers no completions.
 pub async fn complete_argument(
     runtime: &Runtime,
     peer: Peer,

@@ -1,4 +1,4 @@
-//! What an operator can do to a call, and the checks that each action has to pass.
+//! Checks an operator's action on a call against the engine's table, and carries it out.
 
 use super::answer::answer;
 use super::approval::{approve, grant};
@@ -15,7 +15,7 @@ use crate::runtime::error::Error;
 use crate::runtime::groups;
 use crate::runtime::live_session::LiveSession;
 
-/// Records an action and sets it going. Returns what to tell the operator, if anything.
+/// Records an action and starts it. Returns the message for the operator, which may be empty.
 pub fn act(live: &LiveSession, request: ActionRequest, peer: Option<Peer>) -> Result<ActionReply, Error> {
     live.recorder.catch_up()?;
     let index = live.recorder.session().state.call_index(request.call);
@@ -92,7 +92,7 @@ fn cancel_request(live: &LiveSession, index: CallIndex, call: &Call) -> Result<&
         return tap.cancel(index).map(|()| "cancel requested");
     }
     if call.has_active_run() {
-        // The engine cancels the attempt that is out, if there is one.
+        // The engine cancels the attempt in flight, if there is one.
         return Ok(if call.awaited_attempt().is_some() { "cancel requested" } else { "stopped" });
     }
     let mut summary = "no longer listed as an orphan; its connection is gone, so the peer could not be told";

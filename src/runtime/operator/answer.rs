@@ -10,7 +10,7 @@ use crate::runtime::error::Error;
 use crate::runtime::live_session::LiveSession;
 use crate::util::json::Object;
 
-/// Records the answer to a question, and sets the engine to work if it is not already.
+/// Records the answer to a question, and starts an engine run if the call has none.
 pub fn answer(
     live: &LiveSession,
     index: CallIndex,

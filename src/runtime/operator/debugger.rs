@@ -23,7 +23,7 @@ pub enum Pace {
     Continue,
 }
 
-/// Returns what to tell the operator.
+/// Carries out a command to the session. Returns the message for the operator.
 pub fn handle_command(live: &LiveSession, command: SessionCommand) -> Result<String, Error> {
     let recorder = &live.recorder;
     recorder.catch_up()?;
@@ -54,7 +54,7 @@ pub fn handle_command(live: &LiveSession, command: SessionCommand) -> Result<Str
     Ok(format!("session {}: {summary}", recorder.session().id()))
 }
 
-/// Lets a paused call go. If the operator `steps`, the next call or result stops too.
+/// Resumes a paused call, with the operator's edit if there is one.
 pub fn resume(live: &LiveSession, call: &Call, edit: Option<Edit>, pace: Pace) -> Result<&'static str, Error> {
     let refuse = |problem: &str| Err(Error::Refused(format!("call {} {problem}", call.id)));
     let mut resume = Resume { call: call.id, request: call.request, arguments: None, result: None };

@@ -1,4 +1,4 @@
-//! The same request as a new call, with a new key.
+//! Builds a new call from a recorded call's request, with a new key.
 
 use serde_json::Value;
 
@@ -45,7 +45,7 @@ pub fn is_replayable(call: &Call) -> bool {
     matches!(call.kind(), CallKind::Tool | CallKind::Send)
 }
 
-/// What a resource read or a prompt asks for with these arguments.
+/// The request of a resource read or a prompt, with these arguments.
 pub fn fetch_request(call: &Call, arguments: Object) -> Result<FetchRequest, Error> {
     match (&*call.target.method, arguments.get("uri").and_then(Value::as_str)) {
         (mcp::GET_PROMPT, _) => Ok(FetchRequest::Prompt(call.target.name.to_string(), arguments)),
@@ -54,7 +54,7 @@ pub fn fetch_request(call: &Call, arguments: Object) -> Result<FetchRequest, Err
     }
 }
 
-/// The arguments without the old key, and the rule that makes a write that may have run ask first.
+/// The arguments without the old key, and overrides that require approval if the write may have run.
 pub fn replay_arguments(
     session: &Session,
     call: &Call,

@@ -38,7 +38,7 @@ impl From<Limits> for RuleOverrides {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
-    /// Sets the engine to work on it again, through its own peer or the one named.
+    /// Starts a new engine run for the call, through its own peer or the peer named in `against`.
     Order {
         goal: Goal,
         approval: Approval,
@@ -46,12 +46,12 @@ pub enum Action {
         against: Option<String>,
     },
     Cancel,
-    /// Cancels a send's tasks, or only the one whose id starts so.
+    /// Cancels a send's tasks, or only the task whose id starts with `only`.
     CancelTasks {
         only: Option<String>,
         against: Option<String>,
     },
-    /// A call in another session has answered one of its tasks.
+    /// A call in another session has answered one of this call's tasks.
     HandOn {
         task: TaskId,
         to: CallId,
@@ -59,20 +59,20 @@ pub enum Action {
     Approve {
         arguments: Option<Object>,
     },
-    /// Answers the question with this number, with a result for each key. Without any, nobody is there to.
+    /// Answers the question with this number, with a result for each key. No `responses` means that nobody can answer.
     Answer {
         question: usize,
         responses: Option<Object>,
         against: Option<String>,
     },
-    /// Lets it go on from a breakpoint. If the operator `steps`, the next call or result stops too.
+    /// Resumes the call from a breakpoint. If `steps` is set, the next call or result pauses too.
     Resume {
         edit: Option<Edit>,
         steps: bool,
     },
-    /// Approves it, and every other call of its tool for the rest of the session.
+    /// Approves the call, and every other call of its tool for the rest of the session.
     Grant,
-    /// Sends its request as a new call through the tap that it came by. The reply is the new id.
+    /// Sends the call's request as a new call through the tap that it came by. The reply is the new call's id.
     Replay {
         arguments: Option<Object>,
         approval: Approval,
@@ -80,7 +80,7 @@ pub enum Action {
         #[serde(default)]
         is_attended: bool,
     },
-    /// Another session has taken it over.
+    /// Another session has taken the call over.
     Move {
         generation: u16,
     },
@@ -126,7 +126,7 @@ impl ActionRequest {
     }
 }
 
-/// What the operator puts in place of a paused call's own.
+/// The operator's replacement for a paused call's arguments or result.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Edit {
@@ -135,11 +135,11 @@ pub enum Edit {
     Result(String),
 }
 
-/// What an operator can ask of a live session as a whole.
+/// An operator's command to a live session as a whole.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SessionCommand {
-    /// Replaces its breakpoints.
+    /// Replaces the session's breakpoints.
     Breakpoints(Breakpoints),
     /// Stops at the next call or result.
     Pause,

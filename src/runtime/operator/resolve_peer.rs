@@ -36,8 +36,8 @@ pub enum OnDifference {
     Accept,
 }
 
-/// The peer through which a recorded call can be reached today. A command or URL is taken from
-/// the recording only if that `is_own`, since anyone can write a file.
+/// The peer through which a recorded call can be reached today. A command or URL is taken only from the user's own
+/// recordings, since anyone can write a file.
 pub fn resolve_peer(
     source: &ConfigLoader,
     session: &Session,
@@ -177,7 +177,8 @@ pub fn with_tapped_environment(
     Ok(peer)
 }
 
-/// A peer that a recording or a URL names says nothing of its protocol, and the call does.
+/// Makes a peer an agent if the call is a send. A peer that is named by a recording or a URL has no protocol of its
+/// own.
 pub fn with_protocol_of(peer: Peer, call: &Call) -> Peer {
     if call.is_send() { peer.into_agent() } else { peer }
 }

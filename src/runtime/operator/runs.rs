@@ -20,7 +20,7 @@ use crate::runtime::recording::withheld;
 use crate::secrets::mask::Reveal;
 use crate::session::{VerifySuggestion, verify_suggestion};
 
-/// Sets the engine to work on a call that is idle. Returns what to tell the operator if it cannot.
+/// Starts an engine run for an idle call. Returns advice for the operator if there is nothing to run.
 pub fn start_run(
     live: &LiveSession,
     index: CallIndex,
@@ -60,7 +60,7 @@ pub fn start_run(
     let (known, _) = arguments::recorded(&recorder.session(), &call, Reveal::Everything)?;
     let cannot_verify =
         rules.verify.as_ref().is_some_and(|verify| arguments::fill_lookup(verify, &known, call.sent_key()).is_err());
-    // Following a task needs none of them, and neither does a run that will find the call finished.
+    // Following a task needs no arguments, and neither does a run that will find the call finished.
     let is_over = goal == Goal::Complete && !matches!(call.state(), State::InDoubt | State::NotRun | State::NeedsInput);
     let needs_arguments = (goal.may_send() && !is_over) || (goal == Goal::Verify && cannot_verify);
     if needs_arguments && let Some(problem) = withheld::why_arguments_missing(&recorder.session(), &call)? {
@@ -115,7 +115,7 @@ fn peer_for(live: &LiveSession, call: &Call, against: Option<&str>) -> Result<Pe
     }
 }
 
-/// The rule for approval that stays with a call. It may come from a guard's command line, which no config shows.
+/// The approval policy that stays with a call. The policy may come from a guard's command line, which no config shows.
 pub fn standing_approval(call: &Call) -> ApprovalPolicy {
     if call.client_requests().is_empty() && call.approved().is_some() { Default::default() } else { call.rules.approve }
 }

@@ -71,8 +71,8 @@ impl CallerHasher {
         }
     }
 
-    /// The caller that a peer's configuration makes of indoubt. A token that indoubt renews by itself is represented
-    /// by the settings that it comes from.
+    /// The caller that indoubt is, with a peer's configuration. A token that indoubt renews by itself is represented by
+    /// the settings that it comes from.
     pub fn of_peer(&self, peer: &Peer, address: &Address) -> Caller {
         match &address.endpoint {
             Endpoint::Process { command, env, .. } => {

@@ -117,7 +117,8 @@ impl Connection {
         self.client.get().cloned().unwrap_or_else(configured)
     }
 
-    /// The same for this connection's requests, once its token has been loaded. A tap chooses its caller by itself.
+    /// Why this connection's requests would not be in the name of a call's own caller. The token has to be loaded
+    /// first. A tap chooses its caller by itself.
     pub fn subject_mismatch(&self, session: &Session, call: &Call) -> Result<Option<String>, journal::Error> {
         let Endpoint::Http { headers, .. } = &self.address.endpoint else { return Ok(None) };
         if self.is_borrowed() {
@@ -128,7 +129,7 @@ impl Connection {
         subject::mismatch(session, call, &headers)
     }
 
-    /// What became of a read that gave no result.
+    /// Describes the outcome of a read that gave no result.
     pub fn describe_outcome(&self, call: CallIndex) -> String {
         let call = self.recorder.call(call);
         let answer = self.recorder.session().payloads().answer(&call).ok().flatten();

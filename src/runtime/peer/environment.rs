@@ -1,18 +1,18 @@
 //! The variables that a tapped server was started with.
 //!
-//! They can choose its database or its account. A server that is started later, from the operator's shell,
-//! may then look in another place, and report as absent an effect that is there. So a tap records their
-//! names, with a keyed hash of each value, and no such server is started unless they are the same.
+//! The variables can select the server's database or account. A server that is started later, from the operator's
+//! shell, may then look in another place, and report as absent an effect that is there. So a tap records the names,
+//! with a keyed hash of each value, and no such server is started unless they are the same.
 
 use crate::config::{Endpoint, Home};
 use crate::journal::Environment;
 use crate::runtime::recording::hashing::HashKey;
 use crate::session::ambient;
 
-/// It is apart from the key of what is withheld, whose mere presence costs every write a second fingerprint.
+/// This key is separate from the key for withheld content, whose presence costs every write a second fingerprint.
 pub const KEY_FILE: &str = "environment.key";
 
-/// What can be recorded of the variables that a server gets, if it is one that is started.
+/// The names and keyed hashes of a server's variables, if the server is a process.
 pub fn describe(home: &Home, endpoint: &Endpoint) -> Option<Environment> {
     let Endpoint::Process { env, unset, .. } = endpoint else { return None };
     let hash_key = HashKey::load_or_create_in(home, KEY_FILE).ok();
@@ -26,7 +26,7 @@ pub fn describe(home: &Home, endpoint: &Endpoint) -> Option<Environment> {
     Some(relevant.map(|(name, value)| (name.clone(), hash(&name, &value))).collect())
 }
 
-/// The variables that a server would not have as they were `recorded`, and those that it would inherit besides.
+/// The variables that would differ from the `recorded` ones, and the further variables that the server would inherit.
 pub fn compare(home: &Home, recorded: &Environment, endpoint: &Endpoint) -> (Vec<String>, Vec<String>) {
     let present = describe(home, endpoint).unwrap_or_default();
     let is_same = |name: &str, hash: &Option<_>| present.get(name).is_some_and(|now| hash.is_none() || now == hash);

@@ -24,7 +24,7 @@ struct SinkState {
     /// The latest moment at which both clocks were written down.
     anchor: Moment,
     lines: Vec<u8>,
-    /// The peer of each link that is open, until there is a hasher to know that.
+    /// The peer of each open link. The hasher takes the map over when it is created.
     links: HashMap<LinkId, Digest>,
     hasher: Option<Box<PayloadHasher>>,
     masker: Masker,
@@ -72,12 +72,12 @@ impl JournalSink {
         action(&mut self.state().masker)
     }
 
-    /// Asks what is withheld, if anything is.
+    /// Reads from the hasher, if the session has one.
     pub fn with_hasher<T>(&self, ask: impl FnOnce(&PayloadHasher) -> T) -> Option<T> {
         self.state().hasher.as_deref().map(ask)
     }
 
-    /// Withholds more from now on.
+    /// Creates the hasher if there is none, and applies `change` to it.
     pub fn enable_hashing(&self, home: &Home, change: impl FnOnce(&mut PayloadHasher)) -> Result<(), Error> {
         let state = &mut *self.state();
         if state.hasher.is_none() {
@@ -92,7 +92,7 @@ impl JournalSink {
 
     pub fn append<'a>(&self, event: Event<'a>) -> Result<Appended<'a>, Error> {
         let mut state = self.state();
-        // A new owner's first record has to be the one that says so.
+        // A new owner's first record has to be its `adopt` record, so no clock record may come before that.
         let t =
             if matches!(event, Event::Adopt(_)) { self.elapsed_micros(self.now()) } else { self.stamp(&mut state)? };
         let state = &mut *state;
@@ -141,7 +141,7 @@ impl JournalSink {
         appended
     }
 
-    /// The present as a record's `t`. It is taken under the lock, so that `t` never goes back.
+    /// The current time as a record's `t`. The time is read under the lock, so that `t` never goes back.
     fn stamp(&self, state: &mut SinkState) -> Result<u64, Error> {
         let now = self.now();
         let expected = state.anchor.wall + now.steady.since(state.anchor.steady);
@@ -202,7 +202,7 @@ impl SinkState {
         Ok(Some(masks::for_writing(self.mask(&line)?)))
     }
 
-    /// A record that cannot be masked would leave a hole in the recording, and so it ends that.
+    /// A record that cannot be masked would leave a hole, so the failure ends the recording.
     fn mask(&mut self, line: &[u8]) -> Result<Vec<u8>, Error> {
         self.masker.mask_line(line).inspect_err(|error| self.writer.fail(&error.to_string()))
     }

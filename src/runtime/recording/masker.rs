@@ -19,7 +19,7 @@ const KEY_FILE: &str = "mask.key";
 pub struct Masker {
     pub finder: Finder,
     home: Home,
-    /// It is made when the first secret is masked, in this process or another.
+    /// The key is made when the first secret is masked, in this process or another.
     key: Option<HashKey>,
 }
 
@@ -45,7 +45,7 @@ impl Masker {
         Ok(())
     }
 
-    /// Whether a record has anything to mask. Few have, and this costs less than taking their lines apart.
+    /// Whether a record has anything to mask. Few records do, and this check costs less than parsing their lines.
     pub fn finds_any(&mut self, event: &mut Event<'_>, line: &[u8]) -> bool {
         match event.frame_mut() {
             Some(frame) if frame.http.is_some() && self.finder.may_find(line) => true,
@@ -150,8 +150,9 @@ impl Masker {
         Ok(Some(self.fingerprint(plain, &arguments)?).filter(|keyed| *keyed != plain))
     }
 
-    /// The fingerprint to record for a request with these arguments. If they hold a secret, it is keyed, so that it
-    /// cannot confirm a guess. It never depends on which parts were masked, since a later process may know of others.
+    /// The fingerprint to record for a request with these arguments. If they hold a secret, the fingerprint is keyed,
+    /// so that it cannot confirm a guess. The fingerprint never depends on which parts were masked, since a later
+    /// process may know of other secrets.
     pub fn fingerprint(&mut self, plain: Digest, arguments: &Value) -> Result<Digest, Error> {
         if self.find_in_arguments(&arguments.to_string())?.is_empty() {
             return Ok(plain);

@@ -112,7 +112,7 @@ impl Recorder {
         self.sink.with_masker(|masker| masker.mask_text(bytes, Scope::Message)).unwrap_or_default()
     }
 
-    /// Records an event, and returns what it asks of the owner.
+    /// Records an event, and returns the signals that it raises for the session's owner.
     pub fn record(&self, event: Event<'_>) -> Result<Vec<Signal>, Error> {
         self.apply_appended(self.sink.append(event))
     }
@@ -149,7 +149,7 @@ impl Recorder {
         Ok(self.session.borrow_mut().apply_appended(&line, record))
     }
 
-    /// Applies what other threads have appended.
+    /// Applies the records that other threads have appended.
     fn apply_up_to(&self, offset: u64) -> Result<(), Error> {
         let unread = offset.saturating_sub(self.session().extent().0);
         if unread > 0 {
@@ -177,8 +177,8 @@ impl Recorder {
         self.sink.sync(self.sink.len())
     }
 
-    /// Makes what has been recorded by now durable, but only when it is polled. A new task that begins with it runs
-    /// after all that are ready, and so the writes that come together share one fsync.
+    /// Returns a future that syncs the records so far when it is first polled. A new task that awaits the future runs
+    /// after all ready tasks, so writes that begin together share one fsync.
     pub fn durable(self: &Rc<Recorder>) -> impl Future<Output = Result<(), Error>> + use<> {
         let recorder = self.clone();
         let len = self.sink.len();

@@ -37,8 +37,8 @@ impl RequestIdentity<'_> {
         )
     }
 
-    /// Each fingerprint that it can have been recorded with. Between two tries, a rule may have come or gone, another
-    /// secret may have become known, and a release that masked less may have been replaced.
+    /// Each fingerprint that this request can have been recorded with. Between two tries, a rule may have come or gone,
+    /// another secret may have become known, and a release that masked less may have been replaced.
     pub fn fingerprints(&self, masker: &mut Masker, key_arg: Option<&str>) -> Result<Vec<Digest>, Error> {
         let plain = self.plain();
         let in_format_1 = masker
@@ -75,7 +75,7 @@ impl JournalSink {
 }
 
 impl Recorder {
-    /// From now on, withholds what a peer's rules say.
+    /// Withholds content by a peer's rules from now on.
     pub fn apply_privacy_rules(&self, identity: Digest, peer: &Peer) -> Result<(), Error> {
         if !peer.withholds() || matches!(peer.protocol, Protocol::Model(_)) {
             return Ok(());
@@ -96,7 +96,7 @@ impl Recorder {
         self.sink.with_hasher(|hasher| hasher.is_hashed(peer, method, name)) == Some(true)
     }
 
-    /// Withholds a call that its rules do, or that `derives` from one that is withheld, as a lookup does.
+    /// Withholds a call if its rules say so, or if it `derives` from a withheld call, as a lookup does.
     pub fn mark_hashed(
         &self,
         peer: Digest,
@@ -121,7 +121,7 @@ impl Recorder {
     pub fn lookup_digest(&self, call: &Call, lookup: &Lookup) -> Result<Digest, Error> {
         let plain = lookup.digest();
         let keyed = self.sink.with_masker(|masker| masker.keyed_if_used(plain))?;
-        // A check has to go with its baseline, which an earlier process made knowing of other secrets.
+        // A check has to match its baseline, which an earlier process may have recorded while it knew other secrets.
         let of_baseline = [plain].into_iter().chain(keyed).find(|digest| call.baseline(*digest).is_some());
         let hashed =
             self.is_hashed(&call.target).then(|| self.sink.with_hasher(|hasher| hasher.key().digest(&plain.0)));
@@ -132,8 +132,8 @@ impl Recorder {
     }
 }
 
-/// Has this process remember what is gone of a call's arguments, from those of a request that `is_equal` to it.
-/// Withheld arguments have a placeholder of their own to be compared with.
+/// Caches the missing parts of a call's arguments in this process, from the `given` arguments. Masked secrets are
+/// restored if the request `is_equal` to the call's. Withheld arguments are compared with their placeholder.
 pub fn restore_arguments(
     home: &Home,
     session: &Session,
@@ -151,7 +151,7 @@ pub fn restore_arguments(
     whole.map_or(Ok(()), |whole| session.withheld().cache_arguments(call, &whole.to_string()))
 }
 
-/// Why nothing that needs a call's arguments can be done and what can, if any part of them is gone.
+/// If part of a call's arguments is gone, says why and what the operator can do.
 pub fn why_arguments_missing(session: &Session, call: &Call) -> Result<Option<String>, Error> {
     let lost_secret = session.withheld().lost_secret_in_arguments(call)?;
     let cause = if session.withheld().lacks_arguments(call)? {

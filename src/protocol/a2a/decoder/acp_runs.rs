@@ -40,7 +40,7 @@ impl Exchange {
         self.set_run_id(id.clone(), Some(reply), signals);
         self.conclude(Outcome::Success, Some(reply), signals);
         let chunk = ChunkRef { message: reply, source: self.source, is_whole: status.is_some() };
-        // What comes back at once from an answer may still show the question that it answers.
+        // The immediate response to an answer may still show the question that was answered.
         let is_early = self.op.is_stream() || self.head.is_some_and(|head| head.status == 202);
         status.take_if(|(phase, _)| phase.is_interrupted() && self.is_answer && is_early && !self.has_reported_status);
         if let (Some((own, is_working)), Some((phase, _))) = (&mut self.task, &status)

@@ -23,7 +23,7 @@ use crate::util::text::{excerpt, size};
 #[derive(Debug)]
 pub enum Signal {
     Event(CallIndex, CallEvent),
-    /// For every call on this peer that has the task.
+    /// An update that applies to every call on this peer that has the task.
     TaskUpdate(TaskId, TaskUpdate),
     /// A task's history holds the message with this key.
     TaskHasKey(TaskId, Key),
@@ -32,10 +32,10 @@ pub enum Signal {
 /// Whose request an exchange carries.
 #[derive(Clone, Copy, Debug)]
 pub struct Origin {
-    /// The call that it is an attempt of, or is made for.
+    /// The call that the request is an attempt of, or is made for.
     pub call: CallIndex,
     pub attempt: Option<usize>,
-    /// It is a tapped client's, so that client receives the answer, and no decision of ours is on record.
+    /// The request is a tapped client's, so that client receives the answer, and no decision of ours is on record.
     pub is_tapped: bool,
 }
 
@@ -48,30 +48,30 @@ struct SuspectedRefusal {
 }
 
 struct Exchange {
-    /// For a send, the error that it failed with. For a read, the send whose error it puts to the test.
+    /// For a send, the error that the send failed with. For a read, the send whose error the read tests.
     suspected_refusal: Option<SuspectedRefusal>,
     op: Op,
     dialect: Dialect,
     origin: Origin,
     source: u64,
-    /// The task that it is about, and whether that was last reported as working.
+    /// The task that the exchange is about, and whether the task was last reported as working.
     task: Option<(TaskId, bool)>,
-    /// It answers a task, so its stream may open with the question that it answers.
+    /// The request answers a task, so the stream may open with the question that was answered.
     is_answer: bool,
     head: Option<ResponseHead>,
     has_responded: bool,
-    /// It has reported a task's status.
+    /// The exchange has reported a task's status.
     has_reported_status: bool,
     chunks: ChunkChecker,
-    /// The status that its task stopped in, if that is held back until the task is fetched.
+    /// The status that the exchange's task stopped in, if that is held back until the task is fetched.
     pending_status: Option<(TaskId, TaskUpdate)>,
-    /// The text of its latest event, if that is a message where an update was due.
+    /// The text of the latest event, if that event is a message where an update was due.
     last_message: Option<String>,
-    /// Part of it was malformed, so the artifacts that it goes on to build would have a gap.
+    /// Part of the response was malformed, so artifacts built from the rest would have a gap.
     is_corrupt: bool,
     /// The start of a truncated body, which is the peer's fault only if the connection held.
     truncated_body: Option<String>,
-    /// It has reported its task's end.
+    /// The exchange has reported its task's end.
     is_complete: bool,
     /// An injected fault keeps the response from the tapped client.
     is_muted: bool,
@@ -101,7 +101,8 @@ impl Decoder {
         self.suspected_refusals.contains_key(&call)
     }
 
-    /// Nobody works on a call any more. A later read may fail for a new reason, such as a token that has expired since.
+    /// Forgets a suspected refusal once a call's run has stopped. A later read may fail for a new reason, such as an
+    /// expired token.
     pub fn drop_suspected_refusal(&mut self, call: CallIndex) {
         self.suspected_refusals.remove(&call);
     }
@@ -272,7 +273,7 @@ impl Decoder {
 }
 
 impl Exchange {
-    /// Whether a tapped client receives its response.
+    /// Whether a tapped client receives this exchange's response.
     fn reaches_client(&self) -> bool {
         self.origin.is_tapped && !self.is_muted
     }

@@ -35,7 +35,7 @@ pub enum Signal {
     /// The tools on one page of a list, and whether they have to follow the rules for headers.
     Listed(Vec<Tool>, bool),
     ToolsChanged,
-    /// Its resources or its prompts have changed.
+    /// The server's resources or prompts have changed.
     ResourcesOrPromptsChanged,
     Updated(Update),
     /// The server has a request of its own, which wants an answer. It may be a question, to a call or about a task.
@@ -60,7 +60,7 @@ pub enum Signal {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Update {
-    /// The server has taken a subscription, with so many resources in it.
+    /// The server has acknowledged a subscription with this many resources.
     Acknowledged(usize),
     Resource(String),
 }
@@ -69,23 +69,23 @@ pub enum Update {
 pub enum TaskEvent {
     Started(Status),
     Status(Status),
-    /// The outcome of asking for its result, and whether that was an error, which may be that request's own.
+    /// The outcome of requesting the task's result, and whether that was an error, which may be the request's own.
     Ended(Outcome, bool),
     Answered,
     Unknown,
-    /// It is being asked about.
+    /// A request about the task was sent.
     Requested(Op),
 }
 
 #[derive(Debug, Default)]
 struct Exchange {
-    /// The requests that it carried: one, or several in a batch.
+    /// The requests that the exchange carried: one, or several in a batch.
     requests: Vec<Id>,
     session: Option<Box<str>>,
     http: HttpContext,
     /// The start of a body that was no JSON-RPC message.
     body: String,
-    /// In the HTTP+SSE transport, the exchange on which its answers come. For that one, it is itself.
+    /// In the HTTP+SSE transport, the exchange on which the answers come. A stream's own exchange names itself.
     stream: Option<ExchangeId>,
 }
 
@@ -334,8 +334,8 @@ impl Decoder {
 
     fn refuse_oversized(&mut self, frame: &Frame<'_>) {
         let text = format!("a frame came that is over the limit of {}, and was cut", size(MAX_FRAME_BYTES as u64));
-        // Its id may be in the part that is gone. Ending every wait is safe, since answers that
-        // come later still count, and it is quicker than leaving one of them to time out.
+        // The answer's id may be in the part that is gone. Ending every wait is safe, since answers that come later
+        // still count, and it is quicker than leaving a request to time out.
         let attempts = match frame.exchange.and_then(|id| Some((id, self.exchanges.get(&id)?))) {
             Some((_, exchange)) if !matches!(exchange.http.status, Some(200..=299)) => return,
             Some((id, _)) => self.open_on(id).into_iter().map(|(_, attempt)| attempt).collect(),
@@ -369,7 +369,7 @@ impl Decoder {
             if matches!(end.how, ExchangeEnding::Closed | ExchangeEnding::Left) && http.is_modern {
                 self.emit(attempt, CallEvent::CancelRequested { attempt: attempt.attempt });
             }
-            // In the older one, the answer may yet come on another stream.
+            // In the legacy generation, the answer may yet come on another stream.
             if http.is_modern || !matches!(http.status, Some(200 | 202)) {
                 self.pending.open.remove(&key);
             }

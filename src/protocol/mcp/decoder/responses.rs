@@ -177,7 +177,7 @@ impl Decoder {
     }
 }
 
-/// What the answer to a request about a task says of that task.
+/// The task event in the answer to a request about a task.
 fn task_event(op: Op, message: &Message<'_>, outcome: &Outcome) -> Option<TaskEvent> {
     match (op, message.result, message.error) {
         (Op::Get | Op::Cancel, Some(result), None) => Status::parse(result.get()).map(TaskEvent::Status),

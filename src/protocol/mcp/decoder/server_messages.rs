@@ -73,8 +73,8 @@ impl Decoder {
         }
     }
 
-    /// The call or the task that a question is for. Unless it came on their own stream, nothing says
-    /// which, and it is taken for the latest.
+    /// The call or the task that a question is for. Unless the question came on a request's own stream, nothing says
+    /// which, and the latest is assumed.
     fn likely_asker(&self, exchange: Option<ExchangeId>) -> (Option<CallIndex>, Option<TaskId>) {
         let session = self.session(exchange);
         let candidates = self.pending.open.iter().filter(|(_, request)| {

@@ -1,4 +1,4 @@
-//! Runs a program that prints a credential. Nothing that it prints goes into an error.
+//! Runs a program that prints a credential. The program's output never goes into an error.
 
 use std::process::Stdio;
 
@@ -17,7 +17,7 @@ pub fn title(helper: &CredentialHelper) -> String {
     format!("the command `{}`", redact::word(helper.command[0].split(' ').next().unwrap_or_default()))
 }
 
-/// What it prints on stdout. An error follows its [`title`]. Dropping the future kills it.
+/// Runs the program, and returns its stdout. Dropping the future kills the program.
 pub async fn run(helper: &CredentialHelper) -> Result<String, HelperError> {
     let late = |_| Err(HelperError::Timeout(helper.timeout));
     tokio::time::timeout(helper.timeout, output(&helper.command)).await.unwrap_or_else(late)
@@ -26,7 +26,7 @@ pub async fn run(helper: &CredentialHelper) -> Result<String, HelperError> {
 async fn output(words: &[String]) -> Result<String, HelperError> {
     let mut command = tokio::process::Command::new(&words[0]);
     command.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    // It cannot open our terminal, so one that wants to ask something fails.
+    // The program cannot open our terminal, so a program that prompts fails.
     let (mut child, group) = platform::ProcessGroup::spawn(command).map_err(HelperError::Spawn)?;
     let mut bytes = Vec::new();
 

@@ -1,6 +1,6 @@
 //! A credential that a cloud's own tools hand out: when to ask for it again, and how a request carries it.
 //!
-//! It is kept only in memory, since those tools have caches of their own.
+//! The credential is kept only in memory, since those tools have caches of their own.
 
 mod helper;
 mod sigv4;
@@ -24,7 +24,7 @@ use sigv4::Keys;
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(300);
 /// How long before its expiry a credential is replaced, unless that is more than half of its life.
 const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(30);
-/// The least time for which one counts as fresh, so that a request can leave with it.
+/// The least time for which a credential counts as fresh, so that a request can be sent with it.
 const MIN_FRESHNESS: SignedDuration = SignedDuration::from_secs(1);
 
 enum Source {
@@ -41,15 +41,15 @@ enum Secret {
 pub struct CloudCredential {
     source: Source,
     secret: RefCell<Option<Secret>>,
-    /// When to replace it. This is on the wall clock, which runs on while the machine sleeps.
+    /// When to replace the credential. The time is on the wall clock, which runs on while the machine sleeps.
     due: Cell<Timestamp>,
-    /// It took the place of one that was refused, and the peer has yet to accept it.
+    /// The credential replaced a refused one, and the peer has yet to accept it.
     is_unconfirmed: Cell<bool>,
     recorder: Rc<Recorder>,
 }
 
 impl CloudCredential {
-    /// `None` for a peer with neither `token` nor `sigv4`. It runs nothing yet.
+    /// Returns `None` for a peer with neither `token` nor `sigv4`. No helper is run yet.
     pub fn new(recorder: &Rc<Recorder>, cloud: &Cloud) -> Option<CloudCredential> {
         let source = cloud.token.clone().map(Source::Token).or(cloud.sigv4.clone().map(Source::SigV4))?;
         Some(CloudCredential {
@@ -65,7 +65,7 @@ impl CloudCredential {
         Timestamp::now() < self.due.get()
     }
 
-    /// Has the next request begin by asking for another.
+    /// Makes the next request fetch a new credential first.
     pub fn expire(&self) {
         self.due.set(Timestamp::MIN);
     }
@@ -74,7 +74,7 @@ impl CloudCredential {
         self.is_unconfirmed.set(false);
     }
 
-    /// What tells the present credential from any other.
+    /// A value that identifies the current credential.
     pub fn current_id(&self) -> Option<HeaderValue> {
         match self.secret.borrow().as_ref()? {
             Secret::Header(value) => Some(value.clone()),
@@ -82,7 +82,7 @@ impl CloudCredential {
         }
     }
 
-    /// The same, of the credential that a request carries.
+    /// The value that identifies the credential in a request's headers.
     pub fn id_in(&self, headers: &HeaderMap) -> Option<HeaderValue> {
         match &self.source {
             Source::Token(token) => headers.get(&token.header).cloned(),
@@ -90,14 +90,14 @@ impl CloudCredential {
         }
     }
 
-    /// Adds its token, if that is what it is.
+    /// Adds the token header, if the credential is a token.
     pub fn add_token(&self, headers: &mut HeaderMap) {
         if let (Source::Token(token), Some(Secret::Header(value))) = (&self.source, &*self.secret.borrow()) {
             headers.insert(&token.header, value.clone());
         }
     }
 
-    /// Signs a request, if that is what it is for.
+    /// Signs a request, if the credential is a set of AWS keys.
     pub fn sign(&self, request: &mut Request) -> Result<(), AuthError> {
         match (&self.source, &*self.secret.borrow()) {
             (Source::SigV4(scope), Some(Secret::Keys(keys))) => keys.sign(request, scope, SystemTime::now()),
@@ -130,7 +130,7 @@ impl CloudCredential {
         Ok(earlier != *self.secret.borrow())
     }
 
-    /// Gets a credential in place of one that was refused, and does so once.
+    /// Replaces a refused credential. If the replacement is refused too, the next renewal fails.
     pub async fn renew(&self) -> Result<(), AuthError> {
         let Some(title) = self.helper().map(helper::title) else {
             return Err(AuthError::NoOtherAwsKeys);
@@ -169,7 +169,7 @@ fn renewal_time(now: Timestamp, expiry: Option<Timestamp>, lifetime: Option<Dura
     spans.min().and_then(|span| now.checked_add(span.max(MIN_FRESHNESS)).ok()).unwrap_or(Timestamp::MAX)
 }
 
-/// Whether it can go in a header as it is.
+/// Whether a text can go in a header as it is.
 fn is_one_word(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic())
 }

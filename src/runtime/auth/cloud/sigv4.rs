@@ -12,7 +12,7 @@ use crate::config::{Secrets, SigV4};
 use crate::net::http::Request;
 use crate::runtime::auth::error::AuthError;
 
-/// It holds credentials, so it has no `Debug`.
+/// This type holds credentials, so it has no `Debug`.
 #[derive(Clone, PartialEq)]
 pub struct Keys {
     pub id: String,
@@ -55,7 +55,7 @@ impl Keys {
         secrets
     }
 
-    /// Signs its method, its URL, its body and the headers that it has so far.
+    /// Signs a request's method, URL, body and current headers.
     pub fn sign(&self, request: &mut Request, scope: &SigV4, now: SystemTime) -> Result<(), AuthError> {
         self.try_sign(request, scope, now).ok_or(AuthError::Unsignable)
     }

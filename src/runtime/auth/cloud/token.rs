@@ -36,7 +36,7 @@ fn parse_time(text: &str) -> Option<Timestamp> {
 mod tests {
     use super::*;
 
-    /// Its `exp` is 2000.
+    /// The token's `exp` is 2000.
     const JWT: &str = "eyJhbGciOiJub25lIn0.eyJleHAiOjIwMDB9.c2ln";
 
     #[test]

@@ -2,16 +2,16 @@
 
 use FieldKind::*;
 
-/// What a value is, by where it stands.
+/// The role of a value, which follows from its place in the message.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FieldKind {
     /// A string or a number that names something.
     Id,
     /// A number, a flag, or one of the protocols' own [words](is_keyword).
     Keyword,
-    /// Content of which it matters that it is there.
+    /// Content that is withheld, but whose presence matters.
     Text,
-    /// The same, where a refusal is told by [what it mentions](REFUSAL_KEYWORDS).
+    /// Like `Text`, but the [keywords](REFUSAL_KEYWORDS) that show a refusal are kept.
     ErrorMessage,
     /// A JSON-RPC message, or a body of HTTP+JSON.
     Envelope,
@@ -26,10 +26,10 @@ pub enum FieldKind {
     /// A message to or from an A2A peer.
     Message,
     Artifact,
-    /// A server's questions by their keys, and one of those.
+    /// A server's questions by their keys.
     Questions,
     Question,
-    /// The answers to them, and one of those.
+    /// The answers to a server's questions by their keys.
     Answers,
     Answer,
     Subscriptions,
@@ -59,7 +59,7 @@ pub fn is_keyword(text: &str) -> bool {
 }
 
 impl FieldKind {
-    /// The form of one of its fields, and whether that may be a list of such.
+    /// The kind of a field of this value, and whether the field may hold a list of that kind.
     pub fn field(self, name: &str, is_a2a: bool) -> Option<(FieldKind, bool)> {
         let a2a_kind = is_a2a.then(|| self.a2a_field(name)).flatten();
         a2a_kind.or_else(|| self.mcp_field(name))

@@ -25,7 +25,7 @@ impl HashKey {
         HashKey::load_in(home, FILE)
     }
 
-    /// The same, with a new key if there is none.
+    /// The hash key of a data directory, which is created if there is none.
     pub fn load_or_create(home: &Home) -> Result<HashKey, Error> {
         HashKey::load_or_create_in(home, FILE)
     }
@@ -41,7 +41,7 @@ impl HashKey {
         }
     }
 
-    /// The hash key whose key is in this file of a data directory. Of several processes that race to make it, one does.
+    /// The hash key in this file of a data directory. If several processes race to create the key, one of them wins.
     pub fn load_or_create_in(home: &Home, file: &str) -> Result<HashKey, Error> {
         let create = || -> io::Result<()> {
             let mut key = [0; KEY_BYTES];
@@ -68,7 +68,7 @@ impl HashKey {
         Digest(std::array::from_fn(|at| hash[at]))
     }
 
-    /// The placeholder of some bytes. That of a placeholder is itself, so a copy of a withheld call stays equal to it.
+    /// The placeholder of some bytes. A placeholder maps to itself, so a copy of a withheld call equals the original.
     pub fn placeholder(&self, bytes: impl AsRef<[u8]>) -> String {
         let bytes = bytes.as_ref();
         match str::from_utf8(bytes).ok().filter(|text| placeholder::is_placeholder(text)) {

@@ -1,7 +1,7 @@
 //! Keeps content out of a recording where a rule says so, and leaves in what verdicts depend on.
 //!
-//! It stands between a record and the file. Every reader reads what it leaves, so live and replay
-//! still agree, and only bodies are read from the whole lines in [`crate::journal::payload_cache`].
+//! The hasher stands between a record and the file. Every reader reads the stripped record, so live and replay still
+//! agree. Only bodies are read from the whole lines in [`crate::journal::payload_cache`].
 
 mod allowlist;
 mod hash_key;
@@ -42,7 +42,8 @@ struct PeerState {
     observed: ObservedCalls,
 }
 
-/// What one session withholds. It only ever grows, so no answer is kept of a request that was not.
+/// The rules by which one session withholds content. Rules are only added, so the answer to a withheld request is never
+/// kept.
 pub struct PayloadHasher {
     key: HashKey,
     /// The peer of each link that is open.
@@ -65,7 +66,7 @@ impl PayloadHasher {
         &mut self.links
     }
 
-    /// Takes a peer's rules, which withhold something.
+    /// Adds the rules of a peer that withholds something.
     pub fn apply_privacy_rules(&mut self, identity: Digest, peer: &Peer) {
         let peer_state = self.peers.entry(identity).or_default();
         peer_state.policy.peer = Some(peer.clone());
@@ -92,7 +93,7 @@ impl PayloadHasher {
         self.peers.get(&peer)?.policy.key_arg(tool)
     }
 
-    /// What may be written of a line, and where to keep the whole of it, unless all of it may be.
+    /// The stripped line to write, and the cache partition for the whole line. Returns `None` if nothing is withheld.
     pub fn apply(&mut self, line: &[u8]) -> Option<(Vec<u8>, payload_cache::CachePartition)> {
         let (kept, partition) = self.withhold(String::from_utf8_lossy(line).trim_end())?;
         Some(((kept + "\n").into_bytes(), partition))

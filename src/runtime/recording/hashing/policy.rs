@@ -12,9 +12,9 @@ const SETUP: [&str; 5] = [mcp::INITIALIZE, mcp::DISCOVER, mcp::LIST_TOOLS, "prom
 
 #[derive(Default)]
 pub struct Policy {
-    /// The peer as the config last described it while it had such a rule.
+    /// The peer as the config last described it while the peer had a rule that withholds content.
     pub peer: Option<Peer>,
-    /// The tools that have been withheld in this session, or have been given what was.
+    /// The tools that have been withheld in this session, or have been given withheld content.
     names: HashSet<String>,
     withholds_all: bool,
 }

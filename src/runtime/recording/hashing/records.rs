@@ -1,4 +1,4 @@
-//! What each kind of record keeps. A kind that is not named here keeps only its ids, numbers and words.
+//! The fields that each kind of record keeps. A kind that is not named here keeps only its ids, numbers and words.
 
 use serde_json::value::RawValue;
 
@@ -26,7 +26,7 @@ const SENTENCES: [&str; 4] = ["text", "reason", "failed", "problem"];
 const MAX_DEPTH: usize = 8;
 
 impl PayloadHasher {
-    /// The line to record in place of this one and where to keep the whole, unless it may stay as it is.
+    /// The stripped line, and the cache partition for the whole line. Returns `None` if the line may stay as it is.
     pub(super) fn withhold(&mut self, line: &str) -> Option<(String, CachePartition)> {
         let Some(record) = RawFields::of(line) else {
             return Some((format!("# {}", self.key.placeholder(line)), CachePartition::Traffic));
@@ -50,7 +50,7 @@ impl PayloadHasher {
             "prepare" | "approve" | "resume" | "answer" => {
                 Some(self.strip_decision(body, self.method_of(call?)?, None))
             }
-            // Its placeholders may have been filled in from any step of the run.
+            // A compensation's placeholders may have been filled in from any step of the run.
             "undo" => {
                 let stripper = self.stripper(None);
                 let args = |name: &str, json: &str| (name == "args").then(|| stripper.arguments("", json, &[]));
@@ -206,7 +206,7 @@ impl PayloadHasher {
         }
     }
 
-    /// A frame within such a record, with whatever other fields stand beside its own.
+    /// Strips a frame within a record of unknown shape, and any other fields beside the frame's own.
     fn strip_nested_frame(&mut self, fields: &RawFields<'_>, json: &str, depth: usize) -> String {
         let peer = fields.read::<LinkId>("link").and_then(|link| self.links.get(&link).copied());
         if peer.is_some_and(|peer| !self.peers.contains_key(&peer)) {

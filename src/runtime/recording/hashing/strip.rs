@@ -1,6 +1,6 @@
 //! JSON without its content: what the allowlist names stays, and one placeholder stands for the rest of each object.
 //!
-//! It works on the text, so a message that is malformed stays malformed in the same way.
+//! Stripping works on the text, so a message that is malformed stays malformed in the same way.
 
 use std::fmt;
 
@@ -99,7 +99,7 @@ impl Stripper<'_> {
         kept.to_string()
     }
 
-    /// What stands for all of some arguments.
+    /// The placeholder object that replaces a whole set of arguments.
     pub fn placeholder_object(self, rest: &Value) -> Value {
         if rest.as_object().is_some_and(Object::is_empty) {
             return json!({});
@@ -192,7 +192,7 @@ impl Stripper<'_> {
     }
 }
 
-/// What stands for the content of a tool's error that reports a lost reply: only the words that make it a doubt.
+/// The stripped content of a tool's error that reports a lost reply. Only the words that report the loss are kept.
 fn lost_reply(withheld: &Object) -> Option<Value> {
     let result = ToolResult::deserialize(&json!({"content": withheld.get("content")?})).ok()?;
     let words = crate::protocol::mcp::reported_loss(&result.texts().join(" "))?;

@@ -18,8 +18,8 @@ use crate::util::text::without_bom;
 
 /// How many unanswered requests are remembered. The answer to an older one is withheld.
 const MAX_OPEN: usize = 1_024;
-/// A stripped message can be larger than its message. Past this size, or so many in a batch, one placeholder stands for
-/// it.
+/// A stripped message can be larger than the original. Past this size, or `MAX_BATCH` messages, one placeholder
+/// replaces the whole frame.
 const MAX_STRIPPED_BYTES: usize = 16 << 20;
 const MAX_BATCH: usize = u16::MAX as usize;
 
@@ -34,13 +34,13 @@ const HEADERS: [&str; 17] = [
 pub enum Direction {
     Out,
     In,
-    /// It went to no peer or came from none, so it opens and answers no request.
+    /// The frame went to no peer or came from none, so it opens and answers no request.
     Local,
 }
 
 struct OpenRequest {
     at: (LinkId, Option<ExchangeId>),
-    /// A request for a card has none.
+    /// A request for a card has no id.
     id: Option<Id>,
     is_kept: bool,
 }
@@ -52,7 +52,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// The bytes to record for a frame, unless it may stay as it is. Its head is changed to match.
+    /// The bytes to record for a frame, unless the frame may stay as it is. The frame's HTTP head is stripped too.
     pub fn withhold(
         &mut self,
         policy: &Policy,
@@ -164,7 +164,7 @@ impl Traffic {
                 };
                 let is_kept = is_kept && fitting.all(|(_, open)| open.is_kept);
                 self.open.remove(first);
-                // Which of them was answered is not known, so none of the others may count as one to keep.
+                // Which of these requests was answered is not known, so the rest are kept only if this answer is.
                 for open in self.open.iter_mut().filter(|open| fits(open)) {
                     open.is_kept &= is_kept;
                 }
@@ -202,7 +202,7 @@ fn strip_events(whole: &str, data: &[String], stripper: Stripper<'_>) -> String 
     }
 }
 
-/// The path of a request stays only if that `is_known` to be one of a protocol's.
+/// Strips a request's URL and headers. The path stays only if it `is_known` as a route of a protocol.
 fn strip_head(http: &mut HttpRequest, is_known: bool, stripper: Stripper<'_>) {
     let path = http.url.match_indices('/').nth(2).map_or(http.url.len(), |(at, _)| at + 1);
     let query = http.url.find(['?', '#']).map_or(http.url.len(), |at| at + 1);
