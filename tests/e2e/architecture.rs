@@ -1,5 +1,6 @@
 //! The layering that `docs/architecture.md` describes.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -64,4 +65,67 @@ fn a_module_imports_only_those_below_it() {
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+/// The modules whose folders are allowed to import each other.
+const MODULES_WITH_CIRCLES: [&str; 2] = ["config", "tui"];
+
+/// For each file or folder directly in a module, the names that it imports from that module.
+fn imports_within(module: &str) -> BTreeMap<String, BTreeSet<String>> {
+    let root = Path::new(ROOT).join("src").join(module);
+    let import = Regex::new(&format!(r"\b(crate::{module}::|(?:super::)+)(\w+|\{{[^;]*)")).unwrap();
+    let word = Regex::new(r"\w+").unwrap();
+    let mut imports = BTreeMap::<String, BTreeSet<String>>::new();
+    for path in source_files(&root) {
+        let relative = path.strip_prefix(&root).unwrap().with_extension("");
+        let parts: Vec<&str> = relative.iter().filter_map(|part| part.to_str()).filter(|part| *part != "mod").collect();
+        let Some(child) = parts.first() else { continue };
+        let text = fs::read_to_string(&path).unwrap();
+        let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        for line in code.split("\nuse ").skip(1).filter_map(|rest| rest.split(';').next()) {
+            let Some(found) = import.captures(line) else { continue };
+            if found[1].starts_with("crate") || found[1].matches("super").count() == parts.len() {
+                let names = word.find_iter(&found[2]).map(|name| name.as_str().to_owned());
+                imports.entry((*child).to_owned()).or_default().extend(names);
+            }
+        }
+    }
+    imports
+}
+
+fn reaches(imports: &BTreeMap<String, BTreeSet<String>>, from: &str, to: &str) -> bool {
+    let mut seen = BTreeSet::new();
+    let mut pending = vec![from];
+    while let Some(next) = pending.pop() {
+        pending.extend(imports.get(next).into_iter().flatten().map(String::as_str).filter(|name| seen.insert(*name)));
+    }
+    seen.contains(to)
+}
+
+/// The pairs of a module's folders that import each other, directly or through other files of the module.
+fn circles_in(module: &str) -> Vec<String> {
+    let imports = imports_within(module);
+    let is_folder = |name: &&String| Path::new(ROOT).join("src").join(module).join(name).is_dir();
+    let folders: Vec<&String> = imports.keys().filter(is_folder).collect();
+    let mut circles = Vec::new();
+    for (index, one) in folders.iter().enumerate() {
+        for other in &folders[index + 1..] {
+            if reaches(&imports, one, other) && reaches(&imports, other, one) {
+                circles.push(format!("{module}/{one} and {module}/{other} import each other"));
+            }
+        }
+    }
+    circles
+}
+
+#[test]
+fn the_folders_of_a_module_do_not_import_each_other_in_a_circle() {
+    for module in documented_layers() {
+        let circles = circles_in(&module);
+        if MODULES_WITH_CIRCLES.contains(&module.as_str()) {
+            assert!(!circles.is_empty(), "{module} has no circle any more; take it off the list");
+        } else {
+            assert!(circles.is_empty(), "{}", circles.join("\n"));
+        }
+    }
 }
