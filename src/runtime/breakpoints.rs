@@ -35,8 +35,7 @@ pub fn check(recorder: &Recorder, index: CallIndex, point: PausePoint) -> Result
     recorder.record(Event::Pause(paused)).map(|_| recorder.call(index).paused().is_some())
 }
 
-/// Shows the operator the result of a call that is idle, if a breakpoint says so. Returns what
-/// they want passed on in its place, if anything.
+/// Pauses at the result of an idle call if a breakpoint matches. Returns the operator's edit of the result, if any.
 pub async fn review_result(recorder: &Recorder, index: CallIndex) -> Result<Option<Answer>, journal::Error> {
     if check(recorder, index, PausePoint::Result)? {
         recorder.until(|session| session.calls()[index].paused().is_none()).await?;

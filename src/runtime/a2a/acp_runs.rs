@@ -80,7 +80,7 @@ pub(super) fn encode(
     Ok(outgoing)
 }
 
-/// Looks for the session that only this call can have named. That shows a start, and names no run.
+/// Looks for the session whose id only this call can have chosen. The session proves a start, but gives no run id.
 pub(super) async fn find_run(
     driver: &CallDriver,
     client: &A2aClient,
