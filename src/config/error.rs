@@ -4,6 +4,8 @@ use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
+use crate::util::text::DurationError;
+
 /// Something wrong with the config, or with how a peer was named. The problem's text says what to do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct Error {
@@ -59,6 +61,8 @@ pub enum InvalidValue {
     UnknownChoice(Vec<&'static str>),
     #[error(r#"a duration is a string with a unit, such as "30s""#)]
     DurationWithoutUnit,
+    #[error(transparent)]
+    Duration(DurationError),
     #[error("JSON has no number {0}")]
     NotFinite(f64),
     #[error("it is not a regular expression: {cause}")]

@@ -67,7 +67,7 @@ impl<'a> Section<'a> {
         self.document.error(self.offset, problem)
     }
 
-    /// Its file and line.
+    /// The file and the line where the table begins.
     pub fn location(&self) -> String {
         self.document.place(self.offset).to_string()
     }
@@ -97,8 +97,8 @@ impl<'a> Section<'a> {
     }
 
     pub fn duration(&mut self, key: &'static str) -> Result<Option<Duration>, Error> {
-        self.take_with(key, |value: toml::Value| -> Result<Duration, Box<dyn std::error::Error>> {
-            Ok(parse_duration(value.as_str().ok_or(InvalidValue::DurationWithoutUnit)?)?)
+        self.take_with(key, |value: toml::Value| {
+            parse_duration(value.as_str().ok_or(InvalidValue::DurationWithoutUnit)?).map_err(InvalidValue::Duration)
         })
     }
 

@@ -88,7 +88,7 @@ pub fn duration(span: Duration) -> String {
     }
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum DurationError {
     #[error("`{0}` is longer than the limit of 100 years")]
     TooLong(String),

@@ -15,7 +15,7 @@ pub enum Retryability {
     After(Duration),
     /// Another attempt may do better only with other credentials.
     WithCredentials,
-    /// The same, with a newer definition of its tool.
+    /// Another attempt may do better only with a newer definition of the tool.
     WithNewList,
 }
 
@@ -74,11 +74,11 @@ impl Cause {
 /// What the wire showed. An adapter picks the variant, and the variant alone decides the count.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
-    /// It ran.
+    /// The attempt ran.
     Success,
-    /// It ran, and goes on as a task.
+    /// The attempt ran, and goes on as a task.
     Accepted,
-    /// A task was started for it, and whether it runs shows only in how that task ends.
+    /// A task was started for the attempt, and only the end of that task shows whether the attempt ran.
     Deferred,
     /// The tool was entered, and asks for something before it can finish.
     NeedsInput,
@@ -124,7 +124,7 @@ pub enum AbandonReason {
     Budget,
     Cancel,
     Crash,
-    /// A tapped client cancelled it.
+    /// A tapped client cancelled the attempt.
     Quit,
     /// A tapped client disconnected, or sent the request again without cancelling it.
     Disconnect,
@@ -147,7 +147,7 @@ pub enum AttemptEnd {
     TimedOut,
     Lost,
     Abandoned,
-    /// The guard answered it, and sent nothing.
+    /// The guard answered the request, and sent nothing.
     Absorbed,
 }
 
@@ -156,7 +156,7 @@ pub struct Attempt {
     pub started: Moment,
     /// The part of the budget that was left when it started.
     pub budget_left: Option<Duration>,
-    /// When the peer last showed that it was working on it, or else when it started.
+    /// When the peer last showed that it was working on the attempt, or else when the attempt started.
     pub last_activity: Time,
     /// The last progress reported, from 0 to 1, where the peer gave a total.
     pub progress: Option<f32>,
@@ -164,13 +164,13 @@ pub struct Attempt {
     pub cancel_requested: Option<Time>,
     pub outcome: Option<(Time, Outcome)>,
     pub answer: Option<MessageRef>,
-    /// When it was first known to be answered, cancelled or without its connection.
+    /// When the attempt was first known to be answered, cancelled or without its connection.
     pub(in crate::engine) closed_at: Option<Time>,
-    /// The operator has cancelled it, which is all that can be done for an orphan.
+    /// The operator has cancelled the attempt, which is all that can be done for an orphan.
     pub(in crate::engine) dismissed: bool,
     /// An injected fault has kept its answer from the caller for good.
     pub(in crate::engine) is_withheld: bool,
-    /// A tapped client sent it itself.
+    /// A tapped client sent the attempt itself.
     pub(in crate::engine) is_from_client: bool,
 }
 
@@ -280,7 +280,7 @@ impl Attempt {
         self.result() == Some(&Outcome::Deferred)
     }
 
-    /// Whether it got as far as a question, and nobody has given up on that.
+    /// Whether the attempt got as far as a question, and nobody has given up on that question.
     pub fn needs_input(&self) -> bool {
         let was_left = matches!(self.abandoned, Some((_, AbandonReason::Unanswered))) && !self.succeeded();
         !self.dismissed && (was_left || self.result() == Some(&Outcome::NeedsInput))
@@ -299,12 +299,12 @@ impl Attempt {
         self.outcome.as_ref().filter(|(_, outcome)| outcome.is_answer()).map(|(at, _)| *at)
     }
 
-    /// Whether its answer came after the caller had left. An answer that a fault withheld may have been in time.
+    /// Whether the answer came after the caller had left. An answer that a fault withheld may have been in time.
     pub fn is_late(&self) -> bool {
         self.abandoned.zip(self.answered_at()).is_some_and(|((left, _), answered)| left < answered || !self.is_withheld)
     }
 
-    /// When the wait for it ended, and how.
+    /// When the wait for the attempt ended, and how.
     pub fn end(&self) -> Option<(Time, AttemptEnd)> {
         match (&self.outcome, self.abandoned) {
             (Some((at, Outcome::NotSent(_))), _) => Some((*at, AttemptEnd::NotSent)),
@@ -323,7 +323,7 @@ impl Attempt {
         Some(self.closed_at?.max(self.last_activity).max(self.answered_at().unwrap_or(self.last_activity)))
     }
 
-    /// Whether its effect, if it has one, must be visible by `time`, according to the declared `settle`.
+    /// Whether the attempt's effect, if it has one, must be visible by `time`, according to the declared `settle`.
     pub(in crate::engine) fn has_settled_by(&self, time: Time, settle: Option<Duration>) -> bool {
         self.quiet_since().zip(settle).is_some_and(|(quiet, settle)| quiet + settle <= time)
     }

@@ -19,9 +19,9 @@ pub enum Kind {
     Delay(Duration),
     Duplicate,
     Disconnect,
-    /// The client gets this, and the request goes nowhere.
+    /// The client gets this failure, and the request goes nowhere.
     Refuse(Failure),
-    /// The request goes on, and the client gets this in place of its answer.
+    /// The request goes on, and the client gets this failure in place of its answer.
     Replace(Failure),
 }
 
