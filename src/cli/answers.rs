@@ -54,7 +54,7 @@ impl ScriptedAnswers {
         let mut unused = BTreeSet::new();
         if !args.answer.is_empty() {
             let given = input::read_arguments(&args.answer)?;
-            if let Value::Object(object) = given.to_value(&Value::Null).map_err(|problem| anyhow!(problem))? {
+            if let Value::Object(object) = given.to_value(&Value::Null)? {
                 unused = object.keys().cloned().collect();
             }
             fields = Some(given);
@@ -91,7 +91,7 @@ impl ScriptedAnswers {
             }
             InputRequest::Url { url, .. } if *accept => {
                 output::note(&format!("The server asks you to visit {}", sanitize(url)));
-                request.acceptance(Object::new()).map_err(|problem| anyhow!(problem))?
+                request.acceptance(Object::new())?
             }
             InputRequest::Sampling(_) if let Some(text) = sample => Sampling::operator_result(text),
             InputRequest::Sampling(sampling) if *sample_model && self.uses.get() < MAX_SCRIPTED => {
@@ -109,7 +109,7 @@ impl ScriptedAnswers {
     /// The values that `--answer` gives for a form's fields, if it gives any.
     fn content(&self, schema: &Value) -> Result<Option<Object>> {
         let Some(fields) = &self.fields else { return Ok(None) };
-        let Value::Object(given) = fields.to_value(schema).map_err(|problem| anyhow!(problem))? else {
+        let Value::Object(given) = fields.to_value(schema)? else {
             return Ok(None);
         };
         let (content, others): (Object, Object) =

@@ -17,8 +17,7 @@ pub fn read_arguments(args: &[String]) -> Result<ArgumentInput> {
     {
         return Ok(ArgumentInput::Json(read_object(only)?));
     }
-    let pairs = args.iter().map(|pair| pair.parse()).collect::<Result<_, _>>();
-    Ok(ArgumentInput::Pairs(pairs.map_err(anyhow::Error::msg)?))
+    Ok(ArgumentInput::Pairs(args.iter().map(|pair| pair.parse()).collect::<Result<_, _>>()?))
 }
 
 /// Whether an argument is JSON, a file or stdin, and not a `name=value` pair.

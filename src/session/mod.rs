@@ -34,6 +34,7 @@ pub use query::catalog::{catalog_of_card, initial_message_fields, latest_catalog
 use query::conversation::Conversations;
 pub use query::filter::{Filter, FilterError};
 pub use query::identity::{identities, identity_lines, request_heads};
+pub use query::offering::{Offering, has_catalog, retyped_message_schema};
 use query::payloads::Payloads;
 pub use query::protocol::CallProtocol;
 use query::questions::Questions;

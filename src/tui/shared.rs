@@ -57,7 +57,7 @@ impl Shared<'_> {
 
     /// Replaces the filter, and focuses the timeline on the session that the filter names, if any.
     pub fn set_filter(&mut self, text: &str) -> anyhow::Result<()> {
-        self.filter = text.parse().map_err(anyhow::Error::msg)?;
+        self.filter = text.parse()?;
         self.filter_text = text.trim().to_owned();
         let timeline = &mut self.sessions.timeline;
         let is_named = |id: &str| text.split_whitespace().any(|word| word.strip_prefix("session:") == Some(id));

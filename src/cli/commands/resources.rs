@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use clap::Args;
 use serde_json::{Value, json};
 
@@ -147,7 +147,7 @@ pub async fn read(context: &Context, args: ReadArgs) -> Result<Exit> {
     let peer = args.server.choose(context, &args.launch)?;
     let variables = string_arguments(&args.variables)?;
     let uri = if args.uri.contains('{') || !variables.is_empty() {
-        resources::expand(&args.uri, &variables).map_err(|problem| anyhow!(problem))?
+        resources::expand(&args.uri, &variables)?
     } else {
         args.uri
     };
@@ -233,7 +233,7 @@ async fn unless_interrupted<T, E>(work: impl Future<Output = Result<T, E>>) -> R
 
 /// A prompt's arguments and a template's variables are all strings.
 fn string_arguments(args: &[String]) -> Result<Object> {
-    let given = input::read_arguments(args)?.to_value(&Value::Null).map_err(|problem| anyhow!(problem))?;
+    let given = input::read_arguments(args)?.to_value(&Value::Null)?;
     let text = |value: &Value| if value.is_string() { value.clone() } else { value.to_string().into() };
     Ok(given.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), text(value))).collect())
 }

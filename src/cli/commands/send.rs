@@ -56,7 +56,7 @@ pub async fn send(context: &Context, args: SendArgs) -> Result<Exit> {
     let data = args.data.iter().map(|data| read_data(data)).collect::<Result<_>>()?;
     let builder =
         MessageBuilder { text, data, files: args.file, task: args.task, context: args.context, agent: args.agent };
-    let input = ArgumentInput::Json(builder.into_message().map_err(|problem| anyhow!(problem))?);
+    let input = ArgumentInput::Json(builder.into_message()?);
     let overrides = Limits::from(args.limits).into();
     let approval = outcome::approval(args.yes);
     orphans::warn_of_orphans(context);

@@ -1,6 +1,6 @@
 //! The debugger's commands: breakpoints, pausing and stepping, and a tap's faults.
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Result};
 
 use crate::engine::PausePoint;
 use crate::journal::Breakpoints;
@@ -91,7 +91,7 @@ pub fn breakpoints_request(
 ) -> Result<Request> {
     let mut filters = Vec::new();
     for filter in text.split(SEPARATOR).map(str::trim).filter(|filter| !filter.is_empty()) {
-        filter.parse::<Filter>().map_err(Error::msg)?;
+        filter.parse::<Filter>()?;
         filters.push(filter.to_owned());
     }
     let mut breakpoints = target.breakpoints(sessions);

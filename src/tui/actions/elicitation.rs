@@ -122,7 +122,7 @@ impl Elicitations {
             (FormCommand::Close | FormCommand::Sample, _) => Ok(None),
             (FormCommand::Decline, _) => Ok(Some(request.refusal())),
             (FormCommand::Browse, InputRequest::Url { url, .. }) => {
-                desktop::open_url(url).map_err(Error::msg).and_then(|()| accept(&request, Object::new())).map(Some)
+                desktop::open_url(url).map_err(Error::from).and_then(|()| accept(&request, Object::new())).map(Some)
             }
             _ => {
                 let Some(fields) = form.submit(Validation::Strict) else {
@@ -190,7 +190,7 @@ fn accept(request: &InputRequest, fields: Object) -> Result<Value> {
     if matches!(request, InputRequest::Sampling(_)) {
         return Ok(Sampling::operator_result(fields.get("reply").and_then(Value::as_str).unwrap_or_default()));
     }
-    request.acceptance(fields).map_err(Error::msg)
+    Ok(request.acceptance(fields)?)
 }
 
 fn form(title: String, question_ref: QuestionRef, request: &InputRequest) -> Box<Form> {

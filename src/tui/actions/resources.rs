@@ -1,6 +1,6 @@
 //! Reads and watches a server's resources, and gets its prompts.
 
-use anyhow::{Error, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::find_peer;
@@ -49,7 +49,7 @@ pub fn open_entry(peer: Peer, entry: Entry, arguments: Object, catalog: &mut Cat
 pub fn entry_request(entry: &Entry, arguments: Object) -> Result<FetchRequest> {
     Ok(match entry.kind {
         ListKind::Prompts => FetchRequest::Prompt(entry.address().into(), arguments),
-        _ => FetchRequest::Resource(resources::expand(entry.address(), &arguments).map_err(Error::msg)?),
+        _ => FetchRequest::Resource(resources::expand(entry.address(), &arguments)?),
     })
 }
 

@@ -1,6 +1,6 @@
 //! Sends the arguments or the message that the operator has filled in.
 
-use anyhow::{Error, Result, bail};
+use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::call_actions::CallActions;
@@ -49,7 +49,7 @@ fn try_send(
         }
         Purpose::Draft(purpose) => {
             let draft: MessageBuilder = serde_json::from_value(arguments.into())?;
-            return try_send(purpose, draft.into_message().map_err(Error::msg)?, sessions, feedback);
+            return try_send(purpose, draft.into_message()?, sessions, feedback);
         }
         // These forms have more ways to end than being sent, and their own modules handle all of them.
         Purpose::Answer(..) | Purpose::Login(_) => return Ok(Submission::NotSent),
@@ -96,7 +96,7 @@ pub fn send_to_task(
     let peer = runtime::resolve_peer(&shared.source, session, call, None, runtime::Provenance::Own)?;
     let draft =
         MessageBuilder { text: Some(text.into()), task: Some(task.as_str().into()), ..MessageBuilder::default() };
-    let message = draft.into_message().map_err(Error::msg)?;
+    let message = draft.into_message()?;
     send_new_call(peer.into_agent(), SEND_NAME, message, &shared.sessions, feedback);
     Ok(())
 }

@@ -8,8 +8,7 @@ use crate::engine::CallKind;
 use crate::journal::CardCheck;
 use crate::protocol::mcp::resources::{self, Entry};
 use crate::protocol::mcp::{Catalog, Tool};
-use crate::session::query::offering::Offering;
-use crate::session::{Health, PeerProtocol};
+use crate::session::{Health, Offering, PeerProtocol};
 
 #[derive(Default)]
 pub struct PeerEntry {
