@@ -63,6 +63,8 @@ pub enum InvalidValue {
     DurationWithoutUnit,
     #[error(transparent)]
     Duration(DurationError),
+    #[error(r#"it must name one or more of the tool's arguments, as in ["order", "customer.id"]"#)]
+    NoArguments,
     #[error("JSON has no number {0}")]
     NotFinite(f64),
     #[error("it is not a regular expression: {cause}")]

@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-pub use super::call::client_request::{ClientRequest, GuardResponse};
-use super::call::retry::may_have_run_before;
+pub use super::call::client_request::{ClientRequest, GuardResponse, OnDoubt, RetryTerms};
+use super::retry::delivery::knows_outcome;
 use super::{AbandonReason, Attempt, Call, Goal, State, StopReason, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,30 +29,39 @@ pub enum GuardCommand {
 pub struct Timeouts {
     pub budget: Option<Duration>,
     pub timeout: Option<Duration>,
+    /// How long a retry waits for another request's attempt. That attempt goes on afterwards.
+    pub retry_wait: Option<Duration>,
 }
 
 /// The next step for one of the client's requests, or `None` if that request is no longer waiting.
 pub fn next(call: &Call, request: usize, timeouts: Timeouts, now: Time) -> Option<GuardCommand> {
     let request = call.client_requests().get(request).filter(|request| request.is_open())?;
+    let wait_ends = timeouts.retry_wait.map(|wait| request.received_at + wait);
+    let is_wait_over = wait_ends.is_some_and(|at| at <= now);
     if call.has_active_run() {
-        return Some(GuardCommand::Wait { until: None });
+        let awaits_another = !request.started_run && call.awaited_attempt().is_some();
+        return Some(match (awaits_another, is_wait_over || !request.terms.waits_for_answer()) {
+            (true, true) => GuardCommand::Respond(GuardResponse::Unknown),
+            (true, false) => GuardCommand::Wait { until: wait_ends },
+            (false, _) => GuardCommand::Wait { until: None },
+        });
     }
     let finished_goal = finished_run(call, request).map(|(goal, _)| goal).filter(|goal| goal.may_send());
     let has_tried = finished_goal.is_some();
     let own_attempts = &call.attempts[request.attempts_at_start..];
-    let has_block_expired =
-        call.has_block_expired(request.matched_at) && own_attempts.is_empty() && finished_goal != Some(Goal::Force);
+    let may_resend =
+        request.terms.on_doubt == OnDoubt::Resend && own_attempts.is_empty() && finished_goal != Some(Goal::Force);
 
     // A client that has a task's id can poll the task by itself.
     if call.deferred_task().is_some_and(|task| task.phase.is_open()) {
         return Some(GuardCommand::Respond(outcome_response(call, request)));
     }
     Some(match (call.idle_state(), call.open_attempt()) {
-        (State::InDoubt, Some(attempt)) if !has_block_expired && !has_tried => {
+        (State::InDoubt, Some(attempt)) if request.terms.waits_for_answer() && !is_wait_over && !has_tried => {
             wait_for_attempt(call, attempt, request, timeouts, now)
         }
         (State::InDoubt | State::NotRun, _) if !has_tried => GuardCommand::StartRun(Goal::Complete),
-        (State::InDoubt, _) if has_block_expired => GuardCommand::StartRun(Goal::Force),
+        (State::InDoubt, _) if may_resend => GuardCommand::StartRun(Goal::Force),
         (State::InDoubt, _) => GuardCommand::Respond(GuardResponse::Unknown),
         (State::NotRun, _) => GuardCommand::Respond(GuardResponse::NotRun),
         _ => GuardCommand::Respond(outcome_response(call, request)),
@@ -64,8 +73,6 @@ pub fn next(call: &Call, request: usize, timeouts: Timeouts, now: Time) -> Optio
 pub struct SendOptions {
     /// The client wants only the task's id, and will poll the task by itself.
     pub returns_immediately: bool,
-    /// The request has the call's own key, and so cannot be meant as a new call.
-    pub has_same_key: bool,
 }
 
 /// The next step for a request whose call has a task, or may have one. If this returns `None`, ask [`next`].
@@ -77,10 +84,7 @@ pub fn next_by_task(call: &Call, request: usize, options: SendOptions) -> Option
         let is_kept_alive = call.open_attempt().is_some() && !call.has_active_run();
         return (is_kept_alive && finished_at.is_none()).then_some(GuardCommand::StartRun(Goal::Attach));
     };
-    let response = match outcome_response(call, request) {
-        GuardResponse::AlreadyRan if options.has_same_key => GuardResponse::HandedOver,
-        response => response,
-    };
+    let response = outcome_response(call, request);
     let is_current = task.last_update.is_some_and(|at| at >= request.matched_at || task.phase.is_terminal());
     let has_tried = finished_at.is_some_and(|at| at >= task.named_at);
     Some(if response == GuardResponse::AlreadyRan || (is_current && options.returns_immediately) {
@@ -111,18 +115,18 @@ fn outcome_response(call: &Call, request: &ClientRequest) -> GuardResponse {
     // A peer that reads the key may have replayed its answer to an earlier attempt.
     let ran_again = !call.rules.is_keyed(call.claims) && own_attempts.iter().any(Attempt::succeeded);
     let is_own = request.started_run && !own_attempts.iter().all(Attempt::never_ran);
-    let is_new = ran_again || !may_have_run_before(call, request);
+    let is_new = ran_again || !call.may_have_run_before(request);
     // Of several requests that wait for one outcome, only one may get it as its own.
     let is_taken = call.client_requests().iter().any(|other| {
-        other.was_served()
+        knows_outcome(call, other)
             && !matches!(other.response, Some((_, GuardResponse::AlreadyRan)))
             && other.attempts_at_end == Some(call.attempts.len())
     });
-    if is_taken {
+    if is_taken && !request.terms.has_same_key {
         GuardResponse::AlreadyRan
-    } else if is_own && (request.can_reuse_result || is_new) {
+    } else if is_own && (request.terms.can_reuse_result || is_new) {
         GuardResponse::Own
-    } else if request.can_reuse_result {
+    } else if request.terms.can_reuse_result {
         GuardResponse::HandedOver
     } else {
         GuardResponse::AlreadyRan
@@ -141,6 +145,9 @@ fn wait_for_attempt(
     let over_budget = timeouts.budget.map(|budget| (request.matched_at + budget, AbandonReason::Budget));
     match timed_out.into_iter().chain(over_budget).min_by_key(|(at, _)| *at) {
         Some((at, why)) if at <= now => GuardCommand::Cancel { attempt, why },
-        limit => GuardCommand::Wait { until: limit.map(|(at, _)| at) },
+        limit => {
+            let wait_ends = timeouts.retry_wait.map(|wait| request.received_at + wait);
+            GuardCommand::Wait { until: limit.map(|(at, _)| at).into_iter().chain(wait_ends).min() }
+        }
     }
 }

@@ -12,6 +12,7 @@ mod call;
 pub mod decide;
 pub mod guard;
 mod id;
+pub mod retry;
 mod time;
 
 #[cfg(test)]
@@ -30,7 +31,9 @@ pub use call::fault::*;
 pub use call::group::GroupOutcome;
 pub use call::pause::{Pause, PausePoint};
 pub use call::question::{Question, QuestionChannel, Round};
-pub use call::rules::{ApprovalPolicy, Claims, Contract, ContractSource, HintPolicy, Rules, VerifySpec};
+pub use call::rules::{
+    ApprovalPolicy, Claims, Contract, ContractSource, HintPolicy, Identity, Repeats, Rules, VerifySpec,
+};
 pub use call::runs::Runs;
 pub use call::snapshot::{self, HistoryEntry};
 pub use call::target::{CallKind, CallTarget};

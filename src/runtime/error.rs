@@ -19,6 +19,8 @@ pub enum Error {
     /// The request does not fit the call or its input. The text says what to do instead.
     #[error("{0}")]
     Refused(String),
+    #[error("another indoubt process is holding the index of writes, and may be suspended; resume it or end it")]
+    IndexBusy,
     #[error("{peer}: {cause}")]
     Unreachable { peer: String, cause: String },
 }

@@ -39,6 +39,7 @@ mod operations;
 mod operator;
 mod peer;
 mod recording;
+mod shared_writes;
 
 use std::future::Future;
 
@@ -77,6 +78,7 @@ pub use recording::journal_sink::JournalSink;
 pub use recording::masker::Masker;
 pub use recording::recorder::Recorder;
 pub use recording::withheld::{RequestIdentity, restore_arguments};
+pub use shared_writes::SharedWrites;
 
 /// Runs runtime code to its end on this thread.
 pub fn run<T>(work: impl Future<Output = T>) -> std::io::Result<T> {

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::cancellation::{CancelPolicy, Departure};
-use crate::engine::{CallId, Caller};
+use crate::engine::guard::OnDoubt;
+use crate::engine::retry::ChallengeId;
+use crate::engine::{Call, CallId, Caller};
 use crate::protocol::jsonrpc::Message;
 use crate::protocol::mcp::{self, Id, ParsedRequest};
-use crate::session::ChallengeId;
 
 /// How many requests may be waiting at once. Past this, a write is refused.
 const MAX_WAITING: usize = 4_096;
@@ -81,6 +82,12 @@ impl PendingRequest {
         self.attachment.get().map(|(call, _)| call)
     }
 
+    /// What the request gets if its `call` is in doubt.
+    pub fn on_doubt(&self, call: &Call) -> OnDoubt {
+        let request = self.attachment.get().and_then(|(_, request_index)| call.client_requests().get(request_index));
+        request.map(|request| request.terms.on_doubt).unwrap_or_default()
+    }
+
     pub fn has_left(&self) -> bool {
         self.departure.get().is_some()
     }
@@ -133,7 +140,7 @@ impl PendingRequests {
         if answered.len() == MAX_ANSWERED {
             answered.pop_front();
         }
-        if pending.attachment.get().is_some() {
+        if pending.attachment.get().is_some() || pending.challenge.get().is_some() {
             answered.push_back((Instant::now(), pending.clone()));
         }
     }

@@ -3,14 +3,13 @@
 use serde_json::{Value, json};
 
 use super::ambiguous_requests::{self, Fields};
-use crate::engine::guard::GuardResponse;
+use crate::engine::guard::{GuardResponse, OnDoubt};
 use crate::engine::{Call, State, VerifyVerdict};
 use crate::journal;
 use crate::protocol::mcp::Id;
 use crate::secrets::mask;
 use crate::session::{Answer, Session};
 use crate::util::commands;
-use crate::util::text::duration;
 
 /// How much of a lookup's result is quoted as evidence.
 const MAX_EVIDENCE_BYTES: usize = 4 << 10;
@@ -22,6 +21,7 @@ pub struct RequestInfo<'a> {
     /// A result that we make up cannot be a success then, because it would not fit the schema.
     pub has_output_schema: bool,
     pub was_edited: bool,
+    pub on_doubt: OnDoubt,
 }
 
 /// The answer to a request. Call this within [`Session::with_reveal`], revealing everything.
@@ -100,19 +100,14 @@ pub fn compose(
             );
             own_result("already_ran", true, text)
         }
-        (GuardResponse::AlreadyRan, answer) => {
-            let outcome = match answer {
-                Some(answer) if succeeded || state != State::Done => {
-                    format!(" Its outcome was:\n{}\n", mask::describe_ours(&answer.readable()))
-                }
-                _ => format!(" {}{}\n", why(call), evidence(session, call)?),
-            };
+        (GuardResponse::AlreadyRan, _) => {
+            let outcome = outcome(session, call)?;
             let text = format!(
                 "indoubt: An equal call already ran, so this one was not sent.{outcome}If you mean to run it once more, send it again."
             );
             own_result("already_ran", true, text)
         }
-        (GuardResponse::Unknown, _) => own_result("unknown", true, unknown(call)),
+        (GuardResponse::Unknown, _) => own_result("unknown", true, unknown(call, info.on_doubt)),
         (GuardResponse::NotRun, _) => own_result("not_run", true, not_run(call)),
     })
 }
@@ -138,17 +133,32 @@ pub fn why(call: &Call) -> String {
     commands::for_model(&call.explain_idle())
 }
 
-pub fn unknown(call: &Call) -> String {
+/// The sentences that quote how a call ended. Call this within [`Session::with_reveal`], revealing everything.
+pub fn outcome(session: &Session, call: &Call) -> Result<String, journal::Error> {
+    let is_only_verified = call.idle_state() == State::Done && !call.attempts.iter().any(|attempt| attempt.succeeded());
+    Ok(match session.payloads().answer(call)? {
+        Some(answer) if !is_only_verified && !is_withheld(&answer) => {
+            format!(" Its outcome was:\n{}\n", mask::describe_ours(&answer.readable()))
+        }
+        _ => format!(" {}{}\n", why(call), evidence(session, call)?),
+    })
+}
+
+pub fn unknown(call: &Call, on_doubt: OnDoubt) -> String {
+    let advice = if on_doubt == OnDoubt::Challenge {
+        "Check with a read whether it took effect. If it did not, or if it does no harm to run twice, send it again."
+            .into()
+    } else {
+        format!(
+            "Check with a read whether it took effect, and do not get round this with other arguments or tools. \
+             Tell the user that call {} is in doubt, since only the user can settle it. \
+             Until then an equal call gets this same answer.",
+            call.id
+        )
+    };
     format!(
-        "indoubt: The outcome of this call is unknown, and it was not sent again, because it may have run. {} \
-         Check with a read whether it took effect, and do not get round this with other arguments or tools. \
-         Tell the user that call {id} is in doubt, since only the user can settle it. \
-         Until then an equal call gets this same answer{}.",
-        why(call),
-        call.block_duration()
-            .map(|block| format!(", for at most {}; after that it is sent again", duration(block)))
-            .unwrap_or_default(),
-        id = call.id
+        "indoubt: The outcome of this call is unknown, and it was not sent again, because it may have run. {} {advice}",
+        why(call)
     )
 }
 

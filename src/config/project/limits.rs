@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{FILE_NAME, Status};
-use crate::config::rules::{
-    DEFAULT_APPROVAL_TIMEOUT, DEFAULT_ATTEMPTS, DEFAULT_BLOCK_FOR, DEFAULT_CLIENT_TIMEOUT, Record,
-};
+use crate::config::rules::{DEFAULT_APPROVAL_TIMEOUT, DEFAULT_ATTEMPTS, DEFAULT_BLOCK_FOR, Record};
 use crate::config::{AgentOptions, Config, Error, Peer, RuleOverrides, Target};
-use crate::engine::{Contract, HintPolicy};
+use crate::engine::{Contract, HintPolicy, Repeats};
 
 /// The rules of untrusted peers, of which only the stricter ones are laid over a peer's own.
 #[derive(Clone, Default)]
@@ -149,6 +147,8 @@ fn tighten(rules: &mut RuleOverrides, asked: RuleOverrides) -> Vec<&'static str>
         contract,
         record,
         block_for,
+        identity,
+        repeats,
         approval_timeout,
         attempts,
         settle,
@@ -169,7 +169,6 @@ fn tighten(rules: &mut RuleOverrides, asked: RuleOverrides) -> Vec<&'static str>
         client_timeout_cap: _,
         is_attended: _,
     } = asked;
-    let own_client_timeout = rules.client_timeout.unwrap_or(DEFAULT_CLIENT_TIMEOUT);
     let verdicts = [
         ("approve", take_if(&mut rules.approve, approve, |own, new| new >= own.unwrap_or_default())),
         (
@@ -190,7 +189,10 @@ fn tighten(rules: &mut RuleOverrides, asked: RuleOverrides) -> Vec<&'static str>
         ("settle", take_if(&mut rules.settle, settle, |own, new| own.is_some_and(|own| new >= own))),
         ("retention", take_if(&mut rules.retention, retention, |own, new| own.is_some_and(|own| new <= own))),
         // A longer timeout misses retries, and a shorter one mistakes intended writes for retries.
-        ("client_timeout", client_timeout.is_none_or(|new| new == own_client_timeout)),
+        ("client_timeout", is_unchanged(&rules.client_timeout, &client_timeout)),
+        // An argument that a model rewords would, as an identity, let every retry pass.
+        ("identity", is_unchanged(&rules.identity, &identity)),
+        ("repeats", take_if(&mut rules.repeats, repeats, |own, new| new == Repeats::Confirm || own.is_none())),
         // `keep` holds back a user's abort. `forward`, and any limit, cuts writes off and leaves them in doubt.
         ("on_cancel", is_unchanged(&rules.on_cancel, &on_cancel)),
         ("budget", is_unchanged(&rules.budget, &budget) && is_unchanged(&rules.default_budget, &default_budget)),

@@ -13,7 +13,7 @@ use url::Url;
 use super::project::ProjectFile;
 use super::section::Section;
 use super::{Config, ConfigLoader, Error, InvalidValue, Peer, Revision, Verify};
-use crate::engine::{ApprovalPolicy, Contract, HintPolicy, Rules, VerifySpec};
+use crate::engine::{ApprovalPolicy, Contract, HintPolicy, Identity, Repeats, Rules, VerifySpec};
 use compensate::CallTemplate;
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(300);
@@ -21,8 +21,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) const DEFAULT_APPROVAL_TIMEOUT: Duration = Duration::from_secs(300);
 pub(super) const DEFAULT_ATTEMPTS: u32 = 3;
 pub(super) const DEFAULT_BLOCK_FOR: Duration = Duration::from_secs(600);
-/// Just under the minute after which most clients give up.
-pub(super) const DEFAULT_CLIENT_TIMEOUT: Duration = Duration::from_secs(55);
+/// Just under the five seconds after which the most impatient common clients give up silently.
+const GUESSED_CLIENT_TIMEOUT: Duration = Duration::from_millis(4_500);
 
 /// What a guard does with a client's cancellation of a write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
@@ -52,6 +52,8 @@ pub struct RuleOverrides {
     pub default_timeout: Option<Duration>,
     pub on_cancel: Option<OnCancel>,
     pub block_for: Option<Duration>,
+    pub identity: Option<Vec<String>>,
+    pub repeats: Option<Repeats>,
     pub client_timeout: Option<Duration>,
     /// The `client_timeout` of a project's file that was trusted until it changed. The shorter of the two timeouts
     /// counts.
@@ -107,6 +109,8 @@ impl RuleOverrides {
         Ok(RuleOverrides {
             on_cancel: section.take("on_cancel")?,
             block_for: section.duration("block_for")?,
+            identity: section.take_with("identity", check_identity)?,
+            repeats: section.take("repeats")?,
             client_timeout: section.duration("client_timeout")?,
             hints: section.take("hints")?,
             approve: section.take("approve")?,
@@ -144,6 +148,8 @@ impl RuleOverrides {
             default_timeout: self.default_timeout.or(below.default_timeout),
             on_cancel: self.on_cancel.or(below.on_cancel),
             block_for: self.block_for.or(below.block_for),
+            identity: self.identity.clone().or_else(|| below.identity.clone()),
+            repeats: self.repeats.or(below.repeats),
             client_timeout: self.client_timeout.or(below.client_timeout),
             client_timeout_cap: self.client_timeout_cap.or(below.client_timeout_cap),
             budget: self.budget.or(below.budget),
@@ -181,11 +187,16 @@ impl RuleOverrides {
     pub(super) fn finish_for_tap(self) -> ToolRules {
         let budget = self.budget;
         let timeout = self.timeout;
-        let client_timeout = self.client_timeout.unwrap_or(DEFAULT_CLIENT_TIMEOUT);
-        let client_timeout = Some(self.client_timeout_cap.map_or(client_timeout, |cap| cap.min(client_timeout)));
+        let cap = self.client_timeout_cap;
+        let capped = |timeout: Duration| cap.map_or(timeout, |cap| cap.min(timeout));
+        let client_timeout = self.client_timeout.map(capped);
+        let guessed_timeout = client_timeout.is_none().then(|| capped(GUESSED_CLIENT_TIMEOUT));
         let block_for = self.block_for.or(Some(DEFAULT_BLOCK_FOR));
         let finished = self.finish();
-        ToolRules { rules: Rules { budget, timeout, client_timeout, block_for, ..finished.rules }, ..finished }
+        ToolRules {
+            rules: Rules { budget, timeout, client_timeout, guessed_timeout, block_for, ..finished.rules },
+            ..finished
+        }
     }
 
     /// The rules for a send, which may take hours, and so has a budget only if the user sets one.
@@ -193,6 +204,15 @@ impl RuleOverrides {
         let budget = self.budget.or(self.default_budget);
         let finished = self.finish().for_sending();
         ToolRules { rules: Rules { budget, ..finished.rules }, ..finished }
+    }
+
+    /// The arguments that the user named, or else those that the verify rule looks up.
+    fn identity(&self) -> Option<Identity> {
+        if let Some(arguments) = self.identity.clone() {
+            return Some(Identity { arguments, is_declared: true });
+        }
+        let arguments = self.verify.as_ref()?.arguments_looked_up();
+        (!arguments.is_empty()).then_some(Identity { arguments, is_declared: false })
     }
 
     pub(super) fn finish(self) -> ToolRules {
@@ -208,6 +228,8 @@ impl RuleOverrides {
             retention: self.retention,
             key_header: self.key_header.unwrap_or(false),
             verify: self.verify.as_deref().map(Verify::spec),
+            identity: self.identity(),
+            repeats: self.repeats.unwrap_or_default(),
             is_attended: self.is_attended,
             ..Rules::default()
         };
@@ -274,6 +296,11 @@ impl ToolRules {
             Rules { contract: Some(Contract::Read), budget, timeout, attempts, is_attended, ..Rules::default() };
         ToolRules { rules, key_arg: None, verify: None, ..self }
     }
+}
+
+fn check_identity(arguments: Vec<String>) -> Result<Vec<String>, InvalidValue> {
+    let is_path = |name: &String| name.split('.').all(|step| !step.trim().is_empty());
+    if !arguments.is_empty() && arguments.iter().all(is_path) { Ok(arguments) } else { Err(InvalidValue::NoArguments) }
 }
 
 /// A root is a `file:` URL or a path, which may start at `~` or at the config's own directory.

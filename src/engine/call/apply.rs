@@ -56,8 +56,7 @@ impl Applier<'_> {
             CallEvent::Held => call.update_run(|run| run.held_since = Some(at)),
             CallEvent::Approved { edit } => {
                 if let Some((arguments, request)) = edit {
-                    call.arguments = arguments;
-                    call.request = request;
+                    call.edit(arguments, request);
                 }
                 call.extras_mut().approved = Some(at);
                 call.update_run(|run| run.end_hold(at));
@@ -88,8 +87,8 @@ impl Applier<'_> {
                 self.update_attempt(attempt, |attempt| attempt.is_from_client = true);
             }
             CallEvent::Continued { attempt } => self.continue_attempt(attempt),
-            CallEvent::ClientRequested { can_reuse_result, waited } => {
-                let request = ClientRequest::new(at, waited, can_reuse_result, call.attempts.len());
+            CallEvent::ClientRequested { terms, key, waited } => {
+                let request = ClientRequest::new(at, waited, terms, key, call.attempts.len());
                 call.extras_mut().client_requests.push(request);
             }
             CallEvent::InputSent(round) => call.extras_mut().round = Some((at, round)),

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Time;
+use crate::engine::retry::ClientKey;
+use crate::engine::{Call, Time};
 
 /// What the guard answers a client's request with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +21,34 @@ pub enum GuardResponse {
     NotRun,
 }
 
+/// What a retry gets if its call turns out to be in doubt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnDoubt {
+    #[default]
+    Block,
+    Challenge,
+    /// The client was challenged and has asked again, so the call is sent once more.
+    Resend,
+}
+
+/// What the matcher allows a request that it has found to belong to an earlier call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RetryTerms {
+    /// The request is certainly a retry, so it may have the call's result as its own.
+    pub can_reuse_result: bool,
+    /// The request has the call's own key, and so gets that result however often it comes.
+    pub has_same_key: bool,
+    pub on_doubt: OnDoubt,
+}
+
+impl RetryTerms {
+    /// Whether the request waits for an answer that can still come. A block that has lapsed has waited long enough.
+    pub fn waits_for_answer(self) -> bool {
+        self.can_reuse_result || self.on_doubt == OnDoubt::Block
+    }
+}
+
 /// One request from the client for a guarded call.
 #[derive(Clone, Debug)]
 pub struct ClientRequest {
@@ -27,8 +56,9 @@ pub struct ClientRequest {
     pub matched_at: Time,
     /// When it reached the guard, which may have had to wait before it could match the request to a call.
     pub received_at: Time,
-    /// Whether it is certainly a retry of an earlier request, with no other write in between.
-    pub can_reuse_result: bool,
+    pub terms: RetryTerms,
+    /// The key that the client sent with it.
+    pub key: Option<ClientKey>,
     /// When the client stopped waiting for it.
     pub left: Option<Time>,
     pub response: Option<(Time, GuardResponse)>,
@@ -45,11 +75,18 @@ pub struct ClientRequest {
 }
 
 impl ClientRequest {
-    pub(super) fn new(matched_at: Time, waited: Duration, can_reuse_result: bool, attempts: usize) -> ClientRequest {
+    pub(super) fn new(
+        matched_at: Time,
+        waited: Duration,
+        terms: RetryTerms,
+        key: Option<ClientKey>,
+        attempts: usize,
+    ) -> ClientRequest {
         ClientRequest {
             matched_at,
             received_at: matched_at - waited,
-            can_reuse_result,
+            terms,
+            key,
             left: None,
             response: None,
             started_run: false,
@@ -76,5 +113,33 @@ impl ClientRequest {
             Some((_, GuardResponse::Own | GuardResponse::HandedOver | GuardResponse::AlreadyRan))
         );
         has_outcome && !self.is_earlier_round && (self.left.is_none() || self.is_unconfirmed)
+    }
+}
+
+impl Call {
+    /// When the client last requested the call.
+    pub fn last_requested_at(&self) -> Time {
+        let last_attempt = self.attempts.last().map(|attempt| attempt.started.steady);
+        self.client_requests().last().map(|request| request.matched_at).or(last_attempt).unwrap_or(self.opened.steady)
+    }
+
+    /// The retries that the guard answered without sending anything.
+    pub fn absorbed_retries(&self) -> impl Iterator<Item = &ClientRequest> {
+        let is_absorbed = |(index, request): &(usize, &ClientRequest)| {
+            let is_retry = *index > 0 || request.attempts_at_start > 0;
+            let attempts_at_end = request.attempts_at_end.unwrap_or(self.attempts.len());
+            is_retry && (!request.started_run || attempts_at_end == request.attempts_at_start)
+        };
+        self.client_requests().iter().enumerate().filter(is_absorbed).map(|(_, request)| request)
+    }
+
+    /// The number of attempts, including the retries that the guard absorbed.
+    pub fn tries(&self) -> usize {
+        self.attempts.len() + self.absorbed_retries().count()
+    }
+
+    /// Whether an attempt from before this request may have run.
+    pub(in crate::engine) fn may_have_run_before(&self, request: &ClientRequest) -> bool {
+        (0..request.attempts_at_start).any(|attempt| self.not_run_evidence(attempt).is_none())
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::guard::GuardResponse;
+use crate::engine::guard::{GuardResponse, RetryTerms};
+use crate::engine::retry::ClientKey;
 use crate::engine::{
     AbandonReason, CallId, Claims, Digest, FaultEvent, GroupOutcome, MessageRef, Outcome, PausePoint, Question,
     RecordRef, Round, Rules, TaskId, TaskUpdate, VerifyRun,
@@ -118,7 +119,8 @@ pub enum CallEvent {
     InputSent(Round),
     /// A guarded client requests the call, for the first time or again. Its requests are indexed from 0.
     ClientRequested {
-        can_reuse_result: bool,
+        terms: RetryTerms,
+        key: Option<ClientKey>,
         /// How long ago its request reached the guard.
         waited: Duration,
     },

@@ -17,7 +17,6 @@ pub mod fault;
 pub mod group;
 pub mod pause;
 pub mod question;
-pub mod retry;
 pub mod rules;
 pub mod runs;
 pub mod snapshot;
@@ -126,6 +125,8 @@ pub(super) struct CallExtras {
     /// The latest input that was sent for the call, and when.
     pub round: Option<(Time, Round)>,
     pub approved: Option<Time>,
+    /// The fingerprint that it had before the operator edited its arguments.
+    pub request_before_edit: Option<Digest>,
     pub client_requests: Vec<ClientRequest>,
     /// When the latest cancellation came that may have been for this call.
     pub may_have_left: Option<Time>,
@@ -208,6 +209,28 @@ impl Call {
     /// Whether a verification has found its effect.
     pub fn is_confirmed(&self) -> bool {
         self.verifications().iter().any(|record| matches!(record.verdict, VerifyVerdict::Found { .. }))
+    }
+
+    /// When a verification or the operator last found that it had run.
+    pub(super) fn confirmed_at(&self) -> Option<Time> {
+        let found = self.verifications().iter().rfind(|record| matches!(record.verdict, VerifyVerdict::Found { .. }));
+        let resolved = self.resolutions().last().filter(|resolution| resolution.ran);
+        found.map(|record| record.finished).max(resolved.map(|resolution| resolution.at))
+    }
+
+    pub fn request_before_edit(&self) -> Option<Digest> {
+        self.extras.as_ref()?.request_before_edit
+    }
+
+    fn edit(&mut self, arguments: RecordRef, request: Digest) {
+        let before = std::mem::replace(&mut self.request, request);
+        self.extras_mut().request_before_edit.get_or_insert(before);
+        self.arguments = arguments;
+    }
+
+    /// The index of an attempt that nobody has cancelled and that can still be answered.
+    pub fn open_attempt(&self) -> Option<usize> {
+        self.attempts.iter().rposition(|attempt| attempt.outcome.is_none() && attempt.closed_at.is_none())
     }
 
     /// The latest baseline that was taken of `lookup`.

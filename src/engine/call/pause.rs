@@ -39,8 +39,7 @@ pub(super) fn resume(call: &mut Call, at: Time, edit: Option<(RecordRef, Digest)
     }
     if point == PausePoint::Call {
         if let Some((arguments, request)) = edit {
-            call.arguments = arguments;
-            call.request = request;
+            call.edit(arguments, request);
         }
         call.update_run(|run| run.end_hold(at));
     }

@@ -17,7 +17,7 @@ pub enum QuestionChannel {
 }
 
 /// Ties a round of input to the question that it answers, by the state that the peer sent with the question.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Round {
     /// There is no such state, or the recording does not have it.
     #[default]
@@ -28,7 +28,7 @@ pub enum Round {
 }
 
 impl Round {
-    fn matches(self, other: Round) -> bool {
+    pub(in crate::engine) fn matches(self, other: Round) -> bool {
         match (self, other) {
             (Round::State(one), Round::State(other)) | (Round::Hashed(one), Round::Hashed(other)) => one == other,
             _ => true,
@@ -97,8 +97,13 @@ impl InputRounds<'_> {
 
     /// Whether the call has had this input already, and has no further round.
     pub fn has_received(&self, round: Round) -> bool {
-        let last_input = self.call.extras.as_ref().and_then(|extras| extras.round);
-        !self.is_awaited() && last_input.is_some_and(|(_, last)| last.matches(round))
+        self.received().is_some_and(|last| last.matches(round))
+    }
+
+    /// The latest input that was sent for the call, unless it waits for more.
+    pub(in crate::engine) fn received(&self) -> Option<Round> {
+        let (_, round) = self.call.extras.as_ref()?.round?;
+        (!self.is_awaited()).then_some(round)
     }
 
     /// Whether the operator has given up on the call's question.

@@ -6,7 +6,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::engine::CallKind;
 use crate::engine::time::millis;
+
+/// How long a client whose timeout is not known is taken to wait. It is the commonest default.
+const UNKNOWN_CLIENT_WAIT: Duration = Duration::from_secs(60);
+const MAX_WAIT_MARGIN: Duration = Duration::from_secs(1);
 
 /// What may be sent again after an attempt in doubt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +53,29 @@ pub enum ApprovalPolicy {
     Destructive,
     Writes,
     Always,
+}
+
+/// What a guard does with a write that equals a recent one whose outcome the client saw.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Repeats {
+    #[default]
+    Allow,
+    Confirm,
+}
+
+impl Repeats {
+    fn is_allowed(&self) -> bool {
+        *self == Repeats::Allow
+    }
+}
+
+/// The arguments that say what a write is about, as dotted paths.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub arguments: Vec<String>,
+    /// The user named them. Otherwise they are the arguments that the verify rule looks up.
+    pub is_declared: bool,
 }
 
 /// As much of a verify rule as the engine needs.
@@ -101,9 +129,22 @@ pub struct Rules {
     /// A probe sent its key in another call too, so a success may be a replay of that call's answer.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_key_reused: bool,
-    /// How long a tapped client waits before it may have given up silently.
+    /// The timeout of a tapped client, if that is known.
     #[serde(rename = "client_timeout_ms", with = "millis", skip_serializing_if = "Option::is_none")]
     pub client_timeout: Option<Duration>,
+    /// The soonest that a client with an unknown timeout is taken to give up silently. This is no budget.
+    #[serde(rename = "guessed_timeout_ms", with = "millis", skip_serializing_if = "Option::is_none")]
+    pub guessed_timeout: Option<Duration>,
+    /// The client cancels on both a timeout and an abort, so it never gives up silently.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub client_cancels: bool,
+    /// After this long, such a client may let its LLM go on while a call is still open.
+    #[serde(rename = "client_moves_on_after_ms", with = "millis", skip_serializing_if = "Option::is_none")]
+    pub client_moves_on_after: Option<Duration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Identity>,
+    #[serde(skip_serializing_if = "Repeats::is_allowed")]
+    pub repeats: Repeats,
     /// How long a doubt blocks a guarded tool that has no declared contract.
     #[serde(rename = "block_for_ms", with = "millis", skip_serializing_if = "Option::is_none")]
     pub block_for: Option<Duration>,
@@ -154,7 +195,30 @@ impl Rules {
     pub fn is_in_whole_millis(&self) -> bool {
         let Rules { approval_timeout, budget, timeout, settle, retention, client_timeout, block_for, .. } = *self;
         let spans = [approval_timeout, budget, timeout, settle, retention, client_timeout, block_for];
-        spans.into_iter().flatten().all(millis::is_exact)
+        spans.into_iter().chain([self.guessed_timeout, self.client_moves_on_after]).flatten().all(millis::is_exact)
+    }
+
+    /// Takes over what other rules say of a tapped client, which no config of the operator's knows.
+    pub fn keep_client_of(&mut self, other: &Rules) {
+        self.client_timeout = other.client_timeout;
+        self.guessed_timeout = other.guessed_timeout;
+        self.client_cancels = other.client_cancels;
+        self.client_moves_on_after = other.client_moves_on_after;
+    }
+
+    /// How long a retry waits for an open call: until just before its client would give up.
+    pub fn retry_wait(&self) -> Duration {
+        let timeout = self.client_timeout.unwrap_or(UNKNOWN_CLIENT_WAIT);
+        timeout - (timeout / 10).min(MAX_WAIT_MARGIN)
+    }
+
+    /// How slow an answer has to be for its client to have given up on it silently, if the client ever does.
+    pub fn silent_timeout(&self, kind: CallKind) -> Option<Duration> {
+        if self.client_cancels {
+            return None;
+        }
+        // A client that gives up on a send closes its connection, and sends are often slow.
+        self.client_timeout.or(if kind == CallKind::Send { None } else { self.guessed_timeout })
     }
 
     /// Whether the key reaches the peer somewhere that the peer reads.

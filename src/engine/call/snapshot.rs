@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::guard::GuardResponse;
+use crate::engine::guard::{GuardResponse, RetryTerms};
 use crate::engine::{
     AbandonReason, Approval, Call, CallEvent, CallId, Cause, ChunkRef, EffectCount, FaultEvent, FaultSite, Goal,
     GroupOutcome, InjectedFault, MessageRef, Moment, Outcome, RunRequest, StopReason, Task, TaskId, TaskPhase,
@@ -172,7 +172,7 @@ impl HistoryBuilder<'_> {
             self.add(run.started, HistoryEvent::Ordered { goal: run.goal, approval: run.approval });
         }
         for request in self.call.client_requests() {
-            self.add(request.matched_at, HistoryEvent::Came { may_pose: request.can_reuse_result });
+            self.add(request.matched_at, HistoryEvent::Came { may_pose: request.terms.can_reuse_result });
         }
     }
 
@@ -364,7 +364,8 @@ impl HistoryEvent {
             HistoryEvent::Unwanted { id } => CallEvent::Task(id, TaskUpdate::Unwanted),
             HistoryEvent::HandedOn { id, heir } => CallEvent::Task(id, TaskUpdate::ContinuedBy(heir)),
             HistoryEvent::Came { may_pose } => {
-                CallEvent::ClientRequested { can_reuse_result: may_pose, waited: Duration::ZERO }
+                let terms = RetryTerms { can_reuse_result: may_pose, ..RetryTerms::default() };
+                CallEvent::ClientRequested { terms, key: None, waited: Duration::ZERO }
             }
             HistoryEvent::Served { visit } => CallEvent::RunStartedFor { request: visit },
             HistoryEvent::Departed { visit } => CallEvent::ClientLeft { request: visit, aborts: false },

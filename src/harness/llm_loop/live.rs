@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::setup::Setup;
 use crate::journal::{self, ConversationRecord, ConversationStep, Event};
-use crate::runtime::{CallGroup, Recorder};
+use crate::runtime::{CallGroup, Recorder, SharedWrites};
 use crate::session::query::conversation::Conversation;
 
 /// The state that each part of the loop reads, and the way to add to it.
@@ -16,6 +16,7 @@ pub struct LiveConversation {
     pub conversation: Conversation,
     /// The recording that this is a fork of, which need not be one of the user's sessions.
     pub original: Option<PathBuf>,
+    pub writes: SharedWrites,
 }
 
 impl LiveConversation {

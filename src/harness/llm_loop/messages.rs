@@ -5,7 +5,8 @@ use serde_json::Value;
 use super::rejection::Rejection;
 use super::retry_match::Request;
 use super::tools::VERIFY;
-use crate::engine::guard::GuardResponse;
+use crate::engine::guard::{GuardResponse, OnDoubt};
+use crate::engine::retry::{Likeness, Match, Response};
 use crate::engine::{Call, CallId, State, StopReason, VerifyVerdict};
 use crate::journal::{self, ToolOutput};
 use crate::protocol::a2a::{message, task};
@@ -29,6 +30,10 @@ pub fn outcome(
     let state = call.idle_state();
     let why = for_model(&call.explain_idle());
     let is_own = call.target.identity == request.remote.connection.address.identity && call.parent.is_some();
+    let is_challenge = call
+        .client_requests()
+        .last()
+        .is_some_and(|request| request.is_open() && request.terms.on_doubt == OnDoubt::Challenge);
     let peer_text = answer_text(session, call, max_bytes)?;
     let mut note = match (response_kind, state) {
         (GuardResponse::Unknown, _) if !call.is_write() => {
@@ -37,6 +42,10 @@ pub fn outcome(
         (GuardResponse::Unknown, _) if call.has_active_run() => format!(
             "This was not sent, because an equal call, {id}, is under way in another session. Its outcome is unknown \
              so far. Send this again later to get that outcome."
+        ),
+        (GuardResponse::Unknown, _) if is_challenge => format!(
+            "The outcome of call {id} is unknown: it may have run, so it was not sent again. {why} Check with a tool \
+             that reads. If it did not take effect, or if it does no harm to run twice, send it again."
         ),
         (GuardResponse::Unknown, _) => format!(
             "The outcome of call {id} is unknown: it may have run, so it was not sent again. {why} To find out, call \
@@ -84,6 +93,40 @@ pub fn outcome(
     let is_result = state == State::Done || (state == State::NeedsInput && call.task().is_some());
     let is_error = !(is_result && matches!(response_kind, GuardResponse::Own | GuardResponse::HandedOver));
     Ok(ToolOutput { text: join(&note, &peer_text), is_error, telling: Some(response_kind), edited: false })
+}
+
+/// The challenge or block of a request that is no retry of the `call` that it matches.
+pub fn refused(
+    session: &Session,
+    call: &Call,
+    found: &Match,
+    response_kind: GuardResponse,
+    max_bytes: usize,
+) -> Result<ToolOutput, journal::Error> {
+    let id = call.id;
+    let subject = if found.likeness == Likeness::Equal { "an equal call" } else { "a similar call" };
+    let arguments = clip(&session.payloads().argument_summary(call), max_bytes);
+    let has_run = if response_kind == GuardResponse::Unknown { "may have run" } else { "was already made" };
+    let advice = if found.response == Response::Block {
+        "Do not get round this with other arguments; tell the user."
+    } else {
+        "If you mean this call as well, send it again unchanged."
+    };
+    let why = for_model(&call.explain_idle());
+    let note = format!("This was not sent, because {subject}, {id} ({arguments}), {has_run}. {why} {advice}");
+    let text = join(&note, &answer_text(session, call, max_bytes)?);
+    Ok(ToolOutput { text, is_error: true, telling: Some(response_kind), edited: false })
+}
+
+/// The same for an earlier call that may be another user's, of which nothing is shown.
+pub fn refused_for_unknown_caller(found: &Match) -> ToolOutput {
+    let advice =
+        if found.response == Response::Block { "Tell the user." } else { "If you mean this call, send it again." };
+    let note = format!(
+        "This was not sent, because a call like it may have run, with other credentials that may be the same user's. \
+         Check with a tool that reads whether it took effect. {advice}"
+    );
+    ToolOutput { text: join(&note, ""), is_error: true, telling: Some(GuardResponse::Unknown), edited: false }
 }
 
 /// The kind of response for a call that will not be worked on any more.

@@ -19,7 +19,7 @@ use serde_json::json;
 
 use crate::engine::{Call, CallId, GroupOutcome, State, StopReason};
 use crate::journal::{self, ConversationStart, ConversationStep, PromptEnd};
-use crate::runtime::{CallGroup, Error, NewGroup, Runtime};
+use crate::runtime::{CallGroup, Error, NewGroup, Runtime, SharedWrites};
 use crate::session::CallLocator;
 use crate::session::query::conversation::{Conversation, ConversationEntry};
 use crate::util::text::{excerpt, plural};
@@ -122,7 +122,7 @@ impl LlmLoop {
         let opening =
             ConversationStart { model: setup.model.name.clone(), peers, fork: fork.map(|fork| fork.point.clone()) };
         let conversation = Conversation::new(group.id());
-        let live = LiveConversation { setup, group, conversation, original: None };
+        let live = LiveConversation { setup, group, conversation, original: None, writes: SharedWrites::default() };
         live.record(ConversationStep::Begin(Box::new(opening)))?;
         Ok(LlmLoop { live, turns: TurnRunner::new(server) })
     }

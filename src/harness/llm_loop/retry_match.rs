@@ -1,17 +1,28 @@
-//! Finds the call that an LLM's request is a retry of, or begins a new one.
+//! Asks the matcher about an LLM's request, with what the conversation shows of the outcomes that the LLM has seen.
+//!
+//! A call of another session is never taken over, since that session may hold its key or a guard's retry. The call is
+//! verified where it is.
+
+use std::time::Duration;
 
 use serde_json::Value;
 
 use super::live::LiveConversation;
-use super::other_sessions::{OtherSessions, PriorCall};
+use super::messages;
+use super::other_sessions::OtherSessions;
 use super::tools::RemoteTool;
-use crate::engine::{CallId, CallIndex, Digest, State};
+use crate::engine::guard::{GuardResponse, RetryTerms};
+use crate::engine::retry::{
+    self, Decision, Delivery, History, Likeness, Match, MissedResult, Origin, Policy, PriorCall, Response, Shape,
+    Status, Step,
+};
+use crate::engine::{Acceptance, CallId, CallIndex, CallKind, Digest, Relation, State};
 use crate::journal::{self, ClientRequestRecord, ClientRequestStep, ConversationStep, Event, ServingCall, ToolOutput};
 use crate::protocol::mcp::key::{self, KeyPath};
 use crate::protocol::{a2a, llm, mcp};
 use crate::runtime::{CallSpec, Error, RequestIdentity, Runtime, begin_call};
 use crate::session::query::conversation::ToolUse;
-use crate::session::{CallLocator, Index};
+use crate::session::{EarlierCalls, LockedWrites, Query};
 use crate::util::json::{Sorted, digest_of};
 
 /// An LLM's tool call, once it is known to be fit to send.
@@ -65,6 +76,14 @@ impl Request<'_> {
     }
 }
 
+/// How one look at the earlier calls ended.
+enum Progress {
+    Matched(Matched),
+    /// The request is not sent, and is told of an earlier call that it does not belong to.
+    Refuse(CallId, Match),
+    Verify(CallId),
+}
+
 /// Matches the requests of a conversation to calls.
 pub struct RetryMatcher<'a> {
     pub live: &'a LiveConversation,
@@ -83,62 +102,185 @@ impl RetryMatcher<'_> {
         position: usize,
     ) -> Result<Matched, Error> {
         if request.write.is_none() {
-            return self.begin_call(request, position, None);
+            return self.begin_call(request, position);
         }
-        let mut cleared = Vec::new();
+        let peer = request.remote.connection.address.identity;
+        let mut verified = Vec::new();
         loop {
+            let unknown_to_llm = self.calls_unknown_to_llm(runtime, request);
             // The index is held throughout, so of two equal writes in two processes, one sees the other.
-            let found = Index::open_shared(&runtime.store)?
-                .with_lock(|index| self.try_match_write(index, request, position, &cleared))?;
-            let prior = match found {
-                Ok(matched) => return Ok(matched),
-                Err(prior) => prior,
-            };
-            match self.other_sessions().answer_from_prior(runtime, &prior, request).await? {
-                Some(output) => {
-                    self.record_use(request, position, prior.call)?;
-                    return Ok(Matched::Answered(output));
+            let look =
+                |writes: LockedWrites<'_>| self.match_write(writes, request, position, &unknown_to_llm, &verified);
+            let is_stopped = || self.live.group.stop_reason().is_some();
+            match self
+                .live
+                .writes
+                .with_lock(self.live.recorder(), peer, is_stopped, look)
+                .await?
+                .ok_or(Error::IndexBusy)?
+            {
+                Progress::Matched(matched) => return Ok(matched),
+                Progress::Refuse(id, found) => return self.refuse(runtime, request, position, id, &found),
+                Progress::Verify(id) => {
+                    self.other_sessions().verify(runtime, id).await;
+                    verified.push(id);
                 }
-                None => cleared.push(prior.call),
             }
         }
     }
 
-    /// Attaches a write to its call, unless a call elsewhere has to be examined first.
-    fn try_match_write(
+    fn match_write(
         &self,
-        index: &Index,
+        mut writes: LockedWrites<'_>,
         request: &Request<'_>,
         position: usize,
-        cleared: &[CallId],
-    ) -> Result<Result<Matched, PriorCall>, Error> {
+        unknown_to_llm: &[PriorCall],
+        verified: &[CallId],
+    ) -> Result<Progress, Error> {
         let recorder = self.live.recorder();
-        let now = recorder.now();
-        let repeated = self.unintended_repeat(request).filter(|call| !cleared.contains(call));
-        let attached = |id: CallId| {
-            recorder.session().state.call_index(id).filter(|index| !recorder.call(*index).client_requests().is_empty())
+        let caller = request.remote.connection.caller();
+        let now = recorder.now().wall;
+        // The LLM made all the requests of a turn before it saw a response to any of them.
+        let arrived = recorder.session().call(request.turn).map_or(now, |turn| turn.opened.wall);
+        let tool = request.remote.tool.name();
+        let mut earlier =
+            writes.earlier_calls(&Query { tool, fingerprints: &request.fingerprints, key: None, arrived })?;
+        self.add_what_llm_has_missed(&mut earlier, request, unknown_to_llm);
+
+        let kind = if request.remote.is_a2a() { CallKind::Send } else { CallKind::Tool };
+        let shape = Shape::of(kind, &request.arguments, &|_| false);
+        let session = recorder.session().id().to_owned();
+        let asked = retry::Request {
+            fingerprints: &request.fingerprints,
+            shape: Some(&shape),
+            key: None,
+            round: None,
+            caller: Some(&caller),
+            acceptance: Acceptance::Accepted,
+            session: &session,
+            arrived,
+            // Nothing here can wait for another session's call, so an open one counts as a doubt.
+            is_wait_over: true,
+            policy: Policy::new(kind, tool, &request.remote.rules.rules, request.remote.claims()),
         };
-        let retried = request
-            .fingerprints
-            .iter()
-            .find_map(|request| recorder.session().state.retried_by(*request, None, now.steady));
-        if let Some(call_index) = repeated.and_then(attached).or(retried) {
-            let call = recorder.call(call_index).clone();
-            // After a write A, another write B and then A again, the second A may well be meant.
-            let can_reuse_result = repeated.is_none()
-                && call.can_reuse_result(now.steady)
-                && !index.has_other_write(call.target.identity, request.fingerprint, call.opened.wall)?;
-            self.index_write(index, request, call.id)?;
-            return self.attach(request, position, call_index, can_reuse_result).map(Ok);
+        let history = History { verified, is_caller_probed: true, ..earlier.history() };
+        let Decision { decisive, challenged, clears } = retry::decide(&asked, &history);
+        let decisive = decisive.map(|found| (found, &earlier.calls[found.position]));
+
+        if let Some((found, call)) = decisive
+            && found.retry.is_none()
+            && found.response != Response::Pass
+            && (found.first == Some(Step::Verify)
+                || (call.status == Status::InDoubt && found.relation == Relation::Same))
+            && !verified.contains(&call.id)
+        {
+            return Ok(Progress::Verify(call.id));
         }
-        let prior = match repeated {
-            Some(call) => Some(PriorCall::seen(call)),
-            None => self.other_sessions().find_prior_call(index, request, cleared)?,
+        if let Some(challenge) = clears {
+            writes.remove_challenge(challenge)?;
+        }
+        if decisive.is_some_and(|(found, _)| found.response == Response::Challenge) {
+            writes.add_challenge(request.fingerprint, &caller, &challenged, now)?;
+        }
+        let own_index = |call: &PriorCall| recorder.session().state.call_index(call.id);
+        let matched = match decisive {
+            Some((Match { retry: Some(terms), .. }, call)) if let Some(call_index) = own_index(call) => {
+                self.attach(request, position, call_index, terms)?
+            }
+            Some((found, call)) if found.response != Response::Pass => return Ok(Progress::Refuse(call.id, found)),
+            _ => self.begin_call(request, position)?,
         };
-        match prior {
-            Some(prior) => Ok(Err(prior)),
-            None => self.begin_call(request, position, Some(index)).map(Ok),
+        self.commit(writes, &matched).map(|()| Progress::Matched(matched))
+    }
+
+    /// Corrects the earlier calls by what only the conversation shows.
+    fn add_what_llm_has_missed(&self, earlier: &mut EarlierCalls, request: &Request<'_>, unknown_to_llm: &[PriorCall]) {
+        if !unknown_to_llm.is_empty() {
+            // The LLM cannot have meant a repeat of a call that it does not know, so no challenge clears this one.
+            earlier.challenges.clear();
+            earlier.calls.retain(|call| unknown_to_llm.iter().all(|unknown| unknown.id != call.id));
+            earlier.calls.extend_from_slice(unknown_to_llm);
         }
+        let own = self.live.recorder().session();
+        for call in earlier.calls.iter_mut().filter(|call| *call.session != *own.id()) {
+            call.origin = Origin::Operator;
+            let is_equal = call.is_equal_to(&request.fingerprints);
+            if call.status == Status::Open && is_equal {
+                call.delivery = Delivery::Missed(MissedResult::Possibly);
+            } else if self.was_told_outcome(call.id) && unknown_to_llm.iter().all(|unknown| unknown.id != call.id) {
+                call.delivery = Delivery::Seen;
+                call.hang_up = None;
+            }
+        }
+    }
+
+    /// The equal writes whose outcome is not in the LLM's context, although their caller has had it.
+    fn calls_unknown_to_llm(&self, runtime: &Runtime, request: &Request<'_>) -> Vec<PriorCall> {
+        let summarise =
+            |id: CallId| self.other_sessions().with_call(runtime, id, |session, call| session.prior_call(call));
+        let repeated = self.unintended_repeat(request).and_then(summarise);
+        // The operator may have edited a call into what the LLM asks for now.
+        let after_fork = self.unseen_after_fork().filter_map(|serving| {
+            summarise(serving.call)
+                .filter(|call| serving.write == request.write || call.is_equal_to(&request.fingerprints))
+        });
+        let as_missed = |mut call: PriorCall| {
+            // A fork may be made on another machine, where the peer's identity and the caller differ.
+            call.fingerprints.push(request.fingerprint);
+            call.callers = request.remote.connection.caller().into();
+            call.delivery = Delivery::Missed(MissedResult::Possibly);
+            call
+        };
+        repeated.into_iter().chain(after_fork).map(as_missed).collect()
+    }
+
+    /// The writes that the original conversation made after the point of this fork, until the LLM is told of each.
+    fn unseen_after_fork(&self) -> impl Iterator<Item = &ServingCall> {
+        let unseen = self.live.conversation.opening.fork.iter().flat_map(|fork| &fork.unseen);
+        unseen.filter(|serving| !self.was_told_outcome(serving.call))
+    }
+
+    fn was_told_outcome(&self, call: CallId) -> bool {
+        let mut uses =
+            self.live.conversation.turns().filter(|turn| turn.call.is_some()).flat_map(|turn| &turn.tool_uses);
+        let has_outcome =
+            |output: &ToolOutput| output.telling.is_some_and(|response| response != GuardResponse::Unknown);
+        uses.any(|tool_use| {
+            tool_use.served_by.is_some_and(|by| by.call == call) && tool_use.result.as_ref().is_some_and(has_outcome)
+        })
+    }
+
+    fn refuse(
+        &self,
+        runtime: &Runtime,
+        request: &Request<'_>,
+        position: usize,
+        id: CallId,
+        found: &Match,
+    ) -> Result<Matched, Error> {
+        if found.relation != Relation::Same {
+            return Ok(Matched::Answered(messages::refused_for_unknown_caller(found)));
+        }
+        let is_replayed =
+            found.likeness == Likeness::Equal && self.unseen_after_fork().any(|serving| serving.call == id);
+        let max_bytes = self.live.setup.model.max_result_bytes;
+        let output = self.other_sessions().with_call(runtime, id, |session, call| {
+            let is_unsettled = matches!(call.state(), State::InDoubt | State::Running | State::Held);
+            let response = match (is_unsettled, is_replayed) {
+                (true, _) => GuardResponse::Unknown,
+                (false, true) => GuardResponse::HandedOver,
+                (false, false) => GuardResponse::AlreadyRan,
+            };
+            if found.likeness == Likeness::Equal && (found.response == Response::Block || !is_unsettled) {
+                messages::outcome(session, call, response, request, max_bytes)
+            } else {
+                messages::refused(session, call, found, response, max_bytes)
+            }
+        });
+        if found.likeness == Likeness::Equal {
+            self.record_use(request, position, id)?;
+        }
+        Ok(Matched::Answered(output.unwrap_or_else(|| Ok(messages::unreadable(id)))?))
     }
 
     /// An equal write of this conversation that the LLM has not knowingly repeated: one in the same
@@ -170,24 +312,27 @@ impl RetryMatcher<'_> {
         CallSpec { parent: Some(request.turn), catalog: catalog.clone(), ..spec }
     }
 
-    fn begin_call(&self, request: &Request<'_>, position: usize, index: Option<&Index>) -> Result<Matched, Error> {
+    fn begin_call(&self, request: &Request<'_>, position: usize) -> Result<Matched, Error> {
         let arguments = request.arguments.clone();
         let key = Some(uuid::Uuid::new_v4().into());
         let spec = CallSpec { arguments, key, ..self.call_spec(request) };
         let driver = begin_call(&request.remote.connection, spec)?;
-        let step = |step: ClientRequestStep| {
-            self.live.recorder().record(Event::Visit(ClientRequestRecord { call: driver.id, visit: 0, step }))
-        };
-        let matched = self.attach(request, position, driver.index, false)?;
-        step(ClientRequestStep::Ordered)?;
-        // If other processes cannot be told of the write, it is withdrawn before the engine gets to send it.
-        if let Some(index) = index
-            && let Err(error) = self.index_write(index, request, driver.id)
-        {
-            _ = step(ClientRequestStep::Left { aborts: false });
-            return Err(error);
+        let matched = self.attach(request, position, driver.index, RetryTerms::default())?;
+        self.record_step(driver.id, 0, ClientRequestStep::Ordered).map(|()| matched)
+    }
+
+    /// Tells other processes of the write. If that fails, the write is withdrawn before the engine sends it.
+    fn commit(&self, writes: LockedWrites<'_>, matched: &Matched) -> Result<(), Error> {
+        let committed = writes.commit(&self.live.recorder().session());
+        if let (Err(_), Matched::Attached { call_index, request_index }) = (&committed, matched) {
+            let call = self.live.recorder().call(*call_index).id;
+            _ = self.record_step(call, *request_index, ClientRequestStep::Left { aborts: false });
         }
-        Ok(matched)
+        Ok(committed?)
+    }
+
+    fn record_step(&self, call: CallId, visit: usize, step: ClientRequestStep) -> Result<(), Error> {
+        Ok(self.live.recorder().record(Event::Visit(ClientRequestRecord { call, visit, step })).map(drop)?)
     }
 
     fn attach(
@@ -195,15 +340,11 @@ impl RetryMatcher<'_> {
         request: &Request<'_>,
         position: usize,
         call_index: CallIndex,
-        can_reuse_result: bool,
+        terms: RetryTerms,
     ) -> Result<Matched, Error> {
         let call = self.live.recorder().call(call_index).id;
         let request_index = self.live.recorder().call(call_index).client_requests().len();
-        self.live.recorder().record(Event::Visit(ClientRequestRecord {
-            call,
-            visit: request_index,
-            step: ClientRequestStep::Came { may_pose: can_reuse_result, waited_ms: 0 },
-        }))?;
+        self.record_step(call, request_index, ClientRequestStep::came(terms, None, Duration::ZERO))?;
         self.record_use(request, position, call).map(|()| Matched::Attached { call_index, request_index })
     }
 
@@ -211,11 +352,5 @@ impl RetryMatcher<'_> {
         Ok(self
             .live
             .record(ConversationStep::Use { index: position, by: ServingCall { call, write: request.write } })?)
-    }
-
-    fn index_write(&self, index: &Index, request: &Request<'_>, call: CallId) -> Result<(), Error> {
-        let peer = request.remote.connection.address.identity;
-        let handle = CallLocator { call, ..self.live.group.handle.clone() };
-        Ok(index.record_write(peer, request.fingerprint, self.live.recorder().now().wall, &handle)?)
     }
 }

@@ -225,8 +225,8 @@ impl ToolServer<'_> {
         let RemoteTool { connection, rules, .. } = request.remote;
         let call = recorder.call(call_index).id;
         let budget = rules.rules.budget.into_iter().chain(self.live.group.remaining()).min();
-        let timeouts = Timeouts { budget, timeout: rules.rules.timeout };
-        let sender = SendOptions { returns_immediately: false, has_same_key: false };
+        let timeouts = Timeouts { budget, timeout: rules.rules.timeout, retry_wait: None };
+        let sender = SendOptions { returns_immediately: false };
         loop {
             recorder.check()?;
             let now = recorder.now().steady;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::setup::Setup;
 use crate::config::{LlmApi, RuleOverrides, ToolRules};
+use crate::engine::Claims;
 use crate::protocol::a2a::{Card, SEND_NAME};
 use crate::protocol::llm::{ToolNames, ToolSpec};
 use crate::protocol::mcp::{Catalog, Tool, key};
@@ -54,8 +55,12 @@ pub struct RemoteTool {
 
 impl RemoteTool {
     pub fn is_write(&self) -> bool {
+        self.rules.rules.is_write(self.claims())
+    }
+
+    pub fn claims(&self) -> Claims {
         let hints = &self.connection.recorder.session().state.hints;
-        self.rules.rules.is_write(hints.limit(self.connection.address.identity, self.tool.name(), self.tool.claims()))
+        hints.limit(self.connection.address.identity, self.tool.name(), self.tool.claims())
     }
 
     pub fn is_a2a(&self) -> bool {

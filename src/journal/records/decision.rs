@@ -1,12 +1,14 @@
 //! The records of decisions about a call. Every type here is part of the recording format.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::engine::guard::GuardResponse;
+use crate::engine::guard::{GuardResponse, OnDoubt, RetryTerms};
+use crate::engine::retry::ClientKey;
 use crate::engine::{
     AbandonReason, CallId, Caller, Callers, Claims, Digest, HistoryEntry, Key, KeyOrigin, Rules, RunRequest,
     StopReason, TaskId, VerifyRun,
@@ -200,6 +202,12 @@ pub enum ClientRequestStep {
         /// How long the request had been in the guard by then.
         #[serde(default, skip_serializing_if = "is_zero")]
         waited_ms: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        key: Option<ClientKey>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        same_key: bool,
+        #[serde(default, skip_serializing_if = "is_block")]
+        on_doubt: OnDoubt,
     },
     Ordered,
     Left {
@@ -209,6 +217,22 @@ pub enum ClientRequestStep {
     MayHaveLeft,
     Told(GuardResponse),
     Delivered,
+}
+
+impl ClientRequestStep {
+    pub fn came(terms: RetryTerms, key: Option<&Key>, waited: Duration) -> ClientRequestStep {
+        ClientRequestStep::Came {
+            may_pose: terms.can_reuse_result,
+            waited_ms: u64::try_from(waited.as_millis()).unwrap_or(u64::MAX),
+            key: key.map(ClientKey::from),
+            same_key: terms.has_same_key,
+            on_doubt: terms.on_doubt,
+        }
+    }
+}
+
+fn is_block(on_doubt: &OnDoubt) -> bool {
+    *on_doubt == OnDoubt::Block
 }
 
 #[derive(Debug, Serialize, Deserialize)]

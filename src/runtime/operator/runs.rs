@@ -52,7 +52,7 @@ pub fn start_run(
     if goal == Goal::Verify && rules.rules.verify.is_none() && !call.has_tasks() {
         return Ok(missing_rule_advice(&call, &peer, verify_suggestion(&recorder.session(), &call)));
     }
-    rules.rules.client_timeout = call.rules.client_timeout;
+    rules.rules.keep_client_of(&call.rules);
     rules.rules.block_for = call.rules.block_for;
     if keeps_approval {
         rules.rules.approve = rules.rules.approve.max(standing_approval(&call));

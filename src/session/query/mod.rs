@@ -9,6 +9,7 @@ pub mod http_status;
 pub mod identity;
 pub mod offering;
 pub mod payloads;
+pub mod prior_call;
 pub mod protocol;
 pub mod questions;
 pub mod rows;

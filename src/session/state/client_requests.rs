@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use super::context::Context;
 use super::takeover;
+use crate::engine::guard::RetryTerms;
 use crate::engine::{CallEvent, CallId, CallIndex};
 use crate::journal::{ClientRequestRecord, ClientRequestStep};
 
 pub(super) fn apply(context: &mut Context<'_>, record: ClientRequestRecord) {
     let ClientRequestRecord { call: id, visit: request, step } = record;
     let event = match step {
-        ClientRequestStep::Came { may_pose, waited_ms } => {
+        ClientRequestStep::Came { may_pose, waited_ms, key, same_key, on_doubt } => {
             let activated = takeover::activate(context, |copy| copy.id == id);
             let Some(index) = activated.or_else(|| context.calls.index_of(id)) else { return };
             let call = &context.calls[index];
@@ -18,7 +19,8 @@ pub(super) fn apply(context: &mut Context<'_>, record: ClientRequestRecord) {
                 context.add_retry_candidate(index, call.request);
             }
             absorb_stopped_requests(context, index);
-            CallEvent::ClientRequested { can_reuse_result: may_pose, waited: Duration::from_millis(waited_ms) }
+            let terms = RetryTerms { can_reuse_result: may_pose, has_same_key: same_key, on_doubt };
+            CallEvent::ClientRequested { terms, key, waited: Duration::from_millis(waited_ms) }
         }
         ClientRequestStep::MayHaveLeft => CallEvent::ClientMayHaveLeft,
         ClientRequestStep::Ordered => CallEvent::RunStartedFor { request },

@@ -151,16 +151,6 @@ impl SessionState {
 
 /// Retries and tasks.
 impl SessionState {
-    /// The call of this session that an equal request would now be a retry of.
-    pub fn retried_by(&self, request: Digest, key: Option<&Key>, now: Time) -> Option<CallIndex> {
-        self.retried_among(request, now, |call| call.matches_key(key))
-    }
-
-    /// The call that an equal request would be a retry of, among those that pass `fits`.
-    pub fn retried_among(&self, request: Digest, now: Time, fits: impl Fn(&Call) -> bool) -> Option<CallIndex> {
-        self.retries.retried_among(&self.calls, request, now, fits)
-    }
-
     /// The calls of this session that an equal request may belong to, whoever made them.
     pub fn retry_candidates(&self, request: Digest) -> impl Iterator<Item = &Call> {
         self.retries.candidates(request).map(|call| &self.calls[call])
@@ -169,17 +159,6 @@ impl SessionState {
     /// The call of this session whose question an equal request with this input would answer.
     pub fn continued_by(&self, request: Digest, round: Round, fits: impl Fn(&Call) -> bool) -> Option<CallIndex> {
         self.retries.continued_by(&self.calls, request, round, fits)
-    }
-
-    /// The send that has this request's exact key, and that the request therefore repeats, whatever its outcome was.
-    pub fn resent_by(
-        &self,
-        peer: Digest,
-        request: Digest,
-        key: Option<&Key>,
-        fits: impl Fn(&Call) -> bool,
-    ) -> Option<CallIndex> {
-        self.retries.resent_by(&self.calls, peer, request, key, fits)
     }
 
     pub fn calls_with_task(&self, peer: Digest, task: &TaskId) -> &[CallIndex] {

@@ -1,8 +1,8 @@
 //! Helpers with which the decoders make calls of a client's own requests, which no intent record announces.
 
-use super::callers::is_same;
 use super::context::Context;
-use crate::engine::{Call, CallId, CallIndex, Callers, Digest, Key, KeyOrigin};
+use super::retries::ObservedRequest;
+use crate::engine::{CallId, CallIndex, Callers, Digest, Key, KeyOrigin};
 use crate::journal::Frame;
 
 /// Where a request that a fault stopped belongs.
@@ -53,8 +53,11 @@ pub(super) fn retried_by(
     key: Option<&Key>,
     sender: &Callers,
 ) -> Option<CallIndex> {
-    let fits = |call: &Call| call.matches_key(key) && is_same(&call.callers, sender);
-    context.retries.retried_among(context.calls, request, context.now.steady, fits)
+    context.retries.retried_by(
+        context.calls,
+        &ObservedRequest { fingerprint: request, key, round: None, sender },
+        context.now,
+    )
 }
 
 /// Where a stopped request belongs, unless it is to be matched as a forwarded one would be.

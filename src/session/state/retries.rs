@@ -3,7 +3,9 @@
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use crate::engine::{Call, CallIndex, Digest, Key, PerCall, Round, Time};
+use super::callers::is_same;
+use crate::engine::retry::{self, ClientKey, History, MissedResult, Policy, PriorCall, SessionFacts};
+use crate::engine::{Acceptance, Call, CallIndex, Callers, Digest, Key, Moment, PerCall, Round, Time};
 
 /// A call whose outcome the client saw stays a candidate for this many later calls, because a cancellation may still
 /// arrive and show that it did not.
@@ -14,6 +16,14 @@ const MAX_CANDIDATES: usize = 256;
 const LATEST_CANDIDATES: usize = 8;
 /// How many callers' sends are remembered for one key.
 const MAX_CALLERS_OF_KEY: usize = 256;
+
+/// A request that went to the peer unguarded, or that another tool's trace reports.
+pub(super) struct ObservedRequest<'a> {
+    pub fingerprint: Digest,
+    pub key: Option<&'a Key>,
+    pub round: Option<Round>,
+    pub sender: &'a Callers,
+}
 
 #[derive(Default)]
 pub(super) struct RetryIndex {
@@ -32,17 +42,32 @@ impl RetryIndex {
         self.candidates.get(&request).into_iter().flatten().copied()
     }
 
-    /// The call whose result its client missed, among those that pass `fits`. One without an answer comes first.
-    pub fn retried_among(
-        &self,
-        calls: &PerCall<Call>,
-        request: Digest,
-        now: Time,
-        fits: impl Fn(&Call) -> bool,
-    ) -> Option<CallIndex> {
-        self.candidates(request)
-            .filter(|index| calls[*index].missed_result(now).is_some() && fits(&calls[*index]))
-            .min_by_key(|index| calls[*index].is_answered())
+    /// The call that an observed request is a retry of, as the matcher sees it.
+    pub fn retried_by(&self, calls: &PerCall<Call>, observed: &ObservedRequest<'_>, now: Moment) -> Option<CallIndex> {
+        // Most requests have no such candidate, and so cost no summary.
+        let missed: SmallVec<[CallIndex; 4]> = self
+            .candidates(observed.fingerprint)
+            .filter(|index| {
+                is_recently_missed(&calls[*index], now.steady) && is_same(&calls[*index].callers, observed.sender)
+            })
+            .collect();
+        let latest = &calls[*missed.last()?];
+        let facts = SessionFacts { id: "", is_tap: true, is_live: true, has_client_hung_up: false, clock: now };
+        let priors: Vec<PriorCall> = missed.iter().map(|index| PriorCall::of(&calls[*index], &facts)).collect();
+        let request = retry::Request {
+            fingerprints: &[observed.fingerprint],
+            shape: None,
+            key: observed.key.map(ClientKey::from),
+            round: observed.round,
+            caller: None,
+            acceptance: Acceptance::Accepted,
+            session: facts.id,
+            arrived: now.wall,
+            is_wait_over: false,
+            policy: Policy::new(latest.kind(), &latest.target.name, &latest.rules, latest.claims).for_observer(),
+        };
+        let decisive = retry::decide(&request, &History { calls: &priors, ..History::default() }).decisive?;
+        decisive.retry.map(|_| missed[decisive.position])
     }
 
     /// The call whose question an equal request with this input would answer.
@@ -62,7 +87,7 @@ impl RetryIndex {
     pub fn add_candidate(&mut self, calls: &PerCall<Call>, index: CallIndex, request: Digest, now: Time) {
         let is_open = |candidate: &CallIndex| {
             let call = &calls[*candidate];
-            call.is_active() || call.missed_result(now).is_some()
+            call.is_active() || is_recently_missed(call, now)
         };
         let equals = self.candidates.entry(request).or_default();
         // One caller's doubt has to outlast any number of other callers' equal calls.
@@ -123,5 +148,17 @@ impl RetryIndex {
         }
         sends.push(send);
         is_new
+    }
+}
+
+/// A guess that the client gave up silently counts only while the call is recent or open. Linking a much later request
+/// to it would report a duplicate where a guard would only have challenged.
+pub(super) fn is_recently_missed(call: &Call, now: Time) -> bool {
+    match call.missed_result(now) {
+        None => false,
+        Some(MissedResult::Certainly) => true,
+        Some(MissedResult::Possibly) => {
+            call.attempts.last().and_then(|last| last.end()).is_none_or(|(ended, _)| now.since(ended) < retry::RECENT)
+        }
     }
 }

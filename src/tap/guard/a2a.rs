@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::Guard;
-use super::write::{GuardedRequest, Handled, RequestKind, internal_error};
+use super::request::{GuardedRequest, RequestKind};
+use super::write::{Handled, internal_error};
 use crate::config::{Binding, ToolRules};
 use crate::engine::guard::GuardResponse;
-use crate::engine::{Approval, Call, ChunkRef, MessageRef, Outcome};
+use crate::engine::{Approval, Call, ChunkRef, Claims, MessageRef, Outcome};
 use crate::journal::{self, Event, placeholder};
 use crate::protocol::a2a::task::{self, Assembly};
 use crate::protocol::a2a::{self, Envelope, Op, ParsedRequest, ParsedResponse, Template};
@@ -91,6 +92,8 @@ impl<'a> GuardedSend<'a> {
                     text,
                     pending,
                     connection: &connection,
+                    tool: a2a::SEND_NAME,
+                    claims: Claims::default(),
                     fingerprint: fingerprints[0],
                     fingerprints,
                     arguments,
@@ -202,7 +205,7 @@ impl<'a> GuardedSend<'a> {
                 );
                 self.refusal(&text, note("already_ran"))
             }
-            _ => self.refusal(&reply::unknown(call), note("unknown")),
+            _ => self.refusal(&reply::unknown(call, self.pending.on_doubt(call)), note("unknown")),
         };
         Ok(SendOutcome::Error { status, body, is_peers })
     }

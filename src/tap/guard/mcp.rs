@@ -6,10 +6,11 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 
 use super::Guard;
+use super::request::{GuardedRequest, RequestKind};
 use super::tools::is_unrestricted_read;
-use super::write::{GuardedRequest, Handled, RequestKind, internal_error};
+use super::write::{Handled, internal_error};
 use crate::config::ToolRules;
-use crate::engine::guard::GuardResponse;
+use crate::engine::guard::{GuardResponse, OnDoubt};
 use crate::engine::{Approval, CallIndex, Claims};
 use crate::journal::Event;
 use crate::protocol::jsonrpc::Message;
@@ -119,11 +120,14 @@ impl<'a> GuardedToolCall<'a> {
         let key =
             parsed.key(&arguments, rules.key_arg.as_deref(), header.map(|(_, key)| key.as_str())).map(|(key, _)| key);
         let fingerprints = tap_session.fingerprints(parsed.method, &name, &arguments, rules.key_arg.as_deref());
-        let is_write = rules.rules.is_write(guard.tools.claims(tool));
+        let claims = guard.tools.claims(tool);
+        let is_write = rules.rules.is_write(claims);
         let write = GuardedRequest {
             text,
             pending,
             connection,
+            tool: &name,
+            claims,
             arguments,
             fingerprint: fingerprints[0],
             fingerprints,
@@ -149,7 +153,13 @@ impl<'a> GuardedToolCall<'a> {
     /// The error result for a request that has no call's outcome to report, unless its client has left.
     fn reject(&self, handled: Handled, is_modern: bool) -> Served {
         let Handled::Rejected(response_kind, text) = handled else { return Served::Gone };
-        let info = RequestInfo { id: &self.pending.id, is_modern, has_output_schema: false, was_edited: false };
+        let info = RequestInfo {
+            id: &self.pending.id,
+            is_modern,
+            has_output_schema: false,
+            was_edited: false,
+            on_doubt: OnDoubt::Block,
+        };
         let body = info.result(&format!("indoubt: {text}"), true, json!({"action": response_kind}));
         self.guard.requests.record_frame(&body, |frame| Event::Tell(frame));
         Served::Answer { body, response_kind }
@@ -170,7 +180,13 @@ impl<'a> GuardedToolCall<'a> {
             let call = &session.calls()[call];
             let has_output_schema = tool.is_some_and(|tool| tool.definition()["outputSchema"].is_object());
             let was_edited = write.was_edited(call);
-            let info = RequestInfo { id: &write.pending.id, is_modern, has_output_schema, was_edited };
+            let info = RequestInfo {
+                id: &write.pending.id,
+                is_modern,
+                has_output_schema,
+                was_edited,
+                on_doubt: write.pending.on_doubt(call),
+            };
             let is_whole = |edit: &Answer| !reply::is_withheld(edit) && !mask::holds_ours(edit.json());
             session.with_reveal(Reveal::Everything, || {
                 match session.payloads().edited_result(call)?.filter(|edit| write.was_reviewed.get() && is_whole(edit))

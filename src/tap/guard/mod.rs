@@ -4,9 +4,11 @@
 //! both: `retry_match` finds the request's call, and `write` drives that call.
 
 mod a2a;
+mod attachment;
 mod challenge;
 mod mcp;
-mod prior_writes;
+mod refusal;
+mod request;
 mod requests;
 mod retry_match;
 mod tools;
@@ -20,9 +22,9 @@ use super::pending::PendingRequest;
 use super::session::TapSession;
 use super::setup::Setup;
 use crate::journal::ClientRequestStep;
+use crate::runtime::SharedWrites;
 pub use a2a::{GuardedSend, SendOutcome};
 pub use mcp::{GuardedToolCall, Served, Upstream};
-use prior_writes::PriorWrites;
 use requests::RequestTracker;
 use tools::KnownTools;
 
@@ -33,31 +35,28 @@ pub struct Guard {
     pub is_hung_up: Cell<bool>,
     setup: Rc<Setup>,
     session: Option<Rc<TapSession>>,
-    prior_writes: PriorWrites,
+    writes: Rc<SharedWrites>,
 }
 
 impl Guard {
     pub fn new(setup: &Rc<Setup>, session: Option<Rc<TapSession>>) -> Rc<Guard> {
+        let writes = Rc::<SharedWrites>::default();
         Rc::new(Guard {
             tools: KnownTools::start(setup.clone(), session.clone()),
-            requests: RequestTracker::new(session.clone()),
+            requests: RequestTracker::new(session.clone(), writes.clone()),
             is_hung_up: Cell::default(),
             setup: setup.clone(),
             session,
-            prior_writes: PriorWrites::default(),
+            writes,
         })
     }
 
     /// Records whether an answer reached the client's side. One that did not is handed over again.
     pub fn delivered(&self, pending: &PendingRequest, is_delivered: bool) {
-        let challenge = pending.challenge.take();
         if is_delivered {
             _ = self.requests.record_step(pending, ClientRequestStep::Delivered);
-            return;
+        } else {
+            self.requests.client_left(pending, Departure::KeepRunning);
         }
-        if let (Some(session), Some(challenge)) = (&self.session, challenge) {
-            _ = self.prior_writes.with_index(session, |index| Ok(index.remove_challenge(challenge)?));
-        }
-        self.requests.client_left(pending, Departure::KeepRunning);
     }
 }

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde_json::Value;
 
 use crate::engine::guard::GuardResponse;
@@ -10,7 +11,8 @@ use crate::engine::{AbandonReason, Acceptance, Call, CallId, Caller, Relation, S
 use crate::journal::{self, CallOnly, ClientRequestRecord, ClientRequestStep, Event, Frame, Note};
 use crate::protocol::jsonrpc::{self, AttemptRef, Message};
 use crate::protocol::mcp::{self, Id, ParsedRequest};
-use crate::runtime::{Error, McpClient};
+use crate::runtime::{Error, McpClient, SharedWrites};
+use crate::session::LockedWrites;
 use crate::tap::cancellation::Departure;
 use crate::tap::pending::{CROSSING_TIME, IdScope, PendingRequest, PendingRequests};
 use crate::tap::session::TapSession;
@@ -18,11 +20,12 @@ use crate::tap::session::TapSession;
 pub struct RequestTracker {
     pub pending: PendingRequests,
     session: Option<Rc<TapSession>>,
+    writes: Rc<SharedWrites>,
 }
 
 impl RequestTracker {
-    pub fn new(session: Option<Rc<TapSession>>) -> RequestTracker {
-        RequestTracker { pending: PendingRequests::default(), session }
+    pub fn new(session: Option<Rc<TapSession>>, writes: Rc<SharedWrites>) -> RequestTracker {
+        RequestTracker { pending: PendingRequests::default(), session, writes }
     }
 
     /// Handles a cancellation. Returns false if it is to be forwarded to the peer as it is.
@@ -104,6 +107,7 @@ impl RequestTracker {
     /// The client may have stopped waiting for this request. It still gets its answer, and a hold fails closed.
     pub(super) fn mark_possibly_left(&self, pending: &PendingRequest) {
         pending.may_have_left.set(true);
+        self.withdraw_challenge(pending);
         _ = self.record_step(pending, ClientRequestStep::MayHaveLeft);
         let Some((tap_session, (call, _))) = self.session.as_ref().zip(pending.attachment.get()) else { return };
         let is_unsent =
@@ -121,6 +125,7 @@ impl RequestTracker {
 
     /// The client is no longer waiting for this request.
     pub fn client_left(&self, pending: &PendingRequest, departure: Departure) {
+        self.withdraw_challenge(pending);
         let aborts = departure == Departure::Abort;
         if pending.departure.replace(Some(departure)).is_some()
             || self.record_step(pending, ClientRequestStep::Left { aborts }).is_err()
@@ -139,6 +144,20 @@ impl RequestTracker {
             for attempt in link.attempts_in_flight(call) {
                 _ = link.cancel(attempt, AbandonReason::Quit);
             }
+        }
+    }
+
+    /// A challenge that the client may not have seen clears nothing.
+    fn withdraw_challenge(&self, pending: &PendingRequest) {
+        let (Some(tap_session), Some(challenge)) = (self.session.clone(), pending.challenge.take()) else { return };
+        let writes = self.writes.clone();
+        let mut withdrawal = Box::pin(async move {
+            let remove = |mut writes: LockedWrites<'_>| Ok(writes.remove_challenge(challenge)?);
+            _ = writes.with_lock(&tap_session.recorder, tap_session.address.identity, || false, remove).await;
+        });
+        // The client's next request may be here already, so the first try is made at once.
+        if (&mut withdrawal).now_or_never().is_none() {
+            tokio::task::spawn_local(withdrawal);
         }
     }
 

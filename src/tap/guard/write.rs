@@ -1,58 +1,28 @@
 //! Drives one of the client's writes, in any protocol, from its arrival until there is a response for it.
 
-use std::cell::Cell;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
-
 use super::Guard;
-use super::retry_match::Matched;
-use crate::config::ToolRules;
-use crate::engine::guard::{self, GuardCommand, GuardResponse, SendOptions, Timeouts};
-use crate::engine::{Acceptance, Call, CallIndex, Caller, Digest, Key, PausePoint, Relation, Round, State};
-use crate::journal::{ClientRequestStep, Event};
+use super::attachment::Attacher;
+use super::challenge::{self, BATCH_WINDOW};
+use super::refusal::{self, Refusal};
+use super::request::{GuardedRequest, RequestKind};
+use super::retry_match::{Matched, RetryMatcher};
+use crate::engine::guard::{self, GuardCommand, GuardResponse, OnDoubt, SendOptions, Timeouts};
+use crate::engine::retry;
+use crate::engine::{Acceptance, CallIndex, PausePoint, State};
+use crate::journal::{ClientRequestStep, Event, Note};
 use crate::protocol::jsonrpc::AttemptRef;
-use crate::runtime::{CallSpec, Connection, Error, breakpoints, resume_call};
+use crate::runtime::{Error, breakpoints, resume_call};
+use crate::session::LockedWrites;
 use crate::tap::cancellation::Departure;
 use crate::tap::pending::PendingRequest;
+use crate::tap::reply;
 use crate::tap::session::TapSession;
 use crate::util::commands;
 
 /// How often a client whose call is held gets a progress notification.
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
-
-pub struct GuardedRequest<'a> {
-    pub text: &'a str,
-    pub pending: &'a Rc<PendingRequest>,
-    pub connection: &'a Rc<Connection>,
-    pub arguments: Value,
-    pub fingerprint: Digest,
-    /// Each fingerprint that an equal request can have been recorded with, its own first.
-    pub fingerprints: Vec<Digest>,
-    /// The client's own key.
-    pub key: Option<Key>,
-    pub rules: ToolRules,
-    /// The client's own budget.
-    pub budget: Option<Duration>,
-    pub kind: RequestKind,
-    /// The input that it brings, if its tool has asked for some.
-    pub round: Option<Round>,
-    /// Builds the spec of its call under some rules.
-    pub spec: &'a dyn Fn(ToolRules) -> CallSpec,
-    /// Its result has been paused at a breakpoint.
-    pub was_reviewed: Cell<bool>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum RequestKind {
-    /// A read that needs approval.
-    Read,
-    Write,
-    Send {
-        returns_immediately: bool,
-    },
-}
 
 pub enum Handled {
     /// The client is no longer waiting.
@@ -73,32 +43,58 @@ impl Guard {
     }
 
     async fn try_handle(&self, tap_session: &TapSession, write: &GuardedRequest<'_>) -> Result<Handled, Error> {
-        let recorder = &tap_session.recorder;
-        let pending = write.pending;
-        let caller = write.connection.caller();
-        let is_callers = |call: &Call| call.callers.relation(&caller, Acceptance::Accepted) == Relation::Same;
-        let resent = recorder.session().state.resent_by(
-            tap_session.address.identity,
-            write.fingerprint,
-            write.key.as_ref(),
-            is_callers,
-        );
-        if write.is_given_up(tap_session, &caller) {
+        if write.is_given_up(tap_session, &write.connection.caller()) {
             self.requests.record_frame(write.text, |frame| Event::Ask(frame));
             let text = "The operator cancelled this call while it waited for input, so that input was not sent.";
             return Ok(Handled::Rejected(GuardResponse::NotRun, text.into()));
         }
-        let (call_index, request_index) = match self.match_request(tap_session, write, &caller).await? {
-            Matched::Attached { call, request_index } => (call, request_index),
-            Matched::Rejected(response_kind, text) => return Ok(Handled::Rejected(response_kind, text.into())),
-            Matched::Unattached if pending.has_left() || !write.is_overdue() => return Ok(Handled::Gone),
-            Matched::Unattached => {
-                let text = "An equal call is still under way in another tap, so this one was not sent, and its outcome \
-                            is unknown. Send it again later to get that outcome.";
-                return Ok(Handled::Rejected(GuardResponse::Unknown, text.into()));
+        let (handled, challenged) = match RetryMatcher::new(Attacher {
+            guard: self,
+            session: tap_session,
+            request: write,
+        })
+        .run()
+        .await?
+        {
+            Matched::Gone => return Ok(Handled::Gone),
+            Matched::Refused(Refusal { response, text, challenged }) => {
+                if !challenged.is_empty() {
+                    tokio::time::sleep(BATCH_WINDOW.saturating_sub(write.pending.received_at.elapsed())).await;
+                }
+                (Handled::Rejected(response, text), challenged)
+            }
+            Matched::Attached { call, request_index, challenged } => {
+                let handled = self.drive(tap_session, write, call, request_index).await?;
+                let on_doubt = tap_session.recorder.call(call).client_requests()[request_index].terms.on_doubt;
+                if !matches!(handled, Handled::Respond { response_kind, .. } if is_challenge(response_kind, on_doubt)) {
+                    return Ok(handled);
+                }
+                (handled, challenged)
             }
         };
-        let timeouts = Timeouts { budget: write.rules().rules.budget, timeout: write.rules.rules.timeout };
+        // If the challenge cannot be kept, the client is only challenged once more.
+        _ = challenge::record(self, tap_session, write, &challenged).await;
+        Ok(if write.pending.has_left() { Handled::Gone } else { handled })
+    }
+
+    /// Does what `engine::guard` says about a request's call, until there is a response for the request.
+    async fn drive(
+        &self,
+        tap_session: &TapSession,
+        write: &GuardedRequest<'_>,
+        call_index: CallIndex,
+        request_index: usize,
+    ) -> Result<Handled, Error> {
+        let recorder = &tap_session.recorder;
+        let pending = write.pending;
+        let rules = write.rules().rules;
+        let timeouts = Timeouts { budget: rules.budget, timeout: rules.timeout, retry_wait: Some(rules.retry_wait()) };
+        let (received_at, on_doubt) = {
+            let call = recorder.call(call_index);
+            let request = &call.client_requests()[request_index];
+            (request.received_at, request.terms.on_doubt)
+        };
+        let mut may_start_run = false;
         let respond = |response_kind: GuardResponse| Ok(Handled::Respond { call: call_index, response_kind });
         let reject = |response_kind: GuardResponse, text: String| {
             Ok(self
@@ -123,22 +119,25 @@ impl Guard {
                     .last()
                     .is_some_and(|attempt| attempt.started.steady >= call.client_requests()[request_index].matched_at);
                 let by_task = match write.kind {
-                    RequestKind::Send { returns_immediately } => guard::next_by_task(
-                        &call,
-                        request_index,
-                        SendOptions {
-                            returns_immediately,
-                            has_same_key: write.key == call.key || resent == Some(call_index),
-                        },
-                    ),
+                    RequestKind::Send { returns_immediately } => {
+                        guard::next_by_task(&call, request_index, SendOptions { returns_immediately })
+                    }
                     _ => None,
                 };
                 let next = by_task.or_else(|| guard::next(&call, request_index, timeouts, now));
                 (next, call.state(), has_tried && call.awaited_attempt().is_none() && call.runs().min == 0)
             };
             let is_paused = recorder.call(call_index).paused().is_some();
+            // A send's events are streamed while it waits, so its challenge cannot be held back.
+            let holds_back = |response| {
+                write.kind == RequestKind::Write && is_challenge(response, on_doubt) && now < received_at + BATCH_WINDOW
+            };
+            let is_cleared_to_run = std::mem::take(&mut may_start_run);
             match next {
                 None => return Ok(Handled::Gone),
+                Some(GuardCommand::Respond(response)) if holds_back(response) => {
+                    recorder.changed(Some(received_at + BATCH_WINDOW)).await;
+                }
                 Some(GuardCommand::Respond(_)) if is_paused && !self.is_hung_up.get() => {
                     write.was_reviewed.set(true);
                     keep_alive("Stopped at a breakpoint");
@@ -169,17 +168,16 @@ impl Guard {
                 Some(_) if self.is_hung_up.get() && (state == State::Held || is_between_attempts) => {
                     self.requests.client_left(pending, Departure::KeepRunning);
                 }
-                Some(GuardCommand::StartRun(goal)) => {
-                    if goal.may_send()
-                        && let Some((response_kind, text)) = self.prior_writes.blocked_by_manual_call(
-                            tap_session,
-                            call_index,
-                            &write.fingerprints,
-                            &caller,
-                        )?
+                // The look at the index may have to wait, so the engine is asked again before the run starts.
+                Some(GuardCommand::StartRun(goal)) if goal.may_send() && !is_cleared_to_run => {
+                    if let Some(Refusal { response, text, .. }) =
+                        self.refuse_after_call_by_hand(tap_session, write, call_index).await?
                     {
-                        return reject(response_kind, text);
+                        return reject(response, text);
                     }
+                    may_start_run = true;
+                }
+                Some(GuardCommand::StartRun(goal)) => {
                     write.restore_arguments(tap_session, call_index)?;
                     resume_call(write.connection, call_index, goal, write.spec())?;
                     self.requests.record_step(pending, ClientRequestStep::Ordered)?;
@@ -205,6 +203,46 @@ impl Guard {
             }
         }
     }
+
+    /// What a retry is told in place of another attempt, if the operator has since made an equal call.
+    async fn refuse_after_call_by_hand(
+        &self,
+        tap_session: &TapSession,
+        write: &GuardedRequest<'_>,
+        call_index: CallIndex,
+    ) -> Result<Option<Refusal>, Error> {
+        let recorder = &tap_session.recorder;
+        let peer = tap_session.address.identity;
+        let caller = write.connection.caller();
+        let look = |mut writes: LockedWrites<'_>| {
+            let own = recorder.session();
+            let retried = own.prior_call(&own.calls()[call_index]);
+            let fingerprints = [&write.fingerprints[..], &retried.fingerprints].concat();
+            let equal = writes.equal_calls_since(&fingerprints, retried.opened)?;
+            let Some(by_hand) =
+                retry::made_by_hand(&write.for_matcher(tap_session, own.id(), &caller), &retried, &equal)
+            else {
+                return Ok(None);
+            };
+            let holder = if *by_hand.session == *own.id() { &own } else { writes.session(&by_hand.session)? };
+            let why = holder.call(by_hand.id).map(reply::why).unwrap_or_default();
+            let relation = by_hand.callers.relation(&caller, Acceptance::Accepted);
+            let text =
+                format!("the agent's retry was not sent, because the equal call {} was made by hand", by_hand.id);
+            Ok(Some((
+                refusal::for_call_by_hand(&retried, by_hand, relation, &why),
+                Note { peer, call: Some(retried.id), text },
+            )))
+        };
+        let found = self.writes.with_lock(recorder, peer, || write.pending.has_left(), look).await?;
+        let Some((refusal, note)) = found.flatten() else { return Ok(None) };
+        recorder.record(Event::Note(note))?;
+        Ok(Some(refusal))
+    }
+}
+
+fn is_challenge(response: GuardResponse, on_doubt: OnDoubt) -> bool {
+    response == GuardResponse::AlreadyRan || (response == GuardResponse::Unknown && on_doubt == OnDoubt::Challenge)
 }
 
 /// The response for when the guard itself cannot work.
@@ -217,72 +255,4 @@ pub fn internal_error(pending: &PendingRequest, problem: &str) -> Handled {
         response_kind,
         format!("{outcome}. Tell the user that the guard cannot work: {}", commands::for_model(problem)),
     )
-}
-
-impl GuardedRequest<'_> {
-    /// The rules for it, with what is left of the client's budget if that is the tighter one.
-    fn rules(&self) -> ToolRules {
-        let mut rules = self.rules.clone();
-        let left = self.budget.map(|budget| budget.saturating_sub(self.pending.received_at.elapsed()));
-        rules.rules.is_callers_budget = left.is_some();
-        rules.rules.budget = rules.rules.budget.into_iter().chain(left).min();
-        rules
-    }
-
-    /// Whether it has waited for as long as its budget or its timeout allows.
-    pub fn is_overdue(&self) -> bool {
-        let limits = [self.budget, self.rules.rules.budget, self.rules.rules.timeout];
-        limits.into_iter().flatten().any(|limit| self.pending.received_at.elapsed() >= limit)
-    }
-
-    /// The key that a call must have to be retried by it, and the key that makes it a retry whatever came of that call.
-    ///
-    /// A client makes up a key for each message, so the retry of a send may well have a new one.
-    pub fn keys(&self) -> (Option<&Key>, Option<&Key>) {
-        match self.kind {
-            RequestKind::Send { .. } => (None, self.key.as_ref()),
-            RequestKind::Read | RequestKind::Write => (self.key.as_ref(), None),
-        }
-    }
-
-    /// Whether it brings input for a call that the operator has cancelled.
-    fn is_given_up(&self, tap_session: &TapSession, caller: &Caller) -> bool {
-        let session = tap_session.recorder.session();
-        let now = tap_session.recorder.now().steady;
-        let may_be_own = |call: &Call| call.callers.relation(caller, Acceptance::Accepted) != Relation::Different;
-        let is_repeat = |round: &Round| {
-            session
-                .state
-                .retried_among(self.fingerprint, now, |call| call.rounds().has_received(*round) && may_be_own(call))
-                .is_some()
-        };
-        let continued = self
-            .round
-            .filter(|round| !is_repeat(round))
-            .and_then(|round| session.state.continued_by(self.fingerprint, round, may_be_own));
-        continued.is_some_and(|call_index| session.calls()[call_index].rounds().is_given_up())
-    }
-
-    /// Whether the operator has given its call other arguments.
-    pub fn was_edited(&self, call: &Call) -> bool {
-        !self.fingerprints.contains(&call.request)
-    }
-
-    /// A retry brings back the arguments that its call's recording may not have kept.
-    pub fn restore_arguments(&self, tap_session: &TapSession, call: CallIndex) -> Result<(), Error> {
-        let recorder = &tap_session.recorder;
-        let call = recorder.call(call);
-        let is_equal = !self.was_edited(&call);
-        Ok(crate::runtime::restore_arguments(
-            &recorder.store.home,
-            &recorder.session(),
-            &call,
-            &self.arguments,
-            is_equal,
-        )?)
-    }
-
-    pub fn spec(&self) -> CallSpec {
-        (self.spec)(self.rules())
-    }
 }

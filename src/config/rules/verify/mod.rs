@@ -5,6 +5,8 @@ mod paging;
 
 use std::convert::Infallible;
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 use serde_json_path::JsonPath;
 
@@ -66,6 +68,15 @@ impl Verify {
             return Err(section.error(format_args!("`verify` uses {{{{{name}}}}}; it can use args.NAME and key")));
         }
         Ok(Verify { tool, args, matcher, unique: unique || names.contains(&"key") })
+    }
+
+    /// The dotted paths of the call's arguments that the rule fills in.
+    pub fn arguments_looked_up(&self) -> Vec<String> {
+        let (Matcher::Path(pattern) | Matcher::Text(pattern)) = &self.matcher;
+        let templates = json!([self.args, pattern]);
+        let names = template::placeholders(&templates);
+        let paths: BTreeSet<&str> = names.into_iter().filter_map(|name| name.strip_prefix("args.")).collect();
+        paths.into_iter().map(String::from).collect()
     }
 
     pub fn spec(&self) -> VerifySpec {

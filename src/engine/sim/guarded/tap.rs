@@ -6,6 +6,7 @@ use super::invariants::Origin;
 use super::{Turn, World};
 use crate::engine::decide::{self, Command};
 use crate::engine::guard::{self, GuardCommand, GuardResponse, Timeouts};
+use crate::engine::retry::{self, History, Policy, PriorCall, SessionFacts};
 use crate::engine::sim::peer::{Arrival, Peer, random_duration};
 use crate::engine::snapshot;
 use crate::engine::tests::blank_call;
@@ -80,7 +81,7 @@ impl World {
                 add(wait, Step::Engine(index, command));
             }
         }
-        let timeouts = Timeouts { budget: self.rules.budget, timeout: self.rules.timeout };
+        let timeouts = Timeouts { budget: self.rules.budget, timeout: self.rules.timeout, retry_wait: None };
         for (index, request) in self.requests.iter().enumerate().filter(|(_, request)| request.is_open) {
             let next = guard::next(&self.writes[request.write].call, request.index, timeouts, self.now + self.skew);
             let next = next.expect("the guard forgot a request");
@@ -101,19 +102,39 @@ impl World {
     /// Finds the call that a request is a retry of, or begins one, and returns the request's number.
     pub(super) fn arrive(&mut self, intent: usize) -> usize {
         let fingerprint = self.intents[intent].fingerprint;
-        let is_retried = |write: &Write| {
-            write.call.request == fingerprint && write.call.missed_result(self.now + write.skew).is_some()
+        let summarise = |write: &Write| {
+            let clock = write.moment(self.now);
+            let is_live = write.is_in_this_process;
+            PriorCall::of(
+                &write.call,
+                &SessionFacts { id: "", is_tap: true, is_live, has_client_hung_up: false, clock },
+            )
         };
-        let retried = || self.writes.iter().enumerate().filter(|(_, write)| is_retried(write));
-        let own =
-            retried().filter(|(_, write)| write.is_in_this_process).min_by_key(|(_, write)| write.call.is_answered());
-        let found = own.or_else(|| retried().max_by_key(|(_, write)| write.indexed_at));
-        let can_reuse_result = found.is_some_and(|(_, write)| {
-            let is_other =
-                |other: &Write| other.call.request != fingerprint && other.indexed_at > write.call.opened.wall;
-            write.call.can_reuse_result(self.now + write.skew) && !self.writes.iter().any(is_other)
-        });
-        let found = found.map(|(index, _)| index);
+        let calls: Vec<PriorCall> = self.writes.iter().map(summarise).collect();
+        let others = self.writes.iter().filter(|other| other.call.request != fingerprint);
+        let history = History {
+            calls: &calls,
+            last_other_write: others.map(|other| other.indexed_at).max(),
+            ..History::default()
+        };
+        let request = retry::Request {
+            fingerprints: &[fingerprint],
+            shape: None,
+            key: None,
+            round: None,
+            caller: None,
+            acceptance: Acceptance::Unproven,
+            session: "",
+            arrived: self.now,
+            is_wait_over: false,
+            policy: Policy { can_verify: false, ..Policy::new(CallKind::Tool, "charge", &self.rules, self.claims) },
+        };
+        let retried = retry::decide(&request, &history).decisive.and_then(|found| Some((found.position, found.retry?)));
+        let found = retried.map(|(position, _)| position);
+        let mut terms = retried.map(|(_, terms)| terms).unwrap_or_default();
+        if terms.on_doubt == guard::OnDoubt::Challenge {
+            terms.on_doubt = guard::OnDoubt::Resend;
+        }
         if let Some(write) = found {
             self.check_retry(write);
         }
@@ -136,7 +157,7 @@ impl World {
             origin,
             index: request_index,
         });
-        self.record(write, CallEvent::ClientRequested { can_reuse_result, waited: Duration::ZERO });
+        self.record(write, CallEvent::ClientRequested { terms, key: None, waited: Duration::ZERO });
         if found.is_none() {
             self.start_run(write, request_index, Goal::Complete);
         }

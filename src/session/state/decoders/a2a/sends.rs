@@ -86,7 +86,7 @@ pub(super) fn add_sent_key(context: &mut Context<'_>, peer: Digest, call: CallIn
 pub(super) fn add_key_of_guarded_retry(context: &mut Context<'_>, frame: &Frame<'_>) {
     let Some(index) = context.call_of(frame) else { return };
     let call = &context.calls[index];
-    let is_retry = call.client_requests().last().is_some_and(|request| request.can_reuse_result);
+    let is_retry = call.client_requests().last().is_some_and(|request| request.terms.can_reuse_result);
     if call.kind() != CallKind::Send || !is_retry {
         return;
     }

@@ -11,6 +11,7 @@ use crate::session::state::callers::is_same;
 use crate::session::state::context::Context;
 use crate::session::state::observe::{self, StoppedRequest};
 use crate::session::state::peers::PeerProtocol;
+use crate::session::state::retries::ObservedRequest;
 use crate::session::state::takeover;
 
 const KEY_HEADER: &str = "idempotency-key";
@@ -130,11 +131,8 @@ fn observe(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_,
         let RequestIdentity { fingerprint, key, .. } = sent.identify(context, &request.name());
         let sender = sent.sender(context);
         let is_senders = |call: &Call| is_same(&call.callers, &sender);
-        let had_this_input =
-            |call: &Call| call.rounds().has_received(round) && call.matches_key(key.as_ref()) && is_senders(call);
-        if let Some(call) =
-            context.retries.retried_among(context.calls, fingerprint, context.now.steady, had_this_input)
-        {
+        let with_input = ObservedRequest { fingerprint, key: key.as_ref(), round: Some(round), sender: &sender };
+        if let Some(call) = context.retries.retried_by(context.calls, &with_input, context.now) {
             return context.begin_attempt(call, observed);
         }
         if let Some(call) = context.retries.continued_by(context.calls, fingerprint, round, is_senders) {

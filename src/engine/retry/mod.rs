@@ -1,0 +1,31 @@
+//! Decides what happens to a write that resembles an earlier one.
+//!
+//! [`decide`] is the one matcher. It takes a [`Request`] and a [`History`] of the earlier calls that could match it,
+//! each as a [`PriorCall`], and returns a [`Decision`]: pass, hand over, challenge or block, with a reason.
+//! `table` has the rules, in the order of the table in `docs/reference/guard.md`.
+
+mod challenge;
+mod decision;
+pub(super) mod delivery;
+mod matcher;
+mod policy;
+mod prior;
+mod request;
+mod shape;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub use challenge::{CHALLENGE_LIFETIME, Challenge, ChallengeId};
+pub use decision::{Decision, Likeness, Match, Reason, Response, Step};
+pub use delivery::{BATCH_GAP, Delivery, MissedResult};
+pub use matcher::{History, decide, made_by_hand};
+pub use policy::{Policy, ToolClass};
+pub use prior::{Origin, PriorCall, SessionFacts, Status};
+pub use request::{ClientKey, Request};
+pub use shape::Shape;
+
+/// How long a call counts as recent: for a hand-over, for a similar request, and for a repeat that needs confirming.
+pub const RECENT: Duration = Duration::from_secs(600);

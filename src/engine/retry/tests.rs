@@ -1,0 +1,333 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Response::{Block, Challenge as Challenged, HandOver, Pass};
+use super::*;
+use crate::engine::guard::OnDoubt;
+use crate::engine::{
+    Acceptance, CallId, CallKind, Caller, Claims, Contract, Digest, Identity, Key, Repeats, Rules, Time, VerifySpec,
+};
+use crate::util::json::digest;
+
+const MISSED: Delivery = Delivery::Missed(MissedResult::Certainly);
+const MAYBE_MISSED: Delivery = Delivery::Missed(MissedResult::Possibly);
+
+fn at(seconds: i64) -> Time {
+    Time(seconds * 1_000_000)
+}
+
+fn note() -> Value {
+    json!({"ticket": "T-81", "count": 2, "body": "Please ship this today"})
+}
+
+fn reworded() -> Value {
+    json!({"ticket": "T-81", "count": "2", "body": "Ship it today"})
+}
+
+fn shape(arguments: &Value) -> Shape {
+    Shape::of(CallKind::Tool, arguments, &|text| text == "<mask>")
+}
+
+fn caller(credential: u8, subject: Option<u8>) -> Caller {
+    let subject = subject.map(|subject| Digest([subject; 16]));
+    Caller { credential: Some(Digest([credential; 16])), subject, ..Caller::default() }
+}
+
+fn client_key(key: &str) -> ClientKey {
+    ClientKey::from(&key.parse::<Key>().unwrap())
+}
+
+/// A call with the arguments of `note`, which began and ended at time zero.
+fn earlier(status: Status, delivery: Delivery) -> PriorCall {
+    PriorCall {
+        id: CallId::from_bits(1),
+        session: "one".into(),
+        generation: 0,
+        origin: Origin::Client,
+        peer: Digest::default(),
+        tool: "create".into(),
+        fingerprints: vec![digest(&note())],
+        shape: Some(shape(&note())),
+        client_keys: Vec::new(),
+        round: None,
+        callers: caller(1, Some(1)).into(),
+        status,
+        had_verify_rule: true,
+        is_in_flight: status == Status::Open,
+        may_not_have_started: false,
+        delivery,
+        hang_up: None,
+        is_one_intent: true,
+        is_answered: false,
+        opened: at(0),
+        last_requested: at(0),
+        last_active: at(0),
+        last_blocked: None,
+        last_told: None,
+    }
+}
+
+/// A request that equals `note`, from the same caller, five seconds later.
+struct Case {
+    tool: &'static str,
+    arguments: Value,
+    key: Option<ClientKey>,
+    caller: Caller,
+    arrived: Time,
+    is_wait_over: bool,
+    rules: Rules,
+    challenges: Vec<Challenge>,
+    last_other_write: Option<Time>,
+    verified: Vec<CallId>,
+}
+
+impl Default for Case {
+    fn default() -> Case {
+        Case {
+            tool: "create",
+            arguments: note(),
+            key: None,
+            caller: caller(1, Some(1)),
+            arrived: at(5),
+            is_wait_over: false,
+            rules: Rules { block_for: Some(Duration::from_secs(600)), ..Rules::default() },
+            challenges: Vec::new(),
+            last_other_write: None,
+            verified: Vec::new(),
+        }
+    }
+}
+
+impl Case {
+    fn reworded() -> Case {
+        Case { arguments: reworded(), ..Case::default() }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Rules)) -> Case {
+        change(&mut self.rules);
+        self
+    }
+
+    fn decide(&self, calls: &[PriorCall]) -> Decision {
+        let request = Request {
+            fingerprints: &[digest(&self.arguments)],
+            shape: Some(&shape(&self.arguments)),
+            key: self.key,
+            round: None,
+            caller: Some(&self.caller),
+            acceptance: Acceptance::Unproven,
+            session: "two",
+            arrived: self.arrived,
+            is_wait_over: self.is_wait_over,
+            policy: Policy::new(CallKind::Tool, self.tool, &self.rules, Claims::default()),
+        };
+        let Case { challenges, last_other_write, verified, .. } = self;
+        let last_other_write = *last_other_write;
+        decide(&request, &History { calls, challenges, last_other_write, verified, is_caller_probed: true })
+    }
+
+    fn against(&self, status: Status, delivery: Delivery) -> Response {
+        self.decide(&[earlier(status, delivery)]).response()
+    }
+
+    fn first_step(&self, status: Status, delivery: Delivery) -> Option<Step> {
+        self.decide(&[earlier(status, delivery)]).decisive.unwrap().first
+    }
+}
+
+fn verify_rule(rules: &mut Rules) {
+    rules.verify = Some(VerifySpec { tool: "lookup".into(), ..VerifySpec::default() });
+}
+
+fn challenge(about: u64, seconds: i64) -> Challenge {
+    Challenge { id: ChallengeId(7), caller: caller(1, Some(1)), about: vec![CallId::from_bits(about)], at: at(seconds) }
+}
+
+#[test]
+fn row_1_passes_what_cannot_double() {
+    for contract in [Contract::Read, Contract::Idempotent] {
+        let case = Case::default().with(|rules| rules.contract = Some(contract));
+        assert_eq!(case.against(Status::InDoubt, MISSED), Pass);
+        assert_eq!(case.against(Status::Succeeded, MISSED), Pass);
+    }
+    assert_eq!(Case { caller: caller(2, Some(2)), ..Case::default() }.against(Status::InDoubt, MISSED), Pass);
+    assert_eq!(Case::default().against(Status::NotRun, MISSED), Pass);
+}
+
+#[test]
+fn row_2_hands_over_for_the_clients_own_key_at_any_age() {
+    let keyed = [PriorCall { client_keys: vec![client_key("k-1")], ..earlier(Status::Succeeded, Delivery::Seen) }];
+    let case = |key| Case {
+        key: Some(client_key(key)),
+        arrived: at(90_000),
+        last_other_write: Some(at(9)),
+        ..Case::default()
+    };
+    assert_eq!(case("k-1").decide(&keyed).response(), HandOver);
+    assert_eq!(case("k-2").decide(&keyed).response(), Pass);
+    assert_eq!(Case { caller: caller(2, None), ..case("k-1") }.decide(&keyed).response(), Challenged);
+}
+
+#[test]
+fn a_key_that_only_the_retry_has_does_not_make_it_a_new_call() {
+    assert_eq!(Case { key: Some(client_key("k-1")), ..Case::default() }.against(Status::InDoubt, MISSED), Block);
+}
+
+#[test]
+fn row_3_verifies_a_failure_once() {
+    let case = Case::default().with(verify_rule);
+    assert_eq!(case.first_step(Status::Failed, Delivery::Seen), Some(Step::Verify));
+    assert_eq!(Case::reworded().with(verify_rule).first_step(Status::InDoubt, MISSED), Some(Step::Verify));
+    assert_eq!(case.against(Status::FailedWithoutEffect, Delivery::Seen), Pass);
+    assert_eq!(case.against(Status::FailedUnverifiably, Delivery::Seen), Challenged);
+    let tried = Case { verified: vec![CallId::from_bits(1)], ..case };
+    assert_eq!(tried.first_step(Status::Failed, Delivery::Seen), None);
+    assert_eq!(Case::default().against(Status::Failed, Delivery::Seen), Pass);
+}
+
+#[test]
+fn a_failure_is_not_verified_once_an_equal_call_may_have_run() {
+    let later = PriorCall { id: CallId::from_bits(2), opened: at(1), ..earlier(Status::Succeeded, Delivery::Seen) };
+    let calls = [earlier(Status::Failed, Delivery::Seen), later];
+    assert_eq!(Case::default().with(verify_rule).decide(&calls).response(), Pass);
+}
+
+#[test]
+fn row_4_blocks_a_doubt() {
+    assert_eq!(Case::default().against(Status::InDoubt, MISSED), Block);
+    let identity = |is_declared| Some(Identity { arguments: vec!["ticket".into()], is_declared });
+    assert_eq!(Case::reworded().with(|rules| rules.identity = identity(true)).against(Status::InDoubt, MISSED), Block);
+    let looked_up = Case::reworded().with(|rules| rules.identity = identity(false));
+    assert_eq!(looked_up.against(Status::InDoubt, MISSED), Challenged);
+    assert_eq!(Case { tool: "searchDocs", ..Case::default() }.against(Status::InDoubt, MISSED), Challenged);
+    assert_eq!(Case { tool: "get_or_create", ..Case::default() }.against(Status::InDoubt, MISSED), Block);
+    let unstarted = PriorCall { may_not_have_started: true, ..earlier(Status::InDoubt, MISSED) };
+    assert_eq!(Case::default().decide(&[unstarted]).response(), Challenged);
+}
+
+#[test]
+fn a_block_turns_into_a_challenge_only_after_a_quiet_time_and_never_for_a_known_write() {
+    let late = || Case { arrived: at(700), ..Case::default() };
+    assert_eq!(late().against(Status::InDoubt, MISSED), Challenged);
+    let hammered = PriorCall { last_blocked: Some(at(200)), ..earlier(Status::InDoubt, MISSED) };
+    assert_eq!(late().decide(&[hammered]).response(), Block);
+    assert_eq!(late().with(|rules| rules.contract = Some(Contract::Unsafe)).against(Status::InDoubt, MISSED), Block);
+    assert_eq!(late().with(verify_rule).against(Status::InDoubt, MISSED), Block);
+    assert_eq!(Case { arrived: at(-9_000), ..Case::default() }.against(Status::InDoubt, MISSED), Block);
+}
+
+#[test]
+fn row_5_hands_over_only_what_is_certainly_a_retry() {
+    assert_eq!(Case::default().against(Status::Succeeded, MISSED), HandOver);
+    assert_eq!(Case::default().against(Status::Open, MISSED), HandOver);
+    for unsure in [
+        Case { arrived: at(601), ..Case::default() },
+        Case { last_other_write: Some(at(2)), ..Case::default() },
+        Case { caller: caller(2, None), ..Case::default() },
+        Case::reworded(),
+    ] {
+        assert_eq!(unsure.against(Status::Succeeded, MISSED), Challenged);
+    }
+}
+
+#[test]
+fn row_6_challenges_what_may_be_a_retry() {
+    assert_eq!(Case::default().against(Status::Succeeded, MAYBE_MISSED), Challenged);
+    assert_eq!(Case { tool: "job_status", ..Case::default() }.against(Status::Succeeded, MAYBE_MISSED), Pass);
+    assert_eq!(Case::reworded().first_step(Status::Open, MISSED), Some(Step::Wait));
+    assert_eq!(Case { arrived: at(601), ..Case::reworded() }.against(Status::InDoubt, MISSED), Pass);
+}
+
+#[test]
+fn an_open_call_counts_as_a_doubt_once_the_wait_is_over() {
+    assert_eq!(Case { is_wait_over: true, ..Case::default() }.against(Status::Open, MAYBE_MISSED), Block);
+}
+
+#[test]
+fn requests_less_than_a_second_apart_are_a_batch() {
+    let awaited = Delivery::Awaited { since: at(0), until: None, patience: BATCH_GAP };
+    assert_eq!(Case { arrived: Time(900_000), ..Case::default() }.against(Status::Open, awaited), Pass);
+    assert_eq!(Case { arrived: at(2), ..Case::default() }.against(Status::Open, awaited), Challenged);
+}
+
+#[test]
+fn rows_7_and_8_pass_a_seen_outcome_unless_repeats_need_confirming() {
+    let confirm = |rules: &mut Rules| rules.repeats = Repeats::Confirm;
+    assert_eq!(Case::default().against(Status::Succeeded, Delivery::Seen), Pass);
+    assert_eq!(Case::default().with(confirm).against(Status::Succeeded, Delivery::Seen), Challenged);
+    assert_eq!(Case::reworded().with(confirm).against(Status::Succeeded, Delivery::Seen), Pass);
+    assert_eq!(
+        Case { arrived: at(601), ..Case::default() }.with(confirm).against(Status::Succeeded, Delivery::Seen),
+        Pass
+    );
+}
+
+#[test]
+fn a_block_beats_a_hand_over_which_beats_a_challenge() {
+    let calls = [
+        earlier(Status::Succeeded, MAYBE_MISSED),
+        earlier(Status::Succeeded, MISSED),
+        earlier(Status::InDoubt, MISSED),
+    ];
+    let responses = [1, 2, 3].map(|count| Case::default().decide(&calls[..count]).response());
+    assert_eq!(responses, [Challenged, HandOver, Block]);
+}
+
+#[test]
+fn a_challenge_clears_only_a_later_request_of_its_caller_about_the_same_calls() {
+    let with = |challenge| Case { challenges: vec![challenge], ..Case::reworded() };
+    let cleared = with(challenge(1, 4)).decide(&[earlier(Status::InDoubt, MISSED)]);
+    assert_eq!((cleared.response(), cleared.clears), (Pass, Some(ChallengeId(7))));
+    let another_callers = Challenge { caller: caller(2, None), ..challenge(1, 4) };
+    for useless in [challenge(1, 6), challenge(1, -700), challenge(2, 4), another_callers] {
+        assert_eq!(with(useless).against(Status::InDoubt, MISSED), Challenged);
+    }
+}
+
+#[test]
+fn a_challenge_never_lifts_a_block_and_resends_a_lapsed_one_as_the_same_call() {
+    let doubt = [earlier(Status::InDoubt, MISSED)];
+    let blocked = Case { challenges: vec![challenge(1, 4)], ..Case::default() }.decide(&doubt);
+    assert_eq!((blocked.response(), blocked.clears), (Block, None));
+    let lapsed = Case { challenges: vec![challenge(1, 700)], arrived: at(701), ..Case::default() }.decide(&doubt);
+    assert_eq!(lapsed.decisive.unwrap().retry.unwrap().on_doubt, OnDoubt::Resend);
+}
+
+#[test]
+fn requests_are_similar_if_only_their_wording_differs() {
+    let first = json!({"order": "A-1", "amount": 40, "note": "as agreed", "items": [{"sku": "x"}], "timeoutMs": 5});
+    for (change, is_similar) in [
+        (json!({"note": "retry"}), true),
+        (json!({"amount": "40.00"}), true),
+        (json!({"order": "a-1"}), true),
+        (json!({"amount": null, "priority": "high"}), true),
+        (json!({"timeoutMs": 9_000}), true),
+        (json!({"order": "<mask>"}), true),
+        (json!({"order": "A-2"}), false),
+        (json!({"amount": 400}), false),
+        (json!({"amount": 4}), false),
+        (json!({"items": [{"sku": "y"}]}), false),
+    ] {
+        let mut second = first.clone();
+        second.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
+        assert_eq!(shape(&first).likeness(&shape(&second), None).is_some(), is_similar, "{change}");
+        assert_eq!(shape(&second).likeness(&shape(&first), None).is_some(), is_similar, "{change}");
+    }
+    let [one, other] = ["请今天发货给客户", "今天请给客户发货"].map(|body| shape(&json!({"body": body})));
+    assert_eq!(one.likeness(&other, None), Some(Likeness::Similar));
+}
+
+#[test]
+fn identity_arguments_decide_alone() {
+    let identity = Identity { arguments: vec!["order.id".into()], is_declared: true };
+    let first = shape(&json!({"order": {"id": "A 1"}, "amount": 1}));
+    for (second, likeness) in [
+        (shape(&json!({"order": {"id": "A 1"}, "amount": 7})), Some(Likeness::SameIdentity)),
+        (shape(&json!({"order": {"id": "A 2"}, "amount": 1})), None),
+        (shape(&json!({"order": "<mask>"})), Some(Likeness::Similar)),
+        (Shape::hidden(), Some(Likeness::Similar)),
+    ] {
+        assert_eq!(first.likeness(&second, Some(&identity)), likeness, "{second:?}");
+    }
+}
