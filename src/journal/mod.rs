@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use crate::secrets::Finder;
 pub use lines::Preparse;
 pub use payload::Payload;
-pub use reader::{Entry, LineSpan, Progress, Reader};
+pub use reader::{Entry, LineSpan, Progress, Reader, inspect};
 pub use records::card::*;
 pub use records::conversation::*;
 pub use records::decision::*;
@@ -63,6 +63,8 @@ pub enum Error {
     Empty(PathBuf),
     #[error("{}\nUpgrade to open it. The file was not changed.", self.summary())]
     Newer { path: PathBuf, format: u32 },
+    #[error("{}\nNothing is sent that cannot be recorded. Restart the client or the command to begin a new session.", self.summary())]
+    Deleted(PathBuf),
     #[error("a request has {} secrets or more to mask, so it was not sent; split it", Finder::MAX_SECRETS)]
     TooManySecrets,
 }
@@ -77,6 +79,7 @@ impl Error {
                 path.display()
             ),
             Error::Import { path, cause } => format!("cannot import {}: {cause}", path.display()),
+            Error::Deleted(path) => format!("the recording {} has been deleted", path.display()),
             Error::Newer { path, format } => format!(
                 "{}:1: this recording uses format {format}, and this build reads up to format {FORMAT}.",
                 path.display()

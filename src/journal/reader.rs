@@ -1,7 +1,7 @@
 //! Reads a recording from start to end, follows it as it grows, and fetches single lines again.
 
 use std::cell::Cell;
-use std::fs::{File, TryLockError};
+use std::fs::{File, Metadata, TryLockError};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -147,20 +147,6 @@ impl Reader {
         self.offset = self.offset.max(offset);
     }
 
-    /// Skips to the first whole line within the last `bytes` of the file.
-    pub fn skip_to_tail(&mut self, bytes: u64) -> Result<(), Error> {
-        let skip = |file: Arc<File>| {
-            let from = file.metadata()?.len().saturating_sub(bytes);
-            Ok(if from > self.offset {
-                from + BufReader::new(OffsetReader(&file, from)).skip_until(b'\n')? as u64
-            } else {
-                self.offset
-            })
-        };
-        self.offset = self.file().and_then(skip).map_err(Error::reading(&self.path))?;
-        Ok(())
-    }
-
     /// Passes on the lines that are new, and stops early once it has read `max_bytes`.
     pub fn read(&mut self, max_bytes: u64, mut each: impl FnMut(Entry<'_>)) -> Result<Progress, Error> {
         self.read_preparsed(max_bytes, &(), |entry, _| each(entry))
@@ -188,11 +174,8 @@ impl Reader {
         preparser: &F,
         mut each: impl for<'a> FnMut(Entry<'a>, Option<&F::Output<'a>>),
     ) -> io::Result<Progress> {
-        // The length is taken under the lock, so that "no owner" is true of exactly these bytes.
-        let is_live = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-        let len = file.metadata().map(|metadata| metadata.len());
-        _ = file.unlock();
-        self.len = len?;
+        let (metadata, is_live) = inspect_open(file)?;
+        self.len = metadata.len();
 
         let mut source = BufReader::new(OffsetReader(file, self.offset).take(self.len.saturating_sub(self.offset)));
         let end_offset = self.len.min(self.offset.saturating_add(max_bytes));
@@ -268,6 +251,19 @@ impl Reader {
         };
         read.map(|()| line).map_err(Error::reading(&self.path))
     }
+}
+
+/// A recording's metadata, and whether some process owns it.
+pub fn inspect(path: &Path) -> Result<(Metadata, bool), Error> {
+    File::open(path).and_then(|file| inspect_open(&file)).map_err(Error::reading(path))
+}
+
+fn inspect_open(file: &File) -> io::Result<(Metadata, bool)> {
+    // The length is taken under the lock, so that "no owner" is true of exactly these bytes.
+    let is_live = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+    let metadata = file.metadata();
+    _ = file.unlock();
+    Ok((metadata?, is_live))
 }
 
 /// Reads from an offset without moving the file's own position, since readers may share a file.

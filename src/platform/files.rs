@@ -33,6 +33,11 @@ impl FileVersion {
     }
 }
 
+/// Tells a file from the others in its directory. Unlike a [`FileId`], it stays the same after a reboot.
+pub fn inode(metadata: &Metadata) -> u64 {
+    metadata.ino()
+}
+
 /// Whether an open file still has a name.
 pub fn is_linked(metadata: &Metadata) -> bool {
     metadata.nlink() > 0

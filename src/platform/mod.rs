@@ -8,7 +8,7 @@ mod processes;
 
 pub use atomic_write::{AtomicFile, sync_directory};
 pub use files::{
-    FileId, FileVersion, create_private_directory, free_bytes, is_linked, is_private, make_private, match_owner,
+    FileId, FileVersion, create_private_directory, free_bytes, inode, is_linked, is_private, make_private, match_owner,
     private_file, read_at, read_exact_at, user_id,
 };
 pub use pipes::{blocking, can_write_without_blocking, close_stdout, has_input, into_file, read_unbuffered};

@@ -17,7 +17,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use crate::engine::{Call, CallId, CallIndex, PerCall, State, Task, Time};
+use crate::engine::{Call, CallId, PerCall, State, Task, Time};
 use crate::journal::{self, Entry, LineSpan, Preparse, Progress, Reader, Record};
 use crate::protocol::mcp::Signal;
 use crate::secrets::mask::Reveal;
@@ -45,10 +45,11 @@ pub use query::timeline::{CallRef, RecordPosition, Timeline};
 use query::withheld::Withheld;
 use state::Eviction;
 pub use state::{Health, PeerProtocol, PeerState, ProblemKind, SessionState};
-pub use store::challenges::ChallengeId;
 pub use store::copy::{traceparent, transcript};
 pub use store::index::Index;
 pub use store::prune::PruneResult;
+pub use store::resumable::{RETRY_WINDOW, TASK_WINDOW, may_be_followed};
+pub use store::writes::{EarlierCalls, LockedWrites, NotReady, Query, WriteIndex};
 pub use store::{CallLocator, Listing, Store, Summary};
 
 /// How much is read first, to learn the peer that the rest is pre-parsed for.
@@ -64,6 +65,11 @@ pub enum Error {
     Index { path: std::path::PathBuf, cause: rusqlite::Error },
     #[error("{}\nIt stays as it is. Pruning needs some room, and a data directory that you can write to.", self.summary())]
     Prune { path: std::path::PathBuf, cause: std::io::Error },
+    #[error(
+        "{}\nIt may be suspended, as by Ctrl-Z. Resume or end it, and try again. `lsof` on that file names it.",
+        self.summary()
+    )]
+    Locked { path: std::path::PathBuf, waited: std::time::Duration },
     #[error("no call has an id or key that starts with `{0}`; `indoubt calls` lists them")]
     NoSuchCall(String),
     #[error("`{prefix}` fits several calls ({ids}); give one of their ids")]
@@ -77,6 +83,9 @@ impl Error {
             Error::Journal(error) => error.summary(),
             Error::Index { path, cause } => format!("cannot use the index {}: {cause}", path.display()),
             Error::Prune { path, cause } => format!("cannot prune {}: {cause}", path.display()),
+            Error::Locked { path, waited } => {
+                format!("another indoubt process has held {} for {waited:?}", path.display())
+            }
             _ => self.to_string(),
         }
     }
@@ -95,12 +104,23 @@ impl Session {
     /// Reads only the header. [`Session::poll`] reads the rest. Any other tool's trace is imported first.
     pub fn open(path: &Path) -> Result<Session, journal::Error> {
         let (reader, warnings) = crate::import::open(path)?;
-        let mut state = SessionState::new(&reader.header().session, Time(reader.header().started.as_microsecond()));
+        let mut session = Session::unread(reader);
+        let state = &mut session.state;
         for warning in warnings {
             let messages = if warning.is_damage() { &mut state.damage.messages } else { &mut state.warnings };
             messages.push(warning.to_string());
         }
-        Ok(Session { reader, state, is_live: false, is_caught_up: false })
+        Ok(session)
+    }
+
+    /// Like [`Session::open`], for a file that counts only if it is one of indoubt's own recordings.
+    fn open_recording(path: &Path) -> Result<Session, journal::Error> {
+        Reader::open(path).map(Session::unread)
+    }
+
+    fn unread(reader: Reader) -> Session {
+        let state = SessionState::new(&reader.header().session, Time(reader.header().started.as_microsecond()));
+        Session { reader, state, is_live: false, is_caught_up: false }
     }
 
     pub fn load(path: &Path) -> Result<Session, journal::Error> {
@@ -152,17 +172,6 @@ impl Session {
     /// From now on, keeps only a stub of an old call that was simply answered and is not `wanted`.
     pub fn evict_unless(&mut self, is_wanted: impl Fn(&Call) -> bool + Send + 'static) {
         self.state.eviction = Some(Eviction::new(is_wanted));
-    }
-
-    /// Reads the first and the last `bytes` of a recording, for its peers and its latest calls. Returns the session
-    /// with the index of the first call that was read to its end.
-    pub fn load_head_and_tail(mut self, bytes: u64) -> Result<(Session, CallIndex), journal::Error> {
-        self.poll(bytes)?;
-        let head = self.calls().next_index();
-        let offset = self.extent().0;
-        self.reader.skip_to_tail(bytes)?;
-        let first = if self.extent().0 == offset { CallIndex::FIRST } else { head };
-        self.poll(u64::MAX).map(|_| (self, first))
     }
 
     /// Applies what is new, up to about `max_bytes`. Returns whether anything changed.

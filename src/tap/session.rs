@@ -21,7 +21,7 @@ use crate::runtime::{
     Action, BorrowedLink, Connection, Error, Lifetime, Link, LinkTransport, LiveSession, McpClient, Recorder,
     RequestIdentity, Runtime, breakpoints,
 };
-use crate::session::{CallLocator, Index};
+use crate::session::{CallLocator, RETRY_WINDOW};
 
 /// How often a tap that tracks its session state applies the records that nobody is waiting for.
 const TICK: Duration = Duration::from_millis(500);
@@ -205,16 +205,12 @@ impl TapSession {
         Ok(answer)
     }
 
-    pub fn locator(&self, call: CallId) -> CallLocator {
-        CallLocator { path: self.recorder.session().path().to_owned(), call }
-    }
-
     async fn tick(self: Rc<TapSession>) {
         let began = Instant::now();
         while self.live.is_open() {
             tokio::time::sleep(TICK).await;
             self.catch_up();
-            if began.elapsed() > prior_calls::WINDOW {
+            if began.elapsed() > RETRY_WINDOW {
                 self.inherited.take();
             }
             if !self.setup.options.is_guard && self.inherited.borrow().is_empty() && self.live.is_idle() {
@@ -237,19 +233,8 @@ impl TapSession {
         let is_activated = |(handle, _): &mut (CallLocator, u16)| self.recorder.session().call(handle.call).is_some();
         let activated: Vec<(CallLocator, u16)> = self.inherited.borrow_mut().extract_if(.., is_activated).collect();
         for (handle, generation) in activated {
-            // Until guards can find this copy, the one that they know has to stay where it is.
-            if self.index_followed(handle.call).is_ok() {
-                self.claim(handle, generation);
-            }
+            self.claim(handle, generation);
         }
-    }
-
-    /// Lets guards find a call with a task that has come to this session, in case its message is sent again.
-    fn index_followed(&self, id: CallId) -> Result<(), Error> {
-        let request = self.recorder.session().call(id).filter(|call| !call.tasks().is_empty()).map(|call| call.request);
-        let Some(request) = request else { return Ok(()) };
-        let index = Index::lock(&self.recorder.store)?;
-        Ok(index.record_write(self.address.identity, request, self.recorder.now().wall, &self.locator(id))?)
     }
 
     pub async fn close(&self) {

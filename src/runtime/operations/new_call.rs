@@ -126,7 +126,7 @@ pub async fn start_call(runtime: &Runtime, mut new: NewCall) -> Result<StartedCa
     let driver = begin_call(&connection, CallSpec { parent, compensates, ..spec })?;
     let handle = CallLocator { path: connection.recorder.session().path().to_owned(), call: driver.id };
     // The intent is in the recording now, where the next holder of the index will find it even if this fails.
-    _ = index.map(|index| index.claim_key(identity, &key, &handle));
+    _ = index.map(|mut index| index.claim_key(identity, &key, &handle));
     Ok(StartedCall { handle, was_known: false })
 }
 

@@ -47,6 +47,7 @@ impl Recorder {
         tracing::debug!(session = %session.id(), "adopted a session");
         let recorder = Recorder::new(store, writer, session, changed);
         recorder.record(Event::Adopt(Adopt { version: env!("CARGO_PKG_VERSION").into() }))?;
+        store.announce_adoption()?;
         Ok(Some(recorder))
     }
 

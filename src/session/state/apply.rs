@@ -107,6 +107,7 @@ impl SessionState {
             is_tap: self.is_tap,
             is_guard: self.is_guard,
             calls: &mut self.calls,
+            changes: &mut self.changes,
             active: &mut self.active,
             records: &mut self.records,
             peers: &mut self.peers,

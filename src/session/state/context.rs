@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::calls::CallTable;
+use super::changes::ChangeLog;
 use super::damage::MAX_MESSAGES;
 use super::eviction::Eviction;
 use super::groups::WaitingCalls;
@@ -28,6 +29,7 @@ pub(super) struct Context<'a> {
     pub is_tap: bool,
     pub is_guard: bool,
     pub calls: &'a mut CallTable,
+    pub changes: &'a mut ChangeLog,
     pub active: &'a mut BTreeSet<CallIndex>,
     pub records: &'a mut RecordIndex,
     pub peers: &'a mut Peers,
@@ -50,6 +52,7 @@ impl Context<'_> {
         let target = self.calls.shared_target(self.peers, peer, method, name);
         let index = self.calls.push(Call::new(id, target, self.records.latest(), Digest::default(), self.now));
         self.records.begin_span();
+        self.changes.add(index, self.records.len());
         if methods::lists_tools(method) {
             self.peers.add_list_call(peer, index);
         }
@@ -116,6 +119,7 @@ impl Context<'_> {
         }
         let is_step = call.is_step;
         self.calls.mark_changed(index);
+        self.changes.add(index, self.records.len());
         if is_step && let Some((group, event)) = self.waiting.update(self.calls, index) {
             self.apply_to_call(group, event);
         }

@@ -8,6 +8,7 @@ mod apply;
 mod call_task;
 mod callers;
 mod calls;
+mod changes;
 mod client_requests;
 mod context;
 mod damage;
@@ -73,6 +74,7 @@ pub struct SessionState {
     a2a: decoders::A2aDecoder,
     mcp: decoders::McpDecoder,
 
+    changes: changes::ChangeLog,
     clock: records::Clock,
     ids: ids::IdGenerator,
     inherited: inherited::InheritedCalls,
@@ -112,6 +114,11 @@ impl SessionState {
 impl SessionState {
     pub fn call_index(&self, id: CallId) -> Option<CallIndex> {
         self.calls.index_of(id)
+    }
+
+    /// About `limit` of the changes to calls, from a record on.
+    pub(super) fn changes_since(&self, first_record: usize, limit: usize) -> changes::Changes {
+        self.changes.since(first_record, limit, self.records.len())
     }
 
     pub fn children(&self, call: CallIndex) -> &[CallIndex] {

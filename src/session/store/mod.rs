@@ -1,16 +1,20 @@
 //! The user's own sessions: one recording each, in one directory.
 
 pub mod bare_replies;
-pub mod challenges;
 pub mod copy;
+mod database;
 pub mod index;
-pub mod index_buffer;
+mod lock;
 pub mod prune;
+pub mod resumable;
+pub mod writes;
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::time::SystemTime;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -129,6 +133,20 @@ impl Store {
         Ok((Writer::create(&path, &header)?, Session::load(&path)?))
     }
 
+    /// Tells the index that a recording has a new owner. Call this once that owner has appended a record.
+    pub fn announce_adoption(&self) -> Result<(), journal::Error> {
+        let directory = self.home.sessions();
+        match File::open(&directory).and_then(|opened| opened.set_modified(SystemTime::now())) {
+            // The recording is outside the home, which has no sessions yet.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            touched => touched.map_err(journal::Error::writing(&directory)),
+        }
+    }
+
+    fn lock_path(&self, name: &str) -> PathBuf {
+        self.home.data().join("locks").join(name)
+    }
+
     /// Every recording, oldest first.
     pub fn paths(&self) -> Result<Vec<PathBuf>, journal::Error> {
         recordings_in(&self.home.sessions())
@@ -174,8 +192,8 @@ impl Store {
         if paths.is_empty() {
             return Ok(Vec::new());
         }
-        // The index is not held while sessions are read, since others may be waiting to claim a key.
-        let mut known: HashMap<PathBuf, (u64, Summary)> = Index::lock_or_in_memory(self)?.summaries()?;
+        let mut index = Index::open(self)?;
+        let mut known: HashMap<PathBuf, (u64, Summary)> = index.summaries()?;
         let mut listings = Vec::new();
         let mut fresh = Vec::new();
         for path in paths {
@@ -197,16 +215,13 @@ impl Store {
                 listings.push(listing);
             }
         }
-        if !fresh.is_empty() {
-            // A cache that cannot be written only costs time.
-            _ = Index::lock_or_in_memory(self).and_then(|mut index| index.save_summaries(&fresh));
-        }
+        index.save_summaries(&fresh);
         Ok(listings)
     }
 
     /// The call with this id, or with an id or key that starts so.
     pub fn find(&self, prefix: &str) -> Result<CallLocator, Error> {
-        let mut found = Index::lock_or_in_memory(self)?.find(prefix)?;
+        let mut found = Index::open(self)?.find(prefix)?;
         let is_moved = |locator: &CallLocator| {
             Session::load(&locator.path)
                 .is_ok_and(|session| session.call(locator.call).is_some_and(|call| !call.is_present()))
@@ -233,6 +248,10 @@ fn load_or_report(path: &Path, unreadable: &mut impl FnMut(journal::Error)) -> O
         }
         other => other.map_err(unreadable).ok(),
     }
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 fn recordings_in(directory: &Path) -> Result<Vec<PathBuf>, journal::Error> {

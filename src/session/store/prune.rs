@@ -135,7 +135,7 @@ impl Store {
             platform::sync_directory(&directory).map_err(failed)?;
             platform::sync_directory(self.home.data()).map_err(failed)?;
         }
-        index.reset_scan(path)?;
+        index.reset_scan(path);
         fs::remove_file(path).map_err(failed)?;
         Ok(PruneResult { removed: true, markers, marker_bytes, ..pruned })
     }
@@ -181,7 +181,7 @@ impl Store {
         let directory = self.home.sessions();
         let name = marker.file_name().unwrap_or_default();
         let path = directory.join(name);
-        index.reset_scan(&path)?;
+        index.reset_scan(&path);
         let moved = platform::create_private_directory(&directory).and_then(|()| fs::rename(&marker, &path));
         moved.map_err(journal::Error::writing(&path))?;
         Ok(CallLocator { path, ..locator })

@@ -1,0 +1,220 @@
+//! Reads what the recordings have gained since they were indexed, in slices of time.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::time::{Duration, Instant};
+
+use rusqlite::Connection;
+
+use super::PriorCallTable;
+use super::progress::{self, Progress};
+use super::publish::{Published, only_peer, publish};
+use crate::engine::{Call, Digest};
+use crate::journal;
+use crate::platform;
+use crate::session::store::database::{Failure, begin};
+use crate::session::store::file_name;
+use crate::session::{Session, Store};
+
+/// How much of a recording is read first, to learn whether it is the tap of another peer.
+const HEAD_BYTES: u64 = 2 << 10;
+/// How much is read between two looks at the clock.
+const STEP_BYTES: u64 = 512 << 10;
+/// A session that has ended stays loaded only if it is at least this large, since a takeover may need it next.
+const KEEP_LOADED_BYTES: u64 = 1 << 20;
+/// How long a session stays loaded once it needs no watching.
+const KEEP_LOADED_FOR: Duration = Duration::from_secs(30);
+
+/// The time that is left for reading recordings.
+pub(super) struct Slice(Duration);
+
+impl Slice {
+    pub const fn of(length: Duration) -> Slice {
+        Slice(length)
+    }
+
+    pub const fn unlimited() -> Slice {
+        Slice(Duration::MAX)
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.0.is_zero()
+    }
+
+    fn spend_on<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        let result = work();
+        self.0 = self.0.saturating_sub(began.elapsed());
+        result
+    }
+}
+
+struct Loaded {
+    session: Session,
+    inode: u64,
+    last_used: Instant,
+}
+
+/// Indexes other processes' recordings. It keeps the live ones loaded, so that it reads each byte of them once.
+pub(super) struct Indexer {
+    store: Store,
+    /// By the name of the file.
+    loaded: HashMap<String, Loaded>,
+}
+
+impl Indexer {
+    pub fn new(store: &Store) -> Indexer {
+        Indexer { store: store.clone(), loaded: HashMap::new() }
+    }
+
+    /// Indexes everything about `peer`, unless the slice is spent first. `own` is taken from memory.
+    pub fn catch_up(
+        &mut self,
+        db: &Connection,
+        peer: Digest,
+        own: Option<&Session>,
+        slice: &mut Slice,
+    ) -> Result<(), Failure> {
+        let own_name = own.map(|own| file_name(own.path()));
+        if let Some(own) = own {
+            self.publish_own(db, own, slice)?;
+        }
+        progress::list_if_changed(db, &self.store)?;
+        let mut watched = Progress::to_watch(db, peer)?;
+        watched.retain(|progress| Some(&progress.name) != own_name.as_ref());
+        if !self.loaded.is_empty() {
+            let names: HashSet<&String> = watched.iter().map(|progress| &progress.name).collect();
+            self.loaded.retain(|name, loaded| names.contains(name) || loaded.last_used.elapsed() < KEEP_LOADED_FOR);
+        }
+        for progress in &watched {
+            if slice.is_spent() {
+                break;
+            }
+            self.refresh(db, peer, progress, slice)?;
+        }
+        Ok(())
+    }
+
+    fn publish_own(&self, db: &Connection, own: &Session, slice: &mut Slice) -> Result<(), Failure> {
+        let inode = match own.path().metadata() {
+            Ok(file) => platform::inode(&file),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Err(journal::Error::Deleted(own.path().to_owned()).into());
+            }
+            Err(error) => return Err(journal::Error::reading(own.path())(error).into()),
+        };
+        // The first batch is the usual cost of a write, and does not count as catching up.
+        let mut published = publish(db, &self.store, own, inode)?;
+        while published == Published::Part && !slice.is_spent() {
+            published = slice.spend_on(|| publish(db, &self.store, own, inode))?;
+        }
+        if published == Published::Outdated {
+            // Only the owner's event loop can apply the rest of its session.
+            *slice = Slice::of(Duration::ZERO);
+        }
+        Ok(())
+    }
+
+    /// Indexes one recording, if it has changed.
+    pub fn refresh(
+        &mut self,
+        db: &Connection,
+        peer: Digest,
+        indexed: &Progress,
+        slice: &mut Slice,
+    ) -> Result<(), Failure> {
+        match self.try_refresh(db, peer, indexed, slice) {
+            Err(Failure::Recording(journal::Error::Read { cause, .. })) if cause.kind() == io::ErrorKind::NotFound => {
+                self.loaded.remove(&indexed.name);
+                Ok(slice.spend_on(|| progress::forget(db, &indexed.name))?)
+            }
+            // Its owner has yet to write the header, so it stays among the recordings to watch.
+            Err(Failure::Recording(journal::Error::Empty(_))) => Ok(()),
+            other => other,
+        }
+    }
+
+    fn try_refresh(
+        &mut self,
+        db: &Connection,
+        peer: Digest,
+        indexed: &Progress,
+        slice: &mut Slice,
+    ) -> Result<(), Failure> {
+        let path = self.store.locate(&indexed.name);
+        let (file, is_live) = journal::inspect(&path)?;
+        if indexed.covers(&file) && indexed.is_live == is_live {
+            return Ok(());
+        }
+        while !slice.is_spent() {
+            let step = if file.is_file() {
+                slice.spend_on(|| self.step(db, peer, &indexed.name))
+            } else {
+                Err(journal::Error::Foreign(path.clone()).into())
+            };
+            match step {
+                Ok(Published::All) => break,
+                Ok(Published::Part | Published::Outdated) => {}
+                Err(Failure::Recording(journal::Error::Foreign(_))) => {
+                    let transaction = begin(db)?;
+                    PriorCallTable::new(db).remove_source(&indexed.name)?;
+                    let (name, inode, bytes) = (indexed.name.clone(), platform::inode(&file), file.len());
+                    Progress { name, inode, bytes, is_complete: true, ..Progress::default() }.save(db)?;
+                    return Ok(transaction.commit()?);
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the next part of a recording, and publishes a batch of changes once there is no more to read.
+    fn step(&mut self, db: &Connection, peer: Digest, name: &str) -> Result<Published, Failure> {
+        let Loaded { session, inode, .. } = load(&mut self.loaded, &self.store, name)?;
+        session.poll(if session.state.peers.is_empty() { HEAD_BYTES } else { STEP_BYTES })?;
+        if let Some(other) = only_peer(session).filter(|only| *only != peer) {
+            self.loaded.remove(name);
+            progress::set_only_peer(db, name, other)?;
+            return Ok(Published::All);
+        }
+        if !session.is_caught_up {
+            return Ok(Published::Part);
+        }
+        let published = publish(db, &self.store, session, *inode)?;
+        if published == Published::All && !session.is_live && session.extent().0 < KEEP_LOADED_BYTES {
+            self.loaded.remove(name);
+        }
+        Ok(published)
+    }
+
+    /// The session in the file with this name, read to its end. Of its reads it may have only stubs.
+    pub fn session(&mut self, name: &str) -> Result<&Session, journal::Error> {
+        let session = &mut load(&mut self.loaded, &self.store, name)?.session;
+        session.poll(u64::MAX)?;
+        Ok(session)
+    }
+}
+
+/// Opens a session, unless it is loaded and its file has only grown since.
+fn load<'a>(
+    loaded: &'a mut HashMap<String, Loaded>,
+    store: &Store,
+    name: &str,
+) -> Result<&'a mut Loaded, journal::Error> {
+    let path = store.locate(name);
+    let file = path.metadata().map_err(journal::Error::reading(&path))?;
+    let inode = platform::inode(&file);
+    let is_current =
+        |known: &Loaded| known.inode == inode && known.session.path() == path && known.session.extent().0 <= file.len();
+    let entry = match loaded.entry(name.to_owned()) {
+        Entry::Occupied(known) if is_current(known.get()) => known.into_mut(),
+        entry => {
+            let mut session = Session::open_recording(&path)?;
+            session.evict_unless(Call::is_write);
+            entry.insert_entry(Loaded { session, inode, last_used: Instant::now() }).into_mut()
+        }
+    };
+    entry.last_used = Instant::now();
+    Ok(entry)
+}

@@ -1,0 +1,108 @@
+//! Brings the index's rows for one session up to date with that session's state.
+//!
+//! Any process that has read a recording may publish it. Each transaction starts from the progress that it finds in the
+//! index, so publishers need not know of each other, and none puts an older state over a newer one.
+
+use std::collections::HashSet;
+
+use rusqlite::Connection;
+
+use super::PriorCallTable;
+use super::progress::Progress;
+use crate::engine::retry::PriorCall;
+use crate::engine::{CallId, Digest};
+use crate::journal;
+use crate::platform;
+use crate::session::store::database::{Failure, begin};
+use crate::session::store::file_name;
+use crate::session::{Session, Store};
+
+/// About how many changed calls one transaction writes, so that other writers get their turn.
+const BATCH_CALLS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Published {
+    /// The index is as current as the session, or more so.
+    All,
+    /// There is more to publish.
+    Part,
+    /// Another process has begun to publish a later state, so the session has to be read further.
+    Outdated,
+}
+
+/// The peer of a tap's session.
+pub(super) fn only_peer(session: &Session) -> Option<Digest> {
+    let mut peers = session.state.peers.iter().map(|peer| peer.record.identity);
+    peers.next().filter(|first| session.state.is_tap && peers.all(|other| other == *first))
+}
+
+/// Publishes the next batch of changes of a session, which was read from the file with this `inode`.
+pub(super) fn publish(db: &Connection, store: &Store, session: &Session, inode: u64) -> Result<Published, Failure> {
+    let path = session.path();
+    let name = file_name(path);
+    let table = PriorCallTable::new(db);
+    let clock = session.state.last_moment();
+    let clock_offset = clock.wall.0.saturating_sub(clock.steady.0);
+    let bytes = session.extent().0;
+
+    let indexed = Progress::of(db, &name)?;
+    let file = path.metadata().map_err(journal::Error::reading(path))?;
+    if platform::inode(&file) != inode {
+        return Ok(Published::Outdated);
+    }
+    // A recording can be shorter than it was only if the machine died before all of it reached the disk.
+    let is_replaced = indexed.inode != inode || indexed.bytes > file.len();
+    if !is_replaced && indexed.bytes > bytes {
+        return Ok(if indexed.is_complete { Published::All } else { Published::Outdated });
+    }
+    if !is_replaced && indexed.is_complete && (indexed.bytes, indexed.is_live) == (bytes, session.is_live) {
+        return Ok(Published::All);
+    }
+
+    // Every stored time moves with the wall clock.
+    let first_record = if is_replaced || indexed.clock_offset != clock_offset { 0 } else { indexed.next_record };
+    let changes = session.state.changes_since(first_record, BATCH_CALLS);
+    let mut ids: HashSet<CallId> = changes.calls.iter().map(|index| session.calls()[*index].id).collect();
+    if changes.is_last {
+        // A hang-up, or the end of the process, changes these without an event of their own.
+        ids.extend(table.in_flight(&name)?);
+        ids.extend(session.state.calls_in_progress().map(|(_, call)| call.id));
+    }
+    let is_marker = path.starts_with(store.home.markers());
+    let writes = ids.into_iter().filter_map(|id| session.call(id)).filter(|call| call.is_write());
+    let (present, moved): (Vec<_>, Vec<_>) = writes.partition(|call| call.is_present());
+    let summarise = |call| {
+        let prior = session.prior_call(call);
+        PriorCall { shape: prior.shape.filter(|_| !is_marker), ..prior }
+    };
+    let present: Vec<PriorCall> = present.into_iter().map(summarise).collect();
+
+    // The rows were prepared outside the transaction, because that reads the recording.
+    let transaction = begin(db)?;
+    if Progress::of(db, &name)? != indexed {
+        return Ok(Published::Part);
+    }
+    if is_replaced {
+        table.remove_source(&name)?;
+    }
+    for call in &present {
+        table.put(&name, call)?;
+    }
+    for call in moved {
+        table.remove(&name, call.id)?;
+    }
+    let progress = Progress {
+        name,
+        session: session.id().to_owned(),
+        inode,
+        bytes,
+        next_record: changes.next_record,
+        clock_offset,
+        is_live: session.is_live,
+        is_complete: changes.is_last,
+        only_peer: only_peer(session),
+    };
+    progress.save(db)?;
+    transaction.commit()?;
+    Ok(if changes.is_last { Published::All } else { Published::Part })
+}
