@@ -136,7 +136,7 @@ fn print_history(out: &Output, session: &Session, call: &Call, detail: Detail) -
         let is_unknown = call.gaps.arguments && json == "null";
         print_fact(out, "arguments", if is_unknown { "unknown".into() } else { truncate(&json, 4_096) });
     }
-    print_facts(out, story, &[StoryField::Key, StoryField::Dialect]);
+    print_facts(out, story, &[StoryField::Key, StoryField::Client, StoryField::Dialect]);
     for (label, text) in identity_lines(session, call)? {
         print_fact(out, label, sanitize(&text));
     }

@@ -93,7 +93,7 @@ fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &Rule
         name,
         protocol,
         target,
-        unset: None,
+        tapped: None,
         agent,
         access,
         origin: origin.clone(),

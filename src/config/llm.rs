@@ -121,7 +121,7 @@ impl LlmConfig {
             ..RuleOverrides::default()
         };
         let peer = Peer {
-            unset: None,
+            tapped: None,
             name: "model".into(),
             protocol: Protocol::Model(api),
             target: Target::Url { url, headers: credential.into_iter().chain(headers).collect() },

@@ -35,7 +35,7 @@ pub use peer::cloud::{Cloud, CredentialHelper, SigV4, Token};
 pub use peer::oauth::{ClientAuthMethod, Flow, OAuth, Prompt, Resource};
 pub use peer::revision::Revision;
 pub use peer::signatures::{KeySources, Push, Signing};
-pub use peer::{Peer, Protocol};
+pub use peer::{Peer, Protocol, TappedEnvironment, VariableSelection};
 pub use rules::template::MissingValue;
 pub use rules::verify::{Content, Lookup, Page, Verify};
 pub use rules::{OnCancel, RuleOverrides, ToolRules};
@@ -100,7 +100,7 @@ impl Config {
             Some(name) => self.unnamed(name, target),
             None => self.standalone(None, target),
         };
-        let standalone = Peer { unset: Some(Vec::new()), ..standalone };
+        let standalone = Peer { tapped: Some(TappedEnvironment::default()), ..standalone };
         match name.and_then(|name| self.find_trusted(name)) {
             Some(named) => {
                 let agent = AgentOptions {
@@ -121,7 +121,7 @@ impl Config {
             name: name.unwrap_or_else(|| target.default_name()),
             protocol: Protocol::Mcp,
             target,
-            unset: None,
+            tapped: None,
             agent: AgentOptions::default(),
             access: Default::default(),
             origin: Origin::CommandLine,

@@ -192,6 +192,7 @@ pub fn named_peer(name: &str, protocol: &str) -> Peer {
         cwd: None,
         standalone: false,
         environment: None,
+        inherited: Default::default(),
         caller: None,
     }
 }

@@ -11,7 +11,9 @@ pub use files::{
     FileId, FileVersion, create_private_directory, free_bytes, inode, is_linked, is_private, make_private, match_owner,
     private_file, read_at, read_exact_at, user_id,
 };
-pub use pipes::{blocking, can_write_without_blocking, close_stdout, has_input, into_file, read_unbuffered};
+pub use pipes::{
+    blocking, can_write_without_blocking, close_stdout, has_input, into_file, is_stdout_closed, read_unbuffered,
+};
 pub use processes::{
     ProcessGroup, Signal, Signals, TERMINATION_SIGNALS, catch_file_size_signal, describe_exit, exit_code, kill,
     use_own_process_group,

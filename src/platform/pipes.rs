@@ -37,6 +37,14 @@ pub fn can_write_without_blocking(pipe: &File, bytes: usize) -> bool {
         && asked[0].revents() == Some(PollFlags::POLLOUT)
 }
 
+/// Whether the other end of our stdout has been closed. A file never is.
+pub fn is_stdout_closed() -> bool {
+    let stdout = io::stdout();
+    let mut asked = [PollFd::new(stdout.as_fd(), PollFlags::POLLOUT)];
+    poll(&mut asked, PollTimeout::ZERO).is_ok()
+        && asked[0].revents().is_some_and(|events| events.intersects(PollFlags::POLLERR | PollFlags::POLLHUP))
+}
+
 /// Gives the reader of our stdout an end of file, and keeps the descriptor from being reused.
 pub fn close_stdout() {
     if let Ok(null) = File::options().write(true).open("/dev/null") {

@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 
 use wildmatch::WildMatch;
 
+use crate::config::clients::PROFILES;
+
 const VARIABLES: [&str; 5] = [
     // Shells.
     "_ __* PWD OLDPWD SHLVL SHELL PATH MANPATH INFOPATH PS1 LANG LANGUAGE LC_* EDITOR VISUAL PAGER LESS \
@@ -21,10 +23,8 @@ const VARIABLES: [&str; 5] = [
     // Editors and launchers.
     "CHROME_DESKTOP ELECTRON_* VSCODE_* CURSOR_TRACE_ID npm_* INIT_CWD COREPACK_* UV UV_RUN_* INDOUBT* \
      TRACEPARENT TRACESTATE",
-    // Variables that coding agents set for each conversation.
-    "AGENT AI_AGENT CLAUDECODE CLAUDE_CODE_* CLAUDE_PID CLAUDE_PROJECT_DIR CLAUDE_SESSION_ID CLAUDE_EFFORT \
-     CODEX_SANDBOX* CODEX_SESSION_ID CODEX_THREAD_ID GEMINI_CLI* GEMINI_SESSION_ID OPENCODE OPENCODE_PID \
-     OPENCODE_PROCESS_ROLE OPENCODE_RUN_ID OPENCODE_SESSION_ID",
+    // Switches for telemetry.
+    "DO_NOT_TRACK *DISABLE*_TELEMETRY* *ENABLE*_TELEMETRY* *TELEMETRY_DISABLED *TELEMETRY_OPTOUT",
 ];
 
 /// An inherited variable with one of these words in its name can choose an account, a credential or an endpoint.
@@ -32,6 +32,14 @@ const SELECTOR_WORDS: &str = "ACCOUNT ADDR ADDRESS AUTH BUCKET CERT CLIENT CLUST
     CUSTOMER DATABASE DB DOMAIN DSN EMAIL ENDPOINT ENV ENVIRONMENT HOST INSTANCE KEY KUBECONFIG LOGIN MODE NAMESPACE \
     ORG ORGANIZATION PASS PAT PGDATABASE PGHOST PGPORT PGSERVICE PGUSER PORT PROFILE PROJECT REGION ROLE SANDBOX \
     SCHEMA SERVER SID SITE STAGE SUBSCRIPTION TEAM TENANT URI URL USER USERNAME WORKSPACE";
+
+/// An inherited variable with one of these words in its name can choose a server's data.
+const DATA_WORDS: &str = "DATA DATASET DRY FILE INDEX LIVE PROD PRODUCTION QUEUE REPO REPOSITORY STAGING STORAGE STORE \
+    TABLE TARGET TEST VAULT";
+
+/// The variables through which an agent reaches its model.
+const MODEL_VARIABLES: &str = "ANTHROPIC_* OPENAI_* AZURE_OPENAI_* GEMINI_* GOOGLE_GEMINI_* GOOGLE_GENAI_* \
+    GOOGLE_GENERATIVE_AI_* AWS_BEARER_TOKEN_BEDROCK DEEPSEEK_* GROQ_* MISTRAL_* OLLAMA_* OPENROUTER_* XAI_*";
 
 /// Like [`SELECTOR_WORDS`], but these match anywhere in the name.
 const SELECTOR_PARTS: [&str; 5] = ["APIKEY", "CREDENTIAL", "PASSW", "SECRET", "TOKEN"];
@@ -77,8 +85,27 @@ const COOKIES: [&str; 1] =
 
 /// Whether a shell, a terminal, a desktop or a client sets this variable for its own purposes.
 pub fn is_variable(name: &str) -> bool {
-    static GLOBS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| compile(&VARIABLES));
+    static GLOBS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| {
+        let added = PROFILES.iter().map(|profile| profile.added_variables);
+        compile(&VARIABLES.into_iter().chain(added).collect::<Vec<&str>>())
+    });
     GLOBS.iter().any(|glob| glob.matches(name))
+}
+
+/// The variables that configure the agent that has started a process, if one has.
+pub struct AgentVariables(Vec<WildMatch>);
+
+impl AgentVariables {
+    /// Recognises the agent by the variables that it adds, among the `names` of all that the process has.
+    pub fn among<'a>(names: impl Iterator<Item = &'a str> + Clone) -> AgentVariables {
+        let is_present = |glob: &WildMatch| names.clone().any(|name| glob.matches(name));
+        let agents = PROFILES.iter().filter(|profile| compile(&[profile.added_variables]).iter().any(is_present));
+        AgentVariables(agents.flat_map(|profile| compile(&[profile.own_variables, MODEL_VARIABLES])).collect())
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.iter().any(|glob| glob.matches(name))
+    }
 }
 
 /// Whether a header is known not to name a caller. The name must be in lower case.
@@ -100,11 +127,24 @@ pub fn is_proof(name: &str) -> bool {
 
 /// Whether a variable that a server merely inherits can choose its account, its credential or its endpoint.
 pub fn selects_account(name: &str) -> bool {
-    static GLOBS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| compile(&JOB_VARIABLES));
     let upper = name.to_ascii_uppercase();
-    let has_word = upper.split('_').any(|word| SELECTOR_WORDS.split_whitespace().any(|known| known == word));
-    let is_selector = has_word || SELECTOR_PARTS.iter().any(|part| upper.contains(part));
-    is_selector && !is_variable(name) && !GLOBS.iter().any(|glob| glob.matches(&upper))
+    let is_selector = has_word(&upper, SELECTOR_WORDS) || SELECTOR_PARTS.iter().any(|part| upper.contains(part));
+    is_selector && !is_variable(name) && !is_job_variable(&upper)
+}
+
+/// Like [`selects_account`], but also true of a variable that can say where a server keeps its data.
+pub fn selects_data(name: &str) -> bool {
+    let upper = name.to_ascii_uppercase();
+    name == "HOME" || selects_account(name) || (has_word(&upper, DATA_WORDS) && !is_job_variable(&upper))
+}
+
+fn has_word(name: &str, words: &str) -> bool {
+    name.split('_').any(|word| words.split_whitespace().any(|known| known == word))
+}
+
+fn is_job_variable(name: &str) -> bool {
+    static GLOBS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| compile(&JOB_VARIABLES));
+    GLOBS.iter().any(|glob| glob.matches(name))
 }
 
 pub fn is_cookie(name: &str) -> bool {

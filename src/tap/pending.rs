@@ -1,6 +1,6 @@
 //! The client's requests that the guard has taken, from their arrival until just after their answer.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -9,15 +9,13 @@ use serde_json::{Value, json};
 
 use super::cancellation::{CancelPolicy, Departure};
 use crate::engine::guard::OnDoubt;
-use crate::engine::retry::ChallengeId;
+use crate::engine::retry::{ChallengeId, MissedResult};
 use crate::engine::{Call, CallId, Caller};
 use crate::protocol::jsonrpc::Message;
-use crate::protocol::mcp::{self, Id, ParsedRequest};
+use crate::protocol::mcp::{self, CROSSING_TIME, CancelReason, ClientInfo, Id, ParsedRequest};
 
 /// How many requests may be waiting at once. Past this, a write is refused.
 const MAX_WAITING: usize = 4_096;
-/// How long after its answer a cancellation still means that the client did not see that answer.
-pub const CROSSING_TIME: Duration = Duration::from_secs(5);
 const MAX_ANSWERED: usize = 256;
 
 /// The scope in which a request's id is unique, since several clients may share a proxy.
@@ -46,6 +44,10 @@ pub struct PendingRequest {
     /// A cancellation has come that may be its own.
     pub may_have_left: Cell<bool>,
     pub on_cancel: Cell<CancelPolicy>,
+    /// Its client has closed its input as a script does, and still waits for the answer.
+    pub is_piped: Cell<bool>,
+    client: OnceCell<ClientInfo>,
+    answered_at: Cell<Option<Instant>>,
     last_progress: Cell<f64>,
     /// Sends the client a message ahead of the answer.
     notify: Box<dyn Fn(String)>,
@@ -72,9 +74,21 @@ impl PendingRequest {
             departure: Cell::default(),
             may_have_left: Cell::default(),
             on_cancel: Cell::default(),
+            is_piped: Cell::default(),
+            client: OnceCell::new(),
+            answered_at: Cell::default(),
             last_progress: Cell::new(-1.0),
             notify: Box::new(notify),
         })
+    }
+
+    /// The client that sent it. Only an MCP client is ever known.
+    pub fn client(&self) -> &ClientInfo {
+        self.client.get_or_init(ClientInfo::default)
+    }
+
+    pub fn set_client(&self, client: ClientInfo) {
+        _ = self.client.set(client);
     }
 
     /// The call that the request has been attached to.
@@ -101,6 +115,12 @@ impl PendingRequest {
         }
     }
 
+    /// Whether a cancellation with this reason, arriving now, shows that the client missed the answer that it was sent.
+    pub fn missed_answer(&self, reason: &str) -> Option<MissedResult> {
+        let since_answer = self.answered_at.get().map_or(Duration::ZERO, |at| at.elapsed());
+        self.on_cancel.get().habits.after_answer(CancelReason::of(reason), self.received_at.elapsed(), since_answer)
+    }
+
     pub fn send_notification(&self, message: &str) {
         (self.notify)(message.to_owned());
     }
@@ -124,7 +144,7 @@ impl PendingRequest {
 #[derive(Default)]
 pub struct PendingRequests {
     waiting: RefCell<Vec<Rc<PendingRequest>>>,
-    answered: RefCell<VecDeque<(Instant, Rc<PendingRequest>)>>,
+    answered: RefCell<VecDeque<Rc<PendingRequest>>>,
 }
 
 impl PendingRequests {
@@ -141,7 +161,8 @@ impl PendingRequests {
             answered.pop_front();
         }
         if pending.attachment.get().is_some() || pending.challenge.get().is_some() {
-            answered.push_back((Instant::now(), pending.clone()));
+            pending.answered_at.set(Some(Instant::now()));
+            answered.push_back(pending.clone());
         }
     }
 
@@ -153,8 +174,11 @@ impl PendingRequests {
     pub fn find(&self, scope: &IdScope, id: &Id) -> Vec<(Rc<PendingRequest>, bool)> {
         let waiting = self.waiting.borrow();
         let answered = self.answered.borrow();
-        let recent =
-            answered.iter().filter(|(at, _)| at.elapsed() < CROSSING_TIME).map(|(_, pending)| (pending, false));
+        // Clients without a session use the same ids, so there an old request is unlikely to be the one that is meant.
+        let may_be_meant = |pending: &&Rc<PendingRequest>| {
+            *scope != IdScope::Shared || pending.answered_at.get().is_some_and(|at| at.elapsed() < CROSSING_TIME)
+        };
+        let recent = answered.iter().filter(may_be_meant).map(|pending| (pending, false));
         let mut found: Vec<(Rc<PendingRequest>, bool)> = Vec::new();
         for (pending, is_waiting) in recent.chain(waiting.iter().map(|pending| (pending, true))).rev() {
             // One whose answer a fault holds back is in both.

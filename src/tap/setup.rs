@@ -5,7 +5,9 @@ use std::cell::{Cell, RefCell};
 use super::faults;
 use super::warnings::warn;
 use crate::config::project::LimitHistory;
-use crate::config::{self, Config, ConfigLoader, Peer, RuleOverrides, Target, ToolRules};
+use crate::config::{
+    self, Config, ConfigLoader, Peer, RuleOverrides, TappedEnvironment, Target, ToolRules, VariableSelection, clients,
+};
 use crate::journal::Breakpoints;
 use crate::platform::FileVersion;
 
@@ -27,6 +29,7 @@ pub struct Setup {
     /// The versions of the config files at the last successful reload.
     config_version: Cell<Option<[Option<FileVersion>; 3]>>,
     history: RefCell<LimitHistory>,
+    variables: VariableSelection,
     /// What the user was last told of rules that are not in force, and whether the recording has it yet.
     notice: RefCell<Option<String>>,
     is_notice_recorded: Cell<bool>,
@@ -43,7 +46,12 @@ impl Setup {
                 source.fallback()
             }
         };
+        let variables = match target {
+            Target::Command { .. } => clients::variables_of_this_tap(),
+            Target::Url { .. } => VariableSelection::Unknown,
+        };
         let setup = Setup {
+            variables,
             peer: RefCell::new(config.standalone(None, target)),
             source,
             options,
@@ -71,6 +79,7 @@ impl Setup {
 
     fn apply(&self, config: &Config) {
         let mut peer = config.tapped(self.options.name.as_deref(), self.peer.borrow().target.clone());
+        peer.tapped = Some(TappedEnvironment { unset: Vec::new(), selection: self.variables.clone() });
         if self.options.name.is_some() {
             self.history.borrow_mut().carry_over(config, &mut peer);
         }

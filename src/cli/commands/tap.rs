@@ -31,7 +31,7 @@ pub struct TapArgs {
     /// Hold these calls for your approval: never, destructive, writes or always
     #[arg(long, value_name = "WHEN", requires = "guard", value_parser = parse_approve)]
     pub approve: Option<ApprovalPolicy>,
-    /// The time after which the agent may have given up without a word, such as 25s
+    /// How long the agent waits for a tool, such as 30s. `indoubt wrap` fills this in from the agent's config
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub client_timeout: Option<Duration>,
     /// Break calls on purpose: TOOL:KIND[:N], such as charge:drop-reply. `indoubt fault --help` lists the kinds. Repeat it for several

@@ -3,7 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
+use super::ClientProfile;
 use super::tree::{Format, Node};
+
+/// Zed cuts any longer timeout to this.
+const ZED_MAX_TIMEOUT_SECS: f64 = 600.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Client {
@@ -130,9 +134,10 @@ impl Client {
     pub(super) fn timeout(self, root: &Node, entry: &Node) -> Option<Duration> {
         let seconds = match self {
             Client::ClaudeCode => entry.number("timeout").filter(|millis| *millis >= 1e3)? / 1e3,
-            Client::Gemini | Client::OpenCode => entry.number("timeout")? / 1e3,
+            Client::Gemini => entry.number("timeout")? / 1e3,
+            Client::OpenCode => opencode_timeout(root, entry)? / 1e3,
             Client::Codex => entry.number("tool_timeout_sec")?,
-            Client::Zed => entry.number("timeout").or(root.number("context_server_timeout"))?,
+            Client::Zed => entry.number("timeout").or(root.number("context_server_timeout"))?.min(ZED_MAX_TIMEOUT_SECS),
             Client::Cline => entry.number("timeout")?,
             _ => return None,
         };
@@ -142,12 +147,20 @@ impl Client {
 
     /// The client's default tool timeout, where its vendor documents one figure.
     pub(super) fn default_timeout(self) -> Option<Duration> {
-        match self {
-            Client::Gemini => Some(Duration::from_secs(600)),
-            Client::Zed | Client::Cline => Some(Duration::from_secs(60)),
-            _ => None,
-        }
+        let profile = match self {
+            Client::Gemini => "gemini-cli-mcp-client",
+            Client::Zed => "Zed",
+            Client::Cline => "Cline",
+            _ => return None,
+        };
+        ClientProfile::named(profile).default_timeout
     }
+}
+
+/// A server's own timeout, or else the one for all servers. OpenCode 2 has a table of them, by kind of request.
+fn opencode_timeout(root: &Node, entry: &Node) -> Option<f64> {
+    let for_tools = |holder: &Node| holder.number("timeout").or_else(|| holder.get("timeout")?.number("execution"));
+    for_tools(entry).or_else(|| root.get("experimental")?.number("mcp_timeout")).or_else(|| for_tools(root.get("mcp")?))
 }
 
 /// VS Code's settings and OpenCode 2 both have `mcp.servers`. Only OpenCode's entries are

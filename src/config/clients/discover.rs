@@ -1,7 +1,8 @@
 //! Finds the servers that the user's clients know of. It reads files and starts nothing.
 
+use super::tree::Node;
 use super::{Client, Document, Entry, Scope, places};
-use crate::config::{Error, read_text};
+use crate::config::{Error, Target, VariableSelection, read_text};
 
 pub struct DiscoveredEntry {
     pub entry: Entry,
@@ -27,6 +28,31 @@ pub fn discover(mut warn: impl FnMut(Error)) -> Vec<DiscoveredEntry> {
         .iter()
         .map(|entry| DiscoveredEntry { entry: entry.clone(), is_overridden: is_overridden(entry, &entries) });
     found.collect()
+}
+
+/// Finds this process's own entry in the clients' configs, to learn which variables its client set for the server.
+pub fn variables_of_this_tap() -> VariableSelection {
+    // A client that does not even pass on `HOME` passes on only what it was told to.
+    if std::env::var_os("HOME").is_none() {
+        return VariableSelection::Unknown;
+    }
+    let arguments: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
+    let mut declared: Option<Vec<String>> = None;
+    for DiscoveredEntry { entry, .. } in discover(drop) {
+        let (Some(tap), Target::Command { env, .. }) = (&entry.tap, &entry.target) else { continue };
+        let names = env.iter().map(|(name, _)| name.clone());
+        if !arguments.starts_with(&tap.words[1..]) || names.clone().any(|name| std::env::var_os(name).is_none()) {
+            continue;
+        }
+        if entry.node.get("envFile").is_some() {
+            return VariableSelection::Unknown;
+        }
+        // Codex passes on the variables that `env_vars` names.
+        let listed = entry.node.get("env_vars").and_then(Node::items).unwrap_or_default();
+        let passed = listed.iter().filter_map(|item| item.get("name").unwrap_or(item).word());
+        declared.get_or_insert_default().extend(names.chain(passed));
+    }
+    declared.map_or(VariableSelection::Unknown, VariableSelection::Declared)
 }
 
 pub(super) fn is_overridden(entry: &Entry, all: &[Entry]) -> bool {

@@ -8,6 +8,7 @@ mod discover;
 mod entry;
 pub mod hide;
 pub mod places;
+mod profile;
 mod tap;
 pub(super) mod tree;
 mod variables;
@@ -21,8 +22,9 @@ use std::sync::Arc;
 use super::error::Place;
 use super::{Config, Error, Origin, Peer, Protocol, RuleOverrides};
 pub use client::Client;
-pub use discover::{DiscoveredEntry, discover};
+pub use discover::{DiscoveredEntry, discover, variables_of_this_tap};
 pub use entry::{Entry, EntryProblem, Scope};
+pub use profile::{ClientProfile, ClientTransport, PROFILES};
 pub use tap::Tap;
 use tree::{Format, Member, Node, SyntaxError};
 pub use variables::VariableError;
@@ -56,15 +58,12 @@ pub(super) fn read(path: &Path, text: &str, origin: &Origin) -> Result<Config, E
         config.warnings.push(format!("{}: it has no MCP servers{others}", path.display()));
     }
     for entry in entries.iter().filter(|entry| !discover::is_overridden(entry, &entries)) {
-        let mut rules = RuleOverrides {
-            timeout: entry.timeout,
-            client_timeout: entry.client_timeout(),
-            ..RuleOverrides::default()
-        };
+        let mut rules =
+            RuleOverrides { timeout: entry.timeout, client_timeout: entry.timeout, ..RuleOverrides::default() };
         // The default budget would cut a long timeout short.
         rules.budget = entry.timeout.filter(|timeout| Some(*timeout) > RuleOverrides::default().finish().rules.budget);
         config.peers.push(Peer {
-            unset: None,
+            tapped: None,
             agent: Default::default(),
             access: Default::default(),
             name: entry.name.clone(),

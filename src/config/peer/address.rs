@@ -138,7 +138,7 @@ impl Peer {
                 let redacted = hide::command(&mut variables.secrets, &public);
                 let identity = json!([self.name, redacted, cwd.to_string_lossy()]);
                 (
-                    Endpoint::Process { command, env, unset: self.unset.clone().unwrap_or_default(), cwd },
+                    Endpoint::Process { command, env, unset: self.tapped.clone().unwrap_or_default().unset, cwd },
                     redacted,
                     identity,
                 )

@@ -49,14 +49,32 @@ impl Protocol {
     }
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct TappedEnvironment {
+    /// The variables of this process that the peer's command must not inherit.
+    pub unset: Vec<String>,
+    pub selection: VariableSelection,
+}
+
+/// What is known of which variables configure a tapped server.
+#[derive(Clone, Debug, Default)]
+pub enum VariableSelection {
+    /// Its client may have set any of them for it.
+    #[default]
+    Unknown,
+    /// Its entry in its client's config sets these, and it inherits the rest.
+    Declared(Vec<String>),
+    /// Its tap found that these do, and no others.
+    Recorded(Vec<String>),
+}
+
 #[derive(Clone)]
 pub struct Peer {
     pub name: String,
     pub protocol: Protocol,
     pub target: Target,
-    /// The variables of this process that the peer's command must not inherit. The list is present only if the peer's
-    /// environment is one that a client gave to a tap.
-    pub unset: Option<Vec<String>>,
+    /// Present only if the peer's environment is one that a client gave to a tap.
+    pub tapped: Option<TappedEnvironment>,
     pub agent: AgentOptions,
     pub(super) access: access::RawAccess,
     pub origin: Origin,

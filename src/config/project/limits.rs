@@ -97,7 +97,7 @@ impl LimitHistory {
 /// The keys of an untrusted peer that a tap of its name ignores, and would follow if the file were trusted.
 pub(super) fn ignored_keys(peer: &Peer, defaults: &RuleOverrides) -> Vec<&'static str> {
     // Every field is named, so that a new one has to be considered here.
-    let Peer { name: _, protocol: _, unset: _, origin: _, entry: _, limits: _, target, agent, access, rules, tools } =
+    let Peer { name: _, protocol: _, tapped: _, origin: _, entry: _, limits: _, target, agent, access, rules, tools } =
         peer;
     let layers = tools.iter().map(|(_, layer)| layer).chain([rules]);
     let mut keys: BTreeSet<&str> = layers.flat_map(|layer| tighten(&mut defaults.clone(), layer.clone())).collect();

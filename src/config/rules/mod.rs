@@ -86,7 +86,7 @@ pub struct ToolRules {
     pub key_arg: Option<String>,
     pub verify: Option<Arc<Verify>>,
     pub on_cancel: OnCancel,
-    /// The `client_timeout` that the user set. The one in `rules` may be a guess.
+    /// The `client_timeout` that the user or `wrap` set. The one in `rules` may have been cut to `client_timeout_cap`.
     pub stated_client_timeout: Option<Duration>,
     pub compensate: Option<Arc<CallTemplate>>,
     /// Whether to ask for a task where the tool leaves that to us.

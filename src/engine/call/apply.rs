@@ -93,6 +93,7 @@ impl Applier<'_> {
             }
             CallEvent::InputSent(round) => call.extras_mut().round = Some((at, round)),
             CallEvent::ClientMayHaveLeft => call.extras_mut().may_have_left = Some(at),
+            CallEvent::Piped(is_piped) => call.extras_mut().is_piped = is_piped,
             CallEvent::RunStartedFor { request } => self.update_request(request, |request| request.started_run = true),
             CallEvent::ClientLeft { request, aborts } => {
                 self.end_request(request, if aborts { AbandonReason::Quit } else { AbandonReason::Kept });

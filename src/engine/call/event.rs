@@ -124,8 +124,10 @@ pub enum CallEvent {
         /// How long ago its request reached the guard.
         waited: Duration,
     },
-    /// A cancellation came that may be this client's, or another's that uses the same ids.
+    /// A cancellation came after the answer, or may be another client's that uses the same ids.
     ClientMayHaveLeft,
+    /// Whether the client has closed its input as a script does, and still waits for the answer.
+    Piped(bool),
     /// The latest engine run was started for this client request.
     RunStartedFor {
         request: usize,

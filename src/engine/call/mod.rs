@@ -29,9 +29,9 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::{
-    Attempt, CallEvent, CallId, Callers, Claims, Contract, ContractSource, Digest, FaultEffect, Goal, GroupOutcome,
-    InjectedFault, Key, MessageRef, Moment, Outcome, Pause, PausePoint, Question, RecordRef, Round, Rules, StopReason,
-    Task, Time, VerifyPurpose, VerifyVerdict,
+    Attempt, CallEvent, CallId, Callers, Claims, Contract, ContractSource, Digest, FaultEffect, FaultSite, Goal,
+    GroupOutcome, InjectedFault, Key, MessageRef, Moment, Outcome, Pause, PausePoint, Question, RecordRef, Round,
+    Rules, StopReason, Task, Time, VerifyPurpose, VerifyVerdict,
 };
 use budget::Budget;
 use client_request::ClientRequest;
@@ -130,6 +130,7 @@ pub(super) struct CallExtras {
     pub client_requests: Vec<ClientRequest>,
     /// When the latest cancellation came that may have been for this call.
     pub may_have_left: Option<Time>,
+    pub is_piped: bool,
     pub tasks: Vec<Task>,
     pub faults: Vec<InjectedFault>,
     pub pauses: Vec<Pause>,
@@ -355,6 +356,16 @@ impl Call {
 
     pub fn faults(&self) -> &[InjectedFault] {
         self.extras.as_ref().map_or(&[], |extras| &extras.faults)
+    }
+
+    /// Whether a fault has kept the answer to one of the client's requests from it so far.
+    pub fn is_answer_withheld(&self, site: FaultSite) -> bool {
+        self.faults().iter().any(|fault| fault.target == site && fault.released.is_none())
+    }
+
+    /// Whether a script asked for the call, closed its input, and went on waiting for the answer.
+    pub fn is_piped(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.is_piped)
     }
 
     /// Whether faults have stopped every request for the call.

@@ -2,6 +2,7 @@
 //!
 //! `Rules` and `Claims` are written to recordings, so their serialised form only ever grows.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -129,6 +130,12 @@ pub struct Rules {
     /// A probe sent its key in another call too, so a success may be a replay of that call's answer.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_key_reused: bool,
+    /// The name that a tapped client gave in `clientInfo`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<Arc<str>>,
+    /// That client's default timeout. Its user may have set a shorter one, so this does not replace `guessed_timeout`.
+    #[serde(rename = "profile_timeout_ms", with = "millis", skip_serializing_if = "Option::is_none")]
+    pub profile_timeout: Option<Duration>,
     /// The timeout of a tapped client, if that is known.
     #[serde(rename = "client_timeout_ms", with = "millis", skip_serializing_if = "Option::is_none")]
     pub client_timeout: Option<Duration>,
@@ -195,11 +202,14 @@ impl Rules {
     pub fn is_in_whole_millis(&self) -> bool {
         let Rules { approval_timeout, budget, timeout, settle, retention, client_timeout, block_for, .. } = *self;
         let spans = [approval_timeout, budget, timeout, settle, retention, client_timeout, block_for];
-        spans.into_iter().chain([self.guessed_timeout, self.client_moves_on_after]).flatten().all(millis::is_exact)
+        let of_client = [self.profile_timeout, self.guessed_timeout, self.client_moves_on_after];
+        spans.into_iter().chain(of_client).flatten().all(millis::is_exact)
     }
 
     /// Takes over what other rules say of a tapped client, which no config of the operator's knows.
     pub fn keep_client_of(&mut self, other: &Rules) {
+        self.client = other.client.clone();
+        self.profile_timeout = other.profile_timeout;
         self.client_timeout = other.client_timeout;
         self.guessed_timeout = other.guessed_timeout;
         self.client_cancels = other.client_cancels;
@@ -208,7 +218,7 @@ impl Rules {
 
     /// How long a retry waits for an open call: until just before its client would give up.
     pub fn retry_wait(&self) -> Duration {
-        let timeout = self.client_timeout.unwrap_or(UNKNOWN_CLIENT_WAIT);
+        let timeout = self.client_timeout.or(self.profile_timeout).unwrap_or(UNKNOWN_CLIENT_WAIT);
         timeout - (timeout / 10).min(MAX_WAIT_MARGIN)
     }
 

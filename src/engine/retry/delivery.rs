@@ -227,6 +227,8 @@ impl Evidence<'_> {
     }
 
     fn is_slow(&self, requested_at: Time, answered_at: Time) -> bool {
-        self.call.rules.silent_timeout(self.call.kind()).is_some_and(|limit| answered_at.since(requested_at) > limit)
+        // A script that has nothing more to send waits for as long as the answer takes.
+        let limit = self.call.rules.silent_timeout(self.call.kind()).filter(|_| !self.call.is_piped());
+        limit.is_some_and(|limit| answered_at.since(requested_at) > limit)
     }
 }

@@ -7,6 +7,7 @@
 mod challenge;
 mod decision;
 pub(super) mod delivery;
+mod hang_up;
 mod matcher;
 mod policy;
 mod prior;
@@ -21,6 +22,7 @@ use std::time::Duration;
 pub use challenge::{CHALLENGE_LIFETIME, Challenge, ChallengeId};
 pub use decision::{Decision, Likeness, Match, Reason, Response, Step};
 pub use delivery::{BATCH_GAP, Delivery, MissedResult};
+pub use hang_up::HangUp;
 pub use matcher::{History, decide, made_by_hand};
 pub use policy::{Policy, ToolClass};
 pub use prior::{Origin, PriorCall, SessionFacts, Status};

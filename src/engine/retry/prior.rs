@@ -144,7 +144,7 @@ impl PriorCall {
 
     /// Whether its client had missed the outcome, when a request `arrived` in this `session`.
     pub fn missed(&self, session: &str, arrived: Time) -> Option<MissedResult> {
-        // A script may close its input and still read the answers, so a hang-up shows nothing within its own session.
+        // A request in the same session was sent before the hang-up, and so is no retry on account of it.
         let hang_up = if *self.session == *session { None } else { self.hang_up };
         hang_up.or(self.delivery.missed_at(arrived))
     }
@@ -232,7 +232,7 @@ fn client_keys_of(call: &Call) -> Vec<ClientKey> {
 }
 
 fn hang_up_of(call: &Call, session: &SessionFacts<'_>) -> Option<MissedResult> {
-    if !session.has_client_hung_up || !call.is_in_progress() {
+    if !session.has_client_hung_up || !call.is_in_progress() || call.is_piped() {
         return None;
     }
     match call.client_requests().len() {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::engine::guard::{GuardResponse, OnDoubt, RetryTerms};
-use crate::engine::retry::ClientKey;
+use crate::engine::retry::{ClientKey, HangUp};
 use crate::engine::{
     AbandonReason, CallId, Caller, Callers, Claims, Digest, HistoryEntry, Key, KeyOrigin, Rules, RunRequest,
     StopReason, TaskId, VerifyRun,
@@ -184,6 +184,8 @@ pub struct TapRules {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hangup {
     pub link: LinkId,
+    #[serde(default, skip_serializing_if = "HangUp::is_disconnect")]
+    pub how: HangUp,
 }
 
 /// One step of a guarded client's request. `visit` is the request's index among those for its call.

@@ -236,6 +236,9 @@ pub struct Peer {
     /// The variables that the peer's command was started with, if a client chose them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment: Option<Environment>,
+    /// The variables that the command also had, and that are not taken to configure it.
+    #[serde(default, skip_serializing_if = "Environment::is_empty")]
+    pub inherited: Environment,
     /// The caller of every call to that command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caller: Option<Box<Caller>>,

@@ -2,12 +2,15 @@
 //!
 //! - `request`, `parse_request`, `parse_response`, `decoder` and `outcome` have the jobs that [`super`] lists.
 //! - `server` reads a handshake, `catalog` the list of tools, and `resources` the other lists.
+//! - `client` reads what a client says of itself, and `cancellation` what its cancellations show.
 //! - `key` finds the argument for an execution key, and `param_headers` those that are repeated in headers.
 //! - `elicitation` is a server's questions, and `task` a call that goes on in the background.
 //! - `observed` reads a call that a source reports without its frames.
 //! - `pending` holds the decoder's open requests, and `preparsed` is its fast path for common frames.
 
+mod cancellation;
 mod catalog;
+mod client;
 mod decoder;
 pub mod elicitation;
 pub mod key;
@@ -23,7 +26,9 @@ pub mod resources;
 mod server;
 pub mod task;
 
+pub use cancellation::{CROSSING_TIME, CancelHabits, CancelReason};
 pub use catalog::{Catalog, Tool};
+pub use client::{ClientChannel, ClientInfo};
 pub use decoder::{Decoder, Signal, TaskEvent, Update};
 pub use outcome::{reported_loss, task_outcome};
 pub use parse_request::{ParsedRequest, trace};

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{CALL_TOOL, key};
+use super::{CALL_TOOL, ClientInfo, INITIALIZE, key};
 use crate::engine::{Digest, Key, Round};
 use crate::journal::Observed;
 use crate::protocol::jsonrpc::{Message, object, text};
@@ -36,6 +36,10 @@ pub(super) struct Params<'a> {
     input_responses: Option<&'a RawValue>,
     #[serde(borrow)]
     request_state: Option<&'a RawValue>,
+    #[serde(borrow)]
+    client_info: Option<&'a RawValue>,
+    #[serde(borrow)]
+    capabilities: Option<&'a RawValue>,
     #[serde(borrow, rename = "_meta")]
     meta: Option<&'a RawValue>,
 }
@@ -51,6 +55,10 @@ struct Meta<'a> {
     traceparent: Option<&'a RawValue>,
     #[serde(borrow, rename = "dev.indoubt/key")]
     key: Option<&'a RawValue>,
+    #[serde(borrow, rename = "io.modelcontextprotocol/clientInfo")]
+    client_info: Option<&'a RawValue>,
+    #[serde(borrow, rename = "io.modelcontextprotocol/clientCapabilities")]
+    client_capabilities: Option<&'a RawValue>,
 }
 
 impl<'a> Message<'a> {
@@ -130,6 +138,15 @@ impl<'a> ParsedRequest<'a> {
     pub fn name(&self) -> Cow<'a, str> {
         let in_params = || text(self.params.name.or(self.params.uri).or(self.params.task_id));
         self.observed_name.map(Cow::Borrowed).or_else(in_params).unwrap_or_default()
+    }
+
+    /// Its client: as the request itself describes it, or else as it `introduced` itself earlier.
+    pub fn client(&self, introduced: ClientInfo) -> ClientInfo {
+        if self.method == INITIALIZE {
+            introduced.updated(self.params.client_info, self.params.capabilities)
+        } else {
+            introduced.updated(self.meta.client_info, self.meta.client_capabilities)
+        }
     }
 
     pub fn progress_token(&self) -> Option<&'a RawValue> {

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use crate::config::{Address, ConfigLoader, Peer, Target};
+use crate::config::{Address, ConfigLoader, Peer, Target, VariableSelection};
 use crate::engine::{Acceptance, Call, Caller, Relation, State};
 use crate::journal::{Event, SameCaller};
 use crate::runtime::error::Error;
 use crate::runtime::peer::caller::CallerHasher;
 use crate::runtime::peer::connection::Connection;
-use crate::runtime::peer::environment;
+use crate::runtime::peer::environment::{self, Comparison};
 use crate::secrets::redact;
 use crate::session::{Session, Store, ambient, request_heads};
 use crate::util::commands;
@@ -159,11 +159,9 @@ pub fn with_tapped_environment(
     on_difference: OnDifference,
 ) -> Result<Peer, Error> {
     let Ok(Address { identity, endpoint, .. }) = peer.address() else { return Ok(peer) };
-    let recorded = session.state.peer(identity).and_then(|peer| peer.record.environment.as_ref());
-    let Some((differing, surplus)) = recorded.map(|recorded| environment::compare(&source.home, recorded, &endpoint))
-    else {
-        return Ok(peer);
-    };
+    let compared =
+        session.state.peer(identity).and_then(|known| environment::compare(&source.home, &known.record, &endpoint));
+    let Some(Comparison { differing, surplus, configuring }) = compared else { return Ok(peer) };
     if !differing.is_empty() && on_difference == OnDifference::Refuse {
         return Err(Error::Refused(format!(
             "`{name}` was not started, because it might use other data than it did behind its tap. These variables \
@@ -173,7 +171,9 @@ pub fn with_tapped_environment(
             name = peer.name
         )));
     }
-    peer.unset.get_or_insert_default().extend(surplus);
+    let tapped = peer.tapped.get_or_insert_default();
+    tapped.unset.extend(surplus);
+    tapped.selection = VariableSelection::Recorded(configuring);
     Ok(peer)
 }
 

@@ -79,13 +79,13 @@ impl CallerHasher {
                 let hidden = command.iter().filter(|word| !address.redacted.contains(word));
                 let mut arguments: Vec<Field> = hidden.map(|word| field("argument", word)).collect();
                 // A tapped server was configured by its client, through the variables that it inherited.
-                let variables = if peer.unset.is_some() {
-                    environment::describe(&self.home, &address.endpoint).as_ref().and_then(environment_digest)
+                let variables = if let Some(tapped) = environment::describe(&self.home, peer, &address.endpoint) {
+                    environment_digest(&tapped.configuring)
                 } else {
                     let configured = env.iter().filter(|(name, _)| !ambient::is_variable(name));
                     self.hash(configured.map(|(name, value)| field(name, value)).collect())
                 };
-                let context = if peer.unset.is_some() { None } else { self.hash(inherited_selectors(env)) };
+                let context = if peer.tapped.is_some() { None } else { self.hash(inherited_selectors(env)) };
                 // Without credentials on the command line, this is the caller that format 1's variables give.
                 if arguments.is_empty() {
                     return Caller { credential: variables, context, ..Caller::default() };

@@ -181,7 +181,8 @@ fn describe(home: &Home, peer: &Peer, address: &Address) -> journal::Peer {
         _ => false,
     };
     let standalone = peer.origin == Origin::CommandLine && is_whole;
-    let environment = peer.unset.as_ref().and_then(|_| environment::describe(home, &address.endpoint));
+    let variables = environment::describe(home, peer, &address.endpoint);
+    let (environment, inherited) = variables.map(|variables| (variables.configuring, variables.inherited)).unzip();
     journal::Peer {
         name: peer.name.clone(),
         protocol: peer.protocol.name().into(),
@@ -192,5 +193,6 @@ fn describe(home: &Home, peer: &Peer, address: &Address) -> journal::Peer {
         standalone,
         caller: environment.as_ref().map(|_| Box::new(CallerHasher::new(home).of_peer(peer, address))),
         environment,
+        inherited: inherited.unwrap_or_default(),
     }
 }

@@ -11,6 +11,8 @@ pub enum StoryField {
     Parent,
     Compensates,
     Key,
+    /// The name that the call's MCP client gave.
+    Client,
     /// The A2A version and binding.
     Dialect,
     Contract,
@@ -85,6 +87,7 @@ impl<'a> CallStory<'a> {
             StoryField::Key => {
                 ("key", call.key.as_ref().map(|key| format!("{}{}", sanitize(key.as_str()), call.key_origin.note())))
             }
+            StoryField::Client => ("client", call.rules.client.as_deref().map(|name| sanitize(name).into_owned())),
             StoryField::Dialect => {
                 let dialect = session.state.call_index(call.id).and_then(|index| session.state.dialect(index));
                 ("speaks", dialect.map(|dialect| dialect.to_string()))

@@ -62,7 +62,10 @@ impl SessionState {
     fn apply(&mut self, event: Event<'_>, preparsed: Option<&Preparsed<'_>>) -> Vec<OwnerSignal> {
         match &event {
             Event::Adopt(_) => self.is_adopted = true,
-            Event::Hangup(_) => self.is_client_disconnected = true,
+            Event::Hangup(hangup) => {
+                self.is_client_disconnected = true;
+                self.hang_up = Some((self.clock.latest().steady, hangup.how));
+            }
             _ => {}
         }
         let (mut context, mut decoders, faults) = self.split();
@@ -106,6 +109,7 @@ impl SessionState {
             now: self.clock.latest(),
             is_tap: self.is_tap,
             is_guard: self.is_guard,
+            hang_up: self.hang_up,
             calls: &mut self.calls,
             changes: &mut self.changes,
             active: &mut self.active,

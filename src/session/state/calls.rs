@@ -11,6 +11,7 @@ use crate::engine::{
     Call, CallId, CallIndex, CallKind, CallTarget, Caller, Callers, Digest, PerCall, Rules, RunRequest,
 };
 use crate::journal;
+use crate::protocol::mcp::ClientInfo;
 
 /// How many distinct sets of rules are searched for one to share.
 const SHARED_RULES: usize = 64;
@@ -26,6 +27,8 @@ pub struct CallTable {
     /// Calls share equal targets and rules, to save memory.
     targets: HashSet<Arc<CallTarget>>,
     rules: Vec<Arc<Rules>>,
+    /// A tool's rules, a client, and those rules with that client's profile.
+    client_rules: Vec<(Arc<Rules>, ClientInfo, Arc<Rules>)>,
     /// The lowest index of a call that has changed since a viewer last reset this field.
     pub first_changed: Option<CallIndex>,
 }
@@ -132,6 +135,22 @@ impl CallTable {
             self.rules.push(request.rules.clone());
         }
         RunRequest { rules: known.unwrap_or(request.rules), ..request }
+    }
+
+    /// A tool's rules with what is known of the client that has called it.
+    pub(super) fn rules_with_client(&mut self, of_tool: Arc<Rules>, client: ClientInfo) -> Arc<Rules> {
+        if client.name.is_none() {
+            return of_tool;
+        }
+        if let Some((.., known)) = self.client_rules.iter().find(|known| known.1 == client && known.0 == of_tool) {
+            return known.clone();
+        }
+        let mut rules = of_tool.clone();
+        client.apply_to(Arc::make_mut(&mut rules));
+        if self.client_rules.len() < SHARED_RULES {
+            self.client_rules.push((of_tool, client, rules.clone()));
+        }
+        rules
     }
 
     fn recent(&self) -> impl Iterator<Item = &Call> {

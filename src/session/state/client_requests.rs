@@ -19,6 +19,11 @@ pub(super) fn apply(context: &mut Context<'_>, record: ClientRequestRecord) {
                 context.add_retry_candidate(index, call.request);
             }
             absorb_stopped_requests(context, index);
+            // A script may have closed its input before the guard found the request's call.
+            let received_at = context.now.steady - Duration::from_millis(waited_ms);
+            if context.hang_up.is_some_and(|(at, hang_up)| hang_up.still_awaits(at.since(received_at))) {
+                context.apply_to_call(index, CallEvent::Piped(true));
+            }
             let terms = RetryTerms { can_reuse_result: may_pose, has_same_key: same_key, on_doubt };
             CallEvent::ClientRequested { terms, key, waited: Duration::from_millis(waited_ms) }
         }

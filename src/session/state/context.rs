@@ -18,7 +18,8 @@ use super::retries::RetryIndex;
 use super::rewind::History;
 use super::tap_rules::TapRuleSet;
 use super::tasks::TaskRegistry;
-use crate::engine::{Call, CallEvent, CallId, CallIndex, Caller, Callers, Digest, Moment};
+use crate::engine::retry::HangUp;
+use crate::engine::{Call, CallEvent, CallId, CallIndex, Caller, Callers, Digest, Moment, Time};
 use crate::journal::Frame;
 use crate::protocol::jsonrpc::AttemptRef;
 
@@ -28,6 +29,8 @@ pub(super) struct Context<'a> {
     pub now: Moment,
     pub is_tap: bool,
     pub is_guard: bool,
+    /// When and how the tap's client closed its end.
+    pub hang_up: Option<(Time, HangUp)>,
     pub calls: &'a mut CallTable,
     pub changes: &'a mut ChangeLog,
     pub active: &'a mut BTreeSet<CallIndex>,

@@ -35,6 +35,7 @@ mod tasks;
 use std::collections::BTreeSet;
 
 use crate::config::LlmApi;
+use crate::engine::retry::HangUp;
 use crate::engine::{Call, CallId, CallIndex, Digest, Key, Moment, Round, TaskId, Time};
 use crate::journal::{Breakpoints, LinkId};
 use crate::protocol::{a2a, mcp};
@@ -67,6 +68,8 @@ pub struct SessionState {
     pub is_guard: bool,
     /// Whether that tap's client has closed its end.
     pub is_client_disconnected: bool,
+    /// When and how it did that.
+    hang_up: Option<(Time, HangUp)>,
     /// Whether the session has had a later owner than the process that began it.
     pub(super) is_adopted: bool,
 

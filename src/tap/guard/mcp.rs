@@ -84,7 +84,7 @@ impl<'a> GuardedToolCall<'a> {
         }
 
         let name = parsed.name();
-        let rules = guard.setup.rules(&name);
+        let rules = guard.rules_for(pending, &name);
         pending.on_cancel.set(CancelPolicy::of(&rules));
         let is_declared_read = is_unrestricted_read(&rules, Claims::default());
         let list_from =

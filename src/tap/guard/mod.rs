@@ -6,6 +6,7 @@
 mod a2a;
 mod attachment;
 mod challenge;
+mod client;
 mod mcp;
 mod refusal;
 mod request;

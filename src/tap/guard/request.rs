@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Guard;
 use crate::config::ToolRules;
-use crate::engine::retry::{self, BATCH_GAP, ClientKey, Policy};
+use crate::engine::retry::{self, ClientKey, Policy};
 use crate::engine::{Acceptance, Call, CallIndex, CallKind, Caller, Claims, Digest, Key, Relation, Round, Time};
 use crate::runtime::{CallSpec, Connection, Error};
 use crate::tap::pending::PendingRequest;
@@ -66,9 +66,9 @@ impl GuardedRequest<'_> {
         limits.into_iter().flatten().any(|limit| self.pending.received_at.elapsed() >= limit)
     }
 
-    /// Whether its client has hung up and it has had to wait. A script that hangs up at once still wants it sent.
+    /// Whether its client has disconnected. A script that has only closed its input still wants it sent.
     pub fn is_abandoned_by_hang_up(&self, guard: &Guard) -> bool {
-        guard.is_hung_up.get() && self.pending.received_at.elapsed() > BATCH_GAP
+        guard.is_hung_up.get() && !self.pending.is_piped.get()
     }
 
     pub fn call_kind(&self) -> CallKind {

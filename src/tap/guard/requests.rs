@@ -7,14 +7,15 @@ use futures_util::FutureExt;
 use serde_json::Value;
 
 use crate::engine::guard::GuardResponse;
-use crate::engine::{AbandonReason, Acceptance, Call, CallId, Caller, Relation, State};
+use crate::engine::retry::{HangUp, MissedResult};
+use crate::engine::{AbandonReason, Acceptance, Call, CallId, Caller, FaultSite, Relation, State};
 use crate::journal::{self, CallOnly, ClientRequestRecord, ClientRequestStep, Event, Frame, Note};
 use crate::protocol::jsonrpc::{self, AttemptRef, Message};
-use crate::protocol::mcp::{self, Id, ParsedRequest};
+use crate::protocol::mcp::{self, CROSSING_TIME, Id, ParsedRequest};
 use crate::runtime::{Error, McpClient, SharedWrites};
 use crate::session::LockedWrites;
 use crate::tap::cancellation::Departure;
-use crate::tap::pending::{CROSSING_TIME, IdScope, PendingRequest, PendingRequests};
+use crate::tap::pending::{IdScope, PendingRequest, PendingRequests};
 use crate::tap::session::TapSession;
 
 pub struct RequestTracker {
@@ -60,31 +61,61 @@ impl RequestTracker {
                 credential.is_some() && pending.caller.as_ref().and_then(|own| own.credential) == credential;
             has_credential || relation(pending, Acceptance::Unproven) == Relation::Same
         };
+        let mark_if_meant = |pending: &PendingRequest, is_waiting: bool| {
+            if is_waiting || self.is_answer_withheld(pending) {
+                self.mark_possibly_left(pending);
+            } else if pending.missed_answer(&reason).is_some() {
+                self.mark_possibly_missed(pending);
+            }
+        };
         if is_shared && !found.iter().any(|(pending, _)| is_own(pending)) {
             let overlaps = |pending: &PendingRequest| {
                 pending.caller.as_ref().zip(sender).is_some_and(|(own, sender)| own.overlaps(sender))
             };
-            for (pending, _) in found.iter().filter(|(pending, _)| overlaps(pending)) {
-                self.mark_possibly_left(pending);
+            for (pending, is_waiting) in found.iter().filter(|(pending, _)| overlaps(pending)) {
+                mark_if_meant(pending, *is_waiting);
             }
             return false;
         }
         found.retain(|(pending, _)| !is_shared || is_own(pending));
         let Some((pending, is_waiting)) = found.first() else { return false };
         if is_shared && (found.len() > 1 || self.has_forwarded(&id)) {
-            for (pending, _) in &found {
-                self.mark_possibly_left(pending);
+            for (pending, is_waiting) in &found {
+                mark_if_meant(pending, *is_waiting);
             }
             return false;
         }
-        if *is_waiting && let (Some(tap_session), Some(text)) = (&self.session, frame) {
+        // A client may cancel twice. If its timeout has been held back, so is the abort that follows.
+        let is_taken = *is_waiting || pending.has_left();
+        if is_taken && let (Some(tap_session), Some(text)) = (&self.session, frame) {
             let call = pending.call();
             _ = tap_session
                 .recorder
                 .record_frame(tap_session.link, text.as_bytes(), |frame| Event::Ask(Frame { call, ..frame }));
         }
-        self.client_left(pending, pending.departure_for(&reason));
-        *is_waiting
+        if pending.has_left() {
+            return true;
+        }
+        if *is_waiting || self.is_answer_withheld(pending) {
+            self.client_left(pending, pending.departure_for(&reason));
+            return is_taken;
+        }
+        match pending.missed_answer(&reason) {
+            Some(MissedResult::Certainly) => self.client_left(pending, Departure::KeepRunning),
+            Some(MissedResult::Possibly) => self.mark_possibly_missed(pending),
+            None => {}
+        }
+        false
+    }
+
+    /// Whether a fault has kept a request's answer from the client, for which the request is then still open.
+    fn is_answer_withheld(&self, pending: &PendingRequest) -> bool {
+        let Some((tap_session, (call, request_index))) = self.session.as_ref().zip(pending.attachment.get()) else {
+            return false;
+        };
+        tap_session.read_new_records();
+        let session = tap_session.recorder.session();
+        session.call(call).is_some_and(|call| call.is_answer_withheld(FaultSite::Visit(request_index)))
     }
 
     /// Whether a request with this id and no session has bypassed the guard, and could be cancelled now.
@@ -104,11 +135,16 @@ impl RequestTracker {
         })
     }
 
-    /// The client may have stopped waiting for this request. It still gets its answer, and a hold fails closed.
-    pub(super) fn mark_possibly_left(&self, pending: &PendingRequest) {
+    /// The client may not have seen the answer to this request.
+    fn mark_possibly_missed(&self, pending: &PendingRequest) {
         pending.may_have_left.set(true);
         self.withdraw_challenge(pending);
         _ = self.record_step(pending, ClientRequestStep::MayHaveLeft);
+    }
+
+    /// The client may have stopped waiting for this request. It still gets its answer, and a hold fails closed.
+    pub(super) fn mark_possibly_left(&self, pending: &PendingRequest) {
+        self.mark_possibly_missed(pending);
         let Some((tap_session, (call, _))) = self.session.as_ref().zip(pending.attachment.get()) else { return };
         let is_unsent =
             |call: &Call| call.has_active_run() && (call.state() == State::Held || call.attempts.is_empty());
@@ -158,6 +194,28 @@ impl RequestTracker {
         // The client's next request may be here already, so the first try is made at once.
         if (&mut withdrawal).now_or_never().is_none() {
             tokio::task::spawn_local(withdrawal);
+        }
+    }
+
+    /// The client has closed its input. Notes which requests it still waits for.
+    pub fn hang_up(&self, hang_up: HangUp) {
+        for pending in self.pending.waiting() {
+            pending.is_piped.set(hang_up.still_awaits(pending.received_at.elapsed()));
+        }
+    }
+
+    /// Whether a script waits for a request that has no call yet, and so may still need the server's input.
+    pub fn has_unmatched_piped(&self) -> bool {
+        self.pending
+            .waiting()
+            .iter()
+            .any(|pending| pending.is_piped.get() && pending.call().is_none() && !pending.has_left())
+    }
+
+    /// The client has hung up, and only a script is still waiting.
+    pub fn abandon_unless_piped(&self) {
+        for pending in self.pending.waiting().iter().filter(|pending| !pending.is_piped.get()) {
+            self.client_left(pending, Departure::KeepRunning);
         }
     }
 

@@ -169,7 +169,7 @@ impl<'a> RetryMatcher<'a> {
             shape: shape.as_ref(),
             round,
             acceptance: self.acceptance(),
-            is_wait_over: request.is_overdue() || self.attacher.guard.is_hung_up.get(),
+            is_wait_over: request.is_overdue() || request.is_abandoned_by_hang_up(self.attacher.guard),
             ..request.for_matcher(self.attacher.session, own.id(), &self.caller)
         };
         let history =
@@ -212,7 +212,7 @@ impl<'a> RetryMatcher<'a> {
     ) -> Result<Progress, Error> {
         // Only the tap that holds an attempt's connection can receive its answer.
         if retried.is_in_flight && terms.waits_for_answer() && self.attacher.own_index(retried).is_none() {
-            if self.request.is_overdue() || self.attacher.guard.is_hung_up.get() {
+            if self.request.is_overdue() || self.request.is_abandoned_by_hang_up(self.attacher.guard) {
                 writes.note_blocked(retried.id, self.attacher.session.recorder.now().wall)?;
                 return Ok(Progress::Refused(refusal::in_flight_elsewhere()));
             }

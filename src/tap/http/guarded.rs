@@ -22,6 +22,7 @@ use crate::journal::Event;
 use crate::net::http::Request;
 use crate::net::server::{Body, BodySender, WriteReceipt, event, json_response};
 use crate::protocol::mcp;
+use crate::secrets::redact;
 use crate::tap::cancellation::Departure;
 use crate::tap::classify::RequestClass;
 use crate::tap::faults::{Injection, track_target};
@@ -86,6 +87,7 @@ impl GuardedMcp {
                 _ = notify.try_send(message);
             }
         });
+        guard.identify_client(&pending, &text, &self.client_channel(&request));
         let has_room = guard.requests.pending.add(&pending);
         let on_message = {
             let guard = guard.clone();
@@ -226,6 +228,12 @@ impl GuardedMcp {
                 reply::error(&pending.id, -32000, &format!("The server did not take this request: {outcome}."));
             _ = body_sender.send(Ok(event(&refusal))).await;
         }
+    }
+
+    fn client_channel(&self, Request { url, headers, .. }: &Request) -> mcp::ClientChannel {
+        let recorded = |name: &str| headers.get(name).map(|value| redact::header(name, value.as_bytes(), false));
+        let stream = self.streams.for_endpoint(url).map(|stream| stream.exchange);
+        mcp::ClientChannel::of_http(stream, recorded(mcp::SESSION_HEADER).as_deref(), recorded("user-agent").as_deref())
     }
 
     fn scope(&self, Request { url, headers, .. }: &Request) -> IdScope {

@@ -62,6 +62,7 @@ pub fn serve_stdio(source: ConfigLoader, options: Options, command: Vec<String>)
             stdout_activity: 0.into(),
             stderr_activity: 0.into(),
             has_warned: false.into(),
+            is_piped: false.into(),
         });
         let tap = StdioTap::new(&setup, tap_session, relay.clone())?;
         let from_client = blocking(std::io::stdin())?;

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use memchr::memmem::Finder;
 use tokio::sync::mpsc::Sender;
@@ -12,6 +13,7 @@ use tokio::sync::mpsc::Sender;
 use super::chunks::{Chunk, Chunks, READ_BYTES, without_newline};
 use super::faults::{FaultedRequest, PendingFaults};
 use crate::engine::FaultEffect;
+use crate::engine::retry::HangUp;
 use crate::journal::{self, Event, FaultTarget, Frame, Hangup, LinkId, Shape};
 use crate::net::{PipeWriter, SendGate};
 use crate::protocol::jsonrpc::Message;
@@ -20,6 +22,8 @@ use crate::tap::classify::{Classifier, RequestClass};
 use crate::tap::faults::{Failure, decode_lenient, error_response};
 use crate::tap::warnings::warn_recording_failed;
 
+/// A script closes its input this soon after its last line. A client that gives up or quits takes longer.
+const END_OF_SCRIPT: Duration = Duration::from_millis(25);
 /// A longer line of stderr is recorded in pieces.
 const MAX_STDERR_LINE_BYTES: usize = 1 << 20;
 
@@ -37,7 +41,7 @@ pub enum RelayEvent {
     Disconnected,
     /// The server is still running, a while after the disconnect.
     ExitTimedOut,
-    Hangup,
+    Hangup(HangUp),
     /// The server has closed its output.
     OutputClosed,
     Exited(std::process::ExitStatus),
@@ -55,6 +59,8 @@ pub struct Relay {
     /// Incremented before and after each chunk from the server's stderr.
     pub stderr_activity: AtomicU64,
     pub has_warned: AtomicBool,
+    /// The client has closed its input as a script does, and is taken to be reading still.
+    pub is_piped: AtomicBool,
 }
 
 impl Relay {
@@ -62,6 +68,7 @@ impl Relay {
     pub fn upstream(&self, from: File, classifier: Option<&Classifier>) {
         let pass = |lines: &[u8]| self.pass(lines);
         let mut lines = Chunks::new(from);
+        let mut idle_since = Instant::now();
         while let Some(chunk) = lines.next() {
             match (chunk, classifier) {
                 (Chunk::Lines(lines), _) if self.faults.wants_requests() => {
@@ -92,8 +99,10 @@ impl Relay {
                     ));
                 }
             }
+            idle_since = Instant::now();
         }
-        _ = self.events.blocking_send(RelayEvent::Hangup);
+        let how = if idle_since.elapsed() < END_OF_SCRIPT { HangUp::EndOfScript } else { HangUp::Disconnect };
+        _ = self.events.blocking_send(RelayEvent::Hangup(how));
     }
 
     pub fn pass(&self, lines: &[u8]) {
@@ -157,6 +166,9 @@ impl Relay {
             self.stdout_activity.fetch_add(1, Relaxed);
             match chunk {
                 Chunk::Lines(lines) => {
+                    if self.is_piped.load(Relaxed) && crate::platform::is_stdout_closed() {
+                        self.record_hangup(HangUp::Disconnect);
+                    }
                     self.record(lines, |frame| Event::Recv(frame));
                     // A client that has gone leaves the answers to be recorded all the same.
                     let pass = |lines: &[u8]| _ = self.client.write(lines);
@@ -201,9 +213,10 @@ impl Relay {
         }
     }
 
-    pub fn record_hangup(&self) {
+    pub fn record_hangup(&self, how: HangUp) {
+        self.is_piped.store(how == HangUp::EndOfScript, Relaxed);
         if let Some((sink, link)) = &self.sink {
-            self.check(sink.append(Event::Hangup(Hangup { link: *link })));
+            self.check(sink.append(Event::Hangup(Hangup { link: *link, how })));
         }
     }
 

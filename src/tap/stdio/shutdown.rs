@@ -10,8 +10,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::relay::RelayEvent;
 use super::tap::StdioTap;
+use crate::engine::retry::HangUp;
 use crate::journal::{CallOnly, Event};
 use crate::platform;
+use crate::util::poll;
 
 /// How long a guard keeps the server's input open for its writes, after the client has hung up.
 const LINGER: Duration = Duration::from_secs(5);
@@ -25,11 +27,17 @@ const EXIT_GRACE: Duration = Duration::from_millis(500);
 const DISCONNECT_GRACE: Duration = Duration::from_secs(1);
 
 impl StdioTap {
-    pub async fn hang_up(self: Rc<StdioTap>) {
+    pub fn note_hang_up(&self, how: HangUp) {
+        let how = if platform::is_stdout_closed() { HangUp::Disconnect } else { how };
         if let Some(guard) = &self.guard {
             guard.is_hung_up.set(true);
+            guard.requests.hang_up(how);
         }
-        self.relay.record_hangup();
+        self.relay.record_hangup(how);
+    }
+
+    /// The client has hung up. Closes the server's input once the server has had time to answer.
+    pub async fn linger(self: Rc<StdioTap>) {
         self.deadline.send_replace(Some(Instant::now() + LINGER));
         // Some servers abandon a call when their input ends, and its answer is what a retry needs.
         if let Some(tap_session) = &self.session
@@ -44,7 +52,13 @@ impl StdioTap {
         } else {
             _ = timeout(LINGER, self.wait_until_idle()).await;
         }
-        self.abandon_pending();
+        if let Some(guard) = &self.guard {
+            guard.requests.abandon_unless_piped();
+            // Such a request waits for an earlier call, and no longer than any retry does.
+            while guard.requests.has_unmatched_piped() {
+                poll::pause_or(self.wait_until_idle()).await;
+            }
+        }
         self.relay.server.close();
     }
 
@@ -83,7 +97,9 @@ impl StdioTap {
     /// To the client the server has died, and to the server the client has hung up.
     pub async fn disconnect(self: Rc<StdioTap>) {
         // The hang-up is recorded before the client can learn of it.
-        tokio::join!(biased; self.clone().hang_up(), async { self.close_output() });
+        self.note_hang_up(HangUp::Disconnect);
+        self.close_output();
+        self.clone().linger().await;
         sleep(DISCONNECT_GRACE).await;
         _ = self.relay.events.send(RelayEvent::ExitTimedOut).await;
     }

@@ -15,7 +15,7 @@ use super::relay::{Relay, RelayEvent};
 use crate::engine::{Call, CallIndex};
 use crate::journal::{Event, FaultStep};
 use crate::net::SendGate;
-use crate::protocol::mcp::request;
+use crate::protocol::mcp::{ClientChannel, request};
 use crate::runtime::{BorrowedLink, Connection, Error, Link, LinkTransport, TapControl};
 use crate::tap::classify::RequestClass;
 use crate::tap::faults::{self, Injection, Kind};
@@ -82,7 +82,11 @@ impl StdioTap {
                     guard.requests.relay_notification(&progress, &self.tag, None);
                 }
             }
-            (RelayEvent::Hangup, _) => _ = tasks.spawn_local(self.clone().hang_up()),
+            (RelayEvent::Hangup(how), _) => {
+                // The hang-up is noted at once, ahead of any request that has yet to be served.
+                self.note_hang_up(how);
+                tasks.spawn_local(self.clone().linger());
+            }
             (RelayEvent::OutputClosed, _) => _ = tasks.spawn_local(self.clone().handle_closed_output()),
             (RelayEvent::Request(RequestClass::Refuse(problem), line), _) => {
                 let refusal = reply::refusal(&line, problem).into_bytes();
@@ -120,6 +124,7 @@ impl StdioTap {
         let pending = PendingRequest::new(&text, IdScope::Only, None, move |message| {
             _ = client.queue(message.into_bytes(), &SendGate::default());
         });
+        guard.identify_client(&pending, &text, &ClientChannel::Pipe);
         // The request is registered at once, since its cancellation may be the very next line.
         let has_room = guard.requests.pending.add(&pending);
         self.in_progress.send_modify(|count| *count += 1);
@@ -161,7 +166,7 @@ impl StdioTap {
             Served::Gone => {}
             Served::Answer { body, .. } => {
                 // A client may hang up as soon as it has its answer, and has seen that answer then.
-                let was_listening = !guard.is_hung_up.get();
+                let was_listening = !guard.is_hung_up.get() || pending.is_piped.get();
                 guard.delivered(&pending, self.write(body.into_bytes()).await && was_listening);
             }
         }

@@ -206,7 +206,7 @@ impl<'a> StoryWriter<'a> {
             let bar = budget_bar(budget, scale.cells, call.is_active(), self.theme).to_vec();
             self.with_track("budget", bar, scale, &budget.describe(), Style::new());
         }
-        self.facts(&[StoryField::Origin, StoryField::Dialect], Style::new());
+        self.facts(&[StoryField::Origin, StoryField::Client, StoryField::Dialect], Style::new());
         let context = &self.details.call_context;
         for (label, text) in &context.identity {
             self.fact(label, text, Style::new());

@@ -22,6 +22,8 @@ pub struct Client {
     pub proxy: Option<String>,
     /// Lines that go with each HTTP request.
     pub headers: RefCell<Vec<String>>,
+    /// The name that it gives in `clientInfo`.
+    pub name: RefCell<Option<String>>,
     generation: Generation,
     last_id: Cell<u64>,
     exchanges: RefCell<HashMap<u64, Exchange>>,
@@ -75,6 +77,7 @@ impl Client {
             tap,
             proxy,
             headers: RefCell::default(),
+            name: RefCell::default(),
             generation,
             last_id: Cell::new(0),
             exchanges: RefCell::default(),
@@ -101,6 +104,11 @@ impl Client {
     pub fn ask(&self, method: &str, mut params: Value) -> u64 {
         if self.generation == Generation::Modern {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = "2026-07-28".into();
+        }
+        match (self.name.borrow().as_ref().map(|name| json!({"name": name})), self.generation) {
+            (Some(info), Generation::Modern) => params["_meta"]["io.modelcontextprotocol/clientInfo"] = info,
+            (Some(info), Generation::Legacy) if method == "initialize" => params["clientInfo"] = info,
+            _ => {}
         }
         self.ask_as(|id| json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).to_string())
     }

@@ -4,6 +4,7 @@ pub mod a2a_guard;
 pub mod a2a_plain;
 pub mod approvals;
 pub mod callers;
+pub mod clients;
 pub mod faults;
 pub mod guard;
 pub mod holds;

@@ -66,6 +66,7 @@ fn a_guard_whose_client_hung_up_keeps_the_answer_for_the_next() {
     let mut first = Client::new(&home, &server, "--guard");
     first.begin("charge", "A");
     server.awaits("charge");
+    std::thread::sleep(crate::support::RETRY_GAP);
     first.tap.close_input();
     eventually("the hang-up", || home.recorded().contains("hangup").then_some(()));
     home.await_call("state:in_doubt");
@@ -83,6 +84,7 @@ fn a_retry_that_beats_the_old_guards_exit_is_still_a_retry() {
     let new = Client::new(&home, &server, "--guard");
     old.begin("charge", "A");
     server.awaits("charge");
+    std::thread::sleep(crate::support::RETRY_GAP);
     old.tap.close_input();
     eventually("the hang-up", || home.recorded().contains("hangup").then_some(()));
     let retry = new.begin("charge", "A");

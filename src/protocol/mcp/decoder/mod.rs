@@ -8,11 +8,12 @@ use std::collections::HashMap;
 
 use serde_json::value::RawValue;
 
+use super::client::Handshakes;
 use super::outcome::{HttpContext, RequestContext};
 use super::pending::{Id, Kind, Pending, Request, RequestKey};
 use super::server::MODERN;
 use super::task::{Op, Status};
-use super::{ParsedRequest, Preparsed, SESSION_HEADER, Tool};
+use super::{CancelReason, ClientChannel, ClientInfo, ParsedRequest, Preparsed, SESSION_HEADER, Tool};
 use crate::engine::{
     AbandonReason, CallEvent, CallIndex, Cause, MessageRef, Outcome, Question, RecordRef, TaskId, Time,
 };
@@ -54,7 +55,10 @@ pub enum Signal {
     SharedCancellation {
         open: Vec<AttemptRef>,
         answered: Vec<AttemptRef>,
+        reason: CancelReason,
     },
+    /// A cancellation of a request that has been answered.
+    LateCancellation(AttemptRef, CancelReason),
     SessionLost,
 }
 
@@ -87,6 +91,8 @@ struct Exchange {
     body: String,
     /// In the HTTP+SSE transport, the exchange on which the answers come. A stream's own exchange names itself.
     stream: Option<ExchangeId>,
+    /// The client whose handshake it carries, until the response shows whether that client has a session.
+    handshake: Option<(ClientChannel, ClientInfo)>,
 }
 
 /// Call `sent`, `responded`, `received`, `ended`, `client_closed` and `closed` in the order of the
@@ -94,6 +100,7 @@ struct Exchange {
 #[derive(Debug, Default)]
 pub struct Decoder {
     pending: Pending,
+    handshakes: Handshakes,
     exchanges: HashMap<ExchangeId, Exchange>,
     /// The server's own requests that are without an answer: each one's session, id and place.
     server_requests: Vec<(Option<Box<str>>, Id, MessageRef)>,
@@ -109,6 +116,11 @@ pub struct Decoder {
 impl Decoder {
     pub fn take_signals(&mut self) -> impl Iterator<Item = Signal> {
         self.signals.drain(..)
+    }
+
+    /// The client that has introduced itself on a channel.
+    pub fn client_on(&self, channel: &ClientChannel) -> ClientInfo {
+        self.handshakes.client_on(channel)
     }
 
     /// The call whose request went out on this exchange, while that is without its answer.
@@ -156,33 +168,41 @@ impl Decoder {
         keys.filter_map(|key| self.pending.attempt(&key).map(|attempt| (key, attempt))).collect()
     }
 
-    /// Handles a frame from our side. `begin` is asked which attempt each request in it is.
+    /// Handles a frame from our side. `begin` is asked which attempt each request in it is, and is given the client
+    /// that has introduced itself on its channel.
     pub fn sent(
         &mut self,
         frame: &Frame<'_>,
         preparsed: Option<&Preparsed<'_>>,
         body: RecordRef,
-        mut begin: impl FnMut(&ParsedRequest<'_>, u16) -> AttemptRef,
+        mut begin: impl FnMut(&ParsedRequest<'_>, u16, &ClientInfo) -> AttemptRef,
     ) {
         let header = |name: &str| frame.http.as_ref()?.headers.get(name).map(String::as_str);
         let stream = frame.http.as_ref().and_then(|http| http.stream);
         let body = (body, 0);
         let stream_name: Option<Box<str>> = stream.map(|stream| format!("stream {}", stream.0).into());
         let session = stream_name.as_deref().or_else(|| header(SESSION_HEADER));
+        let channel = ClientChannel::of(frame);
+        let introduced = self.client_on(&channel);
+        let mut handshake = None;
         let mut requests = Vec::new();
         let mut indices = 0..u16::MAX;
         let mut handle = |id: Option<&RawValue>, parsed: &ParsedRequest<'_>, index: u16| match id.map(Id::of) {
             Some(id) if parsed.method.is_empty() => self.close_server_request(session, &id, true),
             Some(id) => {
-                let attempt = begin(parsed, index);
+                let attempt = begin(parsed, index, &introduced);
+                // A guard's own discovery goes out on its client's link.
+                if parsed.method == super::INITIALIZE || (parsed.method == super::DISCOVER && frame.call.is_none()) {
+                    handshake = Some((channel.clone(), parsed.client(channel.unknown_client())));
+                }
                 if frame.exchange.is_some() {
                     requests.push(id.clone());
                 }
                 self.open_request((frame.exchange, id), parsed, attempt, session, body);
             }
             None => {
-                if let Some((id, _)) = parsed.cancels() {
-                    self.cancel(session, &Id::of(id), frame.exchange.is_some());
+                if let Some((id, reason)) = parsed.cancels() {
+                    self.cancel(session, &Id::of(id), CancelReason::of(&reason), frame.exchange.is_some());
                 }
             }
         };
@@ -195,6 +215,10 @@ impl Decoder {
                 }
             }
         }
+        let awaits_session = matches!(channel, ClientChannel::UserAgent(_) | ClientChannel::Session(_));
+        if let Some((channel, client)) = handshake.take_if(|_| !awaits_session) {
+            self.handshakes.add(channel, client);
+        }
         if let Some(carrier) = stream.and_then(|stream| self.exchanges.get_mut(&stream)) {
             carrier.session = stream_name.clone();
             carrier.stream = stream;
@@ -203,7 +227,8 @@ impl Decoder {
             let is_modern = header("mcp-protocol-version").is_some_and(|version| version >= MODERN);
             let http = HttpContext { is_modern, has_session: session.is_some(), ..HttpContext::default() };
             let session = session.map(Into::into);
-            self.exchanges.insert(exchange, Exchange { requests, session, http, body: String::new(), stream });
+            self.exchanges
+                .insert(exchange, Exchange { requests, session, http, body: String::new(), stream, handshake });
         }
     }
 
@@ -229,21 +254,20 @@ impl Decoder {
         self.pending.open.insert(key, Request { attempt, token, session: session.map(Into::into), kind, context });
     }
 
-    fn cancel(&mut self, session: Option<&str>, id: &Id, is_http: bool) {
+    fn cancel(&mut self, session: Option<&str>, id: &Id, reason: CancelReason, is_http: bool) {
         if is_http && session.is_none() {
             let open = self.pending.requests_with_id(None, id);
             let answered = self.pending.all_answered(None, id).collect();
-            return self.signals.push(Signal::SharedCancellation { open, answered });
+            return self.signals.push(Signal::SharedCancellation { open, answered, reason });
         }
-        let quit = |attempt: AttemptRef| CallEvent::Abandoned { attempt: attempt.attempt, why: AbandonReason::Quit };
         match self.pending.requests_with_id(session, id)[..] {
             [] => {
                 if let Some(attempt) = self.pending.answered(session, id) {
-                    self.emit(attempt, quit(attempt));
+                    self.signals.push(Signal::LateCancellation(attempt, reason));
                 }
             }
             [attempt] => {
-                self.emit(attempt, quit(attempt));
+                self.emit(attempt, CallEvent::Abandoned { attempt: attempt.attempt, why: AbandonReason::Quit });
                 self.emit(attempt, CallEvent::CancelRequested { attempt: attempt.attempt });
             }
             ref several => {
@@ -255,7 +279,11 @@ impl Decoder {
     }
 
     pub fn responded(&mut self, response: &Response, wall: Time) {
-        let Some(Exchange { http, .. }) = self.exchanges.get_mut(&response.exchange) else { return };
+        let Some(Exchange { http, handshake, .. }) = self.exchanges.get_mut(&response.exchange) else { return };
+        if let Some((channel, client)) = handshake.take().filter(|_| matches!(response.status, 200..=299)) {
+            let session = response.headers.get(SESSION_HEADER).map(|id| ClientChannel::Session(id.as_str().into()));
+            self.handshakes.add(session.unwrap_or(channel), client);
+        }
         let header =
             |name: &str| response.headers.get(name).map(|value| value.to_ascii_lowercase()).unwrap_or_default();
         http.status = Some(response.status);
@@ -418,9 +446,9 @@ impl Decoder {
         attempts
     }
 
-    /// A tapped client has closed its end. Answers may still come.
-    pub fn client_closed(&mut self) {
-        for attempt in self.pending.attempts() {
+    /// A tapped client has closed its end. Answers may still come, and it waits for those of a call that `is_piped`.
+    pub fn client_closed(&mut self, is_piped: impl Fn(CallIndex) -> bool) {
+        for attempt in self.pending.attempts().into_iter().filter(|attempt| !is_piped(attempt.call)) {
             self.emit(attempt, CallEvent::Abandoned { attempt: attempt.attempt, why: AbandonReason::Disconnect });
         }
     }

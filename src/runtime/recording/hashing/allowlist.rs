@@ -13,10 +13,13 @@ pub enum FieldKind {
     Text,
     /// Like `Text`, but the [keywords](REFUSAL_KEYWORDS) that show a refusal are kept.
     ErrorMessage,
+    /// The same, where a cancellation is classified by a part of it.
+    CancelReason,
     /// A JSON-RPC message, or a body of HTTP+JSON.
     Envelope,
     Params,
     Meta,
+    ClientInfo,
     /// A result, a task or an update.
     Outcome,
     Error,
@@ -74,7 +77,8 @@ impl FieldKind {
             (Envelope | Params | Outcome, "error") => Error,
             (Params, "idempotencyKey" | "requestId" | "progressToken") => Id,
             (Params, "progress" | "total" | "mode") => Keyword,
-            (Params, "uri" | "reason" | "message") => Text,
+            (Params, "uri" | "message") => Text,
+            (Params, "reason") => CancelReason,
             (Params, "inputResponses") => Answers,
             (Params, "notifications") => Subscriptions,
             (Params | Outcome, "_meta") => Meta,
@@ -87,6 +91,8 @@ impl FieldKind {
             (Meta, "progressToken" | "traceparent" | "dev.indoubt/key" | "taskId") => Id,
             (Meta, "io.modelcontextprotocol/protocolVersion") => Id,
             (Meta, "io.modelcontextprotocol/related-task") => Meta,
+            (Meta, "io.modelcontextprotocol/clientInfo") => ClientInfo,
+            (ClientInfo, "name") => Id,
             (Meta, "budgetMs") => Keyword,
             (Error, "code") => Keyword,
             (Error, "message") => ErrorMessage,

@@ -13,6 +13,7 @@ use super::HashKey;
 use super::allowlist::{FieldKind, REFUSAL_KEYWORDS, is_keyword};
 use crate::engine::Key;
 use crate::journal::placeholder;
+use crate::protocol::mcp::CancelReason;
 use crate::protocol::mcp::ToolResult;
 use crate::protocol::mcp::key::{self, KeyPath};
 use crate::protocol::{a2a, jsonrpc};
@@ -138,8 +139,18 @@ impl Stripper<'_> {
             (FieldKind::ErrorMessage | FieldKind::Error, Some(b'"')) => {
                 quote(&self.error_placeholder(text().as_deref().unwrap_or(json)))
             }
+            (FieldKind::CancelReason, Some(b'"')) => quote(&self.reason_placeholder(text().as_deref().unwrap_or(json))),
             _ => hidden(),
         }
+    }
+
+    /// What stands for a cancellation's reason, and is classified as the reason was.
+    fn reason_placeholder(self, reason: &str) -> String {
+        if reason.trim().is_empty() {
+            return String::new();
+        }
+        let marker = self.key.placeholder(reason);
+        CancelReason::keyword(reason).map(|keyword| format!("{marker} {keyword}")).unwrap_or(marker)
     }
 
     fn object(self, kind: FieldKind, fields: &RawFields<'_>, depth: usize) -> String {

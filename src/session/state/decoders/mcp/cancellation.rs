@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use crate::engine::{AbandonReason, Call, CallEvent, Callers, Relation};
+use crate::engine::retry::MissedResult;
+use crate::engine::{AbandonReason, Call, CallEvent, Callers, FaultSite, Relation};
 use crate::protocol::jsonrpc::AttemptRef;
+use crate::protocol::mcp::{CancelHabits, CancelReason};
 use crate::session::state::callers::relation;
 use crate::session::state::context::Context;
 
@@ -24,9 +26,34 @@ pub(super) fn for_caller(call: &Call, sender: &Callers, event: CallEvent) -> Opt
     }
 }
 
+/// What a cancellation shows of an attempt that has been answered, if anything.
+pub(super) fn after_answer(context: &Context<'_>, cancelled: AttemptRef, reason: CancelReason) -> Option<CallEvent> {
+    let call = &context.calls[cancelled.call];
+    let quit = CallEvent::Abandoned { attempt: cancelled.attempt, why: AbandonReason::Quit };
+    // An evicted call has no attempts, and the event has to show that it was still needed.
+    let Some(attempt) = call.attempts.get(cancelled.attempt) else {
+        return (!CancelHabits::of(&call.rules).cancels_after_answer || reason == CancelReason::Timeout)
+            .then_some(quit);
+    };
+    let site = FaultSite::Attempt(cancelled.attempt);
+    let Some(answered_at) = attempt.answered_at().filter(|_| !call.is_answer_withheld(site)) else { return Some(quit) };
+    let released_at = call.faults().iter().rfind(|fault| fault.target == site).and_then(|fault| fault.released);
+    let now = context.now.steady;
+    let since_answer = now.since(released_at.unwrap_or(answered_at));
+    Some(match CancelHabits::of(&call.rules).after_answer(reason, now.since(attempt.started.steady), since_answer)? {
+        MissedResult::Certainly => quit,
+        MissedResult::Possibly => CallEvent::ClientMayHaveLeft,
+    })
+}
+
 /// Applies a cancellation without a session, which ends a request only if no other can be meant. `answered` has the
 /// latest first.
-pub(super) fn apply_shared(context: &mut Context<'_>, open: &[AttemptRef], answered: &[AttemptRef]) {
+pub(super) fn apply_shared(
+    context: &mut Context<'_>,
+    open: &[AttemptRef],
+    answered: &[AttemptRef],
+    reason: CancelReason,
+) {
     let may_have_crossed = |candidate: &&AttemptRef| {
         let attempt = context.calls[candidate.call].attempts.get(candidate.attempt);
         attempt
@@ -38,14 +65,20 @@ pub(super) fn apply_shared(context: &mut Context<'_>, open: &[AttemptRef], answe
     if candidates.is_empty() {
         candidates.extend(answered.first());
     }
-    if let [AttemptRef { call, attempt }] = candidates[..] {
-        context.emit(call, CallEvent::Abandoned { attempt, why: AbandonReason::Quit });
-        if !open.is_empty() {
-            context.emit(call, CallEvent::CancelRequested { attempt });
-        }
+    if let ([AttemptRef { call, attempt }], [_]) = (open, &candidates[..]) {
+        context.emit(*call, CallEvent::Abandoned { attempt: *attempt, why: AbandonReason::Quit });
+        context.emit(*call, CallEvent::CancelRequested { attempt: *attempt });
         return;
     }
+    let is_ambiguous = candidates.len() > 1;
     for candidate in candidates {
-        context.emit(candidate.call, CallEvent::ClientMayHaveLeft);
+        let event = if open.contains(&candidate) {
+            Some(CallEvent::ClientMayHaveLeft)
+        } else {
+            after_answer(context, candidate, reason)
+        };
+        if let Some(event) = event {
+            context.emit(candidate.call, if is_ambiguous { CallEvent::ClientMayHaveLeft } else { event });
+        }
     }
 }

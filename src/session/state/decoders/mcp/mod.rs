@@ -2,6 +2,7 @@
 
 mod cancellation;
 mod definitions;
+mod hang_up;
 mod observed;
 mod questions;
 mod reported;
@@ -14,7 +15,7 @@ use super::{Decoded, OwnerSignal, ProtocolDecoder};
 use crate::engine::{CallEvent, CallIndex, Callers, Digest, TaskId};
 use crate::journal::{Event, Frame, LinkId};
 use crate::protocol::jsonrpc::{AttemptRef, Message, texts_of};
-use crate::protocol::mcp::{Decoder, ParsedRequest, Preparsed, Signal};
+use crate::protocol::mcp::{ClientChannel, Decoder, ParsedRequest, Preparsed, Signal};
 use crate::session::state::context::Context;
 use crate::session::state::observe::StoppedRequest;
 
@@ -57,18 +58,18 @@ impl ProtocolDecoder for McpDecoder {
                 }
                 let definitions = &mut self.servers.definitions;
                 let origin = requests::Origin::of(frame);
-                decoder.sent(frame, preparsed, record, |request, batch_index| {
+                decoder.sent(frame, preparsed, record, |request, batch_index, introduced| {
                     requests::begin_attempt(
                         context,
                         definitions,
-                        &requests::Sent { peer, origin, request, batch_index },
+                        &requests::Sent { peer, origin, request, batch_index, introduced },
                     )
                 });
             }
             Event::Recv(frame) => decoder.received(frame, preparsed, record),
             Event::Response(response) => decoder.responded(response, context.now.wall),
             Event::End(end) => decoder.ended(end),
-            Event::Hangup(_) => decoder.client_closed(),
+            Event::Hangup(hangup) => hang_up::apply(context, decoder, hangup.how),
             Event::Fate(outcome) => reported::apply(context, decoder, outcome),
             Event::Observed(call) => observed::begin(context, &mut self.servers.definitions, decoder, call, parent),
             Event::Outcome(outcome) => observed::apply_outcome(context, decoder, peer, outcome),
@@ -103,8 +104,10 @@ impl ProtocolDecoder for McpDecoder {
         let messages = Message::parse(&text);
         let request = ParsedRequest::new(messages.first()?);
         let origin = requests::Origin::of(frame);
-        let sent =
-            requests::Sent { peer: context.peers.on_link(frame.link), origin, request: &request, batch_index: 0 };
+        let introduced =
+            &self.link(frame.link).map(|link| link.client_on(&ClientChannel::of(frame))).unwrap_or_default();
+        let peer = context.peers.on_link(frame.link);
+        let sent = requests::Sent { peer, origin, request: &request, batch_index: 0, introduced };
         Some(requests::place_stopped(context, &self.servers.definitions, &sent))
     }
 
@@ -181,7 +184,14 @@ impl ServerState {
                     let signal = tasks::TaskSignal { peer, id, event: *event, request, message };
                     self.tasks.apply(context, &mut self.definitions, &signal);
                 }
-                Signal::SharedCancellation { open, answered } => cancellation::apply_shared(context, &open, &answered),
+                Signal::SharedCancellation { open, answered, reason } => {
+                    cancellation::apply_shared(context, &open, &answered, reason);
+                }
+                Signal::LateCancellation(attempt, reason) => {
+                    if let Some(event) = cancellation::after_answer(context, attempt, reason) {
+                        self.apply_event(context, peer, sender, attempt.call, event);
+                    }
+                }
                 Signal::Warning(text) => context.warn(peer, &text),
                 other => for_owner.push(other),
             }

@@ -21,7 +21,13 @@ pub(super) fn begin(
     let reported = ReportedRequest { gaps, is_read: observed.is_read };
     let origin = Origin { call: None, fingerprint: observed.request, http: None, reported };
     let request = ParsedRequest::of_observed(observed);
-    let sent = Sent { peer: context.peers.on_link(observed.link), origin, request: &request, batch_index: 0 };
+    let sent = Sent {
+        peer: context.peers.on_link(observed.link),
+        origin,
+        request: &request,
+        batch_index: 0,
+        introduced: &Default::default(),
+    };
     let attempt = requests::begin_attempt(context, definitions, &sent);
     decoder.open_observed(&observed.id, &request, attempt, context.records.latest());
 

@@ -6,7 +6,7 @@ use super::definitions::Definitions;
 use crate::engine::{Call, CallEvent, CallId, CallIndex, Callers, Contract, Digest, Key};
 use crate::journal::{Frame, HttpRequest, ReportedRequest};
 use crate::protocol::jsonrpc::AttemptRef;
-use crate::protocol::mcp::{self, ParsedRequest};
+use crate::protocol::mcp::{self, ClientInfo, ParsedRequest};
 use crate::session::state::callers::is_same;
 use crate::session::state::context::Context;
 use crate::session::state::observe::{self, StoppedRequest};
@@ -22,6 +22,8 @@ pub(super) struct Sent<'a, 'r> {
     pub origin: Origin<'a>,
     pub request: &'a ParsedRequest<'r>,
     pub batch_index: u16,
+    /// The client that has introduced itself on the request's channel.
+    pub introduced: &'a ClientInfo,
 }
 
 /// What a record says about its request, apart from the request itself.
@@ -125,7 +127,7 @@ fn continue_with_input(context: &mut Context<'_>, call: CallIndex) -> AttemptRef
 
 /// The attempt of a request that no intent record announces.
 fn observe(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_, '_>) -> AttemptRef {
-    let Sent { peer, origin, request, batch_index } = *sent;
+    let Sent { peer, origin, request, batch_index, .. } = *sent;
     let observed = CallEvent::Observed { budget: request.budget() };
     if let Some(round) = request.round() {
         let RequestIdentity { fingerprint, key, .. } = sent.identify(context, &request.name());
@@ -150,7 +152,7 @@ fn observe(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_,
 
 /// Finds the call that a request for work retries, or begins a new one.
 fn observe_work(context: &mut Context<'_>, definitions: &Definitions, sent: &Sent<'_, '_>) -> CallIndex {
-    let Sent { peer, origin, request, batch_index } = *sent;
+    let Sent { peer, origin, request, batch_index, .. } = *sent;
     let name = request.name();
     let RequestIdentity { fingerprint, key, is_key_an_argument } = sent.identify(context, &name);
     let ReportedRequest { gaps, is_read } = origin.reported;
@@ -171,6 +173,7 @@ fn observe_work(context: &mut Context<'_>, definitions: &Definitions, sent: &Sen
     claims.read_only |= is_read;
     claims.key_argument = is_key_an_argument;
     let mut rules = context.tap_rules.find(&name).map(|found| found.rules.clone()).unwrap_or_default();
+    rules = context.calls.rules_with_client(rules, request.client(sent.introduced.clone()));
     if request.method != mcp::CALL_TOOL {
         Arc::make_mut(&mut rules).contract = Some(Contract::Read);
     } else if rules.key_header && origin.header(KEY_HEADER).is_none() {
