@@ -32,6 +32,18 @@ impl Tap {
         apart.or_else(|| self.words.iter().find_map(|word| word.strip_prefix("--approve=")))
     }
 
+    /// The same tap without the `--client-timeout` that `wrap` writes: the last option, in milliseconds.
+    pub fn without_found_timeout(&self) -> Tap {
+        let mut words = self.words.clone();
+        if let [.., option, value, _] = &self.words[..]
+            && option == "--client-timeout"
+            && value.strip_suffix("ms").is_some_and(|millis| millis.parse::<u64>().is_ok())
+        {
+            words.drain(words.len() - 3..words.len() - 1);
+        }
+        Tap { words }
+    }
+
     /// The tap's options, without `--guard` and without those in `dropped`, each of which takes a value.
     pub fn options_without(&self, dropped: &[&str]) -> Vec<String> {
         let mut options = self.words[1..self.words.len() - 1].to_vec();

@@ -107,10 +107,7 @@ fn decide_outcome(entry: &Entry, words: &[String], taps: &TapOptions, is_named: 
     if let Target::Url { url, .. } = &entry.target {
         let address = format!("127.0.0.1:{}", FIRST_PORT + *remotes);
         *remotes += 1;
-        return Outcome::Remote {
-            command: taps.listener(&entry.name, &address, url),
-            url: format!("http://{address}"),
-        };
+        return Outcome::Remote { command: taps.listener(entry, &address, url), url: format!("http://{address}") };
     }
     if entry.is_command_line() {
         return skip("has a whole command line in `command`; move its arguments to `args`");

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::config::clients::tree::Node;
 use crate::config::clients::{Entry, Tap, hide};
-use crate::config::{ConfigLoader, Error, Home};
+use crate::config::{Config, ConfigLoader, Error, Home, RuleOverrides};
 use crate::platform;
 
 /// The options that a second `wrap` replaces, besides `--guard`. Any other is the user's, and stays.
@@ -16,6 +16,8 @@ pub struct TapOptions {
     approve: Option<String>,
     /// The options that say where the user's files are.
     path_options: Vec<String>,
+    /// The rules that the taps will have, if they can be read.
+    config: Option<Config>,
 }
 
 impl TapOptions {
@@ -31,7 +33,13 @@ impl TapOptions {
                 path_options.extend([option.into(), absolute(path)?]);
             }
         }
-        Ok(TapOptions { program: absolute(&program)?, is_guard, approve: approve.map(Into::into), path_options })
+        Ok(TapOptions {
+            program: absolute(&program)?,
+            is_guard,
+            approve: approve.map(Into::into),
+            path_options,
+            config: loader.load().ok(),
+        })
     }
 
     #[cfg(test)]
@@ -42,6 +50,7 @@ impl TapOptions {
             is_guard: options.contains(&"--guard"),
             approve,
             path_options: Vec::new(),
+            config: None,
         }
     }
 
@@ -53,24 +62,42 @@ impl TapOptions {
         protection.map(String::from).chain(self.path_options.clone()).collect()
     }
 
+    /// The option that passes on the timeout in an entry's file, unless the user has set one for that peer.
+    fn timeout_option(&self, entry: &Entry) -> Vec<String> {
+        let is_configured = self.config.as_ref().is_some_and(|config| {
+            let peer = config.tapped(Some(&entry.name), entry.target.clone());
+            let is_set = |glob: &str| peer.tap_rules(glob, &RuleOverrides::default()).stated_client_timeout.is_some();
+            peer.globs().any(is_set)
+        });
+        match entry.timeout.filter(|_| !is_configured) {
+            Some(timeout) => vec!["--client-timeout".into(), format!("{}ms", timeout.as_millis().max(1))],
+            None => Vec::new(),
+        }
+    }
+
     /// The words that go in front of an entry's own command.
     ///
     /// `--name=NAME` is written as one word where the entry had no `args`. That is how `unwrap`
     /// knows to take the key away again, with no state but the file and whatever reformats it.
     pub(super) fn words(&self, entry: &Entry) -> Vec<String> {
-        let mut kept = entry.tap.as_ref().map(|tap| tap.options_without(&REPLACED)).unwrap_or_default();
+        let mut kept =
+            entry.tap.as_ref().map(|tap| tap.without_found_timeout().options_without(&REPLACED)).unwrap_or_default();
         if !kept.iter().any(|word| word == "--name" || word.starts_with("--name=")) {
             let (holder, key) = entry.command_table();
             let lacks_args = holder.member("args").is_none() && holder.get(key).and_then(Node::items).is_none();
             kept.splice(..0, if lacks_args { joined_name_option(&entry.name) } else { name_option(&entry.name) });
         }
-        [vec![self.program.clone(), "tap".into()], kept, self.options(entry.tap.as_ref()), vec!["--".into()]].concat()
+        let is_set_by_hand = kept.iter().any(|word| word.starts_with("--client-timeout"));
+        let timeout = if is_set_by_hand { Vec::new() } else { self.timeout_option(entry) };
+        [vec![self.program.clone(), "tap".into()], kept, self.options(entry.tap.as_ref()), timeout, vec!["--".into()]]
+            .concat()
     }
 
     /// The command that taps a remote server, without the credentials in its URL.
-    pub(super) fn listener(&self, name: &str, address: &str, url: &str) -> Vec<String> {
+    pub(super) fn listener(&self, entry: &Entry, address: &str, url: &str) -> Vec<String> {
         let ends = ["--listen".into(), address.into(), "--to".into(), hide::url(url)];
-        [vec!["indoubt".into(), "tap".into()], name_option(name), self.options(None), ends.into()].concat()
+        let options = [name_option(&entry.name), self.options(None), self.timeout_option(entry)].concat();
+        [vec!["indoubt".into(), "tap".into()], options, ends.into()].concat()
     }
 }
 

@@ -62,6 +62,47 @@ fn every_layout_comes_back_byte_for_byte() {
 }
 
 #[test]
+fn each_clients_timeout_is_passed_on_and_taken_out_again() {
+    let opencode = |top: &str, mcp: &str, own: &str| {
+        format!(r#"{{{top} "mcp": {{{mcp} "a": {{"type": "local", "command": ["d"] {own}}}}}}}"#)
+    };
+    let zed = |top: &str| format!(r#"{{{top} "context_servers": {{"a": {{"command": "d"}}}}}}"#);
+    let shared = |number: &str| json(&format!(r#"{{"command": "d", "timeout": {number}}}"#));
+    for (path, original, passed) in [
+        (".mcp.json", shared("2500"), Some("2500ms")),
+        (".mcp.json", shared("30"), None),
+        (".gemini/settings.json", shared("2500"), Some("2500ms")),
+        ("cline_mcp_settings.json", shared("30"), Some("30000ms")),
+        (".cursor/mcp.json", shared("30"), None),
+        ("config.toml", "[mcp_servers.a]\ncommand = 'd'\ntool_timeout_sec = 1.5\n".into(), Some("1500ms")),
+        ("config.toml", "[mcp_servers.a]\ncommand = 'd'\nstartup_timeout_sec = 9\n".into(), None),
+        ("opencode.json", opencode("", "", r#", "timeout": 700"#), Some("700ms")),
+        ("opencode.json", opencode("", "", r#", "timeout": {"startup": 1, "execution": 800}"#), Some("800ms")),
+        ("opencode.json", opencode(r#""experimental": {"mcp_timeout": 900},"#, "", ""), Some("900ms")),
+        ("settings.json", zed(r#""context_server_timeout": 9000,"#), Some("600000ms")),
+        ("settings.json", zed(""), None),
+    ] {
+        let plan = |text: &str, taps| Plan::new(Path::new(path), text.into(), taps, &[], &mut 0).unwrap().new;
+        let taps = TapOptions::with(&[]);
+        let wrapped = plan(&original, Some(&taps));
+        let found = wrapped.split_once(r#""--client-timeout", ""#).and_then(|(_, rest)| rest.split('"').next());
+        assert_eq!(found, passed, "{wrapped}");
+        assert_eq!([plan(&wrapped, Some(&taps)), plan(&wrapped, None)], [wrapped.as_str(), original.as_str()]);
+    }
+}
+
+#[test]
+fn a_second_wrap_follows_the_files_timeout_and_keeps_one_that_was_set_by_hand() {
+    let file = |timeout: &str| format!("[mcp_servers.a]\ncommand = 'd'\n{timeout}");
+    let wrapped = wrap(&file("tool_timeout_sec = 3"), &[]);
+    for later in ["tool_timeout_sec = 90", ""] {
+        assert_eq!(wrap(&wrapped.replace("tool_timeout_sec = 3", later), &[]), wrap(&file(later), &[]));
+    }
+    let by_hand = wrapped.replace("3000ms", "2s");
+    assert_eq!(wrap(&by_hand, &[]), by_hand);
+}
+
+#[test]
 fn a_tap_takes_one_line_at_the_files_own_indent() {
     assert_eq!(
         wrap(&json("{\n\t\"command\": \"d\",\n\t\"args\": [\n\t\t\"-v\"\n\t]\n}"), &[]),
