@@ -7,7 +7,7 @@ use std::time::Duration;
 
 pub use super::call::client_request::{ClientRequest, GuardResponse, OnDoubt, RetryTerms};
 use super::retry::delivery::knows_outcome;
-use super::{AbandonReason, Attempt, Call, Goal, State, StopReason, Time};
+use super::{AbandonReason, Attempt, Call, ChunkRef, Goal, State, StopReason, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GuardCommand {
@@ -99,6 +99,32 @@ pub fn next_by_task(call: &Call, request: usize, options: SendOptions) -> Option
         // An unreachable task is returned in its last known state, since its id is what the client needs.
         GuardCommand::Respond(response)
     })
+}
+
+/// The request's own last attempt, if the client is to get the peer's response to that attempt as it came.
+///
+/// An error that leaves a doubt passes too, unless the doubt has been settled since.
+pub fn passed_attempt(call: &Call, request: usize, response: GuardResponse) -> Option<&Attempt> {
+    let (last, earlier) = own_attempts(call, request).split_last()?;
+    let is_in_doubt = call.idle_state() == State::InDoubt && call.sent_task().is_none();
+    let is_settled = last.leaves_doubt() && !is_in_doubt;
+    // The client does not know of an attempt that was lost, so only an error that it has to act on may hide one.
+    let hides_doubt = is_in_doubt && !earlier.iter().all(Attempt::never_ran) && !last.has_http_error;
+    let is_about_own = matches!(response, GuardResponse::Own | GuardResponse::Unknown | GuardResponse::NotRun);
+    (is_about_own && last.has_response() && !is_settled && !hides_doubt).then_some(last)
+}
+
+/// The attempts that were made for a request, as opposed to those that it found or joined.
+pub fn own_attempts(call: &Call, request: usize) -> &[Attempt] {
+    let request = call.client_requests().get(request).filter(|request| request.started_run);
+    request.and_then(|request| call.attempts.get(request.attempts_at_start..)).unwrap_or_default()
+}
+
+/// Whether a request's own send was answered with its task in one piece, and not with a stream.
+pub fn has_whole_answer(call: &Call, request: usize) -> bool {
+    let answer = own_attempts(call, request).last().and_then(|attempt| attempt.answer);
+    let is_answer = |chunk: &ChunkRef| Some(chunk.message) == answer && chunk.source == ChunkRef::ANSWER;
+    call.task().is_some_and(|task| task.chunks.iter().any(is_answer))
 }
 
 /// The goal and end of an engine run that finished while this request waited, and so counts as the request's own.

@@ -127,7 +127,7 @@ impl WriteReceipt {
         Bytes::from_owner(Tracked { bytes: bytes.into(), _receipt: self.0.clone() })
     }
 
-    pub fn json_response(&self, status: StatusCode, json: String) -> Response<Body> {
+    pub fn json_response(&self, status: StatusCode, json: impl Into<Bytes>) -> Response<Body> {
         with_json(status, self.track(json))
     }
 

@@ -11,7 +11,7 @@
 //! | `decoder` | Follows the records of an exchange, and reports events for the engine. |
 //! | `outcome` | Decides whether a response proves that the call ran, did not run, or neither. |
 //!
-//! `jsonrpc` and `http` hold what the folders share.
+//! `jsonrpc`, `http` and `wire_message` hold what the folders share.
 
 pub mod a2a;
 pub mod acp;
@@ -19,3 +19,4 @@ pub mod http;
 pub mod jsonrpc;
 pub mod llm;
 pub mod mcp;
+pub mod wire_message;

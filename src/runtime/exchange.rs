@@ -10,6 +10,7 @@ use url::Url;
 
 use super::auth::error::AuthError;
 use super::recording::recorder::Recorder;
+use super::response_copy::ResponseCopy;
 use crate::engine::CallId;
 use crate::journal::{
     self, End, Event, ExchangeEnding, ExchangeId, Frame, Headers, HttpRequest, LinkId, Response, Shape,
@@ -145,19 +146,32 @@ pub async fn send(
 /// Passes each part of a response to `on_part`, until the response ends or is `disconnected`.
 ///
 /// `wants_more` is asked before each read, because some servers leave a stream open after its last message.
+/// A `copy` gets each part first, and for as long as it is read.
 pub async fn stream(
     mut reader: ResponseReader,
+    copy: &ResponseCopy,
     disconnected: impl Future<Output = ()>,
     mut wants_more: impl FnMut() -> bool,
     mut on_part: impl FnMut(ResponsePart),
 ) -> ExchangeEnd {
     let mut disconnected = std::pin::pin!(disconnected);
+    let mut on_part = |part: ResponsePart| {
+        copy.add(&part);
+        on_part(part);
+    };
+    copy.begin(&reader);
     let end = loop {
-        if !wants_more() {
+        let is_wanted = wants_more();
+        if !is_wanted && !copy.is_read() {
             break ExchangeEnd::new(ExchangeEnding::Complete);
         }
+        let next = async {
+            copy.ready().await;
+            reader.next().await
+        };
         tokio::select! {
-            part = reader.next() => match part {
+            () = copy.closed(), if !is_wanted => {}
+            part = next => match part {
                 Ok(Some(part)) => on_part(part),
                 Ok(None) => break ExchangeEnd::new(ExchangeEnding::Complete),
                 Err(cause) => break ExchangeEnd::broken(cause),

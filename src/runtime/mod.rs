@@ -39,6 +39,7 @@ mod operations;
 mod operator;
 mod peer;
 mod recording;
+mod response_copy;
 mod shared_writes;
 
 use std::future::Future;
@@ -57,7 +58,8 @@ pub use llm::begin_turn;
 pub use login_prompter::LoginPrompter;
 pub use mcp::client::McpClient;
 pub use mcp::http::HttpTransport;
-pub use mcp::link::{BorrowedLink, Link, LinkTransport};
+pub use mcp::link::{BorrowedLink, Carrier, ClientListener, Link, LinkTransport};
+pub use mcp::own_ids::{IdInUse, OwnIds, OwnMessage, OwnRequest};
 pub use mcp::resources::FetchRequest;
 pub use operations::answered_task::sync_answered_task;
 pub use operations::caller::check_caller;
@@ -78,6 +80,7 @@ pub use recording::journal_sink::JournalSink;
 pub use recording::masker::Masker;
 pub use recording::recorder::Recorder;
 pub use recording::withheld::{RequestIdentity, restore_arguments};
+pub use response_copy::{CopiedResponse, ResponseListener};
 pub use shared_writes::SharedWrites;
 
 /// Runs runtime code to its end on this thread.

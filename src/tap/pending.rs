@@ -3,16 +3,17 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::cancellation::{CancelPolicy, Departure};
 use crate::engine::guard::OnDoubt;
 use crate::engine::retry::{ChallengeId, MissedResult};
 use crate::engine::{Call, CallId, Caller};
-use crate::protocol::jsonrpc::Message;
-use crate::protocol::mcp::{self, CROSSING_TIME, CancelReason, ClientInfo, Id, ParsedRequest};
+use crate::protocol::mcp::{self, CROSSING_TIME, CancelReason, ClientInfo, Id, Requester};
+use crate::protocol::wire_message::WireMessage;
 
 /// How many requests may be waiting at once. Past this, a write is refused.
 const MAX_WAITING: usize = 4_096;
@@ -36,7 +37,9 @@ pub struct PendingRequest {
     pub caller: Option<Caller>,
     /// The challenge that is its answer.
     pub challenge: Cell<Option<ChallengeId>>,
-    token: Option<Id>,
+    pub requester: Arc<Requester>,
+    /// The server's response is an HTTP error, and the client has not been given another status.
+    pub can_get_http_error: Cell<bool>,
     /// Its call, and its index among that call's client requests.
     pub attachment: Cell<Option<(CallId, usize)>>,
     /// Set once the client has stopped waiting.
@@ -60,16 +63,15 @@ impl PendingRequest {
         caller: Option<Caller>,
         notify: impl Fn(String) + 'static,
     ) -> Rc<PendingRequest> {
-        let messages = Message::parse(request);
-        let id = messages.first().and_then(|message| message.id).map_or_else(Id::null, Id::of);
-        let token = messages.first().and_then(|message| ParsedRequest::new(message).progress_token()).map(Id::of);
+        let requester = Arc::new(Requester::of(request));
         Rc::new(PendingRequest {
-            id,
+            id: requester.id.clone(),
             received_at: Instant::now(),
             scope,
             caller,
             challenge: Cell::default(),
-            token,
+            requester,
+            can_get_http_error: Cell::default(),
             attachment: Cell::default(),
             departure: Cell::default(),
             may_have_left: Cell::default(),
@@ -77,7 +79,7 @@ impl PendingRequest {
             is_piped: Cell::default(),
             client: OnceCell::new(),
             answered_at: Cell::default(),
-            last_progress: Cell::new(-1.0),
+            last_progress: Cell::default(),
             notify: Box::new(notify),
         })
     }
@@ -125,19 +127,19 @@ impl PendingRequest {
         (self.notify)(message.to_owned());
     }
 
-    /// Reports progress under the client's own token, if it asked for any. Progress has to increase.
-    pub fn progress(&self, mut params: Value) {
-        let progress = params["progress"].as_f64().filter(|progress| *progress > self.last_progress.get());
-        if let Some((token, progress)) = self.token.as_ref().zip(progress) {
-            self.last_progress.set(progress);
-            params["progressToken"] = token.value();
-            (self.notify)(json!({"jsonrpc": "2.0", "method": mcp::PROGRESS, "params": params}).to_string());
-        }
+    /// Notes how far the server has got, so that a keep-alive does not fall behind.
+    pub fn note_progress(&self, notification: &WireMessage) {
+        self.last_progress.set(self.last_progress.get().max(mcp::progress_in(notification).unwrap_or_default()));
     }
 
     /// Reports a step of progress so small that the peer's own progress will still be greater.
     pub fn keep_alive(&self, message: &str) {
-        self.progress(json!({"progress": self.last_progress.get().max(0.0) + 1e-6, "message": message}));
+        let Some(token) = &self.requester.token else { return };
+        let progress = self.last_progress.get() + 1e-6;
+        self.last_progress.set(progress);
+        self.requester.skip_progress_up_to(progress);
+        let params = json!({"progress": progress, "message": message, "progressToken": token.value()});
+        (self.notify)(json!({"jsonrpc": "2.0", "method": mcp::PROGRESS, "params": params}).to_string());
     }
 }
 

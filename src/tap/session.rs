@@ -13,7 +13,7 @@ use super::prior_calls;
 use super::setup::Setup;
 use super::warnings::warn;
 use crate::config::Address;
-use crate::engine::{AbandonReason, CallId, CallIndex, Digest, Round, State};
+use crate::engine::{AbandonReason, CallIndex, Digest, Round, State};
 use crate::journal::{AbandonRecord, Event, Frame, LinkId, Note, Open, Tap, TapRules};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::{self, Id, ParsedRequest, ProtocolGeneration, Server};
@@ -243,9 +243,4 @@ impl TapSession {
         _ = tokio::time::timeout(Duration::from_secs(2), move_notices).await;
         self.runtime.close().await;
     }
-}
-
-/// The start of the id of each request of our own on a client's link.
-pub fn new_tag() -> String {
-    format!("indoubt-{:.6}-", CallId::from_bits(fastrand::u64(..)))
 }

@@ -101,6 +101,9 @@ impl Applier<'_> {
             CallEvent::Responded { request, response } => self.respond(request, response),
             CallEvent::Delivered { request } => self.update_request(request, |request| request.is_delivered = true),
             CallEvent::Moved => call.mark_moved(),
+            CallEvent::HttpErrorReceived { attempt } => {
+                self.update_attempt(attempt, |attempt| attempt.has_http_error = true);
+            }
             CallEvent::Progressed { attempt, fraction } => self.update_attempt(attempt, |attempt| {
                 attempt.last_activity = at.max(attempt.started.steady + Duration::from_micros(1));
                 attempt.progress = fraction.or(attempt.progress);

@@ -164,6 +164,8 @@ pub struct Attempt {
     pub cancel_requested: Option<Time>,
     pub outcome: Option<(Time, Outcome)>,
     pub answer: Option<MessageRef>,
+    /// The status of the HTTP response was no success. No verdict depends on this field.
+    pub has_http_error: bool,
     /// When the attempt was first known to be answered, cancelled or without its connection.
     pub(in crate::engine) closed_at: Option<Time>,
     /// The operator has cancelled the attempt, which is all that can be done for an orphan.
@@ -185,6 +187,7 @@ impl Attempt {
             cancel_requested: None,
             outcome: None,
             answer: None,
+            has_http_error: false,
             closed_at: None,
             dismissed: false,
             is_withheld: false,
@@ -257,6 +260,11 @@ impl Attempt {
 
     pub fn result(&self) -> Option<&Outcome> {
         self.outcome.as_ref().map(|(_, outcome)| outcome)
+    }
+
+    /// Whether the attempt ended with something that a client could be given: an answer, or an HTTP error.
+    pub fn has_response(&self) -> bool {
+        self.outcome.is_some() && (self.answer.is_some() || self.has_http_error)
     }
 
     pub fn has_progressed(&self) -> bool {

@@ -147,6 +147,10 @@ pub enum CallEvent {
     },
     /// Another session has taken the call over.
     Moved,
+    /// The attempt's HTTP request was answered with a status that is no success. Its outcome follows.
+    HttpErrorReceived {
+        attempt: usize,
+    },
     Progressed {
         attempt: usize,
         fraction: Option<f32>,

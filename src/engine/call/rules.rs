@@ -124,6 +124,9 @@ pub struct Rules {
     /// The budget is a client's, whose clock does not stop while a person is asked.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_callers_budget: bool,
+    /// The call is a guarded client's, which gets the peer's errors and decides for itself whether to retry.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub passes_errors: bool,
     /// Someone is there to answer the peer's questions, even if not to approve.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_attended: bool,

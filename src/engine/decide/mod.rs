@@ -171,12 +171,22 @@ impl Decider<'_> {
             Some(Retryability::After(pause)) => pause,
             None => Duration::ZERO,
         };
+        if self.leaves_retry_to_client(last) {
+            return Err(StopReason::Finished);
+        }
         if self.attempts().len() >= self.call.rules.attempts as usize {
             return Err(StopReason::Attempts);
         }
         let ended = last.end().map_or(self.now.steady, |(at, _)| at);
         let due = ended + self.jitter(backoff(self.attempts().len())).max(at_least);
         if self.deadline().is_some_and(|deadline| due >= deadline) { Err(StopReason::Budget) } else { Ok(due) }
+    }
+
+    /// Whether a guarded client is to get the error of the first attempt that left, in place of another attempt.
+    fn leaves_retry_to_client(&self, last: &Attempt) -> bool {
+        let is_first = self.attempts().iter().rev().skip(1).all(Attempt::never_ran);
+        let is_verified_absent = last.leaves_doubt() && self.call.runs().max == 0;
+        self.call.rules.passes_errors && last.has_response() && is_first && !is_verified_absent
     }
 
     /// Whether the last attempt got an error about its headers, which a new list of tools may show to be a refusal.

@@ -22,6 +22,7 @@ mod parse_response;
 mod pending;
 mod preparsed;
 pub mod request;
+mod requester;
 pub mod resources;
 mod server;
 pub mod task;
@@ -33,8 +34,9 @@ pub use decoder::{Decoder, Signal, TaskEvent, Update};
 pub use outcome::{reported_loss, task_outcome};
 pub use parse_request::{ParsedRequest, trace};
 pub use parse_response::ToolResult;
-pub use pending::{Id, RequestKey};
+pub use pending::{Id, IdType, RequestKey};
 pub use preparsed::Preparsed;
+pub use requester::{Requester, progress_in};
 pub use server::{ProtocolGeneration, Server};
 
 pub const CALL_TOOL: &str = "tools/call";

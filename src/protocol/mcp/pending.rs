@@ -22,6 +22,12 @@ const MAX_ANSWERED: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Id(CompactString);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IdType {
+    Integer,
+    String,
+}
+
 impl Id {
     pub fn of(raw: &RawValue) -> Id {
         // A string can be escaped in many ways, and a peer may pick another than ours.
@@ -39,6 +45,10 @@ impl Id {
 
     pub fn json(&self) -> &str {
         &self.0
+    }
+
+    pub fn id_type(&self) -> IdType {
+        if self.0.starts_with('"') { IdType::String } else { IdType::Integer }
     }
 
     pub fn value(&self) -> Value {

@@ -1,5 +1,6 @@
 //! Builds the requests that indoubt sends, in either generation of the protocol.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 use super::param_headers::{self, header_text};
 pub use super::server::{LEGACY, MODERN};
 use super::server::{ProtocolGeneration, Server};
-use super::{CALL_TOOL, DISCOVER, GET_PROMPT, INITIALIZE, LISTEN, task};
+use super::{CALL_TOOL, DISCOVER, GET_PROMPT, INITIALIZE, IdType, LISTEN, Requester, task};
 use crate::engine::Key;
 use crate::util::json::Object;
 
@@ -20,8 +21,12 @@ pub struct Outgoing {
 }
 
 /// A tapped client's own request. A guard's attempts copy it, apart from the fields that the guard sets.
-#[derive(Default)]
 pub struct Template {
+    pub requester: Arc<Requester>,
+    /// The type of an attempt's progress token, if an attempt is to ask for progress.
+    pub token_type: Option<IdType>,
+    /// The members of the message in their order, with a null for `params`.
+    pub envelope: Object,
     pub params: Object,
     /// The headers that belong to this request, and not to the client's connection.
     pub headers: Vec<(String, String)>,
@@ -38,6 +43,7 @@ pub struct Request<'a> {
     pub key: Option<&'a Key>,
     pub has_key_field: bool,
     pub budget: Option<Duration>,
+    pub progress_token: Option<Value>,
     pub template: Option<&'a Template>,
     /// The headers that repeat the arguments, if the tool's definition is known.
     pub mirrored: Option<Vec<(String, String)>>,
@@ -88,14 +94,18 @@ impl Request<'_> {
         let mut meta = params.get("_meta").and_then(Value::as_object).cloned().unwrap_or_default();
         let mut headers = headers(generation, Some(self.method));
         if matches!(self.method, CALL_TOOL | GET_PROMPT) {
-            params.extend([("name".into(), self.name.into()), ("arguments".into(), self.arguments)]);
+            params.insert("name".into(), self.name.into());
+            let has_left_them_out = self.template.is_some() && params.get("arguments").is_none_or(Value::is_null);
+            if !(has_left_them_out && self.arguments == json!({})) {
+                params.insert("arguments".into(), self.arguments);
+            }
         } else if let Value::Object(given) = self.arguments {
             params = given;
         }
         params.extend(self.extra);
         match self.method {
-            CALL_TOOL => {
-                meta.insert("progressToken".into(), id.clone());
+            CALL_TOOL if let Some(token) = self.progress_token => {
+                meta.insert("progressToken".into(), token);
             }
             INITIALIZE => {
                 params.insert("capabilities".into(), capabilities(generation, has_roots));
@@ -130,7 +140,14 @@ impl Request<'_> {
         if !meta.is_empty() {
             params.insert("_meta".into(), meta.into());
         }
-        let body = serde_json::to_vec(&Envelope { jsonrpc: "2.0", id, method: self.method, params });
+        let body = match self.template {
+            Some(template) => {
+                let mut message = template.envelope.clone();
+                message.extend([("id".into(), id.clone()), ("params".into(), params.into())]);
+                serde_json::to_vec(&message)
+            }
+            None => serde_json::to_vec(&Envelope { jsonrpc: "2.0", id, method: self.method, params }),
+        };
         Outgoing { body: body.expect("a value can be serialised"), headers }
     }
 }

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use reqwest::header::{COOKIE, HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
-use super::exchange::{A2aExchange, ExchangeGuard, PeerResponse, RequestError};
+use super::exchange::{A2aExchange, ExchangeGuard, RequestError};
 use super::negotiated::Negotiated;
 use crate::config::peer::hosts::is_loopback;
 use crate::config::{Access, Address, AgentOptions, Endpoint, Network};
@@ -25,6 +25,7 @@ use crate::runtime::error::CauseResult;
 use crate::runtime::exchange::{Effect, NotSendable, ReadStatus};
 use crate::runtime::peer::subject;
 use crate::runtime::recording::recorder::Recorder;
+use crate::runtime::response_copy::{ResponseCopy, ResponseListener};
 use crate::secrets::{mask, redact};
 use crate::session::request_heads;
 use crate::util::text::truncate;
@@ -37,6 +38,8 @@ pub struct A2aClient {
     pub(super) link: LinkId,
     /// The link is a tap's, and the requests go out in the name of that tap's own client.
     pub(super) is_borrowed: bool,
+    /// Receives the response to each send, if the link serves one request of a guarded client.
+    responses: Option<ResponseListener>,
     pub(super) url: Url,
     headers: HeaderMap,
     pub(super) options: AgentOptions,
@@ -60,6 +63,7 @@ pub struct BorrowedA2aLink {
     pub client: Client,
     pub headers: HeaderMap,
     pub negotiated: Negotiated,
+    pub responses: Option<ResponseListener>,
 }
 
 impl A2aClient {
@@ -86,6 +90,7 @@ impl A2aClient {
         let url = borrowed.negotiated.interface.url.clone();
         Rc::new(A2aClient {
             is_borrowed: true,
+            responses: borrowed.responses,
             network: borrowed.client.network().clone(),
             clients: RefCell::new(vec![(url.origin(), borrowed.client)]),
             negotiated: RefCell::new(Some(Rc::new(borrowed.negotiated))),
@@ -99,6 +104,7 @@ impl A2aClient {
             recorder: recorder.clone(),
             link,
             is_borrowed: false,
+            responses: None,
             url,
             headers,
             options,
@@ -254,8 +260,12 @@ impl A2aClient {
                 call.map_or(Ok(session_header.shared.clone()), |call| session_header.value_for(&self.recorder, call))?;
             request.headers.insert(&session_header.header, value);
         }
+        let responses = self.responses.clone().filter(|_| effect == Effect::Write);
         for (name, value) in own.into_iter().filter_map(|(name, value)| Some((name, value.try_into().ok()?))) {
-            request.headers.insert(name, value);
+            // A guarded client's send keeps its own `Accept` and `Content-Type`.
+            if responses.is_none() || !request.headers.contains_key(name) {
+                request.headers.insert(name, value);
+            }
         }
         let credentials = self.credentials.clone().filter(|credentials| {
             if credentials.is_bound_to_url() {
@@ -274,8 +284,9 @@ impl A2aClient {
         let id = journal::ExchangeId(self.last_exchange.get());
         let client = allowed.map_err(NotSendable::from).and_then(|()| Ok(self.client(&request.url)?));
         let exchange = A2aExchange::start(&self.recorder, (self.link, id), client, request, credentials, call, effect)?;
+        exchange.copy.set(ResponseCopy::new(responses));
         self.exchanges.borrow_mut().retain(|exchange| !exchange.has_ended());
-        self.sends.borrow_mut().retain(|_, exchange| self.is_borrowed || !exchange.has_ended());
+        self.sends.borrow_mut().retain(|_, exchange| !exchange.has_ended());
         self.exchanges.borrow_mut().push(exchange.clone());
         Ok(exchange)
     }
@@ -345,11 +356,6 @@ impl A2aClient {
         {
             exchange.disconnect();
         }
-    }
-
-    /// The response to the latest send. A borrowed link serves one client request, so its ended sends are kept.
-    pub fn latest_send(&self) -> Option<PeerResponse> {
-        self.sends.borrow().values().next_back()?.received.borrow().clone()
     }
 
     pub fn is_busy(&self) -> bool {

@@ -1,6 +1,6 @@
 //! One exchange with a peer, recorded as it happens.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use crate::protocol::a2a::{Op, PeerError, ResponseHead};
 use crate::runtime::auth::credentials::Credentials;
 use crate::runtime::exchange::{self, Effect, ExchangeEnd, ExchangeLog, NotSendable, request_head};
 use crate::runtime::recording::recorder::Recorder;
+use crate::runtime::response_copy::ResponseCopy;
 use crate::util::text::{duration, excerpt};
 
 /// A response that is not a stream.
@@ -36,6 +37,8 @@ pub struct A2aExchange {
     gate: SendGate,
     disconnect: Notify,
     pub received: RefCell<Option<PeerResponse>>,
+    /// Taken when the response begins.
+    pub(super) copy: Cell<ResponseCopy>,
     /// Set once the exchange has ended.
     ending: watch::Sender<Option<ExchangeEnd>>,
 }
@@ -78,6 +81,7 @@ impl A2aExchange {
             gate: SendGate::default(),
             disconnect: Notify::new(),
             received: RefCell::default(),
+            copy: Cell::default(),
             ending: watch::Sender::default(),
         });
         exchange.log().request(call, Box::new(head), body)?;
@@ -139,7 +143,8 @@ impl A2aExchange {
         // The first part is read even if the decoder awaits nothing, because the caller may want the body.
         let mut is_first = true;
         let wants_more = || std::mem::take(&mut is_first) || self.is_listening();
-        exchange::stream(reader, self.disconnect.notified(), wants_more, |part| self.record_part(part)).await
+        let copy = self.copy.take();
+        exchange::stream(reader, &copy, self.disconnect.notified(), wants_more, |part| self.record_part(part)).await
     }
 
     /// Records each message as JSON, or as its bytes if it cannot be decoded, and then any status but OK.

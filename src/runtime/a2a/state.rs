@@ -6,7 +6,6 @@ use std::rc::Rc;
 use futures_util::future::LocalBoxFuture;
 
 use super::client::{A2aClient, BorrowedA2aLink};
-use super::exchange::PeerResponse;
 use super::push::PushReceiver;
 use crate::engine::{AbandonReason, Cause};
 use crate::journal;
@@ -39,11 +38,6 @@ impl A2aState {
     pub fn borrow_link(connection: &Connection, borrowed: BorrowedA2aLink) {
         let client = A2aClient::from_tap(&connection.recorder, borrowed, connection.address.agent.clone());
         connection.state::<A2aState>().client.replace(Some(client));
-    }
-
-    /// The response to the latest send on a connection.
-    pub fn latest_send(connection: &Connection) -> Option<PeerResponse> {
-        connection.state::<A2aState>().client.borrow().as_ref()?.latest_send()
     }
 }
 

@@ -227,6 +227,7 @@ impl McpDriver {
             key: call.key.as_ref(),
             has_key_field: call.claims.key_field,
             budget,
+            progress_token: None,
             template: self.template.as_deref(),
         };
         // A tool that only claims to be a read may be a write.

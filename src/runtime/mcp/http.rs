@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 use url::Url;
 
-use super::link::Link;
+use super::link::{Carrier, Link};
 use crate::journal::{Event, ExchangeEnding, ExchangeId, HttpRequest, Note};
 use crate::net::http::{Client, Request, ResponsePart, ResponseReader};
 use crate::net::{Segment, SendGate, sse};
@@ -19,6 +19,7 @@ use crate::protocol::mcp::{ProtocolGeneration, SESSION_HEADER};
 use crate::runtime::auth::credentials::Credentials;
 use crate::runtime::auth::error::AuthError;
 use crate::runtime::exchange::{self, ExchangeEnd, ExchangeLog, request_head};
+use crate::runtime::response_copy::ResponseCopy;
 
 /// How often in a row a stream is resumed without yielding a new event.
 const MAX_RECONNECTS: u32 = 3;
@@ -42,6 +43,8 @@ struct ResumePoint {
     is_stream: Option<bool>,
     last_id: Option<HeaderValue>,
     retry: Option<Duration>,
+    /// The copy that the rest of the stream is added to.
+    copy: Rc<ResponseCopy>,
 }
 
 pub struct HttpTransport {
@@ -69,6 +72,7 @@ pub struct PreparedRequest {
     request: Request,
     /// Why the request must not be sent.
     auth_error: Option<AuthError>,
+    pub(super) copy: ResponseCopy,
 }
 
 impl HttpTransport {
@@ -159,7 +163,13 @@ impl HttpTransport {
         };
         let mut request = Request { method, url, headers, body: outgoing.body.into() };
         let auth_error = self.credentials.as_ref().and_then(|credentials| credentials.authorize(&mut request).err());
-        PreparedRequest { http: self.clone(), id: ExchangeId(self.last_exchange.get()), request, auth_error }
+        PreparedRequest {
+            http: self.clone(),
+            id: ExchangeId(self.last_exchange.get()),
+            request,
+            auth_error,
+            copy: ResponseCopy::default(),
+        }
     }
 
     /// Waits until every notification has been delivered, or has failed to be.
@@ -183,7 +193,7 @@ impl PreparedRequest {
         (self.id, Box::new(HttpRequest { stream, ..request_head(&self.request) }))
     }
 
-    pub fn start(self, link: Rc<Link>, gate: SendGate, disconnect: Rc<Notify>) {
+    pub fn start(mut self, link: Rc<Link>, gate: SendGate, disconnect: Rc<Notify>) {
         let is_request = is_awaiting(&link, self.id);
         let is_get = self.request.method == Method::GET;
         let is_notification = !is_request && !is_get;
@@ -196,7 +206,8 @@ impl PreparedRequest {
         spawn_local(async move {
             let id = self.id;
             let awaited = is_request.then_some(id);
-            let mut resume_point = ResumePoint::default();
+            let mut resume_point =
+                ResumePoint { copy: std::mem::take(&mut self.copy).into(), ..ResumePoint::default() };
             let mut end = self.run(&link, &gate, &disconnect, awaited, &mut resume_point).await;
             let may_resume = matches!(end.how, ExchangeEnding::Complete | ExchangeEnding::Broken);
             if is_request && may_resume && resume_point.last_id.is_some() {
@@ -222,7 +233,7 @@ impl PreparedRequest {
         awaited: Option<ExchangeId>,
         resume_point: &mut ResumePoint,
     ) -> ExchangeEnd {
-        let PreparedRequest { http, id, request, auth_error } = self;
+        let PreparedRequest { http, id, request, auth_error, .. } = self;
         let mut disconnected = std::pin::pin!(http.wait_for_disconnect(disconnect));
         let url = request.url.clone();
         let credential_id = http.credentials.as_ref().and_then(|credentials| credentials.id_in(&request.headers));
@@ -255,6 +266,7 @@ impl PreparedRequest {
         }
         link.handle_signals(log(link, id).response(&reader));
 
+        let copy = resume_point.copy.clone();
         let wants_more = || awaited.is_none_or(|exchange| is_awaiting(link, exchange));
         let on_part = |part: ResponsePart| {
             if let ResponsePart::Event(Segment::Whole(event)) = &part {
@@ -266,15 +278,14 @@ impl PreparedRequest {
                 {
                     http.join_stream(id, endpoint);
                 }
-                if let Some(borrowed) = &link.borrowed {
-                    for message in sse::data(&event) {
-                        (borrowed.on_message)(&message);
-                    }
+                if let Some(listener) = link.listener().filter(|_| !copy.is_read()) {
+                    let carrier = if copy.is_for_client() { Carrier::Attempt } else { Carrier::OwnRead };
+                    (listener.on_event)(event.as_bytes(), carrier);
                 }
             }
             link.handle_signals(log(link, id).part(part));
         };
-        exchange::stream(reader, disconnected, wants_more, on_part).await
+        exchange::stream(reader, &copy, disconnected, wants_more, on_part).await
     }
 }
 

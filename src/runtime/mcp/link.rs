@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use url::Url;
 
 use super::http::{HttpTransport, PreparedRequest};
+use super::own_ids::OwnIds;
 use crate::config::{Address, Endpoint};
 use crate::engine::{AbandonReason, CallId, CallIndex, Cause};
 use crate::journal::{self, Close, Event, Frame, LinkId, Open, Unsent};
@@ -26,6 +27,7 @@ use crate::protocol::mcp::{ProtocolGeneration, Server, Signal, Update, elicitati
 use crate::runtime::auth::credentials::Credentials;
 use crate::runtime::exchange::{Effect, unpack};
 use crate::runtime::recording::recorder::Recorder;
+use crate::runtime::response_copy::{ResponseCopy, ResponseListener};
 use crate::util::text::excerpt;
 
 /// How long a closing link waits for outstanding answers, since a late one settles a doubt.
@@ -41,10 +43,25 @@ const MAX_UPDATES: usize = 64;
 /// The settings of a link that a tap lends to the runtime.
 #[derive(Clone)]
 pub struct BorrowedLink {
-    /// Starts the id of each of our requests, so that none can be mistaken for the client's.
-    pub id_prefix: String,
-    /// Receives the messages other than the answer on our HTTP exchanges, such as progress.
-    pub on_message: Rc<dyn Fn(&str)>,
+    pub ids: Arc<OwnIds>,
+    /// Present if the link serves one HTTP request of a guarded client.
+    pub listener: Option<ClientListener>,
+}
+
+#[derive(Clone)]
+pub struct ClientListener {
+    pub responses: ResponseListener,
+    /// Receives each event of a stream that nobody reads through `responses`.
+    pub on_event: Rc<dyn Fn(&[u8], Carrier)>,
+}
+
+/// The request on whose response an event came.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Carrier {
+    /// An attempt for the client's request.
+    Attempt,
+    /// A list or a lookup, which the client knows nothing of.
+    OwnRead,
 }
 
 pub enum LinkTransport {
@@ -145,6 +162,10 @@ impl Link {
         }
     }
 
+    pub(super) fn listener(&self) -> Option<&ClientListener> {
+        self.borrowed.as_ref()?.listener.as_ref()
+    }
+
     pub fn is_usable(&self) -> bool {
         let has_closed_stdin = matches!(&self.transport, LinkTransport::Process(process) if !process.is_listening());
         !self.is_retired.get() && !has_closed_stdin
@@ -185,18 +206,23 @@ impl Link {
     pub fn request(
         self: &Rc<Link>,
         call: CallId,
-        request: Request<'_>,
+        mut request: Request<'_>,
         generation: ProtocolGeneration,
         effect: Effect,
     ) -> Result<AttemptRef, journal::Error> {
         let serial = self.last_id.get() + 1;
         self.last_id.set(serial);
-        let id = self
-            .borrowed
-            .as_ref()
-            .map_or(serial.into(), |borrowed| format!("{}{call}-{serial}", borrowed.id_prefix).into());
+        let (id, token) = match &self.borrowed {
+            Some(borrowed) => borrowed.ids.issue(call, request.template),
+            None => (serial.into(), Some(serial.into())),
+        };
+        request.progress_token = token;
+        let listener = self.listener().filter(|_| request.template.is_some());
         let outgoing = request.encode(generation, &id, !self.roots.borrow().is_empty());
-        let frame = self.record_outgoing(Method::POST, outgoing, Some(call))?;
+        let mut frame = self.record_outgoing(Method::POST, outgoing, Some(call))?;
+        if let Some(exchange) = &mut frame.exchange {
+            exchange.copy = ResponseCopy::new(listener.map(|listener| listener.responses.clone()));
+        }
         let in_flight = InFlight::new(id);
         let link = self.clone();
         let gate = in_flight.gate.clone();

@@ -7,6 +7,7 @@ pub mod handshake;
 pub mod http;
 pub mod link;
 pub mod link_pool;
+pub mod own_ids;
 pub mod resources;
 pub mod rivals;
 mod single_flight;

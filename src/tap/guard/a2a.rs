@@ -7,19 +7,21 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::Guard;
+use super::refusal::Refusal;
 use super::request::{GuardedRequest, RequestKind};
 use super::write::{Handled, internal_error};
 use crate::config::{Binding, ToolRules};
-use crate::engine::guard::GuardResponse;
-use crate::engine::{Approval, Call, ChunkRef, Claims, MessageRef, Outcome};
+use crate::engine::guard::{self, GuardResponse};
+use crate::engine::{Approval, Attempt, Call, ChunkRef, Claims, MessageRef, TaskId};
 use crate::journal::{self, Event, placeholder};
 use crate::protocol::a2a::task::{self, Assembly};
 use crate::protocol::a2a::{self, Envelope, Op, ParsedRequest, ParsedResponse, Template};
+use crate::protocol::wire_message::WireMessage;
 use crate::runtime::{CallSpec, Connection, Error};
 use crate::secrets::mask::{self, Reveal};
 use crate::session::{Answer, Session};
 use crate::tap::pending::PendingRequest;
-use crate::tap::reply;
+use crate::tap::reply::{self, Action, GUARD_META};
 use crate::util::json::{check_token_limit, parse_object};
 
 /// JSON-RPC leaves this code to servers, and A2A has not taken it.
@@ -30,10 +32,23 @@ const CONFLICT: u16 = 409;
 pub enum SendOutcome {
     /// The client is no longer waiting.
     Gone,
-    /// If `is_peers`, the peer's own HTTP response is forwarded where it is available. Otherwise this is sent.
-    Error { status: u16, body: String, is_peers: bool },
+    /// The peer's own response to this very request: its body, or the rest of its stream.
+    Peers(Vec<u8>),
+    Error {
+        status: u16,
+        body: String,
+    },
     /// A body, or the last events of a stream.
     Results(Vec<String>),
+}
+
+/// How the peer's own stream has told the sender that there is nothing to wait for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StreamEnd {
+    /// The task has ended, or the stream held a message or an error in its place.
+    Final,
+    /// The task needs input or a login.
+    Interrupted,
 }
 
 /// One send, and what its sender has been told of its task so far.
@@ -53,6 +68,9 @@ struct StreamedTask {
     latest: Option<MessageRef>,
     /// The stream whose next event continues what has been told, if there is one.
     source: Option<u64>,
+    /// The task whose events have passed straight from the peer's response to this request.
+    passed: Option<TaskId>,
+    end: Option<StreamEnd>,
 }
 
 impl<'a> GuardedSend<'a> {
@@ -65,17 +83,17 @@ impl<'a> GuardedSend<'a> {
         GuardedSend { guard, text, request: parsed, pending, streamed: RefCell::default(), was_edited: Cell::default() }
     }
 
-    /// Serves the send. Call [`Guard::delivered`] once it is known whether the outcome has been written.
+    /// Takes the send through the engine. Give the result to [`GuardedSend::finish`].
     pub async fn serve(
         &self,
         connection: Result<Rc<Connection>, Error>,
         url: Url,
         traceparent: Option<String>,
-    ) -> SendOutcome {
+    ) -> Handled {
         let GuardedSend { guard, text, request: parsed, pending, .. } = self;
         let params = parse_object(parsed.json);
         let arguments = parsed.message();
-        let handled = match (connection, &guard.session, params) {
+        match (connection, &guard.session, params) {
             (Ok(connection), Some(tap_session), Ok(params)) if arguments["role"] != Value::Null => {
                 _ = tap_session.recorder.catch_up();
                 let id = parsed.id.map(|_| pending.id.value());
@@ -117,35 +135,55 @@ impl<'a> GuardedSend<'a> {
                 let problem = check_token_limit(text)
                     .err()
                     .map_or("it holds no message with a role that can be read".into(), |error| error.to_string());
-                Handled::Rejected(GuardResponse::NotRun, format!("The guard did not send this, because {problem}."))
+                let text = format!("The guard did not send this, because {problem}.");
+                Handled::Rejected(Refusal::new(GuardResponse::NotRun, text))
             }
-        };
-        self.end(handled)
-            .unwrap_or_else(|error| self.end(internal_error(pending, &error.summary())).unwrap_or(SendOutcome::Gone))
+        }
     }
 
-    fn end(&self, handled: Handled) -> Result<SendOutcome, Error> {
+    /// Composes and records the outcome. Call [`Guard::delivered`] once it is known whether that has been written.
+    ///
+    /// `response` is the peer's body or opening error, if the client can still be given that.
+    pub fn finish(&self, handled: Handled, response: Option<Vec<u8>>) -> SendOutcome {
+        self.end(handled, response).unwrap_or_else(|error| {
+            self.end(internal_error(self.pending, &error.summary()), None).unwrap_or(SendOutcome::Gone)
+        })
+    }
+
+    fn end(&self, handled: Handled, response: Option<Vec<u8>>) -> Result<SendOutcome, Error> {
         let (call_index, response_kind, tap_session) = match (handled, &self.guard.session) {
             (Handled::Respond { call, response_kind }, Some(tap_session)) => (call, response_kind, tap_session),
-            (Handled::Rejected(response_kind, text), _) => {
-                let (status, body) = self.refusal(&format!("indoubt: {text}"), json!({"action": response_kind}));
+            (Handled::Rejected(Refusal { response, text, call, .. }), _) => {
+                let meta = reply::rejection_meta(response, call.or(self.pending.call()));
+                let (status, body) = self.refusal(&format!("indoubt: {text}"), meta);
                 self.guard.requests.record_frame(&body, |frame| Event::Tell(frame));
-                return Ok(SendOutcome::Error { status, body, is_peers: false });
+                return Ok(SendOutcome::Error { status, body });
             }
             _ => return Ok(SendOutcome::Gone),
         };
         let outcome = {
             let session = tap_session.recorder.session();
-            session.with_reveal(Reveal::Everything, || {
-                self.compose(&session, &session.calls()[call_index], response_kind)
-            })?
+            let call = &session.calls()[call_index];
+            match response {
+                _ if self.stream_end().is_some() => SendOutcome::Peers(Vec::new()),
+                Some(response) if self.passes_response(call, response_kind) => SendOutcome::Peers(response),
+                _ => session.with_reveal(Reveal::Everything, || self.compose(&session, call, response_kind))?,
+            }
         };
         let body = match &outcome {
-            SendOutcome::Error { body, .. } => body.clone(),
-            SendOutcome::Results(results) => results.join("\n"),
-            SendOutcome::Gone => String::new(),
+            SendOutcome::Peers(body) => body.clone(),
+            SendOutcome::Error { body, .. } => body.clone().into_bytes(),
+            SendOutcome::Results(results) => results.join("\n").into_bytes(),
+            SendOutcome::Gone => Vec::new(),
         };
         self.guard.requests.record_response(tap_session, self.pending, &body, response_kind).map(|()| outcome)
+    }
+
+    /// Whether the guard has nothing to add to the peer's response to this very request.
+    fn passes_response(&self, call: &Call, response_kind: GuardResponse) -> bool {
+        let Some((_, request_index)) = self.pending.attachment.get() else { return false };
+        let needs_note = |attempt: &Attempt| self.was_edited.get() && attempt.succeeded();
+        guard::passed_attempt(call, request_index, response_kind).is_some_and(|attempt| !needs_note(attempt))
     }
 
     fn compose(
@@ -155,25 +193,19 @@ impl<'a> GuardedSend<'a> {
         response_kind: GuardResponse,
     ) -> Result<SendOutcome, journal::Error> {
         let answer = session.payloads().answer(call)?;
-        let note = |action: &str| {
-            let task = call.task().map(|task| &task.id);
-            json!({"action": action, "call": call.id, "key": call.key, "task": task, "state": call.idle_state(), "runs": call.runs()})
+        let note = |action: Action| {
+            let mut note = action.describe(call);
+            note["task"] = json!(call.task().map(|task| &task.id));
+            note
         };
-        let last = call.attempts.last().and_then(|attempt| attempt.result());
-        let is_peers = matches!(
-            (response_kind, last),
-            (GuardResponse::Own, Some(Outcome::Failure(_))) | (GuardResponse::NotRun, Some(Outcome::Refused(_)))
-        );
         let (status, body) = match (response_kind, answer) {
             (GuardResponse::Own | GuardResponse::HandedOver, Some(answer)) if is_incomplete(answer.json()) => {
                 let task =
                     call.task().map(|task| format!(" Get task {} for its outcome.", task.id)).unwrap_or_default();
-                self.refusal(&(reply::withheld(call) + &task), note("withheld"))
+                self.refusal(&(reply::withheld(call) + &task), note(Action::Withheld))
             }
             (GuardResponse::Own | GuardResponse::HandedOver, Some(Answer::Error(error))) => self.error(&error),
-            (GuardResponse::Own | GuardResponse::HandedOver, Some(answer))
-                if !is_peers || self.streamed.borrow().latest.is_some() =>
-            {
+            (GuardResponse::Own | GuardResponse::HandedOver, Some(answer)) => {
                 if self.request.op == Op::Stream && call.task().is_some() {
                     return self.new_events(session, call).map(SendOutcome::Results);
                 }
@@ -182,43 +214,85 @@ impl<'a> GuardedSend<'a> {
                     return Ok(SendOutcome::Results(vec![self.result(&opening)]));
                 };
                 let action = if response_kind == GuardResponse::HandedOver {
-                    Some("handed_over")
+                    Some(Action::HandedOver)
                 } else if self.was_edited.get() {
-                    Some("edited")
+                    Some(Action::Edited)
                 } else if call.task().is_some_and(|task| task.attempt.is_none()) {
-                    Some("verified")
+                    Some(Action::Verified)
                 } else {
                     None
                 };
                 if let Some(action) = action {
-                    task::annotate(&mut result, "dev.indoubt/guard", note(action));
+                    task::annotate(&mut result, GUARD_META, note(action));
                 }
                 return Ok(SendOutcome::Results(vec![
                     self.result(&task::as_send_result(&result, self.request.dialect).to_string()),
                 ]));
             }
-            (GuardResponse::NotRun, _) => self.refusal(&reply::not_run(call), note("not_run")),
+            (GuardResponse::NotRun, _) => self.refusal(&reply::not_run(call), note(Action::NotRun)),
             (GuardResponse::AlreadyRan | GuardResponse::Own | GuardResponse::HandedOver, _) if call.runs().min > 0 => {
                 let text = format!(
                     "indoubt: An equal message was already sent, so this one was not. {} If you mean to start it once more, send it again with a new messageId.",
                     reply::why(call)
                 );
-                self.refusal(&text, note("already_ran"))
+                self.refusal(&text, note(Action::AlreadyRan))
             }
-            _ => self.refusal(&reply::unknown(call, self.pending.on_doubt(call)), note("unknown")),
+            (GuardResponse::Own | GuardResponse::HandedOver, _) => {
+                self.refusal(&reply::failed(call), note(Action::Failed))
+            }
+            _ => self.refusal(&reply::unknown(call, self.pending.on_doubt(call)), note(Action::Unknown)),
         };
-        Ok(SendOutcome::Error { status, body, is_peers })
+        Ok(SendOutcome::Error { status, body })
     }
 
-    /// The events that a streaming sender is to get now.
+    /// Notes an event of the peer's response to this very request. Returns false for an error that opens the stream.
+    pub fn may_pass(&self, event: &[u8]) -> bool {
+        let mut streamed = self.streamed.borrow_mut();
+        let json = WireMessage::event(event).json();
+        let response = match Envelope::open(&json, false) {
+            Some(Envelope::Result(result)) => ParsedResponse::parse(result),
+            Some(Envelope::Error(..)) if streamed.passed.is_none() && streamed.end.is_none() => return false,
+            Some(Envelope::Error(..)) => {
+                streamed.end = Some(StreamEnd::Final);
+                return true;
+            }
+            None => return true,
+        };
+        let Ok(response) = response else { return true };
+        match &response.task {
+            None if streamed.passed.is_none() => streamed.end = Some(StreamEnd::Final),
+            // A peer may also stream messages, and the events of its own subtasks.
+            Some(task) if streamed.passed.get_or_insert_with(|| task.clone()) == task => {
+                streamed.task.add(&response);
+                streamed.end = match response.status().map(|(phase, _)| phase) {
+                    Some(phase) if phase.is_terminal() => Some(StreamEnd::Final),
+                    Some(phase) if phase.is_interrupted() => Some(StreamEnd::Interrupted),
+                    Some(_) => None,
+                    None => streamed.end,
+                };
+            }
+            _ => {}
+        }
+        true
+    }
+
+    pub fn stream_end(&self) -> Option<StreamEnd> {
+        self.streamed.borrow().end
+    }
+
+    /// The events that a streaming sender is to get now, if it cannot get them from its own attempt.
     pub fn events(&self) -> Vec<String> {
-        let Some((tap_session, (id, _))) = self.guard.session.as_ref().zip(self.pending.attachment.get()) else {
+        let Some((tap_session, (id, index))) = self.guard.session.as_ref().zip(self.pending.attachment.get()) else {
             return Vec::new();
         };
         let session = tap_session.recorder.session();
-        session
-            .with_reveal(Reveal::Everything, || self.new_events(&session, session.call(id)?).ok())
-            .unwrap_or_default()
+        let may_yet_stream = |call: &Call| guard::own_attempts(call, index).iter().any(Attempt::is_awaited);
+        match session.call(id) {
+            Some(call) if !may_yet_stream(call) && self.stream_end().is_none() => {
+                session.with_reveal(Reveal::Everything, || self.new_events(&session, call)).unwrap_or_default()
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// Events pass as they came from the one stream that the sender has caught up with. What a poll or
@@ -234,7 +308,7 @@ impl<'a> GuardedSend<'a> {
         };
         let fresh = &task.chunks[task.chunks.len() - task.chunks.iter().rev().take_while(is_new).count()..];
         let stream = Some(last.source).filter(|source| *source != ChunkRef::ANSWER);
-        let source = if before.is_none() { stream } else { streamed.source };
+        let source = if before.is_none() && streamed.passed.is_none() { stream } else { streamed.source };
         let mut events = Vec::new();
         streamed.source = source;
         for chunk in fresh.iter().filter(|chunk| Some(chunk.source) == source) {
@@ -288,7 +362,7 @@ impl<'a> GuardedSend<'a> {
     }
 
     fn refusal(&self, text: &str, note: Value) -> (u16, String) {
-        let details = json!([{"@type": "dev.indoubt/guard", "dev.indoubt/guard": note}]);
+        let details = json!([{"@type": GUARD_META, GUARD_META: note}]);
         match self.request.dialect.binding {
             Binding::JsonRpc => self.error(&json!({"code": GUARD_ERROR, "message": text, "data": details}).to_string()),
             // 0.3's clients look for the message at the top.

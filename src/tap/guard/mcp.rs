@@ -2,26 +2,29 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Guard;
+use super::refusal::Refusal;
 use super::request::{GuardedRequest, RequestKind};
 use super::tools::is_unrestricted_read;
 use super::write::{Handled, internal_error};
 use crate::config::ToolRules;
-use crate::engine::guard::{GuardResponse, OnDoubt};
+use crate::engine::guard::GuardResponse;
 use crate::engine::{Approval, CallIndex, Claims};
 use crate::journal::Event;
 use crate::protocol::jsonrpc::Message;
 use crate::protocol::mcp::request::Template;
 use crate::protocol::mcp::{ParsedRequest, ProtocolGeneration, Server, Tool};
-use crate::runtime::{CallSpec, Connection, Error, Link};
+use crate::protocol::wire_message::WireMessage;
+use crate::runtime::{CallSpec, Connection, Error, Link, OwnIds};
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Answer;
 use crate::tap::cancellation::CancelPolicy;
 use crate::tap::pending::PendingRequest;
-use crate::tap::reply::{self, RequestInfo};
+use crate::tap::reply::{self, Reply, RequestInfo};
 use crate::tap::session::TapSession;
 use crate::util::json::{check_token_limit, parse_object};
 
@@ -39,27 +42,37 @@ pub enum Served {
     /// The client is no longer waiting.
     Gone,
     /// Call [`Guard::delivered`] once it is known whether this has gone out.
-    Answer { body: String, response_kind: GuardResponse },
+    Answer { reply: Reply, response_kind: GuardResponse },
 }
 
 /// One `tools/call` that is not known to be a read.
 pub struct GuardedToolCall<'a> {
     guard: &'a Guard,
+    ids: &'a Arc<OwnIds>,
     text: &'a str,
     pending: &'a Rc<PendingRequest>,
 }
 
 impl<'a> GuardedToolCall<'a> {
     /// `pending` must have been added to the guard's pending requests.
-    pub fn new(guard: &'a Guard, text: &'a str, pending: &'a Rc<PendingRequest>) -> GuardedToolCall<'a> {
-        GuardedToolCall { guard, text, pending }
+    pub fn new(
+        guard: &'a Guard,
+        ids: &'a Arc<OwnIds>,
+        text: &'a str,
+        pending: &'a Rc<PendingRequest>,
+    ) -> GuardedToolCall<'a> {
+        GuardedToolCall { guard, ids, text, pending }
     }
 
     /// Serves the call. Without `has_room` among the pending requests, only a read goes through.
     pub async fn serve(self, upstream: Result<Upstream, Error>, has_room: bool) -> Served {
-        let GuardedToolCall { guard, text, pending } = self;
+        let GuardedToolCall { guard, text, pending, .. } = self;
         let messages = Message::parse(text);
-        let params = messages.first().and_then(|message| parse_object(message.params?.get()).ok());
+        let mut envelope = parse_object(text).unwrap_or_default();
+        let params = match envelope.get_mut("params").map(Value::take) {
+            Some(Value::Object(params)) => Some(params),
+            _ => None,
+        };
         let parsed = messages.first().map(ParsedRequest::new);
         let Some((parsed, params)) = parsed
             .zip(params)
@@ -70,7 +83,7 @@ impl<'a> GuardedToolCall<'a> {
             let body = reply::refusal(text.as_bytes(), too_large.as_deref().unwrap_or(problem));
             guard.requests.record_frame(text, |frame| Event::Ask(frame));
             guard.requests.record_frame(&body, |frame| Event::Tell(frame));
-            return Served::Answer { body, response_kind: GuardResponse::NotRun };
+            return Served::Answer { reply: Reply::Composed(body), response_kind: GuardResponse::NotRun };
         };
         let is_modern =
             params.get("_meta").is_some_and(|meta| meta.get("io.modelcontextprotocol/protocolVersion").is_some());
@@ -98,7 +111,11 @@ impl<'a> GuardedToolCall<'a> {
         }
 
         let headers = upstream.as_mut().map(|upstream| std::mem::take(&mut upstream.headers)).unwrap_or_default();
-        let template = Rc::new(Template { params, headers });
+        let requester = pending.requester.clone();
+        // Progress restarts the user's `timeout`, so the guard then asks for it even if the client does not.
+        let token = requester.token.as_ref().or(rules.rules.timeout.map(|_| &requester.id));
+        let token_type = token.map(|token| token.id_type());
+        let template = Rc::new(Template { requester, token_type, envelope, params, headers });
         let tool = catalog.find(&name);
         let spec = |rules: ToolRules| CallSpec {
             catalog: Some(catalog.clone()),
@@ -142,7 +159,7 @@ impl<'a> GuardedToolCall<'a> {
         match guard.handle(tap_session, &write).await {
             Handled::Respond { call, response_kind } => {
                 match self.answer(tap_session, &write, call, response_kind, tool, is_modern) {
-                    Ok(body) => Served::Answer { body, response_kind },
+                    Ok(reply) => Served::Answer { reply, response_kind },
                     Err(error) => reject(internal_error(pending, &error.summary())),
                 }
             }
@@ -152,17 +169,10 @@ impl<'a> GuardedToolCall<'a> {
 
     /// The error result for a request that has no call's outcome to report, unless its client has left.
     fn reject(&self, handled: Handled, is_modern: bool) -> Served {
-        let Handled::Rejected(response_kind, text) = handled else { return Served::Gone };
-        let info = RequestInfo {
-            id: &self.pending.id,
-            is_modern,
-            has_output_schema: false,
-            was_edited: false,
-            on_doubt: OnDoubt::Block,
-        };
-        let body = info.result(&format!("indoubt: {text}"), true, json!({"action": response_kind}));
+        let Handled::Rejected(Refusal { response, text, call, .. }) = handled else { return Served::Gone };
+        let body = reply::rejection(&self.pending.id, is_modern, response, &text, call.or(self.pending.call()));
         self.guard.requests.record_frame(&body, |frame| Event::Tell(frame));
-        Served::Answer { body, response_kind }
+        Served::Answer { reply: Reply::Composed(body), response_kind: response }
     }
 
     /// Composes and records the answer to a tool call.
@@ -174,8 +184,8 @@ impl<'a> GuardedToolCall<'a> {
         response_kind: GuardResponse,
         tool: Option<&Tool>,
         is_modern: bool,
-    ) -> Result<String, Error> {
-        let body = {
+    ) -> Result<Reply, Error> {
+        let reply = {
             let session = tap_session.recorder.session();
             let call = &session.calls()[call];
             let has_output_schema = tool.is_some_and(|tool| tool.definition()["outputSchema"].is_object());
@@ -185,18 +195,31 @@ impl<'a> GuardedToolCall<'a> {
                 is_modern,
                 has_output_schema,
                 was_edited,
-                on_doubt: write.pending.on_doubt(call),
+                index: write.pending.attachment.get().map_or(0, |(_, index)| index),
+                own_ids: self.ids,
+                can_get_http_error: write.pending.can_get_http_error.get(),
+                shows_only_structured_content: write.pending.client().profile().shows_only_structured_content,
             };
             let is_whole = |edit: &Answer| !reply::is_withheld(edit) && !mask::holds_ours(edit.json());
             session.with_reveal(Reveal::Everything, || {
                 match session.payloads().edited_result(call)?.filter(|edit| write.was_reviewed.get() && is_whole(edit))
                 {
-                    Some(edit) => Ok(reply::envelope(info.id, "result", &with_result_type(edit.value(), is_modern))),
+                    Some(edit) => Ok(Reply::Composed(reply::envelope(
+                        info.id,
+                        "result",
+                        &with_result_type(edit.value(), is_modern),
+                    ))),
                     None => reply::compose(&session, call, response_kind, &info),
                 }
             })?
         };
-        self.guard.requests.record_response(tap_session, write.pending, &body, response_kind).map(|()| body)
+        let told = match &reply {
+            Reply::Composed(json) => WireMessage::bare(json.as_str()),
+            Reply::ServersAnswer(answer) => answer.clone(),
+            Reply::ServersHttpError => WireMessage::bare([]),
+        };
+        self.guard.requests.record_response(tap_session, write.pending, &told.into_bare(), response_kind)?;
+        Ok(reply)
     }
 }
 

@@ -24,7 +24,7 @@ use super::session::TapSession;
 use super::setup::Setup;
 use crate::journal::ClientRequestStep;
 use crate::runtime::SharedWrites;
-pub use a2a::{GuardedSend, SendOutcome};
+pub use a2a::{GuardedSend, SendOutcome, StreamEnd};
 pub use mcp::{GuardedToolCall, Served, Upstream};
 use requests::RequestTracker;
 use tools::KnownTools;

@@ -11,13 +11,15 @@ use crate::tap::reply;
 pub struct Refusal {
     pub response: GuardResponse,
     pub text: String,
+    /// The call that it is about, if that is the caller's own.
+    pub call: Option<CallId>,
     /// The earlier calls that it challenges the client about. A refusal that is no challenge has none.
     pub challenged: Vec<CallId>,
 }
 
 impl Refusal {
-    fn new(response: GuardResponse, text: impl Into<String>) -> Refusal {
-        Refusal { response, text: text.into(), challenged: Vec::new() }
+    pub fn new(response: GuardResponse, text: impl Into<String>) -> Refusal {
+        Refusal { response, text: text.into(), call: None, challenged: Vec::new() }
     }
 }
 
@@ -28,12 +30,13 @@ pub fn not_compared() -> Refusal {
     )
 }
 
-pub fn in_flight_elsewhere() -> Refusal {
-    Refusal::new(
+pub fn in_flight_elsewhere(call: CallId) -> Refusal {
+    let refusal = Refusal::new(
         GuardResponse::Unknown,
         "An equal call is still under way in another tap, so this one was not sent, and its outcome is unknown. \
          Send it again later to get that outcome.",
-    )
+    );
+    Refusal { call: Some(call), ..refusal }
 }
 
 pub fn refused_credential() -> Refusal {
@@ -51,7 +54,9 @@ pub fn for_match(
     challenged: Vec<CallId>,
 ) -> Result<Refusal, journal::Error> {
     let refusal = match holder.call(earlier.id) {
-        Some(call) if found.relation == Relation::Same => about_own_call(found, earlier, holder, call)?,
+        Some(call) if found.relation == Relation::Same => {
+            Refusal { call: Some(call.id), ..about_own_call(found, earlier, holder, call)? }
+        }
         _ => about_unknown_callers_call(found),
     };
     Ok(if found.response == Response::Challenge { Refusal { challenged, ..refusal } } else { refusal })
@@ -70,10 +75,9 @@ pub fn for_call_by_hand(retried: &PriorCall, by_hand: &PriorCall, relation: Rela
                     Check with a read whether it took effect, and tell the user.";
         return Refusal::new(response, text);
     }
-    Refusal::new(
-        response,
-        format!("This was not sent, because the operator has made the equal call {}. {why} {advice}", by_hand.id),
-    )
+    let text =
+        format!("This was not sent, because the operator has made the equal call {}. {why} {advice}", by_hand.id);
+    Refusal { call: Some(by_hand.id), ..Refusal::new(response, text) }
 }
 
 /// The line that the recording keeps of a refusal.

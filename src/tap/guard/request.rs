@@ -54,6 +54,7 @@ impl GuardedRequest<'_> {
     pub fn rules(&self) -> ToolRules {
         let mut rules = self.rules.clone();
         let left = self.budget.map(|budget| budget.saturating_sub(self.pending.received_at.elapsed()));
+        rules.rules.passes_errors = true;
         rules.rules.is_callers_budget = left.is_some();
         rules.rules.budget = rules.rules.budget.into_iter().chain(left).min();
         rules

@@ -1,17 +1,18 @@
 //! Tracks the client's pending requests: records their steps, and notices when the client stops waiting.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use serde_json::Value;
 
-use crate::engine::guard::GuardResponse;
+use crate::engine::guard::{ClientRequest, GuardResponse, RetryTerms};
 use crate::engine::retry::{HangUp, MissedResult};
 use crate::engine::{AbandonReason, Acceptance, Call, CallId, Caller, FaultSite, Relation, State};
 use crate::journal::{self, CallOnly, ClientRequestRecord, ClientRequestStep, Event, Frame, Note};
 use crate::protocol::jsonrpc::{self, AttemptRef, Message};
-use crate::protocol::mcp::{self, CROSSING_TIME, Id, ParsedRequest};
+use crate::protocol::mcp::{CROSSING_TIME, Id, ParsedRequest, Requester};
+use crate::protocol::wire_message::WireMessage;
 use crate::runtime::{Error, McpClient, SharedWrites};
 use crate::session::LockedWrites;
 use crate::tap::cancellation::Departure;
@@ -97,6 +98,7 @@ impl RequestTracker {
             return true;
         }
         if *is_waiting || self.is_answer_withheld(pending) {
+            pending.requester.stop_progress();
             self.client_left(pending, pending.departure_for(&reason));
             return is_taken;
         }
@@ -226,25 +228,41 @@ impl RequestTracker {
         }
     }
 
-    /// Forwards to the client a message other than the answer that came back on a request of ours.
-    pub fn relay_notification(&self, text: &str, tag: &str, carrier: Option<CallId>) {
-        let messages = Message::parse(text);
-        let Some(message) = messages.first().filter(|message| message.method.is_some()) else { return };
-        let params: Value =
-            message.params.and_then(|params| serde_json::from_str(params.get()).ok()).unwrap_or_default();
-        let token =
-            if message.method.as_deref() == Some(mcp::PROGRESS) { params["progressToken"].as_str() } else { None };
-        let reported = token.and_then(|token| CallId::try_from(token.strip_prefix(tag)?.split('-').next()?).ok());
-        let Some(call) = reported.or(carrier) else { return };
-        let waiting = self.pending.waiting();
-        let mut attached = waiting.iter().filter(|pending| pending.call() == Some(call));
-        if reported.is_some() {
-            for pending in attached {
-                pending.progress(params.clone());
+    /// The requests that are waiting for a call, the latest last.
+    pub fn waiting_for(&self, call: CallId) -> Vec<Rc<PendingRequest>> {
+        let mut waiting = self.pending.waiting();
+        waiting.retain(|pending| pending.call() == Some(call) && !pending.has_left());
+        waiting
+    }
+
+    /// Gives an attempt's progress to the retries that have joined it. Its `origin` gets it on the server's own stream.
+    pub fn share_progress(&self, call: CallId, origin: Option<&Arc<Requester>>, notification: &WireMessage) {
+        for pending in self.waiting_for(call) {
+            pending.note_progress(notification);
+            if origin.is_none_or(|origin| !Arc::ptr_eq(origin, &pending.requester))
+                && let Some(translated) = pending.requester.translate_progress(notification.clone())
+            {
+                pending.send_notification(&translated.json());
             }
-        } else if let Some(latest) = attached.next_back() {
-            latest.send_notification(text);
         }
+    }
+
+    /// Records that a client which had lost its stream gets the call's answer by resuming that stream.
+    ///
+    /// Returns false if the client must not get the answer in that way, because a request of its is still waiting.
+    pub fn record_replayed_answer(&self, call: CallId) -> bool {
+        let Some(TapSession { recorder, .. }) = self.session.as_deref() else { return false };
+        let Some(requests) = recorder.session().call(call).map(|call| call.client_requests().to_vec()) else {
+            return false;
+        };
+        let terms = RetryTerms { can_reuse_result: true, ..RetryTerms::default() };
+        let steps = [
+            ClientRequestStep::came(terms, None, Duration::ZERO),
+            ClientRequestStep::Told(GuardResponse::HandedOver),
+            ClientRequestStep::Delivered,
+        ];
+        let record = |step| recorder.record(Event::Visit(ClientRequestRecord { call, visit: requests.len(), step }));
+        !requests.iter().any(ClientRequest::is_open) && steps.into_iter().all(|step| record(step).is_ok())
     }
 
     pub(super) fn record_step(&self, pending: &PendingRequest, step: ClientRequestStep) -> Result<(), journal::Error> {
@@ -266,13 +284,13 @@ impl RequestTracker {
         &self,
         tap_session: &TapSession,
         pending: &PendingRequest,
-        body: &str,
+        body: &[u8],
         response_kind: GuardResponse,
     ) -> Result<(), Error> {
         let call = pending.call();
-        tap_session
-            .recorder
-            .record_frame(tap_session.link, body.as_bytes(), |frame| Event::Tell(Frame { call, ..frame }))?;
+        if !body.is_empty() {
+            tap_session.recorder.record_frame(tap_session.link, body, |frame| Event::Tell(Frame { call, ..frame }))?;
+        }
         Ok(self.record_step(pending, ClientRequestStep::Told(response_kind))?)
     }
 }

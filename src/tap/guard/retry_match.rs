@@ -214,7 +214,7 @@ impl<'a> RetryMatcher<'a> {
         if retried.is_in_flight && terms.waits_for_answer() && self.attacher.own_index(retried).is_none() {
             if self.request.is_overdue() || self.request.is_abandoned_by_hang_up(self.attacher.guard) {
                 writes.note_blocked(retried.id, self.attacher.session.recorder.now().wall)?;
-                return Ok(Progress::Refused(refusal::in_flight_elsewhere()));
+                return Ok(Progress::Refused(refusal::in_flight_elsewhere(retried.id)));
             }
             self.awaited = Some((retried.clone(), terms));
             return Ok(Progress::Wait);

@@ -10,7 +10,7 @@ use super::request::{GuardedRequest, RequestKind};
 use super::retry_match::{Matched, RetryMatcher};
 use crate::engine::guard::{self, GuardCommand, GuardResponse, OnDoubt, SendOptions, Timeouts};
 use crate::engine::retry;
-use crate::engine::{Acceptance, CallIndex, PausePoint, State};
+use crate::engine::{Acceptance, Call, CallIndex, PausePoint, State};
 use crate::journal::{ClientRequestStep, Event, Note};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::runtime::{Error, breakpoints, resume_call};
@@ -28,7 +28,7 @@ pub enum Handled {
     /// The client is no longer waiting.
     Gone,
     /// There is no call's outcome to report, for this reason.
-    Rejected(GuardResponse, String),
+    Rejected(Refusal),
     Respond {
         call: CallIndex,
         response_kind: GuardResponse,
@@ -46,32 +46,27 @@ impl Guard {
         if write.is_given_up(tap_session, &write.connection.caller()) {
             self.requests.record_frame(write.text, |frame| Event::Ask(frame));
             let text = "The operator cancelled this call while it waited for input, so that input was not sent.";
-            return Ok(Handled::Rejected(GuardResponse::NotRun, text.into()));
+            return Ok(Handled::Rejected(Refusal::new(GuardResponse::NotRun, text)));
         }
-        let (handled, challenged) = match RetryMatcher::new(Attacher {
-            guard: self,
-            session: tap_session,
-            request: write,
-        })
-        .run()
-        .await?
-        {
-            Matched::Gone => return Ok(Handled::Gone),
-            Matched::Refused(Refusal { response, text, challenged }) => {
-                if !challenged.is_empty() {
-                    tokio::time::sleep(BATCH_WINDOW.saturating_sub(write.pending.received_at.elapsed())).await;
+        let (handled, challenged) =
+            match RetryMatcher::new(Attacher { guard: self, session: tap_session, request: write }).run().await? {
+                Matched::Gone => return Ok(Handled::Gone),
+                Matched::Refused(refusal) => {
+                    let challenged = refusal.challenged.clone();
+                    if !challenged.is_empty() {
+                        tokio::time::sleep(BATCH_WINDOW.saturating_sub(write.pending.received_at.elapsed())).await;
+                    }
+                    (Handled::Rejected(refusal), challenged)
                 }
-                (Handled::Rejected(response, text), challenged)
-            }
-            Matched::Attached { call, request_index, challenged } => {
-                let handled = self.drive(tap_session, write, call, request_index).await?;
-                let on_doubt = tap_session.recorder.call(call).client_requests()[request_index].terms.on_doubt;
-                if !matches!(handled, Handled::Respond { response_kind, .. } if is_challenge(response_kind, on_doubt)) {
-                    return Ok(handled);
+                Matched::Attached { call, request_index, challenged } => {
+                    let handled = self.drive(tap_session, write, call, request_index).await?;
+                    let challenges = |response| is_challenge(&tap_session.recorder.call(call), request_index, response);
+                    if !matches!(handled, Handled::Respond { response_kind, .. } if challenges(response_kind)) {
+                        return Ok(handled);
+                    }
+                    (handled, challenged)
                 }
-                (handled, challenged)
-            }
-        };
+            };
         // If the challenge cannot be kept, the client is only challenged once more.
         _ = challenge::record(self, tap_session, write, &challenged).await;
         Ok(if write.pending.has_left() { Handled::Gone } else { handled })
@@ -89,18 +84,12 @@ impl Guard {
         let pending = write.pending;
         let rules = write.rules().rules;
         let timeouts = Timeouts { budget: rules.budget, timeout: rules.timeout, retry_wait: Some(rules.retry_wait()) };
-        let (received_at, on_doubt) = {
-            let call = recorder.call(call_index);
-            let request = &call.client_requests()[request_index];
-            (request.received_at, request.terms.on_doubt)
-        };
+        let received_at = recorder.call(call_index).client_requests()[request_index].received_at;
         let mut may_start_run = false;
         let respond = |response_kind: GuardResponse| Ok(Handled::Respond { call: call_index, response_kind });
-        let reject = |response_kind: GuardResponse, text: String| {
-            Ok(self
-                .requests
-                .record_step(pending, ClientRequestStep::Told(response_kind))
-                .map(|()| Handled::Rejected(response_kind, text))?)
+        let reject = |refusal: Refusal| {
+            self.requests.record_step(pending, ClientRequestStep::Told(refusal.response))?;
+            Ok(Handled::Rejected(refusal))
         };
         let mut last_keep_alive: Option<Instant> = None;
         let mut keep_alive = |message: &str| {
@@ -120,6 +109,8 @@ impl Guard {
                     .is_some_and(|attempt| attempt.started.steady >= call.client_requests()[request_index].matched_at);
                 let by_task = match write.kind {
                     RequestKind::Send { returns_immediately } => {
+                        // A peer may answer with an unfinished task even if it was asked to wait.
+                        let returns_immediately = returns_immediately || guard::has_whole_answer(&call, request_index);
                         guard::next_by_task(&call, request_index, SendOptions { returns_immediately })
                     }
                     _ => None,
@@ -130,7 +121,9 @@ impl Guard {
             let is_paused = recorder.call(call_index).paused().is_some();
             // A send's events are streamed while it waits, so its challenge cannot be held back.
             let holds_back = |response| {
-                write.kind == RequestKind::Write && is_challenge(response, on_doubt) && now < received_at + BATCH_WINDOW
+                write.kind == RequestKind::Write
+                    && is_challenge(&recorder.call(call_index), request_index, response)
+                    && now < received_at + BATCH_WINDOW
             };
             let is_cleared_to_run = std::mem::take(&mut may_start_run);
             match next {
@@ -154,7 +147,7 @@ impl Guard {
                 {
                     let text = "This call was not sent, because a client with no session cancelled a request with its id. \
                                 If that was another client, send it again.";
-                    return reject(GuardResponse::NotRun, text.into());
+                    return reject(Refusal::new(GuardResponse::NotRun, text));
                 }
                 Some(GuardCommand::Respond(response_kind)) => {
                     if write.was_reviewed.get()
@@ -170,10 +163,8 @@ impl Guard {
                 }
                 // The look at the index may have to wait, so the engine is asked again before the run starts.
                 Some(GuardCommand::StartRun(goal)) if goal.may_send() && !is_cleared_to_run => {
-                    if let Some(Refusal { response, text, .. }) =
-                        self.refuse_after_call_by_hand(tap_session, write, call_index).await?
-                    {
-                        return reject(response, text);
+                    if let Some(refusal) = self.refuse_after_call_by_hand(tap_session, write, call_index).await? {
+                        return reject(refusal);
                     }
                     may_start_run = true;
                 }
@@ -241,8 +232,11 @@ impl Guard {
     }
 }
 
-fn is_challenge(response: GuardResponse, on_doubt: OnDoubt) -> bool {
-    response == GuardResponse::AlreadyRan || (response == GuardResponse::Unknown && on_doubt == OnDoubt::Challenge)
+/// The peer's own error is no challenge, since it does not tell the client that a retry would be a second run.
+fn is_challenge(call: &Call, request_index: usize, response: GuardResponse) -> bool {
+    let challenges_doubt = call.client_requests()[request_index].terms.on_doubt == OnDoubt::Challenge
+        && guard::passed_attempt(call, request_index, response).is_none();
+    response == GuardResponse::AlreadyRan || (response == GuardResponse::Unknown && challenges_doubt)
 }
 
 /// The response for when the guard itself cannot work.
@@ -251,8 +245,6 @@ pub fn internal_error(pending: &PendingRequest, problem: &str) -> Handled {
         Some(_) => (GuardResponse::Unknown, "The outcome of this call is unknown, so do not send it again"),
         None => (GuardResponse::NotRun, "This call was not sent"),
     };
-    Handled::Rejected(
-        response_kind,
-        format!("{outcome}. Tell the user that the guard cannot work: {}", commands::for_model(problem)),
-    )
+    let text = format!("{outcome}. Tell the user that the guard cannot work: {}", commands::for_model(problem));
+    Handled::Rejected(Refusal::new(response_kind, text))
 }

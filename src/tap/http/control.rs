@@ -39,10 +39,10 @@ impl TapControl for ProxyControl {
             ))
         })?;
         self.session.setup.reload();
-        let connection = self.links.lend_mcp(client.url, client.headers, Rc::new(|_| {}))?.connection;
+        let connection = self.links.lend_mcp(client.url, client.headers, None)?.connection;
         connection.set_client(client.caller);
         if let Some(route) = client.route {
-            self.links.lend_a2a(&connection, route)?;
+            self.links.lend_a2a(&connection, route, None)?;
         }
         Ok(connection)
     }
@@ -59,7 +59,7 @@ impl TapControl for ProxyControl {
                 self.cancel_on_stream(call, exchange, &id)?;
                 continue;
             };
-            let link = self.links.lend_mcp(url, headers, Rc::new(|_| {}))?.link;
+            let link = self.links.lend_mcp(url, headers, None)?.link;
             if link.era() != ProtocolGeneration::Modern && !self.session.recorder.call(call).is_send() {
                 link.notify(
                     Method::POST,
@@ -86,7 +86,7 @@ impl ProxyControl {
         let Some(stream) = carrier.and_then(|exchange| self.streams.get(exchange)) else { return Ok(()) };
         let to = &self.origins.to;
         let url = to.join(&stream.endpoint[Position::BeforePath..]).unwrap_or_else(|_| to.clone());
-        let link = self.links.lend_mcp(url, stream.headers.borrow().clone(), Rc::new(|_| {}))?.link;
+        let link = self.links.lend_mcp(url, stream.headers.borrow().clone(), None)?.link;
         link.notify(Method::POST, request::cancelled(link.era(), &id.value(), "The operator cancelled the request"))?;
         let answer = event(&self.session.record_cancelled(call, id)?);
         tokio::task::spawn_local(async move { stream.body_sender.send(Ok(answer)).await });

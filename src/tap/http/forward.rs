@@ -15,9 +15,10 @@ use url::{Position, Url};
 use super::callers::{Clients, Purpose};
 use super::legacy_sse::LegacyStreams;
 use super::origins::Origins;
+use super::own_messages::OwnMessages;
 use super::recording::ExchangeRecorder;
 use super::response::{Responder, end_to_end};
-use super::sse_rewriter::{OwnMessages, SseRewriter};
+use super::sse_rewriter::SseRewriter;
 use crate::engine::Caller;
 use crate::journal::{Event, ExchangeEnding, ExchangeId, FaultTarget, Frame, HttpRequest};
 use crate::net::SendGate;
@@ -228,7 +229,7 @@ fn report_failure(responder: Responder, failure: Failure, url: &Url) -> Exchange
 }
 
 /// Makes a redirect within the server's origin relative, or the client would follow it past the tap.
-fn keep_redirect_here(headers: &mut HeaderMap, from: &Url) -> Option<Url> {
+pub fn keep_redirect_here(headers: &mut HeaderMap, from: &Url) -> Option<Url> {
     let target =
         from.join(headers.get(LOCATION)?.to_str().ok()?).ok().filter(|target| target.origin() == from.origin())?;
     headers.insert(LOCATION, target[Position::BeforePath..].parse().ok()?);

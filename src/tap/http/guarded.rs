@@ -1,13 +1,15 @@
 //! Serves an MCP request that the guard may answer.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::header::{self, HeaderMap};
+use hyper::header;
 use hyper::{Response, StatusCode};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
+use super::call_exchange::CallExchange;
 use super::callers::{Clients, Purpose};
 use super::forward::Forwarder;
 use super::legacy_sse::LegacyStreams;
@@ -15,13 +17,17 @@ use super::links::{LinkLender, is_modern};
 use super::origins::Origins;
 use super::recording::ExchangeRecorder;
 use super::response::{MAX_NOTICES, Responder, ResponseSink, end_to_end, is_delivered};
+use super::server_response::{Head, ServerResponse};
 use super::suspect_sessions::SuspectSessions;
-use crate::engine::guard::GuardResponse;
-use crate::engine::{FaultEffect, State};
+use crate::engine::guard::{self, GuardResponse};
+use crate::engine::{Attempt, FaultEffect, State};
 use crate::journal::Event;
 use crate::net::http::Request;
 use crate::net::server::{Body, BodySender, WriteReceipt, event, json_response};
+use crate::protocol::jsonrpc::Message;
 use crate::protocol::mcp;
+use crate::protocol::wire_message::WireMessage;
+use crate::runtime::{Carrier, ClientListener, IdInUse, OwnIds, OwnMessage};
 use crate::secrets::redact;
 use crate::tap::cancellation::Departure;
 use crate::tap::classify::RequestClass;
@@ -30,14 +36,13 @@ use crate::tap::guard::{Guard, GuardedToolCall, Served};
 use crate::tap::pending::{IdScope, PendingRequest};
 use crate::tap::reply;
 
-/// How often a slow write is checked for the head of its response.
+/// How long a client waits for the head of a response whose answer is slow.
 const HEAD_PAUSE: Duration = Duration::from_millis(200);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct GuardedMcp {
     pub guard: Rc<Guard>,
-    /// The start of the id of each request of our own.
-    pub tag: String,
+    pub ids: Arc<OwnIds>,
     pub forwarder: Rc<Forwarder>,
     pub links: Rc<LinkLender>,
     pub clients: Rc<Clients>,
@@ -51,7 +56,11 @@ impl GuardedMcp {
     pub fn dispatch(self: Rc<Self>, request: Request, responder: Responder, injection: Option<Rc<Injection>>) {
         let guard = &self.guard;
         let text = || String::from_utf8_lossy(&request.body).into_owned();
-        match guard.tools.classifier.classify(&request.body) {
+        // Only in the HTTP+SSE transport do the answers to the client and to the guard share a stream.
+        let is_id_in_use =
+            self.ids.observe_client(&request.body).is_err() && self.streams.for_endpoint(&request.url).is_some();
+        let class = guard.tools.classifier.classify(&request.body);
+        match if is_id_in_use { RequestClass::Refuse(IdInUse::PROBLEM) } else { class } {
             RequestClass::Refuse(problem) => {
                 _ = responder.send(self.recording.refuse(&request, StatusCode::BAD_REQUEST, problem));
             }
@@ -83,19 +92,13 @@ impl GuardedMcp {
             });
         let caller = self.clients.identify(&request);
         let pending = PendingRequest::new(&text, self.scope(&request), Some(caller.clone()), move |message| {
-            if takes_events {
-                _ = notify.try_send(message);
-            }
+            _ = notify.try_send(message);
         });
         guard.identify_client(&pending, &text, &self.client_channel(&request));
         let has_room = guard.requests.pending.add(&pending);
-        let on_message = {
-            let guard = guard.clone();
-            let tag = self.tag.clone();
-            let pending = pending.clone();
-            move |message: &str| guard.requests.relay_notification(message, &tag, pending.call())
-        };
-        let upstream = self.links.lend_mcp(request.url.clone(), request.headers.clone(), Rc::new(on_message));
+        let (mut server, responses) = ServerResponse::new(&request.url);
+        let listener = ClientListener { responses, on_event: self.event_handler(&pending) };
+        let upstream = self.links.lend_mcp(request.url.clone(), request.headers.clone(), Some(listener));
         let link = upstream.as_ref().ok().map(|upstream| upstream.link.clone());
         if let Ok(upstream) = &upstream {
             upstream.connection.set_client(caller.clone());
@@ -111,27 +114,30 @@ impl GuardedMcp {
             _ = responder.send(expiry);
             return;
         }
-        let mut sink = match &stream {
-            Some(stream) => {
-                _ = responder.send(json_response(StatusCode::ACCEPTED, String::new()));
-                ResponseSink::Streaming(stream.body_sender.clone())
-            }
-            None => ResponseSink::Unanswered(responder),
+        let legacy_stream = stream.map(|stream| stream.body_sender.clone());
+        let mut exchange = CallExchange {
+            guard: guard.clone(),
+            ids: self.ids.clone(),
+            pending: pending.clone(),
+            sink: ResponseSink::Unanswered(responder),
+            legacy_stream: legacy_stream.clone(),
+            takes_events,
         };
-        let may_stream = takes_events && injection.is_none();
         let served = {
-            let serving = GuardedToolCall::new(guard, &text, &pending).serve(upstream, has_room);
+            let serving = GuardedToolCall::new(guard, &self.ids, &text, &pending).serve(upstream, has_room);
             let mut serving = std::pin::pin!(track_target(injection.as_deref(), &pending, serving));
             loop {
                 tokio::select! {
                     biased;
-                    Some(notice) = notices.recv() => sink = sink.notify(&notice),
+                    Some(notice) = notices.recv() => exchange.notify(WireMessage::bare(notice)).await,
+                    arrival = server.next() => exchange.pass(arrival, &mut server).await,
                     served = &mut serving => break served,
-                    () = self.wait_for_head(&pending), if may_stream && matches!(sink, ResponseSink::Unanswered(_)) => {
-                        sink = ResponseSink::Streaming(sink.into_body_sender());
+                    () = tokio::time::sleep(HEAD_PAUSE), if exchange.sink.is_unanswered() => {
+                        exchange.send_early_head(&server, self.is_being_sent(&pending));
                     }
                     // Hanging up is a cancellation only in the modern protocol, and it gives no reason.
-                    () = sink.closed(), if !pending.has_left() => {
+                    () = closed(&mut exchange.sink, &legacy_stream), if !pending.has_left() => {
+                        server.close();
                         let is_cancel = is_modern(&request.headers);
                         let departure = if is_cancel { pending.departure_for("") } else { Departure::KeepRunning };
                         guard.requests.client_left(&pending, departure);
@@ -154,32 +160,24 @@ impl GuardedMcp {
         if has_met_404 && let Some(session) = request.headers.get(mcp::SESSION_HEADER) {
             self.suspect_sessions.add(session);
         }
-        let receipt = WriteReceipt::new();
-        match (served, sink) {
+        match (served, exchange.sink) {
             (Served::Forward, ResponseSink::Unanswered(responder)) => {
                 return self.forwarder.clone().forward(request, responder, injection).await;
             }
-            (Served::Forward, ResponseSink::Streaming(body_sender)) if stream.is_some() => {
+            (Served::Forward, ResponseSink::Streaming(body_sender)) if legacy_stream.is_some() => {
                 return self.forward_accepted(request, &pending, body_sender, injection).await;
             }
             (Served::Gone, ResponseSink::Unanswered(responder)) => {
                 _ = responder.send(json_response(StatusCode::ACCEPTED, String::new()));
             }
-            (Served::Forward | Served::Gone, ResponseSink::Streaming(_)) => {}
-            (Served::Answer { body, .. }, ResponseSink::Streaming(body_sender)) => {
-                let is_taken = body_sender.send(Ok(receipt.track(event(&body)))).await.is_ok();
-                guard.delivered(&pending, is_delivered(is_taken, receipt, injection.as_deref()).await);
-            }
-            (Served::Answer { body, response_kind }, ResponseSink::Unanswered(responder)) => {
-                // Only the server's own status makes a client log in, or open a new session.
+            (Served::Forward | Served::Gone, _) => {}
+            (Served::Answer { reply, response_kind }, sink) => {
+                // If the server refused the guard's own read, only its status makes the client log in.
                 let refusal = link.and_then(|link| link.http()?.refusal.take());
-                let refusal = if response_kind == GuardResponse::NotRun { refusal } else { None };
-                let (status, mut headers) = refusal.unwrap_or((StatusCode::OK, HeaderMap::new()));
-                let mut response = receipt.json_response(status, body);
-                headers.remove(header::CONTENT_LENGTH);
-                headers.remove(header::CONTENT_TYPE);
-                response.headers_mut().extend(end_to_end(headers));
-                let is_taken = responder.send(response).is_ok();
+                let refusal = refusal.filter(|_| response_kind == GuardResponse::NotRun);
+                let refusal = refusal.map(|(status, headers)| Head { status, headers: end_to_end(headers) });
+                let receipt = WriteReceipt::new();
+                let is_taken = CallExchange { sink, ..exchange }.answer(reply, server, refusal, &receipt).await;
                 guard.delivered(&pending, is_delivered(is_taken, receipt, injection.as_deref()).await);
             }
         }
@@ -191,19 +189,36 @@ impl GuardedMcp {
         }
     }
 
-    /// Waits until a slow write has the head of its response. Some clients end their whole session if they get none.
-    async fn wait_for_head(&self, pending: &PendingRequest) {
-        let is_responding = || {
-            let (tap_session, (call, _)) = self.recording.session.as_ref().zip(pending.attachment.get())?;
-            let session = tap_session.recorder.session();
-            Some(session.state.decoder(tap_session.link)?.is_responding_to(session.state.call_index(call)?))
-        };
-        loop {
-            tokio::time::sleep(HEAD_PAUSE).await;
-            if is_responding() == Some(true) {
-                return;
+    /// Handles the events of the guard's own reads, and those of an attempt whose own client has gone.
+    fn event_handler(&self, pending: &Rc<PendingRequest>) -> Rc<dyn Fn(&[u8], Carrier)> {
+        let (guard, ids, pending) = (self.guard.clone(), self.ids.clone(), pending.clone());
+        Rc::new(move |event, carrier| {
+            let event = WireMessage::event(event);
+            let json = event.json();
+            for message in Message::parse(&json).iter().take(1) {
+                // A server's request needs its answer, whichever call it is for.
+                let is_for_client = message.method.is_some() && (carrier == Carrier::Attempt || message.id.is_some());
+                match ids.recognize(message) {
+                    Some(OwnMessage::Progress(own)) => {
+                        guard.requests.share_progress(own.call, own.requester.as_ref(), &event);
+                    }
+                    None if is_for_client => {
+                        let latest = pending.call().and_then(|call| guard.requests.waiting_for(call).pop());
+                        latest.as_ref().unwrap_or(&pending).send_notification(&json);
+                    }
+                    Some(OwnMessage::Answer(_)) | None => {}
+                }
             }
-        }
+        })
+    }
+
+    /// Whether an attempt for this very request is waiting for the server.
+    fn is_being_sent(&self, pending: &PendingRequest) -> bool {
+        let Some((tap_session, (call, index))) = self.recording.session.as_ref().zip(pending.attachment.get()) else {
+            return false;
+        };
+        let session = tap_session.recorder.session();
+        session.call(call).is_some_and(|call| guard::own_attempts(call, index).iter().any(Attempt::is_awaited))
     }
 
     /// Forwards a read whose POST has been accepted already, so that a refusal has to go on its stream.
@@ -244,14 +259,14 @@ impl GuardedMcp {
 
     /// The server's 404 for a ping, if the request's session is suspect and turns out to be over.
     ///
-    /// A bare 404 leaves a write in doubt, so the client is told that and never sees the status. Without this check,
-    /// the client would stay in the dead session, and put each later write in doubt too.
+    /// A bare 404 leaves a write in doubt. Without this check, a client that stays in the dead session would put each
+    /// later write in doubt too.
     async fn check_expired_session(&self, request: &Request) -> Option<Response<Body>> {
         let session = request.headers.get(mcp::SESSION_HEADER)?;
         if !self.suspect_sessions.contains(session) {
             return None;
         }
-        let body = serde_json::json!({"jsonrpc": "2.0", "id": format!("{}ping", self.tag), "method": "ping"});
+        let body = serde_json::json!({"jsonrpc": "2.0", "id": self.ids.unused(), "method": "ping"});
         let ping = Request {
             method: request.method.clone(),
             url: self.origins.redirected(&request.url),
@@ -267,5 +282,16 @@ impl GuardedMcp {
         self.suspect_sessions.remove(session);
         spawn_local(http_body_util::BodyExt::collect(response.into_body()));
         None
+    }
+}
+
+/// Waits until the client has closed its request, or the HTTP+SSE stream on which the answer was to come.
+async fn closed(sink: &mut ResponseSink, legacy_stream: &Option<BodySender>) {
+    match legacy_stream {
+        Some(stream) => tokio::select! {
+            () = stream.closed() => {}
+            () = sink.closed() => {}
+        },
+        None => sink.closed().await,
     }
 }

@@ -1,6 +1,7 @@
 //! Lends the runtime links to the server, on which it makes requests with a client's credentials.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use hyper::header::HeaderMap;
 use url::Url;
@@ -14,7 +15,8 @@ use crate::protocol::a2a::Interface;
 use crate::protocol::mcp::request::MODERN;
 use crate::protocol::mcp::{ProtocolGeneration, Server};
 use crate::runtime::{
-    A2aState, BorrowedA2aLink, BorrowedLink, Connection, Error, HttpTransport, LinkTransport, Negotiated,
+    A2aState, BorrowedA2aLink, BorrowedLink, ClientListener, Connection, Error, HttpTransport, LinkTransport,
+    Negotiated, OwnIds, ResponseListener,
 };
 use crate::tap::guard::Upstream;
 use crate::tap::session::TapSession;
@@ -23,15 +25,17 @@ pub struct LinkLender {
     pub recording: Rc<ExchangeRecorder>,
     pub origins: Rc<Origins>,
     pub streams: Rc<LegacyStreams>,
-    /// The start of the id of each request of our own.
-    pub tag: String,
+    pub ids: Arc<OwnIds>,
 }
 
 impl LinkLender {
     /// An MCP link in the client's name: with its credentials, and in its session.
-    ///
-    /// `on_message` gets whatever comes back on it other than an answer.
-    pub fn lend_mcp(&self, url: Url, mut headers: HeaderMap, on_message: Rc<dyn Fn(&str)>) -> Result<Upstream, Error> {
+    pub fn lend_mcp(
+        &self,
+        url: Url,
+        mut headers: HeaderMap,
+        listener: Option<ClientListener>,
+    ) -> Result<Upstream, Error> {
         let tap_session = self.session()?;
         let generation =
             if is_modern(&headers) { ProtocolGeneration::Modern } else { ProtocolGeneration::Legacy(None) };
@@ -42,7 +46,11 @@ impl LinkLender {
         let own = names
             .into_iter()
             .filter_map(|name| Some((name.to_string(), headers.remove(&name)?.to_str().ok()?.to_owned())));
-        let own = own.collect();
+        let mut own: Vec<(String, String)> = own.collect();
+        // The runtime sets these for its own requests, and must not replace them in the client's.
+        for name in ["accept", "content-type", "mcp-protocol-version"] {
+            own.extend(headers.get(name).and_then(|value| Some((name.to_owned(), value.to_str().ok()?.to_owned()))));
+        }
 
         let target = self.origins.redirected(&url);
         let last_exchange = self.recording.last_exchange.clone();
@@ -50,14 +58,19 @@ impl LinkLender {
         if let Some(stream) = self.streams.for_endpoint(&url) {
             http.join_stream(stream.exchange, url.clone());
         }
-        let borrowed = BorrowedLink { id_prefix: self.tag.clone(), on_message };
+        let borrowed = BorrowedLink { ids: self.ids.clone(), listener };
         let (connection, link) = tap_session.lend(LinkTransport::Http(http), borrowed)?;
         link.server.set(Some(Server { generation, ..tap_session.server() }));
         Ok(Upstream { connection, link, headers: own })
     }
 
     /// Lets a connection send to the A2A peer in the client's name.
-    pub fn lend_a2a(&self, connection: &Connection, route: Route) -> Result<(), Error> {
+    pub fn lend_a2a(
+        &self,
+        connection: &Connection,
+        route: Route,
+        responses: Option<ResponseListener>,
+    ) -> Result<(), Error> {
         A2aState::borrow_link(
             connection,
             BorrowedA2aLink {
@@ -66,6 +79,7 @@ impl LinkLender {
                 client: self.origins.client_for(&route.interface.url),
                 headers: route.headers,
                 negotiated: Negotiated::new(route.interface, route.is_streamed),
+                responses,
             },
         );
         Ok(())
@@ -75,7 +89,7 @@ impl LinkLender {
     pub fn connect_spoiled_mcp(&self, url: &Url, headers: &HeaderMap) -> Option<Vec<Rc<Connection>>> {
         let mut connections = Vec::new();
         for (url, headers) in spoiled_requests(url, headers) {
-            connections.push(self.lend_mcp(url, headers, Rc::new(|_| {})).ok()?.connection);
+            connections.push(self.lend_mcp(url, headers, None).ok()?.connection);
         }
         Some(connections)
     }
@@ -86,7 +100,7 @@ impl LinkLender {
         for (url, headers) in spoiled_requests(&route.interface.url, &route.headers) {
             let connection = self.session().ok()?.connect().ok()?;
             let interface = Interface { url, ..route.interface.clone() };
-            self.lend_a2a(&connection, Route { interface, headers, is_streamed: route.is_streamed }).ok()?;
+            self.lend_a2a(&connection, Route { interface, headers, is_streamed: route.is_streamed }, None).ok()?;
             connections.push(connection);
         }
         Some(connections)

@@ -7,10 +7,12 @@
 //! | [`CardRewriter`] | Points an A2A card at the tap. |
 //! | [`Dispatcher`] | Gives any other request to the guard or to the server. |
 //! | [`GuardedMcp`], [`GuardedA2a`] | Serve the requests that the guard may answer. |
+//! | [`server_response::ServerResponse`] | Follows the response to a guarded request, so that the client can get it. |
 //! | [`Forwarder`] | Passes an exchange on, and records it. |
 //! | [`ProxyControl`] | Carries out the operator's actions. |
 
 mod a2a_sends;
+mod call_exchange;
 mod callers;
 mod cards;
 mod control;
@@ -23,11 +25,13 @@ mod invalid_credential;
 mod legacy_sse;
 mod links;
 mod origins;
+mod own_messages;
 mod proxy;
 mod recording;
 mod require_user;
 mod response;
 mod route;
+mod server_response;
 mod sse_rewriter;
 mod suspect_sessions;
 
@@ -39,7 +43,7 @@ use std::sync::Arc;
 use super::error::StartError;
 use super::faults::{Injector, Transport};
 use super::guard::Guard;
-use super::session::{TapSession, new_tag};
+use super::session::TapSession;
 use super::setup::{Options, Setup};
 use super::warnings::warn;
 use crate::config::peer::hosts;
@@ -48,7 +52,7 @@ use crate::journal::{Close, Event};
 use crate::net::http::Client;
 use crate::net::origin_check::Allowlist;
 use crate::net::server;
-use crate::runtime::{self, CallerHasher};
+use crate::runtime::{self, CallerHasher, OwnIds};
 use crate::secrets::redact;
 use a2a_sends::GuardedA2a;
 use callers::Clients;
@@ -61,9 +65,9 @@ use guarded::GuardedMcp;
 use legacy_sse::LegacyStreams;
 use links::LinkLender;
 use origins::Origins;
+use own_messages::OwnMessages;
 use proxy::Proxy;
 use recording::ExchangeRecorder;
-use sse_rewriter::OwnMessages;
 use suspect_sessions::SuspectSessions;
 
 /// Serves until it is interrupted.
@@ -119,19 +123,19 @@ fn assemble(
     bound: IpAddr,
     allowed: Allowlist,
 ) -> Rc<Proxy> {
-    let tag = new_tag();
+    let ids = OwnIds::new();
     let is_guard = guard.is_some();
     let streams = Rc::new(LegacyStreams::default());
     let recording = Rc::new(ExchangeRecorder::new(session.clone(), origins.clone()));
     let hasher = CallerHasher::new(&setup.source.home);
-    let clients = Rc::new(Clients::new(hasher, tag.clone(), origins.clone(), streams.clone()));
+    let clients = Rc::new(Clients::new(hasher, ids.prefix.clone(), origins.clone(), streams.clone()));
     let links = Rc::new(LinkLender {
         recording: recording.clone(),
         origins: origins.clone(),
         streams: streams.clone(),
-        tag: tag.clone(),
+        ids: ids.clone(),
     });
-    let own_messages = OwnMessages { tag: tag.clone(), guard: guard.clone() };
+    let own_messages = OwnMessages { ids: ids.clone(), guard: guard.clone() };
     let forwarder =
         Rc::new(Forwarder::new(recording.clone(), origins.clone(), streams.clone(), clients.clone(), own_messages));
 
@@ -150,7 +154,7 @@ fn assemble(
         let a2a = GuardedA2a { guard: guard.clone(), session, links: links.clone(), clients: clients.clone() };
         let mcp = GuardedMcp {
             guard,
-            tag,
+            ids: ids.clone(),
             forwarder: forwarder.clone(),
             links,
             clients: clients.clone(),
@@ -161,7 +165,7 @@ fn assemble(
         };
         (Rc::new(mcp), Rc::new(a2a))
     });
-    let dispatcher = Rc::new(Dispatcher { forwarder: forwarder.clone(), guarded });
+    let dispatcher = Rc::new(Dispatcher { forwarder: forwarder.clone(), ids, guarded });
     let cards = Rc::new(CardRewriter {
         forwarder: forwarder.clone(),
         origins: origins.clone(),

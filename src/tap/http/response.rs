@@ -6,12 +6,16 @@ use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Response, StatusCode};
 use tokio::sync::oneshot;
 
-use crate::net::server::{Body, BodySender, WriteReceipt, event, streamed};
+use super::server_response::Head;
+use crate::net::server::{Body, BodySender, WriteReceipt, streamed};
 use crate::tap::faults::Injection;
 use crate::util::json::compact;
 
 /// How many messages may wait for a client that is not reading. Later ones are dropped.
 pub const MAX_NOTICES: usize = 1_024;
+
+/// How many chunks of a body may wait for a client that is slow to read. The sender then waits too.
+const MAX_WAITING_CHUNKS: usize = 64;
 
 /// These headers describe one connection, and are not passed on to the next.
 const HOP_BY_HOP: [&str; 8] = [
@@ -32,46 +36,67 @@ pub type Responder = oneshot::Sender<Response<Body>>;
 pub enum ResponseSink {
     Unanswered(Responder),
     Streaming(BodySender),
+    /// The client has the head of a JSON response, and waits for the body.
+    Body(BodySender),
 }
 
 impl ResponseSink {
     pub async fn closed(&mut self) {
         match self {
             ResponseSink::Unanswered(responder) => responder.closed().await,
-            ResponseSink::Streaming(body_sender) => body_sender.closed().await,
+            ResponseSink::Streaming(body_sender) | ResponseSink::Body(body_sender) => body_sender.closed().await,
         }
     }
 
-    pub fn notify(self, message: &str) -> ResponseSink {
-        let body_sender = self.into_body_sender();
-        _ = body_sender.try_send(Ok(event(message)));
-        ResponseSink::Streaming(body_sender)
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self, ResponseSink::Unanswered(_))
     }
 
-    /// Sends messages of which none may be dropped, and says whether they went.
-    pub async fn stream(self, messages: &[String], receipt: &WriteReceipt) -> (ResponseSink, bool) {
-        let body_sender = self.into_body_sender();
-        let events: String = messages.iter().map(|message| format!("data: {}\n\n", compact(message))).collect();
-        let is_sent = if events.is_empty() {
-            !body_sender.is_closed()
-        } else {
-            body_sender.send(Ok(receipt.track(events))).await.is_ok()
+    pub fn is_streaming(&self) -> bool {
+        matches!(self, ResponseSink::Streaming(_))
+    }
+
+    /// Sends the head of an event stream, unless a head has been sent. It is the server's, if there is one.
+    pub fn begin_stream(&mut self, head: Option<&Head>) {
+        let own = || {
+            let headers = [(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")];
+            let headers = headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value)));
+            Head { status: StatusCode::OK, headers: headers.collect() }
         };
-        (ResponseSink::Streaming(body_sender), is_sent)
+        if self.is_unanswered() {
+            self.send_head(head.cloned().unwrap_or_else(own), ResponseSink::Streaming);
+        }
     }
 
-    /// Sends the head of an event stream, unless a head has been sent.
-    pub fn into_body_sender(self) -> BodySender {
-        match self {
-            ResponseSink::Streaming(body_sender) => body_sender,
-            ResponseSink::Unanswered(responder) => {
-                let headers = [(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")];
-                let headers = headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value)));
-                let (response, body_sender) = streamed(StatusCode::OK, headers.collect(), MAX_NOTICES);
-                _ = responder.send(response);
-                body_sender
-            }
+    /// Sends the head of the server's JSON response ahead of its body, unless a head has been sent.
+    pub fn begin_body(&mut self, head: &Head) {
+        if self.is_unanswered() {
+            self.send_head(head.clone(), ResponseSink::Body);
         }
+    }
+
+    fn send_head(&mut self, Head { status, mut headers }: Head, then: fn(BodySender) -> ResponseSink) {
+        headers.remove(header::CONTENT_LENGTH);
+        let (response, body_sender) = streamed(status, headers, MAX_WAITING_CHUNKS);
+        if let ResponseSink::Unanswered(responder) = std::mem::replace(self, then(body_sender)) {
+            _ = responder.send(response);
+        }
+    }
+
+    /// Adds whole events to a stream that has begun, and returns whether the connection took them.
+    pub async fn write(&mut self, events: Bytes) -> bool {
+        match self {
+            ResponseSink::Streaming(body_sender) if events.is_empty() => !body_sender.is_closed(),
+            ResponseSink::Streaming(body_sender) => body_sender.send(Ok(events)).await.is_ok(),
+            ResponseSink::Unanswered(_) | ResponseSink::Body(_) => false,
+        }
+    }
+
+    /// Sends each message as an event, and returns whether the connection took them.
+    pub async fn stream(&mut self, messages: &[String], receipt: &WriteReceipt) -> bool {
+        self.begin_stream(None);
+        let events: String = messages.iter().map(|message| format!("data: {}\n\n", compact(message))).collect();
+        self.write(receipt.track(events)).await
     }
 }
 

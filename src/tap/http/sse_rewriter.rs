@@ -1,32 +1,23 @@
-//! Rewrites a stream of the HTTP+SSE transport for the client: its endpoint, and the runtime's own messages.
+//! Rewrites the stream of a GET for the client: an HTTP+SSE endpoint, and the runtime's own messages.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::mem::take;
-use std::rc::Rc;
 
 use bytes::Bytes;
 use hyper::HeaderMap;
 use url::{Position, Url};
 
 use super::legacy_sse::{LegacyStreams, Stream};
+use super::own_messages::{OwnMessages, StreamOrigin};
 use crate::journal::ExchangeId;
 use crate::net::http::ResponsePart;
 use crate::net::server::BodySender;
 use crate::net::{Segment, sse};
-use crate::protocol::jsonrpc::Message;
-use crate::tap::guard::Guard;
 
 #[derive(Debug, thiserror::Error)]
 #[error("an event was over its limit")]
 pub struct EventTooLong;
-
-/// Recognises the messages that concern the runtime's own requests, which share a stream with the client's.
-pub struct OwnMessages {
-    /// The start of the id of each request of our own.
-    pub tag: String,
-    pub guard: Option<Rc<Guard>>,
-}
 
 /// Passes on the events of a GET's response. The first event with data shows whether the stream is HTTP+SSE.
 pub struct SseRewriter<'a> {
@@ -38,7 +29,12 @@ pub struct SseRewriter<'a> {
     opening: Option<(Url, HeaderMap)>,
     /// The bytes of the current event that have arrived so far.
     held: Vec<u8>,
+    /// How many of those bytes the client has been given. An event that has begun to pass is not rewritten.
+    passed: usize,
+    origin: StreamOrigin,
     is_stream: bool,
+    /// An event was over its limit, so the rest of the stream is not cut into events.
+    is_opaque: bool,
 }
 
 impl<'a> SseRewriter<'a> {
@@ -49,6 +45,7 @@ impl<'a> SseRewriter<'a> {
         opening: (Url, HeaderMap),
         body_sender: &'a BodySender,
     ) -> SseRewriter<'a> {
+        let origin = if opening.1.contains_key("last-event-id") { StreamOrigin::Resumed } else { StreamOrigin::Opened };
         SseRewriter {
             streams,
             own_messages,
@@ -56,54 +53,77 @@ impl<'a> SseRewriter<'a> {
             body_sender,
             opening: Some(opening),
             held: Vec::new(),
+            passed: 0,
+            origin,
             is_stream: false,
+            is_opaque: false,
         }
     }
 
-    /// Returns the bytes to give the client for a chunk that completes `parts`. A stream that is not HTTP+SSE passes
-    /// unchanged.
+    /// Returns the bytes to give the client for a chunk that completes `parts`.
     pub fn pass(&mut self, chunk: &Bytes, parts: &VecDeque<ResponsePart>) -> Result<Bytes, EventTooLong> {
-        if self.opening.is_none() && !self.is_stream {
+        if self.is_opaque {
             return Ok(chunk.clone());
         }
         self.held.extend_from_slice(chunk);
-        let mut passed = Vec::new();
+        let mut output = Vec::new();
         let mut whole = 0;
         for part in parts {
             let ResponsePart::Event(Segment::Whole(event)) = part else {
-                self.opening = None;
-                return if self.is_stream { Err(EventTooLong) } else { Ok(take(&mut self.held).into()) };
+                if self.is_stream {
+                    return Err(EventTooLong);
+                }
+                self.is_opaque = true;
+                break;
             };
-            let opening = self.opening.take_if(|_| !sse::data(&String::from_utf8_lossy(event)).is_empty());
-            let endpoint_event = opening.and_then(|opening| self.open_stream(opening, event));
-            self.is_stream |= endpoint_event.is_some();
-            passed.extend(endpoint_event.or_else(|| self.own_messages.filter(event)).unwrap_or_default());
             whole += event.len();
-        }
-        // An event that has begun with a message is not that first one, and is not held back.
-        if self.opening.is_some() {
-            let begun = String::from_utf8_lossy(self.held.get(whole..).unwrap_or_default());
-            if sse::field(&begun, "data").is_some_and(|data| data.starts_with(['{', '['])) {
-                self.opening = None;
+            match take(&mut self.passed) {
+                0 => output.extend(self.rewrite(event).unwrap_or_default()),
+                passed => output.extend_from_slice(event.get(passed..).unwrap_or_default()),
             }
         }
-        if self.opening.is_none() && !self.is_stream {
-            return Ok(take(&mut self.held).into());
-        }
         self.held.drain(..whole.min(self.held.len()));
-        Ok(passed.into())
+        if !self.holds_current_event() {
+            output.extend_from_slice(&self.take_unpassed());
+        }
+        Ok(output.into())
+    }
+
+    fn rewrite(&mut self, event: &[u8]) -> Option<Vec<u8>> {
+        let opening = self.opening.take_if(|_| !sse::data(&String::from_utf8_lossy(event)).is_empty());
+        let endpoint_event = opening.and_then(|opening| self.open_stream(opening, event));
+        self.is_stream |= endpoint_event.is_some();
+        endpoint_event.or_else(|| self.own_messages.filter(event, self.origin))
+    }
+
+    /// Whether the event that has begun may have to be rewritten, and so has to wait for its end.
+    fn holds_current_event(&mut self) -> bool {
+        // An event that has begun with a message does not name an endpoint.
+        if self.opening.is_some()
+            && sse::field(&String::from_utf8_lossy(&self.held), "data").is_some_and(|data| data.starts_with(['{', '[']))
+        {
+            self.opening = None;
+        }
+        let may_change = self.opening.is_some() || self.is_stream || !self.own_messages.ids.is_empty();
+        may_change && self.passed == 0 && !self.is_opaque
+    }
+
+    fn take_unpassed(&mut self) -> Vec<u8> {
+        let start = std::mem::replace(&mut self.passed, self.held.len());
+        self.held.get(start..).unwrap_or_default().to_vec()
     }
 
     /// Passes on the start of an event that the stream has ended in.
     pub async fn flush(&mut self) {
-        if !self.held.is_empty() {
-            _ = self.body_sender.send(Ok(take(&mut self.held).into())).await;
+        let rest = self.take_unpassed();
+        if !rest.is_empty() {
+            _ = self.body_sender.send(Ok(rest.into())).await;
         }
     }
 
     /// Registers a stream if this event opens one. An absolute URL is made relative, or the client would
     /// refuse it or POST past the tap. A relative one is resolved, as the tap's own path may be another.
-    fn open_stream(&self, (url, headers): (Url, HeaderMap), event: &[u8]) -> Option<Bytes> {
+    fn open_stream(&self, (url, headers): (Url, HeaderMap), event: &[u8]) -> Option<Vec<u8>> {
         let event = str::from_utf8(event).ok()?;
         let given = sse::endpoint(event)?;
         let endpoint = url.join(given).ok()?;
@@ -122,26 +142,5 @@ impl<'a> SseRewriter<'a> {
             headers: RefCell::default(),
         });
         Some(rewritten.into())
-    }
-}
-
-impl OwnMessages {
-    /// Returns the event for the client, unless it concerns a request of the runtime's own.
-    fn filter(&self, event: &[u8]) -> Option<Bytes> {
-        if memchr::memmem::find(event, self.tag.as_bytes()).is_none() {
-            return Some(Bytes::copy_from_slice(event));
-        }
-        let data = sse::data(&String::from_utf8_lossy(event)).concat();
-        let is_ours = |id: &serde_json::value::RawValue| id.get().trim_start_matches('"').starts_with(&self.tag);
-        match Message::parse(&data).first() {
-            Some(message) if message.method.is_none() && message.id.is_some_and(is_ours) => None,
-            Some(message) if message.progress_token().is_some_and(is_ours) => {
-                if let Some(guard) = &self.guard {
-                    guard.requests.relay_notification(&data, &self.tag, None);
-                }
-                None
-            }
-            _ => Some(Bytes::copy_from_slice(event)),
-        }
     }
 }

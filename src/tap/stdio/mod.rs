@@ -2,6 +2,7 @@
 //!
 //! The threads in `relay` carry the bytes. Whatever needs the runtime reaches `tap` as an event.
 
+mod answer_order;
 mod chunks;
 mod faults;
 mod relay;
@@ -24,7 +25,7 @@ use super::setup::{Options, Setup};
 use crate::config::{ConfigLoader, Target};
 use crate::net::PipeWriter;
 use crate::platform::{self, Signal, Signals, blocking, into_file};
-use crate::runtime;
+use crate::runtime::{self, OwnIds};
 use faults::PendingFaults;
 use relay::{Relay, RelayEvent};
 use tap::StdioTap;
@@ -58,6 +59,7 @@ pub fn serve_stdio(source: ConfigLoader, options: Options, command: Vec<String>)
             server: PipeWriter::new(to_server),
             client: PipeWriter::new(blocking(std::io::stdout())?),
             events,
+            ids: OwnIds::new(),
             faults: PendingFaults::new(Injector::new(tap_session.as_deref(), &setup.options.faults, Transport::Stdio)),
             stdout_activity: 0.into(),
             stderr_activity: 0.into(),
@@ -67,14 +69,13 @@ pub fn serve_stdio(source: ConfigLoader, options: Options, command: Vec<String>)
         let tap = StdioTap::new(&setup, tap_session, relay.clone())?;
         let from_client = blocking(std::io::stdin())?;
         let classifier = tap.guard.as_ref().map(|guard| guard.tools.classifier.clone());
-        let tag = tap.tag.clone();
         let start = |work: Box<dyn FnOnce(&Relay) + Send>| {
             let relay = relay.clone();
             thread::spawn(move || work(&relay))
         };
         start(Box::new(move |relay| relay.upstream(from_client, classifier.as_deref())));
         let outputs = [
-            start(Box::new(move |relay| relay.downstream(from_server, &tag))),
+            start(Box::new(move |relay| relay.downstream(from_server))),
             start(Box::new(|relay| relay.stderr(server_stderr))),
         ];
         start(Box::new(move |relay| {

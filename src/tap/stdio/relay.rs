@@ -7,17 +7,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use memchr::memmem::Finder;
 use tokio::sync::mpsc::Sender;
 
+use super::answer_order::{AnswerInTransit, AnswerOrder};
 use super::chunks::{Chunk, Chunks, READ_BYTES, without_newline};
 use super::faults::{FaultedRequest, PendingFaults};
-use crate::engine::FaultEffect;
 use crate::engine::retry::HangUp;
+use crate::engine::{CallId, FaultEffect};
 use crate::journal::{self, Event, FaultTarget, Frame, Hangup, LinkId, Shape};
 use crate::net::{PipeWriter, SendGate};
 use crate::protocol::jsonrpc::Message;
-use crate::runtime::JournalSink;
+use crate::protocol::wire_message::WireMessage;
+use crate::runtime::{IdInUse, JournalSink, OwnIds, OwnMessage, OwnRequest};
 use crate::tap::classify::{Classifier, RequestClass};
 use crate::tap::faults::{Failure, decode_lenient, error_response};
 use crate::tap::warnings::warn_recording_failed;
@@ -31,8 +32,10 @@ const MAX_STDERR_LINE_BYTES: usize = 1 << 20;
 pub enum RelayEvent {
     /// A line from the client that has been neither recorded nor forwarded.
     Request(RequestClass, Vec<u8>),
-    /// A line from the server that answers or reports on a request of our own. The line has been recorded.
-    OwnResponse(String),
+    /// The server has answered a request of our own for this call. The answer has been recorded.
+    OwnAnswer(CallId, AnswerInTransit),
+    /// The server's progress on a request of our own. It has been recorded, and passed to that request's client.
+    OwnProgress(OwnRequest, WireMessage),
     /// A line for the guard, whose answer is to get a fault.
     FaultedRequest(Box<FaultedRequest>, Vec<u8>),
     /// The server's answer to a faulted request. The answer has been recorded.
@@ -53,6 +56,7 @@ pub struct Relay {
     pub server: Arc<PipeWriter>,
     pub client: Arc<PipeWriter>,
     pub events: Sender<RelayEvent>,
+    pub ids: Arc<OwnIds>,
     pub faults: PendingFaults,
     /// Incremented before and after each chunk from the server, so it is odd while one is being relayed.
     pub stdout_activity: AtomicU64,
@@ -70,12 +74,16 @@ impl Relay {
         let mut lines = Chunks::new(from);
         let mut idle_since = Instant::now();
         while let Some(chunk) = lines.next() {
+            // An operator's requests through a plain tap need the type of the client's ids too.
+            if let (Chunk::Lines(lines), None, false) = (&chunk, classifier, self.ids.knows_client()) {
+                _ = self.ids.observe_client(lines.split(|byte| *byte == b'\n').next().unwrap_or_default());
+            }
             match (chunk, classifier) {
                 (Chunk::Lines(lines), _) if self.faults.wants_requests() => {
                     for line in lines.split_inclusive(|byte| *byte == b'\n') {
                         self.handle_with_faults(
                             line,
-                            classifier.map_or(RequestClass::Pass, |classifier| classifier.classify(line)),
+                            classifier.map_or(RequestClass::Pass, |classifier| self.classify(classifier, line)),
                         );
                     }
                 }
@@ -83,7 +91,7 @@ impl Relay {
                 (Chunk::Lines(lines), Some(classifier)) => split(
                     lines,
                     pass,
-                    |line| match classifier.classify(line) {
+                    |line| match self.classify(classifier, line) {
                         RequestClass::Pass => None,
                         class => Some(RelayEvent::Request(class, without_newline(line).to_vec())),
                     },
@@ -103,6 +111,13 @@ impl Relay {
         }
         let how = if idle_since.elapsed() < END_OF_SCRIPT { HangUp::EndOfScript } else { HangUp::Disconnect };
         _ = self.events.blocking_send(RelayEvent::Hangup(how));
+    }
+
+    fn classify(&self, classifier: &Classifier, line: &[u8]) -> RequestClass {
+        match (classifier.classify(line), self.ids.observe_client(line)) {
+            (RequestClass::Pass, Err(IdInUse)) => RequestClass::Refuse(IdInUse::PROBLEM),
+            (class, _) => class,
+        }
     }
 
     pub fn pass(&self, lines: &[u8]) {
@@ -149,33 +164,23 @@ impl Relay {
         }
     }
 
-    /// Carries the server's lines to the client, apart from those that carry our own `tag`.
-    pub fn downstream(&self, from: File, tag: &str) {
-        let finder = Finder::new(tag);
+    /// Carries the server's lines to the client, apart from the answers that the guard or a fault has to see first.
+    pub fn downstream(&self, from: File) {
         let mut lines = Chunks::new(from);
-        let take = |line: &[u8]| {
-            if finder.find(line).is_some()
-                && let Some(event) = own_response(line, tag)
-            {
-                return Some(event);
-            }
-            let faulted = self.faults.take_answered(line)?;
-            Some(RelayEvent::FaultedResponse(Box::new(faulted), without_newline(line).to_vec()))
-        };
+        let mut order = AnswerOrder::default();
         while let Some(chunk) = lines.next() {
             self.stdout_activity.fetch_add(1, Relaxed);
+            if self.is_piped.load(Relaxed) && crate::platform::is_stdout_closed() {
+                self.record_hangup(HangUp::Disconnect);
+            }
             match chunk {
+                Chunk::Lines(lines) if self.ids.is_empty() && !self.faults.wants_answers() => {
+                    self.pass_to_client(lines)
+                }
+                // Each line is recorded only once those before it are written, or an answer could overtake them.
                 Chunk::Lines(lines) => {
-                    if self.is_piped.load(Relaxed) && crate::platform::is_stdout_closed() {
-                        self.record_hangup(HangUp::Disconnect);
-                    }
-                    self.record(lines, |frame| Event::Recv(frame));
-                    // A client that has gone leaves the answers to be recorded all the same.
-                    let pass = |lines: &[u8]| _ = self.client.write(lines);
-                    if self.faults.wants_answers() || finder.find(lines).is_some() {
-                        split(lines, pass, take, &self.events);
-                    } else {
-                        pass(lines);
+                    for line in lines.split_inclusive(|byte| *byte == b'\n') {
+                        self.handle_server_line(line, &mut order);
                     }
                 }
                 Chunk::Oversized => self.pass_oversized(&mut lines, &self.client, |frame| Event::Recv(frame)),
@@ -183,6 +188,37 @@ impl Relay {
             self.stdout_activity.fetch_add(1, Relaxed);
         }
         _ = self.events.blocking_send(RelayEvent::OutputClosed);
+    }
+
+    fn pass_to_client(&self, lines: &[u8]) {
+        self.record(lines, |frame| Event::Recv(frame));
+        // A client that has gone leaves the answers to be recorded all the same.
+        _ = self.client.write(lines);
+    }
+
+    fn handle_server_line(&self, line: &[u8], order: &mut AnswerOrder) {
+        let text = decode_lenient(line);
+        let messages = Message::parse(&text);
+        if messages.iter().any(|message| message.method.is_some()) {
+            order.wait_for_answers();
+        }
+        let event = match messages.first().and_then(|message| self.ids.recognize(message)) {
+            Some(OwnMessage::Answer(request)) => RelayEvent::OwnAnswer(request.call, order.begin_answer()),
+            Some(OwnMessage::Progress(request)) => {
+                RelayEvent::OwnProgress(request, WireMessage::bare(without_newline(line)))
+            }
+            None => match self.faults.take_answered(line) {
+                Some(faulted) => RelayEvent::FaultedResponse(Box::new(faulted), without_newline(line).to_vec()),
+                None => return self.pass_to_client(line),
+            },
+        };
+        self.record(line, |frame| Event::Recv(frame));
+        if let RelayEvent::OwnProgress(OwnRequest { requester: Some(requester), .. }, _) = &event
+            && let Some(progress) = requester.translate_progress(WireMessage::bare(line))
+        {
+            _ = self.client.write(&progress.bytes);
+        }
+        _ = self.events.blocking_send(event);
     }
 
     /// Passes stderr on as it comes, and records it in whole lines, so that no credential is split.
@@ -237,22 +273,6 @@ impl Relay {
             warn_recording_failed(&error);
         }
     }
-}
-
-/// The event for a line from the server that answers or reports on a request with our own `tag`.
-fn own_response(line: &[u8], tag: &str) -> Option<RelayEvent> {
-    let text = decode_lenient(line);
-    let message = Message::parse(&text).into_iter().next()?;
-    let is_response = message.method.is_none();
-    let mark = match message.id {
-        Some(id) if is_response => id,
-        _ => message.progress_token()?,
-    };
-    if !mark.get().trim_start_matches('"').starts_with(tag) {
-        return None;
-    }
-    let progress = if is_response { String::new() } else { text.to_string() };
-    Some(RelayEvent::OwnResponse(progress))
 }
 
 /// Writes all of it to our stderr, which we share with a client that may have made it non-blocking.

@@ -1,6 +1,6 @@
 //! The async side of a stdio tap: the requests that the relay hands to the guard, to a fault or to the operator.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,29 +10,31 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use super::answer_order::AnswerInTransit;
 use super::faults::FaultedRequest;
 use super::relay::{Relay, RelayEvent};
 use crate::engine::{Call, CallIndex};
 use crate::journal::{Event, FaultStep};
 use crate::net::SendGate;
 use crate::protocol::mcp::{ClientChannel, request};
-use crate::runtime::{BorrowedLink, Connection, Error, Link, LinkTransport, TapControl};
+use crate::runtime::{BorrowedLink, Connection, Error, IdInUse, Link, LinkTransport, TapControl};
 use crate::tap::classify::RequestClass;
 use crate::tap::faults::{self, Injection, Kind};
 use crate::tap::guard::{Guard, GuardedToolCall, Served, Upstream};
 use crate::tap::pending::{IdScope, PendingRequest};
-use crate::tap::reply;
-use crate::tap::session::{TapSession, new_tag};
+use crate::tap::reply::{self, Reply};
+use crate::tap::session::TapSession;
 use crate::tap::setup::Setup;
 
 pub(super) struct StdioTap {
     pub relay: Arc<Relay>,
-    pub tag: String,
     pub session: Option<Rc<TapSession>>,
     pub lent: Option<(Rc<Connection>, Rc<Link>)>,
     pub guard: Option<Rc<Guard>>,
     /// How many of the client's requests the guard or a fault has taken and not yet dealt with.
     in_progress: watch::Sender<usize>,
+    /// The server's answers that the guard has yet to pass on, each with a request that waits for it.
+    in_transit: RefCell<Vec<(Rc<PendingRequest>, AnswerInTransit)>>,
     /// Once the client has gone: until when an answer that a fault holds back may still go out.
     pub deadline: watch::Sender<Option<Instant>>,
     pub was_signalled: Cell<bool>,
@@ -44,8 +46,7 @@ impl StdioTap {
         tap_session: Option<Rc<TapSession>>,
         relay: Arc<Relay>,
     ) -> Result<Rc<StdioTap>, Error> {
-        let tag = new_tag();
-        let borrowed = BorrowedLink { id_prefix: tag.clone(), on_message: Rc::new(|_| {}) };
+        let borrowed = BorrowedLink { ids: relay.ids.clone(), listener: None };
         let lent = tap_session
             .as_ref()
             .map(|tap_session| tap_session.lend(LinkTransport::Pipe(relay.server.clone()), borrowed))
@@ -57,11 +58,11 @@ impl StdioTap {
         let guard = setup.options.is_guard.then(|| Guard::new(setup, tap_session.clone()));
         let tap = Rc::new(StdioTap {
             relay,
-            tag,
             session: tap_session,
             lent,
             guard,
             in_progress: watch::Sender::default(),
+            in_transit: RefCell::default(),
             deadline: watch::Sender::default(),
             was_signalled: Cell::default(),
         });
@@ -74,12 +75,16 @@ impl StdioTap {
     pub fn handle_event(self: &Rc<StdioTap>, event: RelayEvent, tasks: &mut JoinSet<()>) {
         while tasks.try_join_next().is_some() {}
         match (event, self.guard.clone()) {
-            (RelayEvent::OwnResponse(progress), guard) => {
-                if let Some(tap_session) = &self.session {
-                    tap_session.read_new_records();
+            (RelayEvent::OwnAnswer(call, answer), guard) => {
+                self.read_new_records();
+                if let Some(pending) = guard.and_then(|guard| guard.requests.waiting_for(call).pop()) {
+                    self.in_transit.borrow_mut().push((pending, answer));
                 }
+            }
+            (RelayEvent::OwnProgress(request, progress), guard) => {
+                self.read_new_records();
                 if let Some(guard) = guard {
-                    guard.requests.relay_notification(&progress, &self.tag, None);
+                    guard.requests.share_progress(request.call, request.requester.as_ref(), &progress);
                 }
             }
             (RelayEvent::Hangup(how), _) => {
@@ -88,12 +93,7 @@ impl StdioTap {
                 tasks.spawn_local(self.clone().linger());
             }
             (RelayEvent::OutputClosed, _) => _ = tasks.spawn_local(self.clone().handle_closed_output()),
-            (RelayEvent::Request(RequestClass::Refuse(problem), line), _) => {
-                let refusal = reply::refusal(&line, problem).into_bytes();
-                self.relay.record(&line, |frame| Event::Ask(frame));
-                self.relay.record(&refusal, |frame| Event::Tell(frame));
-                self.relay.client.queue(refusal, &SendGate::default());
-            }
+            (RelayEvent::Request(RequestClass::Refuse(problem), line), _) => self.refuse(&line, problem),
             (RelayEvent::Request(RequestClass::Cancel, line), Some(guard))
                 if guard.requests.cancel(&String::from_utf8_lossy(&line), &IdScope::Only, None) => {}
             (RelayEvent::Request(RequestClass::Call, line), Some(guard)) => {
@@ -131,7 +131,23 @@ impl StdioTap {
         tasks.spawn_local(self.clone().serve(guard, text, pending, has_room, faulted));
     }
 
+    fn read_new_records(&self) {
+        if let Some(tap_session) = &self.session {
+            tap_session.read_new_records();
+        }
+    }
+
+    fn refuse(&self, line: &[u8], problem: &str) {
+        let refusal = reply::refusal(line, problem).into_bytes();
+        self.relay.record(line, |frame| Event::Ask(frame));
+        self.relay.record(&refusal, |frame| Event::Tell(frame));
+        self.relay.client.queue(refusal, &SendGate::default());
+    }
+
     fn forward(&self, line: Vec<u8>) {
+        if self.guard.is_some() && self.relay.ids.observe_client(&line).is_err() {
+            return self.refuse(&line, IdInUse::PROBLEM);
+        }
         self.relay.record(&line, |frame| Event::Send(frame));
         self.relay.server.queue(line, &SendGate::default());
     }
@@ -146,7 +162,7 @@ impl StdioTap {
     ) {
         let upstream = self.lent.clone().map(|(connection, link)| Upstream { connection, link, headers: Vec::new() });
         let upstream = upstream.ok_or(Error::Refused("nothing can be recorded".into()));
-        let tool_call = GuardedToolCall::new(&guard, &text, &pending);
+        let tool_call = GuardedToolCall::new(&guard, &self.relay.ids, &text, &pending);
         let injection = faulted.as_ref().map(|faulted| &faulted.injection);
         let mut served = faults::track_target(injection, &pending, tool_call.serve(upstream, has_room)).await;
         if matches!(served, Served::Answer { .. })
@@ -164,12 +180,18 @@ impl StdioTap {
                 self.forward(text.into_bytes());
             }
             Served::Gone => {}
-            Served::Answer { body, .. } => {
+            Served::Answer { reply, .. } => {
+                let line = match reply {
+                    Reply::Composed(json) => json.into_bytes(),
+                    Reply::ServersAnswer(answer) => answer.into_bare(),
+                    Reply::ServersHttpError => unreachable!("only a proxy lets a request get an HTTP error"),
+                };
                 // A client may hang up as soon as it has its answer, and has seen that answer then.
                 let was_listening = !guard.is_hung_up.get() || pending.is_piped.get();
-                guard.delivered(&pending, self.write(body.into_bytes()).await && was_listening);
+                guard.delivered(&pending, self.write(line).await && was_listening);
             }
         }
+        self.in_transit.borrow_mut().retain(|(waiting, _)| !Rc::ptr_eq(waiting, &pending));
         self.in_progress.send_modify(|count| *count -= 1);
     }
 

@@ -13,3 +13,4 @@ pub mod operator;
 pub mod plain;
 pub mod restarts;
 pub mod similar_requests;
+mod transparency;

@@ -169,6 +169,8 @@ impl Decoder {
             let head = *exchange.head.insert(ResponseHead::of(response, wall));
             if !head.is_failure() {
                 exchange.handle_run_header(response, &mut signals);
+            } else if let Origin { call, attempt: Some(attempt), .. } = exchange.origin {
+                signals.push(Signal::Event(call, CallEvent::HttpErrorReceived { attempt }));
             }
         }
         signals

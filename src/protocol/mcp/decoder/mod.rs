@@ -139,12 +139,6 @@ impl Decoder {
         open.map(|(key, request)| (key.clone(), request.attempt)).collect()
     }
 
-    /// Whether a request of this call has had the head of a successful response, and not yet its answer.
-    pub fn is_responding_to(&self, call: CallIndex) -> bool {
-        let mut exchanges = self.requests_of(call).into_iter().filter_map(|(key, _)| self.exchanges.get(&key.0?));
-        exchanges.any(|exchange| exchange.http.status == Some(200))
-    }
-
     /// In the HTTP+SSE transport, the stream on which a request's answer is to come.
     pub fn stream_of(&self, request: &RequestKey) -> Option<ExchangeId> {
         let session = &self.pending.open.get(request)?.session;
@@ -279,6 +273,11 @@ impl Decoder {
     }
 
     pub fn responded(&mut self, response: &Response, wall: Time) {
+        if response.status >= 300 {
+            for (_, attempt) in self.open_on(response.exchange) {
+                self.emit(attempt, CallEvent::HttpErrorReceived { attempt: attempt.attempt });
+            }
+        }
         let Some(Exchange { http, handshake, .. }) = self.exchanges.get_mut(&response.exchange) else { return };
         if let Some((channel, client)) = handshake.take().filter(|_| matches!(response.status, 200..=299)) {
             let session = response.headers.get(SESSION_HEADER).map(|id| ClientChannel::Session(id.as_str().into()));
