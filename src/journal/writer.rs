@@ -4,9 +4,13 @@ use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Error, Header, Reader};
-use crate::platform;
+use crate::platform::{self, FileId};
+
+/// How often, a millisecond apart, the owner of a new recording tries to lock it.
+const LOCK_TRIES: usize = 2_000;
 
 pub struct Writer {
     file: Arc<File>,
@@ -15,7 +19,12 @@ pub struct Writer {
     /// How many bytes of the file this writer has made durable.
     synced: u64,
     /// After a failed write there may be a gap in the recording, so nothing may follow it.
-    failure: Option<(io::ErrorKind, String)>,
+    failure: Option<Failure>,
+}
+
+enum Failure {
+    Io(io::ErrorKind, String),
+    Deleted,
 }
 
 impl Writer {
@@ -26,11 +35,9 @@ impl Writer {
     pub fn create(path: &Path, header: &Header) -> Result<Writer, Error> {
         let create = || -> io::Result<Writer> {
             let mut file = platform::private_file().append(true).create_new(true).open(path)?;
-            // A reader may be testing the lock this instant, and releases it at once.
-            file.lock()?;
             let mut line = serde_json::to_vec(header)?;
             line.push(b'\n');
-            if let Err(error) = file.write_all(&line) {
+            if let Err(error) = lock_new(&file).and_then(|()| file.write_all(&line)) {
                 _ = std::fs::remove_file(path);
                 return Err(error);
             }
@@ -95,26 +102,31 @@ impl Writer {
             }
             file.sync_data()?;
             if let Some(directory) = directory {
-                platform::sync_directory(&directory)?;
+                platform::with_spare_descriptors(|| platform::sync_directory(&directory))?;
             }
             Ok(end)
         }
     }
 
     pub fn end_sync(&mut self, synced: io::Result<u64>) -> Result<(), Error> {
+        // No other process can learn of a write that is recorded in a file without its name.
+        if self.file.metadata().is_ok_and(|file| Some(FileId::from(&file)) != FileId::of(&self.path)) {
+            self.failure.get_or_insert(Failure::Deleted);
+        }
         self.try_io(|writer| synced.map(|len| writer.synced = len))
     }
 
     /// The failure that ended the recording, if there has been one.
     pub fn check(&self) -> Result<(), Error> {
         match &self.failure {
-            Some((kind, cause)) => Err(Error::writing(&self.path)(io::Error::new(*kind, cause.clone()))),
+            Some(Failure::Deleted) => Err(Error::Deleted(self.path.clone())),
+            Some(Failure::Io(kind, cause)) => Err(Error::writing(&self.path)(io::Error::new(*kind, cause.clone()))),
             None => Ok(()),
         }
     }
 
     pub fn fail(&mut self, cause: &str) {
-        self.failure.get_or_insert_with(|| (io::ErrorKind::Other, cause.into()));
+        self.failure.get_or_insert_with(|| Failure::Io(io::ErrorKind::Other, cause.into()));
     }
 
     /// Gives up the session. Nothing can be appended afterwards.
@@ -125,8 +137,19 @@ impl Writer {
 
     fn try_io(&mut self, action: impl FnOnce(&mut Writer) -> io::Result<()>) -> Result<(), Error> {
         if self.failure.is_none() {
-            self.failure = action(self).err().map(|error| (error.kind(), error.to_string()));
+            self.failure = action(self).err().map(|error| Failure::Io(error.kind(), error.to_string()));
         }
         self.check()
     }
+}
+
+/// A reader may be testing the lock this instant. It releases the lock at once, unless it has been suspended.
+fn lock_new(file: &File) -> io::Result<()> {
+    for _ in 0..LOCK_TRIES {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
+            locked => return Ok(locked?),
+        }
+    }
+    Err(io::Error::other("another indoubt process has locked it, and may be suspended; try again"))
 }

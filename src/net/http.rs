@@ -28,7 +28,7 @@ const STALL_TIMEOUT: Duration = Duration::from_millis(500);
 pub struct Client {
     inner: reqwest::Client,
     network: Arc<Network>,
-    http2: Arc<OnceLock<Result<reqwest::Client, Error>>>,
+    http2: Arc<OnceLock<reqwest::Client>>,
 }
 
 impl Client {
@@ -49,8 +49,13 @@ impl Client {
 
     /// The same client for gRPC, which begins in HTTP/2 even where there is no TLS to agree on that.
     pub fn over_http2(self, url: &Url) -> Result<Client, Error> {
-        let build = || Client::build(reqwest::Client::builder().http2_prior_knowledge(), url, &self.network);
-        let inner = self.http2.get_or_init(|| build().map(|client| client.inner)).clone()?;
+        let inner = match self.http2.get() {
+            Some(built) => built.clone(),
+            None => {
+                let built = Client::build(reqwest::Client::builder().http2_prior_knowledge(), url, &self.network)?;
+                self.http2.get_or_init(|| built.inner).clone()
+            }
+        };
         Ok(Client { inner, ..self })
     }
 

@@ -1,12 +1,14 @@
 //! All that depends on the operating system. It is written for Unix, and a port starts here.
 
 mod atomic_write;
+mod descriptors;
 pub mod desktop;
 mod files;
 mod pipes;
 mod processes;
 
 pub use atomic_write::{AtomicFile, sync_directory};
+pub use descriptors::{reserve_descriptors, with_spare_descriptors};
 pub use files::{
     FileId, FileVersion, create_private_directory, free_bytes, inode, is_linked, is_private, make_private, match_owner,
     private_file, read_at, read_exact_at, user_id,

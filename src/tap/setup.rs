@@ -9,7 +9,7 @@ use crate::config::{
     self, Config, ConfigLoader, Peer, RuleOverrides, TappedEnvironment, Target, ToolRules, VariableSelection, clients,
 };
 use crate::journal::Breakpoints;
-use crate::platform::FileVersion;
+use crate::platform::{self, FileVersion};
 
 pub struct Options {
     /// The peer's name in recordings, and the configured peer whose rules apply.
@@ -37,6 +37,7 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(source: ConfigLoader, options: Options, target: Target) -> Result<Setup, config::Error> {
+        platform::reserve_descriptors();
         let config = match source.load() {
             Ok(config) => config,
             // A guard without its rules would let through what the user meant to hold.

@@ -38,6 +38,7 @@ pub struct CallerHasher {
     home: Home,
     /// The key is not read or made until there is something to hash.
     hash_key: OnceCell<HashKey>,
+    random_key: OnceCell<HashKey>,
 }
 
 /// The parts of a request that may tell callers apart.
@@ -51,14 +52,18 @@ struct Fields {
 
 impl CallerHasher {
     pub fn new(home: &Home) -> CallerHasher {
-        CallerHasher { home: home.clone(), hash_key: OnceCell::new() }
+        CallerHasher { home: home.clone(), hash_key: OnceCell::new(), random_key: OnceCell::new() }
     }
 
-    /// If the data directory cannot hold a key, a random one is used, and every recorded caller is then unknown.
+    /// While the data directory cannot hold a key, a random one is used, and every recorded caller is then unknown.
     fn hash_key(&self) -> &HashKey {
-        let random = |_| HashKey::new(uuid::Uuid::new_v4().as_bytes());
-        self.hash_key
-            .get_or_init(|| HashKey::load_or_create_in(&self.home, environment::KEY_FILE).unwrap_or_else(random))
+        if let Some(hash_key) = self.hash_key.get() {
+            return hash_key;
+        }
+        match HashKey::load_or_create_in(&self.home, environment::KEY_FILE) {
+            Ok(hash_key) => self.hash_key.get_or_init(|| hash_key),
+            Err(_) => self.random_key.get_or_init(|| HashKey::new(uuid::Uuid::new_v4().as_bytes())),
+        }
     }
 
     /// The caller of a tapped HTTP request in this MCP `session`.

@@ -58,7 +58,7 @@ impl Database {
         Database::open_shared(store, tables, MAX_WAIT).or_else(|_| Database::open_private(store, tables))
     }
 
-    pub fn open_shared(store: &Store, tables: &'static [&'static str], max_wait: Duration) -> Result<Database, Error> {
+    fn open_shared(store: &Store, tables: &'static [&'static str], max_wait: Duration) -> Result<Database, Error> {
         let path = index_path(store);
         let _lock = lock_files(store, max_wait)?;
         let connection = match path.exists().then(|| connect(&path, max_wait)) {
@@ -83,9 +83,14 @@ impl Database {
         matches!(self.location, Location::Shared(_))
     }
 
-    /// Whether it has what only the index knows: the keys of recordings that were deleted.
-    pub fn is_whole(&self) -> bool {
-        !matches!(self.location, Location::Private { is_whole: false, .. })
+    /// Returns to the shared index if this is a private copy that lacks what only the index knows, such as the keys
+    /// of recordings that were deleted. Returns whether it had to.
+    pub fn make_whole(&mut self, max_wait: Duration) -> Result<bool, Error> {
+        let is_partial = matches!(self.location, Location::Private { is_whole: false, .. });
+        if is_partial {
+            *self = Database::open_shared(&self.store, self.tables, max_wait)?;
+        }
+        Ok(is_partial)
     }
 
     /// The connection itself, for a change that may be lost.
@@ -182,6 +187,8 @@ fn connect(path: &Path, max_wait: Duration) -> rusqlite::Result<Connection> {
     connection.busy_timeout(max_wait)?;
     // In this mode a commit is not synced, and a power cut leaves an earlier state that is consistent.
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
+    // What was derived from a pruned session must not stay behind in a free page.
+    connection.execute_batch("PRAGMA secure_delete = ON")?;
     migrate(&connection).map(|()| connection)
 }
 

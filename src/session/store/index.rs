@@ -30,7 +30,7 @@ const TABLES: &[&str] = &["scans", "calls", "summaries"];
 /// A summary holds verdicts, and another release may reach better ones.
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 /// How long a process waits for its turn to look up a key.
-const MAX_LOCK_WAIT: Duration = Duration::from_secs(10);
+const MAX_LOCK_WAIT: Duration = Duration::from_secs(5);
 /// If the recordings have gained more than this, they are read without the lock first.
 const MAX_LOCKED_SCAN_BYTES: u64 = 4 << 20;
 /// How many rows one transaction writes at most, so that other writers get their turn.
@@ -57,9 +57,7 @@ pub struct Index {
 impl Index {
     pub fn lock(store: &Store) -> Result<Index, Error> {
         let mut database = Database::open(store, TABLES)?;
-        if !database.is_whole() {
-            database = Database::open_shared(store, TABLES, MAX_LOCK_WAIT)?;
-        }
+        database.make_whole(MAX_LOCK_WAIT)?;
         Ok(Index { store: store.clone(), lock: Some(lock_keys(store)?), database })
     }
 
@@ -96,11 +94,14 @@ impl Index {
             let bytes: u64 = changed.iter().map(|recording| recording.len - recording.from).sum();
             (bytes <= MAX_LOCKED_SCAN_BYTES).then(|| ask(db, &changed)).transpose()
         })?;
-        if let Some(answer) = quick_answer {
+        if let Some(answer) = quick_answer
+            && !self.database.make_whole(MAX_LOCK_WAIT)?
+        {
             return Ok(answer);
         }
         self.lock = None;
         self.database.run(|db| Ok(scan_all(db, store, &unscanned(db, store)?)?))?;
+        self.database.make_whole(MAX_LOCK_WAIT)?;
         self.lock = Some(lock_keys(store)?);
         self.database.run(|db| ask(db, &unscanned(db, store)?))
     }

@@ -3,6 +3,7 @@
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 pub mod durability;
 pub mod import;
+pub mod index;
 pub mod limits;
 pub mod prune;
 pub mod stats;

@@ -10,7 +10,7 @@ use sha2::Sha256;
 use crate::config::Home;
 use crate::engine::Digest;
 use crate::journal::{Error, placeholder};
-use crate::platform::AtomicFile;
+use crate::platform::{self, AtomicFile};
 use crate::util::json::Sorted;
 
 const FILE: &str = "hash.key";
@@ -33,7 +33,8 @@ impl HashKey {
     pub fn load_in(home: &Home, file: &str) -> Result<Option<HashKey>, Error> {
         let path = home.data().join(file);
         let damaged = || io::Error::other("it is damaged; restore it, or delete it once no call is in doubt");
-        match fs::read(&path) {
+        // A record that needs a key cannot be left out or put off, so a failure here may end the recording.
+        match platform::with_spare_descriptors(|| fs::read(&path)) {
             Ok(key) if key.len() == KEY_BYTES => Ok(Some(HashKey::new(&key))),
             Ok(_) => Err(Error::reading(&path)(damaged())),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -54,7 +55,7 @@ impl HashKey {
         if let Some(hash_key) = HashKey::load_in(home, file)? {
             return Ok(hash_key);
         }
-        create().map_err(Error::writing(home.data()))?;
+        platform::with_spare_descriptors(create).map_err(Error::writing(home.data()))?;
         HashKey::load_in(home, file)?
             .ok_or_else(|| Error::reading(&home.data().join(file))(io::ErrorKind::NotFound.into()))
     }

@@ -61,11 +61,13 @@ pub(super) struct Indexer {
     store: Store,
     /// By the name of the file.
     loaded: HashMap<String, Loaded>,
+    /// The recordings that the last slice did not get to. Listing them again for each slice would take quadratic time.
+    backlog: Vec<String>,
 }
 
 impl Indexer {
     pub fn new(store: &Store) -> Indexer {
-        Indexer { store: store.clone(), loaded: HashMap::new() }
+        Indexer { store: store.clone(), loaded: HashMap::new(), backlog: Vec::new() }
     }
 
     /// Indexes everything about `peer`, unless the slice is spent first. `own` is taken from memory.
@@ -80,6 +82,14 @@ impl Indexer {
         if let Some(own) = own {
             self.publish_own(db, own, slice)?;
         }
+        while let Some(name) = self.backlog.pop() {
+            // Another process may have indexed it meanwhile.
+            self.refresh(db, peer, &Progress::of(db, &name)?, slice)?;
+            if slice.is_spent() {
+                self.backlog.push(name);
+                return Ok(());
+            }
+        }
         progress::list_if_changed(db, &self.store)?;
         let mut watched = Progress::to_watch(db, peer)?;
         watched.retain(|progress| Some(&progress.name) != own_name.as_ref());
@@ -87,11 +97,13 @@ impl Indexer {
             let names: HashSet<&String> = watched.iter().map(|progress| &progress.name).collect();
             self.loaded.retain(|name, loaded| names.contains(name) || loaded.last_used.elapsed() < KEEP_LOADED_FOR);
         }
-        for progress in &watched {
-            if slice.is_spent() {
-                break;
+        for progress in watched {
+            if !slice.is_spent() {
+                self.refresh(db, peer, &progress, slice)?;
             }
-            self.refresh(db, peer, progress, slice)?;
+            if slice.is_spent() {
+                self.backlog.push(progress.name);
+            }
         }
         Ok(())
     }
