@@ -120,6 +120,20 @@ fn an_open_call_is_possibly_missed_only_by_a_client_that_can_give_up_silently() 
 }
 
 #[test]
+fn a_retry_waits_no_longer_than_the_timeout_that_its_client_passed_on() {
+    let server = Server::on(Transport::Stdio, "charge", |turn| turn.commit().pause().succeed());
+    let mut home = Home::empty();
+    home.export("MCP_TOOL_TIMEOUT", "500");
+    let client = named(&home, &server, "--guard", "claude-code");
+    let first = client.begin("charge", "A");
+    server.awaits("charge");
+    client.give_up(first);
+    assert_eq!((guard_outcome(&client.call("charge", "A")), server.ran()), ("unknown!".into(), 1));
+    assert!(home.calls("name:charge")[0]["budget"].is_null());
+    server.release();
+}
+
+#[test]
 fn each_http_session_has_its_own_client() {
     let server = Server::scripted(Transport::Http, Generation::Legacy, |turn| match turn.name() {
         "initialize" => {

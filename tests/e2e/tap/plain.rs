@@ -89,7 +89,7 @@ fn a_blind_retry_is_one_call_that_may_have_run_twice() {
             "{transport:?} {generation:?}"
         );
         assert_eq!((&calls[0]["flags"][0], &calls[1]["flags"]), (&json!("maybe_duplicate"), &json!(["repeat"])));
-        assert_eq!((&calls[0]["key_sent"], &calls[0]["budget"]["assumed"]), (&json!(false), &json!(true)));
+        assert_eq!((&calls[0]["key_sent"], &calls[0]["budget"]), (&json!(false), &json!(null)));
     }
 }
 
