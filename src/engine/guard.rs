@@ -103,11 +103,13 @@ pub fn next_by_task(call: &Call, request: usize, options: SendOptions) -> Option
 
 /// The request's own last attempt, if the client is to get the peer's response to that attempt as it came.
 ///
-/// An error that leaves a doubt passes too, unless the doubt has been settled since.
+/// An error that leaves a doubt passes too, unless the doubt has been settled since. No error passes for a call that
+/// is known to have run.
 pub fn passed_attempt(call: &Call, request: usize, response: GuardResponse) -> Option<&Attempt> {
     let (last, earlier) = own_attempts(call, request).split_last()?;
     let is_in_doubt = call.idle_state() == State::InDoubt && call.sent_task().is_none();
-    let is_settled = last.leaves_doubt() && !is_in_doubt;
+    let has_run_anyway = !last.succeeded() && call.idle_state() == State::Done && call.sent_task().is_none();
+    let is_settled = has_run_anyway || (last.leaves_doubt() && !is_in_doubt);
     // The client does not know of an attempt that was lost, so only an error that it has to act on may hide one.
     let hides_doubt = is_in_doubt && !earlier.iter().all(Attempt::never_ran) && !last.has_http_error;
     let is_about_own = matches!(response, GuardResponse::Own | GuardResponse::Unknown | GuardResponse::NotRun);

@@ -116,6 +116,10 @@ impl CallExchange {
         receipt: &WriteReceipt,
     ) -> bool {
         let is_servers = !matches!(reply, Reply::Composed(_));
+        // In the HTTP+SSE transport, an answer may overtake the response to its POST.
+        if is_servers && self.legacy_stream.is_some() && self.sink.is_unanswered() {
+            _ = timeout(TRAILING_SILENCE, server.ended()).await;
+        }
         let has_failed = server.head().is_some_and(|head| !head.status.is_success());
         if !(is_servers && has_failed) && refusal.is_none() {
             self.accept(Some(&mut server).filter(|_| !has_failed));
@@ -130,9 +134,8 @@ impl CallExchange {
                 server.with_body(message.bytes, receipt).is_some_and(|response| responder.send(response).is_ok())
             }
             ResponseSink::Unanswered(responder) => {
-                let head = refusal.or_else(|| server.head().filter(|_| !has_failed).cloned());
-                let head = head
-                    .map(|head| if head.status.is_success() { Head { status: StatusCode::OK, ..head } } else { head });
+                let success = server.head().filter(|_| !has_failed).cloned();
+                let head = refusal.or(success.map(|head| Head { status: StatusCode::OK, ..head }));
                 respond(responder, head, message, receipt)
             }
             ResponseSink::Body(sender) => sender.send(Ok(receipt.track(message.into_bare()))).await.is_ok(),

@@ -105,6 +105,13 @@ impl ServerResponse {
         self.head.insert(Head { status, headers }).clone()
     }
 
+    /// Waits until the latest attempt's response has begun and ended.
+    pub async fn ended(&mut self) {
+        while self.head.is_none() || self.parts.is_some() {
+            self.next().await;
+        }
+    }
+
     /// Holds back the rest of the response, whose answer the guard has yet to judge.
     pub fn pause(&mut self) {
         self.is_paused = true;

@@ -113,7 +113,8 @@ fn the_client_learns_that_its_session_is_over() {
         let home = Home::empty();
         let client = Client::new(&home, &server, "--guard");
         if !is_json_rpc {
-            assert_eq!(guard_outcome(&client.call("charge", "A")), "unknown!");
+            assert_eq!(client.exchange(client.begin("charge", "A")).status(), 404);
+            assert_eq!(home.verdicts(""), ["in_doubt 0-1"]);
         }
         assert_eq!(client.exchange(client.begin("charge", "B")).status(), 404);
         client.greet();

@@ -112,7 +112,7 @@ fn a_round_belongs_to_the_call_whose_state_it_brings_and_is_not_sent_twice() {
         }
         assert_eq!(
             [round(&client, "s2"), round(&client, "s2"), round(&client, "s1")],
-            ["unknown!", "unknown!", "passed"]
+            ["passed!", "unknown!", "passed"]
         );
         assert_eq!(
             (server.ran(), home.verdicts("")),
@@ -151,7 +151,10 @@ fn a_round_that_was_lost_through_one_guard_is_not_sent_by_another() {
     for _ in 0..2 {
         one.call("charge", "A");
     }
-    assert_eq!(([round(&other, "s2"), round(&one, "s2")], server.ran()), (["unknown!"; 2].map(String::from), 1));
+    assert_eq!(
+        ([round(&other, "s2"), round(&one, "s2")], server.ran()),
+        (["passed!", "unknown!"].map(String::from), 1)
+    );
 }
 
 #[test]

@@ -246,7 +246,7 @@ fn http_with_sse_keeps_the_status_of_a_post_and_the_events_of_its_stream() {
                     turn.write(format!("event: message\r\ndata: {message}\r\n\r\n"));
                 }
             }
-            ("tools/list", _) => turn.head(400, &[]).hang_up(),
+            ("tools/list", _) => turn.head(403, &[]).hang_up(),
             ("charge", 1) => turn.head(401, &HEADERS).write("log in").hang_up(),
             _ => {
                 turn.head(202, &HEADERS).write("Accepted").hang_up();
