@@ -263,7 +263,8 @@ mod tests {
         let url = Url::parse(&format!("http://shop.test{}", parts.next().unwrap())).unwrap();
         let lines = parts.map(|line| line.split_once(": ").unwrap());
         let headers = lines.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-        let hasher = CallerHasher { home: Home::at("unused".as_ref()), hash_key: HashKey::new(b"key").into() };
+        let hasher =
+            CallerHasher { hash_key: HashKey::new(b"key").into(), ..CallerHasher::new(&Home::at("unused".as_ref())) };
         hasher.of_request(&url, &headers, None)
     }
 
