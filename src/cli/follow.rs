@@ -83,6 +83,7 @@ async fn wait(
     // The prompt on the terminal, which returns whether to keep waiting.
     let mut prompt: Option<LocalBoxFuture<'_, bool>> = None;
     let mut last_wanted = None;
+    let mut unresponsive = std::pin::pin!(runtime.until_owner_is_unresponsive(locator));
     loop {
         session.poll(u64::MAX)?;
         // This check comes first, because a session that cannot be recorded soon looks like one that has ended.
@@ -125,6 +126,11 @@ async fn wait(
         tokio::select! {
             () = poll::pause_or(runtime.changed()) => {}
             () = &mut interruption => break,
+            error = &mut unresponsive => {
+                status.clear();
+                output::error(&error.to_string());
+                return Ok(session);
+            }
             Some(keeps_waiting) = OptionFuture::from(prompt.as_mut()) => {
                 if !keeps_waiting {
                     break;

@@ -21,6 +21,7 @@ use super::mcp::client::McpClient;
 use super::operator::actions::act;
 use super::operator::debugger::handle_command;
 use super::operator::request::{Action, ActionReply, ActionRequest, ControlMessage, SessionCommand};
+use super::owner_watch;
 use super::recording::recorder::Recorder;
 use crate::config::{ConfigLoader, Peer, RuleOverrides};
 use crate::engine::Call;
@@ -226,6 +227,14 @@ impl Runtime {
         }
     }
 
+    /// Completes only if another process owns a call's session and stops answering, as a suspended one does.
+    pub async fn until_owner_is_unresponsive(&self, handle: &CallLocator) -> Error {
+        if self.live_session_of(handle).is_some() {
+            return std::future::pending().await;
+        }
+        owner_watch::until_unresponsive(&self.store.home, handle).await
+    }
+
     /// Waits until nobody is waiting for a call, in whichever process that is.
     pub async fn wait_until_idle(&self, handle: &CallLocator) -> Result<(), Error> {
         let is_idle = |session: &Session| session.call(handle.call).is_none_or(|call| !call.is_active());
@@ -233,8 +242,12 @@ impl Runtime {
             return Ok(live_session.recorder.until(is_idle).await?);
         }
         let mut session = Session::load(&handle.path)?;
+        let mut unresponsive = std::pin::pin!(self.until_owner_is_unresponsive(handle));
         while !is_idle(&session) {
-            poll::pause_or(self.changed()).await;
+            tokio::select! {
+                () = poll::pause_or(self.changed()) => {}
+                error = &mut unresponsive => return Err(error),
+            }
             self.check_recordings()?;
             session.poll(u64::MAX)?;
         }
@@ -297,6 +310,7 @@ fn listen_for_control(live_session: &Rc<LiveSession>) {
         let reply = match message {
             ControlMessage::Act(request) => act(&live_session, request, None).map(|reply| reply.to_string()),
             ControlMessage::Steer(command) => handle_command(&live_session, command),
+            ControlMessage::Ping => Ok(String::new()),
         };
         Some(reply.map_err(control::Refusal::from))
     };

@@ -1,6 +1,7 @@
 //! The ways in which the runtime fails.
 
 use crate::config;
+use crate::engine::CallId;
 use crate::engine::Cause;
 use crate::journal;
 use crate::session;
@@ -21,6 +22,8 @@ pub enum Error {
     Refused(String),
     #[error("another indoubt process is holding the index of writes, and may be suspended; resume it or end it")]
     IndexBusy,
+    #[error("the process that works on call {0} does not answer, and may be suspended; resume it or end it")]
+    OwnerUnresponsive(CallId),
     #[error("{peer}: {cause}")]
     Unreachable { peer: String, cause: String },
 }

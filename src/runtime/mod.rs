@@ -8,6 +8,7 @@
 //! | --- | --- |
 //! | `operations` | New calls, groups, logins, replay, resources and probes, each taking a [`Runtime`] |
 //! | `api` | [`Runtime`], which owns the live sessions and routes an action to its session's owner |
+//! | `owner_watch` | Notices that another process, whose call is awaited, has been suspended |
 //! | `operator` | Actions on a call of a live session, or on the session as a whole |
 //! | `live_session`, `control` | A session that is open for writing, and its socket for other processes |
 //! | `dispatch`, `credential_check` | The two places that choose between the protocols |
@@ -37,6 +38,7 @@ mod login_prompter;
 mod mcp;
 mod operations;
 mod operator;
+mod owner_watch;
 mod peer;
 mod recording;
 mod response_copy;

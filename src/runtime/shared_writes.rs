@@ -16,6 +16,12 @@ const RETRY_PAUSE: Duration = Duration::from_millis(1);
 pub struct SharedWrites(RefCell<Option<WriteIndex>>);
 
 impl SharedWrites {
+    /// Indexes the recordings ahead of the first write, which in a home with many new sessions would wait for that.
+    pub async fn prepare(&self, recorder: &Recorder, peer: Digest) {
+        // A write meets any lasting error again, and reports it.
+        _ = self.with_lock(recorder, peer, || recorder.check().is_err(), |_| Ok(())).await;
+    }
+
     /// Runs `action` while no other process can begin a write to the peer.
     ///
     /// Returns `None` if the caller `gives_up` first. It is asked only after a wait.

@@ -33,9 +33,13 @@ pub async fn sync_answered_task(runtime: &Runtime, answer: &CallLocator) -> Resu
         (|call| call.is_active() && call.tasks().is_empty(), hand_on),
         (Call::is_active, Action::order(Goal::Verify, Approval::NobodyToAsk)),
     ];
+    let mut unresponsive = std::pin::pin!(runtime.until_owner_is_unresponsive(answer));
     for (is_waiting, action) in steps {
         while session.call(answer.call).is_some_and(is_waiting) {
-            poll::pause_or(runtime.changed()).await;
+            tokio::select! {
+                () = poll::pause_or(runtime.changed()) => {}
+                error = &mut unresponsive => return Err(error),
+            }
             runtime.check_recordings()?;
             session.poll(u64::MAX)?;
         }

@@ -16,6 +16,8 @@ use crate::util::json::Object;
 pub enum ControlMessage {
     Act(ActionRequest),
     Steer(SessionCommand),
+    /// Asks only whether the owner is running.
+    Ping,
 }
 
 /// Limits from the command line, which override the config.

@@ -17,6 +17,7 @@ mod write;
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::cancellation::Departure;
 use super::pending::PendingRequest;
@@ -28,6 +29,9 @@ pub use a2a::{GuardedSend, SendOutcome, StreamEnd};
 pub use mcp::{GuardedToolCall, Served, Upstream};
 use requests::RequestTracker;
 use tools::KnownTools;
+
+/// How long after its start a guard begins to index, which leaves the client's handshake undisturbed.
+const INDEXING_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Guard {
     pub tools: Rc<KnownTools>,
@@ -42,6 +46,13 @@ pub struct Guard {
 impl Guard {
     pub fn new(setup: &Rc<Setup>, session: Option<Rc<TapSession>>) -> Rc<Guard> {
         let writes = Rc::<SharedWrites>::default();
+        if let Some(session) = session.clone() {
+            let writes = writes.clone();
+            tokio::task::spawn_local(async move {
+                tokio::time::sleep(INDEXING_DELAY).await;
+                writes.prepare(&session.recorder, session.address.identity).await;
+            });
+        }
         Rc::new(Guard {
             tools: KnownTools::start(setup.clone(), session.clone()),
             requests: RequestTracker::new(session.clone(), writes.clone()),

@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
+use nix::sys::signal::Signal;
 use rusqlite::Connection;
 use serde_json::json;
 
@@ -46,6 +47,14 @@ fn exit(mut client: Client) {
 
 fn index(home: &Home) -> PathBuf {
     home.path().join("index.sqlite")
+}
+
+/// Takes the lock of the one peer that has been written to, as a guard that is then suspended would.
+fn lock_peer(home: &Home) -> File {
+    let is_peers = |file: &PathBuf| file.starts_with(home.path().join("locks")) && !file.ends_with("index");
+    let lock = File::open(home.files().into_iter().find(is_peers).unwrap()).unwrap();
+    lock.lock().unwrap();
+    lock
 }
 
 /// Zeroes the first page of each table and index whose name matches a pattern.
@@ -258,9 +267,7 @@ fn a_held_lock_stops_only_the_writes_to_its_peer_and_only_while_it_is_held() {
     let home = Home::empty();
     let running = guard(&home, &server);
     assert_eq!(charge(&running, "A"), "passed");
-    let is_peers = |file: &PathBuf| file.starts_with(home.path().join("locks")) && !file.ends_with("index");
-    let lock = File::open(home.files().into_iter().find(is_peers).unwrap()).unwrap();
-    lock.lock().unwrap();
+    let lock = lock_peer(&home);
 
     let waiting = running.begin("charge", "B");
     let other = Client::towards(&home, &server.target(), server.generation(), "--name other --guard", "");
@@ -289,6 +296,43 @@ fn a_held_lock_on_keys_stops_only_the_commands_that_claim_one() {
     assert_eq!(charge(&guard(&home, &server), "C"), "passed");
     keyed.wait().exits(2).says("index.lock").says("suspended");
     assert_eq!(server.ran(), 2);
+}
+
+#[test]
+fn nobody_waits_for_ever_for_a_suspended_call_or_run() {
+    let server = shop(Transport::Http);
+    let home = Home::with(&server, "");
+    let playbook = "[[step]]\nid = 'pay'\npeer = 'shop'\ntool = 'charge'\nargs = { order = 'slow-step' }\n";
+    fs::write(home.cwd().join("pay.toml"), playbook).unwrap();
+    let commands = ["call shop charge order=slow --key nightly", "run pay.toml --id monday"];
+    let owners = commands.map(|command| home.spawn(command));
+    eventually("the charges", || (server.ran() == 2).then_some(()));
+    for owner in &owners {
+        owner.signal(Signal::SIGSTOP);
+    }
+
+    let [call, run] = commands.map(|command| home.spawn(command));
+    call.wait().says("may be suspended").exits(3);
+    run.wait().says("may be suspended").exits(2);
+    server.release();
+    for owner in owners {
+        owner.signal(Signal::SIGCONT);
+        owner.wait().exits(0);
+    }
+    assert_eq!(server.ran(), 2);
+}
+
+#[test]
+fn a_write_whose_client_left_while_the_lock_was_held_is_not_sent() {
+    let server = shop(Transport::Stdio);
+    let home = Home::empty();
+    let running = guard(&home, &server);
+    assert_eq!(charge(&running, "A"), "passed");
+    let lock = lock_peer(&home);
+    running.give_up(running.begin("charge", "B"));
+    running.call("lookup", "B");
+    lock.unlock().unwrap();
+    assert_eq!((charge(&running, "C"), server.charges()), ("passed".into(), (2, 2)));
 }
 
 #[test]
