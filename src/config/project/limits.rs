@@ -315,7 +315,7 @@ mod tests {
         };
         load("2s", Status::Trusted);
         let rules = load("1ms", Status::Untrusted);
-        assert!(rules.contains(" client_timeout: Some(2s)"), "{rules}");
+        assert!(rules.contains("guessed_timeout: Some(2s)"), "{rules}");
         assert!(rules.contains("stated_client_timeout: None"), "{rules}");
     }
 }
