@@ -184,6 +184,28 @@ fn a_doubt_whose_recording_was_deleted_blocks_nothing() {
 }
 
 #[test]
+fn pruning_keeps_a_write_in_the_index_and_drops_what_was_derived_from_its_arguments() {
+    let server = shop(Transport::Stdio);
+    let home = Home::empty();
+    let first = guard(&home, &server);
+    let params = json!({"name": "charge", "arguments": {"order": "A", "gift_note": "Happy birthday"}});
+    first.answer(first.ask("tools/call", params));
+    assert_eq!(charge(&first, "B"), "passed");
+    exit(first);
+    let count = |condition: &str| -> u32 {
+        let sql = format!("SELECT count(*) FROM prior_calls WHERE {condition}");
+        Connection::open(index(&home)).unwrap().query_row(&sql, [], |row| row.get(0)).unwrap()
+    };
+    assert_eq!(count("call LIKE '%gift_note%'"), 1);
+
+    home.run("prune --older-than 0s").exits(0);
+    assert!(!String::from_utf8_lossy(&fs::read(index(&home)).unwrap()).contains("gift_note"));
+    let second = guard(&home, &server);
+    assert_eq!([charge(&second, "C"), charge(&second, "D")], ["passed"; 2]);
+    assert_eq!((count("call LIKE '%gift_note%'"), count("source = (SELECT min(name) FROM recordings)")), (0, 2));
+}
+
+#[test]
 fn a_guard_sends_no_write_once_its_recording_is_deleted() {
     let server = shop(Transport::Stdio);
     let home = Home::empty();
