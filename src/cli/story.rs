@@ -6,16 +6,21 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::context::Context;
-use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, Output, paint, severity_style, state_style};
+use super::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, Output, PLAIN, paint, severity_style, state_style};
 use super::question;
 use crate::engine::{Call, Flag, State, StopReason, Task};
 use crate::protocol::mcp::elicitation::InputRequests;
+use crate::replay::side_by_side::{LineKind, LinkedStories, SEPARATOR};
 use crate::session::{
     CallStory, NextAction, Report, Session, StoryField, SuggestedAction, identity_lines, next_actions,
     timeline_entries, verify_suggestion,
 };
 use crate::util::text::{duration, sanitize, sanitize_lines, truncate};
 use crate::util::{commands, json};
+
+/// The columns that a fact's label takes up, and the width of a table where there is no terminal.
+const INDENT: usize = 13;
+const DEFAULT_WIDTH: usize = 120;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail<'a> {
@@ -48,7 +53,7 @@ pub fn outcome(context: &Context, session: &Session, call: &Call, shown: &str) -
         ));
     }
     if !context.out.is_json {
-        return print_story(context, session, call, Detail::Outcome { shown });
+        return print_story(context, session, call, Detail::Outcome { shown }, &LinkedStories::default());
     }
     // A script would take a mask for the value.
     let report = Report::new(session, call)?;
@@ -67,7 +72,13 @@ pub fn headline(session: &Session, call: &Call) -> String {
     )
 }
 
-pub fn print_story(context: &Context, session: &Session, call: &Call, detail: Detail) -> Result<()> {
+pub fn print_story(
+    context: &Context,
+    session: &Session,
+    call: &Call,
+    detail: Detail,
+    linked: &LinkedStories,
+) -> Result<()> {
     let out = &context.out;
     let story = CallStory::new(session, call);
     let is_brief = detail != Detail::Full && CallStory::is_smooth(call);
@@ -84,6 +95,7 @@ pub fn print_story(context: &Context, session: &Session, call: &Call, detail: De
             print_fact(out, "flag", format!("{}: {}", paint(BAD, flag.name()), flag.meaning()));
         }
     }
+    print_links(out, linked);
     for note in story.facts(&[StoryField::NotesAndViolations]) {
         print_fact(out, note.label, paint(DOUBT, sanitize(&note.text)));
     }
@@ -143,6 +155,30 @@ fn print_history(out: &Output, session: &Session, call: &Call, detail: Detail) -
     print_facts(out, story, &[StoryField::Contract, StoryField::Budget]);
     print_steps(out, session, call);
     Ok(())
+}
+
+fn print_links(out: &Output, linked: &LinkedStories) {
+    let width = output::terminal_width().unwrap_or(DEFAULT_WIDTH).saturating_sub(INDENT);
+    let separator = paint(DIM, SEPARATOR);
+    for story in &linked.shown {
+        print_fact(out, story.label(), paint(DOUBT, sanitize(&story.text)));
+        let Some(table) = &story.table else { continue };
+        for line in table.lines(width) {
+            let style = match line.kind {
+                LineKind::Titles => BOLD,
+                LineKind::Differs => DOUBT,
+                LineKind::Equal => PLAIN,
+            };
+            let [earlier, later] = line.values;
+            print_fact(out, "", [line.name, earlier, later].map(|text| paint(style, text)).join(&separator));
+        }
+        if let Some(remainder) = table.remainder() {
+            print_fact(out, "", paint(DIM, remainder));
+        }
+    }
+    if let Some(remainder) = linked.remainder() {
+        print_fact(out, "", paint(DIM, remainder));
+    }
 }
 
 fn print_facts(out: &Output, story: CallStory<'_>, fields: &[StoryField]) {

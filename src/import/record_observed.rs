@@ -33,6 +33,7 @@ impl Sink {
             times: call.started.is_estimate || call.outcomes.iter().any(|(at, _)| at.is_estimate),
             sending: !call.was_sent,
             frames: true,
+            ..TraceGaps::default()
         };
         let arguments = call.arguments.json().map(json::raw);
         let meta = call.meta.as_deref().map(json::raw);

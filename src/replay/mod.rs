@@ -9,3 +9,4 @@ pub mod mock;
 mod normalize;
 pub mod recorded_peer;
 pub mod rerun;
+pub mod side_by_side;

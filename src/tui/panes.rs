@@ -17,7 +17,7 @@ use super::views::call_list::CallList;
 use super::views::view::{Change, Outcome, PreviousSelection, View};
 use super::widgets::cursor::Step;
 use super::widgets::document::Document;
-use crate::session::{CallLocator, CallRef, Report, wire_text};
+use crate::session::{CallLocator, CallRef, LinkedRequest, Report, Severity, wire_text};
 
 #[derive(Default)]
 pub struct Panes {
@@ -59,8 +59,18 @@ impl Panes {
         match (&self.details.pane, self.selected(shared).map(|call_ref| shared.get(call_ref))) {
             (Pane::Document(document), _) => Some(document.selection()),
             (Pane::Frames(rows), Some((session, _))) => wire_text(session, *rows.get(self.details.cursor.at)?).ok(),
-            (_, Some((session, call))) => serde_json::to_string(&Report::new(session, call).ok()?).ok(),
+            (_, Some(_)) => {
+                serde_json::to_string(&Report::in_timeline(shared.timeline(), self.selected(shared)?).ok()?).ok()
+            }
             (_, None) => self.current_view().selected_json(),
+        }
+    }
+
+    /// The call that the selected one may have resent, or else the first that may have resent it.
+    pub fn linked_call(&self, shared: &Shared<'_>) -> Option<CallRef> {
+        match shared.timeline().links(self.selected(shared)?).next()?.other {
+            LinkedRequest::Call(call_ref) => Some(call_ref),
+            LinkedRequest::Refused(..) => None,
         }
     }
 
@@ -94,6 +104,21 @@ impl Panes {
         self.details.leave();
         if view == ViewId::Catalog && shared.is_live && !shared.is_past() {
             self.views.catalog.list_own_peers(feedback);
+        }
+    }
+
+    pub fn go_to_linked_call(&mut self, shared: &mut Shared<'_>, feedback: &mut Feedback) {
+        let Some(call_ref) = self.linked_call(shared) else {
+            feedback.show_toast("No other call is linked to this one.", Severity::Plain);
+            return;
+        };
+        let (session, call) = shared.get(call_ref);
+        self.select_when_read = Some(session.locator(call));
+        if !shared.filter.matches(session, call) {
+            self.clear_filter(shared);
+        }
+        if self.view != ViewId::Calls {
+            self.show(ViewId::Calls, shared, feedback);
         }
     }
 

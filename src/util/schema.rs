@@ -141,6 +141,22 @@ pub fn fields(schema: &Value) -> Vec<Field> {
     fields
 }
 
+/// The dotted paths that name no argument. A schema that lists no members at some depth allows any there.
+pub fn unknown_paths<'a>(schema: &Value, paths: &'a [String]) -> Vec<&'a str> {
+    let is_unknown = |path: &&String| {
+        let mut within = schema;
+        for name in path.split('.') {
+            let Some(members) = within["properties"].as_object().filter(|members| !members.is_empty()) else {
+                return false;
+            };
+            let Some(member) = members.get(name) else { return true };
+            within = member;
+        }
+        false
+    };
+    paths.iter().filter(is_unknown).map(String::as_str).collect()
+}
+
 pub struct Validator(jsonschema::Validator);
 
 impl Validator {

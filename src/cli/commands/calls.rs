@@ -24,16 +24,17 @@ pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -
     }
     let timeline = Timeline::new(sessions);
     let out = &context.out;
-    let calls = timeline.order().iter().map(|call_ref| timeline.get(*call_ref));
-    let calls = calls
-        .filter(|(session, call)| call.is_present() && (all || call.target.is_work()) && filter.matches(session, call));
+    let calls =
+        timeline.order().iter().map(|call_ref| (*call_ref, timeline.get(*call_ref))).filter(|(_, (session, call))| {
+            call.is_present() && (all || call.target.is_work()) && filter.matches(session, call)
+        });
     if out.is_json {
-        for (session, call) in calls.take_while(|_| out.is_open()) {
-            out.json(&Report::new(session, call)?);
+        for (call_ref, _) in calls.take_while(|_| out.is_open()) {
+            out.json(&Report::in_timeline(&timeline, call_ref)?);
         }
         return Ok(Exit::Done);
     }
-    let rows: Vec<_> = calls.map(|(session, call)| row(session, call)).collect();
+    let rows: Vec<_> = calls.map(|(_, (session, call))| row(session, call)).collect();
     if rows.is_empty() {
         output::note(if filter.is_empty() { "There are no calls." } else { "No call matches." });
     } else {

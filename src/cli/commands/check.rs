@@ -11,21 +11,25 @@ use serde_json::json;
 
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
-use crate::cli::output::{self, BAD, DIM, GOOD, paint};
+use crate::cli::output::{self, BAD, DIM, DOUBT, GOOD, paint};
 use crate::platform;
-use crate::replay::check::{Check, Rule, names};
+use crate::replay::check::{Check, FailOn, Finding, Rule, junit, names};
 use crate::replay::export::Mask;
 use crate::session::Report;
 use crate::util::text::{plural, sanitize};
+
+/// The most warnings that are printed as text. JSON and JUnit have them all.
+const MAX_PRINTED_WARNINGS: usize = 20;
 
 #[derive(Args)]
 pub struct CheckArgs {
     /// Recordings, other tools' traces, or unique prefixes of sessions' ids
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// What to fail on: any flag, any state but done, damage or protocol
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = Rule::DEFAULT)]
-    fail_on: Vec<Rule>,
+    /// What to fail on: any flag, any state but done, damage or protocol. The default is duplicate, maybe_duplicate,
+    /// in_doubt and orphan, for writes that go to a server
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    fail_on: Option<Vec<Rule>>,
     /// Write a JUnit report to this file too, or for - print only that
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -36,6 +40,11 @@ pub struct CheckArgs {
 struct Row<'a> {
     file: String,
     findings: Vec<&'static str>,
+    /// The rules that it breaks without failing the check, and how many equal calls do.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    count: Option<usize>,
     #[serde(flatten)]
     call: Report<'a>,
 }
@@ -56,19 +65,23 @@ pub fn check(context: &Context, CheckArgs { files, fail_on, junit }: CheckArgs) 
     {
         bail!("--junit would overwrite {}; give it a file of its own, such as report.xml", path.display());
     }
-    let check = Check::run(&files, fail_on, Mask::new(context.runtime.source.load()?.mask))?;
+    let check = Check::run(
+        &files,
+        &fail_on.map_or(FailOn::Default, FailOn::Named),
+        Mask::new(context.runtime.source.load()?.mask),
+    )?;
     for session in &check.timeline.sessions {
         output::warn_of_damage(session);
     }
     if is_xml {
         let mut xml = Vec::new();
-        check.write_junit(&mut xml)?;
+        junit::write(&check, &mut xml)?;
         out.line(String::from_utf8_lossy(xml.trim_ascii_end()));
     } else {
         if let Some(path) = junit {
             let written = File::create(&path)
                 .map(BufWriter::new)
-                .and_then(|mut file| check.write_junit(&mut file).and_then(|()| file.flush()));
+                .and_then(|mut file| junit::write(&check, &mut file).and_then(|()| file.flush()));
             written.map_err(|error| anyhow!("cannot write {}: {error}", path.display()))?;
         }
         print(context, &check)?;
@@ -76,24 +89,50 @@ pub fn check(context: &Context, CheckArgs { files, fail_on, junit }: CheckArgs) 
     Ok(if check.has_passed() { Exit::Done } else { Exit::Failed })
 }
 
+#[derive(Clone, Copy)]
+enum Level {
+    Failure,
+    Warning,
+}
+
+fn print_finding(context: &Context, check: &Check, finding: &Finding, level: Level) -> Result<()> {
+    let out = &context.out;
+    let (session, call) = check.timeline.get(finding.call_ref);
+    let file = session.path().to_string_lossy().into_owned();
+    if out.is_json {
+        let rules = finding.rules.iter().map(|rule| rule.name()).collect();
+        let (findings, warnings, count) = match level {
+            Level::Failure => (rules, Vec::new(), None),
+            Level::Warning => (Vec::new(), rules, Some(finding.count)),
+        };
+        let report = Report::in_timeline(&check.timeline, finding.call_ref)?;
+        out.line(check.mask.report(call, &Row { file, findings, warnings, count, call: report })?);
+        return Ok(());
+    }
+    let heading = match level {
+        Level::Failure => paint(BAD.bold(), format!("✗ {}:", names(&finding.rules))),
+        Level::Warning => paint(DOUBT.bold(), format!("! {}:", names(&finding.rules))),
+    };
+    let location = if check.counts.len() > 1 { format!("  in {}", sanitize(&file)) } else { String::new() };
+    out.line(format!("{heading} {}{}", check.name(finding), paint(DIM, location)));
+    out.line(format!("  {}", sanitize(&check.why(finding))));
+    Ok(())
+}
+
 fn print(context: &Context, check: &Check) -> Result<()> {
     let out = &context.out;
     for finding in check.findings.iter().take_while(|_| out.is_open()) {
-        let (session, call) = check.timeline.get(finding.call_ref);
-        let file = session.path().to_string_lossy().into_owned();
-        if out.is_json {
-            let findings = finding.rules.iter().map(|rule| rule.name()).collect();
-            out.line(check.mask.report(call, &Row { file, findings, call: Report::new(session, call)? })?);
-            continue;
-        }
-        let location = if check.counts.len() > 1 { format!("  in {}", sanitize(&file)) } else { String::new() };
-        out.line(format!(
-            "{} {}{}",
-            paint(BAD.bold(), format!("✗ {}:", names(&finding.rules))),
-            check.name(finding),
-            paint(DIM, location)
+        print_finding(context, check, finding, Level::Failure)?;
+    }
+    let printed = if out.is_json { usize::MAX } else { MAX_PRINTED_WARNINGS };
+    for warning in check.warnings.iter().take(printed).take_while(|_| out.is_open()) {
+        print_finding(context, check, warning, Level::Warning)?;
+    }
+    if check.warnings.len() > printed {
+        out.line(paint(
+            DIM,
+            format!("and {}; --json prints all", plural(check.warnings.len() - printed, "more warning")),
         ));
-        out.line(format!("  {}", sanitize(&check.why(finding))));
     }
     for (index, session) in (0..).zip(&check.timeline.sessions) {
         let file = session.path().to_string_lossy();
@@ -109,7 +148,7 @@ fn print(context: &Context, check: &Check) -> Result<()> {
     if !out.is_json {
         let calls = plural(check.counts.iter().sum(), "call");
         let files = plural(check.counts.len(), "file");
-        out.line(match (check.has_passed(), check.findings.len()) {
+        let summary = match (check.has_passed(), check.findings.len()) {
             (true, _) => format!("{} {calls} in {files}", paint(GOOD.bold(), "✓ passed:")),
             (false, 0) if check.timeline.sessions.iter().all(|session| session.damage().next().is_none()) => {
                 format!("{} {calls} in {files}, and a peer that broke its protocol", paint(BAD.bold(), "✗ failed:"))
@@ -118,11 +157,8 @@ fn print(context: &Context, check: &Check) -> Result<()> {
                 format!("{} {calls} in {files}, and lines that could not be read", paint(BAD.bold(), "✗ failed:"))
             }
             (false, found) => format!("{} {found} of {calls} in {files}", paint(BAD.bold(), "✗ failed:")),
-        });
-    }
-    if check.unreported_maybe_duplicates > 0 {
-        let writes = plural(check.unreported_maybe_duplicates, "write");
-        output::warn(&format!("{writes} may have run twice; to fail on that, add maybe_duplicate to --fail-on"));
+        };
+        out.line(summary + &check.warning_remark());
     }
     Ok(())
 }

@@ -18,8 +18,8 @@ use crate::protocol::mcp::{Catalog, Tool, key};
 use crate::runtime::{self, CacheUse};
 use crate::session::{Index, Listing};
 use crate::tui;
-use crate::util::commands;
 use crate::util::text::{duration, nearest, plural, sanitize_lines, size, truncate};
+use crate::util::{commands, schema};
 
 /// With less free space than this limit, a few large frames would fill the disk.
 const MIN_FREE_BYTES: u64 = 256 << 20;
@@ -254,6 +254,19 @@ fn check_rules(peer: &Peer, catalog: &Catalog) -> Vec<(Status, String)> {
                 Status::Failed,
                 format!("`{name}` is at-most-once and reads no key; set `key_arg` or `key_header`"),
             ));
+        }
+        if let Some(identity) =
+            rules.rules.identity.as_ref().filter(|identity| identity.is_declared && contract != Contract::Read)
+        {
+            for unknown in schema::unknown_paths(tool.schema(), &identity.arguments) {
+                let fields = schema::fields(tool.schema());
+                let near = nearest(unknown, fields.iter().map(|field| field.name.as_str()));
+                let near = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+                findings.push((
+                    Status::Warning,
+                    format!("`{name}` has no argument `{unknown}`, which its `identity` names{near}"),
+                ));
+            }
         }
         let verifier = rules.verify.as_ref().and_then(|verify| catalog.find(&verify.tool));
         let writes = |tool: &&Tool| {

@@ -11,7 +11,7 @@ use crate::cli::exit::Exit;
 use crate::cli::output;
 use crate::config::parse_pattern;
 use crate::replay::export::{self, Format, Mask, Options};
-use crate::session::{Filter, Session, Timeline};
+use crate::session::{Filter, Session};
 use crate::util::text::plural;
 
 #[derive(Args)]
@@ -53,12 +53,10 @@ pub fn export(context: &Context, args: ExportArgs) -> Result<Exit> {
     let options = Options { format: args.format, filter: args.filter.unwrap_or_default(), mask };
 
     let file = context.locate(&args.file)?;
-    // Repeats are flagged only in a timeline.
-    let timeline = Timeline::new(vec![Session::load(&file)?]);
-    let session = &timeline.sessions[0];
-    output::warn_of_damage(session);
+    let timeline = context.runtime.store.timeline_around(Session::load(&file)?);
+    output::warn_of_damage(&timeline.sessions[0]);
     let Some(path) = output else {
-        return match export::write(session, &options, io::stdout().lock()) {
+        return match export::write(&timeline, &options, io::stdout().lock()) {
             // A reader that closes the pipe early, such as `head`, is not an error.
             Err(export::Error::Write(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(Exit::Done),
             written => Ok(written.map(|_| Exit::Done)?),
@@ -67,7 +65,7 @@ pub fn export(context: &Context, args: ExportArgs) -> Result<Exit> {
     if path.canonicalize().is_ok_and(|real| file.canonicalize().is_ok_and(|source| source == real)) {
         return Err(export::Error::Occupied(path).into());
     }
-    let calls = export::save(session, &options, &path)?;
+    let calls = export::save(&timeline, &options, &path)?;
     if out.is_json {
         out.json(&serde_json::json!({"path": path.to_string_lossy(), "calls": calls}));
     } else {

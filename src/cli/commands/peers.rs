@@ -10,7 +10,7 @@ use crate::cli::follow::with_slow_notice;
 use crate::cli::output::{self, ACCENT, BOLD, DIM, DOUBT, PLAIN};
 use crate::config::clients::{self, DiscoveredEntry, Entry};
 use crate::config::{Origin, RuleOverrides, Target};
-use crate::engine::ContractSource;
+use crate::engine::{Contract, ContractSource, Repeats};
 use crate::protocol::mcp::key;
 use crate::runtime::{self, CacheUse};
 use crate::util::schema;
@@ -68,11 +68,15 @@ pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<
     for tool in &catalog.tools {
         let rules = peer.rules(tool.name(), &no_overrides);
         let (contract, source) = rules.rules.contract(key::claims(tool, rules.key_arg.as_deref()));
+        let is_write = contract != Contract::Read;
+        let identity = rules.rules.identity.as_ref().filter(|_| is_write).map(|identity| &identity.arguments);
         if out.is_json {
             let mut row = tool.definition().clone();
             row["peer"] = json!(peer.name);
             row["contract"] = json!(contract);
             row["contract_source"] = json!(source);
+            row["identity"] = json!(identity);
+            row["repeats"] = json!(rules.rules.repeats);
             out.json(&row);
             continue;
         }
@@ -80,9 +84,14 @@ pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<
         let names = fields.iter().map(|field| format!("{}{}", field.name, if field.is_required { "" } else { "?" }));
         let claimed =
             if matches!(source, ContractSource::Claimed | ContractSource::Trusted) { " (claimed)" } else { "" };
+        let identity = identity.map(|names| format!(", identity {}", names.join(" "))).unwrap_or_default();
+        let repeats = if is_write && rules.rules.repeats == Repeats::Confirm { ", repeats confirm" } else { "" };
         rows.push([
             (tool.name().to_owned(), BOLD),
-            (format!("{}{claimed}", contract.name()), if source == ContractSource::Default { DOUBT } else { PLAIN }),
+            (
+                format!("{}{claimed}{identity}{repeats}", contract.name()),
+                if source == ContractSource::Default { DOUBT } else { PLAIN },
+            ),
             (crate::util::text::truncate(&names.collect::<Vec<String>>().join(" "), 32), ACCENT),
             (tool.description().lines().next().unwrap_or_default().to_owned(), DIM),
         ]);

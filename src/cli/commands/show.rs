@@ -9,8 +9,8 @@ use crate::cli::context::Context;
 use crate::cli::exit::Exit;
 use crate::cli::output::{BOLD, DIM, Output, paint, severity_style};
 use crate::cli::story::{Detail, headline, print_story};
-use crate::engine::CallIndex;
 use crate::harness;
+use crate::replay::side_by_side::LinkedStories;
 use crate::session::{CallRef, Report, Session, Timeline, Waterfall, format_local_time, wire_line, wire_text};
 use crate::util::text::{cell, duration, sanitize, truncate};
 
@@ -29,26 +29,33 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
         }
     };
     let index = session.state.call_index(id).context("the call is no longer in its recording")?;
-    let call = &session.calls()[index];
+    let timeline = if session.calls()[index].is_write() {
+        context.runtime.store.timeline_around(session)
+    } else {
+        Timeline::new(vec![session])
+    };
+    let call_ref = CallRef { session: 0, call: index };
+    let (session, call) = timeline.get(call_ref);
     let out = &context.out;
     if out.is_json {
-        out.json(&Report::new(&session, call)?);
+        out.json(&Report::in_timeline(&timeline, call_ref)?);
         return Ok(Exit::Done);
     }
-    print_story(context, &session, call, Detail::Full)?;
+    let linked = LinkedStories::of(&timeline, call_ref, &|_, arguments| arguments);
+    print_story(context, session, call, Detail::Full, &linked)?;
     if file.is_none()
         && let Ok(Some(compensation)) = harness::compensation_of(&context.runtime.store, id)
     {
         let line = context.runtime.read_call(&compensation, headline)?;
         out.line(format!("\n  {} {line}", paint(DIM, "its compensation:")));
     }
-    let session = print_waterfall(out, session, index);
+    print_waterfall(out, &timeline, call_ref);
     if with_wire {
         out.line("");
         for row in session.rows().shown_with(index) {
-            let line = wire_line(&session, row)?;
+            let line = wire_line(session, row)?;
             let time = paint(DIM, format_local_time(line.wall, "%T%.3f"));
-            let text = wire_text(&session, row)?;
+            let text = wire_text(session, row)?;
             out.line(format!(
                 "{time} {} {} {}",
                 line.direction.arrow(),
@@ -60,11 +67,9 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
     Ok(Exit::Done)
 }
 
-/// Prints where a call spent its time, unless it all went on one attempt. Returns the session.
-fn print_waterfall(out: &Output, session: Session, call: CallIndex) -> Session {
-    let mut timeline = Timeline::default();
-    timeline.sessions.push(session);
-    let waterfall = Waterfall::of(&timeline, CallRef { session: 0, call });
+/// Prints where a call spent its time, unless it all went on one attempt.
+fn print_waterfall(out: &Output, timeline: &Timeline, call_ref: CallRef) {
+    let waterfall = Waterfall::of(timeline, call_ref);
     if waterfall.lanes.len() > 2 {
         let labels =
             Vec::from_iter(waterfall.lanes.iter().map(|lane| "  ".repeat(lane.depth) + &truncate(&lane.label, 24)));
@@ -80,5 +85,4 @@ fn print_waterfall(out: &Output, session: Session, call: CallIndex) -> Session {
             out.line(paint(DIM, "  The rest of the tree is left out."));
         }
     }
-    timeline.sessions.remove(0)
 }

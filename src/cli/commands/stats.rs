@@ -8,10 +8,10 @@ use anyhow::Result;
 
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
-use crate::cli::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, PLAIN};
+use crate::cli::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, PLAIN, paint};
 use crate::engine::State;
 use crate::session::{Filter, Stats, Tally, Timeline, percent};
-use crate::util::text::{duration, truncate};
+use crate::util::text::{duration, plural, truncate};
 
 const SPARK_CELLS: usize = 12;
 
@@ -48,6 +48,13 @@ pub fn stats(context: &Context, files: &[PathBuf], filter: &Filter) -> Result<Ex
             &scale,
         ];
         out.table(titles, &Vec::from_iter(tallies.map(|tally| row(tally, range))));
+        let flagged = Vec::from_iter(stats.total().flagged().map(|(flag, count)| format!("{count} {}", flag.name())));
+        if !flagged.is_empty() {
+            out.line(format!("Flagged: {}.", paint(BAD, flagged.join(", "))));
+        }
+        if stats.total().stopped > 0 {
+            out.line(format!("A guard challenged or blocked {}.", plural(stats.total().stopped, "request")));
+        }
     }
     Ok(Exit::Done)
 }

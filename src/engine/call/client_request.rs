@@ -32,6 +32,14 @@ pub enum OnDoubt {
     Resend,
 }
 
+/// What a guard did about a request that may have repeated a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intervention {
+    Challenged,
+    Blocked,
+}
+
 /// What the matcher allows a request that it has found to belong to an earlier call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RetryTerms {
@@ -131,6 +139,30 @@ impl Call {
             is_retry && (!request.started_run || attempts_at_end == request.attempts_at_start)
         };
         self.client_requests().iter().enumerate().filter(is_absorbed).map(|(_, request)| request)
+    }
+
+    /// Whether the guard challenged or blocked the client request at this index, and so sent nothing for it.
+    pub fn intervention(&self, index: usize) -> Option<Intervention> {
+        let requests = self.client_requests();
+        let request = requests.get(index)?;
+        let brings_input = index.checked_sub(1).is_some_and(|previous| requests[previous].is_earlier_round);
+        if request.attempts_at_start == 0 || brings_input {
+            return None;
+        }
+        let has_sent = request.started_run && request.attempts_at_end != Some(request.attempts_at_start);
+        match (request.response?.1, request.terms.on_doubt) {
+            _ if has_sent => None,
+            (GuardResponse::Unknown, OnDoubt::Block) => Some(Intervention::Blocked),
+            (GuardResponse::Unknown, OnDoubt::Challenge) | (GuardResponse::AlreadyRan, _) => {
+                Some(Intervention::Challenged)
+            }
+            _ => None,
+        }
+    }
+
+    /// How many of its retries the guard challenged or blocked.
+    pub fn stopped_retries(&self) -> usize {
+        (0..self.client_requests().len()).filter_map(|index| self.intervention(index)).count()
     }
 
     /// The number of attempts, including the retries that the guard absorbed.

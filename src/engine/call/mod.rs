@@ -9,6 +9,7 @@ pub mod attempt;
 pub mod budget;
 pub mod caller;
 pub mod client_request;
+mod earlier_state;
 pub mod engine_run;
 pub mod event;
 pub mod evidence;
@@ -66,6 +67,20 @@ pub struct TraceGaps {
     pub sending: bool,
     /// The frames. The trace is the caller's own report, in which the caller never gives up silently.
     pub frames: bool,
+    /// The answer, which the caller may well have had.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub answer: bool,
+}
+
+/// What shows only beside other calls. A timeline sets these, and no event does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Recurrence {
+    /// An equal call came shortly before this one.
+    pub is_repeat: bool,
+    /// An equal or similar write came before this one, may have run, and its client missed the outcome.
+    pub follows_miss: bool,
+    /// Many equal calls came just before this one, and all had its answer.
+    pub is_in_loop: bool,
 }
 
 /// Whether a copy of a call is the one that lists show and actions apply to, and if not, why not.
@@ -99,8 +114,7 @@ pub struct Call {
     pub claims: Claims,
     pub gaps: TraceGaps,
     pub attempts: Vec<Attempt>,
-    /// An equal call came shortly before this one.
-    pub is_repeat: bool,
+    pub recurrence: Recurrence,
     /// The call was made under a group for its own sake, and not to look for its parent's effect.
     pub is_step: bool,
     /// How many times the call has been taken over from another session.
@@ -154,7 +168,7 @@ impl Call {
             gaps: TraceGaps::default(),
             attempts: Vec::new(),
             key_origin: KeyOrigin::Ours,
-            is_repeat: false,
+            recurrence: Recurrence::default(),
             is_step: false,
             batch_index: 0,
             generation: 0,

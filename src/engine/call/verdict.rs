@@ -68,18 +68,20 @@ pub enum Flag {
     OverBudget,
     LateReply,
     Overlap,
+    Loop,
     Repeat,
 }
 
 impl Flag {
     /// Every flag, the most serious first.
-    pub const ALL: [Flag; 7] = [
+    pub const ALL: [Flag; 8] = [
         Flag::Duplicate,
         Flag::MaybeDuplicate,
         Flag::Orphan,
         Flag::OverBudget,
         Flag::LateReply,
         Flag::Overlap,
+        Flag::Loop,
         Flag::Repeat,
     ];
 
@@ -91,6 +93,7 @@ impl Flag {
             Flag::OverBudget => "over_budget",
             Flag::LateReply => "late_reply",
             Flag::Overlap => "overlap",
+            Flag::Loop => "loop",
             Flag::Repeat => "repeat",
         }
     }
@@ -103,6 +106,7 @@ impl Flag {
             Flag::OverBudget => "its budget ran out",
             Flag::LateReply => "an answer came after the caller had left",
             Flag::Overlap => "a retry left while an earlier attempt could still be running",
+            Flag::Loop => "the same call has had the same answer ten or more times in a row",
             Flag::Repeat => "it equals a recent write, and is not a retry of it",
         }
     }
@@ -163,13 +167,26 @@ impl Call {
     pub fn has(&self, flag: Flag) -> bool {
         match flag {
             Flag::Duplicate => self.is_write() && self.runs().min > 1,
-            Flag::MaybeDuplicate => self.is_write() && self.runs().min <= 1 && self.runs().max > 1,
+            Flag::MaybeDuplicate => {
+                self.is_write() && (self.runs().max > 1 || self.follows_miss()) && self.runs().min <= 1
+            }
             Flag::Orphan => is_orphan(self),
             Flag::OverBudget => is_over_budget(self),
             Flag::LateReply => self.attempts.iter().any(Attempt::is_late),
             Flag::Overlap => has_overlap(self),
-            Flag::Repeat => self.is_repeat && self.is_write(),
+            Flag::Loop => self.recurrence.is_in_loop && !self.is_active(),
+            Flag::Repeat => {
+                self.recurrence.is_repeat
+                    && self.is_write()
+                    && !self.recurrence.follows_miss
+                    && self.state() != State::NotRun
+            }
         }
+    }
+
+    /// Whether the call may have run, after an equal or similar write whose outcome was missed.
+    pub fn follows_miss(&self) -> bool {
+        self.recurrence.follows_miss && self.runs().max > 0
     }
 
     /// Whether the call has a request or a task that may still be stopped, or a question to give up on.

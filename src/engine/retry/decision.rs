@@ -37,7 +37,8 @@ pub enum Reason {
     Seen,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Likeness {
     Equal,
     /// The arguments that the user declared as the tool's `identity` are the same.

@@ -1,6 +1,7 @@
 //! Tells whether two requests for one tool are about the same thing, although their arguments differ.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -41,7 +42,7 @@ const MESSAGE_PLUMBING: [&str; 5] = ["messageId", "message_id", "contextId", "co
 #[serde(transparent)]
 pub struct Shape(BTreeMap<String, Leaf>);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Leaf {
     /// A number, a boolean or a single word.
@@ -72,13 +73,31 @@ impl Shape {
         self.0.values().any(|leaf| *leaf == Leaf::Hidden)
     }
 
+    /// Whether a value that was not recorded could tell two requests apart.
+    pub fn may_hide_difference(&self, other: &Shape, identity: Option<&Identity>) -> bool {
+        match self.applicable(other, identity) {
+            Some(identity) => identity.arguments.iter().any(|name| self.hides(name) || other.hides(name)),
+            None => self.has_hidden_values() || other.has_hidden_values(),
+        }
+    }
+
+    /// A hash of each value with its path, for finding the shapes that share one.
+    pub fn values(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().map(|entry| BuildHasherDefault::<DefaultHasher>::default().hash_one(entry))
+    }
+
     /// How alike two requests are that are not equal, or `None` if they are about different things.
     pub fn likeness(&self, other: &Shape, identity: Option<&Identity>) -> Option<Likeness> {
-        let is_given = |name: &String| self.under(name).chain(other.under(name)).next().is_some();
-        match identity {
-            Some(identity) if identity.arguments.iter().any(is_given) => self.likeness_by_identity(other, identity),
-            _ => self.differs_only_in_wording(other).then_some(Likeness::Similar),
+        match self.applicable(other, identity) {
+            Some(identity) => self.likeness_by_identity(other, identity),
+            None => self.differs_only_in_wording(other).then_some(Likeness::Similar),
         }
+    }
+
+    /// An identity counts only if one of the requests has one of its arguments.
+    fn applicable<'a>(&self, other: &Shape, identity: Option<&'a Identity>) -> Option<&'a Identity> {
+        let is_given = |name: &String| self.under(name).chain(other.under(name)).next().is_some();
+        identity.filter(|identity| identity.arguments.iter().any(is_given))
     }
 
     fn likeness_by_identity(&self, other: &Shape, identity: &Identity) -> Option<Likeness> {

@@ -227,7 +227,7 @@ fn likeness(request: &Request<'_>, earlier: &PriorCall) -> Option<Likeness> {
     request.shape?.likeness(earlier.shape.as_ref()?, request.policy.identity)
 }
 
-fn is_recent(request: &Request<'_>, earlier: &PriorCall) -> bool {
+pub(super) fn is_recent(request: &Request<'_>, earlier: &PriorCall) -> bool {
     earlier.status == Status::Open || request.arrived.since(earlier.last_active) < RECENT
 }
 

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::engine::guard::{GuardResponse, OnDoubt, RetryTerms};
-use crate::engine::retry::{ClientKey, HangUp};
+use crate::engine::retry::{ClientKey, HangUp, Likeness};
 use crate::engine::{
-    AbandonReason, CallId, Caller, Callers, Claims, Digest, HistoryEntry, Key, KeyOrigin, Rules, RunRequest,
-    StopReason, TaskId, VerifyRun,
+    AbandonReason, CallId, Caller, Callers, Claims, Digest, HistoryEntry, Intervention, Key, KeyOrigin, Rules,
+    RunRequest, StopReason, TaskId, VerifyRun,
 };
 use crate::journal::LinkId;
 
@@ -129,6 +129,18 @@ pub struct Resolve {
 pub struct Stopped {
     pub call: CallId,
     pub why: StopReason,
+}
+
+/// A guard does not send the request in the next `ask` record, which belongs to no call.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RefusalRecord {
+    /// The earlier call that the request resembles, which may be in another session.
+    pub about: CallId,
+    pub action: Intervention,
+    pub likeness: Likeness,
+    /// The guard could not tell whether both have one caller.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unknown_caller: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

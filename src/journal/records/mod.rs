@@ -122,6 +122,7 @@ events! {
     /// Bytes for the client that did not come from the peer as they are.
     "tell" => Tell(Frame<'a>),
     "visit" => Visit(ClientRequestRecord),
+    "refusal" => Refusal(RefusalRecord),
     /// A call's caller has been shown to use another credential too.
     "caller" => Caller(SameCaller),
     "inherit" => Inherit(Box<Inherit<'a>>),

@@ -8,7 +8,8 @@ use std::io::Write;
 use super::{Error, Mask, Payloads};
 use crate::engine::{Call, Flag, State, Time};
 use crate::protocol::a2a;
-use crate::session::{Answer, NextAction, Session, next_actions, timeline_entries, timestamp};
+use crate::replay::side_by_side::{LinkedStories, LinkedStory, Table};
+use crate::session::{Answer, CallRef, NextAction, Timeline, next_actions, timeline_entries, timestamp};
 use crate::util::json::{self, Outline};
 use crate::util::text::{duration, plural, sanitize, sanitize_lines, truncate};
 
@@ -18,17 +19,20 @@ const MAX_ROWS: usize = 100;
 const MAX_STEPS: usize = 20;
 const MAX_QUOTED_BYTES: usize = 1_000;
 
-pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
-    let mut findings: Vec<(usize, &Call)> = calls.iter().filter_map(|call| Some((priority(call)?, *call))).collect();
+pub(super) fn write(timeline: &Timeline, call_refs: &[CallRef], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
+    let session = &timeline.sessions[0];
+    let calls = &Vec::from_iter(call_refs.iter().map(|call_ref| timeline.get(*call_ref).1));
+    let mut findings: Vec<(usize, CallRef)> =
+        call_refs.iter().filter_map(|call_ref| Some((priority(timeline, *call_ref)?, *call_ref))).collect();
     findings.sort_by_key(|(priority, _)| *priority);
     writeln!(to, "# Incident report: session {}\n", code(session.id()))?;
-    write_summary(session, calls, mask, to)?;
+    write_summary(timeline, calls, mask, to)?;
 
     if !findings.is_empty() {
         writeln!(to, "\n## Findings")?;
     }
-    for (number, (_, call)) in findings.iter().take(MAX_STORIES).enumerate() {
-        write_story(session, call, number + 1, mask, to)?;
+    for (number, (_, call_ref)) in findings.iter().take(MAX_STORIES).enumerate() {
+        write_story(timeline, *call_ref, number + 1, mask, to)?;
     }
     write_omitted(findings.len(), MAX_STORIES, "finding", to)?;
 
@@ -37,7 +41,7 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
         writeln!(to, "|{}", " --- |".repeat(9))?;
     }
     // Of a long list, the part to show is the one that leads up to the most serious finding.
-    let worst = findings.first().and_then(|(_, worst)| calls.iter().position(|call| call.id == worst.id));
+    let worst = findings.first().and_then(|(_, worst)| call_refs.iter().position(|call_ref| call_ref == worst));
     let from = worst.unwrap_or(0).saturating_sub(MAX_ROWS / 2).min(calls.len().saturating_sub(MAX_ROWS));
     for call in calls[from..].iter().take(MAX_ROWS) {
         let payloads = Payloads::read(session, call, mask)?;
@@ -60,13 +64,15 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
 }
 
 /// The rank of a call that deserves a story, the most serious first.
-fn priority(call: &Call) -> Option<usize> {
+fn priority(timeline: &Timeline, call_ref: CallRef) -> Option<usize> {
+    let call = timeline.get(call_ref).1;
     let state = call.state();
     let problems = [
         call.has(Flag::Duplicate),
         state == State::InDoubt && call.is_write(),
         call.has(Flag::MaybeDuplicate),
         call.needs_attention(),
+        timeline.links(call_ref).next().is_some(),
         call.is_own_work()
             && !matches!(state, State::Done | State::Running)
             && call.task().is_none_or(|task| task.continued_by.is_none()),
@@ -77,13 +83,16 @@ fn priority(call: &Call) -> Option<usize> {
     problems.iter().position(|has| *has)
 }
 
-fn write_summary(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
+fn write_summary(timeline: &Timeline, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
+    let session = &timeline.sessions[0];
     let count = |test: &dyn Fn(&Call) -> bool| calls.iter().filter(|call| test(call)).count();
     let problems = [
         (count(&|call| call.has(Flag::Duplicate)), "write", "ran more than once"),
         (count(&|call| call.state() == State::InDoubt && call.is_write()), "write", "may or may not have run"),
         (count(&|call| call.has(Flag::MaybeDuplicate)), "write", "may have run more than once"),
         (count(&|call| call.has(Flag::Orphan)), "call", "may still be running with nobody waiting"),
+        (count(&|call| call.has(Flag::Repeat)), "write", "repeated a recent one"),
+        (count(&|call| call.has(Flag::Loop)), "call", "went on in a loop"),
     ];
     let problems = problems.iter().filter(|(count, ..)| *count > 0);
     let problems: Vec<String> =
@@ -105,13 +114,24 @@ fn write_summary(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl 
     let lookups = calls.len() - own - count(&Call::is_group);
     let lookups = (lookups > 0).then(|| format!("; and {} to verify them", plural(lookups, "lookup")));
     writeln!(to, "- **Calls:** {own} in all{states}{}", lookups.unwrap_or_default())?;
+    let stopped: usize = calls.iter().map(|call| timeline.stopped_requests(call)).sum();
+    if stopped > 0 {
+        writeln!(to, "- **Guard:** challenged or blocked {}", plural(stopped, "request"))?;
+    }
     for damage in session.damage().take(MAX_STEPS) {
         writeln!(to, "- **Damage:** {}", prose(&mask.text(damage)))?;
     }
     Ok(())
 }
 
-fn write_story(session: &Session, call: &Call, number: usize, mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
+fn write_story(
+    timeline: &Timeline,
+    call_ref: CallRef,
+    number: usize,
+    mask: &Mask,
+    to: &mut impl Write,
+) -> Result<(), Error> {
+    let (session, call) = timeline.get(call_ref);
     let payloads = Payloads::read(session, call, mask)?;
     let masked_prose = |text: &str| prose(&payloads.masking.text(text));
     let peer = code(&payloads.masking.text(&call.target.peer));
@@ -138,12 +158,29 @@ fn write_story(session: &Session, call: &Call, number: usize, mask: &Mask, to: &
         writeln!(to, "| {} | {} | {} |", clock(at), step.label, masked_prose(&step.text))?;
     }
     write_omitted(steps.len(), MAX_STEPS, "step", to)?;
+    let linked = LinkedStories::of(timeline, call_ref, &|call, arguments| mask.arguments(call, arguments));
+    for story in &linked.shown {
+        write_link(story, to)?;
+    }
+    write_omitted(linked.left_out, 0, "linked request", to)?;
     writeln!(to, "\nArguments:\n\n{}", block(&payloads.arguments))?;
     if let Some(answer) = &payloads.answer {
         let kind = if matches!(answer, Answer::Error(_)) { "Error" } else { "Answer" };
         writeln!(to, "\n{kind}:\n\n{}", block(&answer.readable()))?;
     }
     Ok(())
+}
+
+fn write_link(story: &LinkedStory, to: &mut impl Write) -> std::io::Result<()> {
+    let (initial, rest) = story.label().split_at(1);
+    writeln!(to, "\n**{}{rest}:** {}", initial.to_uppercase(), prose(&story.text))?;
+    let Some(Table { titles: [earlier, later], rows, left_out }) = &story.table else { return Ok(()) };
+    writeln!(to, "\n| | Argument | {earlier} | {later} |\n| --- | --- | --- | --- |")?;
+    for row in rows {
+        let mark = if row.differs { "≠" } else { "=" };
+        writeln!(to, "| {mark} | {} | {} | {} |", code(&row.path), code(&row.values[0]), code(&row.values[1]))?;
+    }
+    write_omitted(*left_out, 0, "argument", to)
 }
 
 fn write_omitted(count: usize, shown: usize, noun: &str, to: &mut impl Write) -> std::io::Result<()> {

@@ -10,10 +10,10 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use crate::engine::{Call, CallIndex};
+use crate::engine::Call;
 use crate::journal;
 use crate::protocol::mcp::key::KeyPath;
-use crate::session::{Answer, Filter, Report, Session};
+use crate::session::{Answer, CallRef, Filter, Report, Session, Timeline};
 use crate::util::json;
 pub use mask::Mask;
 use mask::Masking;
@@ -56,22 +56,25 @@ impl From<serde_json::Error> for Error {
     }
 }
 
-/// Writes the calls that match the filter, and returns how many there were. Only one call's payloads are
-/// in memory at a time.
-pub fn write(session: &Session, options: &Options, to: impl Write) -> Result<usize, Error> {
-    let is_known = |(index, call): &(CallIndex, &Call)| session.state.is_known(*index) && call.is_listed();
-    let calls = session.calls().iter_indexed().filter(is_known).map(|(_, call)| call);
-    let calls: Vec<&Call> = calls.filter(|call| options.filter.matches(session, call)).collect();
+/// Writes the calls of a timeline's first session that match the filter, and returns how many there were. The other
+/// sessions only add flags and links. Only one call's payloads are in memory at a time.
+pub fn write(timeline: &Timeline, options: &Options, to: impl Write) -> Result<usize, Error> {
+    let session = &timeline.sessions[0];
+    let call_refs = session.calls().iter_indexed().filter(|(index, call)| {
+        session.state.is_known(*index) && call.is_listed() && options.filter.matches(session, call)
+    });
+    let (call_refs, calls): (Vec<CallRef>, Vec<&Call>) =
+        call_refs.map(|(index, call)| (CallRef { session: 0, call: index }, call)).unzip();
     let mut to = BufWriter::with_capacity(64 << 10, to);
     let mask = &options.mask;
     mask.learn(session)?;
     match options.format {
         Format::Otlp => otlp::write(session, &calls, mask, &mut to)?,
         Format::Har => har::write(session, &calls, mask, &mut to)?,
-        Format::Markdown => markdown::write(session, &calls, mask, &mut to)?,
+        Format::Markdown => markdown::write(timeline, &call_refs, mask, &mut to)?,
         Format::Jsonl => {
-            for call in &calls {
-                writeln!(to, "{}", mask.report(call, &Report::new(session, call)?)?)?;
+            for (call_ref, call) in call_refs.iter().zip(&calls) {
+                writeln!(to, "{}", mask.report(call, &Report::in_timeline(timeline, *call_ref)?)?)?;
             }
         }
     }
@@ -80,12 +83,13 @@ pub fn write(session: &Session, options: &Options, to: impl Write) -> Result<usi
 }
 
 /// Like [`write`], to a file that only the user can read, and that is whole or else untouched.
-pub fn save(session: &Session, options: &Options, path: &Path) -> Result<usize, Error> {
+pub fn save(timeline: &Timeline, options: &Options, path: &Path) -> Result<usize, Error> {
+    let session = &timeline.sessions[0];
     let failed = |cause| Error::Save { path: path.to_owned(), cause };
     let named = |error| if let Error::Write(cause) = error { failed(cause) } else { error };
     // A pipe or a device is written to, and never replaced.
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return write(session, options, File::create(path).map_err(failed)?).map_err(named);
+        return write(timeline, options, File::create(path).map_err(failed)?).map_err(named);
     }
     let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let is_recording = matches!(journal::Reader::open(path), Ok(_) | Err(journal::Error::Newer { .. }));
@@ -94,7 +98,7 @@ pub fn save(session: &Session, options: &Options, path: &Path) -> Result<usize, 
     }
     let directory = real.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let file = tempfile::NamedTempFile::new_in(directory).map_err(|error| failed(error.kind().into()))?;
-    let count = write(session, options, file.as_file()).map_err(named)?;
+    let count = write(timeline, options, file.as_file()).map_err(named)?;
     file.persist(&real).map(|_| count).map_err(|error| failed(error.error))
 }
 

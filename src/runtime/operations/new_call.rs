@@ -157,14 +157,13 @@ async fn resume_by_key(
     let mut masker = Masker::new(&runtime.store.home);
     masker.add_credentials(&new.peer.address()?.secrets)?;
     let requests = identity.fingerprints(&mut masker, key_arg.as_deref())?;
-    let first = session.state.call_index(call.id).map(|index| session.payloads().first_request(index)).transpose()?;
     // A resumed playbook no longer has the secret that an earlier step's result gave to this step.
     let is_equal_apart_from_masks = || {
         let (earlier, earlier_key_at) = arguments::recorded(session, call, Reveal::MarkedMasks).unwrap_or_default();
         let bare = |arguments: Value| arguments::strip_call_ids(call, arguments, &earlier_key_at);
         *call.target.name == new.tool && arguments::equal_apart_from_masks(&bare(earlier), &bare(arguments.clone()))
     };
-    let is_same = requests.iter().any(|request| *request == call.request || Some(*request) == first)
+    let is_same = session.prior_call(call).is_equal_to(&requests)
         || (mask::holds_ours(&arguments.to_string()) && is_equal_apart_from_masks());
     if !is_same {
         return refuse("which had another tool or other arguments; a different request needs a new key");

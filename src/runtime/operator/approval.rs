@@ -1,8 +1,10 @@
 //! Approves a held call, and checks the operator's edit of its arguments.
 
+use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::engine::{Call, Digest, State};
+use crate::engine::retry::Likeness;
+use crate::engine::{Call, Digest};
 use crate::journal::{Approve, Arguments, Event};
 use crate::protocol::mcp::key::{self, KeyPath};
 use crate::runtime::arguments;
@@ -10,6 +12,7 @@ use crate::runtime::error::Error;
 use crate::runtime::live_session::LiveSession;
 use crate::runtime::recording::withheld::RequestIdentity;
 use crate::secrets::mask::Reveal;
+use crate::session::IntendedWrite;
 use crate::util::json::Object;
 
 pub fn grant(live: &LiveSession, call: &Call) -> Result<&'static str, Error> {
@@ -60,15 +63,34 @@ pub fn apply_edit(live: &LiveSession, call: &Call, edit: Object) -> Result<(Box<
         key_at: &[],
     };
     let request = live.recorder.sink.fingerprint(&identity)?;
-    let is_rival = |other: &&Call| {
-        let is_open = other.state() == State::InDoubt || (other.is_active() && other.runs().max > 0);
-        other.request == request && request != call.request && other.is_listed() && other.is_write() && is_open
-    };
-    if let Some(rival) = live.recorder.session().calls().iter().rfind(is_rival) {
-        return Err(Error::Refused(format!(
-            "call {} has these very arguments and may have run; `verify` or `resolve` that one first",
-            rival.id
-        )));
-    }
+    check_for_rival(live, call, request, &bare)?;
     Ok((to_raw_value(&edited).expect("a value can be serialised"), key_at, request))
+}
+
+/// Refuses an edit that turns a call into what a guard would block: the repeat of another call that may have run.
+fn check_for_rival(live: &LiveSession, call: &Call, request: Digest, edited: &Value) -> Result<(), Error> {
+    let session = live.recorder.session();
+    let (original, key_at) = arguments::recorded(&session, call, Reveal::MarkedMasks)?;
+    let original = arguments::strip_call_ids(call, original, &key_at);
+    let now = live.recorder.now().wall;
+    let likeness = |other: &Call, request: Digest, arguments: &Value| {
+        let caller = call.callers.latest();
+        IntendedWrite { fingerprints: &[request], arguments, rules: &call.rules, caller, now }
+            .likeness_to(&session, other)
+    };
+    for other in session.calls().iter().rev().filter(|other| other.target == call.target && other.id != call.id) {
+        let after_edit = likeness(other, request, edited);
+        let shared = match after_edit {
+            Some(Likeness::Equal) => "these very arguments",
+            Some(Likeness::SameIdentity) => "the same identity arguments",
+            Some(Likeness::Similar) | None => continue,
+        };
+        if other.runs().max > 0 && after_edit != likeness(other, call.request, &original) {
+            return Err(Error::Refused(format!(
+                "call {} has {shared} and may have run; `verify` or `resolve` that one first",
+                other.id
+            )));
+        }
+    }
+    Ok(())
 }

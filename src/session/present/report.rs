@@ -5,13 +5,19 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use crate::engine::retry::Likeness;
 use crate::engine::{
     AttemptEnd, Call, CallId, CancelState, Contract, ContractSource, Flag, Key, PausePoint, Runs, State, TaskId,
     TaskPhase, Time,
 };
 use crate::journal::{self, Identity};
-use crate::session::{Answer, CallProtocol, Session, identities, is_unknown_time, timestamp};
+use crate::session::{
+    Answer, CallProtocol, CallRef, LinkKind, LinkedRequest, Session, Timeline, identities, is_unknown_time, timestamp,
+};
 use crate::util::json;
+
+/// The most links that a report lists.
+const MAX_LINKS: usize = 1_000;
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -62,6 +68,18 @@ pub struct Report<'a> {
     compensates: Option<CallId>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     faults: Vec<Fault<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    links: Vec<Link<'a>>,
+}
+
+#[derive(Serialize)]
+struct Link<'a> {
+    kind: LinkKind,
+    likeness: Likeness,
+    /// Null for a request that a guard did not send.
+    call: Option<CallId>,
+    session: &'a str,
+    started: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -107,6 +125,22 @@ struct Attempt {
 impl<'a> Report<'a> {
     pub fn without_result(self) -> Report<'a> {
         Report { result: None, ..self }
+    }
+
+    /// The report of a call, with its links to the other calls of a timeline.
+    pub fn in_timeline(timeline: &'a Timeline, call_ref: CallRef) -> Result<Report<'a>, journal::Error> {
+        let (session, call) = timeline.get(call_ref);
+        let links = timeline.links(call_ref).take(MAX_LINKS).map(|link| Link {
+            kind: link.kind,
+            likeness: link.likeness,
+            call: match link.other {
+                LinkedRequest::Call(other) => Some(timeline.get(other).1.id),
+                LinkedRequest::Refused(..) => None,
+            },
+            session: timeline.sessions[link.other.session() as usize].id(),
+            started: format_timestamp(link.at),
+        });
+        Ok(Report { links: links.collect(), ..Report::new(session, call)? })
     }
 
     pub fn new(session: &'a Session, call: &'a Call) -> Result<Report<'a>, journal::Error> {
@@ -190,6 +224,7 @@ impl<'a> Report<'a> {
                 attempt: fault.attempt(),
                 detail: fault.describe_effect(),
             })),
+            links: Vec::new(),
         })
     }
 }

@@ -1,9 +1,9 @@
 //! A call's events, in order and in words.
 
-use crate::engine::guard::{ClientRequest, GuardResponse};
+use crate::engine::guard::{ClientRequest, GuardResponse, OnDoubt};
 use crate::engine::{
-    Attempt, Call, CancelState, Explainer, Outcome, Pause, PausePoint, Question, StopReason, Task, TaskPhase, Time,
-    VerifyPurpose, VerifyVerdict,
+    Attempt, Call, CancelState, Explainer, Intervention, Outcome, Pause, PausePoint, Question, StopReason, Task,
+    TaskPhase, Time, VerifyPurpose, VerifyVerdict,
 };
 use crate::util::text::{duration, plural};
 
@@ -99,7 +99,13 @@ pub fn timeline_entries(call: &Call, now: Time) -> Vec<TimelineEntry> {
         if is_retry || !matches!(request.response, None | Some((_, GuardResponse::Own))) {
             let kind = if is_retry { EntryKind::ClientRetry } else { EntryKind::ClientRequest };
             let to = request.ended().unwrap_or(now);
-            let text = describe_client_request(request);
+            let action = match (call.intervention(index), request.terms.on_doubt) {
+                (Some(Intervention::Blocked), _) => "blocked · ",
+                (Some(Intervention::Challenged), _) => "challenged · ",
+                (None, OnDoubt::Resend) => "resent after a challenge · ",
+                (None, _) => "",
+            };
+            let text = format!("{action}{}", describe_client_request(request));
             entries.push(TimelineEntry::new(kind, request.matched_at, to, text, Severity::Plain));
         }
     }
@@ -117,7 +123,7 @@ pub fn timeline_entries(call: &Call, now: Time) -> Vec<TimelineEntry> {
     merge_repeats(entries)
 }
 
-/// Makes one entry of consecutive verifications that all found the same.
+/// Makes one entry of consecutive verifications that all found the same, or retries that were all told the same.
 fn merge_repeats(entries: Vec<TimelineEntry>) -> Vec<TimelineEntry> {
     let mut merged: Vec<(TimelineEntry, usize)> = Vec::new();
     for entry in entries {
@@ -133,7 +139,8 @@ fn merge_repeats(entries: Vec<TimelineEntry>) -> Vec<TimelineEntry> {
     }
     let with_count = |(mut entry, count): (TimelineEntry, usize)| {
         if count > 1 {
-            entry.text = format!("{} ({})", entry.text, plural(count, "look"));
+            let noun = if entry.kind == EntryKind::ClientRetry { "time" } else { "look" };
+            entry.text = format!("{} ({})", entry.text, plural(count, noun));
         }
         entry
     };

@@ -54,12 +54,10 @@ impl Payloads<'_> {
         protocol::reader_of(call).answer(self.session, call, message)
     }
 
-    /// The fingerprint of what a call was first asked to send, before any edit by the operator.
-    pub fn first_request(self, index: CallIndex) -> Result<Digest, journal::Error> {
-        self.session.rows().read(RecordRef(self.session.rows().span(index).start as u32), |record| match record.event {
-            Event::Intent(intent) => intent.request,
-            _ => self.session.calls()[index].request,
-        })
+    /// The arguments of a request that a guard refused because of a call, which may be in another session.
+    pub fn refused_arguments(self, earlier: &Call, frame: RecordRef) -> Result<Option<String>, journal::Error> {
+        let request = Call::new(earlier.id, earlier.target.clone(), frame, Digest::default(), earlier.opened);
+        self.session.rows().read(frame, |record| Some(arguments_in(record.event, &request)?.0))
     }
 
     /// The compensation that a playbook gave for one of its steps.

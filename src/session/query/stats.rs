@@ -14,6 +14,13 @@ use crate::session::{Filter, Timeline};
 /// The limit on groups. Further names, such as a URI for each call, share one group for each peer.
 const MAX_GROUPS: usize = 2_000;
 const OTHERS: &str = "(others)";
+/// The flags that are summed up, each with its name in JSON.
+const COUNTED_FLAGS: [(Flag, &str); 4] = [
+    (Flag::Duplicate, "duplicates"),
+    (Flag::MaybeDuplicate, "maybe_duplicates"),
+    (Flag::Repeat, "repeats"),
+    (Flag::Loop, "loops"),
+];
 
 /// The sums for a tool, for a whole peer, or for everything.
 #[derive(Default)]
@@ -22,7 +29,9 @@ pub struct Tally {
     pub name: Option<String>,
     pub calls: usize,
     pub retries: usize,
-    pub duplicates: usize,
+    /// The requests that a guard challenged or blocked.
+    pub stopped: usize,
+    flags: [usize; COUNTED_FLAGS.len()],
     states: [usize; State::ALL.len()],
     /// The microseconds that the calls which are over took, and the thousandths of their budgets.
     latencies: Histogram,
@@ -49,7 +58,8 @@ pub struct Bucket {
 struct Sample {
     group: u32,
     state: State,
-    is_duplicate: bool,
+    flags: [bool; COUNTED_FLAGS.len()],
+    stopped: u16,
     retries: u16,
     budget: Option<u16>,
     took_us: Option<u64>,
@@ -91,6 +101,11 @@ impl Histogram {
 impl Tally {
     pub fn count(&self, state: State) -> usize {
         self.states[state as usize]
+    }
+
+    /// How many calls have each flag that is about a write running again, if any has it.
+    pub fn flagged(&self) -> impl Iterator<Item = (Flag, usize)> {
+        COUNTED_FLAGS.into_iter().map(|(flag, _)| flag).zip(self.flags).filter(|(_, count)| *count > 0)
     }
 
     pub fn latency(&self, percent: usize) -> Option<Duration> {
@@ -153,13 +168,17 @@ impl Tally {
             State::ALL.into_iter().map(|state| (state.name().to_owned(), self.count(state).into())).collect();
         let histogram =
             self.histogram().into_iter().map(|bucket| json!({"below_ms": millis(bucket.below), "calls": bucket.calls}));
-        json!({
+        let mut json = json!({
             "peer": self.peer, "name": self.name, "calls": self.calls, "states": states,
-            "retries": self.retries, "duplicates": self.duplicates,
+            "retries": self.retries, "stopped": self.stopped,
             "latency_ms": percentiles(&|percent| self.latency(percent).map(millis)),
             "histogram": Vec::from_iter(histogram),
             "budget_used": percentiles(&|percent| self.budget_used(percent)),
-        })
+        });
+        for ((_, name), count) in COUNTED_FLAGS.into_iter().zip(self.flags) {
+            json[name] = count.into();
+        }
+        json
     }
 
     fn add(&mut self, sample: Sample, sign: isize) {
@@ -167,7 +186,10 @@ impl Tally {
         add(&mut self.calls, 1);
         add(&mut self.states[sample.state as usize], 1);
         add(&mut self.retries, sample.retries as isize);
-        add(&mut self.duplicates, sample.is_duplicate.into());
+        add(&mut self.stopped, sample.stopped as isize);
+        for (count, is_flagged) in self.flags.iter_mut().zip(sample.flags) {
+            add(count, is_flagged.into());
+        }
         if let Some(took) = sample.took_us {
             self.latencies.add(took, sign);
         }
@@ -216,7 +238,7 @@ impl Stats {
         let (session, call) = timeline.get(timeline.full_order()[position]);
         // A call that is over does not depend on the time.
         let now = session.state.last_moment().steady;
-        let sample = (call.is_listed() && filter.matches(session, call)).then(|| self.sample(call, now));
+        let sample = (call.is_listed() && filter.matches(session, call)).then(|| self.sample(timeline, call, now));
         self.samples.resize(self.samples.len().max(position + 1), None);
         let earlier = std::mem::replace(&mut self.samples[position], sample);
         if earlier != sample {
@@ -240,7 +262,7 @@ impl Stats {
         }
     }
 
-    fn sample(&mut self, call: &Call, now: Time) -> Sample {
+    fn sample(&mut self, timeline: &Timeline, call: &Call, now: Time) -> Sample {
         let state = call.state();
         let is_over =
             !matches!(state, State::Running | State::Held) && call.attempts.iter().any(|attempt| !attempt.never_ran());
@@ -249,7 +271,8 @@ impl Stats {
         Sample {
             group: self.group_of(&call.target) as u32,
             state,
-            is_duplicate: call.has(Flag::Duplicate),
+            flags: COUNTED_FLAGS.map(|(flag, _)| call.has(flag)),
+            stopped: u16::try_from(timeline.stopped_requests(call)).unwrap_or(u16::MAX),
             retries: u16::try_from(call.tries().saturating_sub(1)).unwrap_or(u16::MAX),
             budget: budget
                 .map(|budget| (1_000.0 * (1.0 - budget.remaining.div_duration_f64(budget.total))).round() as u16),

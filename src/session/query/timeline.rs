@@ -1,23 +1,18 @@
 //! Several sessions as one list of calls, oldest first.
 
 use std::num::NonZeroU64;
-use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use crate::engine::{Acceptance, Call, CallId, CallIndex, Digest, Relation, State, TaskPhase, Time};
+use super::recurrence::{Link, OrderedCalls, Recurrences};
+use crate::engine::{Call, CallId, CallIndex, TaskPhase, Time};
 use crate::session::Session;
 
-/// How long a write counts as recent, for the `repeat` flag.
-const RECENT: Duration = Duration::from_secs(600);
-/// How many tables the latest requests are spread over. At a million calls, one table stalls the TUI for two frames
-/// each time that it grows.
-const TABLES: usize = 64;
 /// How many of a trace's latest calls are searched for a parent.
 const MAX_TRACED: usize = 64;
 
 /// A call's place in a [`Timeline`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallRef {
     pub session: u32,
     pub call: CallIndex,
@@ -42,10 +37,7 @@ pub struct Timeline {
     order: Vec<CallRef>,
     /// How many of each session's calls are in `order`.
     merged: Vec<usize>,
-    /// The position of the latest call for each request, in [`TABLES`] tables.
-    latest: Vec<HashMap<u64, u32>>,
-    /// Each position that replaced another in `latest`, with the replaced position, so that it can be restored.
-    displaced: Vec<(u32, u32)>,
+    recurrences: Recurrences,
     /// The latest copy of each call that one tap has taken over from another.
     latest_generations: HashMap<CallId, u16>,
     /// The latest calls in each distributed trace, and the tree that they make across sessions.
@@ -108,6 +100,16 @@ impl Timeline {
         own.map(move |call| CallRef { call: *call, ..call_ref })
             .chain(self.children.get(&call_ref).into_iter().flatten().copied())
             .filter(|child| self.is_known(*child))
+    }
+
+    /// The requests that may have been retries of a call, after the call that it may have been a retry of.
+    pub fn links(&self, call_ref: CallRef) -> impl Iterator<Item = Link> {
+        self.recurrences.links.of(&self.sessions, call_ref)
+    }
+
+    /// How many requests a guard has challenged or blocked because of a call.
+    pub fn stopped_requests(&self, call: &Call) -> usize {
+        call.stopped_retries() + self.recurrences.links.count_refused(&self.sessions, call.id)
     }
 
     /// The calls in a subtree that have something to cancel, each before those under it.
@@ -215,12 +217,10 @@ impl Timeline {
     pub fn merge(&mut self) -> Option<usize> {
         let known = self.order.len();
         self.merged.resize(self.sessions.len(), 0);
-        let mut changed = Vec::new();
-        for (index, (session, merged)) in self.sessions.iter_mut().zip(&mut self.merged).enumerate() {
-            let call_ref = |call: CallIndex| CallRef { session: index as u32, call };
-            self.order.extend(CallIndex::range(*merged..session.calls().len()).map(call_ref));
+        for (index, (session, merged)) in (0..).zip(self.sessions.iter().zip(&mut self.merged)) {
+            let new = CallIndex::range(*merged..session.calls().len());
+            self.order.extend(new.map(|call| CallRef { session: index, call }));
             *merged = session.calls().len();
-            changed.extend(session.state.calls.first_changed.take().map(call_ref));
         }
 
         let mut order = std::mem::take(&mut self.order);
@@ -228,54 +228,37 @@ impl Timeline {
         let from = earliest
             .map_or(known, |earliest| order[..known].partition_point(|call_ref| self.opened(*call_ref) <= earliest));
         for position in (from..known).rev() {
-            self.unmark_repeat(position as u32, order[position]);
+            let CallRef { session, call } = order[position];
+            self.recurrences.equal_calls.pop(position, &self.sessions[session as usize].calls()[call]);
         }
         order[from..].sort_by_key(|call_ref| self.opened(*call_ref));
         self.order = order;
+        let mut changed = Vec::new();
         for position in from..self.order.len() {
             changed.extend(self.supersede(self.order[position]));
             self.nest(self.order[position]);
         }
-        for position in from..self.order.len() {
-            self.mark_repeat(position);
+        self.find_recurrences(from);
+        for (index, session) in (0..).zip(&mut self.sessions) {
+            changed.extend(session.state.calls.first_changed.take().map(|call| CallRef { session: index, call }));
         }
         changed.into_iter().map(|call_ref| self.position(call_ref)).chain(earliest.map(|_| from)).min()
     }
 
-    /// The table that a call's request belongs in, and its key there.
-    fn table_of(&mut self, call_ref: CallRef) -> (&mut HashMap<u64, u32>, u64) {
-        let request = u128::from_le_bytes(self.get(call_ref).1.request.0);
-        self.latest.resize_with(TABLES, HashMap::new);
-        (&mut self.latest[(request >> 64) as usize % TABLES], request as u64)
-    }
-
-    fn mark_repeat(&mut self, position: usize) {
-        let call_ref = self.order[position];
-        let call = self.get(call_ref).1;
-        if call.request == Digest::default() || !call.is_present() || call.state() == State::NotRun {
-            return;
+    /// Sets the flags that show only beside other calls, given that the calls from a position on are new there.
+    fn find_recurrences(&mut self, first_new: usize) {
+        let mut calls = OrderedCalls { sessions: &mut self.sessions, order: &self.order };
+        if !self.recurrences.is_up_to_date(calls.sessions) {
+            // Each call is examined once, so that has to be by all that is known, whatever moment is shown.
+            let shown = Vec::from_iter(calls.sessions.iter().map(|session| session.state.rewind_point()));
+            for session in calls.sessions.iter_mut() {
+                session.state.rewind_unnoticed(None);
+            }
+            self.recurrences.update(&mut calls, first_new);
+            for (session, point) in calls.sessions.iter_mut().zip(shown) {
+                session.state.rewind_unnoticed(point);
+            }
         }
-        let (table, key) = self.table_of(call_ref);
-        let earlier = table.insert(key, position as u32).filter(|earlier| (*earlier as usize) < position);
-        self.displaced.extend(earlier.map(|earlier| (position as u32, earlier)));
-        let is_recent = |earlier: u32| self.opened(self.order[earlier as usize]) + RECENT >= self.opened(call_ref);
-        let is_another_users = |earlier: u32| {
-            let earlier = &self.get(self.order[earlier as usize]).1.callers;
-            let caller = self.get(call_ref).1.callers.latest();
-            caller.is_some_and(|caller| earlier.relation(caller, Acceptance::Accepted) == Relation::Different)
-        };
-        let earlier = earlier.filter(|earlier| !is_another_users(*earlier));
-        // A probe repeats its requests on purpose.
-        self.call_mut(call_ref).is_repeat = earlier.is_some_and(is_recent) && !self.get(call_ref).1.rules.is_key_reused;
-    }
-
-    /// Undoes [`Timeline::mark_repeat`] for the last position, which is about to be given to an earlier call.
-    fn unmark_repeat(&mut self, position: u32, call_ref: CallRef) {
-        let earlier = self.displaced.pop_if(|(by, _)| *by == position);
-        let (table, key) = self.table_of(call_ref);
-        if table.get(&key) == Some(&position) {
-            table.remove(&key);
-            table.extend(earlier.map(|(_, earlier)| (key, earlier)));
-        }
+        self.recurrences.links.refresh(&mut calls);
     }
 }

@@ -61,7 +61,12 @@ impl SessionState {
 
     fn apply(&mut self, event: Event<'_>, preparsed: Option<&Preparsed<'_>>) -> Vec<OwnerSignal> {
         match &event {
-            Event::Adopt(_) => self.is_adopted = true,
+            Event::Adopt(_) => {
+                self.is_adopted = true;
+                self.refusals.announced = None;
+            }
+            Event::Refusal(refusal) => self.refusals.announced = Some(*refusal),
+            Event::Ask(_) => self.refusals.add_frame(self.records.latest(), self.clock.latest()),
             Event::Hangup(hangup) => {
                 self.is_client_disconnected = true;
                 self.hang_up = Some((self.clock.latest().steady, hangup.how));

@@ -70,7 +70,7 @@ impl CallTable {
         }
     }
 
-    pub(super) fn mark_changed(&mut self, index: CallIndex) {
+    pub(in crate::session) fn mark_changed(&mut self, index: CallIndex) {
         self.first_changed = Some(self.first_changed.map_or(index, |first| first.min(index)));
     }
 

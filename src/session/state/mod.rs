@@ -26,6 +26,7 @@ mod peers;
 mod preparser;
 mod problem_marks;
 mod records;
+mod refusals;
 mod retries;
 mod rewind;
 mod takeover;
@@ -44,6 +45,7 @@ pub(super) use eviction::Eviction;
 pub use methods::kind_of;
 pub use peers::{Health, PeerProtocol, PeerState};
 pub use problem_marks::ProblemKind;
+pub use refusals::RefusedRequest;
 pub(super) use rewind::RewindPoint;
 
 #[derive(Default)]
@@ -81,6 +83,7 @@ pub struct SessionState {
     clock: records::Clock,
     ids: ids::IdGenerator,
     inherited: inherited::InheritedCalls,
+    refusals: refusals::Refusals,
     retries: retries::RetryIndex,
     tap_rules: tap_rules::TapRuleSet,
     tasks: tasks::TaskRegistry,
@@ -171,6 +174,11 @@ impl SessionState {
         self.retries.continued_by(&self.calls, request, round, fits)
     }
 
+    /// The requests that this session's guard did not send and that belong to no call, whatever point is shown.
+    pub fn refused_requests(&self) -> &[RefusedRequest] {
+        &self.refusals.requests
+    }
+
     pub fn calls_with_task(&self, peer: Digest, task: &TaskId) -> &[CallIndex] {
         self.tasks.holders(peer, task)
     }
@@ -246,6 +254,13 @@ impl SessionState {
         }
     }
 
+    /// Like [`SessionState::rewind`], for a move that is taken back before any viewer looks.
+    pub(super) fn rewind_unnoticed(&mut self, to: Option<RewindPoint>) {
+        let first_changed = self.calls.first_changed;
+        self.rewind(to);
+        self.calls.first_changed = first_changed;
+    }
+
     /// The point that is shown, unless that is the present.
     pub(super) fn rewind_point(&self) -> Option<RewindPoint> {
         self.history.as_ref()?.point()
@@ -269,6 +284,13 @@ impl SessionState {
     /// The records that brought one kind of problem, whatever point is shown.
     pub(super) fn problem_marks(&self, kind: ProblemKind) -> &[problem_marks::ProblemMark] {
         self.history.as_ref().map_or(&[], |history| history.problem_marks(kind))
+    }
+
+    /// Marks a call's latest record as a problem, for a flag that only a timeline finds.
+    pub(super) fn mark_flagged(&mut self, call: CallIndex) {
+        if let Some(history) = &mut self.history {
+            history.marks.insert_flag(call, self.records.span(call).end.saturating_sub(1));
+        }
     }
 
     /// The calls that someone is waiting for at the end of the recording, whatever point is shown.

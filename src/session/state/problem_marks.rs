@@ -73,6 +73,14 @@ impl ProblemMarks {
         self.by_kind[problem as usize].push(ProblemMark { row: moments.len() as u32 - 1, call: index });
     }
 
+    /// Adds the mark of a flag at a row that may be an earlier one, unless that row has such a mark.
+    pub fn insert_flag(&mut self, call: CallIndex, row: usize) {
+        let marks = &mut self.by_kind[ProblemKind::Flag as usize];
+        if let Err(position) = marks.binary_search_by_key(&(row as u32), |mark| mark.row) {
+            marks.insert(position, ProblemMark { row: row as u32, call });
+        }
+    }
+
     /// The most severe problem that the call has now, and did not have before.
     fn new_problem(&mut self, index: CallIndex, call: &Call) -> Option<ProblemKind> {
         let is_unanswered = |attempt: &&Attempt| {

@@ -45,7 +45,7 @@ pub(super) struct History {
     blocks: Vec<u32>,
     /// How a call began, where its present version no longer shows that.
     initial_versions: HashMap<CallIndex, Call>,
-    marks: ProblemMarks,
+    pub marks: ProblemMarks,
     rewound: Option<Rewound>,
 }
 
@@ -140,7 +140,7 @@ impl History {
         for (index, mut present) in rewound.present_calls {
             // A timeline may have set these fields while the earlier version was shown.
             present.parent = calls[index].parent;
-            present.is_repeat = calls[index].is_repeat;
+            present.recurrence = calls[index].recurrence;
             calls[index] = present;
         }
     }
@@ -187,7 +187,7 @@ impl History {
         let mut earlier =
             self.initial_versions.get(&index).cloned().unwrap_or_else(|| blank(call, first_record, claims));
         earlier.parent = call.parent;
-        earlier.is_repeat = call.is_repeat;
+        earlier.recurrence = call.recurrence;
         earlier.is_step = call.is_step;
         for logged in latest_first.into_iter().rev().take_while(|logged| logged.rows as usize <= rows) {
             earlier.apply(self.moments[logged.rows as usize - 1], logged.event.clone());

@@ -6,6 +6,7 @@ mod database;
 pub mod index;
 mod lock;
 pub mod prune;
+mod related;
 pub mod resumable;
 pub mod writes;
 
@@ -24,6 +25,7 @@ use crate::config::Home;
 use crate::engine::{Call, CallId, Flag, State};
 use crate::journal::{self, FORMAT, Header, Writer};
 use crate::platform;
+use crate::session::query::recurrence::is_missed_write;
 use crate::util::text::plural;
 
 type Observer = Box<dyn Fn(&Session) + Send + Sync>;
@@ -54,6 +56,10 @@ pub struct Summary {
     /// Calls with a task that had not ended when it was last heard of.
     #[serde(default)]
     pub open_tasks: usize,
+    /// An agent's writes whose outcome it may have missed.
+    pub missed: usize,
+    /// Requests that its guard challenged or blocked.
+    pub stopped: usize,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -73,6 +79,7 @@ impl Summary {
             (self.in_doubt, format!("{} in doubt", self.in_doubt)),
             (self.duplicates, plural(self.duplicates, "duplicate")),
             (self.orphans, plural(self.orphans, "orphan")),
+            (self.stopped, format!("{} stopped", self.stopped)),
             (usize::from(self.live), "live".into()),
         ];
         counts.into_iter().filter(|(count, _)| *count > 0).map(|(_, words)| words).collect::<Vec<String>>().join(", ")
@@ -93,6 +100,9 @@ impl Summary {
             attention: count(Call::needs_attention),
             unsettled: count(Call::is_unsettled),
             open_tasks: count(|call| call.tasks().iter().any(|task| task.phase.is_open())),
+            missed: calls().filter(|call| is_missed_write(session, call)).count(),
+            stopped: session.calls().iter().map(Call::stopped_retries).sum::<usize>()
+                + session.state.refused_requests().len(),
         }
     }
 }

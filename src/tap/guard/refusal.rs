@@ -80,14 +80,6 @@ pub fn for_call_by_hand(retried: &PriorCall, by_hand: &PriorCall, relation: Rela
     Refusal { call: Some(by_hand.id), ..Refusal::new(response, text) }
 }
 
-/// The line that the recording keeps of a refusal.
-pub fn note(found: &Match, earlier: &PriorCall) -> String {
-    let action = if found.response == Response::Block { "blocked" } else { "challenged" };
-    let verb = if found.likeness == Likeness::Equal { "equals" } else { "is similar to" };
-    let whose = if found.relation == Relation::Same { "" } else { ", whose caller may be the same" };
-    format!("a request was {action} and not sent, because it {verb} call {}{whose}", earlier.id)
-}
-
 fn about_own_call(
     found: &Match,
     earlier: &PriorCall,

@@ -4,9 +4,11 @@ use super::attachment::Attacher;
 use super::refusal::{self, Refusal};
 use super::request::{GuardedRequest, RequestKind};
 use crate::engine::guard::RetryTerms;
-use crate::engine::retry::{self, ClientKey, Decision, History, Match, Origin, PriorCall, Response, Shape, Step};
-use crate::engine::{Acceptance, Call, CallId, CallIndex, Caller, Goal, Relation, Round};
-use crate::journal::{Event, Frame, Note};
+use crate::engine::retry::{
+    self, ClientKey, Decision, History, Likeness, Match, Origin, PriorCall, Response, Shape, Step,
+};
+use crate::engine::{Acceptance, Call, CallId, CallIndex, Caller, Goal, Intervention, Relation, Round};
+use crate::journal::{Event, Frame, RefusalRecord};
 use crate::runtime::{CredentialCheck, Error, probe_credential, resume_call};
 use crate::session::{EarlierCalls, LockedWrites, Query};
 use crate::util::poll;
@@ -214,6 +216,9 @@ impl<'a> RetryMatcher<'a> {
         if retried.is_in_flight && terms.waits_for_answer() && self.attacher.own_index(retried).is_none() {
             if self.request.is_overdue() || self.request.is_abandoned_by_hang_up(self.attacher.guard) {
                 writes.note_blocked(retried.id, self.attacher.session.recorder.now().wall)?;
+                let (action, likeness) = (Intervention::Blocked, Likeness::Equal);
+                let refusal = RefusalRecord { about: retried.id, action, likeness, unknown_caller: false };
+                self.attacher.session.recorder.record(Event::Refusal(refusal))?;
                 return Ok(Progress::Refused(refusal::in_flight_elsewhere(retried.id)));
             }
             self.awaited = Some((retried.clone(), terms));
@@ -244,11 +249,12 @@ impl<'a> RetryMatcher<'a> {
         } else {
             refusal::for_match(found, earlier, writes.session(&earlier.session)?, challenged)?
         };
-        let call = (is_own && found.relation == Relation::Same).then_some(earlier.id);
-        recorder.record(Event::Note(Note {
-            peer: session.address.identity,
-            call,
-            text: refusal::note(found, earlier),
+        // Nothing is awaited between this record and the request's `ask`, which a reader takes to follow it.
+        recorder.record(Event::Refusal(RefusalRecord {
+            about: earlier.id,
+            action: if found.response == Response::Block { Intervention::Blocked } else { Intervention::Challenged },
+            likeness: found.likeness,
+            unknown_caller: found.relation != Relation::Same,
         }))?;
         Ok(Progress::Refused(refusal))
     }

@@ -89,8 +89,12 @@ impl CallActions<'_> {
         if !call.is_write() && self.sessions.store.own_session_path(session.path()).is_some() {
             return Next::Send(replay(Approval::Ask));
         }
-        let text =
-            format!("{}\n\nA replay is a new call with a new key, so the peer will run it.", rerun_warning(call));
+        let rival = self.arguments_without_key().and_then(|arguments| self.rival_of_replay(&arguments));
+        let rival = rival.map(|rival| format!(" {}", rival.warning())).unwrap_or_default();
+        let text = format!(
+            "{}{rival}\n\nA replay is a new call with a new key, so the peer will run it.",
+            rerun_warning(call)
+        );
         let answer = DialogOption {
             keys: &["y"],
             label: "send it as a new call",

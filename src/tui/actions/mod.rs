@@ -21,6 +21,7 @@ pub mod prompts;
 pub mod quit;
 pub mod recordings;
 pub mod resources;
+mod rivals;
 pub mod session_list;
 pub mod submit;
 pub mod tasks;

@@ -4,10 +4,10 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::call_actions::CallActions;
-use super::message_fields::is_same_request;
 use super::resources;
-use crate::config::Peer;
-use crate::engine::{Approval, State, TaskId};
+use super::rivals::{NewWrite, Rival};
+use crate::config::{Peer, RuleOverrides};
+use crate::engine::{Approval, TaskId};
 use crate::protocol::a2a::SEND_NAME;
 use crate::runtime::{self, Action, ArgumentInput, Edit, MessageBuilder, NewCall};
 use crate::session::CallRef;
@@ -65,7 +65,9 @@ fn try_send(
         Purpose::Replay(call_ref) => {
             let (session, call) = sessions.timeline.get(*call_ref);
             let approval = if call.is_write() { Approval::Granted } else { Approval::Ask };
-            feedback.request(Request::Replay { locator: session.locator(call), edit: Some(arguments), approval });
+            let rival = actions(call_ref).rival_of_replay(&arguments);
+            let request = Request::Replay { locator: session.locator(call), edit: Some(arguments), approval };
+            return Ok(send_unless_rival(request, rival, feedback));
         }
         Purpose::Probe { peer, tool } => {
             let new = NewCall::new(Peer::clone(peer), tool, ArgumentInput::Json(arguments), Approval::Granted);
@@ -101,7 +103,7 @@ pub fn send_to_task(
     Ok(())
 }
 
-/// Sends a new call, or asks first if an equal write may already have run.
+/// Sends a new call, or asks first if an equal or similar write may already have run.
 fn send_new_call(
     peer: Peer,
     tool: &str,
@@ -109,24 +111,21 @@ fn send_new_call(
     sessions: &OpenSessions,
     feedback: &mut Feedback,
 ) -> Submission {
-    let mut earlier_calls = sessions.timeline.order().iter().map(|call_ref| CallActions::new(sessions, *call_ref));
-    let duplicate = earlier_calls.rfind(|earlier| {
-        let call = earlier.call;
-        *call.target.peer == *peer.name
-            && *call.target.name == *tool
-            && call.is_write()
-            && (matches!(call.state(), State::InDoubt | State::Running) || call.open_question().is_some())
-            && earlier.arguments_without_key().is_some_and(|earlier| is_same_request(call, &earlier, &arguments))
-    });
+    let rules = peer.rules(tool, &RuleOverrides::default()).rules;
+    let rival =
+        NewWrite { peer: &peer.name, tool, arguments: &arguments, rules: &rules, replays: None }.rival(sessions);
     let new = NewCall::new(peer, tool, ArgumentInput::Json(arguments), Approval::Ask);
-    let effect = Effect::Request(Request::Call(Box::new(new)));
-    let Some(duplicate) = duplicate else {
-        feedback.effects.push(effect);
+    send_unless_rival(Request::Call(Box::new(new)), rival, feedback)
+}
+
+fn send_unless_rival(request: Request, rival: Option<Rival<'_>>, feedback: &mut Feedback) -> Submission {
+    let Some(rival) = rival else {
+        feedback.request(request);
         return Submission::Sent;
     };
-    let text =
-        format!("Call {} asked for exactly this, and may have run. A new call would run as well.", duplicate.call.id);
+    let text = format!("{} A new call would run as well.", rival.warning());
+    let effect = Effect::Request(request);
     let option = DialogOption { keys: &["y"], label: "send it as a new call", is_dangerous: true, effect };
-    feedback.open(duplicate.confirm("Repeat", text, vec![option]));
+    feedback.open(rival.call.confirm("Repeat", text, vec![option]));
     Submission::NotSent
 }

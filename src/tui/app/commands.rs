@@ -80,6 +80,7 @@ impl App<'_> {
                     feedback.copy(key.as_str().to_owned());
                 }
             }
+            Command::GoToLinked => panes.go_to_linked_call(shared, feedback),
             Command::Theme => feedback.open_picker(theme_choice.picker(&shared.source.home)),
             Command::Palette => {
                 panes.call_list_mut().stop_following();

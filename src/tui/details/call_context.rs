@@ -1,8 +1,10 @@
-//! What a call's story needs from the recording besides its answer: who sent it, and what to do about a doubt.
+//! What a call's story needs from the recording besides its answer: who sent it, what to do about a doubt,
+//! and the requests that may have been its retries.
 
-use crate::engine::{Call, State};
+use crate::engine::State;
 use crate::journal;
-use crate::session::{Session, VerifySuggestion, identity_lines, verify_suggestion};
+use crate::replay::side_by_side::LinkedStories;
+use crate::session::{CallRef, Timeline, VerifySuggestion, identity_lines, verify_suggestion};
 
 #[derive(Default)]
 pub struct CallContext {
@@ -10,14 +12,17 @@ pub struct CallContext {
     pub identity: Vec<(&'static str, String)>,
     pub suggestion: Option<VerifySuggestion>,
     pub lacks_arguments: bool,
+    pub linked: LinkedStories,
 }
 
 impl CallContext {
-    pub fn of(session: &Session, call: &Call) -> Result<CallContext, journal::Error> {
+    pub fn of(timeline: &Timeline, call_ref: CallRef) -> Result<CallContext, journal::Error> {
+        let (session, call) = timeline.get(call_ref);
         Ok(CallContext {
             identity: identity_lines(session, call)?,
             suggestion: if call.state() == State::InDoubt { verify_suggestion(session, call) } else { None },
             lacks_arguments: session.withheld().lacks_arguments(call)?,
+            linked: LinkedStories::of(timeline, call_ref, &|_, arguments| arguments),
         })
     }
 }

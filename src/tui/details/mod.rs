@@ -167,11 +167,12 @@ impl Details {
     }
 
     fn read_call_context(&self, view: &dyn View, timeline: &Timeline) -> Option<CallContext> {
-        let (session, call) = timeline.get(view.selected_call(timeline)?);
+        let call_ref = view.selected_call(timeline)?;
+        let (session, call) = timeline.get(call_ref);
         let is_story = matches!(self.topic, Topic::Story(..) | Topic::Held(..) | Topic::Question(..));
         // A send's hints need the context under any tab, but are not worth reading large arguments for.
         let is_needed = is_story || (call.is_send() && session.rows().size_of(call.arguments) <= LARGE_BYTES);
-        if is_needed { CallContext::of(session, call).ok() } else { None }
+        if is_needed { CallContext::of(timeline, call_ref).ok() } else { None }
     }
 }
 

@@ -7,7 +7,10 @@ use super::time_scale::Scale;
 use super::{Pane, TaskOutput, artifacts};
 use crate::engine::actions::is_answerable;
 use crate::engine::{Call, Question, State, Task};
-use crate::session::{CallRef, CallStory, NextAction, Session, StoryField, next_actions, timeline_entries};
+use crate::replay::side_by_side::{LineKind, SEPARATOR, Table};
+use crate::session::{
+    CallRef, CallStory, LinkedRequest, NextAction, Session, StoryField, next_actions, timeline_entries,
+};
 use crate::tui::actions::call_actions::CallActions;
 use crate::tui::details::Details;
 use crate::tui::keymap::{Command, binding};
@@ -24,6 +27,8 @@ const LABEL: usize = 10;
 const MAX_ENTRIES: usize = 200;
 /// The most files that are named.
 const MAX_FILES: usize = 6;
+/// In a narrower pane, a table takes the room of the labels too.
+const INDENTED_TABLE_WIDTH: usize = 72;
 
 pub fn lines(
     call_ref: CallRef,
@@ -57,6 +62,7 @@ impl<'a> StoryWriter<'a> {
         self.verdict();
         self.what_it_waits_for();
         self.next_actions();
+        self.links();
         if let Some((label, text)) = self.view.story_fact() {
             self.fact(label, text, Style::new());
         }
@@ -155,6 +161,43 @@ impl<'a> StoryWriter<'a> {
             if CallActions::new(&self.shared.sessions, self.call_ref).is_enabled(command) {
                 self.offer(command, &suggested.effect);
             }
+        }
+    }
+
+    /// The requests that may have been retries, each beside the one before it.
+    fn links(&mut self) {
+        let linked = &self.details.call_context.linked;
+        for (position, story) in linked.shown.iter().enumerate() {
+            let is_sent = matches!(story.link.other, LinkedRequest::Call(_));
+            self.fact(story.label(), &story.text, if is_sent { self.theme.bad } else { self.theme.doubt });
+            if let Some(table) = &story.table {
+                self.table(table);
+            }
+            if is_sent && position == 0 {
+                self.offer(Command::GoToLinked, "goes to that call");
+            }
+        }
+        if let Some(remainder) = linked.remainder() {
+            self.fact("", &remainder, self.theme.muted);
+        }
+    }
+
+    fn table(&mut self, table: &Table) {
+        let indent = if self.width >= INDENTED_TABLE_WIDTH { LABEL + 1 } else { 0 };
+        for line in table.lines(self.width - indent) {
+            let style = match line.kind {
+                LineKind::Titles => self.theme.muted,
+                LineKind::Differs => self.theme.doubt,
+                LineKind::Equal => Style::new(),
+            };
+            let mut row = Line::from(vec![Span::raw(" ".repeat(indent)), Span::styled(line.name, style)]);
+            for value in line.values {
+                row.extend([Span::styled(SEPARATOR, self.theme.border), Span::styled(value, style)]);
+            }
+            self.lines.push(row);
+        }
+        if let Some(remainder) = table.remainder() {
+            self.fact("", &remainder, self.theme.muted);
         }
     }
 

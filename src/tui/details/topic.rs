@@ -30,8 +30,8 @@ impl Tab {
 pub enum Topic {
     #[default]
     Nothing,
-    /// The call's state and its number of attempts cover all that its `CallContext` depends on.
-    Story(CallRef, Option<MessageRef>, (State, usize)),
+    /// The call's state and its numbers of attempts and links cover all that its `CallContext` depends on.
+    Story(CallRef, Option<MessageRef>, (State, usize, usize)),
     Held(CallRef, RecordRef),
     /// The story of a call, with the question of this number.
     Question(CallRef, usize),
@@ -54,7 +54,10 @@ impl Topic {
             Tab::Story if call.state() == State::Held => Topic::Held(call_ref, call.arguments),
             Tab::Story => match shown_question(call) {
                 Some((number, _)) => Topic::Question(call_ref, number),
-                None => Topic::Story(call_ref, call.answer(), (call.state(), call.attempts.len())),
+                None => {
+                    let links = timeline.links(call_ref).count();
+                    Topic::Story(call_ref, call.answer(), (call.state(), call.attempts.len(), links))
+                }
             },
             Tab::Arguments => Topic::Arguments(call_ref, call.arguments),
             Tab::Result => Topic::Result(call_ref, call.answer()),

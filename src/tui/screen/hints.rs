@@ -25,6 +25,7 @@ pub fn is_offered(command: Command, shared: &Shared<'_>, panes: &Panes, player: 
         Command::Open | Command::Launch(_) | Command::Refresh | Command::CancelOrphans => false,
         Command::Back => details.has_focus || !view.query(shared).is_empty(),
         Command::NextTab => panes.selected(shared).is_some(),
+        Command::GoToLinked => panes.linked_call(shared).is_some(),
         Command::Copy => details.has_focus,
         Command::Debug(DebugCommand::Pause) if selected_call().is_some_and(|call| call.paused().is_some()) => false,
         Command::Debug(command) => debugger::selected_target(command, shared, panes).is_some(),

@@ -58,6 +58,20 @@ fn a_form_that_equals_a_write_in_doubt_asks_first() {
 }
 
 #[test]
+fn a_form_that_resembles_a_recent_write_in_doubt_asks_first() {
+    let header: serde_json::Value = serde_json::from_str(SHOP.lines().next().unwrap()).unwrap();
+    let recent = SHOP.replacen(header["started"].as_str().unwrap(), &jiff::Timestamp::now().to_string(), 1);
+    let recent: String = recent.split_inclusive('\n').filter(|line| !line.contains(r#""clock":"#)).collect();
+    for (order, is_asked) in [("A-17", true), ("A-18", false)] {
+        let mut tui = TestApp::empty("[peers.shop]\ncommand = 'shop'\nidentity = ['order']");
+        tui.begin(&recent);
+        tui.press("3 /").paste("charge_card").press("enter enter").paste(order).press("tab 4 1 enter");
+        assert_eq!(tui.screen().contains("is similar"), is_asked, "{}", tui.screen());
+        assert_eq!(tui.requests().is_empty(), is_asked);
+    }
+}
+
+#[test]
 fn an_enter_that_repeats_sends_a_form_once() {
     let mut tui = TestApp::with(SHOP);
     let sent = tui.press("3 /").paste("list_orders").press("enter enter enter").requests();

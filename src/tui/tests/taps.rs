@@ -1,5 +1,7 @@
 //! What the screen says of a tapped client, and of calls that are held while the user looks elsewhere.
 
+use serde_json::json;
+
 use super::{SHOP, TestApp};
 use crate::tui::effect::Effect;
 
@@ -18,6 +20,34 @@ fn a_tap_is_shown_before_its_first_call() {
 #[test]
 fn a_tapped_call_says_who_made_it_and_that_its_budget_is_assumed() {
     TestApp::with(TAPPED).press("g").shows("your agent, forwarded as it was").shows("limits nothing)");
+}
+
+/// A charge that timed out, and then the same charge in other words.
+fn reworded_retry() -> String {
+    let charge = |id: u32, note: &str| {
+        let params = json!({"name": "charge", "arguments": {"order": "A-17", "note": note}});
+        ("send", json!({"id": id, "method": "tools/call", "params": params}))
+    };
+    let frames = [
+        charge(1, "Please ship this today"),
+        ("send", json!({"method": "notifications/cancelled", "params": {"requestId": 1, "reason": "timed out"}})),
+        charge(2, "Ship it today, please"),
+        ("recv", json!({"id": 2, "result": {"content": []}})),
+    ];
+    let records = (1..).zip(frames).map(|(second, (kind, message))| {
+        format!("{}\n", json!({"t": second * 1_000_000, kind: {"link": 1, "json": message}}))
+    });
+    TAPPED.split_inclusive('\n').take(4).map(str::to_owned).chain(records).collect()
+}
+
+#[test]
+fn a_reworded_retry_is_shown_beside_the_call_that_one_key_goes_to() {
+    let mut tui = TestApp::on_files(&[&reworded_retry()]);
+    let table = r#"≠ note  │ "Please ship this today" │ "Ship it today, please""#;
+    let retry = tui.press("G").shows("⚑ maybe dup").shows("follows ").shows(table).selected();
+    assert_ne!(tui.press("J").shows("resent ").shows(table).selected(), retry);
+    assert_eq!(tui.press("/").paste("state:in_doubt").press("enter J").selected(), retry);
+    assert!(!tui.press("<").screen().contains("was sent with"));
 }
 
 #[test]

@@ -7,12 +7,12 @@ use anyhow::{Result, anyhow};
 
 use super::reply::Reply;
 use crate::config::ConfigLoader;
-use crate::replay::check::{Check, Rule, names};
+use crate::replay::check::{Check, FailOn, Rule, names};
 use crate::replay::comparison::Line;
 use crate::replay::export::{self, Format, Mask};
 use crate::replay::{diff, rerun};
 use crate::runtime::Runtime;
-use crate::session::{Filter, Session, Severity, Store, Timeline};
+use crate::session::{Filter, Session, Severity, Store};
 use crate::tui::overlays::report::Report;
 use crate::util::text::{plural, size};
 
@@ -91,37 +91,33 @@ impl FileJob {
 
 fn save(source: &ConfigLoader, from: &Path, to: &Path, format: Format) -> Result<Reply> {
     let options = export::Options { format, filter: Filter::default(), mask: Mask::new(source.load()?.mask) };
-    // Repeats are flagged only in a timeline.
-    let timeline = Timeline::new(vec![Session::load(from)?]);
-    let calls = plural(export::save(&timeline.sessions[0], &options, to)?, "call");
+    let timeline = Store { home: source.home.clone() }.timeline_around(Session::load(from)?);
+    let calls = plural(export::save(&timeline, &options, to)?, "call");
     Ok(Reply::Toast(format!("Wrote {calls} to {}, with likely secrets masked.", to.display()), Severity::Good))
 }
 
 fn check(source: &ConfigLoader, files: &[PathBuf]) -> Result<Reply> {
-    let rules: Vec<Rule> = Rule::DEFAULT.split(',').flat_map(str::parse).collect();
     let describe_rules = |rules: &[Rule]| names(rules).replace('_', " ");
-    let rule_names = describe_rules(&rules);
+    let rule_names = describe_rules(&Rule::DEFAULT);
     let mut findings = ReportBuilder::default();
-    let check = Check::run(files, rules, Mask::new(source.load()?.mask))?;
-    for finding in &check.findings {
-        findings.add(|| {
-            let head = Line {
-                tone: Severity::Bad,
-                text: format!("✗ {}: {}", describe_rules(&finding.rules), check.name(finding)),
-            };
-            vec![head, plain(format!("  {}", check.why(finding)))]
-        });
+    let check = Check::run(files, &FailOn::Default, Mask::new(source.load()?.mask))?;
+    for (list, mark, tone) in [(&check.findings, "✗", Severity::Bad), (&check.warnings, "!", Severity::Doubt)] {
+        for finding in list {
+            findings.add(|| {
+                let text = format!("{mark} {}: {}", describe_rules(&finding.rules), check.name(finding));
+                vec![Line { tone, text }, plain(format!("  {}", check.why(finding)))]
+            });
+        }
     }
     let doubt = |text: String| vec![Line { tone: Severity::Doubt, text }];
     for damage in check.timeline.sessions.iter().flat_map(Session::damage) {
         findings.add(|| doubt(format!("? {damage}")));
     }
-    if check.unreported_maybe_duplicates > 0 {
-        findings.add(|| doubt(format!("? {} may have run twice.", plural(check.unreported_maybe_duplicates, "write"))));
-    }
-    let calls = format!("{} in {}", plural(check.counts.iter().sum(), "call"), plural(files.len(), "file"));
+    let calls = format!("{} in {}", plural(check.counts.iter().sum(), "call"), plural(files.len(), "file"))
+        + &check.warning_remark();
     let verdict = if check.has_passed() {
-        Line { tone: Severity::Good, text: format!("✓ passed: {calls}") }
+        let tone = if check.warnings.is_empty() { Severity::Good } else { Severity::Doubt };
+        Line { tone, text: format!("✓ passed: {calls}") }
     } else {
         Line { tone: Severity::Bad, text: format!("✗ failed: {} of {calls}", check.findings.len()) }
     };

@@ -54,6 +54,20 @@ fn a_request_that_was_left_running_is_an_orphan() {
 }
 
 #[test]
+fn by_default_a_read_and_a_clients_own_tool_only_get_a_warning() {
+    let home = Home::empty();
+    record(&home, "run.jsonl", &[("lookup", "hang")]);
+    home.plain("check run.jsonl").exits(0).says("! orphan: shop lookup");
+    home.plain("check run.jsonl --fail-on orphan").exits(1);
+
+    let tool_use = json!({"type": "tool_use", "id": "t1", "name": "Bash", "input": {"command": "make"}});
+    let line = json!({"type": "assistant", "sessionId": "s", "uuid": "u", "message": {"role": "assistant", "content": [tool_use]}});
+    fs::write(home.cwd().join("claude.jsonl"), format!("{line}\n")).unwrap();
+    home.plain("check claude.jsonl").exits(0).says("! in_doubt");
+    home.plain("check claude.jsonl --fail-on in_doubt").exits(1);
+}
+
+#[test]
 fn a_write_that_ran_twice_is_a_duplicate() {
     let server = Server::on(Transport::Stdio, "charge", |turn| turn.commit().pause().succeed());
     let home = Home::empty();
@@ -75,7 +89,8 @@ fn a_write_that_ran_twice_is_a_duplicate() {
 fn fail_on_replaces_the_rules() {
     let home = Home::empty();
     record(&home, "run.jsonl", &[("charge", "flaky"), ("charge", "flaky"), ("charge", "fail")]);
-    home.plain("check run.jsonl").exits(0).says("1 write may have run twice");
+    home.plain("check run.jsonl").exits(1).says("✗ maybe_duplicate: shop charge order=flaky");
+    home.plain("check run.jsonl --fail-on duplicate").exits(0).says("! maybe_duplicate: shop charge order=flaky");
     let rows = home.run("check run.jsonl --fail-on Maybe-Duplicate,failed --fail-on failed").exits(1).rows();
     assert_eq!(
         Vec::from_iter(rows.iter().map(|row| &row["findings"])),
@@ -109,7 +124,7 @@ fn junit_is_well_formed_whatever_a_peer_says() {
         }
     }
     let count = |name: &str| names.iter().filter(|other| *other == name).count();
-    assert_eq!((count("testsuite"), count("testcase"), count("failure"), names.len()), (2, 6, 1, 10), "{xml}");
+    assert_eq!((count("testsuite"), count("testcase"), count("failure"), names.len()), (2, 8, 1, 12), "{xml}");
 }
 
 #[test]

@@ -4,4 +4,5 @@ pub mod check;
 pub mod diff;
 pub mod export;
 pub mod export_stream;
+pub mod resends;
 pub mod serve;

@@ -13,10 +13,10 @@ use crate::protocol::a2a;
 
 /// The kinds that hold no content, or only what the operator wrote about a call.
 #[rustfmt::skip]
-const PLAIN: [&str; 27] = [
+const PLAIN: [&str; 28] = [
     "clock", "adopt", "peer", "open", "close", "order", "hold", "deny", "leave", "cancel", "resolve", "stop",
     "authorize", "relist", "wait", "tap", "hangup", "visit", "move", "restore", "breakpoints", "pause", "faults",
-    "fault", "talk", "card", "caller",
+    "fault", "talk", "card", "caller", "refusal",
 ];
 /// The fields by which a record names something.
 const IDS: [&str; 8] = ["call", "peer", "task", "by", "rival", "lookup", "request", "handed_on"];

@@ -23,7 +23,13 @@ impl PayloadReader for A2aReader {
     }
 
     fn arguments(&self, _: &Call, frame: &Frame<'_>) -> Option<String> {
-        Some(ParsedRequest::of(frame, &frame.payload().lossy().0)?.arguments().to_owned())
+        let text = frame.payload().lossy().0;
+        // A guard records a send that it does not forward without the HTTP head.
+        let request = match frame.http {
+            Some(_) => ParsedRequest::of(frame, &text),
+            None => ParsedRequest::new("POST", "/message:send", None, &text),
+        };
+        Some(request?.arguments().to_owned())
     }
 
     fn summarize(&self, call: &Call, arguments: &str) -> Option<String> {

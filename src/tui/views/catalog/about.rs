@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::peer::{CatalogItem, PeerEntry};
 use crate::config::RuleOverrides;
-use crate::engine::{Claims, Rules};
+use crate::engine::{Claims, Repeats, Rules};
 use crate::journal::SignatureStatus;
 use crate::protocol::a2a::SEND_NAME;
 use crate::protocol::mcp::resources::{self, Entry};
@@ -178,6 +178,18 @@ fn about_tool<'a>(peer_entry: &PeerEntry, tool: &Tool, width: usize, theme: &The
         lines.extend(fact("claims", &claimed.join(", "), Style::new()));
     }
     lines.extend(rules.verify.iter().flat_map(|spec| fact("verify", &format!("with {}", spec.tool), Style::new())));
+    if let Some(identity) = rules.identity.as_ref().filter(|_| rules.is_write(claims)) {
+        let source = if identity.is_declared { "" } else { ", as the verify rule looks it up" };
+        lines.extend(fact("identity", &format!("{}{source}", identity.arguments.join(", ")), Style::new()));
+        if identity.is_declared && !peer_entry.takes_messages() {
+            for unknown in schema::unknown_paths(tool.schema(), &identity.arguments) {
+                lines.extend(fact("", &format!("! the tool has no argument `{unknown}`"), theme.doubt));
+            }
+        }
+    }
+    if rules.repeats == Repeats::Confirm && rules.is_write(claims) {
+        lines.extend(fact("repeats", "a guard challenges an equal write of the last ten minutes", Style::new()));
+    }
     if rules.needs_approval(claims) {
         lines.extend(fact("approval", "it is held until you approve it", theme.held));
     }

@@ -150,10 +150,11 @@ pub fn about<'a>(tally: &Tally, theme: &Theme, width: usize) -> Vec<Line<'a>> {
     let states = State::ALL.into_iter().filter(|state| tally.count(*state) > 0);
     let outcomes =
         states.map(|state| Span::styled(format!("{} {}   ", state.label(), tally.count(state)), theme.state(state)));
-    let duplicates =
-        (tally.duplicates > 0).then(|| Span::styled(format!("⚑ duplicate {}", tally.duplicates), theme.bad));
+    let flagged = tally
+        .flagged()
+        .map(|(flag, count)| Span::styled(format!("⚑ {} {count}   ", flag.name().replace('_', " ")), theme.bad));
     let mut lines = vec![Line::from(column("outcomes", LABEL, theme.muted))];
-    for span in outcomes.chain(duplicates) {
+    for span in outcomes.chain(flagged) {
         match lines.last_mut().filter(|line| line.width() + span.width() <= width + 3) {
             Some(line) => line.push_span(span),
             None => lines.push(Line::from(vec![column("", LABEL, Style::new()), span])),
@@ -169,6 +170,9 @@ pub fn about<'a>(tally: &Tally, theme: &Theme, width: usize) -> Vec<Line<'a>> {
         )
     };
     lines.extend(fact("retries", &format!("{} in {}", tally.retries, plural(tally.calls, "call"))));
+    if tally.stopped > 0 {
+        lines.extend(fact("stopped", &format!("a guard challenged or blocked {}", plural(tally.stopped, "request"))));
+    }
     lines.extend(
         spread(&|rank| tally.budget_used(rank).map(percent))
             .iter()

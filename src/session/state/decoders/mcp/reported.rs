@@ -30,6 +30,7 @@ pub(super) fn apply_to_attempt(context: &mut Context<'_>, attempt: AttemptRef, h
         Kind::Uncaptured => {
             // The doubt is ours and not the caller's, so an equal request is no retry.
             context.retries.remove_candidate(context.calls, call);
+            context.calls[call].gaps.answer = true;
             Outcome::Unclear(cause())
         }
         Kind::TimedOut | Kind::Quit | Kind::Noted => {

@@ -1,0 +1,65 @@
+//! Puts two recorded calls to the retry matcher, as an earlier call and a request.
+
+use super::OrderedCalls;
+use crate::engine::retry::{self, ClientKey, Policy, PriorCall, SessionFacts, Shape};
+use crate::engine::{Acceptance, Call, KeyOrigin};
+use crate::session::{CallRef, Session};
+
+pub(super) struct Pair<'a> {
+    pub earlier_ref: CallRef,
+    pub earlier: &'a Call,
+    pub later: &'a Call,
+    earlier_session: &'a Session,
+    later_session: &'a Session,
+    /// The shapes of the earlier and the later call. Without them, only equal calls match.
+    pub shapes: Option<(&'a Shape, &'a Shape)>,
+}
+
+impl<'a> Pair<'a> {
+    pub fn new(calls: &'a OrderedCalls<'_>, earlier_ref: CallRef, later_ref: CallRef) -> Pair<'a> {
+        let (earlier_session, earlier) = calls.get(earlier_ref);
+        let (later_session, later) = calls.get(later_ref);
+        Pair { earlier_ref, earlier, later, earlier_session, later_session, shapes: None }
+    }
+
+    /// Asks about the earlier call as it stood when the later one began.
+    pub fn ask<T>(&self, question: impl FnOnce(&retry::Request<'_>, &PriorCall) -> T) -> T {
+        let Pair { earlier, later, earlier_session, later_session, .. } = *self;
+        // The wall clock may jump, so it is used only where two sessions have no other clock in common.
+        let gap = if std::ptr::eq(earlier_session, later_session) {
+            later.opened.steady.since(earlier.opened.steady)
+        } else {
+            later.opened.wall.since(earlier.opened.wall)
+        };
+        let then = earlier.opened.steady + gap;
+        let was_live = earlier_session.is_live || then < earlier_session.state.last_moment().steady;
+        let mut prior = summary_of(earlier_session, &earlier.as_of(then), was_live);
+        prior.shape = self.shapes.map(|(earlier, _)| earlier.clone());
+        let request = retry::Request {
+            fingerprints: &[later.request],
+            shape: self.shapes.map(|(_, later)| later),
+            key: later.key.as_ref().filter(|_| later.key_origin == KeyOrigin::Agents).map(ClientKey::from),
+            round: None,
+            caller: later.callers.latest(),
+            acceptance: Acceptance::Accepted,
+            session: later_session.id(),
+            arrived: earlier.opened.wall + gap,
+            is_wait_over: false,
+            policy: policy_of(later),
+        };
+        question(&request, &prior)
+    }
+}
+
+pub(super) fn policy_of(call: &Call) -> Policy<'_> {
+    Policy::new(call.kind(), &call.target.name, &call.rules, call.claims)
+}
+
+/// A call for the matcher, with its times counted from its own start and without a shape.
+pub(super) fn summary_of(session: &Session, call: &Call, is_live: bool) -> PriorCall {
+    let is_tap = session.state.is_tap;
+    PriorCall::of(
+        call,
+        &SessionFacts { id: session.id(), is_tap, is_live, has_client_hung_up: false, clock: call.opened },
+    )
+}
