@@ -38,7 +38,7 @@ pub use call::rules::{
 pub use call::runs::Runs;
 pub use call::snapshot::{self, HistoryEntry};
 pub use call::target::{CallKind, CallTarget};
-pub use call::task::{CancelState, ChunkRef, Task, TaskId, TaskPhase, TaskUpdate};
+pub use call::task::{CancelState, ChunkRef, StatusMessage, Task, TaskId, TaskPhase, TaskUpdate};
 pub use call::verdict::{Flag, State};
 pub use call::{Call, KeyOrigin, Recurrence, TraceGaps};
 pub use id::{CallId, CallIndex, Key, MessageRef, PerCall, RecordRef};

@@ -41,6 +41,7 @@ const KEYED: Claims = Claims {
     read_only: false,
     additive: false,
     idempotent: false,
+    writes: false,
     key_argument: true,
     key_field: false,
     late_key: false,

@@ -368,8 +368,7 @@ fn classify_error_text(text: &str) -> Outcome {
     } else if code.is_some() {
         Outcome::from_error_text(code, cause).unwrap_or_else(|| Outcome::text(text, true))
     } else {
-        Outcome::from_no_response(cause)
-            .unwrap_or_else(|| Outcome::unclear(format!("Codex reported an error ({})", excerpt(cause))))
+        Outcome::from_client_error(cause, format!("Codex reported an error ({})", excerpt(cause)))
     }
 }
 

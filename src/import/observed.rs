@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::event_time::EventTime;
 use super::lenient_json::{Node, quote};
 use crate::journal::ReportedOutcomeKind;
+use crate::protocol::error_text::{self, ErrorClass, Loss};
 use crate::util::json;
 use crate::util::text::excerpt;
 
@@ -117,29 +118,20 @@ impl Outcome {
 
     /// Classifies an error that a client passed on as text. Returns `None` for the tool's own error.
     pub fn from_error_text(code: Option<i64>, text: &str) -> Option<Outcome> {
-        const NO_RESPONSE_ERRORS: [&str; 9] = [
-            "request timed out",
-            "operation timed out",
-            "timed out after",
-            "no response or progress",
-            "aborterror",
-            "connection closed",
-            "fetch failed",
-            "socket hang up",
-            "econnreset",
-        ];
-        const TRANSPORT_ERRORS: [&str; 4] =
-            ["error posting to endpoint", "streamable http error", "transport dropped", "session expired"];
-        let prefix = prefix_of(text).to_ascii_lowercase();
+        let prefix = prefix_of(text);
+        let is_transport_error =
+            || error_text::has_transport_wording(prefix) && error_text::classify(text) != ErrorClass::RetryRequested;
         match code {
             // A tool can pass on another server's refusal, so these codes prove nothing in a text.
             Some(-32700 | -32600 | -32601 | -32602 | -32020 | -32022) => None,
             Some(-32000 | -32001) if let Some(no_response) = Outcome::from_no_response(text) => Some(no_response),
             Some(code) => Some(Outcome::error(code, text)),
-            None if NO_RESPONSE_ERRORS.iter().any(|phrase| prefix.contains(phrase)) => Outcome::from_no_response(text),
-            None if TRANSPORT_ERRORS.iter().any(|phrase| prefix.contains(phrase)) => {
-                Some(Outcome::lost(format!("no answer came ({})", excerpt(text))))
+            None if error_text::has_client_wording(prefix)
+                && let Some(no_response) = Outcome::from_no_response(text) =>
+            {
+                Some(no_response)
             }
+            None if is_transport_error() => Some(Outcome::lost(format!("no answer came ({})", excerpt(text)))),
             None => None,
         }
     }
@@ -150,33 +142,22 @@ impl Outcome {
 
     /// The outcome of an error's text or class name, if that says that the client got no answer.
     pub fn from_no_response(error: &str) -> Option<Outcome> {
-        const TIMED_OUT: [&str; 5] = ["timed out", "timeout", "deadline", "no response or progress", "etimedout"];
-        const QUIT: [&str; 5] = ["aborterror", "was aborted", "cancelled", "canceled", "interrupted"];
-        const LOST: [&str; 12] = [
-            "connection closed",
-            "connection reset",
-            "connection lost",
-            "connectionerror",
-            "transport closed",
-            "transport error",
-            "transport send error",
-            "closedresource",
-            "socket hang up",
-            "broken pipe",
-            "econnreset",
-            "fetch failed",
-        ];
-        let prefix = prefix_of(error).to_ascii_lowercase();
         let quoted = excerpt(error);
-        let has = |phrases: &[&str]| phrases.iter().any(|phrase| prefix.contains(phrase));
-        if has(&TIMED_OUT) {
-            Some(Outcome::timed_out(quoted))
-        } else if has(&QUIT) {
-            Some(Outcome::quit(quoted))
-        } else if has(&LOST) {
-            Some(Outcome::lost(format!("no answer came ({quoted})")))
-        } else {
-            None
+        match error_text::classify(error) {
+            ErrorClass::LostReply(Loss::Timeout) => Some(Outcome::timed_out(quoted)),
+            ErrorClass::LostReply(Loss::Abort) => Some(Outcome::quit(quoted)),
+            ErrorClass::LostReply(Loss::Connection | Loss::ServerError) => {
+                Some(Outcome::lost(format!("no answer came ({quoted})")))
+            }
+            ErrorClass::RetryRequested | ErrorClass::Rejected | ErrorClass::Other => None,
+        }
+    }
+
+    /// The outcome of an error that an MCP client raised, and that is not known to be the tool's answer.
+    pub fn from_client_error(error: &str, reason: String) -> Outcome {
+        match error_text::classify(error) {
+            ErrorClass::RetryRequested => Outcome::failure(reason),
+            _ => Outcome::from_no_response(error).unwrap_or_else(|| Outcome::unclear(reason)),
         }
     }
 

@@ -188,7 +188,7 @@ impl OtlpImporter {
         let left =
             outcomes[at..].iter().filter(|(_, outcome)| outcome.is_no_response()).min_by_key(|(at, _)| *at).cloned();
         let is_failure = |(_, outcome): &&(EventTime, Outcome)| {
-            matches!(outcome, Outcome::Reported(ReportedOutcomeKind::Failure, _))
+            matches!(outcome, Outcome::Reported(ReportedOutcomeKind::Failure | ReportedOutcomeKind::Unclear, _))
         };
         let answer = outcomes[..=at]
             .iter()

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::event_time::EventTime;
 use super::lenient_json::{Fields, Node, quote};
 use super::observed::{Arguments, Outcome};
+use crate::protocol::error_text::{self, ErrorClass, Loss};
 use crate::protocol::mcp;
 use crate::util::json;
 use crate::util::text::excerpt;
@@ -239,10 +240,20 @@ impl<'a> Span<'a> {
         let details = [class.clone(), message.clone(), thrown.text("exception.type"), thrown.text("exception.message")];
         let details = details.into_iter().filter(|detail| !detail.is_empty()).collect::<Vec<_>>().join(": ");
         let quoted = if details.is_empty() { String::new() } else { format!(" ({})", excerpt(&details)) };
-        let failure = || self.result(true).unwrap_or(Outcome::failure(format!("the tool reported an error{quoted}")));
+        let failure = || {
+            let reason = format!("the tool reported an error{quoted}");
+            let result = self.attributes.json(&RESULT).unwrap_or_default();
+            if error_text::classify(&format!("{details}\n{result}")).is_lost_reply() {
+                return Outcome::unclear(format!("{reason}, which says that a reply was lost further along"));
+            }
+            self.result(true).unwrap_or(Outcome::failure(reason))
+        };
         if class == "tool_error" {
             return failure();
         }
+        // A server answers with its error, unless its handler was cancelled.
+        let may_lack_answer =
+            || role != Role::Server || error_text::classify(&details) == ErrorClass::LostReply(Loss::Abort);
         match code {
             None if !has_failed && class.is_empty() && (is_ok || thrown.first(&["exception.type"]).is_none()) => {
                 match self.result(false) {
@@ -251,9 +262,16 @@ impl<'a> Span<'a> {
                     None => Outcome::success(),
                 }
             }
-            None | Some(-32000 | -32001) if let Some(no_response) = Outcome::from_no_response(&details) => no_response,
+            None | Some(-32000 | -32001)
+                if may_lack_answer()
+                    && let Some(no_response) = Outcome::from_no_response(&details) =>
+            {
+                no_response
+            }
             Some(code) => Outcome::error(code, &message),
-            None if role == Role::Client => Outcome::unclear(format!("it ended with an error{quoted}")),
+            None if role == Role::Client => {
+                Outcome::from_client_error(&details, format!("it ended with an error{quoted}"))
+            }
             None => failure(),
         }
     }

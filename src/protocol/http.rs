@@ -10,6 +10,11 @@ pub fn status_line(status: u16) -> String {
     format!("HTTP {status} {}", reason.unwrap_or_default()).trim_end().to_owned()
 }
 
+/// Whether a response asks its client to send the request again later.
+pub fn asks_for_retry(response: &Response) -> bool {
+    response.status == 429 || (response.status == 503 && response.headers.contains_key("retry-after"))
+}
+
 /// Reads `Retry-After`, which is a number of seconds or a date.
 pub fn retry_after(response: &Response, wall: Time) -> Duration {
     let Some(value) = response.headers.get("retry-after") else { return Duration::ZERO };

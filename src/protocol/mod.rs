@@ -11,10 +11,11 @@
 //! | `decoder` | Follows the records of an exchange, and reports events for the engine. |
 //! | `outcome` | Decides whether a response proves that the call ran, did not run, or neither. |
 //!
-//! `jsonrpc`, `http` and `wire_message` hold what the folders share.
+//! `jsonrpc`, `http`, `error_text` and `wire_message` hold what the folders share.
 
 pub mod a2a;
 pub mod acp;
+pub mod error_text;
 pub mod http;
 pub mod jsonrpc;
 pub mod llm;

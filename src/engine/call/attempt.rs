@@ -41,6 +41,8 @@ pub struct Cause {
     pub retryability: Retryability,
     /// No verdict depends on this field. It only selects the advice for the user.
     pub rejection: Option<Rejection>,
+    /// The peer's error says that a reply was lost behind the peer.
+    pub is_lost_reply: bool,
 }
 
 /// The part of a request that a peer rejected, where a setting could change that part.
@@ -59,7 +61,7 @@ pub enum Rejection {
 
 impl Cause {
     pub fn new(text: impl Into<Box<str>>, retryability: Retryability) -> Box<Cause> {
-        Box::new(Cause { text: text.into(), retryability, rejection: None })
+        Box::new(Cause { text: text.into(), retryability, rejection: None, is_lost_reply: false })
     }
 
     pub fn transient(text: impl Into<Box<str>>) -> Box<Cause> {
@@ -82,7 +84,7 @@ pub enum Outcome {
     Deferred,
     /// The tool was entered, and asks for something before it can finish.
     NeedsInput,
-    /// The tool or its validation reported an error. That does not mean nothing happened.
+    /// The tool or its validation reported an error, or the peer asked for a retry. That does not mean nothing happened.
     Failure(Box<Cause>),
     /// The peer answered with something that is neither a result nor a refusal.
     Unclear(Box<Cause>),
@@ -95,6 +97,12 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// The outcome of an error which says that a request of the peer's own got no reply. `error` is a clause.
+    pub fn lost_behind_peer(error: &str) -> Outcome {
+        let cause = Cause::permanent(format!("{error}, which says that a reply was lost further along"));
+        Outcome::Unclear(Box::new(Cause { is_lost_reply: true, ..*cause }))
+    }
+
     pub fn cause(&self) -> Option<&Cause> {
         match self {
             Outcome::Success | Outcome::Accepted | Outcome::Deferred | Outcome::NeedsInput => None,

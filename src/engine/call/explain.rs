@@ -210,6 +210,10 @@ impl Explainer<'_> {
             [] if (basis.operator && !basis.verification) || call.rules.finds_tasks() => {
                 "The operator says that it ran".into()
             }
+            [] if call.attempts.last().is_some_and(|last| matches!(last.result(), Some(Outcome::Failure(_)))) => {
+                let error = capitalize(&self.last_outcome());
+                format!("{error}, but your verify rule found its effect{}", self.with_verify_tool())
+            }
             [] => format!("No success came back, but your verify rule found its effect{}", self.with_verify_tool()),
             [only] if only.is_late() => "It ran, but the answer came after the caller had left".into(),
             [_] => match call.task() {
@@ -363,6 +367,9 @@ impl Task {
             (TaskPhase::Canceled, None) => format!("was canceled{status}, which undoes nothing"),
             (TaskPhase::Completed, Some(_)) => "completed, since the request to cancel it came too late".into(),
             (TaskPhase::Completed, None) => "completed".into(),
+            (TaskPhase::Failed, _) if self.has_lost_reply => {
+                format!("failed{status}, which says that a reply was lost further along, so it may have taken effect")
+            }
             (TaskPhase::Failed | TaskPhase::Rejected, _) => {
                 format!("{}{status}, which does not mean that nothing happened", self.phase.predicate())
             }

@@ -168,6 +168,9 @@ pub struct Claims {
     /// The tool only adds, and never overwrites or deletes.
     pub additive: bool,
     pub idempotent: bool,
+    /// The tool says that it is not read-only, or that it is destructive.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub writes: bool,
     /// The key travels in an argument of the tool.
     pub key_argument: bool,
     /// The key travels in a request field that the peer advertises.
@@ -199,6 +202,11 @@ pub enum ContractSource {
 impl Rules {
     pub fn finds_tasks(&self) -> bool {
         self.verify.as_ref().is_some_and(|spec| spec.finds_tasks)
+    }
+
+    /// Whether the user has a verify rule for the tool, which looks for its effect with a read.
+    pub fn has_lookup(&self) -> bool {
+        self.verify.as_ref().is_some_and(|spec| !spec.finds_tasks)
     }
 
     /// Whether a recording holds its times without rounding them.

@@ -84,6 +84,16 @@ impl Call {
         self.is_write() && !self.runs().is_exact() && !is_over
     }
 
+    /// Whether this is a failed write whose verify rule could show that it ran all the same.
+    pub fn is_verifiable_failure(&self) -> bool {
+        self.rules.has_lookup() && self.is_failed_write()
+    }
+
+    /// Whether this is a write that ended with an error, and may have had an effect first.
+    pub fn is_failed_write(&self) -> bool {
+        self.idle_state() == State::Failed && self.is_unsettled()
+    }
+
     pub(in crate::engine) fn not_run_evidence(&self, index: usize) -> Option<NotRunEvidence> {
         let attempt = &self.attempts[index];
         let shows_absence = |record: &VerifyRecord| record.verdict == VerifyVerdict::Absent && record.covers(attempt);

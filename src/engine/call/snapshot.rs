@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::engine::guard::{GuardResponse, RetryTerms};
 use crate::engine::{
     AbandonReason, Approval, Call, CallEvent, CallId, Cause, ChunkRef, EffectCount, FaultEvent, FaultSite, Goal,
-    GroupOutcome, InjectedFault, MessageRef, Moment, Outcome, RunRequest, StopReason, Task, TaskId, TaskPhase,
-    TaskUpdate, Time, VerifyRun,
+    GroupOutcome, InjectedFault, MessageRef, Moment, Outcome, RunRequest, StatusMessage, StopReason, Task, TaskId,
+    TaskPhase, TaskUpdate, Time, VerifyRun,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +30,7 @@ enum HistoryEvent {
     Cut { attempt: usize },
     Ended { attempt: usize, outcome: OutcomeKind, text: String },
     Task { id: TaskId, attempt: Option<usize>, phase: TaskPhase },
+    ReplyLost { id: TaskId },
     Looked(VerifyRun),
     Resolved { ran: bool },
     Approved {},
@@ -208,6 +209,13 @@ impl HistoryBuilder<'_> {
     fn add_task_phases(&mut self) {
         for task in self.call.tasks() {
             self.add(task.since, HistoryEvent::Task { id: task.id.clone(), attempt: task.attempt, phase: task.phase });
+            self.add_lost_reply(task);
+        }
+    }
+
+    fn add_lost_reply(&mut self, task: &Task) {
+        if task.has_lost_reply {
+            self.add(task.since.max(task.named_at), HistoryEvent::ReplyLost { id: task.id.clone() });
         }
     }
 
@@ -238,6 +246,7 @@ impl HistoryBuilder<'_> {
                 self.add(at, HistoryEvent::Heard { id: id(), phase: task.phase, says });
             }
         }
+        self.add_lost_reply(task);
         if let Some(cancel) = &task.cancel {
             self.add(cancel.requested, HistoryEvent::TaskCancelled { id: id() });
             if let (Some(at), Some(problem)) = (cancel.failed, &cancel.problem) {
@@ -328,6 +337,12 @@ impl HistoryEvent {
                 let Some(chunk) = chunk else { return };
                 CallEvent::Task(id, TaskUpdate::Reported { status: Some((phase, None)), chunk })
             }
+            HistoryEvent::ReplyLost { id } => {
+                if let Some(task) = call.extras_mut().tasks.iter_mut().find(|task| task.id == id) {
+                    task.has_lost_reply = true;
+                }
+                return;
+            }
             HistoryEvent::Looked(run) => CallEvent::Verified(run),
             HistoryEvent::Resolved { ran } => CallEvent::Resolved { ran },
             HistoryEvent::Approved {} => CallEvent::Approved { edit: None },
@@ -354,7 +369,8 @@ impl HistoryEvent {
             HistoryEvent::Named { id, attempt } => CallEvent::Task(id, TaskUpdate::Named { attempt }),
             HistoryEvent::Heard { id, phase, says } => {
                 let Some(chunk) = chunk else { return };
-                CallEvent::Task(id, TaskUpdate::Reported { status: Some((phase, says.map(Into::into))), chunk })
+                let message = says.map(|text| StatusMessage { text: text.into(), is_lost_reply: false });
+                CallEvent::Task(id, TaskUpdate::Reported { status: Some((phase, message)), chunk })
             }
             HistoryEvent::TaskCancelled { id } => CallEvent::Task(id, TaskUpdate::CancelRequested),
             HistoryEvent::CancelFailed { id, text } => {

@@ -103,6 +103,15 @@ pub struct ChunkRef {
     pub is_whole: bool,
 }
 
+/// What a peer says about a task's status: its question, or why it failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StatusMessage {
+    /// The start of the message.
+    pub text: Box<str>,
+    /// The task has failed, and the message says that a reply was lost behind the peer.
+    pub is_lost_reply: bool,
+}
+
 #[derive(Clone, Debug)]
 pub enum TaskUpdate {
     /// The answer to this attempt named the task, or else a search did.
@@ -111,7 +120,7 @@ pub enum TaskUpdate {
     },
     Reported {
         /// The phase and what the peer says about it, unless this is only more of its output.
-        status: Option<(TaskPhase, Option<Box<str>>)>,
+        status: Option<(TaskPhase, Option<StatusMessage>)>,
         chunk: ChunkRef,
     },
     /// A message about the task that came before the task belonged to the call.
@@ -162,6 +171,8 @@ pub struct Task {
     pub since: Time,
     /// The start of the peer's latest status message: its question, or why it failed.
     pub status_text: Option<Box<str>>,
+    /// The task failed because a reply was lost behind the peer, so its work may have taken effect.
+    pub has_lost_reply: bool,
     pub last_update: Option<Time>,
     /// The latest failure to poll it, and how many there have been in a row.
     pub poll_failure: Option<(Time, Box<Cause>, usize)>,
@@ -187,6 +198,7 @@ impl Task {
             phase: TaskPhase::Working,
             since: at,
             status_text: None,
+            has_lost_reply: false,
             last_update: None,
             poll_failure: None,
             stream_error: None,
@@ -244,7 +256,7 @@ impl Task {
         }
     }
 
-    fn apply_report(&mut self, at: Time, status: Option<(TaskPhase, Option<Box<str>>)>, chunk: ChunkRef) {
+    fn apply_report(&mut self, at: Time, status: Option<(TaskPhase, Option<StatusMessage>)>, chunk: ChunkRef) {
         self.last_update = Some(at);
         self.poll_failure = None;
         // A stream may lag behind the answer that reported the end.
@@ -252,9 +264,10 @@ impl Task {
         if self.phase.is_terminal() && !is_final {
             return;
         }
-        if let Some((phase, text)) = status {
+        if let Some((phase, message)) = status {
             self.set_phase(at, phase);
-            self.status_text = text;
+            self.has_lost_reply |= message.as_ref().is_some_and(|message| message.is_lost_reply);
+            self.status_text = message.map(|message| message.text);
         }
         // Of a run of polls, only the last is needed.
         self.chunks.pop_if(|last| chunk.is_whole && last.source == ChunkRef::ANSWER);

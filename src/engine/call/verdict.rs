@@ -147,7 +147,7 @@ impl Call {
         {
             return match task.phase {
                 TaskPhase::InputRequired => State::NeedsInput,
-                TaskPhase::Failed | TaskPhase::Canceled if unknown == 1 => task.phase.state(),
+                TaskPhase::Failed | TaskPhase::Canceled if unknown == 1 && !task.has_lost_reply => task.phase.state(),
                 _ => State::InDoubt,
             };
         }

@@ -112,7 +112,7 @@ impl Decider<'_> {
         match self.next_attempt() {
             Err(StopReason::Finished) if let Some(renewal) = self.renewal() => renewal,
             Ok(due) if due > self.now.steady => Command::Wait { until: Some(due) },
-            Ok(_) => self.send(),
+            Ok(_) => self.verify_earlier_failure().unwrap_or_else(|| self.send()),
             Err(why) => self.verify().unwrap_or(Command::Stop(why)),
         }
     }
@@ -144,8 +144,10 @@ impl Decider<'_> {
         let last = self.attempts().last();
         let is_unanswered = last.is_some_and(|last| matches!(last.abandoned, Some((_, AbandonReason::Unanswered))));
         let outcome = last.and_then(Attempt::result);
-        // A tool's own error is final, whatever the contract.
-        if matches!(outcome, Some(Outcome::Failure(_) | Outcome::NeedsInput)) || is_unanswered {
+        // A tool's own error is final, whatever the contract. A request to retry is not, but proves nothing either.
+        let is_final_error =
+            matches!(outcome, Some(Outcome::Failure(cause)) if cause.retryability == Retryability::Never);
+        if is_final_error || outcome == Some(&Outcome::NeedsInput) || is_unanswered {
             return true;
         }
         // Nothing is sent beside a task that is open, or in place of one that has just been cancelled.
@@ -245,6 +247,13 @@ impl Decider<'_> {
         } else {
             Command::Send { budget: self.budget }
         }
+    }
+
+    /// An error may have followed the effect, so that is looked for once even if the contract allows another attempt.
+    fn verify_earlier_failure(&self) -> Option<Command> {
+        let is_first_step = self.attempts().is_empty() && self.verifications().is_empty();
+        (is_first_step && !self.is_forced() && self.call.is_verifiable_failure())
+            .then_some(Command::Verify { purpose: VerifyPurpose::Check, budget: self.budget })
     }
 
     /// The next step in verifying the call, unless there is nothing more to learn that way.

@@ -202,11 +202,16 @@ impl Evidence<'_> {
         if cancelled_at >= Some(self.call.last_requested_at()) { POSSIBLY_MISSED } else { Delivery::Seen }
     }
 
-    /// Covers a tool call's task that is still open, or that has ended while only the operator was following it.
+    /// Covers a task that has lost a reply, and a tool call's task that is still open or that has ended while only the
+    /// operator was following it.
     ///
     /// A client library may poll such a task without its caller seeing that, and then give up silently.
     fn by_task(&self, requested_at: Time) -> Delivery {
         let call = self.call;
+        // The client has seen the task fail, but cannot know whether its work took effect.
+        if call.task().is_some_and(|task| task.has_lost_reply) {
+            return POSSIBLY_MISSED;
+        }
         let operator_run = call.engine_run.as_ref().filter(|run| !run.goal.may_send() && !call.is_send());
         let is_seen_only_by_operator =
             |task: &Task| operator_run.is_some_and(|run| task.since >= run.started) && !task.is_seen_settled();

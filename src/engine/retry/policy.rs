@@ -4,66 +4,28 @@ use std::time::Duration;
 
 use crate::engine::{CallKind, Claims, Contract, ContractSource, Identity, Repeats, Rules};
 
-const READING_WORDS: [&str; 13] =
-    ["count", "describe", "fetch", "find", "get", "list", "lookup", "poll", "read", "search", "show", "status", "view"];
-const WRITING_WORDS: [&str; 56] = [
-    "acquire",
-    "add",
-    "allocate",
-    "and",
-    "append",
-    "apply",
-    "approve",
-    "archive",
-    "assign",
-    "book",
-    "buy",
-    "cancel",
-    "change",
-    "charge",
-    "claim",
-    "clear",
-    "close",
-    "commit",
-    "create",
-    "delete",
-    "deploy",
-    "edit",
-    "exec",
-    "execute",
-    "generate",
-    "increment",
-    "insert",
-    "invite",
-    "mark",
-    "merge",
-    "modify",
-    "move",
-    "new",
-    "next",
-    "pay",
-    "post",
-    "publish",
-    "push",
-    "put",
-    "refund",
-    "remove",
-    "replace",
-    "report",
-    "reserve",
-    "reset",
-    "run",
-    "save",
-    "send",
-    "set",
-    "start",
-    "stop",
-    "submit",
-    "subscribe",
-    "update",
-    "upload",
-    "write",
+/// `query`, `check` and `log` are left out, because tools with those names often write.
+#[rustfmt::skip]
+const READING_WORDS: &[&str] = &[
+    "count", "describe", "diff", "fetch", "find", "get", "history", "inspect", "list", "lookup", "poll", "read",
+    "retrieve", "search", "show", "status", "view",
 ];
+/// A conjunction counts, since it joins a second verb to the reading word.
+#[rustfmt::skip]
+const WRITING_WORDS: &[&str] = &[
+    "acquire", "add", "allocate", "alter", "and", "append", "apply", "approve", "archive", "assign", "attach", "book",
+    "buy", "cancel", "change", "charge", "claim", "clear", "clone", "close", "commit", "copy", "create", "delete",
+    "deploy", "destroy", "disable", "dismiss", "draft", "drop", "duplicate", "edit", "enable", "exec", "execute",
+    "follow", "fork", "forward", "generate", "grant", "import", "increment", "insert", "invite", "join", "leave",
+    "manage", "mark", "merge", "modify", "move", "new", "next", "notify", "or", "patch", "pay", "pin", "pop", "post",
+    "publish", "purge", "push", "put", "refresh", "refund", "register", "reject", "remove", "rename", "reopen",
+    "reorder", "replace", "reply", "report", "resend", "reserve", "reset", "resolve", "restart", "restore", "retry",
+    "revert", "revoke", "rotate", "run", "save", "sell", "send", "set", "share", "star", "start", "stop", "submit",
+    "subscribe", "sync", "then", "toggle", "transfer", "transition", "trigger", "unsubscribe", "update", "upload",
+    "upsert", "vote", "write",
+];
+/// Pairs in which a writing word is part of a noun, as in `list_merge_requests`.
+const NOUNS: [[&str; 2]; 4] = [["merge", "request"], ["merge", "requests"], ["workflow", "run"], ["get", "commit"]];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ToolClass {
@@ -91,8 +53,8 @@ pub struct Policy<'a> {
 
 impl Policy<'_> {
     pub fn new<'a>(kind: CallKind, name: &str, rules: &'a Rules, claims: Claims) -> Policy<'a> {
-        let can_verify = rules.verify.as_ref().is_some_and(|spec| !spec.finds_tasks);
-        let claims_to_write = claims.additive || claims.idempotent || claims.key_argument;
+        let can_verify = rules.has_lookup();
+        let claims_to_write = claims.writes || claims.additive || claims.idempotent || claims.key_argument;
         let class = match rules.contract(claims) {
             (Contract::Read, _) | (Contract::Idempotent, ContractSource::Declared) => ToolClass::Harmless,
             (_, ContractSource::Declared) => ToolClass::KnownWrite,
@@ -115,8 +77,15 @@ impl Policy<'_> {
 
 fn is_named_as_read(name: &str) -> bool {
     let words = words_of(name);
-    let has_any = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
-    has_any(&READING_WORDS) && !has_any(&WRITING_WORDS)
+    let is_noun =
+        |word: &String| words.windows(2).any(|pair| pair.contains(word) && NOUNS.iter().any(|noun| pair == noun));
+    let reads = words.iter().any(|word| READING_WORDS.contains(&word.as_str()));
+    // A name that begins with a writing word is a verb's, as in `merge_request_status`.
+    let writes = words
+        .iter()
+        .enumerate()
+        .any(|(at, word)| WRITING_WORDS.contains(&word.as_str()) && (at == 0 || !is_noun(word)));
+    reads && !writes
 }
 
 /// The words of a name in snake case, kebab case or camel case, in lower case.
@@ -131,4 +100,23 @@ fn words_of(name: &str) -> Vec<String> {
         previous = char;
     }
     spaced.split_whitespace().map(str::to_lowercase).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_named_as_read;
+
+    #[test]
+    fn a_name_reads_only_if_no_word_in_it_writes() {
+        let reads = "list_issues issue_read API-retrieve-a-comment jira_search getFileInfo conversations_history \
+            git_diff list_merge_requests get_merge_request_notes get_workflow_run get_commit";
+        let others = "issue_write API-post-search query jira_transition_issue transition_status manage_list mark_read \
+            get_or_create_user search_and_replace merge_request_status refresh_view list_add browser_click";
+        for name in reads.split_whitespace() {
+            assert!(is_named_as_read(name), "{name}");
+        }
+        for name in others.split_whitespace() {
+            assert!(!is_named_as_read(name), "{name}");
+        }
+    }
 }

@@ -15,7 +15,8 @@ use crate::config::Binding;
 use crate::engine::{Cause, Outcome, Rejection, Retryability, Time};
 use crate::journal::Response;
 use crate::net::grpc;
-use crate::protocol::http::{retry_after, status_line};
+use crate::protocol::error_text::{self, ErrorClass};
+use crate::protocol::http::{asks_for_retry, retry_after, status_line};
 use crate::protocol::jsonrpc;
 use crate::util::text::excerpt;
 
@@ -57,6 +58,7 @@ pub fn rest_error(code: i64, message: &str) -> (u16, String) {
 pub struct ResponseHead {
     pub status: u16,
     pub retry_after: Duration,
+    asks_for_retry: bool,
     /// The code of an error in this response is a gRPC status.
     pub is_grpc: bool,
     /// The response has `WWW-Authenticate`, which the layer that checks credentials adds and no SDK does.
@@ -70,13 +72,20 @@ impl ResponseHead {
         ResponseHead {
             status: response.status,
             retry_after: retry_after(response, wall),
+            asks_for_retry: asks_for_retry(response),
             is_grpc: is_grpc && response.status == 200,
             is_challenge: response.headers.contains_key("www-authenticate"),
         }
     }
 
     pub fn plain(status: u16) -> ResponseHead {
-        ResponseHead { status, retry_after: Duration::ZERO, is_grpc: false, is_challenge: false }
+        ResponseHead {
+            status,
+            retry_after: Duration::ZERO,
+            asks_for_retry: status == 429,
+            is_grpc: false,
+            is_challenge: false,
+        }
     }
 
     /// This head, with the HTTP status that proves as much as the named gRPC status does.
@@ -88,7 +97,7 @@ impl ResponseHead {
             "INVALID_ARGUMENT" | "FAILED_PRECONDITION" | "UNIMPLEMENTED" => 400,
             _ => 500,
         };
-        ResponseHead { status, ..self }
+        ResponseHead { status, asks_for_retry: name == "RESOURCE_EXHAUSTED", ..self }
     }
 
     pub fn is_failure(self) -> bool {
@@ -110,6 +119,8 @@ pub struct PeerError {
     code: Option<i64>,
     /// The message of an A2A error. An error page from another layer has no message.
     message: Option<String>,
+    /// What the whole message says.
+    class: ErrorClass,
     has_null_id: bool,
     /// The name of the error's gRPC status.
     grpc: Option<&'static str>,
@@ -144,7 +155,9 @@ impl PeerError {
             None
         };
         let head = grpc.map_or(head, |name| head.after_grpc(name));
-        Some(Err(PeerError { head, code, message: error["message"].as_str().map(excerpt), has_null_id, grpc }))
+        let message = error["message"].as_str();
+        let class = message.map_or(ErrorClass::Other, error_text::classify);
+        Some(Err(PeerError { head, code, message: message.map(excerpt), class, has_null_id, grpc }))
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -171,7 +184,7 @@ impl PeerError {
         Outcome::Refused(Box::new(Cause {
             text: format!("{}, to a read as well", self.cause().text).into(),
             retryability,
-            rejection: self.rejection(),
+            ..*self.cause()
         }))
     }
 
@@ -197,6 +210,7 @@ impl PeerError {
             text: format!("the agent answered with {what}{quoted}").into(),
             retryability,
             rejection: self.rejection(),
+            is_lost_reply: false,
         })
     }
 
@@ -229,6 +243,19 @@ impl PeerError {
     }
 
     /// The outcome of the send that this error answers.
+    pub fn outcome_of_send(&self, dialect: Dialect) -> Outcome {
+        // An agent may pass on whatever its own request failed with.
+        let is_quoted_retry = self.class == ErrorClass::RetryRequested && self.head.status < 300 && !self.has_null_id;
+        match self.outcome(dialect) {
+            Outcome::Failure(cause) if self.class.is_lost_reply() => Outcome::lost_behind_peer(&cause.text),
+            Outcome::Unclear(cause) | Outcome::Lost(cause) if self.head.asks_for_retry || is_quoted_retry => {
+                Outcome::Failure(cause)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// What the status and the code mean for any request.
     pub fn outcome(&self, dialect: Dialect) -> Outcome {
         let cause = self.cause();
         let is_from_peer = self.code.is_some() || self.message.is_some();
@@ -265,7 +292,7 @@ mod tests {
 
     fn verdict(status: u16, body: &str) -> &'static str {
         let error = PeerError::classify(body, ResponseHead::plain(status)).unwrap().unwrap_err();
-        match error.outcome(Dialect::GRPC) {
+        match error.outcome_of_send(Dialect::GRPC) {
             Outcome::Refused(_) => "not run",
             Outcome::Failure(_) => "failed",
             _ => "in doubt",
@@ -299,12 +326,17 @@ mod tests {
         let rest =
             |reason: &str| format!(r#"{{"error":{{"code":400,"message":"no","details":[{{"reason":"{reason}"}}]}}}}"#);
         assert_eq!(verdict(413, "<html>"), "not run");
-        for status in [307, 400, 401, 403, 404, 405, 408, 415, 429, 500, 502, 503, 504] {
+        for status in [307, 400, 401, 403, 404, 405, 408, 415, 500, 502, 503, 504] {
             assert_eq!(verdict(status, "<html>"), "in doubt", "{status}");
         }
         for code in [-32600, -32601, -32602, -32001, -32004, -32005, -32008, -32009] {
             assert_eq!(verdict(200, &error("1", code)), "failed", "{code}");
         }
+        let saying =
+            |code: i64, message: &str| json!({"id": 1, "error": {"code": code, "message": message}}).to_string();
+        assert_eq!(verdict(429, "<html>"), "failed");
+        assert_eq!(verdict(200, &saying(-32603, "the model answered 429 Too Many Requests")), "failed");
+        assert_eq!(verdict(200, &saying(-32602, "Read timed out")), "in doubt");
         assert_eq!(verdict(200, &error("null", -32700)), "in doubt");
         assert_eq!(verdict(200, &error("null", -32603)), "in doubt");
         assert_eq!(verdict(502, &error("null", -32600)), "in doubt");

@@ -7,11 +7,12 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Part;
-use crate::engine::{TaskId, TaskPhase};
+use crate::engine::{StatusMessage, TaskId, TaskPhase};
 use crate::protocol::acp;
+use crate::protocol::error_text::status_message;
 use crate::protocol::jsonrpc::{self, Message};
 use crate::util::json::parse_bounded;
-use crate::util::text::{excerpt, without_bom};
+use crate::util::text::without_bom;
 
 /// The content of a response, without JSON-RPC's envelope if it has one.
 pub enum Envelope<'a> {
@@ -120,11 +121,11 @@ impl<'a> ParsedResponse<'a> {
     }
 
     /// The phase that the response reports, and the start of the peer's message about that.
-    pub fn status(&self) -> Option<(TaskPhase, Option<Box<str>>)> {
+    pub fn status(&self) -> Option<(TaskPhase, Option<StatusMessage>)> {
         // The fields are parsed apart, so that a message which is too large does not hide the state.
         let fields: HashMap<String, &RawValue> = jsonrpc::object(self.status?.get()).unwrap_or_default();
         let field = |name: &str| jsonrpc::value(fields.get(name).copied());
-        Some((phase(&field("state")), summarize(&field("message"))))
+        Some(status_of(&field("state"), &field("message")))
     }
 
     pub fn is_whole(&self) -> bool {
@@ -142,15 +143,14 @@ impl<'a> ParsedResponse<'a> {
     }
 }
 
-pub(super) fn parse_status(status: &Value) -> (TaskPhase, Option<Box<str>>) {
-    (phase(&status["state"]), summarize(&status["message"]))
+pub fn parse_status(status: &Value) -> (TaskPhase, Option<StatusMessage>) {
+    status_of(&status["state"], &status["message"])
 }
 
-/// The start of a message's text, if it has any.
-fn summarize(message: &Value) -> Option<Box<str>> {
+fn status_of(state: &Value, message: &Value) -> (TaskPhase, Option<StatusMessage>) {
+    let phase = phase(state);
     let parts: Vec<String> = Part::all_of(message).iter().map(Part::describe).collect();
-    let text = excerpt(&parts.join(" "));
-    if text.is_empty() { None } else { Some(text.into()) }
+    (phase, status_message(phase, &parts.join(" ")))
 }
 
 /// A state that is not known here is no ending, so the task counts as working.

@@ -59,6 +59,7 @@ fn claims(hints: &Value) -> Claims {
         read_only: hints["readOnlyHint"] == true,
         additive: hints["destructiveHint"] == false,
         idempotent: hints["idempotentHint"] == true,
+        writes: hints["readOnlyHint"] == false || hints["destructiveHint"] == true,
         ..Claims::default()
     }
 }

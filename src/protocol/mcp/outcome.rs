@@ -13,6 +13,7 @@ use serde_json::value::RawValue;
 use super::ToolResult;
 use super::task::Status;
 use crate::engine::{Cause, Outcome, Retryability};
+use crate::protocol::error_text::{self, ErrorClass};
 use crate::protocol::http::status_line;
 use crate::protocol::jsonrpc::{Message, object};
 use crate::util::json::parse_bounded;
@@ -24,15 +25,13 @@ const METHOD_NOT_FOUND: i64 = -32601;
 const INVALID_PARAMS: i64 = -32602;
 const HEADER_MISMATCH: i64 = -32020;
 const UNSUPPORTED_VERSION: i64 = -32022;
+const URL_ELICITATION_REQUIRED: i64 = -32042;
 
 /// How long to leave an earlier attempt with the same key to finish.
 const IN_PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 /// How many of the pages that an error names are reported.
 const MAX_PAGES: usize = 4;
 
-/// The endings of the SDK clients' errors for a lost reply, which a bridge passes on as the tool's own error.
-const LOST_REPLY_SUFFIXES: [&str; 4] =
-    ["connection closed", "stream ended without a response", "-32001: request timed out", "'tools/call' timed out"];
 /// The errors of a tool that asks questions in the legacy way, when it is called in the modern revision.
 const LEGACY_ELICITATION_ERRORS: [&str; 2] = ["has no back-channel", "unavailable on 2026-07-28 connections"];
 
@@ -57,6 +56,8 @@ pub struct RequestContext {
     pub is_version_rejected: bool,
     /// The server has made a request of its own meanwhile, which may have come from this request's handler.
     pub may_have_asked: bool,
+    /// The request calls an agent's own tool, whose error may hold a file's content or a command's output.
+    pub is_built_in: bool,
 }
 
 impl RequestContext {
@@ -77,6 +78,7 @@ pub struct HttpContext {
     pub is_modern: bool,
     pub has_session: bool,
     pub retry_after: Duration,
+    pub asks_for_retry: bool,
     pub lacks_scope: bool,
     pub is_json_or_events: bool,
 }
@@ -108,11 +110,14 @@ impl HttpContext {
     }
 
     /// The outcome of an exchange that is over, and held no JSON-RPC answer.
-    pub fn without_answer(&self, body: &str, broke: Option<&str>) -> Outcome {
+    pub fn without_answer(&self, body: &str, broke: Option<&str>, context: RequestContext) -> Outcome {
         if let Some(refusal) = self.refusal(body) {
             return refusal;
         }
         let status = self.status_line();
+        if self.asks_for_retry && context.is_work {
+            return Outcome::Failure(self.transient(format!("the server asked for a retry with {status}")));
+        }
         Outcome::Lost(match (self.status, broke) {
             (None | Some(200..=299), Some(cause)) => {
                 self.transient(format!("the connection broke with no answer ({cause})"))
@@ -133,6 +138,8 @@ impl HttpContext {
 struct RpcError {
     code: Option<i64>,
     message: String,
+    /// What the whole message says.
+    class: ErrorClass,
     is_key_in_progress: bool,
     is_key_conflict: bool,
     /// The pages that the server wants visited before another try.
@@ -143,9 +150,11 @@ impl RpcError {
     fn parse(error: &RawValue) -> RpcError {
         let error: Value = parse_bounded(error.get()).unwrap_or_default();
         let pages = error["data"]["elicitations"].as_array().into_iter().flatten();
+        let message = error["message"].as_str().or(error.as_str()).unwrap_or_default();
         RpcError {
             code: error["code"].as_i64(),
-            message: excerpt(error["message"].as_str().or(error.as_str()).unwrap_or_default()),
+            message: excerpt(message),
+            class: error_text::classify(message),
             is_key_in_progress: error["data"]["type"] == "idempotency_key_in_progress",
             is_key_conflict: error["data"]["type"] == "idempotency_key_conflict",
             pages: pages
@@ -179,7 +188,7 @@ pub fn response(
         (Some(_), Some(_)) => unclear("the peer answered with both a result and an error"),
         (None, None) => unclear("the peer answered with neither a result nor an error"),
         (Some(_), None) if id_match != IdMatch::Own => unclear("a result came back under another request's id"),
-        (Some(result), None) => classify_result(result),
+        (Some(result), None) => classify_result(result, context),
         (None, Some(error)) => classify_error(error, http.unwrap_or(&HttpContext::default()), id_match, context),
     }
 }
@@ -209,7 +218,7 @@ pub fn task_result(result: &RawValue) -> Outcome {
         let fields = object::<HashMap<String, &RawValue>>(result.get());
         fields.is_some_and(|fields| fields.keys().all(|name| name == "_meta" || name == "resultType"))
     };
-    let outcome = classify_result(result);
+    let outcome = classify_result(result, RequestContext::default());
     if matches!(outcome, Outcome::NeedsInput | Outcome::Deferred) || is_bare() {
         return Outcome::Unclear(Cause::permanent("its task ended without a result"));
     }
@@ -222,7 +231,13 @@ pub fn rejects_version(message: &Message<'_>) -> bool {
 }
 
 pub fn task_error(error: &RawValue) -> Outcome {
-    Outcome::Failure(Cause::permanent(format!("its task failed with {}", RpcError::parse(error).text())))
+    let error = RpcError::parse(error);
+    let text = format!("its task failed with {}", error.text());
+    if error.class.is_lost_reply() {
+        Outcome::lost_behind_peer(&text)
+    } else {
+        Outcome::Failure(Cause::permanent(text))
+    }
 }
 
 /// The fields of a result that can make it anything but a success.
@@ -244,7 +259,7 @@ impl ResultFlags<'_> {
     }
 }
 
-fn classify_result(result: &RawValue) -> Outcome {
+fn classify_result(result: &RawValue, context: RequestContext) -> Outcome {
     let unclear = |text: String| Outcome::Unclear(Cause::permanent(text));
     let Some(flags) = object::<ResultFlags>(result.get()) else {
         return unclear("the peer answered with a malformed result".into());
@@ -255,7 +270,9 @@ fn classify_result(result: &RawValue) -> Outcome {
     };
     match flags.result_type.map_or(r#""complete""#, RawValue::get) {
         r#""input_required""# => Outcome::NeedsInput,
-        r#""complete""# if flags.is_error.is_some_and(|flag| flag.get() != "false") => classify_failure(result.get()),
+        r#""complete""# if flags.is_error.is_some_and(|flag| flag.get() != "false") => {
+            classify_failure(result.get(), context)
+        }
         r#""complete""# if flags.task.is_some_and(|task| task.get().contains(r#""taskId""#)) => handle(),
         r#""task""# => handle(),
         r#""complete""# => Outcome::Success,
@@ -263,19 +280,19 @@ fn classify_result(result: &RawValue) -> Outcome {
     }
 }
 
-fn classify_failure(result: &str) -> Outcome {
-    let text = ToolResult::parse(result).map(|result| result.texts().join(" ")).unwrap_or_default();
+fn classify_failure(result: &str, context: RequestContext) -> Outcome {
+    let text = ToolResult::parse(result).unwrap_or_default().error_text();
     let quoted = if text.is_empty() { String::new() } else { format!(" ({})", excerpt(&text)) };
-    if reported_loss(&text).is_some() {
-        return Outcome::Unclear(Cause::permanent(format!("the peer reported a reply as lost further along{quoted}")));
+    let reported = format!("the tool reported an error{quoted}");
+    let is_lost_reply = if context.is_built_in {
+        error_text::ends_with_lost_reply(&text)
+    } else {
+        error_text::classify(&text).is_lost_reply()
+    };
+    if is_lost_reply {
+        return Outcome::lost_behind_peer(&reported);
     }
-    Outcome::Failure(Cause::permanent(format!("the tool reported an error{quoted}{}", advice(&text))))
-}
-
-/// The words by which a tool's error says that a reply was lost further along, if it ends with such.
-pub fn reported_loss(text: &str) -> Option<&'static str> {
-    let ending = text[text.floor_char_boundary(text.len().saturating_sub(64))..].to_ascii_lowercase();
-    LOST_REPLY_SUFFIXES.into_iter().find(|loss| ending.trim_end_matches(['.', ' ', '\n']).ends_with(loss))
+    Outcome::Failure(Cause::permanent(reported + advice(&text)))
 }
 
 fn advice(error: &str) -> &'static str {
@@ -315,7 +332,13 @@ fn classify_error(raw: &RawValue, http: &HttpContext, id_match: IdMatch, context
         let retryability = Retryability::After(IN_PROGRESS_PAUSE);
         return Outcome::Unclear(Cause::new(text, retryability));
     }
+    if http.asks_for_retry && context.is_work {
+        return Outcome::Failure(http.transient(answered()));
+    }
+    // A server may pass on whatever its tool's own request failed with, under any code.
+    let is_from_tool = context.is_work && id_match == IdMatch::Own && status < 300;
     match error.code {
+        Some(INVALID_PARAMS) if is_from_tool && error.class.is_lost_reply() => Outcome::lost_behind_peer(&answered()),
         Some(INVALID_PARAMS) if is_dispatchers && error.is_key_conflict => {
             Outcome::Failure(Cause::permanent(format!("{}, as it knows its key from another request", answered())))
         }
@@ -336,12 +359,17 @@ fn classify_error(raw: &RawValue, http: &HttpContext, id_match: IdMatch, context
                 Outcome::Unclear(Cause::new(text, retryability))
             }
         }
-        Some(-32042) if !error.pages.is_empty() => Outcome::Unclear(Cause::permanent(format!(
-            "{}, and wants a visit to {}",
-            answered(),
-            error.pages.join(" and ")
-        ))),
-        Some(-32021 | -32042) => Outcome::Unclear(Cause::permanent(answered())),
+        Some(URL_ELICITATION_REQUIRED) => {
+            let visit = Some(error.pages.join(" and ")).filter(|pages| !pages.is_empty());
+            let visit = visit.map(|pages| format!(", and wants a visit to {pages}")).unwrap_or_default();
+            let cause = Cause::permanent(answered() + &visit);
+            let is_about_call = context.is_work && id_match == IdMatch::Own;
+            if is_about_call { Outcome::Failure(cause) } else { Outcome::Unclear(cause) }
+        }
+        Some(-32021) => Outcome::Unclear(Cause::permanent(answered())),
+        _ if is_from_tool && matches!(error.class, ErrorClass::RetryRequested | ErrorClass::Rejected) => {
+            Outcome::Failure(http.transient(answered()))
+        }
         _ => Outcome::Unclear(if status == 403 { Cause::permanent(answered()) } else { http.transient(answered()) }),
     }
 }

@@ -48,6 +48,12 @@ impl ToolResult {
         format!("({})", details.into_iter().flatten().collect::<Vec<&str>>().join(", "))
     }
 
+    /// All that the result says in words, if it is an error: its texts, and then its structured content.
+    pub fn error_text(&self) -> String {
+        let structured = self.structured.as_ref().map(Value::to_string);
+        self.texts().into_iter().chain(structured.as_deref()).collect::<Vec<&str>>().join("\n")
+    }
+
     pub fn texts(&self) -> Vec<&str> {
         self.content.iter().filter_map(|block| block["text"].as_str().or(block["resource"]["text"].as_str())).collect()
     }

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::elicitation::InputRequests;
-
-use crate::engine::{TaskId, TaskPhase};
+use crate::engine::{StatusMessage, TaskId, TaskPhase};
+use crate::protocol::error_text::status_message;
 use crate::protocol::jsonrpc::{object, text, value};
 use crate::util::text::excerpt;
 
@@ -46,7 +46,7 @@ pub struct Status {
     pub created: Option<String>,
     /// `None` for a status that neither design has.
     pub phase: Option<TaskPhase>,
-    pub status_text: Option<Box<str>>,
+    pub message: Option<StatusMessage>,
     pub interval: Option<Duration>,
     /// The error or the result of the tool call, if the task has ended and holds either.
     pub ending: Option<Result<Box<RawValue>, Box<RawValue>>>,
@@ -97,9 +97,7 @@ impl Status {
             id: task.task_id?.as_str().into(),
             created: text(task.created_at).as_deref().map(excerpt),
             phase,
-            status_text: text(task.status_message)
-                .filter(|message| !message.is_empty())
-                .map(|message| excerpt(&message).into()),
+            message: phase.zip(text(task.status_message)).and_then(|(phase, text)| status_message(phase, &text)),
             interval: value(task.poll_interval).as_f64().map(|millis| Duration::from_millis(millis as u64)),
             ending,
             input_requests: if phase == Some(TaskPhase::InputRequired) {

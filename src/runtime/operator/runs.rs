@@ -61,7 +61,9 @@ pub fn start_run(
     let cannot_verify =
         rules.verify.as_ref().is_some_and(|verify| arguments::fill_lookup(verify, &known, call.sent_key()).is_err());
     // Following a task needs no arguments, and neither does a run that will find the call finished.
-    let is_over = goal == Goal::Complete && !matches!(call.state(), State::InDoubt | State::NotRun | State::NeedsInput);
+    let is_unfinished = matches!(call.state(), State::InDoubt | State::NotRun | State::NeedsInput)
+        || (call.is_failed_write() && rules.rules.has_lookup());
+    let is_over = goal == Goal::Complete && !is_unfinished;
     let needs_arguments = (goal.may_send() && !is_over) || (goal == Goal::Verify && cannot_verify);
     if needs_arguments && let Some(problem) = withheld::why_arguments_missing(&recorder.session(), &call)? {
         return Err(Error::Refused(problem));

@@ -107,6 +107,9 @@ fn for_state(call: &Call) -> Vec<SuggestedAction> {
             suggest(NextAction::ForceRetry, "sends it again with the same key"),
             suggest(NextAction::Resolve, RESOLVE_EFFECT),
         ],
+        State::Failed if call.is_verifiable_failure() => {
+            vec![suggest(NextAction::Verify, "looks for an effect that came before the error")]
+        }
         State::NotRun if call.target.is_work() && call.stop_reason() != Some(StopReason::NoKey) => {
             vec![suggest(NextAction::Retry, "sends it with the same key")]
         }

@@ -1,6 +1,6 @@
 //! Keeps a server from loosening a tool's rules by changing its claims in mid-session.
 //!
-//! A claim counts only if every definition of the tool in the session has made it.
+//! A claim that loosens them counts only if every definition of the tool in the session has made it.
 
 use hashbrown::HashMap;
 
@@ -35,6 +35,7 @@ impl HintHistory {
             read_only: claims.read_only && common.read_only,
             additive: claims.additive && common.additive,
             idempotent: claims.idempotent && common.idempotent,
+            writes: claims.writes || common.writes,
             late_key: hints.was_keyless && (claims.key_argument || claims.key_field),
             ..claims
         }

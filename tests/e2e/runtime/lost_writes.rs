@@ -120,7 +120,7 @@ fn fault_05_only_a_check_ahead_of_dispatch_proves_not_run() {
     });
     let home = Home::with(&server, "");
     let refusals = [401, 405, 406, 413, 415];
-    let doubts = [-32700, -32600, -32601, -32020, -32022, 202, 400, 403, 408, 429, 503];
+    let doubts = [-32700, -32600, -32601, -32020, -32022, 202, 400, 403, 408, 503];
     for amount in refusals {
         home.run(&format!("call shop charge amount={amount}")).ends("not_run 0");
     }

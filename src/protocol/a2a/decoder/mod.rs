@@ -408,7 +408,8 @@ impl Exchange {
                 signals.push(Signal::TaskUpdate(task, TaskUpdate::Forgotten));
             }
         }
-        self.conclude(error.outcome(self.dialect), reply, signals);
+        let outcome = if self.op.is_send() { error.outcome_of_send(self.dialect) } else { error.outcome(self.dialect) };
+        self.conclude(outcome, reply, signals);
     }
 
     fn handle_malformed(&mut self, problem: String, reply: Option<MessageRef>, signals: &mut Vec<Signal>) {

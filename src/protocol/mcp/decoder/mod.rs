@@ -19,7 +19,7 @@ use crate::engine::{
 };
 use crate::journal::{End, ExchangeEnding, ExchangeId, Frame, ReportedOutcome, Response, Shape};
 use crate::net::{MAX_FRAME_BYTES, sse};
-use crate::protocol::http::retry_after;
+use crate::protocol::http::{asks_for_retry, retry_after};
 use crate::protocol::jsonrpc::{AttemptRef, Message, texts_of};
 use crate::util::text::{excerpt, size};
 
@@ -108,6 +108,8 @@ pub struct Decoder {
     revision: Option<Box<str>>,
     /// The latest handshake or list was refused for its protocol version.
     is_version_rejected: bool,
+    /// The link stands for an agent's own tools, in an imported trace.
+    pub is_built_in: bool,
     /// The tools that the server has listed since it last announced a change.
     listed: hashbrown::HashSet<Box<str>>,
     signals: Vec<Signal>,
@@ -244,6 +246,7 @@ impl Decoder {
             is_listed: parsed.method == super::CALL_TOOL && self.listed.contains(&*parsed.name()),
             is_version_rejected: self.is_version_rejected,
             may_have_asked: false,
+            is_built_in: self.is_built_in,
         };
         self.pending.open.insert(key, Request { attempt, token, session: session.map(Into::into), kind, context });
     }
@@ -287,6 +290,7 @@ impl Decoder {
             |name: &str| response.headers.get(name).map(|value| value.to_ascii_lowercase()).unwrap_or_default();
         http.status = Some(response.status);
         http.retry_after = retry_after(response, wall);
+        http.asks_for_retry = asks_for_retry(response);
         http.lacks_scope = header("www-authenticate").contains("insufficient_scope");
         let content_type = header("content-type");
         http.is_json_or_events =
@@ -389,6 +393,7 @@ impl Decoder {
             self.signals.push(Signal::SessionLost);
         }
         for (key, attempt) in open {
+            let context = self.pending.open.get(&key).map(|request| request.context).unwrap_or_default();
             if end.how == ExchangeEnding::Left {
                 self.emit(attempt, CallEvent::Abandoned { attempt: attempt.attempt, why: AbandonReason::Disconnect });
             }
@@ -403,9 +408,9 @@ impl Decoder {
             let outcome = match end.how {
                 ExchangeEnding::Unsent => Outcome::NotSent(Cause::transient(reason)),
                 ExchangeEnding::Refused => Outcome::Refused(Cause::transient("the server refused its HTTP/2 stream")),
-                ExchangeEnding::Broken => http.without_answer(&body, Some(reason)),
+                ExchangeEnding::Broken => http.without_answer(&body, Some(reason), context),
                 ExchangeEnding::Complete | ExchangeEnding::Closed | ExchangeEnding::Left => {
-                    http.without_answer(&body, None)
+                    http.without_answer(&body, None, context)
                 }
             };
             self.conclude(attempt, outcome);
@@ -423,7 +428,7 @@ impl Decoder {
             if end.how == ExchangeEnding::Left {
                 self.emit(attempt, CallEvent::Abandoned { attempt: attempt.attempt, why: AbandonReason::Disconnect });
             }
-            self.conclude(attempt, http.without_answer("", end.reason.as_deref()));
+            self.conclude(attempt, http.without_answer("", end.reason.as_deref(), RequestContext::default()));
         }
         self.withdraw_server_requests(|own_session| own_session == session);
         self.signals.push(Signal::SessionLost);

@@ -11,7 +11,7 @@ pub enum FieldKind {
     Keyword,
     /// Content that is withheld, but whose presence matters.
     Text,
-    /// Like `Text`, but the [keywords](REFUSAL_KEYWORDS) that show a refusal are kept.
+    /// Like `Text`, but the [keywords](REFUSAL_KEYWORDS) that show a refusal are kept, and so is the error's class.
     ErrorMessage,
     /// The same, where a cancellation is classified by a part of it.
     CancelReason,
@@ -86,6 +86,7 @@ impl FieldKind {
             (Params | Outcome, "isError" | "resultType" | "pollInterval" | "pollIntervalMs") => Keyword,
             (Params | Outcome, "requestState") => Text,
             (Params | Outcome, "status") => Status,
+            (Params | Outcome, "statusMessage") => ErrorMessage,
             (Params | Outcome, "task") => Outcome,
             (Params | Outcome, "inputRequests") => Questions,
             (Meta, "progressToken" | "traceparent" | "dev.indoubt/key" | "taskId") => Id,

@@ -16,7 +16,7 @@ use crate::journal::placeholder;
 use crate::protocol::mcp::CancelReason;
 use crate::protocol::mcp::ToolResult;
 use crate::protocol::mcp::key::{self, KeyPath};
-use crate::protocol::{a2a, jsonrpc};
+use crate::protocol::{a2a, error_text, jsonrpc};
 use crate::util::json::Object;
 
 /// Nothing that a verdict depends on lies deeper.
@@ -115,6 +115,12 @@ impl Stripper<'_> {
         keywords.fold(self.key.placeholder(text), |marker, keyword| format!("{marker} {keyword}"))
     }
 
+    /// The same for an error's message, with the words that stand for its class.
+    fn message_placeholder(self, text: &str) -> String {
+        let words = error_text::stand_in(text).map(|words| format!(" {words}")).unwrap_or_default();
+        self.error_placeholder(text) + &words
+    }
+
     fn value(self, kind: FieldKind, json: &str, depth: usize) -> String {
         if json == "null" {
             return json.to_owned();
@@ -136,8 +142,9 @@ impl Stripper<'_> {
             {
                 json.to_owned()
             }
-            (FieldKind::ErrorMessage | FieldKind::Error, Some(b'"')) => {
-                quote(&self.error_placeholder(text().as_deref().unwrap_or(json)))
+            // In HTTP+JSON of A2A 0.3, an error has its message where a send has its own.
+            (FieldKind::ErrorMessage | FieldKind::Error | FieldKind::Message, Some(b'"')) => {
+                quote(&self.message_placeholder(text().as_deref().unwrap_or(json)))
             }
             (FieldKind::CancelReason, Some(b'"')) => quote(&self.reason_placeholder(text().as_deref().unwrap_or(json))),
             _ => hidden(),
@@ -183,6 +190,9 @@ impl Stripper<'_> {
         if kind == FieldKind::Outcome && fields.get("isError").is_some_and(|flag| flag.get() != "false") {
             kept.extend(lost_reply(&rest).map(|content| field_json("content", &content.to_string())));
         }
+        if kind == FieldKind::Status && self.is_a2a {
+            kept.extend(lost_reply_in_status(fields, &rest).map(|message| field_json("message", &message.to_string())));
+        }
         // Every loss shows in a field of this name, so that no reader takes a stripped message for the whole.
         if is_marked || !rest.is_empty() {
             kept.push(field_json(placeholder::FIELD, &quote(&self.key.value_placeholder(&rest.into()))));
@@ -203,11 +213,20 @@ impl Stripper<'_> {
     }
 }
 
-/// The stripped content of a tool's error that reports a lost reply. Only the words that report the loss are kept.
+/// The stripped content of a tool's error that reports a lost reply. Fixed words stand for that report.
 fn lost_reply(withheld: &Object) -> Option<Value> {
-    let result = ToolResult::deserialize(&json!({"content": withheld.get("content")?})).ok()?;
-    let words = crate::protocol::mcp::reported_loss(&result.texts().join(" "))?;
+    let content = withheld.get("content").cloned().unwrap_or(json!([]));
+    let result = json!({"content": content, "structuredContent": withheld.get("structuredContent")});
+    let text = ToolResult::deserialize(result).ok()?.error_text();
+    let words = error_text::classify(&text).is_lost_reply().then(|| error_text::stand_in(&text))??;
     Some(json!([{"type": "text", "text": words}]))
+}
+
+/// The same for the status message of an A2A task that has failed.
+fn lost_reply_in_status(status: &RawFields<'_>, withheld: &Object) -> Option<Value> {
+    let status = json!({"state": status.read::<Value>("state")?, "message": withheld.get("message")?});
+    let (_, message) = a2a::parse_status(&status);
+    message?.is_lost_reply.then(|| json!({"parts": [{"text": error_text::LOST_REPLY}]}))
 }
 
 fn items(json: &str) -> Option<Vec<&RawValue>> {

@@ -35,8 +35,9 @@ fn a_lost_first_reply_is_found_by_its_context_and_key() {
 
 #[test]
 fn only_a_refusal_before_dispatch_proves_that_no_task_started() {
-    let doubts = [307, 400, 401, 403, 404, 405, 408, 415, 429, 500, 502, 503, 504];
-    let statuses = [(413, "not_run 0")].into_iter().chain(doubts.map(|status| (status, "in_doubt 0-1")));
+    let doubts = [307, 400, 401, 403, 404, 405, 408, 415, 500, 502, 503, 504];
+    let statuses =
+        [(413, "not_run 0"), (429, "failed 0-1")].into_iter().chain(doubts.map(|status| (status, "in_doubt 0-1")));
     let codes = [-32001, -32003, -32004, -32005, -32009, -32600, -32601, -32602].map(|code| (code, "failed 0-1"));
     let others = [(-32603, "in_doubt 0-1"), (-32006, "in_doubt 0-1"), (-32700, "in_doubt 0-1")];
     for (code, verdict) in statuses.chain(codes).chain(others) {
@@ -49,7 +50,7 @@ fn only_a_refusal_before_dispatch_proves_that_no_task_started() {
         });
         let home = courier.home("settle = '1h'");
         // The budget leaves no room to wait for `settle`.
-        let budget = if verdict.starts_with("in_doubt") { "--budget 1s" } else { "" };
+        let budget = if verdict.starts_with("in_doubt") || code == 429 { "--budget 1s" } else { "" };
         home.run(&format!("send courier go {budget}")).ends(verdict).says(&code.to_string());
         assert_eq!(courier.got("send").len(), 1, "{code}");
     }

@@ -153,6 +153,6 @@ fn a_retry_after_beyond_the_budget_ends_the_call() {
     for pause in ["3600", "1e18", "Fri, 01 Jan 2100 00:00:00 GMT"] {
         let header = format!("retry-after: {pause}");
         let server = Server::on(Transport::Http, "lookup", move |turn| turn.head(429, &[&header]).hang_up());
-        Home::with(&server, "contract = 'read'").run("call shop lookup").ends("in_doubt 0-1").says("over_budget");
+        Home::with(&server, "contract = 'read'").run("call shop lookup").ends("failed 0-1").says("over_budget");
     }
 }

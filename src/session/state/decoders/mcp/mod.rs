@@ -18,6 +18,7 @@ use crate::protocol::jsonrpc::{AttemptRef, Message, texts_of};
 use crate::protocol::mcp::{ClientChannel, Decoder, ParsedRequest, Preparsed, Signal};
 use crate::session::state::context::Context;
 use crate::session::state::observe::StoppedRequest;
+use crate::session::state::peers::PeerProtocol;
 
 #[derive(Default)]
 pub(in crate::session::state) struct McpDecoder {
@@ -49,6 +50,9 @@ impl ProtocolDecoder for McpDecoder {
         // The link's `open` may be the line that is damaged, and its frames still count.
         let decoder = self.links.entry(link).or_default();
         let peer = context.peers.on_link(link);
+        if matches!(event, Event::Send(_) | Event::Observed(_)) {
+            decoder.is_built_in = context.peers.protocol_of(peer) == Some(PeerProtocol::BuiltIn);
+        }
         let record = context.records.latest();
         let mut sender = Callers::default();
         match event {

@@ -2,13 +2,17 @@
 
 use crate::engine::{AbandonReason, CallEvent, Cause, Outcome};
 use crate::journal::{ReportedOutcome, ReportedOutcomeKind as Kind};
+use crate::protocol::error_text;
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::Decoder;
 use crate::session::state::context::Context;
 
 pub(super) fn apply(context: &mut Context<'_>, decoder: &mut Decoder, reported: &ReportedOutcome) {
-    for attempt in decoder.reported(reported, is_final(reported.how)) {
-        apply_to_attempt(context, attempt, reported.how, &reported.text);
+    // The importers that wrote these records took most lost replies for failures.
+    let is_lost_reply = reported.how == Kind::Failure && error_text::classify(&reported.text).is_lost_reply();
+    let how = if is_lost_reply { Kind::Unclear } else { reported.how };
+    for attempt in decoder.reported(reported, is_final(how)) {
+        apply_to_attempt(context, attempt, how, &reported.text);
     }
 }
 

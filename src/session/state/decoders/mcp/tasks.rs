@@ -5,7 +5,8 @@ use hashbrown::{HashMap, HashSet};
 use super::definitions::Definitions;
 use super::questions;
 use crate::engine::{
-    CallEvent, Cause, ChunkRef, Digest, MessageRef, Outcome, Question, QuestionChannel, TaskId, TaskPhase, TaskUpdate,
+    CallEvent, Cause, ChunkRef, Digest, MessageRef, Outcome, Question, QuestionChannel, StatusMessage, TaskId,
+    TaskPhase, TaskUpdate,
 };
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::TaskEvent;
@@ -144,7 +145,7 @@ impl McpTasks {
         if !keys.is_empty() {
             tracked.asked = keys;
         }
-        recipient.report_phase(context, phase, status.status_text.clone());
+        recipient.report_phase(context, phase, status.message.clone());
 
         let is_asking = context.calls[call].questions().iter().any(|question| question.closed.is_none());
         if input.requests.is_empty() {
@@ -211,9 +212,9 @@ impl Recipient<'_> {
         context.calls[self.task.call].questions().iter().rfind(is_open).map(|question| question.source)
     }
 
-    fn report_phase(self, context: &mut Context<'_>, phase: TaskPhase, status_text: Option<Box<str>>) {
+    fn report_phase(self, context: &mut Context<'_>, phase: TaskPhase, message: Option<StatusMessage>) {
         let chunk = ChunkRef { message: self.message, source: ChunkRef::ANSWER, is_whole: true };
-        self.task.update(context, TaskUpdate::Reported { status: Some((phase, status_text)), chunk });
+        self.task.update(context, TaskUpdate::Reported { status: Some((phase, message)), chunk });
     }
 
     /// Ends the attempt that was deferred to the task.
@@ -222,11 +223,16 @@ impl Recipient<'_> {
         let Some(task) = self.task.get(context) else { return };
         let is_deferred = |index: &usize| call.attempts.get(*index).is_some_and(|attempt| attempt.is_deferred());
         let Some(attempt) = task.attempt.filter(is_deferred) else { return };
+        let failure = || {
+            let detail = task.status_text.as_ref().map(|text| format!(" ({text})")).unwrap_or_default();
+            format!("its task failed{detail}")
+        };
         let outcome = match outcome {
+            Outcome::Unclear(cause) if cause.is_lost_reply => outcome.clone(),
+            _ if task.has_lost_reply => Outcome::lost_behind_peer(&failure()),
             // The result of a failed task need not say that it is one.
             Outcome::Success | Outcome::Unclear(_) if task.phase == TaskPhase::Failed => {
-                let detail = task.status_text.as_ref().map(|text| format!(" ({text})")).unwrap_or_default();
-                Outcome::Failure(Cause::permanent(format!("its task failed{detail}")))
+                Outcome::Failure(Cause::permanent(failure()))
             }
             other => other.clone(),
         };
