@@ -147,7 +147,10 @@ impl Decider<'_> {
         // A tool's own error is final, whatever the contract. A request to retry is not, but proves nothing either.
         let is_final_error =
             matches!(outcome, Some(Outcome::Failure(cause)) if cause.retryability == Retryability::Never);
-        if is_final_error || outcome == Some(&Outcome::NeedsInput) || is_unanswered {
+        // A guarded client gets that request at once, and the guard verifies when the client's own retry comes.
+        let is_passed_on =
+            matches!(outcome, Some(Outcome::Failure(_))) && last.is_some_and(|last| self.leaves_retry_to_client(last));
+        if is_final_error || is_passed_on || outcome == Some(&Outcome::NeedsInput) || is_unanswered {
             return true;
         }
         // Nothing is sent beside a task that is open, or in place of one that has just been cancelled.

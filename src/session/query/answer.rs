@@ -3,14 +3,10 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::payloads::Payloads;
-use crate::engine::MessageRef;
-use crate::journal::{self, Event, Shape};
 use crate::protocol::a2a::{self, ParsedResponse};
 use crate::protocol::acp::run::{self, RunResponse};
 use crate::protocol::jsonrpc;
 use crate::protocol::mcp::ToolResult;
-use crate::protocol::wire_message::WireMessage;
 use crate::util::json::{Outline, ParseError, exceeds_token_limit, parse_bounded};
 
 /// The JSON of a response, exactly as the peer wrote it.
@@ -97,19 +93,5 @@ impl Answer {
     /// The parsed JSON, or null if it is nested too deeply to parse.
     pub fn value(&self) -> Value {
         serde_json::from_str(self.json()).unwrap_or_default()
-    }
-}
-
-impl Payloads<'_> {
-    /// The line, body or event that holds a message, in the bytes that the peer sent.
-    pub fn wire_message(self, (record_ref, _): MessageRef) -> Result<Option<WireMessage>, journal::Error> {
-        self.session.rows().read(record_ref, |record| {
-            let Event::Recv(frame) = &record.event else { return None };
-            match frame.shape {
-                None => Some(WireMessage::bare(frame.payload().bytes())),
-                Some(Shape::Event) => Some(WireMessage::event(frame.payload().bytes())),
-                Some(Shape::Unterminated | Shape::Cut) => None,
-            }
-        })
     }
 }

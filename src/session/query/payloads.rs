@@ -6,10 +6,11 @@ use super::answer::Answer;
 use super::protocol;
 use crate::config::rules::compensate::CallTemplate;
 use crate::engine::{Call, CallIndex, Digest, MessageRef, RecordRef, Task};
-use crate::journal::{self, Event, Frame, Record};
+use crate::journal::{self, Event, Frame, Record, Shape};
 use crate::protocol::jsonrpc::{Message, texts_of};
 use crate::protocol::mcp::key::KeyPath;
 use crate::protocol::mcp::observed;
+use crate::protocol::wire_message::WireMessage;
 use crate::session::Session;
 
 /// The arguments of a call from a trace that does not hold them.
@@ -91,6 +92,18 @@ impl Payloads<'_> {
                 Event::Outcome(outcome) => answer(outcome.result, outcome.error),
                 Event::Inherit(inherit) => answer(inherit.result, inherit.error),
                 _ => None,
+            }
+        })
+    }
+
+    /// The line, body or event that holds a message, in the bytes that the peer sent.
+    pub fn wire_message(self, (record_ref, _): MessageRef) -> Result<Option<WireMessage>, journal::Error> {
+        self.session.rows().read(record_ref, |record| {
+            let Event::Recv(frame) = &record.event else { return None };
+            match frame.shape {
+                None => Some(WireMessage::bare(frame.payload().bytes())),
+                Some(Shape::Event) => Some(WireMessage::event(frame.payload().bytes())),
+                Some(Shape::Unterminated | Shape::Cut) => None,
             }
         })
     }

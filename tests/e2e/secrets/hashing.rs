@@ -359,7 +359,7 @@ fn a_guard_knows_a_doubt_whichever_rule_it_was_recorded_under() {
             _ => turn.handle_normally(),
         });
         let home = Home::ruled(before);
-        assert_eq!(guard_outcome(&Client::new(&home, &server, "--guard").call("charge", CANARY)), "unknown!");
+        assert_eq!(guard_outcome(&Client::new(&home, &server, "--guard").call("charge", CANARY)), "passed!");
         home.configure(&format!("[peers.shop]\n{after}"));
         let client = Client::new(&home, &server, "--guard");
         assert_eq!((guard_outcome(&client.call("charge", CANARY)), server.charges()), ("unknown!".into(), (1, 0)));

@@ -134,6 +134,33 @@ fn an_error_that_leaves_a_doubt_passes_unless_a_verify_rule_settles_it() {
 }
 
 #[test]
+fn the_clients_own_retry_goes_through_after_a_request_to_retry() {
+    for (status, rules) in [(429, ""), (503, ""), (200, ""), (429, VERIFY), (200, VERIFY)] {
+        let server = Server::on(Transport::Http, "charge", move |turn| match (turn.nth, status) {
+            (1, 200) => turn.send(turn.error(-32042, "Visit a page first")),
+            (1, _) => turn.head(status, &["retry-after: 0"]).hang_up(),
+            _ => turn.handle_normally(),
+        });
+        let home = Home::ruled(&format!("[peers.shop.tools.charge]\n{rules}"));
+        let client = Client::new(&home, &server, "--guard");
+        assert_eq!((client.exchange(client.begin("charge", "A")).status(), server.charges()), (status, (1, 0)));
+        let retry = client.call("charge", "A");
+        assert_eq!((guard_outcome(&retry), server.charges()), ("passed".into(), (2, 1)), "{status} {rules}: {retry}");
+    }
+    for (dialect, method) in [(Dialect::Rpc, "SendMessage"), (Dialect::Old, "message/send")] {
+        let courier = A2aPeer::on(dialect, "send", |request| match request.nth {
+            1 => request.turn.head(429, &["retry-after: 0"]).hang_up(),
+            _ => request.handle_normally(),
+        });
+        let home = Home::empty();
+        let tap = Client::before(&home, &courier, "--guard");
+        assert_eq!(tap.a2a(method, message("m1", "go")).status(), 429);
+        let retry = tap.a2a(method, message("m1", "go")).body();
+        assert_eq!((retry.contains("shipped"), courier.sends()), (true, (2, 1)), "{retry}");
+    }
+}
+
+#[test]
 fn a_servers_error_is_no_challenge() {
     let server = Server::on(Transport::Http, "charge", |turn| match turn.nth {
         1 => turn.hang_up(),
