@@ -158,6 +158,18 @@ fn check_resend(call: &Call) -> Result<(), ActionRefusal> {
 
 fn check_resolve(call: &Call, ran: Option<bool>) -> Result<(), ActionRefusal> {
     refuse_if(call.is_active(), ActionRefusal::StillActive)?;
+    check_against_evidence(call, ran)
+}
+
+/// Whether a guarded client's user could truthfully say either that the call ran or that it did not.
+///
+/// The blocked request that the user is asked for may still be open, but nothing else may be under way.
+pub fn can_be_put_to_user(call: &Call) -> bool {
+    let is_idle = !call.has_active_run() && call.awaited_attempt().is_none();
+    is_idle && [true, false].into_iter().all(|ran| check_against_evidence(call, Some(ran)).is_ok())
+}
+
+fn check_against_evidence(call: &Call, ran: Option<bool>) -> Result<(), ActionRefusal> {
     match ran {
         Some(true) => refuse_if(call.attempts.iter().all(Attempt::never_ran), ActionRefusal::NeverReachedTool),
         Some(false) => {

@@ -116,6 +116,15 @@ pub fn passed_attempt(call: &Call, request: usize, response: GuardResponse) -> O
     (is_about_own && last.has_response() && !is_settled && !hides_doubt).then_some(last)
 }
 
+/// Whether a request is a retry that its call's doubt blocks, as opposed to the request whose own attempt was lost.
+pub fn is_blocked_retry(call: &Call, request: usize) -> bool {
+    let Some(request) = call.client_requests().get(request) else { return false };
+    // A round of input continues an attempt that began earlier.
+    let input_sent = call.extras.as_ref().and_then(|extras| extras.round).map(|(at, _)| at);
+    let last_sent = call.attempts.last().map(|attempt| attempt.started.steady).max(input_sent);
+    request.terms.on_doubt == OnDoubt::Block && last_sent.is_some_and(|at| at < request.matched_at)
+}
+
 /// The attempts that were made for a request, as opposed to those that it found or joined.
 pub fn own_attempts(call: &Call, request: usize) -> &[Attempt] {
     let request = call.client_requests().get(request).filter(|request| request.started_run);

@@ -26,7 +26,7 @@ pub use call::budget::Budget;
 pub use call::caller::{Acceptance, Caller, Callers, Relation};
 pub use call::client_request::Intervention;
 pub use call::event::{Approval, CallEvent, Goal, RunRequest, StopReason};
-pub use call::evidence::{EffectCount, PagingSign, VerifyPurpose, VerifyRun, VerifyVerdict};
+pub use call::evidence::{EffectCount, PagingSign, ResolvedBy, VerifyPurpose, VerifyRun, VerifyVerdict};
 pub use call::explain::Explainer;
 pub use call::fault::*;
 pub use call::group::GroupOutcome;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::{PoisonError, RwLock};
 
 use super::ambiguous_requests::{self, Fields};
+use super::question_id::QuestionId;
 use crate::protocol::jsonrpc::{self, Message};
 use crate::protocol::mcp::{self, ParsedRequest};
 
@@ -14,6 +15,8 @@ pub enum RequestClass {
     Call,
     /// A cancellation, which may be for a guarded call.
     Cancel,
+    /// A response to a question of the guard's own, which the server never sees.
+    Answer,
     /// The message may hold a write that the guard cannot extract, so it must not be forwarded.
     Refuse(&'static str),
 }
@@ -30,7 +33,10 @@ impl Classifier {
         let text = ambiguous_requests::trim(str::from_utf8(bytes).unwrap_or_default());
         let problem = match Fields::read(text, ["id", "method", "params"]) {
             Some(envelope) if envelope.is_ambiguous => ambiguous_requests::AMBIGUOUS,
-            Some(Fields { values: [_, None, _], .. }) => return RequestClass::Pass,
+            Some(Fields { values: [id, None, _], .. }) => {
+                let is_own = jsonrpc::text(id).is_some_and(|id| QuestionId::parse(&id).is_some());
+                return if is_own { RequestClass::Answer } else { RequestClass::Pass };
+            }
             Some(Fields { values: [id, method, params], .. }) => match jsonrpc::text(method) {
                 Some(method) => {
                     return self.classify_request(&Message {

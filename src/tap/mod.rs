@@ -17,6 +17,7 @@ mod guard;
 mod http;
 mod pending;
 mod prior_calls;
+mod question_id;
 mod reply;
 mod session;
 mod setup;

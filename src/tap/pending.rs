@@ -49,6 +49,8 @@ pub struct PendingRequest {
     pub on_cancel: Cell<CancelPolicy>,
     /// Its client has closed its input as a script does, and still waits for the answer.
     pub is_piped: Cell<bool>,
+    /// Its client can be sent a request ahead of the answer. On HTTP that needs an event stream.
+    pub takes_requests: Cell<bool>,
     client: OnceCell<ClientInfo>,
     answered_at: Cell<Option<Instant>>,
     last_progress: Cell<f64>,
@@ -77,6 +79,7 @@ impl PendingRequest {
             may_have_left: Cell::default(),
             on_cancel: Cell::default(),
             is_piped: Cell::default(),
+            takes_requests: Cell::new(true),
             client: OnceCell::new(),
             answered_at: Cell::default(),
             last_progress: Cell::default(),

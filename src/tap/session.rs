@@ -174,6 +174,11 @@ impl TapSession {
         self.move_notices.borrow_mut().push(notice);
     }
 
+    /// Carries out an action on a call with so many `attempts`, in whichever session holds it.
+    pub async fn act(&self, call: &CallLocator, attempts: usize, action: Action) -> Result<(), Error> {
+        self.runtime.act(call, attempts, action).await.map(drop)
+    }
+
     /// Records that the operator has given up on what the client itself sent for a call. Returns
     /// those requests, and for each whether the client is still waiting for it.
     pub fn abandon(&self, call: CallIndex) -> Result<Vec<(mcp::RequestKey, bool)>, Error> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::client_request::{ClientRequest, GuardResponse};
 use super::engine_run::EngineRun;
-use super::evidence::{Resolution, VerifyRecord};
+use super::evidence::{Resolution, ResolvedBy, VerifyRecord};
 use super::task::MAX_TASKS;
 use super::{fault, pause, question};
 use crate::engine::{
@@ -138,11 +138,8 @@ impl Applier<'_> {
             CallEvent::Task(id, update) => self.update_task(id, update),
             CallEvent::Verified(run) => self.record_verification(run),
             CallEvent::Cancelled => self.cancel(),
-            CallEvent::Resolved { ran } => {
-                let resolution =
-                    Resolution { at, ran, attempts: call.attempts.len(), verifications: call.verifications().len() };
-                call.extras_mut().resolutions.push(resolution);
-            }
+            CallEvent::Resolved { ran } => self.resolve(ran, ResolvedBy::Operator),
+            CallEvent::ResolvedByUser { ran } => self.resolve(ran, ResolvedBy::User),
             CallEvent::Stopped(why) => self.stop_run(why),
             CallEvent::Noted(note) => note_once(&mut call.extras_mut().notes, note),
             CallEvent::ProtocolViolated(note) => {
@@ -288,6 +285,11 @@ impl Applier<'_> {
         if let Some(request) = self.call.extras.as_mut().and_then(|extras| extras.client_requests.get_mut(request)) {
             change(request);
         }
+    }
+
+    fn resolve(&mut self, ran: bool, by: ResolvedBy) {
+        let (attempts, verifications) = (self.call.attempts.len(), self.call.verifications().len());
+        self.call.extras_mut().resolutions.push(Resolution { at: self.at, ran, by, attempts, verifications });
     }
 
     fn respond(&mut self, request: usize, response: GuardResponse) {

@@ -194,6 +194,10 @@ pub enum CallEvent {
     Resolved {
         ran: bool,
     },
+    /// The user of a guarded client says whether it ran.
+    ResolvedByUser {
+        ran: bool,
+    },
     Stopped(StopReason),
     /// The peer did something odd that is worth a line in the story.
     Noted(String),

@@ -100,11 +100,28 @@ pub struct VerifyRecord {
     pub(in crate::engine) settle: Option<Duration>,
 }
 
-/// The operator's statement of whether a call ran.
+/// Who has said whether a call ran.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ResolvedBy {
+    #[default]
+    Operator,
+    /// The user of a guarded client, in that client's own prompt. The statement counts as the operator's does.
+    User,
+}
+
+impl ResolvedBy {
+    pub fn is_operator(&self) -> bool {
+        *self == ResolvedBy::Operator
+    }
+}
+
+/// A person's statement of whether a call ran.
 #[derive(Clone, Copy, Debug)]
 pub struct Resolution {
     pub at: Time,
     pub ran: bool,
+    pub by: ResolvedBy,
     /// How many attempts and verifications the call had at that time.
     pub(in crate::engine) attempts: usize,
     pub(in crate::engine) verifications: usize,

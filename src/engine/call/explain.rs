@@ -6,7 +6,7 @@ use super::evidence::VerifyRecord;
 use super::fault;
 use crate::engine::{
     AbandonReason, Attempt, Budget, Call, CallId, Claims, Contract, ContractSource, EffectCount, KeyOrigin, Outcome,
-    Rules, State, StopReason, Task, TaskPhase, Time, VerifyVerdict,
+    ResolvedBy, Rules, State, StopReason, Task, TaskPhase, Time, VerifyVerdict,
 };
 use crate::util::text::{duration, plural};
 
@@ -208,7 +208,7 @@ impl Explainer<'_> {
         let successes: Vec<&Attempt> = call.attempts.iter().filter(|attempt| attempt.succeeded()).collect();
         let evidence = match successes[..] {
             [] if (basis.operator && !basis.verification) || call.rules.finds_tasks() => {
-                "The operator says that it ran".into()
+                format!("{} says that it ran", capitalize(self.resolver()))
             }
             [] if call.attempts.last().is_some_and(|last| matches!(last.result(), Some(Outcome::Failure(_)))) => {
                 let error = capitalize(&self.last_outcome());
@@ -226,7 +226,7 @@ impl Explainer<'_> {
         let count = match (runs.min, runs.max) {
             (1, 1) if basis.contract => ", and your at-most-once contract makes all its attempts one".into(),
             (1, 1) if successes.is_empty() || others == 0 => String::new(),
-            (1, 1) if basis.operator => ", and the operator says that no other attempt ran".into(),
+            (1, 1) if basis.operator => format!(", and {} says that no other attempt ran", self.resolver()),
             (1, 1) => ", and your verify rule found that no other attempt ran".into(),
             (min, max) if min == max => format!(", and it ran {min} times"),
             (min, max) if others > 0 => {
@@ -250,11 +250,19 @@ impl Explainer<'_> {
         }
     }
 
+    /// Who made the call's latest resolution.
+    fn resolver(&self) -> &'static str {
+        match self.call.resolutions().last().map(|resolution| resolution.by).unwrap_or_default() {
+            ResolvedBy::Operator => "the operator",
+            ResolvedBy::User => "the agent's user",
+        }
+    }
+
     fn not_run(&self) -> String {
         let call = self.call;
         let basis = call.basis();
         if basis.operator {
-            return "The operator says that it did not run.".into();
+            return format!("{} says that it did not run.", capitalize(self.resolver()));
         }
         if basis.verification && call.rules.finds_tasks() {
             return "The peer lists no task for its key, and your `settle` has passed.".into();

@@ -129,7 +129,10 @@ pub(super) fn close_superseded(call: &mut Call, at: Time, event: &CallEvent) {
         CallEvent::QuestionClosed { source, is_answer } => {
             close(call, (at, *is_answer), |question| question.source == *source);
         }
-        CallEvent::Sending | CallEvent::Observed { .. } | CallEvent::Resolved { .. } => withdraw(call, at, |_| true),
+        CallEvent::Sending
+        | CallEvent::Observed { .. }
+        | CallEvent::Resolved { .. }
+        | CallEvent::ResolvedByUser { .. } => withdraw(call, at, |_| true),
         // A task's question stays open until the peer reports that the task has ended.
         CallEvent::Cancelled => withdraw(call, at, |question| !matches!(question.via, QuestionChannel::Task(_))),
         CallEvent::Concluded { outcome: Outcome::Deferred, .. } => {}

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::engine::guard::{GuardResponse, RetryTerms};
 use crate::engine::{
     AbandonReason, Approval, Call, CallEvent, CallId, Cause, ChunkRef, EffectCount, FaultEvent, FaultSite, Goal,
-    GroupOutcome, InjectedFault, MessageRef, Moment, Outcome, RunRequest, StatusMessage, StopReason, Task, TaskId,
-    TaskPhase, TaskUpdate, Time, VerifyRun,
+    GroupOutcome, InjectedFault, MessageRef, Moment, Outcome, ResolvedBy, RunRequest, StatusMessage, StopReason, Task,
+    TaskId, TaskPhase, TaskUpdate, Time, VerifyRun,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +33,7 @@ enum HistoryEvent {
     ReplyLost { id: TaskId },
     Looked(VerifyRun),
     Resolved { ran: bool },
+    ResolvedByUser { ran: bool },
     Approved {},
     Faulted(FaultEvent),
     // The rest are only in a full history.
@@ -225,7 +226,11 @@ impl HistoryBuilder<'_> {
             self.add(record.finished, HistoryEvent::Looked(record.run.clone()));
         }
         for resolution in self.call.resolutions() {
-            self.add(resolution.at, HistoryEvent::Resolved { ran: resolution.ran });
+            let event = match resolution.by {
+                ResolvedBy::Operator => HistoryEvent::Resolved { ran: resolution.ran },
+                ResolvedBy::User => HistoryEvent::ResolvedByUser { ran: resolution.ran },
+            };
+            self.add(resolution.at, event);
         }
         self.add_if_at(self.call.approved(), HistoryEvent::Approved {});
     }
@@ -345,6 +350,7 @@ impl HistoryEvent {
             }
             HistoryEvent::Looked(run) => CallEvent::Verified(run),
             HistoryEvent::Resolved { ran } => CallEvent::Resolved { ran },
+            HistoryEvent::ResolvedByUser { ran } => CallEvent::ResolvedByUser { ran },
             HistoryEvent::Approved {} => CallEvent::Approved { edit: None },
             HistoryEvent::Faulted(event) => CallEvent::Faulted(event),
             HistoryEvent::Began { attempt, wall, budget_us } => {

@@ -10,8 +10,8 @@ use serde_json::value::RawValue;
 use crate::engine::guard::{GuardResponse, OnDoubt, RetryTerms};
 use crate::engine::retry::{ClientKey, HangUp, Likeness};
 use crate::engine::{
-    AbandonReason, CallId, Caller, Callers, Claims, Digest, HistoryEntry, Intervention, Key, KeyOrigin, Rules,
-    RunRequest, StopReason, TaskId, VerifyRun,
+    AbandonReason, CallId, Caller, Callers, Claims, Digest, HistoryEntry, Intervention, Key, KeyOrigin, ResolvedBy,
+    Rules, RunRequest, StopReason, TaskId, VerifyRun,
 };
 use crate::journal::LinkId;
 
@@ -123,6 +123,8 @@ pub struct VerifyResultRecord {
 pub struct Resolve {
     pub call: CallId,
     pub ran: bool,
+    #[serde(default, skip_serializing_if = "ResolvedBy::is_operator")]
+    pub by: ResolvedBy,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use crate::util::json::{Object, digest_of};
 use crate::util::schema::{self, Violation};
 use crate::util::text::excerpt;
 
-const ELICIT: &str = "elicitation/create";
+pub const ELICIT: &str = "elicitation/create";
 const SAMPLE: &str = "sampling/createMessage";
 const ROOTS: &str = "roots/list";
 

@@ -9,7 +9,7 @@ use super::runs::start_run;
 use super::tasks::{cancel_tasks, transfer_task};
 use crate::config::Peer;
 use crate::engine::actions::{self, CancelScope};
-use crate::engine::{AbandonReason, Call, CallIndex};
+use crate::engine::{AbandonReason, Call, CallIndex, ResolvedBy, State};
 use crate::journal::{CallOnly, Deny, Event, Resolve};
 use crate::runtime::error::Error;
 use crate::runtime::groups;
@@ -52,13 +52,19 @@ pub fn act(live: &LiveSession, request: ActionRequest, peer: Option<Peer>) -> Re
             live.recorder.record(Event::Deny(Deny { call: call.id, reason }))?;
             "denied"
         }
-        Action::Resolve { ran } => {
-            live.recorder.record(Event::Resolve(Resolve { call: call.id, ran }))?;
-            if ran { "marked as having run" } else { "marked as not run" }
+        Action::Resolve { ran } => resolve(live, &call, ran, ResolvedBy::Operator)?,
+        Action::ResolveForUser { .. } if call.state() != State::InDoubt || call.attempts.len() != request.attempts => {
+            return Err(Error::Refused(format!("call {} has changed since the user was asked about it", call.id)));
         }
+        Action::ResolveForUser { ran } => resolve(live, &call, ran, ResolvedBy::User)?,
     };
     live.recorder.sync()?;
     Ok(ActionReply::new(format!("call {}: {summary}", call.id)))
+}
+
+fn resolve(live: &LiveSession, call: &Call, ran: bool, by: ResolvedBy) -> Result<&'static str, Error> {
+    live.recorder.record(Event::Resolve(Resolve { call: call.id, ran, by }))?;
+    Ok(if ran { "marked as having run" } else { "marked as not run" })
 }
 
 fn cancel(

@@ -92,6 +92,10 @@ pub enum Action {
     Resolve {
         ran: bool,
     },
+    /// Records the answer of a guarded client's user, if the call is still in the doubt that they were asked about.
+    ResolveForUser {
+        ran: bool,
+    },
 }
 
 impl Action {
@@ -123,7 +127,7 @@ impl ActionRequest {
             Action::Replay { .. } => ActionKind::Replay,
             Action::Move { generation } => ActionKind::Move { generation: *generation },
             Action::Deny { .. } => ActionKind::Deny,
-            Action::Resolve { ran } => ActionKind::Resolve { ran: Some(*ran) },
+            Action::Resolve { ran } | Action::ResolveForUser { ran } => ActionKind::Resolve { ran: Some(*ran) },
         }
     }
 }

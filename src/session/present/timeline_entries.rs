@@ -30,6 +30,7 @@ pub(super) enum EntryKind {
     Fault,
     Pause,
     Operator,
+    User,
     Hold,
     Stop,
 }
@@ -48,6 +49,7 @@ impl EntryKind {
             EntryKind::Fault => "fault",
             EntryKind::Pause => "paused",
             EntryKind::Operator => "operator",
+            EntryKind::User => "user",
             EntryKind::Hold => "held",
             EntryKind::Stop => "stopped",
         }
@@ -283,7 +285,8 @@ fn decision_entries(call: &Call, now: Time) -> Vec<TimelineEntry> {
     let mut entries = Vec::new();
     for resolution in call.resolutions() {
         let text = format!("says that it {}", if resolution.ran { "ran" } else { "did not run" });
-        entries.push(TimelineEntry::instant(EntryKind::Operator, resolution.at, text, Severity::Plain));
+        let kind = if resolution.by.is_operator() { EntryKind::Operator } else { EntryKind::User };
+        entries.push(TimelineEntry::instant(kind, resolution.at, text, Severity::Plain));
     }
     let Some(run) = &call.engine_run else { return entries };
     let waited = run.waited(now);

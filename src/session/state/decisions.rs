@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::{client_requests, takeover};
-use crate::engine::{CallEvent, CallId, CallIndex, Cause, Outcome, Retryability, TaskUpdate};
+use crate::engine::{CallEvent, CallId, CallIndex, Cause, Outcome, ResolvedBy, Retryability, TaskUpdate};
 use crate::journal::{Event, Intent, SameCaller, TaskNote, TaskStep, Unsent};
 use crate::protocol::mcp;
 
@@ -45,7 +45,13 @@ pub(super) fn apply(context: &mut Context<'_>, event: Event<'_>) {
         }
         Event::Look(verified) => context.emit_by_id(verified.call, CallEvent::Verified(verified.look)),
         Event::Cancel(cancel) => context.emit_by_id(cancel.call, CallEvent::Cancelled),
-        Event::Resolve(resolve) => context.emit_by_id(resolve.call, CallEvent::Resolved { ran: resolve.ran }),
+        Event::Resolve(resolve) => {
+            let event = match resolve.by {
+                ResolvedBy::Operator => CallEvent::Resolved { ran: resolve.ran },
+                ResolvedBy::User => CallEvent::ResolvedByUser { ran: resolve.ran },
+            };
+            context.emit_by_id(resolve.call, event);
+        }
         Event::Note(note) => match note.call {
             Some(call) => context.emit_by_id(call, CallEvent::Noted(note.text)),
             None => context.warn(note.peer, &note.text),

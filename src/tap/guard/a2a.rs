@@ -122,6 +122,7 @@ impl<'a> GuardedSend<'a> {
                     round: None,
                     spec: &spec,
                     was_reviewed: Cell::default(),
+                    instead_of_passing: Cell::default(),
                 };
                 let handled = guard.handle(tap_session, &write).await;
                 if let Handled::Respond { call, .. } = handled {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Guard;
+use super::elicitation::{Asked, Asker, RoundAnswer};
 use super::refusal::Refusal;
 use super::request::{GuardedRequest, RequestKind};
 use super::tools::is_unrestricted_read;
@@ -74,7 +75,7 @@ impl<'a> GuardedToolCall<'a> {
             _ => None,
         };
         let parsed = messages.first().map(ParsedRequest::new);
-        let Some((parsed, params)) = parsed
+        let Some((parsed, mut params)) = parsed
             .zip(params)
             .filter(|(parsed, params)| params.get("name").is_some_and(|name| *name == *parsed.name()))
         else {
@@ -111,17 +112,6 @@ impl<'a> GuardedToolCall<'a> {
         }
 
         let headers = upstream.as_mut().map(|upstream| std::mem::take(&mut upstream.headers)).unwrap_or_default();
-        let requester = pending.requester.clone();
-        // Progress restarts the user's `timeout`, so the guard then asks for it even if the client does not.
-        let token = requester.token.as_ref().or(rules.rules.timeout.map(|_| &requester.id));
-        let token_type = token.map(|token| token.id_type());
-        let template = Rc::new(Template { requester, token_type, envelope, params, headers });
-        let tool = catalog.find(&name);
-        let spec = |rules: ToolRules| CallSpec {
-            catalog: Some(catalog.clone()),
-            template: Some(template.clone()),
-            ..CallSpec::tool(&name, rules, Approval::Ask)
-        };
         let reject = |handled: Handled| self.reject(handled, is_modern);
         if !has_room {
             return reject(internal_error(pending, "too many calls are waiting"));
@@ -133,10 +123,22 @@ impl<'a> GuardedToolCall<'a> {
         };
         let arguments = parsed.arguments();
         let budget = parsed.budget();
-        let header = template.headers.iter().find(|(name, _)| name == "idempotency-key");
+        let header = headers.iter().find(|(name, _)| name == "idempotency-key");
         let key =
             parsed.key(&arguments, rules.key_arg.as_deref(), header.map(|(_, key)| key.as_str())).map(|(key, _)| key);
         let fingerprints = tap_session.fingerprints(parsed.method, &name, &arguments, rules.key_arg.as_deref());
+        let answer = guard.questions.take_from_round(&mut params, fingerprints[0], &connection.caller());
+        let requester = pending.requester.clone();
+        // Progress restarts the user's `timeout`, so the guard then asks for it even if the client does not.
+        let token = requester.token.as_ref().or(rules.rules.timeout.map(|_| &requester.id));
+        let token_type = token.map(|token| token.id_type());
+        let template = Rc::new(Template { requester, token_type, envelope, params, headers });
+        let tool = catalog.find(&name);
+        let spec = |rules: ToolRules| CallSpec {
+            catalog: Some(catalog.clone()),
+            template: Some(template.clone()),
+            ..CallSpec::tool(&name, rules, Approval::Ask)
+        };
         let claims = guard.tools.claims(tool);
         let is_write = rules.rules.is_write(claims);
         let write = GuardedRequest {
@@ -152,18 +154,23 @@ impl<'a> GuardedToolCall<'a> {
             rules,
             budget,
             kind: if is_write { RequestKind::Write } else { RequestKind::Read },
-            round: tap_session.round(&parsed),
+            round: if let RoundAnswer::Given { round, .. } = answer { round } else { tap_session.round(&parsed) },
             spec: &spec,
             was_reviewed: Cell::default(),
+            instead_of_passing: Cell::default(),
         };
-        match guard.handle(tap_session, &write).await {
-            Handled::Respond { call, response_kind } => {
+        let asker = Asker { guard, session: tap_session, request: &write, params: &template.params, is_modern };
+        match asker.handle(answer).await {
+            Asked::InputRequired(result) => {
+                Served::Answer { reply: Reply::Composed(result), response_kind: GuardResponse::Unknown }
+            }
+            Asked::Handled(Handled::Respond { call, response_kind }) => {
                 match self.answer(tap_session, &write, call, response_kind, tool, is_modern) {
                     Ok(reply) => Served::Answer { reply, response_kind },
                     Err(error) => reject(internal_error(pending, &error.summary())),
                 }
             }
-            other => reject(other),
+            Asked::Handled(other) => reject(other),
         }
     }
 

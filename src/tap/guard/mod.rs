@@ -7,6 +7,7 @@ mod a2a;
 mod attachment;
 mod challenge;
 mod client;
+mod elicitation;
 mod mcp;
 mod refusal;
 mod request;
@@ -26,6 +27,7 @@ use super::setup::Setup;
 use crate::journal::ClientRequestStep;
 use crate::runtime::SharedWrites;
 pub use a2a::{GuardedSend, SendOutcome, StreamEnd};
+use elicitation::Questions;
 pub use mcp::{GuardedToolCall, Served, Upstream};
 use requests::RequestTracker;
 use tools::KnownTools;
@@ -38,6 +40,7 @@ pub struct Guard {
     pub requests: RequestTracker,
     /// The client has closed its end, though it may still be reading ours.
     pub is_hung_up: Cell<bool>,
+    questions: Questions,
     setup: Rc<Setup>,
     session: Option<Rc<TapSession>>,
     writes: Rc<SharedWrites>,
@@ -57,6 +60,7 @@ impl Guard {
             tools: KnownTools::start(setup.clone(), session.clone()),
             requests: RequestTracker::new(session.clone(), writes.clone()),
             is_hung_up: Cell::default(),
+            questions: Questions::default(),
             setup: setup.clone(),
             session,
             writes,

@@ -2,7 +2,7 @@
 
 use crate::engine::guard::GuardResponse;
 use crate::engine::retry::{Likeness, Match, PriorCall, Reason, Response, Status};
-use crate::engine::{Call, CallId, Relation};
+use crate::engine::{Call, CallId, Relation, State};
 use crate::journal;
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
@@ -60,6 +60,21 @@ pub fn for_match(
         _ => about_unknown_callers_call(found),
     };
     Ok(if found.response == Response::Challenge { Refusal { challenged, ..refusal } } else { refusal })
+}
+
+/// The refusal of a request that repeats a call about which its user was asked, unless that call did not run.
+pub fn after_question(call: &Call) -> Option<Refusal> {
+    let (response, outcome) = match call.idle_state() {
+        State::NotRun => return None,
+        State::Done => (GuardResponse::AlreadyRan, "already ran"),
+        _ => (GuardResponse::Unknown, "may have run"),
+    };
+    let text = format!(
+        "This call was not sent, because it repeats call {}, which {outcome}. {} Do not send it again.",
+        call.id,
+        reply::why(call)
+    );
+    Some(Refusal { call: Some(call.id), ..Refusal::new(response, text) })
 }
 
 /// The refusal of a retry, after the operator has made an equal call.

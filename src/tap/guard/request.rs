@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Guard;
+use super::refusal::Refusal;
 use crate::config::ToolRules;
 use crate::engine::retry::{self, ClientKey, Policy};
 use crate::engine::{Acceptance, Call, CallIndex, CallKind, Caller, Claims, Digest, Key, Relation, Round, Time};
@@ -37,6 +38,8 @@ pub struct GuardedRequest<'a> {
     pub spec: &'a dyn Fn(ToolRules) -> CallSpec,
     /// Its result has been paused at a breakpoint.
     pub was_reviewed: Cell<bool>,
+    /// What it gets if the matcher lets it pass, after its client's user was asked and did not want it sent.
+    pub instead_of_passing: Cell<Option<Refusal>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

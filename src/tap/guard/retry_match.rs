@@ -185,6 +185,11 @@ impl<'a> RetryMatcher<'a> {
         decision: Decision,
         earlier: &EarlierCalls,
     ) -> Result<Progress, Error> {
+        if decision.response() == Response::Pass
+            && let Some(refusal) = self.request.instead_of_passing.take()
+        {
+            return Ok(Progress::Refused(refusal));
+        }
         let Decision { decisive, challenged, clears } = decision;
         let decisive = decisive.map(|found| (found, &earlier.calls[found.position]));
         if let Some(challenge) = clears {

@@ -22,7 +22,7 @@ use crate::tap::session::TapSession;
 use crate::util::commands;
 
 /// How often a client whose call is held gets a progress notification.
-const KEEP_ALIVE: Duration = Duration::from_secs(1);
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 pub enum Handled {
     /// The client is no longer waiting.

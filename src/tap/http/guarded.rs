@@ -69,6 +69,10 @@ impl GuardedMcp {
             {
                 _ = responder.send(json_response(StatusCode::ACCEPTED, String::new()));
             }
+            RequestClass::Answer => {
+                guard.receive_answer(&request.body, Some(&self.clients.identify(&request)));
+                _ = responder.send(json_response(StatusCode::ACCEPTED, String::new()));
+            }
             RequestClass::Call => _ = spawn_local(self.serve(text(), request, responder, injection)),
             RequestClass::Pass | RequestClass::Cancel => {
                 _ = spawn_local(self.forwarder.clone().forward(request, responder, injection))
@@ -94,6 +98,7 @@ impl GuardedMcp {
         let pending = PendingRequest::new(&text, self.scope(&request), Some(caller.clone()), move |message| {
             _ = notify.try_send(message);
         });
+        pending.takes_requests.set(takes_events);
         guard.identify_client(&pending, &text, &self.client_channel(&request));
         let has_room = guard.requests.pending.add(&pending);
         let (mut server, responses) = ServerResponse::new(&request.url);

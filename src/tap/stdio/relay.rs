@@ -132,7 +132,7 @@ impl Relay {
         }
         let faulted = match class {
             RequestClass::Pass | RequestClass::Call => self.faults.inject(line),
-            RequestClass::Cancel | RequestClass::Refuse(_) => None,
+            RequestClass::Cancel | RequestClass::Answer | RequestClass::Refuse(_) => None,
         };
         match (faulted, class) {
             (Some(faulted), _) if faulted.injection.kind().effect() == FaultEffect::Stop => {

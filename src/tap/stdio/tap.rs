@@ -96,6 +96,7 @@ impl StdioTap {
             (RelayEvent::Request(RequestClass::Refuse(problem), line), _) => self.refuse(&line, problem),
             (RelayEvent::Request(RequestClass::Cancel, line), Some(guard))
                 if guard.requests.cancel(&String::from_utf8_lossy(&line), &IdScope::Only, None) => {}
+            (RelayEvent::Request(RequestClass::Answer, line), Some(guard)) => guard.receive_answer(&line, None),
             (RelayEvent::Request(RequestClass::Call, line), Some(guard)) => {
                 self.start_guarded(guard, line, None, tasks);
             }

@@ -24,6 +24,8 @@ pub struct Client {
     pub headers: RefCell<Vec<String>>,
     /// The name that it gives in `clientInfo`.
     pub name: RefCell<Option<String>>,
+    /// The capabilities that it declares.
+    pub capabilities: RefCell<Value>,
     generation: Generation,
     last_id: Cell<u64>,
     exchanges: RefCell<HashMap<u64, Exchange>>,
@@ -78,6 +80,7 @@ impl Client {
             proxy,
             headers: RefCell::default(),
             name: RefCell::default(),
+            capabilities: RefCell::new(json!({})),
             generation,
             last_id: Cell::new(0),
             exchanges: RefCell::default(),
@@ -90,7 +93,8 @@ impl Client {
         if self.generation == Generation::Modern {
             self.headers.borrow_mut().push("mcp-protocol-version: 2026-07-28".into());
         } else {
-            let id = self.ask("initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {}}));
+            let id =
+                self.ask("initialize", json!({"protocolVersion": "2025-11-25", "capabilities": self.capabilities}));
             self.answer(id);
             let session =
                 self.exchanges.borrow_mut().get_mut(&id).and_then(|exchange| exchange.header("mcp-session-id"));
@@ -104,6 +108,9 @@ impl Client {
     pub fn ask(&self, method: &str, mut params: Value) -> u64 {
         if self.generation == Generation::Modern {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = "2026-07-28".into();
+            if *self.capabilities.borrow() != json!({}) {
+                params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = self.capabilities.borrow().clone();
+            }
         }
         match (self.name.borrow().as_ref().map(|name| json!({"name": name})), self.generation) {
             (Some(info), Generation::Modern) => params["_meta"]["io.modelcontextprotocol/clientInfo"] = info,
