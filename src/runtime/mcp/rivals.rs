@@ -34,7 +34,7 @@ impl RivalSearch<'_> {
         // Each session has a steady clock of its own, so they are compared by the wall clock.
         let since = since - clock_drift(&own);
         let quiet_before = timestamp(since - self.rules.rules.settle.unwrap_or_default() - FILE_TIME_SLACK);
-        for listing in self.driver.recorder.store.list(drop)? {
+        for listing in self.driver.recorder.store.list_for_search()? {
             let is_quiet = listing.modified < quiet_before && listing.summary.unsettled == 0;
             if is_quiet || listing.path == own.path() {
                 continue;

@@ -24,7 +24,7 @@ impl Store {
             return Ok(Some(found));
         }
         // A summary has only the names of its peers, and one peer may go by several, so every session is read.
-        let sessions = self.list(drop)?.into_iter();
+        let sessions = self.list_for_search()?.into_iter();
         let paths = self.marker_paths()?.into_iter().chain(sessions.map(|listing| listing.path));
         for path in paths.rev().filter(|path| path != own.path()) {
             if let Some(found) = find(&Session::load(&path)?) {

@@ -229,6 +229,17 @@ impl Store {
         Ok(listings)
     }
 
+    /// Like [`Store::list`], for a search whose answer could be in any session. A file that cannot be read is an error.
+    pub fn list_for_search(&self) -> Result<Vec<Listing>, Error> {
+        let mut unreadable = None;
+        let listings = self.list(|error| {
+            if matches!(&error, journal::Error::Read { path, .. } if path.is_file()) {
+                unreadable = Some(error);
+            }
+        })?;
+        unreadable.map_or(Ok(listings), |error| Err(error.into()))
+    }
+
     /// The call with this id, or with an id or key that starts so.
     pub fn find(&self, prefix: &str) -> Result<CallLocator, Error> {
         let mut found = Index::open(self)?.find(prefix)?;
