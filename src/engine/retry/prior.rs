@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{ClientKey, Delivery, MissedResult, RECENT, Shape};
-use crate::engine::guard::{GuardResponse, OnDoubt};
+use crate::engine::guard::{ClientRequest, GuardResponse, OnDoubt};
 use crate::engine::{
     Attempt, Call, CallId, Callers, Digest, KeyOrigin, Moment, Round, State, Time, VerifyPurpose, VerifyVerdict,
 };
@@ -66,8 +66,10 @@ pub struct PriorCall {
     pub fingerprints: Vec<Digest>,
     /// Without a shape, only an equal request matches it.
     pub shape: Option<Shape>,
-    /// The keys that its client has named it by.
+    /// The keys that a client can name it by.
     pub client_keys: Vec<ClientKey>,
+    /// Its client is known to have chosen its key. A guard makes one up for a client that sends none.
+    pub is_keyed_by_client: bool,
     /// The latest input that it was sent, unless it waits for more.
     pub round: Option<Round>,
     pub callers: Callers,
@@ -117,6 +119,7 @@ impl PriorCall {
             fingerprints: [call.request].into_iter().chain(call.request_before_edit()).collect(),
             shape: None,
             client_keys: client_keys_of(call),
+            is_keyed_by_client: call.key_origin == KeyOrigin::Agents || request_keys_of(call).next().is_some(),
             round: call.rounds().received(),
             callers: call.callers.clone(),
             status: status_of(call, is_in_flight),
@@ -219,16 +222,20 @@ fn origin_of(call: &Call, session: &SessionFacts<'_>) -> Origin {
     }
 }
 
-/// A request that may have been meant as a new call does not lend the call its key.
 fn client_keys_of(call: &Call) -> Vec<ClientKey> {
-    let observed = call.key.as_ref().filter(|_| call.key_origin == KeyOrigin::Agents).map(ClientKey::from);
-    let certain = call
-        .client_requests()
-        .iter()
-        .filter(|request| request.terms.can_reuse_result || !call.may_have_run_before(request));
-    let mut keys: Vec<ClientKey> = observed.into_iter().chain(certain.filter_map(|request| request.key)).collect();
+    // The requests of a copy or of format 1 do not show the first key. Where it is a guard's own, no client has it.
+    let is_first_key_unlisted = call.key_origin == KeyOrigin::Agents || call.generation > 0 || call.is_send();
+    let first = call.sent_key().filter(|_| is_first_key_unlisted).map(ClientKey::from);
+    let mut keys: Vec<ClientKey> = first.into_iter().chain(request_keys_of(call)).collect();
     keys.dedup();
     keys
+}
+
+/// A request that may have been meant as a new call does not lend the call its key.
+fn request_keys_of(call: &Call) -> impl Iterator<Item = ClientKey> {
+    let is_same_intent =
+        |request: &&ClientRequest| request.terms.can_reuse_result || !call.may_have_run_before(request);
+    call.client_requests().iter().filter(is_same_intent).filter_map(|request| request.key)
 }
 
 fn hang_up_of(call: &Call, session: &SessionFacts<'_>) -> Option<MissedResult> {

@@ -213,7 +213,7 @@ impl<'a> Comparison<'a> {
 fn likeness(request: &Request<'_>, earlier: &PriorCall) -> Option<Likeness> {
     // Two keys of the client's own mean two calls, except that a client makes up a key for each message.
     let has_other_key =
-        request.key.is_some_and(|key| !earlier.client_keys.is_empty() && !earlier.client_keys.contains(&key));
+        request.key.is_some_and(|key| earlier.is_keyed_by_client && !earlier.client_keys.contains(&key));
     let has_other_input = request.round.is_some_and(|round| !earlier.round.is_some_and(|had| had.matches(round)));
     if (has_other_key && request.policy.kind != CallKind::Send) || has_other_input {
         return None;

@@ -50,6 +50,7 @@ fn earlier(status: Status, delivery: Delivery) -> PriorCall {
         fingerprints: vec![digest(&note())],
         shape: Some(shape(&note())),
         client_keys: Vec::new(),
+        is_keyed_by_client: false,
         round: None,
         callers: caller(1, Some(1)).into(),
         status,
@@ -157,7 +158,11 @@ fn row_1_passes_what_cannot_double() {
 
 #[test]
 fn row_2_hands_over_for_the_clients_own_key_at_any_age() {
-    let keyed = [PriorCall { client_keys: vec![client_key("k-1")], ..earlier(Status::Succeeded, Delivery::Seen) }];
+    let keyed = [PriorCall {
+        client_keys: vec![client_key("k-1")],
+        is_keyed_by_client: true,
+        ..earlier(Status::Succeeded, Delivery::Seen)
+    }];
     let case = |key| Case {
         key: Some(client_key(key)),
         arrived: at(90_000),

@@ -77,7 +77,7 @@ fn a_doubt_blocks_equal_writes_until_it_is_settled() {
 }
 
 #[test]
-fn a_block_lapses_only_where_no_contract_or_verify_rule_is_declared() {
+fn a_block_turns_into_a_challenge_only_where_no_contract_or_verify_rule_is_declared() {
     let blind = "verify = { tool = 'lookup', found = '$.missing[*]' }\nbudget = '1s'";
     for (contract, sent) in [("", 2), ("contract = 'unsafe'", 1), (blind, 1)] {
         let server = Server::on(Transport::Stdio, "charge", fail_first_in_doubt);
@@ -85,6 +85,7 @@ fn a_block_lapses_only_where_no_contract_or_verify_rule_is_declared() {
         let client = Client::new(&home, &server, "--guard");
         client.call("charge", "A");
         home.await_call("state:in_doubt");
+        assert_eq!((guard_outcome(&client.call("charge", "A")).as_str(), server.ran()), ("unknown!", 1));
         client.call("charge", "A");
         assert_eq!(server.got("charge").len(), sent);
     }

@@ -12,5 +12,6 @@ pub mod http;
 pub mod operator;
 pub mod plain;
 pub mod restarts;
+pub mod reworded;
 pub mod similar_requests;
 mod transparency;

@@ -31,6 +31,17 @@ fn a_doubt_is_told_and_blocks_the_retries_of_this_and_later_conversations() {
 }
 
 #[test]
+fn a_reworded_retry_is_challenged_until_the_model_has_read_that_and_asks_again() {
+    const FIRST: (&str, &str) = ("shop__charge", r#"{"order": "A", "tags": ["as agreed"]}"#);
+    const REWORDED: (&str, &str) = ("shop__charge", r#"{"order": "A", "tags": ["second try"], "rush": true}"#);
+    let model = Model::calling(Api::OpenAi, &[&[FIRST], &[REWORDED, REWORDED], &[REWORDED]]);
+    let server = losing_first_reply();
+    model.with("", &server, "").run("agent Go --yes").exits(3);
+    assert_each_contains(&model.tool_results(), &["is unknown", "a similar call", "a similar call", "charged"]);
+    assert_eq!(server.charges(), (2, 2));
+}
+
+#[test]
 fn the_model_is_not_given_the_operators_command() {
     // The first charge ends the session, and the next one needs a login.
     let server = Server::scripted(Transport::Http, Generation::Legacy, |turn| {
