@@ -70,7 +70,7 @@ fn a_doubt_blocks_equal_writes_until_it_is_settled() {
         let server = Server::on(transport, "charge", fail_first_in_doubt);
         let home = Home::empty();
         let client = Client::new(&home, &server, "--guard");
-        assert_eq!([(); 2].map(|()| guard_outcome(&client.call("charge", "A"))), ["unknown!"; 2]);
+        assert_eq!([(); 2].map(|()| guard_outcome(&client.call("charge", "A"))), ["passed!", "unknown!"]);
         home.run(&format!("resolve {} {word}", home.await_call("state:in_doubt"))).exits(0);
         assert_eq!((guard_outcome(&client.call("charge", "A")), server.got("charge").len()), (outcome.into(), sent));
     }
@@ -103,7 +103,9 @@ fn a_lost_answer_is_verified_even_if_the_server_died() {
 
 #[test]
 fn a_contract_allows_another_attempt_with_the_same_key() {
-    let server = Server::on(Transport::Http, "invoice", fail_first_in_doubt);
+    let server = Server::on(Transport::Http, "invoice", |turn| {
+        if turn.nth == 1 { turn.commit().hang_up() } else { turn.handle_normally() }
+    });
     let home = Home::ruled("tools.invoice = { contract = 'at-most-once', retention = '1h' }");
     assert_eq!(guard_outcome(&Client::new(&home, &server, "--guard").call("invoice", "A")), "resent");
     let keys: Vec<_> =
@@ -222,8 +224,16 @@ fn an_answer_with_pythons_nan_is_still_an_answer() {
             turn.send(format!(r#"{{"id": {}, "result": {{"a": "\"NaN", "b": [NaN, -Infinity]}}}}"#, turn.json["id"]));
         });
         let home = Home::empty();
-        let answer = Client::new(&home, &server, "--guard").call("charge", "A");
-        assert_eq!(answer["result"], json!({"a": "\"NaN", "b": [null, null]}));
+        let client = Client::new(&home, &server, "--guard");
+        let id = client.begin("charge", "A");
+        let answer = format!(r#"{{"id": {id}, "result": {{"a": "\"NaN", "b": [NaN, -Infinity]}}}}"#);
+        if transport == Transport::Http {
+            assert_eq!(client.exchange(id).body(), answer);
+        } else {
+            eventually("the answer", || {
+                String::from_utf8_lossy(&client.tap.so_far()[0]).contains(&answer).then_some(())
+            });
+        }
         assert_eq!(home.verdicts(""), ["done 1"]);
     }
 }
