@@ -69,7 +69,7 @@ impl Shape {
     }
 
     /// Whether some of the arguments are unknown, so that a likeness is only a possibility.
-    pub fn has_hidden_values(&self) -> bool {
+    fn has_hidden_values(&self) -> bool {
         self.0.values().any(|leaf| *leaf == Leaf::Hidden)
     }
 

@@ -33,9 +33,9 @@ pub struct Timeline {
     pub shown: Option<RecordPosition>,
     /// The session that time travel is limited to, if any.
     pub focus: Option<usize>,
-    /// Every call, oldest first.
+    /// Every call that has not been evicted, oldest first.
     order: Vec<CallRef>,
-    /// How many of each session's calls are in `order`.
+    /// How many of each session's calls have been merged.
     merged: Vec<usize>,
     recurrences: Recurrences,
     /// The latest copy of each call that one tap has taken over from another.
@@ -219,6 +219,7 @@ impl Timeline {
         self.merged.resize(self.sessions.len(), 0);
         for (index, (session, merged)) in (0..).zip(self.sessions.iter().zip(&mut self.merged)) {
             let new = CallIndex::range(*merged..session.calls().len());
+            let new = new.filter(|call| !session.calls()[*call].is_evicted());
             self.order.extend(new.map(|call| CallRef { session: index, call }));
             *merged = session.calls().len();
         }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Client, Home, Server, Transport, eventually};
+use crate::support::{A2aPeer, Client, Dialect, Home, Server, Transport, eventually, message};
 
 const FIRST: &str = "Please ship this today";
 const REWORDED: &str = "Ship it today, please";
@@ -106,6 +106,61 @@ fn what_a_guard_has_stopped_is_in_the_earlier_calls_story() {
 
     client.answer(charge(&client, REWORDED));
     home.await_call("flag:maybe_duplicate state:done");
+}
+
+#[test]
+fn a_message_that_a_guard_challenged_is_shown_beside_the_missed_one() {
+    let (courier, home) = (A2aPeer::standard(Dialect::Rpc), Home::empty());
+    let tap = Client::before(&home, &courier, "--guard");
+    let waiting = tap.a2a("SendMessage", message("m1", "linger"));
+    eventually("the task", || courier.task("t1"));
+    drop(waiting);
+    let first = home.await_call("flag:orphan");
+    courier.finish("t1");
+    home.await_call("state:done");
+    assert!(tap.a2a("SendMessage", message("m2", "linger once more")).json()["error"].is_object());
+    home.plain(&format!("show {first}")).says("≠ parts[0].text │ \"linger\"").says("│ \"linger once more\"");
+}
+
+#[test]
+fn two_keys_of_the_clients_own_are_two_writes() {
+    for options in ["", "--guard"] {
+        let server = Server::on(Transport::Stdio, "invoice", |turn| {
+            if turn.nth > 1 {
+                turn.handle_normally()
+            }
+        });
+        let home = Home::empty();
+        let client = Client::new(&home, &server, options);
+        let invoice = |key: &str| {
+            client.ask("tools/call", json!({"name": "invoice", "arguments": {"order": "A", "idempotency_key": key}}))
+        };
+        let first = invoice("k-1");
+        server.awaits("invoice");
+        client.notify("notifications/cancelled", json!({"requestId": first, "reason": "AbortError: user-cancel"}));
+        home.await_call("state:in_doubt");
+        client.answer(invoice("k-2"));
+        assert_eq!(home.show(&home.await_call("state:done"))["flags"], json!(["repeat"]), "{options}");
+    }
+}
+
+#[test]
+fn a_reworded_retry_in_an_imported_transcript_is_flagged() {
+    let home = Home::empty();
+    let exchange = |id: &str, note: &str, answer: &str, is_error: bool| {
+        let tool_use =
+            json!({"type": "tool_use", "id": id, "name": "mcp__shop__charge", "input": {"order": "A", "note": note}});
+        let result = json!({"type": "tool_result", "tool_use_id": id, "content": answer, "is_error": is_error});
+        [("assistant", tool_use), ("user", result)].map(|(role, block)| {
+            let message = json!({"role": role, "content": [block]});
+            format!("{}\n", json!({"type": role, "sessionId": "s", "uuid": format!("{id}-{role}"), "message": message}))
+        })
+    };
+    let lines =
+        [exchange("t1", FIRST, "MCP error -32001: Request timed out", true), exchange("t2", REWORDED, "ok", false)];
+    std::fs::write(home.cwd().join("trace"), lines.concat().concat()).unwrap();
+    let findings = Vec::from_iter(home.run("check trace").exits(1).rows().iter().map(|row| row["findings"][0].clone()));
+    assert_eq!(findings, ["in_doubt", "maybe_duplicate"]);
 }
 
 #[test]

@@ -116,6 +116,10 @@ impl Links {
         self.flag(calls, later);
     }
 
+    pub(super) fn has_resend(&self, later: CallRef) -> bool {
+        self.resends.contains_key(&later)
+    }
+
     /// A missed write may turn out not to have run, which clears the writes that followed it.
     pub(super) fn earlier_call_changed(&mut self, call_ref: CallRef, call: &Call) {
         if call.runs().max == 0 {

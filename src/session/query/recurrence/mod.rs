@@ -13,6 +13,8 @@ mod pair;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 use crate::engine::retry::{self, RECENT};
 use crate::engine::{Call, CallIndex, Digest, Time};
 use crate::session::{CallRef, Session};
@@ -48,6 +50,14 @@ struct Progress {
     last_record_at: Time,
 }
 
+/// The calls that have to be examined again.
+struct Affected {
+    /// Every call from this position on.
+    first_position: usize,
+    /// The linked calls that have changed. A guard records a call's key and claims after its start.
+    resends: BTreeSet<CallRef>,
+}
+
 impl Progress {
     fn of(session: &Session) -> Progress {
         Progress {
@@ -68,7 +78,13 @@ impl Recurrences {
     ///
     /// The sessions have to show the present.
     pub fn update(&mut self, calls: &mut OrderedCalls<'_>, first_new: usize) {
-        let first_affected = self.take_in_changes(calls).min(first_new);
+        let Affected { first_position, resends } = self.take_in_changes(calls);
+        let first_affected = first_position.min(first_new);
+        for position in Vec::from_iter(resends.into_iter().filter_map(|call_ref| calls.position_of(call_ref))) {
+            if position < first_affected {
+                self.examine_write(calls, position);
+            }
+        }
         for position in first_affected..calls.order.len() {
             let call_ref = calls.order[position];
             let (session, call) = calls.get(call_ref);
@@ -85,9 +101,9 @@ impl Recurrences {
         self.loops.examine_waiting(calls);
     }
 
-    /// Notes the older calls that have changed, and returns the first position whose call has to be examined again.
-    fn take_in_changes(&mut self, calls: &OrderedCalls<'_>) -> usize {
-        let mut first_affected = calls.order.len();
+    /// Notes the older calls that have changed.
+    fn take_in_changes(&mut self, calls: &OrderedCalls<'_>) -> Affected {
+        let mut affected = Affected { first_position: calls.order.len(), resends: BTreeSet::new() };
         self.examined.resize(calls.sessions.len(), Progress::default());
         for (index, session) in (0..).zip(calls.sessions.iter()) {
             let before = std::mem::replace(&mut self.examined[index as usize], Progress::of(session));
@@ -98,16 +114,19 @@ impl Recurrences {
             for call in changes.calls.into_iter().filter(|call| *call < CallIndex::new(before.calls)) {
                 let call_ref = CallRef { session: index, call };
                 let call = &session.calls()[call];
+                if self.links.has_resend(call_ref) {
+                    affected.resends.insert(call_ref);
+                }
                 let was_missed = self.missed_writes.contains(call_ref);
                 if self.missed_writes.update(call_ref, session, call) {
                     // A request is judged by what had happened when it was sent, which a new record cannot change.
                     let since = if was_missed { before.last_record_at } else { call.opened.wall };
-                    first_affected = first_affected.min(calls.first_position_at(since));
+                    affected.first_position = affected.first_position.min(calls.first_position_at(since));
                     self.links.earlier_call_changed(call_ref, call);
                 }
             }
         }
-        first_affected
+        affected
     }
 
     fn examine_write(&mut self, calls: &mut OrderedCalls<'_>, position: usize) {

@@ -20,13 +20,15 @@ impl OrderedCalls<'_> {
         self.order.partition_point(|call_ref| self.get(*call_ref).1.opened.wall < wall)
     }
 
-    /// A call's flags, for a change that the lists then get to know of.
-    pub fn recurrence_mut(&mut self, call_ref: CallRef) -> &mut Recurrence {
-        self.mark_changed(call_ref);
-        &mut self.sessions[call_ref.session as usize].state.calls[call_ref.call].recurrence
+    pub fn position_of(&self, call_ref: CallRef) -> Option<usize> {
+        let first = self.first_position_at(self.get(call_ref).1.opened.wall);
+        Some(first + self.order[first..].iter().position(|other| *other == call_ref)?)
     }
 
-    pub fn mark_changed(&mut self, call_ref: CallRef) {
-        self.sessions[call_ref.session as usize].state.calls.mark_changed(call_ref.call);
+    /// A call's flags, for a change that the lists then get to know of.
+    pub fn recurrence_mut(&mut self, call_ref: CallRef) -> &mut Recurrence {
+        let calls = &mut self.sessions[call_ref.session as usize].state.calls;
+        calls.mark_changed(call_ref.call);
+        &mut calls[call_ref.call].recurrence
     }
 }

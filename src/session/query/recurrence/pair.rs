@@ -38,7 +38,7 @@ impl<'a> Pair<'a> {
         let request = retry::Request {
             fingerprints: &[later.request],
             shape: self.shapes.map(|(_, later)| later),
-            key: later.key.as_ref().filter(|_| later.key_origin == KeyOrigin::Agents).map(ClientKey::from),
+            key: client_key_of(later),
             round: None,
             caller: later.callers.latest(),
             acceptance: Acceptance::Accepted,
@@ -49,6 +49,12 @@ impl<'a> Pair<'a> {
         };
         question(&request, &prior)
     }
+}
+
+/// The key that a call's client chose, which a guard records apart from the key that it sends.
+fn client_key_of(call: &Call) -> Option<ClientKey> {
+    let observed = call.key.as_ref().filter(|_| call.key_origin == KeyOrigin::Agents).map(ClientKey::from);
+    observed.or(call.client_requests().first().and_then(|request| request.key))
 }
 
 pub(super) fn policy_of(call: &Call) -> Policy<'_> {
