@@ -140,7 +140,8 @@ fn two_keys_of_the_clients_own_are_two_writes() {
         client.notify("notifications/cancelled", json!({"requestId": first, "reason": "AbortError: user-cancel"}));
         home.await_call("state:in_doubt");
         client.answer(invoice("k-2"));
-        assert_eq!(home.show(&home.await_call("state:done"))["flags"], json!(["repeat"]), "{options}");
+        home.await_call("state:done");
+        assert!(home.calls("flag:maybe_duplicate").is_empty(), "{options}");
     }
 }
 
