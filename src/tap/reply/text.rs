@@ -76,7 +76,9 @@ pub fn failed(call: &Call) -> String {
 
 pub fn verified(session: &Session, call: &Call) -> Result<String, journal::Error> {
     let evidence = evidence(session, call)?;
-    Ok(format!("indoubt: This call ran, though its answer was lost. Do not send it again. {}{evidence}", why(call)))
+    let has_error = call.attempts.last().is_some_and(|last| last.answered_at().is_some());
+    let despite = if has_error { "it was answered with an error" } else { "its answer was lost" };
+    Ok(format!("indoubt: This call ran, though {despite}. Do not send it again. {}{evidence}", why(call)))
 }
 
 pub fn already_ran(session: &Session, call: &Call) -> Result<String, journal::Error> {

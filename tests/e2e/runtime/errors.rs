@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::harness::playbook;
 use crate::support::{
-    A2aPeer, Client, Dialect, Generation, Home, Server, Transport, Turn, VERIFY, guard_outcome, message, verdict,
+    A2aPeer, Client, Dialect, Generation, Home, RETRY_GAP, Server, Transport, Turn, VERIFY, eventually, guard_outcome,
+    message, verdict,
 };
 
 const CHARGE: &str = "call shop charge order=A";
@@ -219,6 +220,26 @@ fn a_guard_does_not_send_the_retry_of_a_failure_that_took_effect() {
             assert_eq!(server.charges(), (1, 1));
         }
     }
+}
+
+#[test]
+fn a_retry_waits_while_another_guard_verifies_the_failure() {
+    let server = Server::scripted(Transport::Stdio, Generation::Legacy, |turn| match (turn.name(), turn.nth) {
+        ("charge", 1) => decline(turn.commit()),
+        ("lookup", 2) => turn.pause().handle_normally(),
+        _ => turn.handle_normally(),
+    });
+    let home = Home::ruled(&format!("[peers.shop.tools.charge]\n{VERIFY}"));
+    let [verifier, other] = [(); 2].map(|()| Client::new(&home, &server, "--guard"));
+    verifier.call("charge", "A");
+    let first_retry = verifier.begin("charge", "A");
+    eventually("the verification", || (server.got("lookup").len() == 2).then_some(()));
+    let second_retry = other.begin("charge", "A");
+    std::thread::sleep(RETRY_GAP);
+    server.release();
+    verifier.answer(first_retry);
+    other.answer(second_retry);
+    assert_eq!(server.charges(), (1, 1));
 }
 
 #[test]
