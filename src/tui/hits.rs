@@ -2,8 +2,8 @@
 
 use ratatui::layout::{Position, Rect};
 
-use super::details::topic::Tab;
 use super::keymap::Command;
+use super::topic::Tab;
 
 /// The target of a click.
 #[derive(Clone, Copy, Debug)]

@@ -4,8 +4,10 @@
 //! - `shared` is the state that every part can read, and `panes` is the view and the selection that are on screen.
 //! - `feedback` collects the results of a command: overlays, a toast, and each `Effect` for the event loop.
 //! - `actions` has the commands that reach a peer, a file or the config. `player` has those of time travel.
+//! - `call_actions` decides which commands apply to a call.
 //! - `notifications` tells the operator about calls that wait, and about the outcomes of actions.
-//! - `views` has one struct for each view, behind the `View` trait. `details` is the pane beside a view's list.
+//! - `views` has one struct for each view, behind the trait in `view`. `details` is the pane beside a view's list, and
+//!   `topic` says what that pane shows.
 //! - `screen` draws a frame from those, with `overlays` on top. `widgets` are the pieces that they share.
 //! - `worker` is the thread that owns the runtime. The other parts reach it, and the terminal, only through an `Effect`.
 //! - `keymap` is the one table of commands and keys.
@@ -14,6 +16,7 @@
 
 mod actions;
 mod app;
+mod call_actions;
 mod details;
 mod effect;
 mod feedback;
@@ -27,9 +30,12 @@ mod question;
 mod screen;
 mod sessions;
 mod shared;
+mod summaries;
 mod terminal;
 mod theme;
+mod topic;
 mod typing;
+mod view;
 mod views;
 mod widgets;
 mod worker;

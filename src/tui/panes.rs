@@ -4,17 +4,17 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::details::summaries::Summaries;
-use super::details::topic::Tab;
 use super::details::{Details, Pane};
 use super::feedback::Feedback;
 use super::keymap::{Command, Motion, ViewId};
 use super::overlays::Overlay;
 use super::shared::Shared;
+use super::summaries::Summaries;
+use super::topic::Tab;
 use super::typing::REACTION_TIME;
+use super::view::{Change, Outcome, PreviousSelection, View};
 use super::views::Views;
 use super::views::call_list::CallList;
-use super::views::view::{Change, Outcome, PreviousSelection, View};
 use super::widgets::cursor::Step;
 use super::widgets::document::Document;
 use crate::session::{CallLocator, CallRef, LinkedRequest, Report, Severity, wire_text};

@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use super::call_actions::CallActions;
 use super::confirm::Next;
 use super::elicitation::Elicitations;
 use super::resources::{self, Refetch};
@@ -10,14 +9,15 @@ use super::tasks;
 use crate::engine::{Approval, CallKind, Goal, PausePoint};
 use crate::runtime::{self, Action};
 use crate::session::{CallRef, Severity};
+use crate::tui::call_actions::CallActions;
 use crate::tui::details::Details;
-use crate::tui::details::topic::Tab;
 use crate::tui::effect::Effect;
 use crate::tui::feedback::Feedback;
 use crate::tui::keymap::{Command, ViewId};
 use crate::tui::overlays::prompt::PromptKind;
 use crate::tui::panes::Panes;
 use crate::tui::shared::Shared;
+use crate::tui::topic::Tab;
 use crate::tui::views::catalog::CatalogView;
 use crate::tui::widgets::cursor::Cursor;
 

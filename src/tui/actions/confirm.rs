@@ -1,8 +1,8 @@
 //! The dialogs for actions on a call. Anything that may run a write again asks first, and says what may happen.
 
-use super::call_actions::{CallActions, rerun_warning};
 use crate::engine::{Approval, Explainer, Goal};
 use crate::runtime::Action;
+use crate::tui::call_actions::{CallActions, rerun_warning};
 use crate::tui::effect::Effect;
 use crate::tui::overlays::{Dialog, DialogOption, Overlay};
 use crate::tui::worker::harness::HarnessJob;

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::call_actions::{CallActions, rerun_warning};
 use super::message_fields::{address_of, fields_of};
 use crate::engine::State;
 use crate::protocol::mcp::key;
 use crate::runtime;
 use crate::session::{message_schema, retyped_message_schema};
+use crate::tui::call_actions::{CallActions, rerun_warning};
 use crate::tui::overlays::form::{Form, Purpose};
 use crate::tui::views::catalog::CatalogView;
 use crate::util::json::{self, Object};

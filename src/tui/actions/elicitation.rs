@@ -6,12 +6,12 @@ use std::time::Instant;
 use anyhow::{Error, Result};
 use serde_json::{Value, json};
 
-use super::call_actions::CallActions;
 use crate::engine::{Approval, Goal};
 use crate::platform::desktop;
 use crate::protocol::mcp::elicitation::{InputRequest, Sampling};
 use crate::runtime::Action;
 use crate::session::{CallRef, Severity, Timeline};
+use crate::tui::call_actions::CallActions;
 use crate::tui::feedback::Feedback;
 use crate::tui::keymap::FormCommand;
 use crate::tui::overlays::Overlay;

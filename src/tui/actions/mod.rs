@@ -1,7 +1,6 @@
 //! The commands that reach a peer, a recording or the config. Each takes the parts of the state that it needs, checks
 //! what it can, and leaves an overlay, a toast or an `Effect` in the `Feedback`.
 
-pub mod call_actions;
 pub mod calls;
 pub mod completion;
 pub mod confirm;

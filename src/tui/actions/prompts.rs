@@ -3,10 +3,10 @@
 use anyhow::{Result, bail};
 use crossterm::event::KeyEvent;
 
-use super::call_actions::CallActions;
 use super::find_peer::{self, NamedBy};
 use super::{debugger, harness, peers, recordings, submit};
 use crate::runtime::Action;
+use crate::tui::call_actions::CallActions;
 use crate::tui::feedback::Feedback;
 use crate::tui::keymap::{self, Motion};
 use crate::tui::overlays::prompt::{Prompt, PromptKind};

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::call_actions::CallActions;
 use super::message_fields::is_same_request;
 use crate::engine::retry::Likeness;
 use crate::engine::{Rules, Time};
 use crate::session::{CallRef, IntendedWrite, is_unsettled_write};
+use crate::tui::call_actions::CallActions;
 use crate::tui::sessions::OpenSessions;
 use crate::util::json::Object;
 

@@ -3,7 +3,6 @@
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use super::call_actions::CallActions;
 use super::resources;
 use super::rivals::{NewWrite, Rival};
 use crate::config::{Peer, RuleOverrides};
@@ -11,6 +10,7 @@ use crate::engine::{Approval, TaskId};
 use crate::protocol::a2a::SEND_NAME;
 use crate::runtime::{self, Action, ArgumentInput, Edit, MessageBuilder, NewCall};
 use crate::session::CallRef;
+use crate::tui::call_actions::CallActions;
 use crate::tui::effect::Effect;
 use crate::tui::feedback::Feedback;
 use crate::tui::overlays::DialogOption;

@@ -1,7 +1,7 @@
 //! Cancels several calls at once: every orphan, or a call's subtree.
 
-use super::call_actions::CallActions;
 use crate::session::{CallRef, Severity};
+use crate::tui::call_actions::CallActions;
 use crate::tui::effect::Effect;
 use crate::tui::feedback::Feedback;
 use crate::tui::overlays::{Dialog, DialogOption};

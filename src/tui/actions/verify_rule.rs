@@ -1,7 +1,7 @@
 //! Offers a verify rule for a write in doubt that has none.
 
-use super::call_actions::CallActions;
 use crate::session::{CallLocator, CallRef, Severity};
+use crate::tui::call_actions::CallActions;
 use crate::tui::effect::Effect;
 use crate::tui::feedback::Feedback;
 use crate::tui::overlays::{Dialog, DialogOption};

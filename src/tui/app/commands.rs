@@ -4,17 +4,17 @@ use std::path::Path;
 
 use super::App;
 use crate::session::Severity;
-use crate::tui::actions::call_actions::is_about_files;
 use crate::tui::actions::{
     calls, debugger, findings, harness, login, peers, quit, recordings, resources, tasks, trust, verify_rule,
 };
+use crate::tui::call_actions::is_about_files;
 use crate::tui::effect::Effect;
 use crate::tui::keymap::{Command, Travel, ViewId};
 use crate::tui::overlays::Overlay;
 use crate::tui::overlays::picker::{Choice, Picker};
 use crate::tui::overlays::prompt::PromptKind;
 use crate::tui::player::Seek;
-use crate::tui::views::view::Outcome;
+use crate::tui::view::Outcome;
 use crate::tui::views::wire::WireView;
 use crate::tui::widgets::cursor::{Cursor, Fold, Step};
 use crate::tui::worker::reply::ListPurpose;

@@ -8,7 +8,7 @@ use crate::session::{Session, Severity};
 use crate::tui::notifications::alerts::NewQuestion;
 use crate::tui::notifications::demo;
 use crate::tui::player::Playback;
-use crate::tui::views::view::Change;
+use crate::tui::view::Change;
 
 /// How long reading and filtering may go on before the next check for keys.
 pub const TIME_SLICE: Duration = Duration::from_millis(3);

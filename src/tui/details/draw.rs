@@ -7,11 +7,11 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::records::{CallColumn, record_line};
-use super::topic::Tab;
 use super::{Details, Pane, story, waterfall};
 use crate::tui::hits::{Hit, Hits};
 use crate::tui::shared::Shared;
-use crate::tui::views::view::{Canvas, DetailsTitle, View};
+use crate::tui::topic::Tab;
+use crate::tui::view::{Canvas, DetailsTitle, View};
 use crate::tui::widgets::document::draw::draw_document;
 use crate::tui::widgets::{Focus, highlight, panel, put, put_lines, scrollbar};
 use crate::util::text::truncate;

@@ -6,16 +6,16 @@ pub mod draw;
 pub mod files;
 pub mod records;
 pub mod story;
-pub mod summaries;
 pub mod time_scale;
-pub mod topic;
 pub mod waterfall;
 
 use std::time::{Duration, Instant};
 
 use super::keymap::{Command, Motion};
 use super::question;
-use super::views::view::View;
+use super::summaries::{LARGE_BYTES, WITHHELD};
+use super::topic::{Tab, Topic};
+use super::view::View;
 use super::widgets::cursor::{Cursor, Fold};
 use super::widgets::document::Document;
 use crate::engine::RecordRef;
@@ -25,8 +25,6 @@ use crate::session::{Answer, CallRef, Timeline, wire_text};
 use crate::util::text::{plural, size};
 use call_context::CallContext;
 use files::Files;
-use summaries::{LARGE_BYTES, WITHHELD};
-use topic::{Tab, Topic};
 
 /// How much of an answer the story shows. The Result tab has all of it.
 const MAX_PREVIEW_BYTES: usize = 16 << 10;

@@ -3,9 +3,9 @@
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::summaries::Summaries;
 use crate::session::{Direction, format_local_time};
 use crate::tui::shared::Shared;
+use crate::tui::summaries::Summaries;
 use crate::tui::widgets::column;
 use crate::util::text::truncate;
 

@@ -11,13 +11,13 @@ use crate::replay::side_by_side::{LineKind, SEPARATOR, Table};
 use crate::session::{
     CallRef, CallStory, LinkedRequest, NextAction, Session, StoryField, next_actions, timeline_entries,
 };
-use crate::tui::actions::call_actions::CallActions;
+use crate::tui::call_actions::CallActions;
 use crate::tui::details::Details;
 use crate::tui::keymap::{Command, binding};
 use crate::tui::question::shown_question;
 use crate::tui::shared::Shared;
 use crate::tui::theme::Theme;
-use crate::tui::views::view::View;
+use crate::tui::view::View;
 use crate::tui::widgets::call_state::{FINDING_MARK, PAUSED, state_style};
 use crate::tui::widgets::{budget_bar, column, labelled, wrapped};
 use crate::util::text::{duration, plural};

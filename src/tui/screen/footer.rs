@@ -8,9 +8,9 @@ use unicode_width::UnicodeWidthStr;
 
 use super::hints;
 use crate::engine::PausePoint;
-use crate::tui::actions::call_actions::CallActions;
 use crate::tui::actions::resources;
 use crate::tui::app::App;
+use crate::tui::call_actions::CallActions;
 use crate::tui::feedback::Toast;
 use crate::tui::hits::Hit;
 use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, Motion, Travel, binding};

@@ -15,7 +15,7 @@ use super::app::App;
 use super::details::Pane;
 use super::details::draw::draw_details;
 use super::overlays::draw::draw_overlay;
-use super::views::view::Canvas;
+use super::view::Canvas;
 use super::widgets::cells::simplify_emoji_cells;
 use super::widgets::{Focus, put};
 

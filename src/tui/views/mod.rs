@@ -9,17 +9,16 @@ pub mod calls;
 pub mod catalog;
 pub mod incremental;
 pub mod stats;
-pub mod view;
 pub mod wire;
 
 use super::keymap::ViewId;
 use super::shared::Shared;
+use super::view::{Change, View};
 use agent::AgentView;
 use attention::AttentionView;
 use calls::CallsView;
 use catalog::CatalogView;
 use stats::StatsView;
-use view::{Change, View};
 use wire::WireView;
 
 #[derive(Default)]

@@ -11,7 +11,7 @@ use crate::journal::PromptEnd;
 use crate::session::query::conversation::{ToolUse, Turn};
 use crate::tui::hits::Hit;
 use crate::tui::shared::Shared;
-use crate::tui::views::view::{Canvas, View};
+use crate::tui::view::{Canvas, View};
 use crate::tui::widgets::call_state::{state_label, state_style};
 use crate::tui::widgets::{column, highlight, labelled, panel, put, scrollbar, title};
 use crate::util::text::{duration, excerpt, size, truncate};

@@ -8,15 +8,15 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
-use super::view::{Canvas, Change, DetailsTitle, Outcome, PreviousSelection, View};
 use crate::engine::CallId;
 use crate::journal;
 use crate::session::query::conversation::{Conversation, ConversationEntry, ToolUse, Turn};
 use crate::session::{CallLocator, CallRef, Timeline};
-use crate::tui::details::topic::{Tab, Topic};
 use crate::tui::keymap::{Command, Launch, Motion, ViewId};
 use crate::tui::sessions::ConversationRef;
 use crate::tui::shared::Shared;
+use crate::tui::topic::{Tab, Topic};
+use crate::tui::view::{Canvas, Change, DetailsTitle, Outcome, PreviousSelection, View};
 use crate::tui::widgets::{advice_lines, config_example};
 
 /// How many rows count as a page. The number is fixed because rows differ in height.

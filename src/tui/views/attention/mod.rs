@@ -6,10 +6,10 @@ use ratatui::text::Line;
 
 use super::call_list::CallList;
 use super::call_list::view::CallListView;
-use super::view::Change;
 use crate::session::Timeline;
 use crate::tui::keymap::Command;
 use crate::tui::shared::Shared;
+use crate::tui::view::Change;
 use crate::tui::widgets::advice_lines;
 
 /// How many of the latest calls in the queue a hint takes into account.

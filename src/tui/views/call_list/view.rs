@@ -11,7 +11,7 @@ use super::draw::draw_calls;
 use crate::session::{CallRef, Timeline};
 use crate::tui::keymap::{Command, Motion};
 use crate::tui::shared::Shared;
-use crate::tui::views::view::{Canvas, Change, EMPTY_IN_PAST, Outcome, View, split_for_rows};
+use crate::tui::view::{Canvas, Change, EMPTY_IN_PAST, Outcome, View, split_for_rows};
 
 /// What differs between the views that list calls. An item that [`View`] has too means the same here.
 pub trait CallListView {

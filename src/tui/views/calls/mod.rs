@@ -6,9 +6,9 @@ use ratatui::text::Line;
 
 use super::call_list::CallList;
 use super::call_list::view::CallListView;
-use super::view::{Change, Outcome};
 use crate::tui::keymap::Command;
 use crate::tui::shared::Shared;
+use crate::tui::view::{Change, Outcome};
 use crate::tui::widgets::advice_lines;
 use crate::tui::widgets::cursor::Fold;
 

@@ -14,7 +14,7 @@ use crate::protocol::mcp::Tool;
 use crate::tui::hits::Hit;
 use crate::tui::shared::Shared;
 use crate::tui::theme::Theme;
-use crate::tui::views::view::Canvas;
+use crate::tui::view::Canvas;
 use crate::tui::widgets::{column, highlight, panel, put, scrollbar, title};
 use crate::util::text::{cell, truncate};
 

@@ -9,11 +9,11 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 
 use super::incremental::IncrementalScan;
-use super::view::{Canvas, Change, DetailsTitle, Outcome, View, split_for_rows};
 use crate::session::{Stats, Tally, Timeline};
-use crate::tui::details::topic::{Tab, Topic};
 use crate::tui::keymap::{Command, Motion, ViewId};
 use crate::tui::shared::Shared;
+use crate::tui::topic::{Tab, Topic};
+use crate::tui::view::{Canvas, Change, DetailsTitle, Outcome, View, split_for_rows};
 use crate::tui::widgets::advice_lines;
 use crate::tui::widgets::cursor::Cursor;
 use crate::util::text::is_terminal_control;

@@ -7,7 +7,7 @@ use super::WireView;
 use crate::tui::details::records::{CallColumn, record_line};
 use crate::tui::hits::Hit;
 use crate::tui::shared::Shared;
-use crate::tui::views::view::Canvas;
+use crate::tui::view::Canvas;
 use crate::tui::widgets::{highlight, panel, put, scrollbar, title};
 
 pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut WireView, shared: &Shared<'_>, canvas: &mut Canvas<'_>) {

@@ -8,12 +8,12 @@ use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::view::{Canvas, Change, DetailsTitle, Outcome, PreviousSelection, View, split_for_rows};
 use crate::engine::CallIndex;
 use crate::session::{CallRef, Filter, Session, Timeline};
-use crate::tui::details::topic::{Tab, Topic};
 use crate::tui::keymap::{Command, Motion};
 use crate::tui::shared::Shared;
+use crate::tui::topic::{Tab, Topic};
+use crate::tui::view::{Canvas, Change, DetailsTitle, Outcome, PreviousSelection, View, split_for_rows};
 use crate::tui::widgets::advice_lines;
 use crate::tui::widgets::cursor::Cursor;
 

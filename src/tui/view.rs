@@ -8,12 +8,12 @@ use ratatui::text::Line;
 
 use crate::engine::Call;
 use crate::session::{CallRef, Timeline};
-use crate::tui::details::summaries::Summaries;
-use crate::tui::details::topic::{Tab, Topic};
 use crate::tui::hits::Hits;
 use crate::tui::keymap::{Command, Motion, ViewId};
 use crate::tui::overlays::Overlay;
 use crate::tui::shared::Shared;
+use crate::tui::summaries::Summaries;
+use crate::tui::topic::{Tab, Topic};
 use crate::tui::widgets::Focus;
 
 /// From this width, the details pane stands beside the list and not below it.

@@ -4,11 +4,11 @@ use crate::engine::Call;
 use crate::engine::actions::{ActionKind, SessionAccess, is_offered};
 use crate::runtime::Action;
 use crate::session::{CallRef, Session, verify_suggestion};
-use crate::tui::details::summaries::argument_summary;
 use crate::tui::effect::Effect;
 use crate::tui::feedback::Feedback;
 use crate::tui::keymap::{Command, Group, binding};
 use crate::tui::sessions::OpenSessions;
+use crate::tui::summaries::argument_summary;
 use crate::tui::worker::request::Request;
 
 /// One call, for deciding which commands apply to it and building their requests, dialogs and forms.
