@@ -7,6 +7,7 @@ use crate::tui::actions::{harness, login, recordings, verify_rule};
 use crate::tui::keymap::Travel;
 use crate::tui::notifications::outcomes::PendingOutcome;
 use crate::tui::overlays::Overlay;
+use crate::tui::overlays::report::Report;
 use crate::tui::sessions::ConversationRef;
 use crate::tui::worker::reply::Reply;
 
@@ -50,9 +51,9 @@ impl App<'_> {
                 let first = panes.views.attention.unfiltered.rows.first().map(|row| shared.get(row.call_ref));
                 panes.select_when_read = first.map(|(session, call)| session.locator(call));
             }
-            Reply::Report(report) => {
+            Reply::Report { title, lines } => {
                 feedback.toast = None;
-                feedback.open(Overlay::Report(report));
+                feedback.open(Overlay::Report(Report::new(title, lines)));
             }
             Reply::Toast(text, severity) => feedback.show_toast(text, severity),
             Reply::ConversationStarted(locator) => {

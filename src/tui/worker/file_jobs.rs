@@ -13,7 +13,6 @@ use crate::replay::export::{self, Format, Mask};
 use crate::replay::{diff, rerun};
 use crate::runtime::Runtime;
 use crate::session::{Filter, Session, Severity, Store};
-use crate::tui::overlays::report::Report;
 use crate::util::text::{plural, size};
 
 /// The most lines in a report.
@@ -58,7 +57,7 @@ impl ReportBuilder {
         if self.left_out > 0 {
             lines.push(plain(format!("and {} more; `indoubt {command}` prints all", self.left_out)));
         }
-        Reply::Report(Report::new(title, lines))
+        Reply::Report { title, lines }
     }
 }
 

@@ -6,13 +6,12 @@ use std::collections::HashMap;
 use super::reply::Reply;
 use crate::config::playbook::Playbook;
 use crate::engine::{Approval, CallId};
+use crate::harness;
 use crate::harness::llm_loop::{Fork, LlmLoop, Setup};
 use crate::harness::playbook::{self, RunEvent};
 use crate::harness::probe::{self, Probe};
-use crate::harness::{self};
 use crate::runtime::{Error, NewCall, Runtime};
 use crate::session::{CallLocator, Severity};
-use crate::tui::overlays::report::Report;
 
 pub enum HarnessJob {
     Converse(ConversationStart, Option<String>),
@@ -64,7 +63,7 @@ impl HarnessRunner {
             HarnessJob::Probe(number) => {
                 let probe = if number == self.plans.get() { self.planned.take() } else { None };
                 let probe = probe.ok_or_else(|| Error::Refused("a later probe has taken this one's place".into()))?;
-                Ok(Reply::Report(Report::new("Probe".into(), probe.run(runtime).await?.lines())))
+                Ok(Reply::Report { title: "Probe".into(), lines: probe.run(runtime).await?.lines() })
             }
             HarnessJob::Compensate(locator) => {
                 let started = harness::compensate(runtime, &locator, None, Approval::Ask).await?;

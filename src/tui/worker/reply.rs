@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use crate::config::Peer;
 use crate::protocol::mcp::resources::Entry;
+use crate::replay::comparison::Line;
 use crate::runtime::{Action, ActionReply};
 use crate::session::{CallLocator, Listing, Severity};
-use crate::tui::overlays::report::Report;
 use crate::tui::question::QuestionRef;
 use crate::util::json::Object;
 
@@ -56,7 +56,10 @@ pub enum Reply {
     WatchEnded(Watch, String),
     Login(LoginEvent),
     Sampled(QuestionRef, Result<Value>),
-    Report(Report),
+    Report {
+        title: String,
+        lines: Vec<Line>,
+    },
     Toast(String, Severity),
     /// `text` describes the writes that a probe would send.
     ProbePlanned {
