@@ -1,11 +1,13 @@
-//! Reads indoubt's own config file.
+//! Reads a config file into peers.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use super::clients::{self, Document};
 use super::peer::access::RawAccess;
 use super::section::{Section, read_text};
-use super::{AgentOptions, Config, Error, LlmConfig, Origin, Otlp, Peer, Protocol, RuleOverrides, Target, clients};
+use super::{AgentOptions, Config, Error, LlmConfig, Origin, Otlp, Peer, Protocol, RuleOverrides, Target};
 use crate::engine::Contract;
 
 /// Reads the user's own file, which may be another client's.
@@ -13,9 +15,40 @@ pub fn read(path: &Path) -> Result<Config, Error> {
     let text = read_text(path)?;
     let origin = Origin::User(path.to_owned());
     if clients::is_client_config(path, &text) {
-        return clients::read(path, &text, &origin);
+        return read_client_config(path, &text, &origin);
     }
     parse(&text, origin, &RuleOverrides::default())
+}
+
+/// The peers that another client's config has in the current directory.
+fn read_client_config(path: &Path, text: &str, origin: &Origin) -> Result<Config, Error> {
+    let document = Document::parse(path, text)?;
+    let entries = document.entries_here();
+    let mut config = Config::default();
+    if entries.is_empty() {
+        let others = if document.entries.is_empty() { "" } else { " for this directory, only other projects'" };
+        config.warnings.push(format!("{}: it has no MCP servers{others}", path.display()));
+    }
+    for entry in entries.iter().filter(|entry| !clients::is_overridden(entry, &entries)) {
+        let mut rules =
+            RuleOverrides { timeout: entry.timeout, client_timeout: entry.timeout, ..RuleOverrides::default() };
+        // The default budget would cut a long timeout short.
+        rules.budget = entry.timeout.filter(|timeout| Some(*timeout) > RuleOverrides::default().finish().rules.budget);
+        config.peers.push(Peer {
+            tapped: None,
+            agent: Default::default(),
+            access: Default::default(),
+            name: entry.name.clone(),
+            protocol: Protocol::Mcp,
+            target: entry.target.clone(),
+            origin: origin.clone(),
+            entry: Some(Arc::new(entry.clone())),
+            rules,
+            tools: Vec::new(),
+            limits: Default::default(),
+        });
+    }
+    Ok(config)
 }
 
 /// `defaults` take precedence over the file's own, so that a project cannot loosen the user's.

@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use url::Url;
-
 use super::peer::access::RawAccess;
 use super::section::Section;
-use super::{AgentOptions, Error, InvalidValue, Origin, Peer, Protocol, RuleOverrides, Target};
+use super::{AgentOptions, Error, InvalidValue, LlmApi, Origin, Peer, Protocol, RuleOverrides, Target};
 use crate::util::json::Object;
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(3_600);
@@ -18,41 +16,6 @@ const DEFAULT_ATTEMPTS: u32 = 4;
 const DEFAULT_MAX_TURNS: usize = 25;
 const DEFAULT_MAX_CALLS: usize = 100;
 const DEFAULT_MAX_RESULT_BYTES: usize = 32 << 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum LlmApi {
-    OpenAi,
-    Anthropic,
-}
-
-impl LlmApi {
-    pub fn name(self) -> &'static str {
-        match self {
-            LlmApi::OpenAi => "openai",
-            LlmApi::Anthropic => "anthropic",
-        }
-    }
-
-    pub fn named(name: &str) -> Option<LlmApi> {
-        [LlmApi::OpenAi, LlmApi::Anthropic].into_iter().find(|api| api.name() == name)
-    }
-
-    /// Where requests go. Anthropic's own clients take a base without `/v1`, and most others with it.
-    pub(super) fn endpoint(self, mut base: Url) -> Url {
-        let path = base.path().trim_end_matches('/');
-        let rest = match self {
-            LlmApi::OpenAi if path.ends_with("/chat/completions") => "",
-            LlmApi::OpenAi => "/chat/completions",
-            LlmApi::Anthropic if path.ends_with("/messages") => "",
-            LlmApi::Anthropic if path.ends_with("/v1") => "/messages",
-            LlmApi::Anthropic => "/v1/messages",
-        };
-        let path = format!("{path}{rest}");
-        base.set_path(&path);
-        base
-    }
-}
 
 #[derive(Clone)]
 pub struct LlmConfig {

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Config, Error, Home, Revision, file, project};
+use super::project::{self, ProjectFile};
+use super::rules::Record;
+use super::{Config, Error, Home, Revision, RuleOverrides, file};
 use crate::platform::FileVersion;
 
 /// Where the config comes from. The files are read again for each action, so edits apply at once.
@@ -33,6 +35,17 @@ impl ConfigLoader {
     pub(super) fn load_user(&self) -> Result<Config, Error> {
         let user = self.user_file();
         if self.file.is_some() || user.exists() { file::read(&user) } else { Ok(Config::default()) }
+    }
+
+    /// The config to use when the real one is invalid. If that may have a rule to withhold something, everything is.
+    pub fn fallback(&self) -> Config {
+        let user = self.user_file();
+        let may_withhold =
+            (user.exists() && project::may_withhold(&user)) || (self.file.is_none() && ProjectFile::may_withhold());
+        Config {
+            defaults: RuleOverrides { record: may_withhold.then_some(Record::Hash), ..RuleOverrides::default() },
+            ..Config::default()
+        }
     }
 
     pub fn load(&self) -> Result<Config, Error> {

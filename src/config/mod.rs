@@ -1,11 +1,15 @@
 //! Peers and their rules, as the user declared them.
 //!
 //! Nothing here starts a peer or reads a variable until that peer is used.
+//!
+//! Each folder imports only those before it: `rules`, `clients` (other programs' configs), `peer`, `project` (the
+//! untrusted `indoubt.toml`), and `wrap` (edits to other programs' configs).
 
 pub mod clients;
 mod error;
 mod export;
 mod file;
+mod hide;
 mod home;
 mod llm;
 mod loader;
@@ -15,6 +19,7 @@ pub mod playbook;
 pub mod project;
 pub mod rules;
 mod section;
+mod target;
 pub mod wrap;
 
 #[cfg(test)]
@@ -22,24 +27,27 @@ mod tests;
 
 pub use crate::secrets::{MaskRules, Secrets, redact};
 use crate::util::text::nearest;
+pub use clients::VariableSelection;
 pub use error::{Error, InvalidValue};
 pub use export::{Collector, Otlp, parse_pattern, traces_url};
 pub use home::Home;
-pub use llm::{LlmApi, LlmConfig};
+pub use llm::LlmConfig;
 pub use loader::ConfigLoader;
 pub use origin::Origin;
 pub use peer::a2a::{Acp, AgentOptions, Binding, Mode, Version};
 pub use peer::access::{Access, Network, Route};
-pub use peer::address::{Address, Endpoint, Target};
+pub use peer::address::{Address, Endpoint};
 pub use peer::cloud::{Cloud, CredentialHelper, SigV4, Token};
+pub use peer::llm_api::LlmApi;
 pub use peer::oauth::{ClientAuthMethod, Flow, OAuth, Prompt, Resource};
-pub use peer::revision::Revision;
 pub use peer::signatures::{KeySources, Push, Signing};
-pub use peer::{Peer, Protocol, TappedEnvironment, VariableSelection};
+pub use peer::{Peer, Protocol, TappedEnvironment};
+pub use rules::revision::Revision;
 pub use rules::template::MissingValue;
 pub use rules::verify::{Content, Lookup, Page, Verify};
 pub use rules::{OnCancel, RuleOverrides, ToolRules};
 pub use section::{Section, read_text};
+pub use target::Target;
 
 #[derive(Default)]
 pub struct Config {
@@ -128,7 +136,7 @@ impl Config {
             entry: None,
             rules: self.defaults.clone(),
             tools: Vec::new(),
-            limits: project::Limits::default(),
+            limits: Default::default(),
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+pub const PROJECT_FILE_NAME: &str = "indoubt.toml";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
     /// The user's own config, or the file given with `--config`.

@@ -2,12 +2,24 @@
 
 use super::tree::Node;
 use super::{Client, Document, Entry, Scope, places};
-use crate::config::{Error, Target, VariableSelection, read_text};
+use crate::config::{Error, Target, read_text};
 
 pub struct DiscoveredEntry {
     pub entry: Entry,
     /// Whether the client uses another entry of the same name in this directory.
     pub is_overridden: bool,
+}
+
+/// What is known of which variables configure a tapped server.
+#[derive(Clone, Debug, Default)]
+pub enum VariableSelection {
+    /// Its client may have set any of them for it.
+    #[default]
+    Unknown,
+    /// Its entry in its client's config sets these, and it inherits the rest.
+    Declared(Vec<String>),
+    /// Its tap found that these do, and no others.
+    Recorded(Vec<String>),
 }
 
 /// A file that cannot be read goes to `warn`, and hides no other.
@@ -55,7 +67,7 @@ pub fn variables_of_this_tap() -> VariableSelection {
     declared.map_or(VariableSelection::Unknown, VariableSelection::Declared)
 }
 
-pub(super) fn is_overridden(entry: &Entry, all: &[Entry]) -> bool {
+pub fn is_overridden(entry: &Entry, all: &[Entry]) -> bool {
     let rank =
         |scope| [Scope::User, Scope::Project, Scope::Local, Scope::System].iter().position(|other| *other == scope);
     all.iter()

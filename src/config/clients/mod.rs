@@ -1,4 +1,4 @@
-//! Other MCP clients' configs, read as peers.
+//! Other MCP clients' configs, and the servers in them.
 //!
 //! These files belong to other programs, so unknown keys are ignored, and what is wrong with one
 //! entry matters only when that entry is used.
@@ -6,7 +6,6 @@
 mod client;
 mod discover;
 mod entry;
-pub mod hide;
 pub mod places;
 mod profile;
 mod tap;
@@ -17,12 +16,11 @@ mod variables;
 mod tests;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
+use super::Error;
 use super::error::Place;
-use super::{Config, Error, Origin, Peer, Protocol, RuleOverrides};
 pub use client::Client;
-pub use discover::{DiscoveredEntry, discover, variables_of_this_tap};
+pub use discover::{DiscoveredEntry, VariableSelection, discover, is_overridden, variables_of_this_tap};
 pub use entry::{Entry, EntryProblem, Scope};
 pub use profile::{ClientProfile, ClientTransport, PROFILES};
 pub use tap::Tap;
@@ -46,37 +44,6 @@ pub fn is_client_config(path: &Path, text: &str) -> bool {
     format(path, text) == Format::Json
         || Client::from_path(path) == Some(Client::Codex)
         || (text.contains("mcp_servers") && is_codex())
-}
-
-/// The peers that the file's client would have in the current directory.
-pub(super) fn read(path: &Path, text: &str, origin: &Origin) -> Result<Config, Error> {
-    let document = Document::parse(path, text)?;
-    let entries = document.entries_here();
-    let mut config = Config::default();
-    if entries.is_empty() {
-        let others = if document.entries.is_empty() { "" } else { " for this directory, only other projects'" };
-        config.warnings.push(format!("{}: it has no MCP servers{others}", path.display()));
-    }
-    for entry in entries.iter().filter(|entry| !discover::is_overridden(entry, &entries)) {
-        let mut rules =
-            RuleOverrides { timeout: entry.timeout, client_timeout: entry.timeout, ..RuleOverrides::default() };
-        // The default budget would cut a long timeout short.
-        rules.budget = entry.timeout.filter(|timeout| Some(*timeout) > RuleOverrides::default().finish().rules.budget);
-        config.peers.push(Peer {
-            tapped: None,
-            agent: Default::default(),
-            access: Default::default(),
-            name: entry.name.clone(),
-            protocol: Protocol::Mcp,
-            target: entry.target.clone(),
-            origin: origin.clone(),
-            entry: Some(Arc::new(entry.clone())),
-            rules,
-            tools: Vec::new(),
-            limits: Default::default(),
-        });
-    }
-    Ok(config)
 }
 
 fn format(path: &Path, text: &str) -> Format {
@@ -131,7 +98,7 @@ impl Document {
     }
 
     /// The entries that apply in the current directory.
-    fn entries_here(&self) -> Vec<Entry> {
+    pub(super) fn entries_here(&self) -> Vec<Entry> {
         let here = self.project.as_ref().map(|project| Path::new(&project.name));
         let entries =
             self.entries.iter().filter(|entry| entry.scope != Scope::Local || entry.project.as_deref() == here);

@@ -1,24 +1,16 @@
-//! How to reach a peer: as it was written, and then with the current variables filled in.
+//! How to reach a peer, with the current variables filled in.
 
 use std::path::{Path, PathBuf};
 
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use serde_json::json;
-use url::Position::{AfterPort, BeforeHost};
 use url::Url;
 
 use super::error::AddressError;
-use crate::config::clients::{Entry, VariableError, hide};
-use crate::config::{Access, AgentOptions, Error, Origin, Peer, Protocol};
+use crate::config::clients::{Entry, VariableError};
+use crate::config::{Access, AgentOptions, Error, Origin, Peer, Protocol, Target, hide};
 use crate::engine::Digest;
 use crate::secrets::{Secrets, redact};
-
-/// A peer's address as it was written. It may hold credentials, so it has no `Debug`.
-#[derive(Clone, PartialEq)]
-pub enum Target {
-    Command { command: Vec<String>, env: Vec<(String, String)>, cwd: Option<PathBuf> },
-    Url { url: String, headers: Vec<(String, String)> },
-}
 
 #[derive(Clone, PartialEq)]
 pub enum Endpoint {
@@ -46,45 +38,6 @@ impl Endpoint {
         let Endpoint::Http { url, headers } = self else { return false };
         headers.contains_key(AUTHORIZATION) || !url.username().is_empty() || url.password().is_some()
     }
-}
-
-impl Target {
-    pub fn command(command: Vec<String>, cwd: Option<PathBuf>) -> Target {
-        Target::Command { command, env: Vec::new(), cwd }
-    }
-
-    pub fn url(url: String) -> Target {
-        Target::Url { url, headers: Vec::new() }
-    }
-
-    /// One line for a list of peers, with no variable read and no credential shown.
-    pub fn summary(&self) -> String {
-        match self {
-            Target::Command { command, .. } => hide::command(&mut Secrets::default(), command).join(" "),
-            Target::Url { url, .. } => hide::url(url),
-        }
-    }
-
-    /// A name for a peer that was given none: a host, or the program that a launcher starts.
-    pub fn default_name(&self) -> String {
-        let name = match self {
-            Target::Url { url, .. } => Url::parse(url).ok().map(|url| url[BeforeHost..AfterPort].to_owned()),
-            Target::Command { command, .. } => program_name(&Secrets::default().hide_command(command)),
-        };
-        name.unwrap_or_else(|| "peer".into())
-    }
-}
-
-fn program_name(command: &[String]) -> Option<String> {
-    const LAUNCHERS: &str = "npx node bun bunx deno uv uvx pipx python docker cargo go env run exec";
-    const GENERIC: &str = "index main __main__ cli dist build src lib bin";
-    let is_in = |list: &str, stem: &str| list.split(' ').any(|word| word == stem.trim_end_matches(char::is_numeric));
-    let plain = command.iter().filter(|word| !word.starts_with('-') && !word.contains(['=', ' ']));
-    let stems = plain.filter_map(|word| {
-        let stems = word.rsplit('/').filter_map(|part| part.split(['@', '.']).next());
-        stems.into_iter().find(|stem| !stem.is_empty() && !is_in(GENERIC, stem))
-    });
-    stems.clone().find(|stem| !is_in(LAUNCHERS, stem)).or(stems.take(1).last()).map(str::to_owned)
 }
 
 impl Peer {

@@ -6,16 +6,21 @@ pub mod address;
 pub mod cloud;
 mod error;
 pub mod hosts;
+pub mod limits;
+pub mod llm_api;
 pub mod oauth;
-pub mod revision;
 pub mod signatures;
 
 use std::sync::Arc;
 
-use super::{LlmApi, Origin, RuleOverrides, ToolRules, clients, project};
+use super::clients::{self, VariableSelection};
+use super::rules::Record;
+use super::{Origin, RuleOverrides, Target, ToolRules};
 use crate::engine::ApprovalPolicy;
 use a2a::AgentOptions;
-use address::{Endpoint, Target};
+use address::Endpoint;
+use limits::Limits;
+use llm_api::LlmApi;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -56,18 +61,6 @@ pub struct TappedEnvironment {
     pub selection: VariableSelection,
 }
 
-/// What is known of which variables configure a tapped server.
-#[derive(Clone, Debug, Default)]
-pub enum VariableSelection {
-    /// Its client may have set any of them for it.
-    #[default]
-    Unknown,
-    /// Its entry in its client's config sets these, and it inherits the rest.
-    Declared(Vec<String>),
-    /// Its tap found that these do, and no others.
-    Recorded(Vec<String>),
-}
-
 #[derive(Clone)]
 pub struct Peer {
     pub name: String,
@@ -85,7 +78,7 @@ pub struct Peer {
     /// Rules by tool name or glob, the least specific first.
     pub(super) tools: Vec<(String, RuleOverrides)>,
     /// The stricter rules that an untrusted project's file sets.
-    pub limits: project::Limits,
+    pub limits: Limits,
 }
 
 impl Peer {
@@ -162,6 +155,22 @@ impl Peer {
         let layers = self.tools.iter().map(|(_, layer)| layer).chain([&self.rules]);
         let lookups = layers.filter_map(|layer| Some(layer.verify.as_ref()?.tool.as_str()));
         self.tools.iter().map(|(name, _)| name.as_str()).filter(|name| !name.contains(['*', '?'])).chain(lookups)
+    }
+
+    /// The revision to use in its handshake without a probe, if the user has chosen an older one.
+    pub fn older_revision(&self) -> Option<&'static str> {
+        self.rules.revision?.legacy()
+    }
+
+    /// Whether any of its rules keeps content out of recordings.
+    pub fn withholds(&self) -> bool {
+        let mut layers = self.tools.iter().map(|(_, layer)| layer).chain([&self.rules]);
+        layers.any(|layer| layer.record == Some(Record::Hash)) || self.limits.withholds()
+    }
+
+    /// Whether only a user's own token may be sent to it.
+    pub fn requires_user(&self) -> bool {
+        self.access.requires_user() || self.limits.requires_user()
     }
 
     /// The rules for the requests that make calls possible, such as a list of tools.

@@ -3,7 +3,7 @@
 //! A client starts its taps in whatever directory it works in. So until the user trusts the file,
 //! it may only tighten the rules of a peer that the user has not called by name.
 
-mod limits;
+mod history;
 mod preview;
 mod store;
 
@@ -11,12 +11,12 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use super::origin::PROJECT_FILE_NAME as FILE_NAME;
+use super::peer::limits::{self, Limits};
 use super::{Config, ConfigLoader, Error, Origin, Peer, RuleOverrides, Target, file, read_text};
-use crate::util::text::excerpt;
-pub use limits::{LimitHistory, Limits};
+pub use history::LimitHistory;
 pub use store::TrustStore;
 
-pub const FILE_NAME: &str = "indoubt.toml";
 /// The top-level keys that only the user's own config may set, whether the file is trusted or not.
 const USER_KEYS: [&str; 4] = ["model", "mask", "otlp", "theme"];
 
@@ -72,7 +72,7 @@ impl ProjectFile {
 
     /// Whether a file that cannot be parsed may ask for `record = "hash"`.
     pub(super) fn may_withhold() -> bool {
-        Path::new(FILE_NAME).is_file() && super::rules::may_withhold(Path::new(FILE_NAME))
+        Path::new(FILE_NAME).is_file() && may_withhold(Path::new(FILE_NAME))
     }
 
     fn parse(&self, defaults: &RuleOverrides) -> Result<Config, Error> {
@@ -156,7 +156,7 @@ impl Config {
     /// For each peer of an untrusted file, what taps of its name ignore.
     pub fn ignored_by_taps(&self) -> Vec<String> {
         let untrusted = self.peers.iter().filter(|peer| !self.is_trusted(peer));
-        untrusted.filter_map(|peer| notice(&peer.name, &limits::ignored_keys(peer, &self.defaults))).collect()
+        untrusted.filter_map(|peer| limits::notice(&peer.name, &limits::ignored_keys(peer, &self.defaults))).collect()
     }
 
     fn is_trusted(&self, peer: &Peer) -> bool {
@@ -164,14 +164,7 @@ impl Config {
     }
 }
 
-fn notice(peer: &str, ignored: &[&str]) -> Option<String> {
-    if ignored.is_empty() {
-        return None;
-    }
-    Some(format!(
-        "{FILE_NAME} is not trusted, so a tap of `{}` and its calls ignore `{}`. \
-         Run `indoubt trust` in its directory to review it.",
-        excerpt(peer),
-        ignored.join("`, `")
-    ))
+/// Whether a file that cannot be parsed may have a rule that keeps content out of recordings.
+pub(super) fn may_withhold(file: &Path) -> bool {
+    read_text(file).map_or(true, |text| text.contains("record") || text.contains("hash"))
 }

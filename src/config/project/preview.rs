@@ -4,7 +4,7 @@
 
 use toml::{Table, Value};
 
-use crate::config::clients::hide;
+use crate::config::hide;
 use crate::secrets::redact::{self, HIDDEN, Secrets};
 use crate::util::text::{sanitize, sanitize_lines};
 

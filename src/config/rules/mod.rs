@@ -1,20 +1,20 @@
 //! Rules come in layers: defaults, a peer's, a tool's, and the command line's.
 
 pub mod compensate;
+pub mod revision;
 pub mod template;
 pub mod verify;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use url::Url;
 
-use super::project::ProjectFile;
 use super::section::Section;
-use super::{Config, ConfigLoader, Error, InvalidValue, Peer, Revision, Verify};
+use super::{Error, InvalidValue, Verify};
 use crate::engine::{ApprovalPolicy, Contract, HintPolicy, Identity, Repeats, Rules, VerifySpec};
 use compensate::CallTemplate;
+use revision::Revision;
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(300);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -249,37 +249,6 @@ impl RuleOverrides {
             is_withheld: record == Some(Record::Hash),
         }
     }
-}
-
-impl Peer {
-    /// The revision to use in its handshake without a probe, if the user has chosen an older one.
-    pub fn older_revision(&self) -> Option<&'static str> {
-        self.rules.revision?.legacy()
-    }
-
-    /// Whether any of its rules keeps content out of recordings.
-    pub fn withholds(&self) -> bool {
-        let mut layers = self.tools.iter().map(|(_, layer)| layer).chain([&self.rules]);
-        layers.any(|layer| layer.record == Some(Record::Hash)) || self.limits.withholds()
-    }
-}
-
-impl ConfigLoader {
-    /// The config to use when the real one is invalid. If that may have a rule to withhold something, everything is.
-    pub fn fallback(&self) -> Config {
-        let user = self.user_file();
-        let may_withhold =
-            (user.exists() && may_withhold(&user)) || (self.file.is_none() && ProjectFile::may_withhold());
-        Config {
-            defaults: RuleOverrides { record: may_withhold.then_some(Record::Hash), ..RuleOverrides::default() },
-            ..Config::default()
-        }
-    }
-}
-
-/// Whether a file that cannot be parsed may have a rule that keeps content out of recordings.
-pub(super) fn may_withhold(file: &Path) -> bool {
-    super::read_text(file).map_or(true, |text| text.contains("record") || text.contains("hash"))
 }
 
 impl ToolRules {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::splice::Text;
 use super::taps::{TapOptions, added_args};
 use crate::config::clients::tree::Kind;
-use crate::config::clients::{Document, Entry, hide};
-use crate::config::{Error, Secrets, Target};
+use crate::config::clients::{Document, Entry};
+use crate::config::{Error, Secrets, Target, hide};
 
 /// The first port that is suggested for a remote server's tap.
 const FIRST_PORT: usize = 7701;

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use crate::config::clients::tree::Node;
-use crate::config::clients::{Entry, Tap, hide};
-use crate::config::{Config, ConfigLoader, Error, Home, RuleOverrides};
+use crate::config::clients::{Entry, Tap};
+use crate::config::{Config, ConfigLoader, Error, Home, RuleOverrides, hide};
 use crate::platform;
 
 /// The options that a second `wrap` replaces, besides `--guard`. Any other is the user's, and stays.

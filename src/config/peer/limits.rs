@@ -3,30 +3,31 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{FILE_NAME, Status};
+use crate::config::origin::PROJECT_FILE_NAME;
 use crate::config::rules::{DEFAULT_APPROVAL_TIMEOUT, DEFAULT_ATTEMPTS, DEFAULT_BLOCK_FOR, Record};
-use crate::config::{AgentOptions, Config, Error, Peer, RuleOverrides, Target};
+use crate::config::{AgentOptions, Error, Peer, RuleOverrides, Target};
 use crate::engine::{Contract, HintPolicy, Repeats};
+use crate::util::text::excerpt;
 
 /// The rules of untrusted peers, of which only the stricter ones are laid over a peer's own.
 #[derive(Clone, Default)]
 pub struct Limits {
-    sources: Vec<Arc<Peer>>,
+    pub(in crate::config) sources: Vec<Arc<Peer>>,
     /// The source that the user once trusted, whose shorter `client_timeout` counts too.
-    once_trusted: Option<Arc<Peer>>,
+    pub(in crate::config) once_trusted: Option<Arc<Peer>>,
     withholds_all: bool,
     /// A message that says which keys were ignored, and what to do about them.
     pub notice: Option<String>,
 }
 
 impl Limits {
-    pub(super) fn of(peer: Arc<Peer>, defaults: &RuleOverrides) -> Limits {
-        let notice = super::notice(&peer.name, &ignored_keys(&peer, defaults));
+    pub fn of(peer: Arc<Peer>, defaults: &RuleOverrides) -> Limits {
+        let notice = notice(&peer.name, &ignored_keys(&peer, defaults));
         Limits { sources: vec![peer], once_trusted: None, withholds_all: false, notice }
     }
 
-    pub(super) fn of_broken_file(problem: &Error, may_withhold: bool) -> Limits {
-        let notice = format!("{FILE_NAME} is ignored, because it has a mistake: {problem}");
+    pub fn of_broken_file(problem: &Error, may_withhold: bool) -> Limits {
+        let notice = format!("{PROJECT_FILE_NAME} is ignored, because it has a mistake: {problem}");
         Limits { sources: Vec::new(), once_trusted: None, withholds_all: may_withhold, notice: Some(notice) }
     }
 
@@ -51,51 +52,30 @@ impl Limits {
         self.withholds_all || self.sources.iter().any(|source| source.withholds())
     }
 
+    pub fn requires_user(&self) -> bool {
+        self.sources.iter().any(|source| source.access.requires_user())
+    }
+
     pub fn tools(&self) -> impl Iterator<Item = &(String, RuleOverrides)> {
         self.sources.iter().flat_map(|source| &source.tools)
     }
 }
 
-impl Peer {
-    /// Whether only a user's own token may be sent to it.
-    pub fn requires_user(&self) -> bool {
-        self.access.requires_user() || self.limits.sources.iter().any(|source| source.access.requires_user())
+/// Tells the user which keys of an untrusted peer are ignored, if any are.
+pub fn notice(peer: &str, ignored: &[&str]) -> Option<String> {
+    if ignored.is_empty() {
+        return None;
     }
-}
-
-/// A running guard's memory of the project's file, so that a checkout cannot lift the guard's holds.
-#[derive(Default)]
-pub struct LimitHistory {
-    /// The peer as the file last defined it while it was trusted.
-    trusted: Option<Arc<Peer>>,
-    /// The peer as the file last defined it while it had no mistake.
-    last_valid: Option<Arc<Peer>>,
-}
-
-impl LimitHistory {
-    /// Notes the config that `peer` comes from, and adds the stricter rules that have to outlast it.
-    pub fn carry_over(&mut self, config: &Config, peer: &mut Peer) {
-        let defined = config.find(&peer.name).filter(|peer| matches!(peer.origin, crate::config::Origin::Project(_)));
-        let defined = defined.cloned().map(Arc::new);
-        match config.project {
-            Status::Trusted => {
-                *self = LimitHistory { trusted: defined, last_valid: None };
-                return;
-            }
-            Status::Absent | Status::Untrusted => self.last_valid = defined,
-            Status::Broken { .. } => peer.limits.sources.extend(self.last_valid.clone()),
-        }
-        if let Some(trusted) = &self.trusted {
-            peer.limits.sources.push(trusted.clone());
-            peer.limits.once_trusted = Some(trusted.clone());
-            let kept = format!("This guard keeps the stricter rules of the {FILE_NAME} that was trusted before.");
-            peer.limits.notice = Some(peer.limits.notice.take().map_or(kept.clone(), |rest| format!("{rest} {kept}")));
-        }
-    }
+    Some(format!(
+        "{PROJECT_FILE_NAME} is not trusted, so a tap of `{}` and its calls ignore `{}`. \
+         Run `indoubt trust` in its directory to review it.",
+        excerpt(peer),
+        ignored.join("`, `")
+    ))
 }
 
 /// The keys of an untrusted peer that a tap of its name ignores, and would follow if the file were trusted.
-pub(super) fn ignored_keys(peer: &Peer, defaults: &RuleOverrides) -> Vec<&'static str> {
+pub fn ignored_keys(peer: &Peer, defaults: &RuleOverrides) -> Vec<&'static str> {
     // Every field is named, so that a new one has to be considered here.
     let Peer { name: _, protocol: _, tapped: _, origin: _, entry: _, limits: _, target, agent, access, rules, tools } =
         peer;
@@ -239,6 +219,7 @@ fn trust_level(hints: HintPolicy) -> u8 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::project::{FILE_NAME, Status};
     use crate::config::{Origin, file};
 
     /// The rules of a tapped `charge`, and the notice, under the user's defaults and a project's peer.
@@ -299,23 +280,5 @@ mod tests {
             assert_eq!(tapped(defaults, &format!("[peers.shop.tools.charge]\n{rule}")), as_users);
         }
         assert_eq!(tapped(defaults, "settle = '2s'\nretention = '1m'"), tapped("settle = '2s'\nretention = '1m'", ""));
-    }
-
-    #[test]
-    fn a_client_timeout_that_was_trusted_outlasts_a_change_and_holds_back_no_abort() {
-        let mut history = LimitHistory::default();
-        let mut load = |timeout: &str, status| {
-            let mut config = file::parse("", Origin::User("user".into()), &RuleOverrides::default()).unwrap();
-            let project = format!("[peers.shop]\nclient_timeout = '{timeout}'");
-            config.peers = file::parse(&project, Origin::Project(FILE_NAME.into()), &config.defaults).unwrap().peers;
-            config.project = status;
-            let mut peer = config.tapped(Some("shop"), Target::url("http://shop.test".into()));
-            history.carry_over(&config, &mut peer);
-            format!("{:?}", peer.tap_rules("charge", &RuleOverrides::default()))
-        };
-        load("2s", Status::Trusted);
-        let rules = load("1ms", Status::Untrusted);
-        assert!(rules.contains("guessed_timeout: Some(2s)"), "{rules}");
-        assert!(rules.contains("stated_client_timeout: None"), "{rules}");
     }
 }
