@@ -67,9 +67,6 @@ fn a_module_imports_only_those_below_it() {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
-/// The modules whose folders are allowed to import each other.
-const MODULES_WITH_CIRCLES: [&str; 2] = ["config", "tui"];
-
 /// For each file or folder directly in a module, the names that it imports from that module.
 fn imports_within(module: &str) -> BTreeMap<String, BTreeSet<String>> {
     let root = Path::new(ROOT).join("src").join(module);
@@ -122,10 +119,6 @@ fn circles_in(module: &str) -> Vec<String> {
 fn the_folders_of_a_module_do_not_import_each_other_in_a_circle() {
     for module in documented_layers() {
         let circles = circles_in(&module);
-        if MODULES_WITH_CIRCLES.contains(&module.as_str()) {
-            assert!(!circles.is_empty(), "{module} has no circle any more; take it off the list");
-        } else {
-            assert!(circles.is_empty(), "{}", circles.join("\n"));
-        }
+        assert!(circles.is_empty(), "{}", circles.join("\n"));
     }
 }
