@@ -4,6 +4,7 @@
 //! it got, and a compensation among them says that it has begun to unwind.
 
 mod checks;
+mod run_lock;
 mod unwind;
 
 use std::cell::RefCell;
@@ -20,7 +21,7 @@ use crate::journal::{Event, Undo, group_method};
 use crate::runtime::{self, Action, CallGroup, Error, NewCall, NewGroup, Runtime, breakpoints};
 use crate::secrets::mask::Reveal;
 use crate::session::{CallLocator, Index};
-use checks::RunLock;
+use run_lock::RunLock;
 
 pub enum RunEvent<'a> {
     /// Another process is running under the same id, and has to end first.
