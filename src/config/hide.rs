@@ -3,18 +3,21 @@
 
 use serde_json::Value;
 
+use super::variable::VariableRef;
 use crate::secrets::redact::{self, HIDDEN, Secrets};
 
 /// A command line without its credentials, which are added to `secrets`.
 pub fn command(secrets: &mut Secrets, command: &[String]) -> Vec<String> {
-    let words: Vec<String> =
-        command.iter().map(|word| settings(secrets, word).unwrap_or_else(|| defaults(word))).collect();
+    let words: Vec<String> = command
+        .iter()
+        .map(|word| hide_json_settings(secrets, word).unwrap_or_else(|| without_defaults(word)))
+        .collect();
     secrets.hide_command(&words)
 }
 
 /// A URL as it was written, which may have variables in it.
 pub fn url(url: &str) -> String {
-    let url = defaults(url);
+    let url = without_defaults(url);
     match url::Url::parse(&url) {
         Ok(parsed) if !url.contains('{') => redact::url(&parsed),
         _ => {
@@ -28,18 +31,17 @@ pub fn url(url: &str) -> String {
 }
 
 /// Turns `${NAME:-default}` into `${NAME}`.
-fn defaults(mut text: &str) -> String {
+fn without_defaults(mut text: &str) -> String {
     let mut shown = String::new();
-    while let Some((before, rest)) = text.split_once("${") {
-        let Some((inside, after)) = rest.split_once('}') else { break };
-        shown += &format!("{before}${{{}}}", inside.split(":-").next().unwrap_or_default());
+    while let Some(VariableRef { before, name, after, .. }) = VariableRef::first_in(text) {
+        shown += &format!("{before}${{{name}}}");
         text = after;
     }
     shown + text
 }
 
 /// The word with the JSON object at its end hidden, if that holds a credential.
-fn settings(secrets: &mut Secrets, word: &str) -> Option<String> {
+fn hide_json_settings(secrets: &mut Secrets, word: &str) -> Option<String> {
     let (before, json) = word.split_at(word.find('{')?);
     holds_secret(secrets, "", &serde_json::from_str(json).ok()?).then(|| format!("{before}{HIDDEN}"))
 }

@@ -20,6 +20,7 @@ pub mod project;
 pub mod rules;
 mod section;
 mod target;
+mod variable;
 pub mod wrap;
 
 #[cfg(test)]

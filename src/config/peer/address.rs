@@ -8,6 +8,7 @@ use url::Url;
 
 use super::error::AddressError;
 use crate::config::clients::{Entry, VariableError};
+use crate::config::variable::VariableRef;
 use crate::config::{Access, AgentOptions, Error, Origin, Peer, Protocol, Target, hide};
 use crate::engine::Digest;
 use crate::secrets::{Secrets, redact};
@@ -169,11 +170,8 @@ impl Variables<'_> {
         let mut expanded = String::new();
         let mut public = String::new();
         while !self.is_literal
-            && let Some((before, rest)) = text.split_once("${")
+            && let Some(VariableRef { before, name, default, after }) = VariableRef::first_in(text)
         {
-            let Some((inside, after)) = rest.split_once('}') else { break };
-            let (name, default) =
-                inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
             let value = std::env::var(name).ok().filter(|value| !value.is_empty() || default.is_none());
             let value = value.or(default.map(str::to_owned));
             let value = value.ok_or_else(|| VariableError::Unset(name.into()))?;

@@ -5,6 +5,7 @@
 use toml::{Table, Value};
 
 use crate::config::hide;
+use crate::config::variable::VariableRef;
 use crate::secrets::redact::{self, HIDDEN, Secrets};
 use crate::util::text::{sanitize, sanitize_lines};
 
@@ -74,10 +75,7 @@ fn hide_literals(mut text: &str) -> String {
         _ => HIDDEN.to_owned(),
     };
     let mut shown = String::new();
-    while let Some((before, rest)) = text.split_once("${")
-        && let Some((variable, after)) = rest.split_once('}')
-    {
-        let name = variable.split_once(":-").map_or(variable, |(name, _)| name);
+    while let Some(VariableRef { before, name, after, .. }) = VariableRef::first_in(text) {
         shown += &format!("{}${{{}}}", hide(before), sanitize(name));
         text = after;
     }

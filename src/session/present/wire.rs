@@ -1,19 +1,16 @@
 //! A recording's records, each put into one line for people.
 
-use crate::engine::{CallIndex, CallKind, RecordRef, Time};
+use crate::engine::{CallIndex, RecordRef, Time};
 use crate::journal::{self, Event, Frame, ObservedOutcome, Shape};
 use crate::protocol::a2a::{self, ParsedRequest};
-use crate::protocol::acp::request::Route;
-use crate::protocol::acp::run;
 use crate::protocol::jsonrpc::{Message, texts_of};
-use crate::protocol::{llm, mcp};
-use crate::session::{CallProtocol, Session};
+use crate::protocol::mcp;
+use crate::session::Session;
+use crate::session::query::protocol::{self, Label};
 use crate::util::text::size;
 
 /// How much of a frame goes into its line.
 const PREVIEW_BYTES: usize = 2_048;
-/// The `type` of the event by which an ACP server reports an error.
-const ACP_ERROR_EVENT: &str = "error";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -46,55 +43,18 @@ pub struct WireLine {
     pub call: Option<CallIndex>,
 }
 
-/// The `label` and `is_failure` of a [`WireLine`].
-struct Label {
-    text: String,
-    is_failure: bool,
-}
-
-impl Label {
-    fn failure(text: &str) -> Label {
-        Label { text: text.into(), is_failure: true }
-    }
-}
-
-impl<T: Into<String>> From<T> for Label {
-    fn from(text: T) -> Label {
-        Label { text: text.into(), is_failure: false }
-    }
-}
-
-/// The state forgets a link once it closes, so after that only the row's call shows the protocol.
-fn is_acp(session: &Session, row: usize, frame: &Frame<'_>) -> bool {
-    session.state.is_acp_link(frame.link)
-        || session
-            .rows()
-            .call_at(row)
-            .is_some_and(|call| CallProtocol::of(session, &session.calls()[call]) == CallProtocol::Acp)
-}
-
 pub fn wire_line(session: &Session, row: usize) -> Result<WireLine, journal::Error> {
     session.rows().read(RecordRef(row as u32), |record| {
-        let is_turn = session.rows().call_at(row).is_some_and(|call| session.calls()[call].kind() == CallKind::Turn);
         let (direction, label, mut preview) = match &record.event {
-            Event::Send(frame) if is_turn => (Direction::Out, llm::TURN.into(), content(frame)),
-            Event::Recv(frame) if is_turn && frame.shape == Some(Shape::Event) => {
-                (Direction::In, "event".into(), content(frame))
+            Event::Send(frame) => {
+                let label = protocol::label_sent(session, row, frame).unwrap_or_else(|| label(frame));
+                (Direction::Out, label, content(frame))
             }
-            Event::Recv(frame) if is_turn && frame.shape.is_none() => (Direction::In, "body".into(), content(frame)),
-            Event::Send(frame @ Frame { http: Some(http), .. }) if is_acp(session, row, frame) => {
-                (Direction::Out, Route::of(&http.method, &http.url).label().into(), content(frame))
-            }
-            Event::Recv(frame) if is_acp(session, row, frame) => {
+            Event::Recv(frame) => {
                 let content = content(frame);
-                let label = match run::label(&content) {
-                    Some(kind) => Label { is_failure: kind == ACP_ERROR_EVENT, text: kind.into() },
-                    None => label(frame),
-                };
+                let label = protocol::label_received(session, row, frame, &content).unwrap_or_else(|| label(frame));
                 (Direction::In, label, content)
             }
-            Event::Send(frame) => (Direction::Out, label(frame), content(frame)),
-            Event::Recv(frame) => (Direction::In, label(frame), content(frame)),
             Event::Ask(frame) => (Direction::Out, format!("agent: {}", label(frame).text).into(), content(frame)),
             Event::Tell(frame) => (Direction::In, format!("tap: {}", label(frame).text).into(), content(frame)),
             Event::Push(frame) => {

@@ -1,15 +1,19 @@
 //! Reads the payloads of calls to A2A and ACP peers.
 
-use super::{CallProtocol, PayloadReader};
+use super::{CallProtocol, Label, PayloadReader};
 use crate::engine::{Call, MessageRef, State, Task};
 use crate::journal::{self, Frame};
 use crate::protocol::a2a::task::Assembly;
 use crate::protocol::a2a::{self, Card, Envelope, ParsedRequest, ParsedResponse};
+use crate::protocol::acp::request::Route;
 use crate::protocol::acp::run::{self, RunResponse};
 use crate::protocol::mcp::Catalog;
 use crate::session::query::catalog::{CatalogSearch, catalog_of_card};
 use crate::session::query::payloads::Payloads;
 use crate::session::{Answer, PeerProtocol, Session};
+
+/// The `type` of the event by which an ACP server reports an error.
+const ACP_ERROR_EVENT: &str = "error";
 
 pub(super) struct A2aReader;
 
@@ -66,6 +70,28 @@ impl PayloadReader for A2aReader {
         catalog.card_summary.splice(1..1, peer.card.iter().flat_map(journal::CardCheck::facts));
         Ok(Some(catalog))
     }
+
+    fn label_sent(&self, session: &Session, row: usize, frame: &Frame<'_>) -> Option<Label> {
+        let http = frame.http.as_ref()?;
+        is_acp(session, row, frame).then(|| Route::of(&http.method, &http.url).label().into())
+    }
+
+    fn label_received(&self, session: &Session, row: usize, frame: &Frame<'_>, content: &str) -> Option<Label> {
+        if !is_acp(session, row, frame) {
+            return None;
+        }
+        let kind = run::label(content)?;
+        Some(Label { is_failure: kind == ACP_ERROR_EVENT, text: kind.into() })
+    }
+}
+
+/// The state forgets a link once it closes, so after that only the row's call shows the protocol.
+fn is_acp(session: &Session, row: usize, frame: &Frame<'_>) -> bool {
+    session.state.is_acp_link(frame.link)
+        || session
+            .rows()
+            .call_at(row)
+            .is_some_and(|call| CallProtocol::of(session, &session.calls()[call]) == CallProtocol::Acp)
 }
 
 pub(in crate::session::query) fn assemble_task(payloads: Payloads<'_>, task: &Task) -> Result<String, journal::Error> {

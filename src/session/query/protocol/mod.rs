@@ -1,6 +1,6 @@
 //! The interface through which each protocol reads its calls' payloads from their records.
 //!
-//! A new protocol implements [`PayloadReader`], and is listed in [`reader_of`].
+//! A new protocol implements [`PayloadReader`], and is listed in [`READERS`].
 
 mod a2a;
 mod llm;
@@ -36,12 +36,50 @@ pub(super) trait PayloadReader {
     fn catalog<'a>(&self, _search: &mut CatalogSearch<'a>, _call: &'a Call) -> Result<Option<Catalog>, journal::Error> {
         Ok(None)
     }
+
+    /// The label of a frame that was sent, if the frame is in this protocol and is not labelled as JSON-RPC is.
+    fn label_sent(&self, _session: &Session, _row: usize, _frame: &Frame<'_>) -> Option<Label> {
+        None
+    }
+
+    /// Like `label_sent`, for a received frame whose message is `content`.
+    fn label_received(&self, _session: &Session, _row: usize, _frame: &Frame<'_>, _content: &str) -> Option<Label> {
+        None
+    }
 }
+
+/// Every reader but MCP's.
+const READERS: [&dyn PayloadReader; 2] = [&llm::LlmReader, &a2a::A2aReader];
 
 /// An MCP client may send any method, so MCP gets every call that no other protocol handles.
 pub(super) fn reader_of(call: &Call) -> &'static dyn PayloadReader {
-    const READERS: [&dyn PayloadReader; 2] = [&llm::LlmReader, &a2a::A2aReader];
     READERS.into_iter().find(|reader| reader.handles(call)).unwrap_or(&mcp::McpReader)
+}
+
+pub fn label_sent(session: &Session, row: usize, frame: &Frame<'_>) -> Option<Label> {
+    READERS.into_iter().find_map(|reader| reader.label_sent(session, row, frame))
+}
+
+pub fn label_received(session: &Session, row: usize, frame: &Frame<'_>, content: &str) -> Option<Label> {
+    READERS.into_iter().find_map(|reader| reader.label_received(session, row, frame, content))
+}
+
+/// The kind of a record in a word or two, for the Wire view.
+pub struct Label {
+    pub text: String,
+    pub is_failure: bool,
+}
+
+impl Label {
+    pub fn failure(text: &str) -> Label {
+        Label { text: text.into(), is_failure: true }
+    }
+}
+
+impl<T: Into<String>> From<T> for Label {
+    fn from(text: T) -> Label {
+        Label { text: text.into(), is_failure: false }
+    }
 }
 
 /// The protocol that a call was made in.
