@@ -49,7 +49,7 @@ async fn read_pasted_urls(login: &PendingLogin) {
         match login.paste(&line) {
             Ok(()) => return,
             Err(_) if line.trim().is_empty() => {}
-            Err(problem) => output::warn(problem),
+            Err(problem) => output::warn(&problem.to_string()),
         }
     }
 }

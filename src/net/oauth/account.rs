@@ -16,6 +16,17 @@ use crate::config::peer::hosts::is_loopback;
 use crate::config::{Address, Endpoint, Flow, Home, OAuth, Peer, Protocol, Resource, Secrets};
 use crate::util::json::digest;
 
+/// Why a peer has no login. The text follows "the peer `x`".
+#[derive(Debug, thiserror::Error)]
+pub enum NoLogin {
+    #[error("is a command, which takes its credentials from its `env`")]
+    Command,
+    #[error("has its credentials in its config")]
+    FixedCredentials,
+    #[error("has no `oauth` table in its config")]
+    NotConfigured,
+}
+
 pub struct Account {
     peer: String,
     pub settings: OAuth,
@@ -25,18 +36,18 @@ pub struct Account {
 }
 
 impl Account {
-    /// No file is read and no server is contacted yet. An error follows "the peer `x`".
-    pub fn new(home: &Home, peer: &Peer, address: &Address) -> Result<Account, &'static str> {
+    /// No file is read and no server is contacted yet.
+    pub fn new(home: &Home, peer: &Peer, address: &Address) -> Result<Account, NoLogin> {
         let Endpoint::Http { url, headers } = &address.endpoint else {
-            return Err("is a command, which takes its credentials from its `env`");
+            return Err(NoLogin::Command);
         };
         let settings = match &address.access.oauth {
             Some(settings) => settings.clone(),
             None if address.endpoint.has_authorization() || address.access.cloud.has_credentials() => {
-                return Err("has its credentials in its config");
+                return Err(NoLogin::FixedCredentials);
             }
             None if peer.protocol == Protocol::Mcp => OAuth::default(),
-            None => return Err("has no `oauth` table in its config"),
+            None => return Err(NoLogin::NotConfigured),
         };
         let http = Arc::new(OAuthHttp::new(url, headers.clone(), address.access.network.clone(), &settings));
         // An identity leaves out any part of a URL that looks like a credential, and that may be its host.

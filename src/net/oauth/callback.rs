@@ -17,6 +17,17 @@ use crate::util::text::{duration, excerpt};
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(600);
 
+/// Why an address that the browser or the user gave does not end a login.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum InvalidCallback {
+    #[error("That is not the whole address. Copy it from the browser's address bar.")]
+    Incomplete,
+    #[error("That address does not belong to the login that indoubt is waiting for.")]
+    OtherLogin,
+    #[error("That address has no `code`. It should be where the browser ends up.")]
+    NoCode,
+}
+
 /// The loopback listener that the browser is redirected to.
 pub(super) struct CallbackListener {
     listener: TcpListener,
@@ -70,10 +81,10 @@ impl CallbackListener {
         let login = guard.0.clone();
         let serving = server::accept(self.listener, guard.0.finished(), move |request| {
             let (status, text) = match login.handle_callback(request.uri().query().unwrap_or_default()) {
-                Ok(()) => (StatusCode::OK, "You can close this tab, and go back to indoubt."),
-                Err(problem) => (StatusCode::BAD_REQUEST, problem),
+                Ok(()) => (StatusCode::OK, "You can close this tab, and go back to indoubt.".to_owned()),
+                Err(problem) => (StatusCode::BAD_REQUEST, problem.to_string()),
             };
-            let mut response = server::json_response(status, text.into());
+            let mut response = server::json_response(status, text);
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
             std::future::ready(Ok::<_, Infallible>(response))
         });
@@ -85,9 +96,9 @@ impl CallbackListener {
 
 impl PendingLogin {
     /// Takes the URL that the browser ended at. After an error, the login goes on.
-    pub fn paste(&self, text: &str) -> Result<(), &'static str> {
+    pub fn paste(&self, text: &str) -> Result<(), InvalidCallback> {
         let query = text.trim().trim_matches(['"', '\'']).split_once('?').map(|(_, query)| query);
-        let query = query.ok_or("That is not the whole address. Copy it from the browser's address bar.")?;
+        let query = query.ok_or(InvalidCallback::Incomplete)?;
         self.handle_callback(query.split('#').next().unwrap_or_default())
     }
 
@@ -101,16 +112,16 @@ impl PendingLogin {
     }
 
     /// Any page or program can call the listener, so only this login's `state` is accepted.
-    fn handle_callback(&self, query: &str) -> Result<(), &'static str> {
+    fn handle_callback(&self, query: &str) -> Result<(), InvalidCallback> {
         let state = parameter(query, "state").filter(|state| Some(state) == self.state().as_ref());
-        let state = state.ok_or("That address does not belong to the login that indoubt is waiting for.")?;
+        let state = state.ok_or(InvalidCallback::OtherLogin)?;
         self.end(match (parameter(query, "error"), parameter(query, "code")) {
             (Some(error), _) => {
                 let detail = parameter(query, "error_description").map(|text| format!(" ({})", excerpt(&text)));
                 Err(Error(format!("the login was turned down: {}{}", excerpt(&error), detail.unwrap_or_default())))
             }
             (None, Some(code)) => Ok(Callback { code, state, issuer: parameter(query, "iss") }),
-            (None, None) => return Err("That address has no `code`. It should be where the browser ends up."),
+            (None, None) => return Err(InvalidCallback::NoCode),
         });
         Ok(())
     }

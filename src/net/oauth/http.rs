@@ -26,11 +26,22 @@ pub struct RequestFailed {
     cause: FetchError,
 }
 
+/// Why neither indoubt nor a browser may follow a URL.
+#[derive(Debug, thiserror::Error)]
+pub enum ForbiddenUrl {
+    #[error("it is not an http(s) URL")]
+    NotHttp,
+    #[error("it is an address that a server may not send us to")]
+    Address,
+    #[error("it is not https, as the peer is")]
+    NotHttps,
+}
+
 /// Why a request got no answer.
 #[derive(Debug, thiserror::Error)]
 enum FetchError {
     #[error("{0}")]
-    Forbidden(&'static str),
+    Forbidden(ForbiddenUrl),
     #[error(transparent)]
     Network(#[from] net::Error),
     #[error(transparent)]
@@ -96,18 +107,18 @@ impl OAuthHttp {
     }
 
     /// Refuses a URL that neither we nor a browser should be sent to.
-    pub fn check(&self, url: &Url) -> Result<(), &'static str> {
+    pub fn check(&self, url: &Url) -> Result<(), ForbiddenUrl> {
         if self.configured_origins.contains(&url.origin()) {
             return Ok(());
         }
         if !matches!(url.scheme(), "http" | "https") {
-            return Err("it is not an http(s) URL");
+            return Err(ForbiddenUrl::NotHttp);
         }
         if !self.policy().allows_url(url) || (is_loopback(url) && !is_loopback(&self.resource)) {
-            return Err("it is an address that a server may not send us to");
+            return Err(ForbiddenUrl::Address);
         }
         if url.scheme() == "http" && self.resource.scheme() == "https" && !is_loopback(url) {
-            return Err("it is not https, as the peer is");
+            return Err(ForbiddenUrl::NotHttps);
         }
         Ok(())
     }

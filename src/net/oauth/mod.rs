@@ -13,7 +13,7 @@ mod http;
 mod token_store;
 
 pub use account::Account;
-pub use callback::PendingLogin;
+pub use callback::{InvalidCallback, PendingLogin};
 pub use challenge::Challenge;
 pub use claims::{Claims, identity, signing_scope};
 pub use grant::Grant;

@@ -82,6 +82,17 @@ pub enum HelperError {
     Failed(ExitStatus),
     #[error("printed something that is not UTF-8 text")]
     NotUtf8,
-    #[error("{0}")]
-    Malformed(&'static str),
+    #[error("printed JSON that is not valid")]
+    InvalidJson,
+    #[error("printed JSON with no `accessToken`, `access_token` or `token`")]
+    NoTokenField,
+    #[error("printed no token, or more than one word; it must print only the token, or JSON that holds it")]
+    NotOneWord,
+    #[error(
+        "did not print JSON with `Version` 1, `AccessKeyId` and `SecretAccessKey`, \
+         as `aws configure export-credentials --format process` does"
+    )]
+    NoAwsKeys,
+    #[error("printed an `Expiration` that is not an RFC 3339 time")]
+    InvalidExpiration,
 }

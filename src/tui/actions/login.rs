@@ -86,7 +86,7 @@ pub fn handle_event(
         }
         LoginEvent::Refused(id, problem) => {
             if let Some(Overlay::Form(form)) = feedback.overlays.iter_mut().find(|overlay| is_for(overlay, id)) {
-                form.problem = Some(problem.into());
+                form.problem = Some(problem.to_string());
             }
         }
         LoginEvent::Ended(id) => {

@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::config::Peer;
+use crate::net::oauth::InvalidCallback;
 use crate::protocol::mcp::resources::Entry;
 use crate::replay::comparison::Line;
 use crate::runtime::{Action, ActionReply};
@@ -103,7 +104,7 @@ pub enum LoginEvent {
         trigger: LoginTrigger,
     },
     /// The pasted address did not finish the login.
-    Refused(LoginId, &'static str),
+    Refused(LoginId, InvalidCallback),
     Ended(LoginId),
     LoggedIn(Box<Peer>),
 }

@@ -156,9 +156,9 @@ impl CloudCredential {
 
 async fn run_helper<T>(
     helper: &CredentialHelper,
-    read: impl FnOnce(&str) -> Result<T, &'static str>,
+    read: impl FnOnce(&str) -> Result<T, HelperError>,
 ) -> Result<T, AuthError> {
-    let read = helper::run(helper).await.and_then(|output| read(&output).map_err(HelperError::Malformed));
+    let read = helper::run(helper).await.and_then(|output| read(&output));
     read.map_err(|cause| AuthError::Helper { title: helper::title(helper), cause })
 }
 

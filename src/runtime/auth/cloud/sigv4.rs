@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::config::{Secrets, SigV4};
 use crate::net::http::Request;
-use crate::runtime::auth::error::AuthError;
+use crate::runtime::auth::error::{AuthError, HelperError};
 
 /// This type holds credentials, so it has no `Debug`.
 #[derive(Clone, PartialEq)]
@@ -26,16 +26,13 @@ impl Keys {
         Keys::new(values.each_ref().map(|value| value.as_deref().ok())).ok_or(AuthError::NoAwsKeys)
     }
 
-    /// Reads the format of a `credential_process`. An error follows the command's title, and quotes nothing.
-    pub fn read(output: &str) -> Result<(Keys, Option<Timestamp>), &'static str> {
+    /// Reads the format of a `credential_process`.
+    pub fn read(output: &str) -> Result<(Keys, Option<Timestamp>), HelperError> {
         let json: Value = serde_json::from_str(output).unwrap_or_default();
         let keys = Keys::new(["AccessKeyId", "SecretAccessKey", "SessionToken"].map(|name| json[name].as_str()));
-        let keys = keys.filter(|_| json["Version"] == 1).ok_or(
-            "did not print JSON with `Version` 1, `AccessKeyId` and `SecretAccessKey`, \
-             as `aws configure export-credentials --format process` does",
-        )?;
+        let keys = keys.filter(|_| json["Version"] == 1).ok_or(HelperError::NoAwsKeys)?;
         let expiry = json["Expiration"].as_str().map(str::parse).transpose();
-        Ok((keys, expiry.map_err(|_| "printed an `Expiration` that is not an RFC 3339 time")?))
+        Ok((keys, expiry.map_err(|_| HelperError::InvalidExpiration)?))
     }
 
     fn new(values: [Option<&str>; 3]) -> Option<Keys> {

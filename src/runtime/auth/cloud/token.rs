@@ -5,19 +5,19 @@ use jiff::{SignedDuration, Timestamp, civil};
 use serde_json::Value;
 
 use crate::net::oauth::Claims;
+use crate::runtime::auth::error::HelperError;
 
-/// An error follows the command's title, and quotes nothing.
-pub fn read(output: &str, now: Timestamp) -> Result<(String, Option<Timestamp>), &'static str> {
+pub fn read(output: &str, now: Timestamp) -> Result<(String, Option<Timestamp>), HelperError> {
     let json = if output.starts_with(['{', '"']) {
-        serde_json::from_str(output).map_err(|_| "printed JSON that is not valid")?
+        serde_json::from_str(output).map_err(|_| HelperError::InvalidJson)?
     } else {
         Value::from(output)
     };
     let token =
         json.as_str().or_else(|| ["accessToken", "access_token", "token"].iter().find_map(|name| json[name].as_str()));
-    let token = token.ok_or("printed JSON with no `accessToken`, `access_token` or `token`")?;
+    let token = token.ok_or(HelperError::NoTokenField)?;
     if !super::is_one_word(token) {
-        return Err("printed no token, or more than one word; it must print only the token, or JSON that holds it");
+        return Err(HelperError::NotOneWord);
     }
     let whole = |value: &Value| value.as_i64().or_else(|| value.as_str()?.parse().ok());
     let stated = whole(&json["expires_on"])
