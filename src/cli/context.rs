@@ -21,7 +21,7 @@ pub struct Context {
 impl Context {
     /// Loads the config, and prints its warnings.
     pub fn config(&self) -> Result<Config> {
-        let config = self.runtime.source.load()?;
+        let config = self.runtime.loader.load()?;
         for warning in config.warnings.iter() {
             output::warn(warning);
         }
@@ -37,7 +37,7 @@ impl Context {
     }
 
     pub fn locate(&self, file: &Path) -> Result<PathBuf> {
-        locate(|| Ok(self.runtime.source.home.clone()), file)
+        locate(|| Ok(self.runtime.loader.home.clone()), file)
     }
 
     /// Makes the command's calls wait for answers to their questions, if flags or a terminal can give them.

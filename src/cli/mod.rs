@@ -97,7 +97,7 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli)
         Some(Command::Demo { headless, record }) => {
             let demo_home = demo::DemoHome::build()?;
             let exit = if headless || json {
-                with_context(demo_home.source(), json, async |context| commands::demo::play(context, &demo_home).await)
+                with_context(demo_home.loader(), json, async |context| commands::demo::play(context, &demo_home).await)
             } else {
                 open_tui(tui::Start::Demo(&demo_home))
             };
@@ -108,7 +108,7 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli)
         }
         Some(Command::Run(args)) if args.demo => {
             let demo_home = demo::DemoHome::build()?;
-            let exit = with_context(demo_home.source(), json, async |context| run::run(context, &args).await)?;
+            let exit = with_context(demo_home.loader(), json, async |context| run::run(context, &args).await)?;
             if let Some(file) = &args.record {
                 demo_home.keep_recording(file)?;
             }

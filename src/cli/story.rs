@@ -211,7 +211,7 @@ fn pending_requests(session: &Session, call: &Call) -> Result<Option<InputReques
 
 fn print_verify_suggestion(context: &Context, session: &Session, call: &Call) {
     let Some(suggestion) = verify_suggestion(session, call) else { return };
-    let loader = &context.runtime.source;
+    let loader = &context.runtime.loader;
     let config = loader.load().unwrap_or_default();
     let peer =
         if session.state.is_tap { config.find_trusted(&call.target.peer) } else { config.find(&call.target.peer) };

@@ -112,7 +112,7 @@ pub async fn send(runtime: &Runtime, text: &str, task: Option<&str>) -> Result<C
 }
 
 async fn call(runtime: &Runtime, peer: &str, tool: &str, arguments: Object) -> Result<CallLocator, runtime::Error> {
-    let peer = runtime.source.load()?.choose(peer, &[])?;
+    let peer = runtime.loader.load()?.choose(peer, &[])?;
     let input = ArgumentInput::Json(arguments);
     Ok(runtime::start_call(runtime, NewCall::new(peer, tool, input, Approval::Ask)).await?.handle)
 }
@@ -141,11 +141,11 @@ impl DemoHome {
             format!("command = {program}\nargs = [\"demo-shop\"]\ncwd = \"/\"\nenv = {{ {variable} = {ledger} }}");
         let url = courier::start(home.ledger_file())?;
         let config = format!("[peers.shop]\n{peer}{SHOP_RULES}\n[peers.courier]\nurl = \"{url}\"{COURIER_RULES}");
-        std::fs::write(home.source().user_file(), config)?;
+        std::fs::write(home.loader().user_file(), config)?;
         Ok(home)
     }
 
-    pub fn source(&self) -> ConfigLoader {
+    pub fn loader(&self) -> ConfigLoader {
         let home = Home::at(self.0.path());
         ConfigLoader { file: Some(home.config_file()), home, revision: None }
     }
@@ -159,7 +159,7 @@ impl DemoHome {
     }
 
     pub fn keep_recording(&self, file: &Path) -> io::Result<()> {
-        let recordings = Store { home: self.source().home }.paths().map_err(io::Error::other)?;
+        let recordings = Store { home: self.loader().home }.paths().map_err(io::Error::other)?;
         let copied =
             recordings.first().ok_or(io::ErrorKind::NotFound.into()).and_then(|from| std::fs::copy(from, file));
         copied.map(drop).map_err(|error| io::Error::other(format!("cannot write {}: {error}", file.display())))

@@ -27,13 +27,13 @@ pub async fn compensate(
     against: Option<&str>,
     approval: Approval,
 ) -> Result<StartedCall, Error> {
-    let config = runtime.source.load()?;
+    let config = runtime.loader.load()?;
     let is_own = runtime.store.own_session_path(&handle.path).is_some();
     let plan = |session: &Session, call: &Call| {
         let refuse = |problem: &str| Error::Refused(format!("call {} {problem}", call.id));
         check_undoable(call).map_err(|problem| refuse(&problem.to_string()))?;
         let provenance = if is_own { Provenance::Own } else { Provenance::Foreign };
-        let usual = with_protocol_of(resolve_peer(&runtime.source, session, call, against, provenance)?, call);
+        let usual = with_protocol_of(resolve_peer(&runtime.loader, session, call, against, provenance)?, call);
         // Anyone can write a recording, so a mask in another's is never filled in.
         let reveal = if is_own && against.is_none() { Reveal::Everything } else { Reveal::MarkedMasks };
         Masker::new(&runtime.store.home).add_credentials(&usual.address()?.secrets)?;

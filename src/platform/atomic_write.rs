@@ -9,30 +9,30 @@ use tempfile::NamedTempFile;
 /// A private file beside its destination, which is deleted unless it is committed.
 pub struct AtomicFile<'a> {
     destination: &'a Path,
-    draft: NamedTempFile,
+    temporary: NamedTempFile,
 }
 
 impl<'a> AtomicFile<'a> {
     pub fn create(destination: &'a Path) -> io::Result<AtomicFile<'a>> {
-        Ok(AtomicFile { destination, draft: NamedTempFile::new_in(directory_of(destination))? })
+        Ok(AtomicFile { destination, temporary: NamedTempFile::new_in(directory_of(destination))? })
     }
 
     pub fn file(&self) -> &File {
-        self.draft.as_file()
+        self.temporary.as_file()
     }
 
     /// Makes the content durable under its name, in place of any earlier file.
     pub fn commit(self) -> io::Result<()> {
         self.file().sync_all()?;
-        self.draft.persist(self.destination)?;
+        self.temporary.persist(self.destination)?;
         sync_directory(directory_of(self.destination))
     }
 
     /// Like [`AtomicFile::commit`], but leaves an existing file of that name as it is.
     pub fn commit_if_absent(self) -> io::Result<()> {
         self.file().sync_all()?;
-        match self.draft.persist_noclobber(self.destination) {
-            Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
+        match self.temporary.persist_noclobber(self.destination) {
+            Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error),
             _ => sync_directory(directory_of(self.destination)),
         }
     }

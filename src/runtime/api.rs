@@ -45,7 +45,7 @@ pub enum CacheUse {
 }
 
 pub struct Runtime {
-    pub source: ConfigLoader,
+    pub loader: ConfigLoader,
     pub store: Store,
     /// Whether someone can answer the questions of new calls, even calls that need no approval.
     pub is_attended: Cell<bool>,
@@ -57,10 +57,10 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    pub fn new(source: ConfigLoader, lifetime: Lifetime) -> Runtime {
-        let store = Store { home: source.home.clone() };
+    pub fn new(loader: ConfigLoader, lifetime: Lifetime) -> Runtime {
+        let store = Store { home: loader.home.clone() };
         Runtime {
-            source,
+            loader,
             store,
             is_attended: Cell::new(false),
             login_prompter: RefCell::default(),
@@ -117,7 +117,7 @@ impl Runtime {
     /// Owns a session until `is_needed` is false or the recording fails.
     fn manage(&self, recorder: Recorder, is_needed: fn(&Session) -> bool) -> Rc<LiveSession> {
         recorder.login_prompter.replace(self.login_prompter.borrow().clone());
-        let live_session = LiveSession::new(recorder, &self.source, self.lifetime);
+        let live_session = LiveSession::new(recorder, &self.loader, self.lifetime);
         listen_for_control(&live_session);
         self.sessions.borrow_mut().retain(|live_session| !live_session.is_closed());
         self.sessions.borrow_mut().push(live_session.clone());

@@ -41,7 +41,7 @@ pub enum Lifetime {
 pub struct LiveSession {
     pub tap: RefCell<Option<Rc<dyn TapControl>>>,
     pub recorder: Rc<Recorder>,
-    pub source: ConfigLoader,
+    pub loader: ConfigLoader,
     lifetime: Lifetime,
     connections: RefCell<Vec<Rc<Connection>>>,
     listener: RefCell<Option<ControlListener>>,
@@ -51,11 +51,11 @@ pub struct LiveSession {
 }
 
 impl LiveSession {
-    pub fn new(recorder: Recorder, source: &ConfigLoader, lifetime: Lifetime) -> Rc<LiveSession> {
+    pub fn new(recorder: Recorder, loader: &ConfigLoader, lifetime: Lifetime) -> Rc<LiveSession> {
         Rc::new(LiveSession {
             recorder: Rc::new(recorder),
             tap: RefCell::default(),
-            source: source.clone(),
+            loader: loader.clone(),
             lifetime,
             connections: RefCell::default(),
             listener: RefCell::default(),

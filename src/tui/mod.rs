@@ -76,11 +76,11 @@ pub fn check_theme(name: &str, home: &Home) -> Result<()> {
     theme::Theme::load(name, &home.themes(), theme::Depth::detect()).map(drop)
 }
 
-pub fn run(source: ConfigLoader, start: Start<'_>, theme: Option<&str>) -> Result<()> {
-    let mut app = App::new(source, start, theme, theme::Depth::detect())?;
+pub fn run(loader: ConfigLoader, start: Start<'_>, theme: Option<&str>) -> Result<()> {
+    let mut app = App::new(loader, start, theme, theme::Depth::detect())?;
     Terminal::check()?;
     let (messages, inbox) = mpsc::channel();
-    let worker = Worker::start(app.shared.source.clone(), messages.clone());
+    let worker = Worker::start(app.shared.loader.clone(), messages.clone());
     // The terminal is given back first, because servers may take a moment to stop.
     // Calls are cancelled and servers stopped even after a panic, which the hook has reported.
     let shown = catch_unwind(AssertUnwindSafe(|| {
@@ -122,9 +122,9 @@ fn event_loop(
                 }
                 Effect::FileJob(job) => {
                     app.feedback.show_toast(job.progress_text(), Severity::Plain);
-                    let source = app.shared.source.clone();
+                    let loader = app.shared.loader.clone();
                     let messages = messages.clone();
-                    std::thread::spawn(move || _ = messages.send(Message::Reply(job.run(&source))));
+                    std::thread::spawn(move || _ = messages.send(Message::Reply(job.run(&loader))));
                 }
                 Effect::Edit(text) => {
                     forms::apply_editor_result(terminal.edit(&text), &mut app.feedback);

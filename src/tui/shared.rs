@@ -21,7 +21,7 @@ pub struct Demo<'a> {
 }
 
 pub struct Shared<'a> {
-    pub source: ConfigLoader,
+    pub loader: ConfigLoader,
     pub sessions: OpenSessions,
     pub theme: Theme,
     /// Whether the screen shows the user's own sessions and peers, and not only some files.

@@ -68,7 +68,7 @@ pub fn check(context: &Context, CheckArgs { files, fail_on, junit }: CheckArgs) 
     let check = Check::run(
         &files,
         &fail_on.map_or(FailOn::Default, FailOn::Named),
-        Mask::new(context.runtime.source.load()?.mask),
+        Mask::new(context.runtime.loader.load()?.mask),
     )?;
     for session in &check.timeline.sessions {
         output::warn_of_damage(session);

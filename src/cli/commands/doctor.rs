@@ -64,7 +64,7 @@ pub async fn doctor(context: &Context, names: &[String]) -> Result<Exit> {
         }
         context.out.stream("");
     };
-    let loaded = context.runtime.source.load();
+    let loaded = context.runtime.loader.load();
     let config = loaded.inspect_err(|error| report(vec![Check::new("config", Status::Failed, error)])).ok();
     if let Some(config) = &config {
         report(check_config(context, config));
@@ -101,8 +101,8 @@ fn print(context: &Context, check: &Check) {
 }
 
 fn check_config(context: &Context, config: &Config) -> Vec<Check> {
-    let loader = &context.runtime.source;
-    let file = context.runtime.source.user_file();
+    let loader = &context.runtime.loader;
+    let file = context.runtime.loader.user_file();
     let found =
         if file.exists() { format!("{} loads", file.display()) } else { format!("there is no {} yet", file.display()) };
     let peers = plural(config.peers.len(), "peer");

@@ -43,7 +43,7 @@ pub fn peers(context: &Context) -> Result<Exit> {
         rows.push([(peer.name.clone(), BOLD), (speaks, PLAIN), at, (file.unwrap_or_default(), DIM)]);
     }
     if rows.is_empty() && config.warnings.is_empty() {
-        let file = context.runtime.source.user_file();
+        let file = context.runtime.loader.user_file();
         output::note(&format!(
             "No peer is configured. Add one to {}:\n\n  [peers.files]\n  command = \"npx\"\n  \
              args = [\"-y\", \"@modelcontextprotocol/server-filesystem\", \".\"]\n\n\

@@ -29,7 +29,7 @@ pub struct TrustArgs {
 }
 
 pub fn trust(context: &Context, args: &TrustArgs) -> Result<Exit> {
-    let loader = &context.runtime.source;
+    let loader = &context.runtime.loader;
     let out = &context.out;
     let store = TrustStore::new(&loader.home);
     if args.revoke {

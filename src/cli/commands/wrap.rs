@@ -50,7 +50,7 @@ pub fn locate(entry: &Entry, row: &mut Value) {
 pub fn wrap(context: &Context, args: &WrapArgs) -> Result<Exit> {
     // A config that the taps cannot read would stop every server from starting.
     context.config()?;
-    let loader = &context.runtime.source;
+    let loader = &context.runtime.loader;
     if let Some(warning) = wrap::xdg_warning(loader) {
         output::warn(&warning);
     }
@@ -66,7 +66,7 @@ fn edit(context: &Context, args: &EditArgs, taps: Option<&TapOptions>) -> Result
     let out = &context.out;
     for plan in wrap::plan(&args.client, taps, &args.only)? {
         let backup =
-            if plan.is_change() && !args.dry_run { Some(plan.save(&context.runtime.source.home)?) } else { None };
+            if plan.is_change() && !args.dry_run { Some(plan.save(&context.runtime.loader.home)?) } else { None };
         if out.is_json {
             for change in plan.changes.iter() {
                 out.json(&report(change, backup.as_deref(), args.dry_run));

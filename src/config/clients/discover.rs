@@ -13,12 +13,12 @@ pub struct DiscoveredEntry {
 /// What is known of which variables configure a tapped server.
 #[derive(Clone, Debug, Default)]
 pub enum VariableSelection {
-    /// Its client may have set any of them for it.
+    /// The client may have set any variable for the server.
     #[default]
     Unknown,
-    /// Its entry in its client's config sets these, and it inherits the rest.
+    /// The server's entry in the client's config sets these variables. The server inherits the rest.
     Declared(Vec<String>),
-    /// Its tap found that these do, and no others.
+    /// The server's tap recorded that only these variables configure it.
     Recorded(Vec<String>),
 }
 

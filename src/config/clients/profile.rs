@@ -49,7 +49,7 @@ pub const PROFILES: &[ClientProfile] = &[
         cancels_on_timeout_and_abort: true,
         shows_only_structured_content: true,
         timeout_variable: Some("MCP_TOOL_TIMEOUT"),
-        // Its TUI moves a call to the background.
+        // Claude Code's TUI moves a call to the background.
         moves_on_after: seconds(120),
         added_variables: "AI_AGENT CLAUDECODE CLAUDE_CODE_* CLAUDE_PID CLAUDE_PROJECT_DIR CLAUDE_SESSION_ID \
                           CLAUDE_EFFORT",

@@ -122,12 +122,8 @@ impl AgentOptions {
     pub fn take(section: &mut Section<'_>, protocol: Protocol) -> Result<AgentOptions, Error> {
         if protocol == Protocol::Acp {
             let acp = Acp { agent: section.take("agent")?, mode: section.take("mode")?.unwrap_or_default() };
-            let keeps_contexts = section.take("mint_context")? == Some(false);
-            return Ok(AgentOptions {
-                acp: Some(acp),
-                rejects_client_contexts: keeps_contexts,
-                ..AgentOptions::default()
-            });
+            let rejects_client_contexts = section.take("mint_context")? == Some(false);
+            return Ok(AgentOptions { acp: Some(acp), rejects_client_contexts, ..AgentOptions::default() });
         }
         let options = AgentOptions {
             version: section.take("version")?,

@@ -1,6 +1,6 @@
 //! A project's file as it is shown before it is trusted.
 //!
-//! It is serialised again from what was parsed, so no comment or layout can disguise a setting.
+//! The preview is serialised again from what was parsed, so no comment or layout can disguise a setting.
 
 use toml::{Table, Value};
 

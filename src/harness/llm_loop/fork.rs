@@ -42,7 +42,7 @@ impl Fork {
         let steps = Vec::from_iter(kept.filter_map(|entry| match entry {
             ConversationEntry::Prompt(text) => Some(ConversationStep::Prompt { text: text.clone() }),
             ConversationEntry::Turn(turn) if turn.is_complete => {
-                Some(ConversationStep::Recall(Box::new(forked_turn(turn))))
+                Some(ConversationStep::Forked(Box::new(forked_turn(turn))))
             }
             _ => None,
         }));
@@ -69,7 +69,7 @@ impl Fork {
 
     pub(super) fn check_unprompted(&self) -> Result<(), Error> {
         match self.steps.last() {
-            Some(ConversationStep::Recall(last)) if last.results.is_empty() => Err(Error::Refused(format!(
+            Some(ConversationStep::Forked(last)) if last.results.is_empty() => Err(Error::Refused(format!(
                 "the model had the last word before turn {}; give a prompt to go on with, or fork at an earlier turn",
                 self.point.turn
             ))),
@@ -82,7 +82,7 @@ fn forked_turn(turn: &Turn) -> ForkedTurn {
     let results = turn
         .tool_uses
         .iter()
-        .map(|tool_use| ForkedToolResult { by: tool_use.served_by, told: messages::output_of(tool_use) })
+        .map(|tool_use| ForkedToolResult { by: tool_use.served_by, output: messages::output_of(tool_use) })
         .collect();
     ForkedTurn { api: turn.api.map_or("", |api| api.name()).into(), content: turn.reply.content.clone(), results }
 }

@@ -54,7 +54,7 @@ pub async fn serve_turn(
             None => server.start_job(tools, turn, index, asked).await?,
         };
         match job.unwrap_or_else(|problem| ToolJob::Respond(messages::rejected(&problem))) {
-            ToolJob::Respond(output) => live.record(ConversationStep::Told { index, told: output })?,
+            ToolJob::Respond(output) => live.record(ConversationStep::ToolResult { index, output })?,
             job => jobs.push((index, job)),
         }
         // The next tool call may repeat this one, and has to see it.
@@ -181,10 +181,10 @@ impl ToolServer<'_> {
     async fn finish_job(&self, index: usize, job: ToolJob<'_>) -> Result<(), Error> {
         let (request, call_index, request_index) = match job {
             ToolJob::Drive { request, call_index, request_index } => (request, call_index, request_index),
-            ToolJob::Respond(output) => return Ok(self.live.record(ConversationStep::Told { index, told: output })?),
+            ToolJob::Respond(output) => return Ok(self.live.record(ConversationStep::ToolResult { index, output })?),
             ToolJob::Builtin { call, tool } => {
                 let output = OtherSessions { live: self.live }.serve_builtin(self.runtime, call, tool).await;
-                return Ok(self.live.record(ConversationStep::Told { index, told: output })?);
+                return Ok(self.live.record(ConversationStep::ToolResult { index, output })?);
             }
         };
         let recorder = self.live.recorder();
@@ -210,7 +210,7 @@ impl ToolServer<'_> {
             }
         };
         step(ClientRequestStep::Told(response_kind))?;
-        self.live.record(ConversationStep::Told { index, told: output })?;
+        self.live.record(ConversationStep::ToolResult { index, output })?;
         Ok(step(ClientRequestStep::Delivered)?)
     }
 

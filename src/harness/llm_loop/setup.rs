@@ -20,7 +20,7 @@ impl Setup {
             Error::Refused(format!(
                 "no model is configured. Add one to {} (a project's indoubt.toml cannot choose it):\n  [model]\n  \
                  api = \"openai\"\n  base_url = \"http://127.0.0.1:8080/v1\"\n  name = \"local\"",
-                runtime.source.user_file().display()
+                runtime.loader.user_file().display()
             ))
         })?;
         model.peer.address()?;

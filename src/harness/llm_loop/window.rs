@@ -42,7 +42,7 @@ impl ContextTrimmer {
         let mut window = ContextWindow {
             dropped: conversation.window().dropped,
             result_bytes: None,
-            unthought: self.thinking_dropped_through,
+            thinking_dropped_through: self.thinking_dropped_through,
         };
 
         if let Some(max_bytes) = self.max_request_bytes(model).filter(|max_bytes| size(window) > *max_bytes) {
@@ -143,7 +143,7 @@ fn messages<'a>(model: &LlmConfig, conversation: &'a Conversation, window: Conte
                         .map(messages::output_of)
                         .map(|output| (messages::clip(&output.text, max_bytes), output.is_error));
                     let is_native = turn.api == Some(model.api);
-                    let includes_thinking = is_native && passed > window.unthought;
+                    let includes_thinking = is_native && passed > window.thinking_dropped_through;
                     messages.push(Message::Turn {
                         reply: &turn.reply,
                         is_native,

@@ -41,15 +41,17 @@ impl RunLock {
             }
         };
         let mut on_waiting = Some(on_waiting);
-        let mut last_heartbeat = (None, Instant::now());
+        let mut last_modified = None;
+        let mut silent_since = Instant::now();
         loop {
             if let Some(file) = try_lock().map_err(journal::Error::writing(&path))?.map(Rc::new) {
                 return Ok(RunLock { path, heartbeat: spawn_local(send_heartbeats(file.clone())), file });
             }
             let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();
-            if modified != last_heartbeat.0 {
-                last_heartbeat = (modified, Instant::now());
-            } else if last_heartbeat.1.elapsed() >= MAX_SILENCE {
+            if modified != last_modified {
+                last_modified = modified;
+                silent_since = Instant::now();
+            } else if silent_since.elapsed() >= MAX_SILENCE {
                 return Err(session::Error::Locked { path, waited: MAX_SILENCE });
             }
             if let Some(on_waiting) = on_waiting.take() {

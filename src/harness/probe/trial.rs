@@ -1,6 +1,6 @@
 //! Sends a probe's trials one after another, and judges each by what the verify rule counts.
 //!
-//! It stops at the first trial that does not hold, since every further send is a real write.
+//! A probe stops at the first trial that does not hold, since every further send is a real write.
 
 use std::rc::Rc;
 

@@ -24,7 +24,8 @@ pub enum ConversationStep {
         text: String,
     },
     /// A turn that a fork has copied from the original conversation.
-    Recall(Box<ForkedTurn>),
+    #[serde(rename = "recall")]
+    Forked(Box<ForkedTurn>),
     /// The LLM is about to be asked, by this call.
     Turn {
         call: CallId,
@@ -36,9 +37,12 @@ pub enum ConversationStep {
         #[serde(flatten)]
         by: ServingCall,
     },
-    Told {
+    /// The LLM is given this output for a tool call of the latest turn.
+    #[serde(rename = "told")]
+    ToolResult {
         index: usize,
-        told: ToolOutput,
+        #[serde(rename = "told")]
+        output: ToolOutput,
     },
     /// Something that the user should know, such as that a peer is down.
     Notice {
@@ -69,7 +73,7 @@ pub struct ForkPoint {
     pub conversation: CallId,
     /// The first turn that is not the original's.
     pub turn: usize,
-    /// The writes of the original whose outcome the recalled turns do not show.
+    /// The writes of the original whose outcome the copied turns do not show.
     pub unseen: Vec<ServingCall>,
 }
 
@@ -77,7 +81,7 @@ pub struct ForkPoint {
 pub struct ForkedTurn {
     pub api: String,
     pub content: Vec<Block>,
-    /// One for each tool call in `content`.
+    /// The result of each tool call in `content`.
     pub results: Vec<ForkedToolResult>,
 }
 
@@ -85,7 +89,8 @@ pub struct ForkedTurn {
 pub struct ForkedToolResult {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<ServingCall>,
-    pub told: ToolOutput,
+    #[serde(rename = "told")]
+    pub output: ToolOutput,
 }
 
 /// The call that serves an LLM's tool call, which may be an earlier call in another session.
@@ -121,7 +126,8 @@ pub struct ContextWindow {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result_bytes: Option<usize>,
     /// The turns up to this number are sent without their thinking.
-    pub unthought: usize,
+    #[serde(rename = "unthought")]
+    pub thinking_dropped_through: usize,
 }
 
 /// Why the loop stopped working on a prompt.

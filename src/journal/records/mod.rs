@@ -92,17 +92,26 @@ events! {
     "response" => Response(Response),
     /// The end of an HTTP exchange.
     "end" => End(End),
+    /// A new call, before anything is sent.
     "intent" => Intent(Intent<'a>),
+    /// The engine starts on an existing call again, to verify, retry or attach to it.
     "order" => Order(RunRecord),
+    /// The peer's claims about a call, and its arguments if the key was filled in.
     "prepare" => Prepare(Prepare<'a>),
+    /// A call waits for approval.
     "hold" => Hold(CallOnly),
     "approve" => Approve(Approve<'a>),
     "deny" => Deny(Deny),
+    /// An attempt failed before any byte of it was sent.
     "unsent" => Unsent(Unsent),
+    /// The caller has stopped waiting for an attempt.
     "leave" => Leave(AbandonRecord),
+    /// The result of running a verify rule.
     "look" => Look(VerifyResultRecord),
     "cancel" => Cancel(CallOnly),
+    /// The operator has said whether a call ran.
     "resolve" => Resolve(Resolve),
+    /// The engine has stopped working on a call.
     "stop" => Stop(Stopped),
     "note" => Note(Note),
     /// New credentials were sought after an attempt was refused.
@@ -121,11 +130,15 @@ events! {
     "ask" => Ask(Frame<'a>),
     /// Bytes for the client that did not come from the peer as they are.
     "tell" => Tell(Frame<'a>),
+    /// A step of a guarded client's request, such as its arrival or its answer.
     "visit" => Visit(ClientRequestRecord),
+    /// Why a guard has refused a client's request.
     "refusal" => Refusal(RefusalRecord),
     /// A call's caller has been shown to use another credential too.
     "caller" => Caller(SameCaller),
+    /// A copy of a call from an earlier session, which this session may take over.
     "inherit" => Inherit(Box<Inherit<'a>>),
+    /// A later session has taken a call over.
     "move" => Move(CallOnly),
     /// The copy that `inherit` has just given is a call of this session as it stands.
     "restore" => Restore(Restore),

@@ -168,8 +168,8 @@ impl A2aExchange {
                     self.record_part(ResponsePart::Body(Segment::Whole(bytes)));
                     count += 1;
                 }
-                Ok(Item::Message(cut)) => {
-                    self.record_part(ResponsePart::Body(cut));
+                Ok(Item::Message(truncated)) => {
+                    self.record_part(ResponsePart::Body(truncated));
                     break ExchangeEnd::broken("the response was over its limit");
                 }
                 Ok(Item::End(status)) if status.code == 0 => break ExchangeEnd::new(ExchangeEnding::Complete),
@@ -231,20 +231,20 @@ impl A2aExchange {
         if tokio::time::timeout(time_limit, self.wait_for_end()).await.is_err() {
             return Err(Cause::transient(format!("no answer came within {}", duration(time_limit))));
         }
-        let broke = self.ending.borrow().as_ref().and_then(|end| end.reason.clone());
+        let break_reason = self.ending.borrow().as_ref().and_then(|end| end.reason.clone());
         let mut response =
-            self.received.borrow().clone().filter(|response| broke.is_none() || response.head.is_failure());
+            self.received.borrow().clone().filter(|response| break_reason.is_none() || response.head.is_failure());
         // An error is quoted in part, and half a credential could no longer be masked.
         if let Some(response) = response.as_mut().filter(|response| response.head.is_failure()) {
             response.body = self.recorder.mask(response.body.as_bytes());
         }
-        response.ok_or_else(|| Cause::transient(broke.unwrap_or("the connection was closed".into())))
+        response.ok_or_else(|| Cause::transient(break_reason.unwrap_or("the connection was closed".into())))
     }
 
     pub async fn result(&self, time_limit: Duration) -> Result<String, RequestError> {
         let PeerResponse { head, body, .. } = self.response(time_limit).await?;
         match PeerError::classify(&body, head) {
-            Some(sorted) => Ok(sorted?.to_owned()),
+            Some(classified) => Ok(classified?.to_owned()),
             None => {
                 Err(Cause::transient(format!("the agent's answer is not a JSON object: {}", excerpt(&body))).into())
             }

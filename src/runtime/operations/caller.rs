@@ -30,7 +30,7 @@ pub async fn caller_mismatch(
     call: &Call,
     peer: &Peer,
 ) -> Result<Option<String>, Error> {
-    let peer = with_tapped_environment(&runtime.source, session, peer.clone(), OnDifference::Refuse)?;
+    let peer = with_tapped_environment(&runtime.loader, session, peer.clone(), OnDifference::Refuse)?;
     if !is_own_caller(call, &CallerHasher::new(&runtime.store.home).of_peer(&peer, &peer.address()?)) {
         return Ok(Some(format!(
             "it was made with other credentials or variables.\n\

@@ -37,7 +37,7 @@ pub async fn log_out(runtime: &Runtime, peer: &Peer) -> Result<bool, Error> {
 
 fn account(runtime: &Runtime, peer: &Peer) -> Result<(Account, Address), Error> {
     let address = peer.address()?;
-    let account = Account::new(&runtime.source.home, peer, &address);
+    let account = Account::new(&runtime.loader.home, peer, &address);
     let unfit = |why| Error::Refused(format!("the peer `{}` has no login, because it {why}", peer.name));
     Ok((account.map_err(unfit)?, address))
 }

@@ -50,7 +50,7 @@ pub async fn replay_call(
         return Ok(CallLocator { path, call });
     }
     let provenance = Provenance::of(&runtime.store, &handle.path);
-    let peer = with_protocol_of(resolve_peer(&runtime.source, &session, call, against, provenance)?, call);
+    let peer = with_protocol_of(resolve_peer(&runtime.loader, &session, call, against, provenance)?, call);
     if own.is_some() && against.is_none() {
         check_caller(runtime, handle, &peer).await?;
     }

@@ -21,7 +21,7 @@ use crate::session::Session;
 pub async fn sample(runtime: &Runtime, asker: CallId, sampling: &Sampling) -> Result<Value, Error> {
     check_may_show_llm(runtime, asker)?;
     let missing = || Error::Refused("no model is configured; add a [model] table, or write the reply yourself".into());
-    let configured = runtime.source.load()?.model.ok_or_else(missing)?;
+    let configured = runtime.loader.load()?.model.ok_or_else(missing)?;
     let max_tokens = configured.max_tokens.into_iter().chain(sampling.max_tokens).min();
     let model = LlmConfig { system: sampling.system.clone(), max_tokens, ..configured };
 
@@ -57,7 +57,7 @@ pub async fn sample(runtime: &Runtime, asker: CallId, sampling: &Sampling) -> Re
 
 /// Refuses to show an LLM what a call's peer said, if that is withheld. The LLM's own turns are recorded whole.
 fn check_may_show_llm(runtime: &Runtime, call: CallId) -> Result<(), Error> {
-    let config = runtime.source.load()?;
+    let config = runtime.loader.load()?;
     let is_withheld = |session: &Session, call: &Call| {
         config.find(&call.target.peer).is_some_and(Peer::withholds)
             || session.withheld().includes_arguments(call).unwrap_or(true)

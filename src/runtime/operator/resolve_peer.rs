@@ -39,14 +39,14 @@ pub enum OnDifference {
 /// The peer through which a recorded call can be reached today. A command or URL is taken only from the user's own
 /// recordings, since anyone can write a file.
 pub fn resolve_peer(
-    source: &ConfigLoader,
+    loader: &ConfigLoader,
     session: &Session,
     call: &Call,
     against: Option<&str>,
     provenance: Provenance,
 ) -> Result<Peer, Error> {
     let is_own = provenance == Provenance::Own;
-    let config = source.load()?;
+    let config = loader.load()?;
     let name = &*call.target.peer;
     let record = if is_own { session.state.peer(call.target.identity).map(|peer| &peer.record) } else { None };
     // A project's peer counts without trust only where the user has called it by name.
@@ -56,7 +56,7 @@ pub fn resolve_peer(
     let is_recorded = |chosen: &&str| is_own && *chosen == name && named.is_none_or(Peer::is_only_rules);
     if let Some(chosen) = against.filter(|chosen| !is_recorded(chosen)) {
         let peer = config.choose(chosen, &[])?;
-        return if is_own { with_tapped_environment(source, session, peer, OnDifference::Accept) } else { Ok(peer) };
+        return if is_own { with_tapped_environment(loader, session, peer, OnDifference::Accept) } else { Ok(peer) };
     }
     let mut configured = named.cloned();
     if let Some(Target::Command { cwd: cwd @ None, .. }) = configured.as_mut().map(|peer| &mut peer.target) {
@@ -89,9 +89,9 @@ pub fn resolve_peer(
         return Ok(peer);
     }
     let on_difference = if against.is_some() { OnDifference::Accept } else { OnDifference::Refuse };
-    let peer = with_tapped_environment(source, session, peer, on_difference)?;
+    let peer = with_tapped_environment(loader, session, peer, on_difference)?;
     if against.is_none() {
-        check_caller(session, call, &CallerHasher::new(&source.home).of_peer(&peer, &peer.address()?))?;
+        check_caller(session, call, &CallerHasher::new(&loader.home).of_peer(&peer, &peer.address()?))?;
     }
     Ok(peer)
 }
@@ -153,14 +153,14 @@ pub fn confirm_same_caller(connection: &Connection, call: &Call) -> Result<(), E
 /// A tapped server with the variables that its client gave it.
 /// If those differ here, it is an error unless the operator has confirmed that they do not matter.
 pub fn with_tapped_environment(
-    source: &ConfigLoader,
+    loader: &ConfigLoader,
     session: &Session,
     mut peer: Peer,
     on_difference: OnDifference,
 ) -> Result<Peer, Error> {
     let Ok(Address { identity, endpoint, .. }) = peer.address() else { return Ok(peer) };
     let compared =
-        session.state.peer(identity).and_then(|known| environment::compare(&source.home, &known.record, &endpoint));
+        session.state.peer(identity).and_then(|known| environment::compare(&loader.home, &known.record, &endpoint));
     let Some(Comparison { differing, surplus, configuring }) = compared else { return Ok(peer) };
     if !differing.is_empty() && on_difference == OnDifference::Refuse {
         return Err(Error::Refused(format!(

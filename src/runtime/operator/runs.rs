@@ -36,7 +36,7 @@ pub fn start_run(
     // A call that is made again by its key goes by the current rules, unless it was a guard's.
     let keeps_approval = peer.is_none() || !call.client_requests().is_empty();
     let peer = peer
-        .map(|peer| with_tapped_environment(&live.source, &recorder.session(), peer, OnDifference::Refuse))
+        .map(|peer| with_tapped_environment(&live.loader, &recorder.session(), peer, OnDifference::Refuse))
         .transpose()?;
     let connection = connection_for(live, &call, goal, peer, against)?;
     let peer = with_protocol_of(connection.peer.borrow().clone(), &call);
@@ -108,7 +108,7 @@ fn connection_for(
 }
 
 fn peer_for(live: &LiveSession, call: &Call, against: Option<&str>) -> Result<Peer, Error> {
-    let found = resolve_peer(&live.source, &live.recorder.session(), call, against, Provenance::Own);
+    let found = resolve_peer(&live.loader, &live.recorder.session(), call, against, Provenance::Own);
     // A peer from our own command line is still at hand, even if its record had to leave parts out.
     let known = live.connections().into_iter().rfind(|connection| connection.address.identity == call.target.identity);
     match (found, known) {

@@ -1,6 +1,6 @@
 //! The variables that a tapped server was started with.
 //!
-//! They can choose its database or its account. A server that is started later, from the operator's shell,
+//! Variables can choose a server's database or its account. A server that is started later, from the operator's shell,
 //! may then look in another place, and report as absent an effect that is there. So a tap records their
 //! names, with a keyed hash of each value, and no such server is started unless those that configure it are the same.
 //!
@@ -14,7 +14,7 @@ use crate::journal::{self, Environment};
 use crate::runtime::recording::hashing::HashKey;
 use crate::session::ambient::{self, AgentVariables};
 
-/// It is apart from the key of what is withheld, whose mere presence costs every write a second fingerprint.
+/// This key is separate from the key for withheld content, whose mere presence costs every write a second fingerprint.
 pub const KEY_FILE: &str = "environment.key";
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub struct Variables {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Role {
     Configures,
-    /// It configures the agent that started the server.
+    /// The variable configures the agent that started the server.
     AgentsOwn,
     /// The server's entry does not set it, and its name suggests no account or data.
     Incidental,

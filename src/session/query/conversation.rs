@@ -207,7 +207,7 @@ impl Conversation {
             ConversationStep::Prompt { text } => self.begin(ConversationEntry::Prompt(text)),
             ConversationStep::Notice { text } => self.begin(ConversationEntry::Notice(text)),
             ConversationStep::End { why, text } => self.begin(ConversationEntry::End(why, text)),
-            ConversationStep::Recall(forked) => {
+            ConversationStep::Forked(forked) => {
                 self.begin(ConversationEntry::Turn(Box::new(Turn::from_fork(number, *forked))));
             }
             ConversationStep::Turn { call, window } => {
@@ -225,9 +225,9 @@ impl Conversation {
                     tool_use.served_by = Some(by);
                 }
             }
-            ConversationStep::Told { index, told } => {
+            ConversationStep::ToolResult { index, output } => {
                 if let Some(tool_use) = self.latest_use(index) {
-                    tool_use.result = Some(told);
+                    tool_use.result = Some(output);
                 }
             }
             ConversationStep::Unknown(_) => {}
@@ -290,7 +290,7 @@ impl Turn {
         turn.complete(LlmReply { content, ..LlmReply::default() });
         for (tool_use, result) in turn.tool_uses.iter_mut().zip(results) {
             tool_use.served_by = result.by;
-            tool_use.result = Some(result.told);
+            tool_use.result = Some(result.output);
         }
         turn
     }

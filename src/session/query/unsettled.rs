@@ -11,7 +11,7 @@ use crate::session::Session;
 pub struct IntendedWrite<'a> {
     /// Each fingerprint that an equal call can have been recorded with.
     pub fingerprints: &'a [Digest],
-    /// Its arguments, without a key.
+    /// The call's arguments, without a key.
     pub arguments: &'a Value,
     pub rules: &'a Rules,
     pub caller: Option<&'a Caller>,

@@ -34,7 +34,7 @@ pub fn press(mut dialog: Dialog, key: KeyEvent, feedback: &mut Feedback) -> Opti
 pub fn press_in_reader(
     mut overlay: Overlay,
     key: KeyEvent,
-    source: &ConfigLoader,
+    loader: &ConfigLoader,
     feedback: &mut Feedback,
 ) -> Option<Overlay> {
     let Some(command) = keymap::command(key, KeyContext::Main) else { return Some(overlay) };
@@ -42,7 +42,7 @@ pub fn press_in_reader(
         (_, Command::Back | Command::Quit | Command::Help) => return None,
         (reader, Command::Go(motion)) => reader.scroll(motion),
         (Overlay::Report(Report { to_trust: Some(file), .. }), Command::Approve) => {
-            trust::accept(source, file, feedback);
+            trust::accept(loader, file, feedback);
             return None;
         }
         (Overlay::Report(report), Command::Copy) => feedback.copy(report.text()),

@@ -24,7 +24,7 @@ pub fn selected(shared: &Shared<'_>, panes: &Panes, feedback: &mut Feedback) -> 
     match panes.selected(shared) {
         Some(call_ref) => of_call(call_ref, shared, catalog, feedback),
         None if panes.view == ViewId::Catalog && catalog.selected().is_some() => {
-            in_catalog(&shared.source, catalog, feedback)
+            in_catalog(&shared.loader, catalog, feedback)
         }
         None => {
             feedback.show_toast("Select a peer in the Catalog, or one of its calls.", Severity::Plain);
@@ -34,10 +34,10 @@ pub fn selected(shared: &Shared<'_>, panes: &Panes, feedback: &mut Feedback) -> 
 }
 
 /// The peer that is selected in the Catalog, as the current config describes it.
-pub fn in_catalog(source: &ConfigLoader, catalog: &CatalogView, feedback: &mut Feedback) -> Option<Peer> {
+pub fn in_catalog(loader: &ConfigLoader, catalog: &CatalogView, feedback: &mut Feedback) -> Option<Peer> {
     let peer_entry = catalog.selected()?.0;
     let from_command_line = peer_entry.peer.clone().filter(|peer| peer.origin == Origin::CommandLine);
-    match source.load().map(|config| from_command_line.or(config.find(&peer_entry.name).cloned())) {
+    match loader.load().map(|config| from_command_line.or(config.find(&peer_entry.name).cloned())) {
         Ok(Some(peer)) => return Some(peer),
         Ok(None) => feedback.show_toast(
             format!("{} is not in your config. Press c to connect to it.", peer_entry.name),
@@ -52,7 +52,7 @@ pub fn in_catalog(source: &ConfigLoader, catalog: &CatalogView, feedback: &mut F
 pub fn of_call(call_ref: CallRef, shared: &Shared<'_>, catalog: &CatalogView, feedback: &mut Feedback) -> Option<Peer> {
     let (session, call) = shared.get(call_ref);
     let provenance = if shared.sessions.is_in_own_store(call_ref) { Provenance::Own } else { Provenance::Foreign };
-    let found = runtime::resolve_peer(&shared.source, session, call, None, provenance);
+    let found = runtime::resolve_peer(&shared.loader, session, call, None, provenance);
     // The Catalog still knows a peer that was connected to by hand, even if the peer's record leaves out secrets.
     let mut known = catalog.peers.iter().filter_map(|peer_entry| peer_entry.peer.as_ref());
     let known = known.find(|peer| peer.address().is_ok_and(|address| address.identity == call.target.identity));
@@ -64,10 +64,10 @@ pub fn of_call(call_ref: CallRef, shared: &Shared<'_>, catalog: &CatalogView, fe
 }
 
 /// The peer that a typed name, URL or command line stands for.
-pub fn parse(source: &ConfigLoader, text: &str) -> Result<(Peer, NamedBy)> {
+pub fn parse(loader: &ConfigLoader, text: &str) -> Result<(Peer, NamedBy)> {
     let words =
         shlex::split(text).filter(|words| !words.is_empty()).context("Type a URL, or a command with its arguments.")?;
-    let config = source.load()?;
+    let config = loader.load()?;
     Ok(match &words[..] {
         [name] if config.find(name).is_some() => (config.choose(name, &[])?, NamedBy::Config),
         [url] if url.contains("://") => (config.choose(url, &[])?, NamedBy::Address),

@@ -58,12 +58,12 @@ pub fn conversation_request(start: &ConversationStart, text: &str) -> Result<Req
 }
 
 /// `text` names a file, and optionally the id of a run to resume.
-pub fn run_playbook(text: &str, source: &ConfigLoader, feedback: &mut Feedback) -> Result<()> {
+pub fn run_playbook(text: &str, loader: &ConfigLoader, feedback: &mut Feedback) -> Result<()> {
     let words = shlex::split(text).unwrap_or_default();
     let ([file] | [file, _]) = &words[..] else {
         bail!("Type a playbook's file, and then the id of a run if it is to go on with one.");
     };
-    match Playbook::read(&typed_path(file), &source.load()?) {
+    match Playbook::read(&typed_path(file), &loader.load()?) {
         Ok(playbook) => feedback.request(Request::Run(HarnessJob::Playbook(Box::new(playbook), words.get(1).cloned()))),
         Err(error) => feedback.open_notice("Nothing was sent", error),
     }

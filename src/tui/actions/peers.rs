@@ -22,7 +22,7 @@ use crate::util::json::Object;
 
 pub fn connect(mut peer: Peer, named_by: NamedBy, shared: &Shared<'_>, panes: &mut Panes, feedback: &mut Feedback) {
     // The new peer must not take over the Catalog entry, or the rules, of a configured peer.
-    if named_by == NamedBy::Address && shared.source.load().is_ok_and(|config| config.find(&peer.name).is_some()) {
+    if named_by == NamedBy::Address && shared.loader.load().is_ok_and(|config| config.find(&peer.name).is_some()) {
         peer.name += "-2";
     }
     panes.show(ViewId::Catalog, shared, feedback);
@@ -36,14 +36,14 @@ pub fn connect(mut peer: Peer, named_by: NamedBy, shared: &Shared<'_>, panes: &m
 /// Reads the config again, and reconnects to the peer that is selected in the Catalog.
 pub fn refresh(shared: &Shared<'_>, panes: &mut Panes, feedback: &mut Feedback) {
     if shared.is_live
-        && let Ok(config) = shared.source.load()
+        && let Ok(config) = shared.loader.load()
     {
         for peer in config.peers {
             panes.views.catalog.add(peer);
         }
     }
     panes.show(ViewId::Catalog, shared, feedback);
-    if let Some(peer) = find_peer::in_catalog(&shared.source, &panes.views.catalog, feedback) {
+    if let Some(peer) = find_peer::in_catalog(&shared.loader, &panes.views.catalog, feedback) {
         panes.views.catalog.list_tools(peer, CacheUse::Refresh, feedback);
     }
 }
@@ -70,7 +70,7 @@ pub fn open_catalog_item(shared: &Shared<'_>, catalog: &mut CatalogView, feedbac
     if feedback.refuses_in_past(shared) {
         return;
     }
-    let Some(peer) = find_peer::in_catalog(&shared.source, catalog, feedback) else { return };
+    let Some(peer) = find_peer::in_catalog(&shared.loader, catalog, feedback) else { return };
     match catalog.selected().and_then(|(_, item)| item) {
         Some(CatalogItem::Tool(tool)) => feedback.open_form(match Offering::of_peer(&peer).call_kind {
             CallKind::Send => message_form(peer, tool),

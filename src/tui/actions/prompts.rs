@@ -77,16 +77,16 @@ fn submit_text(
             if !text.contains("://") {
                 bail!("Type a URL that starts with http:// or https://.");
             }
-            let peer = shared.source.load()?.choose(text.trim(), &[])?;
+            let peer = shared.loader.load()?.choose(text.trim(), &[])?;
             peers::connect(peer.into_agent(), NamedBy::Address, shared, panes, feedback);
         }
         PromptKind::Connect => {
-            let (peer, named_by) = find_peer::parse(&shared.source, text)?;
+            let (peer, named_by) = find_peer::parse(&shared.loader, text)?;
             peers::connect(peer, named_by, shared, panes, feedback);
         }
         PromptKind::ExportTo(from, format) => recordings::export(from, *format, text, feedback)?,
         PromptKind::ReplayAgainst(file, recorded_peer) => {
-            let (against, _) = find_peer::parse(&shared.source, text)?;
+            let (against, _) = find_peer::parse(&shared.loader, text)?;
             recordings::replay(file, recorded_peer.clone(), against, feedback);
         }
         PromptKind::PruneAge => recordings::plan_pruning(text, feedback)?,
@@ -94,7 +94,7 @@ fn submit_text(
             feedback.request(debugger::breakpoints_request(*target, *point, text, &shared.sessions)?);
         }
         PromptKind::Faults(target) => feedback.request(debugger::faults_request(*target, text, &shared.sessions)?),
-        PromptKind::Playbook => harness::run_playbook(text, &shared.source, feedback)?,
+        PromptKind::Playbook => harness::run_playbook(text, &shared.loader, feedback)?,
         PromptKind::Prompt(start) => feedback.request(harness::conversation_request(start, text)?),
     }
     Ok(())

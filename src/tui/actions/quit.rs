@@ -28,18 +28,23 @@ fn warning(sessions: &OpenSessions, queue: &CallList) -> String {
     let is_ours = |call: &&Call| call.engine_run.as_ref().is_some_and(|run| run.goal.may_send());
     let mut waiting = queue.rows.iter().map(|row| sessions.timeline.get(row.call_ref).1);
     let is_asking = waiting.any(|call| call.is_send() && is_answerable(call));
-    let costs = [
-        (
-            !calls.is_empty(),
+    let mut paragraphs = Vec::new();
+    if !calls.is_empty() {
+        paragraphs.push(
             "Quitting cancels what is in flight. A write that was already sent may still run, and will be in doubt.",
-        ),
-        (
-            sends.iter().any(is_ours),
+        );
+    }
+    if sends.iter().any(is_ours) {
+        paragraphs.push(
             "Each task that was sent from here is cancelled, which undoes nothing. One whose peer does not \
-                 confirm that is listed as an orphan at the next start.",
-        ),
-        (!sends.iter().all(is_ours), "A task that you are only attached to goes on, and is listed as an orphan."),
-        (is_asking, "A task that waits for your answer goes on waiting."),
-    ];
-    Vec::from_iter(costs.into_iter().filter_map(|(applies, cost)| applies.then_some(cost))).join("\n\n")
+             confirm that is listed as an orphan at the next start.",
+        );
+    }
+    if !sends.iter().all(is_ours) {
+        paragraphs.push("A task that you are only attached to goes on, and is listed as an orphan.");
+    }
+    if is_asking {
+        paragraphs.push("A task that waits for your answer goes on waiting.");
+    }
+    paragraphs.join("\n\n")
 }

@@ -95,7 +95,7 @@ pub fn send_to_task(
         bail!("Type what to tell the agent, or press esc.");
     }
     let (session, call) = shared.get(call_ref);
-    let peer = runtime::resolve_peer(&shared.source, session, call, None, runtime::Provenance::Own)?;
+    let peer = runtime::resolve_peer(&shared.loader, session, call, None, runtime::Provenance::Own)?;
     let draft =
         MessageBuilder { text: Some(text.into()), task: Some(task.as_str().into()), ..MessageBuilder::default() };
     let message = draft.into_message()?;

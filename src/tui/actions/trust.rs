@@ -9,8 +9,8 @@ use crate::tui::overlays::Overlay;
 use crate::tui::overlays::report::Report;
 
 /// The file, in a report that trusts exactly this content if the user accepts it.
-pub fn review(source: &ConfigLoader) -> Overlay {
-    let Review { file, preview, is_trusted, ignored } = match source.review_project() {
+pub fn review(loader: &ConfigLoader) -> Overlay {
+    let Review { file, preview, is_trusted, ignored } = match loader.review_project() {
         Ok(review) => review,
         Err(error) => return Overlay::notice("There is nothing to trust", error.to_string()),
     };
@@ -32,13 +32,13 @@ pub fn review(source: &ConfigLoader) -> Overlay {
     Overlay::Report(report)
 }
 
-pub fn accept(source: &ConfigLoader, file: &ProjectFile, feedback: &mut Feedback) {
-    let added = TrustStore::new(&source.home).add(file);
+pub fn accept(loader: &ConfigLoader, file: &ProjectFile, feedback: &mut Feedback) {
+    let added = TrustStore::new(&loader.home).add(file);
     report(added.map(|()| "indoubt.toml is trusted until it changes."), feedback);
 }
 
-pub fn revoke(source: &ConfigLoader, feedback: &mut Feedback) {
-    let removed = ProjectFile::path().and_then(|path| TrustStore::new(&source.home).remove(&path));
+pub fn revoke(loader: &ConfigLoader, feedback: &mut Feedback) {
+    let removed = ProjectFile::path().and_then(|path| TrustStore::new(&loader.home).remove(&path));
     let describe =
         |was_trusted| if was_trusted { "indoubt.toml is no longer trusted." } else { "indoubt.toml was not trusted." };
     report(removed.map(describe), feedback);

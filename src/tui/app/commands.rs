@@ -81,7 +81,7 @@ impl App<'_> {
                 }
             }
             Command::GoToLinked => panes.go_to_linked_call(shared, feedback),
-            Command::Theme => feedback.open_picker(theme_choice.picker(&shared.source.home)),
+            Command::Theme => feedback.open_picker(theme_choice.picker(&shared.loader.home)),
             Command::Palette => {
                 panes.call_list_mut().stop_following();
                 feedback.open_picker(Picker::of_commands());
@@ -113,8 +113,8 @@ impl App<'_> {
             Command::Watch => resources::toggle_watch(shared, panes, feedback),
             Command::LogIn => login::log_in(shared, panes, feedback),
             Command::LogOut => login::log_out(shared, panes, feedback),
-            Command::Trust => feedback.open(trust::review(&shared.source)),
-            Command::RevokeTrust => trust::revoke(&shared.source, feedback),
+            Command::Trust => feedback.open(trust::review(&shared.loader)),
+            Command::RevokeTrust => trust::revoke(&shared.loader, feedback),
             Command::Read => resources::read_by_uri(shared, panes, feedback),
             _ => calls::run(command, shared, panes, elicitations, feedback),
         }
@@ -130,7 +130,7 @@ impl App<'_> {
                 panes.views.agent.choose(conversation_ref);
             }
             Choice::Compare(one, other) => recordings::compare([one, other], shared.timeline(), feedback),
-            Choice::Theme(name) => match theme_choice.switch_to(name, &shared.source.home) {
+            Choice::Theme(name) => match theme_choice.switch_to(name, &shared.loader.home) {
                 Ok(theme) => shared.theme = theme,
                 Err(error) => feedback.open_notice("That theme has a mistake", error),
             },

@@ -53,7 +53,7 @@ impl App<'_> {
                 }
                 PickerState::Closed => None,
             },
-            reader => dialogs::press_in_reader(reader, key, &shared.source, feedback),
+            reader => dialogs::press_in_reader(reader, key, &shared.loader, feedback),
         };
         if let Some(overlay) = kept {
             self.feedback.overlays.insert(depth, overlay);

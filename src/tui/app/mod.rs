@@ -59,19 +59,19 @@ pub struct App<'a> {
 }
 
 impl<'a> App<'a> {
-    pub fn new(source: ConfigLoader, start: Start<'a>, theme: Option<&str>, depth: Depth) -> Result<App<'a>> {
+    pub fn new(loader: ConfigLoader, start: Start<'a>, theme: Option<&str>, depth: Depth) -> Result<App<'a>> {
         let is_live = !matches!(start, Start::Files(_));
         // A recording can be read whatever is wrong with the config.
-        let config = if matches!(start, Start::Live) { source.load()? } else { source.load().unwrap_or_default() };
+        let config = if matches!(start, Start::Live) { loader.load()? } else { loader.load().unwrap_or_default() };
         let theme_name = theme.or(config.theme.as_deref()).unwrap_or(depth.default_theme()).to_owned();
-        let theme = Theme::load(&theme_name, &source.home.themes(), depth)?;
-        let (source, config) = match &start {
-            Start::Demo(demo_home) => (demo_home.source(), demo_home.source().load()?),
-            _ => (source, config),
+        let theme = Theme::load(&theme_name, &loader.home.themes(), depth)?;
+        let (loader, config) = match &start {
+            Start::Demo(demo_home) => (demo_home.loader(), demo_home.loader().load()?),
+            _ => (loader, config),
         };
         let mut shared = Shared {
-            sessions: OpenSessions::new(Store { home: source.home.clone() }, is_live),
-            source,
+            sessions: OpenSessions::new(Store { home: loader.home.clone() }, is_live),
+            loader,
             theme,
             is_live,
             has_model: config.model.is_some(),

@@ -75,7 +75,7 @@ fn start<'a>(app: &App<'_>, width: usize) -> Vec<Line<'a>> {
     if peers.is_empty() {
         lines.push(Line::default());
         lines.extend(wrapped(
-            &format!("No peer is configured. To keep one, add it to {}", app.shared.source.user_file().display()),
+            &format!("No peer is configured. To keep one, add it to {}", app.shared.loader.user_file().display()),
             width,
             theme.muted,
         ));

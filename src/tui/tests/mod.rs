@@ -51,11 +51,11 @@ struct TestApp {
 impl TestApp {
     fn empty(config: &str) -> TestApp {
         let home = tempfile::tempdir().unwrap();
-        let source =
+        let loader =
             ConfigLoader { home: Home::at(home.path()), file: Some(home.path().join("config.toml")), revision: None };
-        fs::write(source.user_file(), config).unwrap();
-        fs::create_dir_all(source.home.sessions()).unwrap();
-        let mut app = App::new(source, Start::Live, None, Depth::True).unwrap();
+        fs::write(loader.user_file(), config).unwrap();
+        fs::create_dir_all(loader.home.sessions()).unwrap();
+        let mut app = App::new(loader, Start::Live, None, Depth::True).unwrap();
         app.feedback.effects.clear();
         TestApp { app, terminal: Terminal::new(TestBackend::new(80, 24)).unwrap(), sessions: Vec::new(), home }
     }
@@ -92,14 +92,14 @@ impl TestApp {
             let path = tui.home.path().join(format!("{number}.jsonl"));
             fs::write(&path, recording).map(|()| path).unwrap()
         });
-        tui.app = App::new(tui.app.shared.source.clone(), Start::Files(files.collect()), None, Depth::True).unwrap();
+        tui.app = App::new(tui.app.shared.loader.clone(), Start::Files(files.collect()), None, Depth::True).unwrap();
         tui.settle();
         tui
     }
 
     /// Adds a live session.
     fn begin(&mut self, recording: &str) {
-        let path = self.app.shared.source.home.sessions().join(format!("{}.jsonl", self.sessions.len()));
+        let path = self.app.shared.loader.home.sessions().join(format!("{}.jsonl", self.sessions.len()));
         let mut file = File::create(&path).unwrap();
         file.lock().unwrap();
         file.write_all(recording.as_bytes()).unwrap();

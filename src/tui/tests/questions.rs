@@ -41,7 +41,7 @@ fn answer(tui: &mut TestApp) -> Value {
 /// The library's session as one of this process's own, whose question comes after `before` has been done.
 fn owned(before: impl FnOnce(&mut TestApp)) -> TestApp {
     let mut tui = TestApp::empty("");
-    tui.app.shared.sessions.owned = vec![tui.app.shared.source.home.sessions().join("0.jsonl")];
+    tui.app.shared.sessions.owned = vec![tui.app.shared.loader.home.sessions().join("0.jsonl")];
     before(&mut tui);
     tui.begin(LIBRARY);
     tui

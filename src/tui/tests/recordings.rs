@@ -14,7 +14,7 @@ impl TestApp {
     fn run_file_jobs(&mut self) -> &mut TestApp {
         for effect in std::mem::take(&mut self.app.feedback.effects) {
             if let Effect::FileJob(job) = effect {
-                let reply = job.run(&self.app.shared.source);
+                let reply = job.run(&self.app.shared.loader);
                 self.app.handle_reply(reply);
             }
         }
@@ -56,7 +56,7 @@ fn pruning_asks_first_and_takes_what_has_gone_off_the_screen() {
 {"t":2,"recv":{"link":1,"json":{"id":1,"result":{}}}}"#;
     tui.begin(&format!("{}\n{read}\n", COURIER.lines().next().unwrap()));
     tui.end(1);
-    let file = tui.app.shared.source.home.sessions().join("1.jsonl");
+    let file = tui.app.shared.loader.home.sessions().join("1.jsonl");
     tui.shows("old:page")
         .command("prune")
         .retype("0s")

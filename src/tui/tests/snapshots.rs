@@ -69,7 +69,7 @@ fn views_and_overlays() {
 #[test]
 fn the_first_screen() {
     let mut tui = TestApp::empty("");
-    tui.app.shared.source.file = Some("config.toml".into());
+    tui.app.shared.loader.file = Some("config.toml".into());
     snapshot("welcome", &mut tui);
     snapshot("attention_empty", tui.press("2"));
 }

@@ -77,29 +77,29 @@ impl FileJob {
         }
     }
 
-    pub fn run(self, source: &ConfigLoader) -> Reply {
+    pub fn run(self, loader: &ConfigLoader) -> Reply {
         let done = match self {
-            FileJob::Export { from, to, format } => save(source, &from, &to, format),
-            FileJob::Check(files) => check(source, &files),
+            FileJob::Export { from, to, format } => save(loader, &from, &to, format),
+            FileJob::Check(files) => check(loader, &files),
             FileJob::Compare { before, after } => compare(&before, &after),
-            FileJob::Prune { age, mode } => prune(&Store { home: source.home.clone() }, age, mode),
+            FileJob::Prune { age, mode } => prune(&Store { home: loader.home.clone() }, age, mode),
         };
         done.unwrap_or_else(|error| Reply::Failed(error.to_string()))
     }
 }
 
-fn save(source: &ConfigLoader, from: &Path, to: &Path, format: Format) -> Result<Reply> {
-    let options = export::Options { format, filter: Filter::default(), mask: Mask::new(source.load()?.mask) };
-    let timeline = Store { home: source.home.clone() }.timeline_around(Session::load(from)?);
+fn save(loader: &ConfigLoader, from: &Path, to: &Path, format: Format) -> Result<Reply> {
+    let options = export::Options { format, filter: Filter::default(), mask: Mask::new(loader.load()?.mask) };
+    let timeline = Store { home: loader.home.clone() }.timeline_around(Session::load(from)?);
     let calls = plural(export::save(&timeline, &options, to)?, "call");
     Ok(Reply::Toast(format!("Wrote {calls} to {}, with likely secrets masked.", to.display()), Severity::Good))
 }
 
-fn check(source: &ConfigLoader, files: &[PathBuf]) -> Result<Reply> {
+fn check(loader: &ConfigLoader, files: &[PathBuf]) -> Result<Reply> {
     let describe_rules = |rules: &[Rule]| names(rules).replace('_', " ");
     let rule_names = describe_rules(&Rule::DEFAULT);
     let mut findings = ReportBuilder::default();
-    let check = Check::run(files, &FailOn::Default, Mask::new(source.load()?.mask))?;
+    let check = Check::run(files, &FailOn::Default, Mask::new(loader.load()?.mask))?;
     for (list, mark, tone) in [(&check.findings, "✗", Severity::Bad), (&check.warnings, "!", Severity::Doubt)] {
         for finding in list {
             findings.add(|| {

@@ -78,7 +78,7 @@ impl HarnessRunner {
 
     /// A conversation from elsewhere is followed up in a fork that keeps all of it.
     fn open(&self, runtime: &Runtime, start: ConversationStart, prompt: Option<&str>) -> Result<LlmLoop, Error> {
-        let setup = || Setup::new(runtime, &runtime.source.load()?, &[], Approval::Ask);
+        let setup = || Setup::new(runtime, &runtime.loader.load()?, &[], Approval::Ask);
         let (original, turn) = match start {
             ConversationStart::New => return LlmLoop::start(runtime, setup()?, prompt.unwrap_or_default()),
             ConversationStart::FollowUp(original)

@@ -44,14 +44,14 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(source: ConfigLoader, messages: Sender<Message>) -> Worker {
+    pub fn start(loader: ConfigLoader, messages: Sender<Message>) -> Worker {
         let (requests, inbox) = unbounded_channel();
         let (ready, readiness) = std::sync::mpsc::channel();
         let thread = std::thread::spawn(move || {
             let served = runtime::run(async {
                 forward_signals(&messages);
                 _ = ready.send(());
-                serve(Rc::new(Runtime::new(source, Lifetime::Long)), inbox, messages.clone()).await;
+                serve(Rc::new(Runtime::new(loader, Lifetime::Long)), inbox, messages.clone()).await;
             });
             if let Err(error) = served {
                 _ = messages.send(Message::Reply(Reply::Failed(error.to_string())));

@@ -48,9 +48,9 @@ impl HashKey {
             let mut key = [0; KEY_BYTES];
             getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
             let path = home.data().join(file);
-            let draft = AtomicFile::create(&path)?;
-            draft.file().write_all(&key)?;
-            draft.commit_if_absent()
+            let key_file = AtomicFile::create(&path)?;
+            key_file.file().write_all(&key)?;
+            key_file.commit_if_absent()
         };
         if let Some(hash_key) = HashKey::load_in(home, file)? {
             return Ok(hash_key);

@@ -272,7 +272,7 @@ impl View for AgentView {
             return Some(advice_lines("Press M to give the model a prompt.", text, width, theme));
         }
         let heading = "No model is configured, and no open session holds a conversation.";
-        let text = format!("Add one to {}, and press M:", shared.source.user_file().display());
+        let text = format!("Add one to {}, and press M:", shared.loader.user_file().display());
         let config = ["[model]", "api = \"openai\"", "base_url = \"http://127.0.0.1:8080/v1\"", "name = \"local\""];
         Some([advice_lines(heading, &text, width, theme), config_example(&config, theme)].concat())
     }
