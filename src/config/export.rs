@@ -17,7 +17,8 @@ pub(super) fn mask_rules(mut section: Section<'_>) -> Result<MaskRules, Error> {
     let names = names.iter().map(|glob| WildMatch::new_case_insensitive(glob)).collect();
     let compile = |texts: Vec<String>| texts.iter().map(|text| parse_pattern(text)).collect::<Result<_, _>>();
     let patterns = section.take_with("patterns", compile)?.unwrap_or_default();
-    section.finish().map(|()| MaskRules { names, patterns })
+    section.finish()?;
+    Ok(MaskRules { names, patterns })
 }
 
 /// The pattern is not quoted in the error, because it may be the very secret that is to be masked.
@@ -61,7 +62,8 @@ impl Otlp {
         let check = |text: String| if text.contains("${") { Ok(text) } else { traces_url(&text).map(|_| text) };
         let endpoint = section.take_with("endpoint", check)?;
         let headers = section.take("headers")?.unwrap_or_default();
-        section.finish().map(|()| Otlp { endpoint, headers })
+        section.finish()?;
+        Ok(Otlp { endpoint, headers })
     }
 
     /// The collector to stream to, if there is one: the one that was `given`, or else the config's.

@@ -101,9 +101,18 @@ impl Shop {
             "create_invoice" if all("invoice").any(|entry| entry.key == key) => {
                 ShopReply::Data(json!({"invoiced": order}))
             }
-            "create_invoice" if all("invoice").count() == 0 => commit("invoice").map(|()| ShopReply::Silence)?,
-            "create_invoice" => commit("invoice").map(|()| ShopReply::Data(json!({"invoiced": order})))?,
-            "refund" => commit("refund").map(|()| ShopReply::Data(json!({"refunded": order, "amount": amount})))?,
+            "create_invoice" if all("invoice").count() == 0 => {
+                commit("invoice")?;
+                ShopReply::Silence
+            }
+            "create_invoice" => {
+                commit("invoice")?;
+                ShopReply::Data(json!({"invoiced": order}))
+            }
+            "refund" => {
+                commit("refund")?;
+                ShopReply::Data(json!({"refunded": order, "amount": amount}))
+            }
             _ => ShopReply::Error(-32602, "Unknown tool"),
         })
     }

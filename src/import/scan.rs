@@ -67,7 +67,10 @@ impl<R: BufRead> Scanner<R> {
                     self.source.consume(1);
                     continue;
                 }
-                (b'#' | b'/', _) => self.skip_line().map(|()| None)?,
+                (b'#' | b'/', _) => {
+                    self.skip_line()?;
+                    None
+                }
                 (b'{', Layout::Sequence) => return self.read_record("").map(Some),
                 (b'[' | b']' | b',', _) if is_outside => self.step(None),
                 (b'{', Layout::Nested { roots, names }) => {
@@ -79,7 +82,10 @@ impl<R: BufRead> Scanner<R> {
                     self.group = self.group.saturating_add(roots.contains(&under).into());
                     self.enter("")?
                 }
-                _ if is_outside => self.skip_line().map(|()| Some(Damage::NotAnObject))?,
+                _ if is_outside => {
+                    self.skip_line()?;
+                    Some(Damage::NotAnObject)
+                }
                 (b'[', _) => {
                     let name = std::mem::take(&mut self.name);
                     self.enter(name)?
@@ -129,7 +135,8 @@ impl<R: BufRead> Scanner<R> {
     fn enter(&mut self, name: &'static str) -> io::Result<Option<Damage>> {
         if self.open.len() == MAX_DEPTH {
             self.open.clear();
-            return self.skip_line().map(|()| Some(Damage::TooDeep));
+            self.skip_line()?;
+            return Ok(Some(Damage::TooDeep));
         }
         self.open.push(name);
         Ok(self.step(None))

@@ -249,7 +249,8 @@ impl Reader {
             Some(file) => platform::read_exact_at(file, &mut line, span.offset),
             None => File::open(&self.path).and_then(|file| platform::read_exact_at(&file, &mut line, span.offset)),
         };
-        read.map(|()| line).map_err(Error::reading(&self.path))
+        read.map_err(Error::reading(&self.path))?;
+        Ok(line)
     }
 }
 

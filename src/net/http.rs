@@ -176,7 +176,8 @@ impl ResponseReader {
                 return Ok(Some(part));
             }
             if let Some(result) = &self.end_result {
-                return result.clone().map(|()| None);
+                result.clone()?;
+                return Ok(None);
             }
             let is_error = !self.status().is_success();
             let is_unreported = self.reported == 0 && self.blocks.as_ref().and_then(Blocks::unterminated).is_some();

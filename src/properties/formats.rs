@@ -135,7 +135,7 @@ fn standard_data(stream: &str) -> Vec<String> {
         let fields = event.iter().map(|line| line.split_once(':').unwrap_or((line, "")));
         let values =
             fields.filter(|(name, _)| *name == "data").map(|(_, value)| value.strip_prefix(' ').unwrap_or(value));
-        Vec::from_iter(values).join("\n")
+        values.collect::<Vec<_>>().join("\n")
     };
     lines.split(|line| line.is_empty()).map(data).filter(|data| !data.trim().is_empty()).collect()
 }
@@ -180,8 +180,8 @@ fn damage_to_a_recording_hides_no_line_that_is_whole() {
         while !reader.read(rng.u64(1..4_000), &mut note).unwrap().is_caught_up {}
         let is_intact = |line: &&[u8]| records.lines().any(|record| record.as_bytes() == *line);
         let read: Vec<Vec<u8>> = spans.iter().map(|span| reader.fetch(*span).unwrap()).collect();
-        let read = Vec::from_iter(read.iter().map(|line| line.strip_suffix(b"\n").unwrap_or(line)).filter(is_intact));
-        assert_eq!(read, Vec::from_iter(bytes.split(|byte| *byte == b'\n').filter(is_intact)));
+        let read: Vec<_> = read.iter().map(|line| line.strip_suffix(b"\n").unwrap_or(line)).filter(is_intact).collect();
+        assert_eq!(read, bytes.split(|byte| *byte == b'\n').filter(is_intact).collect::<Vec<_>>());
         !read.is_empty()
     });
 }

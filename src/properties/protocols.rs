@@ -71,7 +71,7 @@ fn a_corrupted_trace_has_consistent_verdicts() {
     let paths = names.map(|name| format!("tests/fixtures/import/{name}"));
     let on_one_line =
         |bytes: Vec<u8>| serde_json::from_slice::<Value>(&bytes).map_or(bytes, |value| value.to_string().into());
-    let traces = Vec::from_iter(files(&paths.each_ref().map(String::as_str)).into_iter().map(on_one_line));
+    let traces: Vec<_> = files(&paths.each_ref().map(String::as_str)).into_iter().map(on_one_line).collect();
     for_bytes(&traces, 30, |bytes, _| {
         let file = saved(bytes);
         Session::open(file.path()).is_ok_and(|session| !verdicts(session, u64::MAX).is_empty())

@@ -233,7 +233,7 @@ mod tests {
 
     fn lines(before: Value, after: Value, ignored: &[&str]) -> Vec<String> {
         let mut found = Differences::default();
-        let ignored = Vec::from_iter(ignored.iter().map(|path| path.parse().unwrap()));
+        let ignored: Vec<_> = ignored.iter().map(|path| path.parse().unwrap()).collect();
         found.compare(&before, &after, &ignored);
         found.kept.iter().map(Difference::describe).collect()
     }

@@ -181,12 +181,16 @@ impl Table {
     fn new(titles: [String; 2], earlier: &Value, later: &Value) -> Table {
         let mut differences = Differences::default();
         differences.compare(earlier, later, &[]);
-        let mut rows: Vec<Row> =
-            Vec::from_iter(differences.kept.iter().take(MAX_DIFFERING_ROWS).map(|difference| Row {
+        let mut rows: Vec<Row> = differences
+            .kept
+            .iter()
+            .take(MAX_DIFFERING_ROWS)
+            .map(|difference| Row {
                 path: sanitize(difference.path.trim_start_matches('$').trim_start_matches('.')).into_owned(),
                 values: excerpts(difference.before.as_ref(), difference.after.as_ref()),
                 differs: true,
-            }));
+            })
+            .collect::<Vec<_>>();
         let differing = differences.kept.len() + differences.more;
 
         let fields = earlier.as_object().into_iter().flatten();

@@ -375,7 +375,7 @@ fn a_filtered_load_evicts_only_calls_that_are_finished() {
     let recording = format!("{}\n{}", STDIO.lines().next().unwrap(), (0..5_000).map(call).collect::<String>());
     let file = save(&recording);
     let states = |session: &Session| {
-        Vec::from_iter(session.calls().iter().filter(|call| call.is_listed()).map(|call| (call.id, call.state())))
+        session.calls().iter().filter(|call| call.is_listed()).map(|call| (call.id, call.state())).collect::<Vec<_>>()
     };
     let whole = Session::load(file.path()).unwrap();
     let (filtered, evicted) = Session::load_filtered(file.path(), |_| false).unwrap();
@@ -418,7 +418,7 @@ fn preparsing_changes_no_verdict() {
         )
     };
     let header = format!("{}\n", STDIO.lines().next().unwrap());
-    let lines = Vec::from_iter((1..1_500).map(&mut frame));
+    let lines: Vec<_> = (1..1_500).map(&mut frame).collect();
     let file = save(header + &lines.concat());
     // The owner of a session applies each of its lines by itself.
     let mut owner = Session::open(file.path()).unwrap();

@@ -29,7 +29,7 @@ pub fn shown_question(call: &Call) -> Option<(usize, &Question)> {
 pub fn describe(requests: &InputRequests) -> String {
     let describe = |(_, request): &(String, InputRequest)| match request {
         InputRequest::Form { schema, .. } => {
-            let names = Vec::from_iter(schema::fields(schema).into_iter().map(|field| field.name));
+            let names: Vec<_> = schema::fields(schema).into_iter().map(|field| field.name).collect();
             format!(
                 "{}\n({})",
                 request_text(request),
@@ -38,7 +38,7 @@ pub fn describe(requests: &InputRequests) -> String {
         }
         _ => request_text(request),
     };
-    Vec::from_iter(requests.needing_operator().map(describe)).join("\n")
+    requests.needing_operator().map(describe).collect::<Vec<_>>().join("\n")
 }
 
 pub fn request_text(request: &InputRequest) -> String {

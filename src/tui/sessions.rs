@@ -202,7 +202,7 @@ impl OpenSessions {
 
 /// A session's id and the names of its peers.
 pub fn picker_label(session: &Session) -> String {
-    let peers = Vec::from_iter(session.state.peers.iter().map(|peer| peer.record.name.as_str()));
+    let peers: Vec<_> = session.state.peers.iter().map(|peer| peer.record.name.as_str()).collect();
     format!("{}  {}", session.id(), peers.join(" "))
 }
 

@@ -67,7 +67,8 @@ macro_rules! roles {
         impl Theme {
             fn patch(mut self, mut section: Section<'_>, depth: Depth) -> Result<Theme, config::Error> {
                 $(self.$role = section.take_with(stringify!($role), |text: String| style(&text, depth))?.unwrap_or(self.$role);)*
-                section.finish().map(|()| self)
+                section.finish()?;
+                Ok(self)
             }
         }
     };

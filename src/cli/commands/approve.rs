@@ -9,5 +9,6 @@ use crate::runtime::Action;
 
 /// Applies a decision to the call whose id or key has this prefix.
 pub async fn decide(context: &Context, prefix: &str, action: Action) -> Result<Exit> {
-    apply_action(context, &context.runtime.store.find(prefix)?, action).await.map(|()| Exit::Done)
+    apply_action(context, &context.runtime.store.find(prefix)?, action).await?;
+    Ok(Exit::Done)
 }

@@ -124,7 +124,8 @@ pub async fn resume(context: &Context, args: ResumeArgs, mode: ResumeMode) -> Re
             }
         }
     };
-    outcome::apply_action(context, &locator, Action::Resume { edit, steps }).await.map(|()| Exit::Done)
+    outcome::apply_action(context, &locator, Action::Resume { edit, steps }).await?;
+    Ok(Exit::Done)
 }
 
 async fn send_command(context: &Context, session: &Session, command: SessionCommand) -> Result<Exit> {

@@ -58,7 +58,8 @@ pub async fn cancel(context: &Context, CancelArgs { call, tree, task, against, .
 /// A request's cancellation is never confirmed. A task's is awaited, and is in doubt unless it is confirmed.
 async fn cancel_one(context: &Context, locator: &CallLocator, action: Action, only: Option<&str>) -> Result<Exit> {
     if !Session::load(&locator.path)?.call(locator.call).is_some_and(Call::has_tasks) {
-        return outcome::apply_action(context, locator, action).await.map(|()| Exit::Done);
+        outcome::apply_action(context, locator, action).await?;
+        return Ok(Exit::Done);
     }
     let interruption = std::pin::pin!(runtime::wait_for_interrupt());
     context.runtime.act(locator, 0, action).await?;

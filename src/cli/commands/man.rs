@@ -23,7 +23,8 @@ pub fn man(cli: Command, directory: Option<&Path>) -> Result<Exit> {
         return print(&page);
     };
     let written = std::fs::create_dir_all(directory).and_then(|()| clap_mangen::generate_to(cli, directory));
-    written.map(|()| Exit::Done).map_err(|error| anyhow!("cannot write to {}: {error}", directory.display()))
+    written.map_err(|error| anyhow!("cannot write to {}: {error}", directory.display()))?;
+    Ok(Exit::Done)
 }
 
 fn print(text: &[u8]) -> Result<Exit> {

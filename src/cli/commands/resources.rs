@@ -123,11 +123,11 @@ pub async fn list(context: &Context, args: ListArgs, kinds: &[ListKind]) -> Resu
                 fields.iter().map(|field| format!("{}{}", field.name, if field.is_required { "" } else { "?" }));
             [
                 (entry.address().to_owned(), BOLD),
-                (truncate(&Vec::from_iter(names).join(" "), 32), ACCENT),
+                (truncate(&names.collect::<Vec<_>>().join(" "), 32), ACCENT),
                 (summary(entry), DIM),
             ]
         };
-        out.table(["PROMPT", "ARGUMENTS", "DESCRIPTION"], &Vec::from_iter(entries.iter().map(row)));
+        out.table(["PROMPT", "ARGUMENTS", "DESCRIPTION"], &entries.iter().map(row).collect::<Vec<_>>());
     } else {
         let row = |entry: &Entry| {
             let bytes = entry.definition["size"].as_u64().map(size).unwrap_or_default();
@@ -138,7 +138,7 @@ pub async fn list(context: &Context, args: ListArgs, kinds: &[ListKind]) -> Resu
                 (summary(entry), DIM),
             ]
         };
-        out.table(["URI", "TYPE", "DESCRIPTION"], &Vec::from_iter(entries.iter().map(row)));
+        out.table(["URI", "TYPE", "DESCRIPTION"], &entries.iter().map(row).collect::<Vec<_>>());
     }
     Ok(Exit::Done)
 }

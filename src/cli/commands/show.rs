@@ -71,8 +71,8 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
 fn print_waterfall(out: &Output, timeline: &Timeline, call_ref: CallRef) {
     let waterfall = Waterfall::of(timeline, call_ref);
     if waterfall.lanes.len() > 2 {
-        let labels =
-            Vec::from_iter(waterfall.lanes.iter().map(|lane| "  ".repeat(lane.depth) + &truncate(&lane.label, 24)));
+        let labels: Vec<_> =
+            waterfall.lanes.iter().map(|lane| "  ".repeat(lane.depth) + &truncate(&lane.label, 24)).collect();
         let width = labels.iter().map(|label| label.width()).max().unwrap_or(0);
         out.line(format!("\n  {}", paint(DIM, waterfall.summary())));
         for (lane, label) in waterfall.lanes.iter().zip(labels) {

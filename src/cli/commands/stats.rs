@@ -47,8 +47,8 @@ pub fn stats(context: &Context, files: &[PathBuf], filter: &Filter) -> Result<Ex
             "BUDGET",
             &scale,
         ];
-        out.table(titles, &Vec::from_iter(tallies.map(|tally| row(tally, range))));
-        let flagged = Vec::from_iter(stats.total().flagged().map(|(flag, count)| format!("{count} {}", flag.name())));
+        out.table(titles, &tallies.map(|tally| row(tally, range)).collect::<Vec<_>>());
+        let flagged: Vec<_> = stats.total().flagged().map(|(flag, count)| format!("{count} {}", flag.name())).collect();
         if !flagged.is_empty() {
             out.line(format!("Flagged: {}.", paint(BAD, flagged.join(", "))));
         }

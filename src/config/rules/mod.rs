@@ -102,7 +102,8 @@ impl RuleOverrides {
 
     pub(super) fn from_section(mut section: Section<'_>) -> Result<RuleOverrides, Error> {
         let layer = RuleOverrides::take(&mut section)?;
-        section.finish().map(|()| layer)
+        section.finish()?;
+        Ok(layer)
     }
 
     pub(super) fn take(section: &mut Section<'_>) -> Result<RuleOverrides, Error> {

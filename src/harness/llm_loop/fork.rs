@@ -39,13 +39,15 @@ impl Fork {
         let kept = original.entries.iter().take_while(
             |entry| !matches!(entry, ConversationEntry::Turn(next) if next.is_complete && next.number >= turn),
         );
-        let steps = Vec::from_iter(kept.filter_map(|entry| match entry {
-            ConversationEntry::Prompt(text) => Some(ConversationStep::Prompt { text: text.clone() }),
-            ConversationEntry::Turn(turn) if turn.is_complete => {
-                Some(ConversationStep::Forked(Box::new(forked_turn(turn))))
-            }
-            _ => None,
-        }));
+        let steps: Vec<_> = kept
+            .filter_map(|entry| match entry {
+                ConversationEntry::Prompt(text) => Some(ConversationStep::Prompt { text: text.clone() }),
+                ConversationEntry::Turn(turn) if turn.is_complete => {
+                    Some(ConversationStep::Forked(Box::new(forked_turn(turn))))
+                }
+                _ => None,
+            })
+            .collect();
         // The LLM would take a mask for the value, and pass it to a tool.
         let described = mask::describe_ours(&serde_json::json!(steps).to_string());
         let steps: Vec<ConversationStep> =

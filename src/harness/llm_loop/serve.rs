@@ -45,7 +45,7 @@ pub async fn serve_turn(
 ) -> Result<(), Error> {
     let Some(latest) = live.conversation.turns().next_back() else { return Ok(()) };
     let finish = latest.reply.finish;
-    let calls = Vec::from_iter(latest.reply.tool_calls().cloned());
+    let calls: Vec<_> = latest.reply.tool_calls().cloned().collect();
     let mut jobs = Vec::new();
     for (index, asked) in calls.iter().enumerate() {
         let server = ToolServer { live, runtime };

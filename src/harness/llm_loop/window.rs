@@ -50,7 +50,7 @@ impl ContextTrimmer {
             let fixed = settings.encode(&[]).to_json().len();
             let goal = fixed + max_bytes.saturating_sub(fixed) / 3 * 2;
             let most = droppable(conversation).max(window.dropped);
-            let choices = Vec::from_iter(window.dropped..most);
+            let choices: Vec<_> = (window.dropped..most).collect();
             window.dropped +=
                 choices.partition_point(|dropped| size(ContextWindow { dropped: *dropped, ..window }) > goal);
 

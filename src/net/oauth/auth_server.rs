@@ -83,7 +83,8 @@ impl<'a> AuthServer<'a> {
         }
         manager.set_metadata(metadata.clone());
         let server = AuthServer { manager, metadata, source, http, settings, secrets };
-        server.check().map(|()| server)
+        server.check()?;
+        Ok(server)
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -141,7 +142,8 @@ impl<'a> AuthServer<'a> {
         let document =
             if takes_documents == Some(&json!(true)) { self.settings.client_metadata_url.as_ref() } else { None };
         if let Some(id) = self.settings.client_id.as_ref().or(document) {
-            return self.configure_client(id, None, redirect).map(|()| (id.clone(), None));
+            self.configure_client(id, None, redirect)?;
+            return Ok((id.clone(), None));
         }
         const BY_HAND: &str = "register a client with it, and set the peer's `oauth.client_id`";
         if self.metadata.registration_endpoint.is_none() {
@@ -177,7 +179,8 @@ impl<'a> AuthServer<'a> {
         }
         let refuse =
             |why| self.error(&format!("its login page is {}, and {why}", self.metadata.authorization_endpoint));
-        self.http.check(&page).map_err(refuse).map(|()| page)
+        self.http.check(&page).map_err(refuse)?;
+        Ok(page)
     }
 
     pub async fn exchange_code(

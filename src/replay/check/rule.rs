@@ -18,7 +18,7 @@ pub enum Rule {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("did you mean `{nearest}`? It is any of: {}", names(&Vec::from_iter(Rule::all())))]
+#[error("did you mean `{nearest}`? It is any of: {}", names(&Rule::all().collect::<Vec<_>>()))]
 pub struct UnknownRule {
     nearest: &'static str,
 }

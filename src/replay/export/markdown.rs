@@ -21,7 +21,7 @@ const MAX_QUOTED_BYTES: usize = 1_000;
 
 pub(super) fn write(timeline: &Timeline, call_refs: &[CallRef], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
     let session = &timeline.sessions[0];
-    let calls = &Vec::from_iter(call_refs.iter().map(|call_ref| timeline.get(*call_ref).1));
+    let calls = &call_refs.iter().map(|call_ref| timeline.get(*call_ref).1).collect::<Vec<_>>();
     let mut findings: Vec<(usize, CallRef)> =
         call_refs.iter().filter_map(|call_ref| Some((priority(timeline, *call_ref)?, *call_ref))).collect();
     findings.sort_by_key(|(priority, _)| *priority);

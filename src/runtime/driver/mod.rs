@@ -172,7 +172,8 @@ impl CallDriver {
 
     /// Waits until the engine has stopped, and returns the call's index.
     pub async fn finished(&self) -> Result<CallIndex, journal::Error> {
-        self.recorder.until(|session| !session.calls()[self.index].has_active_run()).await.map(|()| self.index)
+        self.recorder.until(|session| !session.calls()[self.index].has_active_run()).await?;
+        Ok(self.index)
     }
 
     async fn run(&self, protocol: &impl ProtocolDriver) -> Result<(), journal::Error> {
@@ -258,8 +259,14 @@ impl CallDriver {
             self.set_waiting_for_user(is_waiting)?;
             let left = if is_waiting { None } else { self.call().run_budget(self.recorder.now().steady) };
             tokio::select! {
-                done = &mut work => return self.set_waiting_for_user(false).map(|()| Some(done)),
-                halted = self.halted() => return halted.map(|()| None),
+                done = &mut work => {
+                    self.set_waiting_for_user(false)?;
+                    return Ok(Some(done));
+                }
+                halted = self.halted() => {
+                    halted?;
+                    return Ok(None);
+                }
                 () = tokio::time::sleep(left.map_or(Duration::MAX, |budget| budget.remaining)) => return Ok(None),
                 _ = page.changed() => {}
             }

@@ -71,7 +71,8 @@ impl McpDriver {
         let Some(link) = self.client.links().into_iter().find(|link| link.id == asked_on) else {
             return Ok(false);
         };
-        link.notify(Method::POST, request::reply(link.era(), &id, answer)).map(|()| true)
+        link.notify(Method::POST, request::reply(link.era(), &id, answer))?;
+        Ok(true)
     }
 
     fn give_up(&self, cause: &str) -> Result<(), journal::Error> {

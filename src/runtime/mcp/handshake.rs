@@ -172,7 +172,8 @@ impl Handshake<'_> {
             self.outcome(initialize).is_some()
                 || probe.is_some_and(|probe| matches!(self.modern_server(probe), Ok(Some(_))))
         };
-        self.link.recorder.until(is_decided).await.map(|()| initialize)
+        self.link.recorder.until(is_decided).await?;
+        Ok(initialize)
     }
 
     /// Whether a URL that has just refused a POST opens a stream of the HTTP+SSE transport.

@@ -95,7 +95,8 @@ fn cancel_request(live: &LiveSession, index: CallIndex, call: &Call) -> Result<&
         && call.client_requests().is_empty()
         && !call.has_active_run()
     {
-        return tap.cancel(index).map(|()| "cancel requested");
+        tap.cancel(index)?;
+        return Ok("cancel requested");
     }
     if call.has_active_run() {
         // The engine cancels the attempt in flight, if there is one.

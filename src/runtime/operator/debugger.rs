@@ -37,10 +37,12 @@ pub fn handle_command(live: &LiveSession, command: SessionCommand) -> Result<Str
             return tap.ok_or_else(|| Error::Refused("only a tap injects faults".into()))?.set_faults(&rules);
         }
         SessionCommand::Breakpoints(breakpoints) => {
-            breakpoints::set(recorder, breakpoints).map(|()| "breakpoints set")?
+            breakpoints::set(recorder, breakpoints)?;
+            "breakpoints set"
         }
         SessionCommand::Pause => {
-            breakpoints::set_stepping(recorder, true).map(|()| "it stops at the next call or result")?
+            breakpoints::set_stepping(recorder, true)?;
+            "it stops at the next call or result"
         }
         SessionCommand::Continue => {
             breakpoints::set_stepping(recorder, false)?;

@@ -102,7 +102,8 @@ impl Masker {
                 Vec::new()
             })
         });
-        outcome.map(|()| masked)
+        outcome?;
+        Ok(masked)
     }
 
     /// Text or JSON as it would be recorded.

@@ -198,18 +198,27 @@ impl<'a> Report<'a> {
             attempts,
             notes: call.notes(),
             protocol_findings: call.violations(),
-            questions: Vec::from_iter(call.questions().iter().map(|question| Question {
-                asks: question.summary.as_deref(),
-                state:
-                    question.closed.map_or("open", |(_, is_answered)| if is_answered { "answered" } else { "dropped" }),
-            })),
+            questions: call
+                .questions()
+                .iter()
+                .map(|question| Question {
+                    asks: question.summary.as_deref(),
+                    state: question
+                        .closed
+                        .map_or("open", |(_, is_answered)| if is_answered { "answered" } else { "dropped" }),
+                })
+                .collect(),
             task: call.task().map(|task| &task.id),
-            tasks: Vec::from_iter(call.tasks().iter().map(|task| Task {
-                id: &task.id,
-                state: task.phase,
-                cancel: task.cancel_state(),
-                answered_by: task.continued_by,
-            })),
+            tasks: call
+                .tasks()
+                .iter()
+                .map(|task| Task {
+                    id: &task.id,
+                    state: task.phase,
+                    cancel: task.cancel_state(),
+                    answered_by: task.continued_by,
+                })
+                .collect(),
             protocol_version: dialect.map(|dialect| dialect.version.name()),
             binding: dialect.map(|dialect| dialect.binding.name()),
             identity: identities.pop(),
@@ -219,11 +228,11 @@ impl<'a> Report<'a> {
             edited_result: session.payloads().edited_result(call)?.and_then(|edit| one_line(edit.json())),
             paused: call.paused(),
             compensates: call.compensates(),
-            faults: Vec::from_iter(call.faults().iter().map(|fault| Fault {
-                kind: &fault.kind,
-                attempt: fault.attempt(),
-                detail: fault.describe_effect(),
-            })),
+            faults: call
+                .faults()
+                .iter()
+                .map(|fault| Fault { kind: &fault.kind, attempt: fault.attempt(), detail: fault.describe_effect() })
+                .collect(),
             links: Vec::new(),
         })
     }

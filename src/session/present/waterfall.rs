@@ -119,7 +119,7 @@ impl Waterfall {
             let lanes = self.lanes.iter().filter(|lane| lane.activity == activity);
             (lanes.map(|lane| lane.to.since(lane.from)).sum::<Duration>(), activity.glyph(), name)
         });
-        let mut sums = Vec::from_iter(sums.into_iter().filter(|(sum, ..)| !sum.is_zero()));
+        let mut sums: Vec<_> = sums.into_iter().filter(|(sum, ..)| !sum.is_zero()).collect();
         sums.sort_by_key(|(sum, ..)| std::cmp::Reverse(*sum));
         let parts = sums.into_iter().map(|(sum, glyph, name)| format!("   {glyph} {name} {}", duration(sum)));
         format!("{} in all{}", duration(self.length()), parts.collect::<String>())

@@ -123,7 +123,10 @@ fn write_new(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<PathBuf> 
         let path = directory.join(if number == 1 { name.to_owned() } else { format!("{stem}-{number}.{extension}") });
         match File::create_new(&path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            file => return file?.write_all(bytes).map(|()| path),
+            file => {
+                file?.write_all(bytes)?;
+                return Ok(path);
+            }
         }
     }
     Err(io::ErrorKind::AlreadyExists.into())

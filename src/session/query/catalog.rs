@@ -66,10 +66,14 @@ pub fn catalog_of_card(card: &Card) -> Catalog {
         }
         json!({"name": name, "description": description, "inputSchema": schema})
     };
-    let mut tools = Vec::from_iter(card.skills().into_iter().map(|skill| {
-        let examples = skill.examples.iter().map(|example| format!("\nFor example: {example}"));
-        tool(skill.id, skill.description.to_owned() + &examples.collect::<String>())
-    }));
+    let mut tools: Vec<_> = card
+        .skills()
+        .into_iter()
+        .map(|skill| {
+            let examples = skill.examples.iter().map(|example| format!("\nFor example: {example}"));
+            tool(skill.id, skill.description.to_owned() + &examples.collect::<String>())
+        })
+        .collect();
     if tools.is_empty() {
         tools.push(tool(a2a::SEND_NAME, card.text("description").to_owned()));
     }

@@ -172,7 +172,7 @@ impl Tally {
             "peer": self.peer, "name": self.name, "calls": self.calls, "states": states,
             "retries": self.retries, "stopped": self.stopped,
             "latency_ms": percentiles(&|percent| self.latency(percent).map(millis)),
-            "histogram": Vec::from_iter(histogram),
+            "histogram": histogram.collect::<Vec<_>>(),
             "budget_used": percentiles(&|percent| self.budget_used(percent)),
         });
         for ((_, name), count) in COUNTED_FLAGS.into_iter().zip(self.flags) {

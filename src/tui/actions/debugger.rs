@@ -53,7 +53,7 @@ pub fn run(command: DebugCommand, shared: &Shared<'_>, panes: &Panes, feedback: 
         .map(|(index, session)| (picker_label(session), DebugTarget::Session(index)));
     let own = (command != DebugCommand::Faults)
         .then(|| ("The playbooks and conversations started here".into(), DebugTarget::Own));
-    match &Vec::from_iter(others.chain(own))[..] {
+    match &others.chain(own).collect::<Vec<_>>()[..] {
         [] => feedback.show_toast("No tap is live, and only a tap injects faults.", Severity::Plain),
         [(_, only)] => run_in(*only, command, sessions, feedback),
         several => {
@@ -75,7 +75,7 @@ pub fn run_in(target: DebugTarget, command: DebugCommand, sessions: &OpenSession
         }
         DebugCommand::Faults => {
             let rules = target.session(sessions).into_iter().flat_map(|session| &session.state.faults.rules);
-            let rules = Vec::from_iter(rules.filter(|rule| !rule.is_spent()).map(ToString::to_string));
+            let rules: Vec<_> = rules.filter(|rule| !rule.is_spent()).map(ToString::to_string).collect();
             let text = shlex::try_join(rules.iter().map(String::as_str)).unwrap_or_default();
             feedback.open_prompt(PromptKind::Faults(target), &text);
         }

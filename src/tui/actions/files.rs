@@ -18,7 +18,7 @@ pub fn save(call_ref: CallRef, directory: &Path, sessions: &OpenSessions, feedba
     };
     match &saved[..] {
         [only @ SavedArtifact::File(_)] => feedback.show_toast(describe(only), Severity::Good),
-        all => feedback.open_notice("Files", Vec::from_iter(all.iter().map(describe)).join("\n")),
+        all => feedback.open_notice("Files", all.iter().map(describe).collect::<Vec<_>>().join("\n")),
     }
 }
 

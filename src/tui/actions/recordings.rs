@@ -91,7 +91,7 @@ fn start(job: FileJob, feedback: &mut Feedback) {
 }
 
 fn pick_session_to_compare(index: usize, timeline: &Timeline, feedback: &mut Feedback) {
-    match &Vec::from_iter(files(&timeline.sessions).filter(|(other, _)| *other != index))[..] {
+    match &files(&timeline.sessions).filter(|(other, _)| *other != index).collect::<Vec<_>>()[..] {
         [] => feedback.show_toast("It takes two sessions. Press s to open another.", Severity::Plain),
         [(other, _)] => compare([index, *other], timeline, feedback),
         several => {

@@ -35,7 +35,7 @@ pub fn lines<'a>(
             (from > 0).then_some("· only its end is shown here"),
         ];
         let name = Span::styled(truncate(&artifact.name, room / 2), theme.title);
-        let remark = format!(" {}", Vec::from_iter(remarks.into_iter().flatten()).join(" "));
+        let remark = format!(" {}", remarks.into_iter().flatten().collect::<Vec<_>>().join(" "));
         let style = if is_growing { theme.running } else { theme.muted };
         lines.push(Line::from(vec![column("artifact", label, theme.muted), name, Span::styled(remark, style)]));
         lines.extend(rows[from..].iter().map(|row| {

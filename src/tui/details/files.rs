@@ -44,5 +44,5 @@ fn describe(file: &Value, asked: &str) -> String {
         Some(&bytes),
         file["uri"].as_str().filter(|uri| *uri != asked),
     ];
-    Vec::from_iter(facts.into_iter().flatten()).join(" · ")
+    facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
 }

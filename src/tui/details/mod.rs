@@ -262,7 +262,7 @@ fn task_output(answer: &Answer) -> Option<TaskOutput> {
     let result = answer.a2a_result()?;
     let is_withheld = placeholder::is_withheld(answer.json());
     let to_preview = |artifact: task::Artifact| {
-        let text = Vec::from_iter(artifact.parts.iter().map(Part::describe)).join("\n");
+        let text = artifact.parts.iter().map(Part::describe).collect::<Vec<_>>().join("\n");
         let is_text = artifact.parts.iter().all(|part| matches!(part.content, Content::Text(_)));
         let extent = if is_withheld {
             WITHHELD.into()

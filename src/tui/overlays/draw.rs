@@ -52,8 +52,8 @@ fn draw_dialog(frame: &mut Frame<'_>, area: Rect, theme: &Theme, dialog: &Dialog
     };
     let mut lines = wrapped(&dialog.text, width.into(), Style::new());
     let style = |answer: &DialogOption| if answer.is_dangerous { theme.bad } else { Style::new() };
-    let options =
-        Vec::from_iter(dialog.options.iter().flat_map(|option| choice(option.keys[0], option.label, style(option))));
+    let options: Vec<_> =
+        dialog.options.iter().flat_map(|option| choice(option.keys[0], option.label, style(option))).collect();
     // On a small screen the text is cut short, and never the options.
     let room = usize::from(area.height).saturating_sub(5 + options.len()).max(1);
     if lines.len() > room {
@@ -125,7 +125,7 @@ fn draw_help(frame: &mut Frame<'_>, area: Rect, theme: &Theme, cursor: &mut Curs
             .collect::<Vec<Line<'_>>>()
     };
     let count = ((usize::from(area.width - 4) + HELP_GAP) / (HELP_COLUMN + HELP_GAP)).clamp(1, 4);
-    let sections = Vec::from_iter(Group::ALL.iter().map(section));
+    let sections: Vec<_> = Group::ALL.iter().map(section).collect();
     let total = sections.iter().map(Vec::len).sum::<usize>();
     let mut before = 0;
     let mut columns = vec![Vec::new(); count];

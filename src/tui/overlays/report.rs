@@ -25,14 +25,14 @@ impl Report {
     }
 
     pub fn text(&self) -> String {
-        Vec::from_iter(self.lines.iter().map(|line| line.text.as_str())).join("\n")
+        self.lines.iter().map(|line| line.text.as_str()).collect::<Vec<_>>().join("\n")
     }
 
     pub fn rows(&mut self, width: usize) -> &[Line] {
         if self.rows.0 != width {
             let wrap = |line: &Line| {
                 let rows = textwrap::wrap(&line.text, textwrap::Options::new(width.max(8)).subsequent_indent("    "));
-                Vec::from_iter(rows.into_iter().map(|row| Line { text: row.into_owned(), tone: line.tone }))
+                rows.into_iter().map(|row| Line { text: row.into_owned(), tone: line.tone }).collect::<Vec<_>>()
             };
             self.rows = (width, self.lines.iter().flat_map(wrap).collect());
         }

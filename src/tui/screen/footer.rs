@@ -56,9 +56,9 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         (Some(Overlay::Picker(_)), _) => [Command::Open, Command::Back].map(binding).into(),
         (Some(_), _) => vec![binding(Command::Back)],
         (None, None) => {
-            let mut offered = Vec::from_iter(
-                hinted.filter(|binding| hints::is_offered(binding.command, &app.shared, &app.panes, &app.player)),
-            );
+            let mut offered: Vec<_> = hinted
+                .filter(|binding| hints::is_offered(binding.command, &app.shared, &app.panes, &app.player))
+                .collect();
             offered.sort_by_key(|binding| app.panes.current_view().hint_rank(binding.command));
             offered
         }

@@ -79,14 +79,14 @@ fn status(app: &App<'_>, room: usize) -> Line<'static> {
         None => Span::styled("■ recording ", theme.muted),
     };
     let mut right = Line::from(mode);
-    let mut peer_entries = Vec::from_iter(
-        app.panes
-            .views
-            .catalog
-            .peers
-            .iter()
-            .filter(|peer_entry| peer_entry.health.is_some() || peer_entry.error.is_some()),
-    );
+    let mut peer_entries: Vec<_> = app
+        .panes
+        .views
+        .catalog
+        .peers
+        .iter()
+        .filter(|peer_entry| peer_entry.health.is_some() || peer_entry.error.is_some())
+        .collect();
     // Not every peer may fit, so those that are down or wait for a login go first.
     peer_entries.sort_by_key(|peer_entry| {
         let is_down = peer_entry.error.is_some() || matches!(peer_entry.health, Some(Health::Down(_)));

@@ -160,7 +160,7 @@ fn a_heading_says_what_was_found_out_about_the_card() {
     ];
     for (mut card, shown) in cases {
         card["peer"] = "79429024a33d02e148e68f6294fb0400".into();
-        let mut lines = Vec::from_iter(COURIER.lines().map(str::to_owned));
+        let mut lines: Vec<_> = COURIER.lines().map(str::to_owned).collect();
         lines.insert(2, format!(r#"{{"t":3447484,"card":{card}}}"#));
         courier(&(lines.join("\n") + "\n")).press("3 g").shows(shown);
     }

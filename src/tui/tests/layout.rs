@@ -110,7 +110,7 @@ fn a_picker_says_when_nothing_matches_and_which_theme_is_in_use() {
     let mut tui = TestApp::with(SHOP);
     tui.press(":").paste("zzzz").shows("Nothing matches.").press("esc T").paste("high").press("enter T");
     let screen = tui.screen();
-    let marked = Vec::from_iter(screen.lines().filter(|line| line.contains("in use")));
+    let marked: Vec<_> = screen.lines().filter(|line| line.contains("in use")).collect();
     assert!(matches!(marked[..], [line] if line.contains("▌high-contrast")), "{screen}");
 }
 
@@ -128,7 +128,7 @@ fn an_empty_fields_hint_does_not_take_the_bold_of_the_selection() {
     tui.app.shared.theme = Theme::load("high-contrast", tui.home.path(), Depth::True).unwrap();
     tui.press("3 /").paste("charge_card").press("enter enter").shows("string");
     let cells = &tui.terminal.backend().buffer().content;
-    let hints = Vec::from_iter(cells.iter().filter(|cell| cell.modifier.contains(Modifier::ITALIC)));
+    let hints: Vec<_> = cells.iter().filter(|cell| cell.modifier.contains(Modifier::ITALIC)).collect();
     assert!(!hints.is_empty());
     assert!(hints.iter().all(|cell| !cell.modifier.contains(Modifier::BOLD)));
 }

@@ -74,7 +74,7 @@ fn copying_takes_a_catalog_item_only_while_the_catalog_is_on_screen() {
     let mut tui = TestApp::with(SHOP);
     let copies = |tui: &mut TestApp| {
         let text = |effect| if let Effect::Copy(text) = effect { Some(text) } else { None };
-        Vec::from_iter(tui.press("y").app.feedback.effects.drain(..).filter_map(text))
+        tui.press("y").app.feedback.effects.drain(..).filter_map(text).collect::<Vec<_>>()
     };
     let definitions = copies(tui.press("3 /").paste("refund").press("enter"));
     assert!(matches!(&definitions[..], [definition] if definition.contains("inputSchema")), "{definitions:?}");

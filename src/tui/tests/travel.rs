@@ -54,7 +54,7 @@ fn after_any_move_every_list_and_sum_equals_a_fresh_one() {
             while fresh.advance(timeline, Instant::now()) {}
             assert!(list.rows.iter().map(|row| row.call_ref).eq(fresh.rows.iter().map(|row| row.call_ref)));
         }
-        let sums = |stats: &Stats| Vec::from_iter(stats.groups().map(|group| stats.tally(group).json()));
+        let sums = |stats: &Stats| stats.groups().map(|group| stats.tally(group).json()).collect::<Vec<_>>();
         assert_eq!(sums(&app.panes.views.stats.stats), sums(&Stats::of(timeline, &Filter::default())));
     }
 }

@@ -84,7 +84,8 @@ impl HarnessRunner {
             ConversationStart::FollowUp(original)
                 if let Some(mut llm_loop) = self.idle_conversations.borrow_mut().remove(&original.call) =>
             {
-                return llm_loop.follow_up(runtime, prompt.unwrap_or_default()).map(|()| llm_loop);
+                llm_loop.follow_up(runtime, prompt.unwrap_or_default())?;
+                return Ok(llm_loop);
             }
             ConversationStart::FollowUp(original) => (original, None),
             ConversationStart::Fork(original, turn) => (original, Some(turn)),

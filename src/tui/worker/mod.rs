@@ -165,7 +165,7 @@ async fn handle_request(
                 Ok::<(), runtime::Error>(())
             };
             let results = join_all(locators.into_iter().map(cancel)).await;
-            let problems = Vec::from_iter(results.into_iter().filter_map(Result::err).map(|error| error.to_string()));
+            let problems: Vec<_> = results.into_iter().filter_map(Result::err).map(|error| error.to_string()).collect();
             if problems.is_empty() { Reply::Finished } else { Reply::Failed(problems.join("\n")) }
         }
         Request::Act { locator, attempts, action } => {

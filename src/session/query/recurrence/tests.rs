@@ -167,7 +167,7 @@ fn each_of_many_missed_writes_is_found_by_its_resend() {
     for ticket in 0..300 {
         tap.call("create", note(ticket, "ship it"));
     }
-    assert_eq!(flagged(&[&tap], Flag::MaybeDuplicate), Vec::from_iter(300..600));
+    assert_eq!(flagged(&[&tap], Flag::MaybeDuplicate), (300..600).collect::<Vec<_>>());
 }
 
 #[test]
@@ -209,12 +209,14 @@ fn a_loop_needs_ten_equal_calls_with_equal_answers_in_a_row() {
 
 #[test]
 fn a_loop_goes_on_across_the_taps_of_a_client_that_starts_one_for_each_call() {
-    let taps = Vec::from_iter((0..10).map(|number| {
-        let mut tap = Tap::new(&format!("tap-{number}"), json!({}));
-        tap.wait(number).call("status", json!({}));
-        tap
-    }));
-    assert_eq!(flagged(&Vec::from_iter(&taps), Flag::Loop), [9]);
+    let taps: Vec<_> = (0..10)
+        .map(|number| {
+            let mut tap = Tap::new(&format!("tap-{number}"), json!({}));
+            tap.wait(number).call("status", json!({}));
+            tap
+        })
+        .collect();
+    assert_eq!(flagged(&taps.iter().collect::<Vec<_>>(), Flag::Loop), [9]);
 }
 
 #[test]
@@ -232,5 +234,5 @@ fn a_filtered_load_keeps_every_call_that_a_flag_depends_on() {
     assert!(evicted[0] > 1_000);
     assert_eq!(positions_with(&timeline, Flag::MaybeDuplicate), [1]);
     assert_eq!(positions_with(&timeline, Flag::Loop), [12]);
-    assert_eq!(positions_with(&timeline, Flag::Repeat), Vec::from_iter(4..14));
+    assert_eq!(positions_with(&timeline, Flag::Repeat), (4..14).collect::<Vec<_>>());
 }

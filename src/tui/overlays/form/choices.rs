@@ -44,7 +44,7 @@ impl Choices {
         if self.all.is_empty() || self.is_multiple {
             return None;
         }
-        let mut texts = Vec::from_iter(self.all.iter().map(|(value, _)| text_of(value)).chain([String::new()]));
+        let mut texts: Vec<_> = self.all.iter().map(|(value, _)| text_of(value)).chain([String::new()]).collect();
         let at = texts.iter().position(|known| known == text).unwrap_or(self.all.len());
         Some(texts.swap_remove(step.wrapping(at, texts.len())))
     }

@@ -124,7 +124,7 @@ fn field(frame: &mut Frame<'_>, area: Rect, theme: &Theme, entry: &FormField, na
         let kind = if options.is_empty() {
             field.kind.name()
         } else {
-            format!("←/→ {}", Vec::from_iter(options.iter().map(|(_, title)| title.as_str())).join(" | "))
+            format!("←/→ {}", options.iter().map(|(_, title)| title.as_str()).collect::<Vec<_>>().join(" | "))
         };
         let default = field.default.as_ref().map(|default| format!(", {default} if empty")).unwrap_or_default();
         // In the bold of a selection, a placeholder would look like typed text.

@@ -113,7 +113,7 @@ fn turn_lines<'a>(
     if let Some((session, call)) = call.filter(|(_, call)| call.state() != State::Done) {
         head.push_span(Span::styled(format!("{}  ", state_label(session, call)), state_style(call, theme)));
     }
-    let facts = Vec::from_iter(facts.into_iter().flatten()).join(" · ");
+    let facts = facts.into_iter().flatten().collect::<Vec<_>>().join(" · ");
     head.push_span(Span::styled(truncate(&facts, width.saturating_sub(head.width())), theme.muted));
 
     let mut lines = vec![Line::default(), head];
@@ -164,7 +164,7 @@ fn indent<'a>(mark: &str) -> Span<'a> {
 /// The first rows of a secondary text, such as a tool's result or the LLM's thinking.
 fn aside<'a>(text: &str, mark: &str, width: usize, style: Style) -> Vec<Line<'a>> {
     let start = &text[..text.floor_char_boundary(8 * width * MAX_ASIDE_ROWS)];
-    let flat = Vec::from_iter(start.split_whitespace()).join(" ");
+    let flat = start.split_whitespace().collect::<Vec<_>>().join(" ");
     if flat.is_empty() {
         return Vec::new();
     }

@@ -63,7 +63,7 @@ pub fn conversations(timeline: &Timeline) -> Vec<ConversationRef> {
     let group = |conversation_ref: &ConversationRef| {
         timeline.sessions[conversation_ref.session].call(conversation_ref.id).filter(|group| group.is_listed())
     };
-    let mut conversation_refs = Vec::from_iter(all.filter(|conversation_ref| group(conversation_ref).is_some()));
+    let mut conversation_refs: Vec<_> = all.filter(|conversation_ref| group(conversation_ref).is_some()).collect();
     conversation_refs.sort_by_key(|conversation_ref| group(conversation_ref).map(|group| group.opened.wall));
     conversation_refs
 }
@@ -322,7 +322,7 @@ impl RowContent<'_> {
                 let thinking = Some(turn.reply.thinking()).filter(|text| !text.is_empty());
                 let tool_calls = turn.reply.tool_calls().map(|call| format!("{} {}", call.name, call.arguments));
                 let parts = thinking.map(|text| format!("(thinking) {text}")).into_iter().chain([turn.reply.text()]);
-                Vec::from_iter(parts.chain(tool_calls).filter(|part| !part.is_empty())).join("\n\n")
+                parts.chain(tool_calls).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
             }
             RowContent::ToolCall(tool_call) => {
                 let result = tool_call.result.as_ref().map_or("", |result| &result.text);

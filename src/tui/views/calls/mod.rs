@@ -62,7 +62,7 @@ impl CallListView for CallsView {
         if !shared.is_live || tapped.is_empty() {
             return None;
         }
-        let heading = format!("● Tapping {}.", Vec::from_iter(tapped).join(", "));
+        let heading = format!("● Tapping {}.", tapped.into_iter().collect::<Vec<_>>().join(", "));
         let text =
             "Your agent's calls appear here as it makes them. Press A to list handshakes too, or 4 for every frame.";
         Some(advice_lines(&heading, text, width, &shared.theme))

@@ -71,8 +71,8 @@ pub fn count_by_kind<'a>(items: impl Iterator<Item = (&'a PeerEntry, CatalogItem
             *count += 1;
         }
     }
-    let counts =
-        Vec::from_iter(counts.into_iter().filter(|(_, count)| *count > 0).map(|(noun, count)| plural(count, noun)));
+    let counts: Vec<_> =
+        counts.into_iter().filter(|(_, count)| *count > 0).map(|(noun, count)| plural(count, noun)).collect();
     if counts.is_empty() { plural(0, "tool") } else { counts.join(", ") }
 }
 

@@ -97,7 +97,7 @@ impl ServerInfo {
     /// Reads a peer's information again, or returns `None` if the recordings have no newer calls for it.
     pub fn reloaded(&self, index: &ListCallIndex, timeline: &Timeline, peer: &str) -> Option<ServerInfo> {
         let topics = [Topic::Handshake].into_iter().chain(KINDS.map(Topic::List));
-        let sources = Vec::from_iter(topics.map(|topic| index.answered(timeline, peer, topic).next()));
+        let sources: Vec<_> = topics.map(|topic| index.answered(timeline, peer, topic).next()).collect();
         if sources == self.sources {
             return None;
         }
@@ -136,9 +136,9 @@ impl ServerInfo {
         let revisions = revisions.chain([&handshake["protocolVersion"]]).filter_map(Value::as_str);
         let capabilities = handshake["capabilities"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
         let mut facts = vec![
-            ("server", Vec::from_iter(["name", "version"].iter().filter_map(|key| info[key].as_str())).join(" ")),
-            ("speaks", Vec::from_iter(revisions).join(", ")),
-            ("can do", Vec::from_iter(capabilities).join(", ")),
+            ("server", ["name", "version"].iter().filter_map(|key| info[key].as_str()).collect::<Vec<_>>().join(" ")),
+            ("speaks", revisions.collect::<Vec<_>>().join(", ")),
+            ("can do", capabilities.collect::<Vec<_>>().join(", ")),
         ];
         facts.retain(|(_, text)| !text.is_empty());
         facts

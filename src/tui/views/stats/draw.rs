@@ -75,7 +75,7 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut StatsView, shared: &Sh
     let remark = format!("{}{filter}", plural(view.stats.total().calls, "call"));
     let inner = panel(frame, area, theme, title(theme, "Stats", &remark), canvas.focus);
     let window = view.cursor.window(view.groups.len(), usize::from(inner.height).saturating_sub(1));
-    let tallies = Vec::from_iter(view.groups[window.clone()].iter().map(|group| view.stats.tally(*group)));
+    let tallies: Vec<_> = view.groups[window.clone()].iter().map(|group| view.stats.tally(*group)).collect();
 
     // No count is wider than the total's, and no duration is wider than five.
     let totals = cells(view.stats.total(), theme);

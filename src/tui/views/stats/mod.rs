@@ -151,5 +151,5 @@ fn filter_for(tally: &Tally) -> String {
     };
     let words =
         [tally.peer.as_ref().map(|value| word("peer", value)), tally.name.as_ref().map(|value| word("name", value))];
-    Vec::from_iter(words.into_iter().flatten()).join(" ")
+    words.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
