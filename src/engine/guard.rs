@@ -7,7 +7,7 @@ use std::time::Duration;
 
 pub use super::call::client_request::{ClientRequest, GuardResponse, OnDoubt, RetryTerms};
 use super::retry::delivery::knows_outcome;
-use super::{AbandonReason, Attempt, Call, ChunkRef, Goal, State, StopReason, Time};
+use super::{AbandonReason, Attempt, Call, ChunkRef, Goal, Rules, State, StopReason, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GuardCommand {
@@ -33,6 +33,12 @@ pub struct Timeouts {
     pub retry_wait: Option<Duration>,
 }
 
+impl Timeouts {
+    pub fn of(rules: &Rules) -> Timeouts {
+        Timeouts { budget: rules.budget, timeout: rules.timeout, retry_wait: Some(rules.retry_wait()) }
+    }
+}
+
 /// The next step for one of the client's requests, or `None` if that request is no longer waiting.
 pub fn next(call: &Call, request: usize, timeouts: Timeouts, now: Time) -> Option<GuardCommand> {
     let request = call.client_requests().get(request).filter(|request| request.is_open())?;
@@ -48,6 +54,8 @@ pub fn next(call: &Call, request: usize, timeouts: Timeouts, now: Time) -> Optio
     }
     let finished_goal = finished_run(call, request).map(|(goal, _)| goal).filter(|goal| goal.may_send());
     let has_tried = finished_goal.is_some();
+    // A run that another request started, once its own wait was over, does not end this one's.
+    let may_wait = request.terms.waits_for_answer() && !is_wait_over && !(has_tried && request.started_run);
     let own_attempts = &call.attempts[request.attempts_at_start..];
     let may_resend =
         request.terms.on_doubt == OnDoubt::Resend && own_attempts.is_empty() && finished_goal != Some(Goal::Force);
@@ -57,15 +65,31 @@ pub fn next(call: &Call, request: usize, timeouts: Timeouts, now: Time) -> Optio
         return Some(GuardCommand::Respond(outcome_response(call, request)));
     }
     Some(match (call.idle_state(), call.open_attempt()) {
-        (State::InDoubt, Some(attempt)) if request.terms.waits_for_answer() && !is_wait_over && !has_tried => {
-            wait_for_attempt(call, attempt, request, timeouts, now)
-        }
+        (State::InDoubt, Some(attempt)) if may_wait => wait_for_attempt(call, attempt, request, timeouts, now),
         (State::InDoubt | State::NotRun, _) if !has_tried => GuardCommand::StartRun(Goal::Complete),
         (State::InDoubt, _) if may_resend => GuardCommand::StartRun(Goal::Force),
         (State::InDoubt, _) => GuardCommand::Respond(GuardResponse::Unknown),
         (State::NotRun, _) => GuardCommand::Respond(GuardResponse::NotRun),
         _ => GuardCommand::Respond(outcome_response(call, request)),
     })
+}
+
+/// Whether a response tells the client to send its request again if that is meant.
+///
+/// The peer's own error is no challenge, since it does not tell the client that a retry would be a second run.
+pub fn is_challenge(call: &Call, request: usize, response: GuardResponse) -> bool {
+    let challenges_doubt = call.client_requests()[request].terms.on_doubt == OnDoubt::Challenge
+        && passed_attempt(call, request, response).is_none();
+    response == GuardResponse::AlreadyRan || (response == GuardResponse::Unknown && challenges_doubt)
+}
+
+/// Whether a request that has no response yet ends when its client hangs up.
+///
+/// What the client sent before it hung up still goes, but nothing is held or sent again for it.
+pub fn ends_at_hang_up(call: &Call, request: usize) -> bool {
+    let matched_at = call.client_requests()[request].matched_at;
+    let has_tried = call.attempts.last().is_some_and(|attempt| attempt.started.steady >= matched_at);
+    call.state() == State::Held || (has_tried && call.awaited_attempt().is_none() && call.runs().min == 0)
 }
 
 /// What a request that sends a message expects.

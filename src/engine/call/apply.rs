@@ -299,6 +299,10 @@ impl Applier<'_> {
             request.response = Some((at, response));
             request.attempts_at_end = Some(attempts);
         });
+        // A retry that has waited in vain may have been the last request that the run was working for.
+        if response == GuardResponse::Unknown {
+            self.halt_if_unrequested(AbandonReason::Kept);
+        }
         // A tool call's outcome gives the client the ids of its tasks.
         if !self.call.is_send() && matches!(response, GuardResponse::Own | GuardResponse::HandedOver) {
             for task in tasks_mut(self.call) {
@@ -315,6 +319,11 @@ impl Applier<'_> {
             request.left.get_or_insert(at);
             request.attempts_at_end.get_or_insert(attempts);
         });
+        self.halt_if_unrequested(why);
+    }
+
+    fn halt_if_unrequested(&mut self, why: AbandonReason) {
+        let at = self.at;
         if !self.call.client_requests().iter().any(ClientRequest::is_open) {
             pause::end(self.call, at);
             self.call.update_run(|run| {

@@ -233,6 +233,11 @@ impl Rules {
         timeout - (timeout / 10).min(MAX_WAIT_MARGIN)
     }
 
+    /// How long a request may wait for other calls before it has a call of its own.
+    pub fn wait_limit(&self) -> Duration {
+        [self.budget, self.timeout].into_iter().flatten().fold(self.retry_wait(), Duration::min)
+    }
+
     /// How slow an answer has to be for its client to have given up on it silently, if the client ever does.
     pub fn silent_timeout(&self, kind: CallKind) -> Option<Duration> {
         if self.client_cancels {

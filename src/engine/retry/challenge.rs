@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use super::{History, Match, Reason, Request, Status};
-use crate::engine::{Acceptance, CallId, Caller, Relation, Time};
+use crate::engine::{Acceptance, CallId, CallKind, Caller, Relation, Rules, Time};
 
 /// How long a challenge can clear a request.
 pub const CHALLENGE_LIFETIME: Duration = Duration::from_secs(600);
+/// How long a challenge is held back, so that an equal request that was sent alongside cannot pass as its answer.
+pub const BATCH_WINDOW: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChallengeId(pub i64);
@@ -19,6 +21,14 @@ pub struct Challenge {
     pub about: Vec<CallId>,
     /// When the client was given it.
     pub at: Time,
+    /// The session that gave it, until it is known to have been written to the client. It clears nothing in any other
+    /// session until then, because its process may have ended first.
+    pub undelivered_in: Option<Box<str>>,
+}
+
+/// Whether a client that has `waited` this long is still there to read a challenge. A later one clears nothing.
+pub fn is_challenge_in_time(rules: &Rules, kind: CallKind, waited: Duration) -> bool {
+    rules.silent_timeout(kind).is_none_or(|limit| waited <= limit.max(2 * BATCH_WINDOW))
 }
 
 /// The challenge that lets a request past all of its `matches`, if there is one.
@@ -30,8 +40,10 @@ pub(super) fn clearing(request: &Request<'_>, history: &History<'_>, matches: &[
             |found: &Match| found.reason == Reason::UnconfirmedRepeat || challenge.about.contains(&earlier(found).id);
         matches.iter().all(is_covered)
     };
-    let was_seen =
-        |challenge: &&Challenge| (challenge.at..=challenge.at + CHALLENGE_LIFETIME).contains(&request.arrived);
+    let was_seen = |challenge: &&Challenge| {
+        (challenge.at..=challenge.at + CHALLENGE_LIFETIME).contains(&request.arrived)
+            && challenge.undelivered_in.as_deref().is_none_or(|session| session == request.session)
+    };
     let mut usable = history.challenges.iter().filter(was_seen).filter(is_about_all);
     let Some(caller) = request.caller else { return usable.next().map(|challenge| challenge.id) };
 

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use super::table::Comparison;
 use super::{
-    Challenge, Decision, Match, Origin, PriorCall, Reason, Request, Response, Status, Step, ToolClass, challenge,
+    Challenge, Decision, Likeness, Match, Origin, PriorCall, Reason, Request, Response, Status, Step, ToolClass,
+    challenge,
 };
 use crate::engine::guard::{OnDoubt, RetryTerms};
 use crate::engine::{Acceptance, CallId, Relation, Time};
@@ -45,11 +46,30 @@ pub fn decide(request: &Request<'_>, history: &History<'_>) -> Decision {
         decisive = confirmed(&challenges, history).unwrap_or(decisive);
         return Decision { decisive: Some(decisive), challenged: Vec::new(), clears };
     }
+    if would_skip_rewording(&decisive, &matches, history) {
+        decisive = Comparison::new(request, history, decisive.position).map_or(decisive, |again| again.apart().judge());
+    }
     if let Some(unproven) = matches.iter().find(|found| found.first == Some(Step::ProveCaller)) {
         decisive = *unproven;
     }
     let challenged = challenges.iter().chain([&decisive]).map(|found| history.calls[found.position].id).collect();
     Decision { decisive: Some(decisive), challenged, clears }
+}
+
+/// Whether joining a call could get a retry past a later, reworded call that may have run.
+///
+/// A call that has no outcome yet is sent again for its retry, once that is safe as far as the call itself goes.
+fn would_skip_rewording(decisive: &Match, matches: &[Match], history: &History<'_>) -> bool {
+    let retried = &history.calls[decisive.position];
+    let is_later_rewording = |found: &Match| {
+        found.response != Response::Pass
+            && found.likeness != Likeness::Equal
+            && history.calls[found.position].opened > retried.opened
+    };
+    decisive.retry.is_some()
+        && decisive.reason != Reason::SameKey
+        && matches!(retried.status, Status::InDoubt | Status::Open)
+        && matches.iter().any(is_later_rewording)
 }
 
 /// The pass of a request that was challenged. If it repeats a call in doubt, it is sent as that call's next attempt.

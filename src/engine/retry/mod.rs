@@ -4,6 +4,7 @@
 //! each as a [`PriorCall`], and returns a [`Decision`]: pass, hand over, challenge or block, with a reason.
 //! `table` has the rules, in the order of the table in `docs/reference/guard.md`.
 
+mod action;
 mod challenge;
 mod decision;
 pub(super) mod delivery;
@@ -20,7 +21,8 @@ mod tests;
 
 use std::time::Duration;
 
-pub use challenge::{CHALLENGE_LIFETIME, Challenge, ChallengeId};
+pub use action::Action;
+pub use challenge::{BATCH_WINDOW, CHALLENGE_LIFETIME, Challenge, ChallengeId, is_challenge_in_time};
 pub use decision::{Decision, Likeness, Match, Reason, Response, Step};
 pub use delivery::{BATCH_GAP, Delivery, MissedResult};
 pub use hang_up::HangUp;

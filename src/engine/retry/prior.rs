@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{ClientKey, Delivery, MissedResult, RECENT, Shape};
 use crate::engine::guard::{ClientRequest, GuardResponse, OnDoubt};
 use crate::engine::{
-    Attempt, Call, CallId, Callers, Digest, KeyOrigin, Moment, Round, State, Time, VerifyPurpose, VerifyVerdict,
+    Attempt, Call, CallId, Callers, Digest, Goal, KeyOrigin, Moment, Repeats, Round, State, Time, VerifyPurpose,
+    VerifyVerdict,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,7 +16,7 @@ pub enum Status {
     Open,
     /// It ran, or was accepted as a task.
     Succeeded,
-    /// It ended with an error or a question, and nobody has looked for its effect.
+    /// It ended with an error or a question, and nobody has finished looking for its effect.
     Failed,
     /// It failed, and a verification has found no effect.
     FailedWithoutEffect,
@@ -75,6 +76,7 @@ pub struct PriorCall {
     pub callers: Callers,
     pub status: Status,
     pub had_verify_rule: bool,
+    pub repeats: Repeats,
     /// An attempt or an engine run is under way, which only its own process can see to its end.
     pub is_in_flight: bool,
     /// Nothing shows whether its request ever left.
@@ -101,7 +103,9 @@ impl PriorCall {
         let wall =
             |steady: Time| Time(steady.0.saturating_sub(session.clock.steady.0).saturating_add(session.clock.wall.0));
         let requests = call.client_requests();
-        let is_in_flight = session.is_live && (call.is_active() || call.open_attempt().is_some());
+        // An attempt may stay unanswered for ever, and holds nothing up once the call has been settled without it.
+        let is_settled = || matches!(call.idle_state(), State::Done | State::Failed | State::NotRun);
+        let is_in_flight = session.is_live && (call.is_active() || (call.open_attempt().is_some() && !is_settled()));
         let last_blocked = requests
             .iter()
             .filter(|request| request.terms.on_doubt == OnDoubt::Block)
@@ -124,6 +128,7 @@ impl PriorCall {
             callers: call.callers.clone(),
             status: status_of(call, is_in_flight),
             had_verify_rule: call.rules.verify.as_ref().is_some_and(|spec| !spec.finds_tasks),
+            repeats: call.rules.repeats,
             is_in_flight,
             may_not_have_started: call.gaps.sending,
             delivery: Delivery::of(call).map_times(wall),
@@ -152,7 +157,9 @@ impl PriorCall {
         hang_up.or(self.delivery.missed_at(arrived))
     }
 
-    /// The latest arrival of an equal request that it can matter to, apart from the request's key and `repeats`.
+    /// The latest arrival of an equal request that it can matter to, apart from the request's key.
+    ///
+    /// The latest equal call matters at any age.
     pub fn matters_to_equal_until(&self) -> Time {
         const ALWAYS: Time = Time(i64::MAX);
         if matches!(self.status, Status::Open | Status::InDoubt) || self.hang_up.is_some() {
@@ -165,7 +172,8 @@ impl PriorCall {
         };
         let may_hide_effect =
             self.had_verify_rule && matches!(self.status, Status::Failed | Status::FailedUnverifiably);
-        if may_hide_effect { by_delivery.max(self.last_active + RECENT) } else { by_delivery }
+        let needs_confirming = self.repeats == Repeats::Confirm && self.status == Status::Succeeded;
+        if may_hide_effect || needs_confirming { by_delivery.max(self.last_active + RECENT) } else { by_delivery }
     }
 
     /// The latest arrival of a similar request that it can matter to. After that, its shape is not needed.
@@ -175,6 +183,11 @@ impl PriorCall {
             Status::Open => self.matters_to_equal_until(),
             _ => self.matters_to_equal_until().min(self.last_active + RECENT),
         }
+    }
+
+    /// Whether a similar request can still match it, so that its shape is worth reading.
+    pub fn needs_shape(&self) -> bool {
+        self.matters_to_similar_until() >= self.last_active
     }
 
     pub fn is_equal_to(&self, fingerprints: &[Digest]) -> bool {
@@ -191,7 +204,11 @@ fn status_of(call: &Call, is_in_flight: bool) -> Status {
     if has_task || state == State::Done {
         return Status::Succeeded;
     }
-    if is_in_flight && !is_overdue {
+    // A verification brings no answer, so the call stays in doubt or failed for as long as that runs.
+    let is_only_verified = call.engine_run.as_ref().is_some_and(|run| run.goal == Goal::Verify)
+        && call.open_attempt().is_none()
+        && !call.client_requests().iter().any(ClientRequest::is_open);
+    if is_in_flight && !is_overdue && !is_only_verified {
         return Status::Open;
     }
     match state {
@@ -203,10 +220,14 @@ fn status_of(call: &Call, is_in_flight: bool) -> Status {
 }
 
 fn status_of_failure(call: &Call) -> Status {
-    let sent_at = call.attempts.last().map(|attempt| attempt.started.steady);
+    // A lookup from before the error may have come before the effect too.
+    let failed_at = last_activity_of(call);
     let check = call.verifications().last().filter(|record| record.run.purpose == VerifyPurpose::Check);
-    match check.filter(|record| Some(record.started) >= sent_at).map(|record| &record.verdict) {
+    match check.filter(|record| record.started >= failed_at).map(|record| &record.verdict) {
         None => Status::Failed,
+        Some(_) if call.has_active_run() => Status::Failed,
+        // Absence after a declared `settle` makes a call not run, so this lookup came too early.
+        Some(VerifyVerdict::Absent) if call.rules.settle.is_some() => Status::Failed,
         Some(VerifyVerdict::Absent) => Status::FailedWithoutEffect,
         Some(_) => Status::FailedUnverifiably,
     }

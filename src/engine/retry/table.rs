@@ -18,14 +18,14 @@ pub(super) struct Comparison<'a> {
     likeness: Likeness,
     relation: Relation,
     missed: Option<MissedResult>,
+    /// Whether the request may become part of the earlier call.
+    may_join: bool,
 }
 
 impl<'a> Comparison<'a> {
     /// Returns `None` if the call at this position has nothing to do with the request.
     pub fn new(request: &'a Request<'a>, history: &'a History<'a>, position: usize) -> Option<Comparison<'a>> {
         let earlier = &history.calls[position];
-        let relation =
-            request.caller.map_or(Relation::Same, |caller| earlier.callers.relation(caller, request.acceptance));
         Some(Comparison {
             request,
             history,
@@ -33,9 +33,15 @@ impl<'a> Comparison<'a> {
             earlier,
             status: earlier.status,
             likeness: likeness(request, earlier)?,
-            relation,
+            relation: relation(request, earlier),
             missed: earlier.missed(request.session, request.arrived),
+            may_join: true,
         })
+    }
+
+    /// The same comparison, for a request that is kept apart from the earlier call even if it is a retry of that.
+    pub fn apart(self) -> Comparison<'a> {
+        Comparison { may_join: false, ..self }
     }
 
     pub fn judge(self) -> Match {
@@ -44,11 +50,9 @@ impl<'a> Comparison<'a> {
         if self.status == Status::Open && is_waited_out && response != Response::Pass && reason != Reason::SameKey {
             return Comparison { status: Status::InDoubt, ..self }.judge();
         }
-        let retry = self.is_retry(reason).then(|| RetryTerms {
-            can_reuse_result: reason == Reason::SameKey || self.is_certain_retry(),
-            has_same_key: self.has_same_key(),
-            on_doubt: if self.response_to_doubt() == Response::Block { OnDoubt::Block } else { OnDoubt::Challenge },
-        });
+        let is_elsewhere = self.earlier.is_in_flight_elsewhere(self.request.session);
+        let may_join = |terms: &RetryTerms| self.may_join && (terms.waits_for_answer() || !is_elsewhere);
+        let retry = self.is_retry(reason).then(|| self.retry_terms(reason)).filter(may_join);
         // A retry is verified, and waits, as part of the call that it belongs to.
         let first = if response == Response::Pass || retry.is_some() { None } else { self.first_step() };
         Match {
@@ -130,6 +134,18 @@ impl<'a> Comparison<'a> {
         is_retried && self.likeness == Likeness::Equal && self.relation == Relation::Same && self.is_within_reach()
     }
 
+    fn retry_terms(&self, reason: Reason) -> RetryTerms {
+        let on_doubt = if self.response_to_doubt() == Response::Block { OnDoubt::Block } else { OnDoubt::Challenge };
+        // A challenge that came after another wait for an overdue answer would be too late to clear anything.
+        let is_challenged_at_once =
+            on_doubt == OnDoubt::Challenge && self.status == Status::InDoubt && self.earlier.is_in_flight;
+        RetryTerms {
+            can_reuse_result: reason == Reason::SameKey || (self.is_certain_retry() && !is_challenged_at_once),
+            has_same_key: self.has_same_key(),
+            on_doubt,
+        }
+    }
+
     fn first_step(&self) -> Option<Step> {
         let Comparison { request, history, earlier, .. } = *self;
         if self.relation != Relation::Same {
@@ -175,17 +191,21 @@ impl<'a> Comparison<'a> {
     /// Whether the earlier call failed in a way that its verify rule has not cleared.
     fn may_hide_effect(&self) -> bool {
         let earlier = self.earlier;
-        // A lookup would take a later equal call's effect for this one's.
-        let is_superseded = self.history.calls.iter().any(|later| {
-            later.opened > earlier.opened && later.status != Status::NotRun && later.is_equal_to(&earlier.fingerprints)
-        });
+        // A lookup would take a later equal call's effect for this one's. But a recent failure may still be retried,
+        // unless its own caller has gone on since it ended.
+        let supersedes = |later: &PriorCall| {
+            let has_caller_gone_on = later.opened > earlier.last_active
+                && relation(self.request, later) == Relation::Same
+                && likeness(self.request, later).is_some();
+            later.status != Status::NotRun
+                && later.is_equal_to(&earlier.fingerprints)
+                && (has_caller_gone_on || (later.opened > earlier.opened && !self.is_recent()))
+        };
         matches!(self.status, Status::Failed | Status::FailedUnverifiably)
             && self.request.policy.can_verify
             && earlier.had_verify_rule
-            && self.relation == Relation::Same
             && self.is_within_reach()
-            && self.is_recent()
-            && !is_superseded
+            && !self.history.calls.iter().any(supersedes)
     }
 
     /// Any two messages are similar, and a client that gives up on a send closes its connection.
@@ -208,6 +228,10 @@ impl<'a> Comparison<'a> {
     fn is_recent(&self) -> bool {
         is_recent(self.request, self.earlier)
     }
+}
+
+fn relation(request: &Request<'_>, earlier: &PriorCall) -> Relation {
+    request.caller.map_or(Relation::Same, |caller| earlier.callers.relation(caller, request.acceptance))
 }
 
 fn likeness(request: &Request<'_>, earlier: &PriorCall) -> Option<Likeness> {

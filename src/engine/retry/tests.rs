@@ -1,12 +1,16 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::Response::{Block, Challenge as Challenged, HandOver, Pass};
 use super::*;
-use crate::engine::guard::OnDoubt;
+use crate::engine::guard::{GuardResponse, OnDoubt, RetryTerms};
+use crate::engine::tests::blank_call;
 use crate::engine::{
-    Acceptance, CallId, CallKind, Caller, Claims, Contract, Digest, Identity, Key, Repeats, Rules, Time, VerifySpec,
+    AbandonReason, Acceptance, Approval, Call, CallEvent, CallId, CallKind, Caller, Cause, Claims, Contract, Digest,
+    EffectCount, Goal, Identity, Key, Moment, Outcome, Repeats, Rules, RunRequest, StopReason, Time, VerifyPurpose,
+    VerifyRun, VerifySpec,
 };
 use crate::util::json::digest;
 
@@ -55,6 +59,7 @@ fn earlier(status: Status, delivery: Delivery) -> PriorCall {
         callers: caller(1, Some(1)).into(),
         status,
         had_verify_rule: true,
+        repeats: Repeats::Allow,
         is_in_flight: status == Status::Open,
         may_not_have_started: false,
         delivery,
@@ -142,7 +147,8 @@ fn verify_rule(rules: &mut Rules) {
 }
 
 fn challenge(about: u64, seconds: i64) -> Challenge {
-    Challenge { id: ChallengeId(7), caller: caller(1, Some(1)), about: vec![CallId::from_bits(about)], at: at(seconds) }
+    let about = vec![CallId::from_bits(about)];
+    Challenge { id: ChallengeId(7), caller: caller(1, Some(1)), about, at: at(seconds), undelivered_in: None }
 }
 
 #[test]
@@ -335,4 +341,162 @@ fn identity_arguments_decide_alone() {
     ] {
         assert_eq!(first.likeness(&second, Some(&identity)), likeness, "{second:?}");
     }
+}
+
+#[test]
+fn a_failure_is_verified_at_any_age_and_challenges_a_caller_who_may_be_its_own() {
+    let case = || Case::default().with(verify_rule);
+    assert_eq!(Case { arrived: at(9_000), ..case() }.first_step(Status::Failed, Delivery::Seen), Some(Step::Verify));
+    assert_eq!(Case { caller: caller(2, None), ..case() }.against(Status::Failed, Delivery::Seen), Challenged);
+}
+
+#[test]
+fn a_failure_is_still_verified_after_an_equal_call_alongside_it_or_of_another_caller() {
+    let failed = PriorCall { last_active: at(2), ..earlier(Status::Failed, Delivery::Seen) };
+    let alongside = PriorCall { id: CallId::from_bits(2), opened: at(1), ..earlier(Status::Succeeded, Delivery::Seen) };
+    let anothers = PriorCall { opened: at(3), callers: caller(2, Some(2)).into(), ..alongside.clone() };
+    for later in [alongside, anothers] {
+        assert_eq!(Case::default().with(verify_rule).decide(&[failed.clone(), later]).response(), Challenged);
+    }
+}
+
+#[test]
+fn a_call_that_another_guard_works_on_is_not_taken_over_when_its_block_lapses() {
+    let calls = [earlier(Status::Open, MAYBE_MISSED)];
+    let decision = Case { arrived: at(700), ..Case::default() }.decide(&calls);
+    assert!(matches!(decision.action(&calls), Action::Refuse(Match { response: Challenged, .. }, _)), "{decision:?}");
+}
+
+#[test]
+fn a_challenge_does_not_wait_again_for_an_overdue_answer() {
+    let overdue = PriorCall { session: "two".into(), is_in_flight: true, ..earlier(Status::InDoubt, MISSED) };
+    let decision = Case { tool: "job_status", ..Case::default() }.decide(&[overdue]);
+    assert!(!decision.decisive.unwrap().retry.unwrap().waits_for_answer());
+}
+
+#[test]
+fn a_retry_that_has_waited_for_another_guard_is_not_handed_a_result_that_was_delivered_there() {
+    let terms = RetryTerms { can_reuse_result: true, ..RetryTerms::default() };
+    let may_reuse = |delivery, terms| {
+        earlier(Status::Succeeded, delivery).terms_after_wait(terms, "two", at(5)).unwrap().can_reuse_result
+    };
+    assert!(may_reuse(MISSED, terms));
+    assert!(!may_reuse(Delivery::Seen, terms));
+    assert!(may_reuse(Delivery::Seen, RetryTerms { has_same_key: true, ..terms }));
+    assert_eq!(earlier(Status::NotRun, MISSED).terms_after_wait(terms, "two", at(5)), None);
+}
+
+#[test]
+fn a_retry_does_not_have_its_call_sent_again_past_a_later_rewording() {
+    let later = PriorCall {
+        id: CallId::from_bits(2),
+        fingerprints: vec![digest(&reworded())],
+        shape: Some(shape(&reworded())),
+        opened: at(2),
+        ..earlier(Status::Succeeded, MISSED)
+    };
+    let case = Case::default().with(verify_rule);
+    let calls = [earlier(Status::InDoubt, MISSED), later.clone()];
+    assert!(matches!(case.decide(&calls).action(&calls), Action::Verify(call) if call.id == calls[0].id));
+    assert_eq!(case.decide(&[earlier(Status::NotRun, MISSED), later]).response(), Challenged);
+}
+
+#[test]
+fn a_challenge_that_may_never_have_left_its_guard_clears_nothing_in_another() {
+    for (session, response) in [("two", Pass), ("one", Challenged)] {
+        let challenges = vec![Challenge { undelivered_in: Some(session.into()), ..challenge(1, 4) }];
+        assert_eq!(Case { challenges, ..Case::reworded() }.against(Status::InDoubt, MISSED), response);
+    }
+}
+
+#[test]
+fn a_success_matters_for_as_long_as_its_repeats_need_confirming() {
+    let confirmed = PriorCall { repeats: Repeats::Confirm, ..earlier(Status::Succeeded, Delivery::Seen) };
+    assert_eq!(confirmed.matters_to_equal_until(), at(600));
+}
+
+/// A guarded call under these rules, whose first request has had one attempt sent.
+fn sent_call(rules: Rules) -> Call {
+    let mut call = blank_call(1);
+    call.rules = Arc::new(rules);
+    let run = run_for(&call, Goal::Complete);
+    apply(&mut call, 0, [requested(), run, CallEvent::RunStartedFor { request: 0 }, CallEvent::Sending]);
+    call
+}
+
+fn requested() -> CallEvent {
+    CallEvent::ClientRequested { terms: RetryTerms::default(), key: None, waited: Duration::ZERO }
+}
+
+fn failed() -> CallEvent {
+    CallEvent::Concluded { attempt: 0, outcome: Outcome::Failure(Cause::permanent("declined")), answer: None }
+}
+
+fn responded() -> CallEvent {
+    CallEvent::Responded { request: 0, response: GuardResponse::Own }
+}
+
+fn found_absent() -> CallEvent {
+    let (purpose, finding) = (VerifyPurpose::Check, EffectCount::Effects(0));
+    CallEvent::Verified(VerifyRun { purpose, by: None, lookup: Digest::default(), took_us: 0, finding, rival: None })
+}
+
+fn status_of(call: &Call) -> Status {
+    let facts =
+        SessionFacts { id: "one", is_tap: true, is_live: true, has_client_hung_up: false, clock: Moment::default() };
+    PriorCall::of(call, &facts).status
+}
+
+fn run_for(call: &Call, goal: Goal) -> CallEvent {
+    CallEvent::RunRequested(RunRequest { goal, approval: Approval::Ask, rules: call.rules.clone() })
+}
+
+fn apply(call: &mut Call, seconds: i64, events: impl IntoIterator<Item = CallEvent>) {
+    for event in events {
+        call.apply(Moment { steady: at(seconds), wall: at(seconds) }, event);
+    }
+}
+
+#[test]
+fn a_failure_stays_unverified_while_its_lookup_runs_or_if_that_came_before_it_settled() {
+    let verify = Some(VerifySpec { unique: true, ..VerifySpec::default() });
+    for (settle, in_the_end) in [(None, Status::FailedWithoutEffect), (Some(Duration::from_secs(9)), Status::Failed)] {
+        let mut call = sent_call(Rules { verify: verify.clone(), settle, ..Rules::default() });
+        let run = run_for(&call, Goal::Verify);
+        apply(&mut call, 1, [failed(), CallEvent::Stopped(StopReason::Finished), responded(), run]);
+        assert_eq!(status_of(&call), Status::Failed);
+        apply(&mut call, 2, [found_absent()]);
+        assert_eq!(status_of(&call), Status::Failed);
+        apply(&mut call, 2, [CallEvent::Stopped(StopReason::Budget)]);
+        assert_eq!(status_of(&call), in_the_end);
+    }
+}
+
+#[test]
+fn a_lookup_from_before_an_error_does_not_clear_it() {
+    let verify = Some(VerifySpec { unique: true, ..VerifySpec::default() });
+    let mut call = sent_call(Rules { verify, ..Rules::default() });
+    apply(&mut call, 1, [found_absent()]);
+    apply(&mut call, 2, [failed(), CallEvent::Stopped(StopReason::Finished), responded()]);
+    assert_eq!(status_of(&call), Status::Failed);
+}
+
+#[test]
+fn an_unanswered_attempt_does_not_keep_a_settled_call_open() {
+    let mut call = sent_call(Rules::default());
+    let kept = CallEvent::Abandoned { attempt: 0, why: AbandonReason::Kept };
+    let left = CallEvent::ClientLeft { request: 0, aborts: false };
+    apply(&mut call, 1, [left, kept, CallEvent::Stopped(StopReason::CallerLeft)]);
+    assert_eq!(status_of(&call), Status::Open);
+    apply(&mut call, 2, [CallEvent::Resolved { ran: false }]);
+    assert_eq!(status_of(&call), Status::NotRun);
+}
+
+#[test]
+fn a_run_halts_once_its_last_request_has_waited_in_vain() {
+    let mut call = sent_call(Rules::default());
+    apply(&mut call, 2, [requested(), CallEvent::ClientLeft { request: 0, aborts: false }]);
+    assert!(!call.is_halting());
+    apply(&mut call, 61, [CallEvent::Responded { request: 1, response: GuardResponse::Unknown }]);
+    assert!(call.is_halting());
 }

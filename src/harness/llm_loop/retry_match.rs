@@ -180,7 +180,7 @@ impl RetryMatcher<'_> {
             writes.remove_challenge(challenge)?;
         }
         if decisive.is_some_and(|(found, _)| found.response == Response::Challenge) {
-            writes.add_challenge(request.fingerprint, &caller, &challenged, now)?;
+            writes.add_challenge(request.fingerprint, &caller, &challenged, now, None)?;
         }
         let own_index = |call: &PriorCall| recorder.session().state.call_index(call.id);
         let matched = match decisive {

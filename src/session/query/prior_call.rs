@@ -21,7 +21,7 @@ impl Session {
             clock: self.state.last_moment(),
         };
         let mut prior = PriorCall::of(call, &facts);
-        if prior.matters_to_similar_until() >= prior.last_active {
+        if prior.needs_shape() {
             prior.shape = shape_of(self, call);
         }
         prior

@@ -1,16 +1,12 @@
 //! Keeps the challenges that a client has been given in the index, where any guard of the peer finds them.
 
-use std::time::Duration;
-
 use super::Guard;
 use super::request::GuardedRequest;
 use crate::engine::CallId;
+use crate::engine::retry::is_challenge_in_time;
 use crate::runtime::Error;
 use crate::session::LockedWrites;
 use crate::tap::session::TapSession;
-
-/// How long a challenge is held back, so that an equal request that was sent alongside cannot pass as its answer.
-pub const BATCH_WINDOW: Duration = Duration::from_millis(200);
 
 /// Notes a challenge `about` some earlier calls, which is about to be given to the client.
 ///
@@ -22,9 +18,8 @@ pub async fn record(
     about: &[CallId],
 ) -> Result<(), Error> {
     let pending = request.pending;
-    let limit = request.rules.rules.silent_timeout(request.call_kind());
-    let is_late = limit.is_some_and(|limit| pending.received_at.elapsed() > limit.max(2 * BATCH_WINDOW));
-    if about.is_empty() || is_late || pending.may_have_left.get() {
+    let is_in_time = is_challenge_in_time(&request.rules.rules, request.call_kind(), pending.received_at.elapsed());
+    if about.is_empty() || !is_in_time || pending.may_have_left.get() {
         return Ok(());
     }
     let add = |mut writes: LockedWrites<'_>| {
@@ -33,6 +28,7 @@ pub async fn record(
             &request.connection.caller(),
             about,
             session.recorder.now().wall,
+            Some(session.recorder.session().id()),
         )?)
     };
     let added = guard.writes.with_lock(&session.recorder, session.address.identity, || pending.has_left(), add).await?;

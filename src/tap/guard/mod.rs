@@ -24,7 +24,6 @@ use super::cancellation::Departure;
 use super::pending::PendingRequest;
 use super::session::TapSession;
 use super::setup::Setup;
-use crate::journal::ClientRequestStep;
 use crate::runtime::SharedWrites;
 pub use a2a::{GuardedSend, SendOutcome, StreamEnd};
 use elicitation::Questions;
@@ -70,7 +69,7 @@ impl Guard {
     /// Records whether an answer reached the client's side. One that did not is handed over again.
     pub fn delivered(&self, pending: &PendingRequest, is_delivered: bool) {
         if is_delivered {
-            _ = self.requests.record_step(pending, ClientRequestStep::Delivered);
+            self.requests.delivered(pending);
         } else {
             self.requests.client_left(pending, Departure::KeepRunning);
         }

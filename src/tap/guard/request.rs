@@ -65,8 +65,7 @@ impl GuardedRequest<'_> {
 
     /// Whether it has waited for as long as its client, its budget or its timeout allows.
     pub fn is_overdue(&self) -> bool {
-        let rules = &self.rules.rules;
-        let limits = [Some(rules.retry_wait()), self.budget, rules.budget, rules.timeout];
+        let limits = [Some(self.rules.rules.wait_limit()), self.budget];
         limits.into_iter().flatten().any(|limit| self.pending.received_at.elapsed() >= limit)
     }
 

@@ -187,15 +187,28 @@ impl RequestTracker {
 
     /// A challenge that the client may not have seen clears nothing.
     fn withdraw_challenge(&self, pending: &PendingRequest) {
-        let (Some(tap_session), Some(challenge)) = (self.session.clone(), pending.challenge.take()) else { return };
+        if let Some(challenge) = pending.challenge.take() {
+            self.change_index(move |mut writes| Ok(writes.remove_challenge(challenge)?));
+        }
+    }
+
+    /// The response to a request has been written to its client.
+    pub(super) fn delivered(&self, pending: &PendingRequest) {
+        _ = self.record_step(pending, ClientRequestStep::Delivered);
+        if let Some(challenge) = pending.challenge.get() {
+            self.change_index(move |mut writes| Ok(writes.mark_challenge_delivered(challenge)?));
+        }
+    }
+
+    fn change_index(&self, change: impl Fn(LockedWrites<'_>) -> Result<(), Error> + 'static) {
+        let Some(tap_session) = self.session.clone() else { return };
         let writes = self.writes.clone();
-        let mut withdrawal = Box::pin(async move {
-            let remove = |mut writes: LockedWrites<'_>| Ok(writes.remove_challenge(challenge)?);
-            _ = writes.with_lock(&tap_session.recorder, tap_session.address.identity, || false, remove).await;
+        let mut changed = Box::pin(async move {
+            _ = writes.with_lock(&tap_session.recorder, tap_session.address.identity, || false, change).await;
         });
         // The client's next request may be here already, so the first try is made at once.
-        if (&mut withdrawal).now_or_never().is_none() {
-            tokio::task::spawn_local(withdrawal);
+        if (&mut changed).now_or_never().is_none() {
+            tokio::task::spawn_local(changed);
         }
     }
 

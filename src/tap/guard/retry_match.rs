@@ -4,9 +4,7 @@ use super::attachment::Attacher;
 use super::refusal::{self, Refusal};
 use super::request::{GuardedRequest, RequestKind};
 use crate::engine::guard::RetryTerms;
-use crate::engine::retry::{
-    self, ClientKey, Decision, History, Likeness, Match, Origin, PriorCall, Response, Shape, Step,
-};
+use crate::engine::retry::{self, Action, ClientKey, Decision, History, Likeness, Match, PriorCall, Response, Shape};
 use crate::engine::{Acceptance, Call, CallId, CallIndex, Caller, Goal, Intervention, Relation, Round};
 use crate::journal::{Event, Frame, RefusalRecord};
 use crate::runtime::{CredentialCheck, Error, probe_credential, resume_call};
@@ -134,13 +132,15 @@ impl<'a> RetryMatcher<'a> {
     }
 
     fn match_write(&mut self, mut writes: LockedWrites<'_>) -> Result<Progress, Error> {
+        let request = self.request;
+        let arrived = request.arrived(self.attacher.session);
+        let session_id = self.attacher.session.recorder.session().id().to_owned();
         if let Some((awaited, terms)) = self.awaited.take()
             && let Some(latest) = writes.call(awaited.id)?.filter(|latest| latest.generation == awaited.generation)
+            && let Some(terms) = latest.terms_after_wait(terms, &session_id, arrived)
         {
             return self.retry(writes, &latest, terms, vec![latest.id]);
         }
-        let request = self.request;
-        let arrived = request.arrived(self.attacher.session);
         let key = request.key.as_ref().map(ClientKey::from);
         let earlier =
             writes.earlier_calls(&Query { tool: request.tool, fingerprints: &request.fingerprints, key, arrived })?;
@@ -190,23 +190,19 @@ impl<'a> RetryMatcher<'a> {
         {
             return Ok(Progress::Refused(refusal));
         }
-        let Decision { decisive, challenged, clears } = decision;
-        let decisive = decisive.map(|found| (found, &earlier.calls[found.position]));
-        if let Some(challenge) = clears {
+        if let Some(challenge) = decision.clears {
             writes.remove_challenge(challenge)?;
         }
-        match decisive {
-            Some((Match { retry: Some(terms), .. }, retried)) => self.retry(writes, retried, terms, challenged),
-            Some((Match { first: Some(Step::ProveCaller), .. }, _)) => Ok(Progress::ProveCaller),
-            Some((Match { first: Some(Step::Wait), .. }, _)) => Ok(Progress::Wait),
-            Some((Match { first: Some(Step::Verify), .. }, unverified)) => {
-                self.prepare_verification(writes, unverified)
-            }
-            Some((found, call)) if found.response != Response::Pass => self.refuse(writes, &found, call, challenged),
-            _ => {
+        match decision.action(&earlier.calls) {
+            Action::Begin => {
                 self.attacher.begin_call()?;
                 self.attacher.commit(writes).map(|()| Progress::Attached { challenged: Vec::new() })
             }
+            Action::Retry(retried, terms) => self.retry(writes, retried, terms, decision.challenged),
+            Action::ProveCaller => Ok(Progress::ProveCaller),
+            Action::Wait => Ok(Progress::Wait),
+            Action::Verify(unverified) => self.prepare_verification(writes, unverified),
+            Action::Refuse(found, call) => self.refuse(writes, &found, call, decision.challenged),
         }
     }
 
@@ -217,8 +213,7 @@ impl<'a> RetryMatcher<'a> {
         terms: RetryTerms,
         challenged: Vec<CallId>,
     ) -> Result<Progress, Error> {
-        // Only the tap that holds an attempt's connection can receive its answer.
-        if retried.is_in_flight && terms.waits_for_answer() && self.attacher.own_index(retried).is_none() {
+        if retried.is_in_flight_elsewhere(self.attacher.session.recorder.session().id()) {
             if self.request.is_overdue() || self.request.is_abandoned_by_hang_up(self.attacher.guard) {
                 writes.note_blocked(retried.id, self.attacher.session.recorder.now().wall)?;
                 let (action, likeness) = (Intervention::Blocked, Likeness::Equal);
@@ -266,8 +261,7 @@ impl<'a> RetryMatcher<'a> {
 
     fn prepare_verification(&mut self, mut writes: LockedWrites<'_>, earlier: &PriorCall) -> Result<Progress, Error> {
         self.verified.push(earlier.id);
-        let is_own = self.attacher.own_index(earlier).is_some();
-        if !is_own && (earlier.origin != Origin::Client || earlier.is_in_flight) {
+        if !earlier.can_be_verified_in(self.attacher.session.recorder.session().id()) {
             return self.match_write(writes);
         }
         let call_index = self.attacher.take_over(&mut writes, earlier)?;

@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use super::Guard;
 use super::attachment::Attacher;
-use super::challenge::{self, BATCH_WINDOW};
+use super::challenge;
 use super::refusal::{self, Refusal};
 use super::request::{GuardedRequest, RequestKind};
 use super::retry_match::{Matched, RetryMatcher};
-use crate::engine::guard::{self, GuardCommand, GuardResponse, OnDoubt, SendOptions, Timeouts};
-use crate::engine::retry;
-use crate::engine::{Acceptance, Call, CallIndex, PausePoint, State};
+use crate::engine::guard::{self, GuardCommand, GuardResponse, SendOptions, Timeouts, is_challenge};
+use crate::engine::retry::{self, BATCH_WINDOW};
+use crate::engine::{Acceptance, CallIndex, PausePoint, State};
 use crate::journal::{ClientRequestStep, Event, Note};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::runtime::{Error, breakpoints, resume_call};
@@ -82,8 +82,7 @@ impl Guard {
     ) -> Result<Handled, Error> {
         let recorder = &tap_session.recorder;
         let pending = write.pending;
-        let rules = write.rules().rules;
-        let timeouts = Timeouts { budget: rules.budget, timeout: rules.timeout, retry_wait: Some(rules.retry_wait()) };
+        let timeouts = Timeouts::of(&write.rules().rules);
         let received_at = recorder.call(call_index).client_requests()[request_index].received_at;
         let mut may_start_run = false;
         let respond = |response_kind: GuardResponse| Ok(Handled::Respond { call: call_index, response_kind });
@@ -101,12 +100,8 @@ impl Guard {
         loop {
             recorder.check()?;
             let now = recorder.now().steady;
-            let (next, state, is_between_attempts) = {
+            let (next, state, ends_at_hang_up) = {
                 let call = recorder.call(call_index);
-                let has_tried = call
-                    .attempts
-                    .last()
-                    .is_some_and(|attempt| attempt.started.steady >= call.client_requests()[request_index].matched_at);
                 let by_task = match write.kind {
                     RequestKind::Send { returns_immediately } => {
                         // A peer may answer with an unfinished task even if it was asked to wait.
@@ -116,7 +111,7 @@ impl Guard {
                     _ => None,
                 };
                 let next = by_task.or_else(|| guard::next(&call, request_index, timeouts, now));
-                (next, call.state(), has_tried && call.awaited_attempt().is_none() && call.runs().min == 0)
+                (next, call.state(), guard::ends_at_hang_up(&call, request_index))
             };
             let is_paused = recorder.call(call_index).paused().is_some();
             // A send's events are streamed while it waits, so its challenge cannot be held back.
@@ -157,8 +152,7 @@ impl Guard {
                         return respond(response_kind);
                     }
                 }
-                // What the client sent before it hung up still goes, but nothing is held or sent again for it.
-                Some(_) if self.is_hung_up.get() && (state == State::Held || is_between_attempts) => {
+                Some(_) if self.is_hung_up.get() && ends_at_hang_up => {
                     self.requests.client_left(pending, Departure::KeepRunning);
                 }
                 // The look at the index may have to wait, so the engine is asked again before the run starts.
@@ -230,13 +224,6 @@ impl Guard {
         recorder.record(Event::Note(note))?;
         Ok(Some(refusal))
     }
-}
-
-/// The peer's own error is no challenge, since it does not tell the client that a retry would be a second run.
-fn is_challenge(call: &Call, request_index: usize, response: GuardResponse) -> bool {
-    let challenges_doubt = call.client_requests()[request_index].terms.on_doubt == OnDoubt::Challenge
-        && guard::passed_attempt(call, request_index, response).is_none();
-    response == GuardResponse::AlreadyRan || (response == GuardResponse::Unknown && challenges_doubt)
 }
 
 /// The response for when the guard itself cannot work.

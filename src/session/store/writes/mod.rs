@@ -158,17 +158,30 @@ impl LockedWrites<'_> {
     }
 
     /// Notes that a caller was challenged `about` some earlier calls, `at` a time on the wall clock.
+    ///
+    /// A challenge that is `undelivered_in` a session counts only there, until it is marked as delivered.
     pub fn add_challenge(
         &mut self,
         request: Digest,
         caller: &Caller,
         about: &[CallId],
         at: Time,
+        undelivered_in: Option<&str>,
     ) -> Result<ChallengeId, Error> {
         // The id is random, so that a removal can never hit a later challenge.
         let id = ChallengeId(fastrand::i64(..));
-        let challenge = Challenge { id, caller: caller.clone(), about: about.to_vec(), at };
+        let challenge = Challenge {
+            id,
+            caller: caller.clone(),
+            about: about.to_vec(),
+            at,
+            undelivered_in: undelivered_in.map(Box::from),
+        };
         self.change(|table| table.add_challenge(request, &challenge)).map(|()| id)
+    }
+
+    pub fn mark_challenge_delivered(&mut self, id: ChallengeId) -> Result<(), Error> {
+        self.change(|table| table.mark_challenge_delivered(id))
     }
 
     pub fn remove_challenge(&mut self, id: ChallengeId) -> Result<(), Error> {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::engine::retry::{CHALLENGE_LIFETIME, Challenge, ChallengeId, ClientKey, History, PriorCall, Status};
-use crate::engine::{CallId, Caller, Digest, Time};
+use crate::engine::{CallId, Digest, Time};
 
 /// `prior_calls` has a row for each fingerprint of each copy of a call. `source` names the recording that holds the copy.
 /// `last_requests` has one row for all the calls with the same fingerprints, so a long run of them is skipped at once.
@@ -31,7 +31,8 @@ const SCHEMA: &str = "
     CREATE INDEX last_requests_by_time ON last_requests (peer, at);
     CREATE TABLE blocks (id TEXT PRIMARY KEY, at INTEGER NOT NULL) WITHOUT ROWID;
     CREATE TABLE challenges (
-        id INTEGER PRIMARY KEY, request BLOB NOT NULL, caller TEXT NOT NULL, about TEXT NOT NULL, at INTEGER NOT NULL
+        id INTEGER PRIMARY KEY, request BLOB NOT NULL, caller TEXT NOT NULL, about TEXT NOT NULL, at INTEGER NOT NULL,
+        undelivered_in TEXT
     );
     CREATE INDEX challenges_by_request ON challenges (request);
     CREATE INDEX challenges_by_time ON challenges (at);";
@@ -239,10 +240,14 @@ impl<'a> PriorCallTable<'a> {
 
     /// Notes that a caller was challenged. Challenges are in the index alone, and losing one costs its caller another.
     pub fn add_challenge(self, request: Digest, challenge: &Challenge) -> Result<()> {
-        let Challenge { id, caller, about, at } = challenge;
+        let Challenge { id, caller, about, at, undelivered_in } = challenge;
         self.execute("DELETE FROM challenges WHERE at < ?1", [(*at - CHALLENGE_LIFETIME).0])?;
-        let values = params![id.0, request.0, to_json(caller), to_json(about), at.0];
-        self.execute("INSERT OR REPLACE INTO challenges VALUES (?1, ?2, ?3, ?4, ?5)", values)
+        let values = params![id.0, request.0, to_json(caller), to_json(about), at.0, undelivered_in];
+        self.execute("INSERT OR REPLACE INTO challenges VALUES (?1, ?2, ?3, ?4, ?5, ?6)", values)
+    }
+
+    pub fn mark_challenge_delivered(self, id: ChallengeId) -> Result<()> {
+        self.execute("UPDATE challenges SET undelivered_in = NULL WHERE id = ?1", [id.0])
     }
 
     pub fn remove_challenge(self, id: ChallengeId) -> Result<()> {
@@ -250,10 +255,10 @@ impl<'a> PriorCallTable<'a> {
     }
 
     fn challenges(self, request: Digest) -> Result<Vec<Challenge>> {
-        let sql = "SELECT id, caller, about, at FROM challenges WHERE request = ?1 ORDER BY at, id";
+        let sql = "SELECT id, caller, about, at, undelivered_in FROM challenges WHERE request = ?1 ORDER BY at, id";
         self.select(sql, [request.0], |row| {
-            let (id, Json(caller), Json(about), at): (i64, Json<Caller>, Json<Vec<CallId>>, i64) = row.try_into()?;
-            Ok(Challenge { id: ChallengeId(id), caller, about, at: Time(at) })
+            let (id, Json(caller), Json(about), at, undelivered_in) = row.try_into()?;
+            Ok(Challenge { id: ChallengeId(id), caller, about, at: Time(at), undelivered_in })
         })
     }
 
