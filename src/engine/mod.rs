@@ -16,9 +16,9 @@ pub mod retry;
 mod time;
 
 #[cfg(test)]
-mod sim;
+pub mod sim;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 pub use crate::util::digest::Digest;
 pub use call::attempt::{AbandonReason, Attempt, AttemptEnd, Cause, Outcome, Rejection, Retryability};

@@ -24,6 +24,9 @@ mod setup;
 mod stdio;
 mod warnings;
 
+#[cfg(test)]
+mod sim;
+
 pub use http::serve_http;
 pub use setup::Options;
 pub use stdio::serve_stdio;

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::Coverage;
-use super::peer::{pick, random_duration};
+use crate::engine::sim::{Coverage, explore};
+use crate::engine::sim::peer::{pick, random_duration};
 use crate::engine::*;
 use client::{Client, Intent};
 use tap::{Request, Step, Write};
@@ -179,4 +179,9 @@ impl World {
             println!("{:>12}  {line}", self.now.0);
         }
     }
+}
+
+#[test]
+fn no_schedule_doubles_or_swallows_a_clients_write() {
+    explore(20_000, |seed, is_verbose| World::new(seed, is_verbose).run(), &REQUIRED_COVERAGE);
 }
