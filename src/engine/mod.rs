@@ -18,7 +18,7 @@ mod time;
 #[cfg(test)]
 pub mod sim;
 #[cfg(test)]
-pub mod tests;
+mod tests;
 
 pub use crate::util::digest::Digest;
 pub use call::attempt::{AbandonReason, Attempt, AttemptEnd, Cause, Outcome, Rejection, Retryability};

@@ -51,6 +51,8 @@ pub use store::copy::{traceparent, transcript};
 pub use store::index::Index;
 pub use store::prune::PruneResult;
 pub use store::resumable::{RETRY_WINDOW, TASK_WINDOW, may_be_followed};
+#[cfg(test)]
+pub use store::writes::PriorCallTable;
 pub use store::writes::{EarlierCalls, LockedWrites, NotReady, Query, WriteIndex};
 pub use store::{CallLocator, Listing, Store, Summary};
 

@@ -60,6 +60,11 @@ impl Peer {
         self.effects.iter().any(|(_, sent)| *sent >= wall)
     }
 
+    /// Whether the request that was sent at this time on the wall clock took effect.
+    pub fn has_run_at(&self, wall: Time) -> bool {
+        self.effects.iter().any(|(_, sent)| *sent == wall)
+    }
+
     pub fn is_busy(&self) -> bool {
         self.flights.iter().any(|flight| flight.effect.is_some())
     }
@@ -107,9 +112,16 @@ impl Peer {
     /// The caller's process is gone, and nothing more will reach it.
     pub fn disconnect(&mut self, rng: &mut Rng, now: Time) {
         for index in 0..self.flights.len() {
-            self.close_attempt(rng, self.flights[index].attempt, now);
-            self.flights[index].reply = None;
-            self.flights[index].progress = None;
+            self.disconnect_attempt(rng, self.flights[index].attempt, now);
+        }
+    }
+
+    /// Nothing more about this attempt will reach its caller.
+    pub fn disconnect_attempt(&mut self, rng: &mut Rng, attempt: usize, now: Time) {
+        self.close_attempt(rng, attempt, now);
+        for flight in self.flights.iter_mut().filter(|flight| flight.attempt == attempt) {
+            flight.reply = None;
+            flight.progress = None;
         }
     }
 

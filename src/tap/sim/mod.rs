@@ -1,171 +1,182 @@
-//! One schedule with a client, a guard, an operator and a peer, which take turns in a random order.
+//! Clients, guards, an operator and a peer, which take turns in a random order.
+//!
+//! The matcher, the engine and the index's SQL are the real ones. What `tap::guard` and the runtime do around them is
+//! done here without I/O, on a fake clock. `INDOUBT_SCHEDULES` sets how many seeds run, and `INDOUBT_SEED` runs one and
+//! prints its transcript.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `tool` | The tool's rules and arguments |
+//! | `client` | Clients that give up, cancel, reword and restart |
+//! | `process` | The guards' processes, and the copies of calls that they hold |
+//! | `index` | The index of writes, in memory |
+//! | `matching` | A request, until it has a call or is turned away |
+//! | `serving` | A request that has a call, until its client has a response |
+//! | `driver` | The engine's commands, the peer and the operator |
+//! | `invariants` | The checks after each step |
+//! | `duplicates` | The only reasons for which a write may run twice |
+//! | `coverage` | The situations that a full run has to reach |
 
 mod client;
+mod coverage;
+mod driver;
+mod duplicates;
+mod index;
 mod invariants;
-mod tap;
+mod matching;
+mod process;
+mod serving;
+mod tool;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use rusqlite::Connection;
 
-use crate::engine::sim::{Coverage, explore};
+use crate::engine::Time;
+use crate::engine::decide::Command;
+use crate::engine::guard::GuardCommand;
 use crate::engine::sim::peer::{pick, random_duration};
-use crate::engine::*;
+use crate::engine::sim::{Coverage, explore};
 use client::{Client, Intent};
-use tap::{Request, Step, Write};
+use driver::Write;
+use index::Index;
+use matching::Request;
+use process::{CallCopy, Guard};
+use tool::Tool;
 
-/// The situations that a full run has to reach.
-pub const REQUIRED_COVERAGE: [&str; 20] = [
-    "told: own",
-    "told: handed over",
-    "told: already ran",
-    "told: unknown",
-    "told: not run",
-    "gave up silently",
-    "cancel crossed the answer",
-    "crash after answering",
-    "crash before sending",
-    "inherited",
-    "inherited twice",
-    "joined",
-    "lapsed",
-    "left during a hold",
-    "approved after its caller left",
-    "meant repeat ran",
-    "meant repeat was warned",
-    "warned after A, B, A",
-    "sent alongside",
-    "rival",
-];
+const SCHEDULES: u64 = 3_000;
 const MAX_TURNS: u32 = 20_000;
 
-pub struct World {
+#[test]
+fn no_schedule_doubles_or_swallows_a_clients_write() {
+    let database = index::open();
+    explore(SCHEDULES, |seed, is_verbose| World::new(seed, is_verbose, &database).run(), coverage::REQUIRED);
+}
+
+/// Everything in one schedule. Its parts refer to each other by their positions in these lists.
+struct World<'a> {
     rng: Rng,
     is_verbose: bool,
-    /// The wall clock, which the client and the peer go by.
+    /// The wall clock, which the clients and the peer go by.
     now: Time,
-    /// How far the steady clock of the guard's present process is ahead of it.
-    skew: Duration,
-    rules: Arc<Rules>,
-    claims: Claims,
-    client: Client,
+    tool: Tool,
+    clients: Vec<Client>,
     intents: Vec<Intent>,
     requests: Vec<Request>,
+    guards: Vec<Guard>,
+    copies: Vec<CallCopy>,
     writes: Vec<Write>,
+    index: Index<'a>,
     coverage: Coverage,
 }
 
 enum Turn {
-    Peer(usize),
-    Operator(usize),
-    Guard(Step),
-    Client(usize),
+    Peer { write: usize },
+    Operator { copy: usize },
+    Client { intent: usize },
+    LateCancellation { request: usize },
+    Match { request: usize },
+    Serve { request: usize, command: GuardCommand },
+    Engine { copy: usize, command: Command },
+    LookupDone { copy: usize },
+    Exit { guard: usize },
 }
 
-impl World {
-    pub fn new(seed: u64, is_verbose: bool) -> World {
+impl<'a> World<'a> {
+    fn new(seed: u64, is_verbose: bool, database: &'a Connection) -> World<'a> {
         let mut rng = Rng::with_seed(seed);
-        let mut limit =
-            |choices: &[u64]| Some(Duration::from_millis(pick(&mut rng, choices))).filter(|limit| !limit.is_zero());
-        let rules = Rules {
-            budget: limit(&[0, 0, 400, 30_000]),
-            timeout: limit(&[0, 0, 1_000, 10_000]),
-            settle: limit(&[0, 50, 1_000]),
-            retention: limit(&[300, 600_000]),
-            client_timeout: limit(&[1_500, 8_000]),
-            block_for: limit(&[5_000, 600_000]),
-            approval_timeout: limit(&[3_000, 60_000]),
-            contract: pick(
-                &mut rng,
-                &[None, Some(Contract::Unsafe), Some(Contract::Unsafe), Some(Contract::AtMostOnce)],
-            ),
-            approve: if rng.u8(..4) == 0 { ApprovalPolicy::Writes } else { ApprovalPolicy::Never },
-            attempts: rng.u32(1..4),
-            verify: rng.bool().then(|| VerifySpec { tool: "lookup".into(), unique: rng.bool(), finds_tasks: false }),
-            is_callers_budget: rng.bool(),
-            ..Rules::default()
-        };
-        let key_argument = rules.contract == Some(Contract::AtMostOnce) || rng.u8(..4) == 0;
+        let tool = Tool::random(&mut rng);
         World {
-            client: Client::new(&mut rng),
+            clients: Client::random_group(&mut rng, &tool),
             rng,
             is_verbose,
             now: Time(0),
-            skew: Duration::ZERO,
-            rules: Arc::new(rules),
-            claims: Claims { key_argument, ..Claims::default() },
+            tool,
             intents: Vec::new(),
             requests: Vec::new(),
+            guards: Vec::new(),
+            copies: Vec::new(),
             writes: Vec::new(),
+            index: Index::empty(database),
             coverage: Coverage::new(),
         }
     }
 
-    pub fn run(mut self) -> Coverage {
-        self.log(format_args!("{:?}\n{:?}\n{:?}", self.rules, self.claims, self.client));
-        self.add_intent();
+    fn run(mut self) -> Coverage {
+        self.log(format_args!("{:?}", self.tool));
+        for client in 0..self.clients.len() {
+            self.log(format_args!("client {client}: {:?}", self.clients[client]));
+            self.add_intent(client);
+        }
         for _ in 0..MAX_TURNS {
             let Some((at, turn)) = self.next_turn() else {
                 self.check_end();
                 return self.coverage;
             };
-            // A turn that has to wait is chosen again, as the engine's command holds only for its moment.
-            if at > self.now && matches!(turn, Turn::Guard(_)) {
-                self.now = at;
-                continue;
-            }
+            // A turn that has to wait is chosen again, as a command holds only for its moment.
+            let is_early = at > self.now && matches!(turn, Turn::Serve { .. } | Turn::Engine { .. });
             self.now = self.now.max(at);
-            match (self.rng.u8(..80), turn) {
-                (_, Turn::Peer(write)) => self.advance_peer(write),
-                (0, _) => self.crash(),
-                (1, _) => self.interrupt(),
-                (_, Turn::Operator(write)) => self.operate(write),
-                (_, Turn::Guard(step)) => self.take_step(step),
-                (_, Turn::Client(intent)) => self.act(intent),
+            if !is_early {
+                self.take(turn);
+                self.now = self.now + Duration::from_micros(1);
             }
-            self.now = self.now + Duration::from_micros(1);
         }
         panic!("the schedule never came to rest");
     }
 
     /// The turn that is due first. Of those that are due now, the peer's come first, and then any.
     fn next_turn(&mut self) -> Option<(Time, Turn)> {
-        let mut turns = self.steps();
-        for (index, write) in self.writes.iter().enumerate() {
-            match write.peer.next_event() {
-                Some(at) if at <= self.now => return Some((at, Turn::Peer(index))),
-                at => turns.extend(at.map(|at| (at, Turn::Peer(index)))),
+        let mut turns = Vec::new();
+        for (write, Write { peer, .. }) in self.writes.iter().enumerate() {
+            match peer.next_event() {
+                Some(at) if at <= self.now => return Some((at, Turn::Peer { write })),
+                at => turns.extend(at.map(|at| (at, Turn::Peer { write }))),
             }
-            turns.extend(write.operator_due.map(|at| (at, Turn::Operator(index))));
         }
-        turns.extend(
-            self.intents.iter().enumerate().filter_map(|(index, intent)| Some((intent.due?, Turn::Client(index)))),
-        );
+        for (copy, CallCopy { operator_due, .. }) in self.copies.iter().enumerate() {
+            turns.extend(operator_due.map(|at| (at, Turn::Operator { copy })));
+            turns.extend(self.engine_turn(copy));
+        }
+        for (request, Request { cancellation_due, .. }) in self.requests.iter().enumerate() {
+            turns.extend(cancellation_due.map(|at| (at, Turn::LateCancellation { request })));
+            turns.extend(self.request_turn(request));
+        }
+        for (intent, Intent { due, .. }) in self.intents.iter().enumerate() {
+            turns.extend(due.map(|at| (at, Turn::Client { intent })));
+        }
+        for (guard, Guard { exit_due, .. }) in self.guards.iter().enumerate() {
+            turns.extend(exit_due.map(|at| (at, Turn::Exit { guard })));
+        }
         turns.into_iter().min_by_key(|(at, _)| (self.now.max(*at), self.rng.u32(..)))
     }
 
-    /// Has the operator look at a write some time soon.
-    fn schedule_operator(&mut self, write: usize) {
-        let most = Duration::from_millis(pick(&mut self.rng, &[1, 2_000, 20_000]));
-        self.writes[write].operator_due = Some(self.now + random_duration(&mut self.rng, most));
+    /// Takes a turn, unless an accident comes first.
+    fn take(&mut self, turn: Turn) {
+        match (self.rng.u16(..240), turn) {
+            (_, Turn::Peer { write }) => self.advance_peer(write),
+            (0..=2, _) => self.crash_any_guard(),
+            (3..=5, _) => self.interrupt_any_client(),
+            (6, _) => self.rebuild_index(),
+            (_, Turn::Operator { copy }) => self.operate(copy),
+            (_, Turn::Client { intent }) => self.act(intent),
+            (_, Turn::LateCancellation { request }) => self.cancel_late(request),
+            (_, Turn::Match { request }) => self.match_request(request),
+            (_, Turn::Serve { request, command }) => self.serve(request, command),
+            (_, Turn::Engine { copy, command }) => self.execute(copy, command),
+            (_, Turn::LookupDone { copy }) => self.finish_lookup(copy),
+            (_, Turn::Exit { guard }) => self.exit(guard),
+        }
     }
 
-    /// The operator answers a hold, which may be over by now, or else truthfully settles a doubt.
-    fn operate(&mut self, index: usize) {
-        let write = &mut self.writes[index];
-        write.operator_due = None;
-        if write.call.state() == State::InDoubt && !write.peer.is_busy() {
-            let ran = write.peer.effects() > 0;
-            self.record(index, CallEvent::Resolved { ran });
-        } else if std::mem::take(&mut write.awaits_approval) {
-            if self.rng.u8(..5) == 0 {
-                return self.record(index, CallEvent::Denied { reason: None });
-            }
-            write.is_approved = true;
-            self.cover("approved after its caller left", !self.is_asked_for(index));
-            self.record(index, CallEvent::Approved { edit: None });
-        }
+    fn one_in(&mut self, cases: u8) -> bool {
+        self.rng.u8(..cases) == 0
+    }
+
+    /// A time from now until one of these many milliseconds later.
+    fn within(&mut self, choices_ms: &[u64]) -> Time {
+        let most = Duration::from_millis(pick(&mut self.rng, choices_ms));
+        self.now + random_duration(&mut self.rng, most)
     }
 
     fn cover(&mut self, situation: &'static str, is_reached: bool) {
@@ -179,9 +190,4 @@ impl World {
             println!("{:>12}  {line}", self.now.0);
         }
     }
-}
-
-#[test]
-fn no_schedule_doubles_or_swallows_a_clients_write() {
-    explore(20_000, |seed, is_verbose| World::new(seed, is_verbose).run(), &REQUIRED_COVERAGE);
 }
