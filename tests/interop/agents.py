@@ -57,8 +57,9 @@ class Agent(Child):
     def _wait_for(self, event: str, index: int = 0) -> Json:
         return json.loads(self.wait_for_line(self.stdout, f'{{"{event}"', index))
 
-    def send(self, tool: str, arguments: Json, timeout_s: float = PATIENCE_S) -> None:
-        call = {"name": tool, "arguments": arguments, "timeout_ms": timeout_s * 1000}
+    def send(self, tool: str, arguments: Json, timeout_s: float = PATIENCE_S, form: Json | None = None) -> None:
+        """Begins a call. If the agent is shown a form meanwhile, it fills in `form`."""
+        call = {"name": tool, "arguments": arguments, "timeout_ms": timeout_s * 1000, "form": form or {"name": "Ada"}}
         print(json.dumps(call), file=self.process.stdin, flush=True)
         self._sent += 1
 

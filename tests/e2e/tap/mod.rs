@@ -5,6 +5,7 @@ pub mod a2a_plain;
 pub mod approvals;
 pub mod callers;
 pub mod clients;
+pub mod elicitation;
 pub mod faults;
 pub mod guard;
 pub mod holds;

@@ -47,7 +47,8 @@ function sdk2() {
 }
 
 const { client, ...sdk } = { 1: sdk1, 2: sdk2 }[major]();
-client.setRequestHandler(sdk.elicitation, () => ({ action: "accept", content: { name: "Ada" } }));
+let content;
+client.setRequestHandler(sdk.elicitation, () => ({ action: "accept", content }));
 client.setRequestHandler(sdk.sampling, () => ({
   role: "assistant",
   model: "stub",
@@ -60,7 +61,8 @@ await client.listTools();
 report({ revision: sdk.revision() });
 
 for await (const line of createInterface({ input: process.stdin })) {
-  const { timeout_ms: timeout, ...params } = JSON.parse(line);
+  const { timeout_ms: timeout, form, ...params } = JSON.parse(line);
+  content = form;
   const outcome = await sdk
     .call(params, { timeout, onprogress: (progress) => report({ progress }) })
     .catch((error) => ({ error: error.code === sdk.timedOut ? "timeout" : String(error) }));

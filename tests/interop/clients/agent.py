@@ -1,6 +1,6 @@
 """An agent on the official Python SDK 2.x: `agent.py ERA URL`, or `agent.py ERA COMMAND...`.
 
-It makes one call for each line of stdin, `{"name", "arguments", "timeout_ms"}`, and never retries by
+It makes one call for each line of stdin, `{"name", "arguments", "timeout_ms", "form"}`, and never retries by
 itself. It prints a line for each thing that the SDK tells it: `revision` once, and then for each
 call any `progress` and one `outcome`. `agent.mjs` is the same agent on the TypeScript SDKs.
 """
@@ -22,15 +22,14 @@ async def on_progress(progress: float, total: float | None, message: str | None)
     report(progress={"progress": progress, "total": total, "message": message})
 
 
-async def elicit(_context: object, _params: types.ElicitRequestParams) -> types.ElicitResult:
-    return types.ElicitResult(action="accept", content={"name": "Ada"})
-
-
 async def sample(_context: object, _params: types.CreateMessageRequestParams) -> types.CreateMessageResult:
     return types.CreateMessageResult(role="assistant", model="stub", content=types.TextContent(text="a sample"))
 
 
 async def main(era: str, target: str, *arguments: str) -> None:
+    async def elicit(_context: object, _params: types.ElicitRequestParams) -> types.ElicitResult:
+        return types.ElicitResult(action="accept", content=call["form"])
+
     server = target if target.startswith("http://") else StdioServerParameters(command=target, args=list(arguments))
     mode = {"legacy": "legacy", "modern": "auto"}[era]
     async with Client(server, mode=mode, elicitation_callback=elicit, sampling_callback=sample) as client:

@@ -1,8 +1,9 @@
 """A shop whose one tool charges, and then fails with the JSON-RPC code that it is given.
 
-failing_shop.py BOOKS SOCKET
+failing_shop.py BOOKS [SOCKET]
 """
 
+import os
 import sys
 from pathlib import Path
 
@@ -14,10 +15,14 @@ shop = MCPServer("shop", log_level="CRITICAL")
 
 
 @shop.tool()
-def charge(code: int) -> str:
+def charge(code: int, order: str = "") -> str:
     with (Path(sys.argv[1]) / "charges").open("a") as book:
         print(code, file=book)
     raise MCPError(code, "the bank's session has expired")
 
 
-uvicorn.run(shop.streamable_http_app(), uds=sys.argv[2], log_level="critical")
+if len(sys.argv) > 2:
+    app = shop.sse_app() if os.environ.get("TRANSPORT") == "sse" else shop.streamable_http_app()
+    uvicorn.run(app, uds=sys.argv[2], log_level="critical")
+else:
+    shop.run()

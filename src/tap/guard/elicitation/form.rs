@@ -45,7 +45,12 @@ impl Choice {
 /// A headless client may fill in each default, or take the first option. So there is no default, and the first option
 /// settles nothing. Revision 2025-06-18 has no `mode`, and the later ones take its absence to mean a form.
 fn params(message: &str) -> Value {
-    let field = json!({"type": "string", "title": "Did the earlier call run?", "enum": [UNKNOWN, RAN, NOT_RUN]});
+    let field = json!({
+        "type": "string",
+        "title": "Did that call run?",
+        "description": "The agent wants to repeat it. Check first, or it may run twice.",
+        "enum": [UNKNOWN, RAN, NOT_RUN],
+    });
     let schema = json!({"type": "object", "properties": {FIELD: field}, "required": [FIELD]});
     json!({"message": message, "requestedSchema": schema})
 }

@@ -16,6 +16,7 @@ const MAX_QUOTE_WIDTH: usize = 1_000;
 /// Describes a `call` of the session `holder` that blocks a request.
 ///
 /// The model wrote the arguments and the server wrote its error, so each is kept to one labelled line.
+/// Claude Code shows only the first few lines, so the text has at most four.
 pub fn describe(
     recorder: &Recorder,
     holder: &Session,
@@ -28,20 +29,16 @@ pub fn describe(
     };
     let (arguments, _) = holder.with_reveal(Reveal::Nothing, || holder.payloads().arguments(call))?;
     let sent_at = call.attempts.last().map_or(call.opened, |attempt| attempt.started).wall;
+    let sent_at = format_local_time(sent_at, "%F %T");
+    let (tool, peer) = (excerpt(&call.target.name), excerpt(&call.target.peer));
     let mut lines = vec![
-        format!("indoubt: The agent wants to repeat call {}, which may already have run.", call.id),
-        format!("Server: {}", excerpt(&call.target.peer)),
-        format!("Tool: {}", excerpt(&call.target.name)),
+        format!("indoubt: `{tool}` on `{peer}` may have run at {sent_at} (call {}).", call.id),
         format!("Arguments: {}", quote(&arguments)?),
-        format!("Sent: {}", format_local_time(sent_at, "%F %T")),
-        format!("Why it is in doubt: {}", quote(&reply::why(call))?),
     ];
     if !request.fingerprints.contains(&call.request) || placeholder::is_withheld(&arguments) {
         lines.push(format!("Arguments of the repeat: {}", quote(&request.arguments.to_string())?));
     }
-    if call.open_attempt().is_some() {
-        lines.push("The server may still be working on it.".into());
-    }
-    lines.push("Check before you answer. If it ran and you have it sent, it runs twice.".into());
+    let still_open = if call.open_attempt().is_some() { "The server may still be working on it. " } else { "" };
+    lines.push(format!("Why: {still_open}{}", quote(&reply::why(call))?));
     Ok(lines.join("\n"))
 }
