@@ -6,6 +6,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::util::digest::Digest;
+use crate::util::json::digest_of;
+
 /// A call's short name: eight characters that are easy to read out and to type.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "&str")]
@@ -163,6 +166,17 @@ impl<'a, T> IntoIterator for &'a PerCall<T> {
 
     fn into_iter(self) -> std::slice::Iter<'a, T> {
         self.iter()
+    }
+}
+
+/// The hash of a key that a client chose itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ClientKey(pub Digest);
+
+impl From<&Key> for ClientKey {
+    fn from(key: &Key) -> ClientKey {
+        ClientKey(digest_of(key))
     }
 }
 

@@ -41,5 +41,5 @@ pub use call::target::{CallKind, CallTarget};
 pub use call::task::{CancelState, ChunkRef, StatusMessage, Task, TaskId, TaskPhase, TaskUpdate};
 pub use call::verdict::{Flag, State};
 pub use call::{Call, KeyOrigin, Recurrence, TraceGaps};
-pub use id::{CallId, CallIndex, Key, MessageRef, PerCall, RecordRef};
+pub use id::{CallId, CallIndex, ClientKey, Key, MessageRef, PerCall, RecordRef};
 pub use time::{Moment, Time};

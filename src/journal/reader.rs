@@ -29,6 +29,7 @@ pub struct LineSpan {
     pub len: u32,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every entry is a record, which a box would only slow")]
 pub enum Entry<'a> {
     Record(LineSpan, Record<'a>),
     /// A line that ends too soon, as the last one does after a crash.

@@ -116,7 +116,8 @@ fn spans_at(json: &str, path: &[&str]) -> Vec<Range<usize>> {
 }
 
 fn is_path(written: &[&str], path: &[&str]) -> bool {
-    let is_name = |(written, name): (&&str, &&str)| serde_json::from_str::<String>(written).is_ok_and(|it| it == *name);
+    let is_name =
+        |(written, name): (&&str, &&str)| serde_json::from_str::<String>(written).is_ok_and(|decoded| decoded == *name);
     written.len() == path.len() && written.iter().zip(path).all(is_name)
 }
 

@@ -60,7 +60,7 @@ pub use llm::begin_turn;
 pub use login_prompter::LoginPrompter;
 pub use mcp::client::McpClient;
 pub use mcp::http::HttpTransport;
-pub use mcp::link::{BorrowedLink, Carrier, ClientListener, Link, LinkTransport};
+pub use mcp::link::{BorrowedLink, Carrier, ClientListener, EventHandler, Link, LinkTransport};
 pub use mcp::own_ids::{IdInUse, OwnIds, OwnMessage, OwnRequest};
 pub use mcp::resources::FetchRequest;
 pub use operations::answered_task::sync_answered_task;

@@ -36,6 +36,7 @@ pub use query::filter::{Filter, FilterError};
 pub use query::identity::{identities, identity_lines, request_heads};
 pub use query::offering::{Offering, has_catalog, retyped_message_schema};
 use query::payloads::Payloads;
+pub use query::prior_call::request_shape;
 pub use query::protocol::CallProtocol;
 use query::questions::Questions;
 pub use query::recurrence::{Link, LinkKind, LinkedRequest, load_for_flags};

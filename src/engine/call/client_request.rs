@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::retry::ClientKey;
-use crate::engine::{Call, Time};
+use crate::engine::{Call, ClientKey, Time};
 
 /// What the guard answers a client's request with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

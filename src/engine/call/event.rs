@@ -6,10 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::guard::{GuardResponse, RetryTerms};
-use crate::engine::retry::ClientKey;
 use crate::engine::{
-    AbandonReason, CallId, Claims, Digest, FaultEvent, GroupOutcome, MessageRef, Outcome, PausePoint, Question,
-    RecordRef, Round, Rules, TaskId, TaskUpdate, VerifyRun,
+    AbandonReason, CallId, Claims, ClientKey, Digest, FaultEvent, GroupOutcome, MessageRef, Outcome, PausePoint,
+    Question, RecordRef, Round, Rules, TaskId, TaskUpdate, VerifyRun,
 };
 
 /// What the engine is asked to achieve.

@@ -30,7 +30,7 @@ pub use matcher::{History, decide, made_by_hand};
 pub use observer::{AfterMiss, after_miss, could_double, is_repeat, likeness_to_unsettled};
 pub use policy::{Policy, ToolClass};
 pub use prior::{Origin, PriorCall, SessionFacts, Status};
-pub use request::{ClientKey, Request};
+pub use request::Request;
 pub use shape::Shape;
 
 /// How long a call counts as recent: for a hand-over, for a similar request, and for a repeat that needs confirming.

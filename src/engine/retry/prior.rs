@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClientKey, Delivery, MissedResult, RECENT, Shape};
+use super::{Delivery, MissedResult, RECENT, Shape};
 use crate::engine::guard::{ClientRequest, GuardResponse, OnDoubt};
 use crate::engine::{
-    Attempt, Call, CallId, Callers, Digest, Goal, KeyOrigin, Moment, Repeats, Round, State, Time, VerifyPurpose,
-    VerifyVerdict,
+    Attempt, Call, CallId, Callers, ClientKey, Digest, Goal, KeyOrigin, Moment, Repeats, Round, State, Time,
+    VerifyPurpose, VerifyVerdict,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,19 +1,7 @@
 //! A request, as the matcher sees it.
 
 use super::{Policy, Shape};
-use crate::engine::{Acceptance, Caller, Digest, Key, Round, Time};
-use crate::util::json::digest_of;
-
-/// The hash of a key that a client chose itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(transparent)]
-pub struct ClientKey(pub Digest);
-
-impl From<&Key> for ClientKey {
-    fn from(key: &Key) -> ClientKey {
-        ClientKey(digest_of(key))
-    }
-}
+use crate::engine::{Acceptance, Caller, ClientKey, Digest, Round, Time};
 
 /// All its times are on the wall clock, as those of a [`PriorCall`](super::PriorCall) are.
 #[derive(Clone, Copy, Debug)]

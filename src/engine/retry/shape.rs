@@ -35,7 +35,8 @@ const PLUMBING: [&str; 14] = [
     "traceparent",
 ];
 /// The fields of an A2A message that a client may make up anew for a retry.
-const MESSAGE_PLUMBING: [&str; 5] = ["messageId", "message_id", "contextId", "context_id", "role"];
+const MESSAGE_PLUMBING: [&str; 3] = ["messageId", "message_id", "role"];
+const CONTEXT_FIELDS: [&str; 2] = ["contextId", "context_id"];
 
 /// A request's arguments, reduced to a hash of each value by its dotted path, such as `items.0.sku`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +62,12 @@ impl Shape {
             shape.0.retain(|path, _| !MESSAGE_PLUMBING.contains(&path.as_str()));
         }
         shape
+    }
+
+    /// The shape of a message whose context names no earlier conversation, and so may be made up for a retry.
+    pub fn without_context(mut self) -> Shape {
+        self.0.retain(|path, _| !CONTEXT_FIELDS.contains(&path.as_str()));
+        self
     }
 
     /// The shape of arguments that were not recorded at all. Any request may be similar to them.

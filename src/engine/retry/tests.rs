@@ -8,9 +8,9 @@ use super::*;
 use crate::engine::guard::{GuardResponse, OnDoubt, RetryTerms};
 use crate::engine::tests::blank_call;
 use crate::engine::{
-    AbandonReason, Acceptance, Approval, Call, CallEvent, CallId, CallKind, Caller, Cause, Claims, Contract, Digest,
-    EffectCount, Goal, Identity, Key, Moment, Outcome, Repeats, Rules, RunRequest, StopReason, Time, VerifyPurpose,
-    VerifyRun, VerifySpec,
+    AbandonReason, Acceptance, Approval, Call, CallEvent, CallId, CallKind, Caller, Cause, Claims, ClientKey, Contract,
+    Digest, EffectCount, Goal, Identity, Key, Moment, Outcome, Repeats, Rules, RunRequest, StopReason, Time,
+    VerifyPurpose, VerifyRun, VerifySpec,
 };
 use crate::util::json::digest;
 

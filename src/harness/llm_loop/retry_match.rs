@@ -13,8 +13,7 @@ use super::other_sessions::OtherSessions;
 use super::tools::RemoteTool;
 use crate::engine::guard::{GuardResponse, RetryTerms};
 use crate::engine::retry::{
-    self, Decision, Delivery, History, Likeness, Match, MissedResult, Origin, Policy, PriorCall, Response, Shape,
-    Status, Step,
+    self, Decision, Delivery, History, Likeness, Match, MissedResult, Origin, Policy, PriorCall, Response, Status, Step,
 };
 use crate::engine::{Acceptance, CallId, CallIndex, CallKind, Digest, Relation, State};
 use crate::journal::{self, ClientRequestRecord, ClientRequestStep, ConversationStep, Event, ServingCall, ToolOutput};
@@ -22,7 +21,7 @@ use crate::protocol::mcp::key::{self, KeyPath};
 use crate::protocol::{a2a, llm, mcp};
 use crate::runtime::{CallSpec, Error, RequestIdentity, Runtime, begin_call};
 use crate::session::query::conversation::ToolUse;
-use crate::session::{EarlierCalls, LockedWrites, Query};
+use crate::session::{EarlierCalls, LockedWrites, Query, request_shape};
 use crate::util::json::{Sorted, digest_of};
 
 /// An LLM's tool call, once it is known to be fit to send.
@@ -148,7 +147,7 @@ impl RetryMatcher<'_> {
         self.add_what_llm_has_missed(&mut earlier, request, unknown_to_llm);
 
         let kind = if request.remote.is_a2a() { CallKind::Send } else { CallKind::Tool };
-        let shape = Shape::of(kind, &request.arguments, &|_| false);
+        let shape = request_shape(&recorder.session(), kind, &request.arguments);
         let session = recorder.session().id().to_owned();
         let asked = retry::Request {
             fingerprints: &request.fingerprints,
@@ -224,6 +223,8 @@ impl RetryMatcher<'_> {
             summarise(serving.call)
                 .filter(|call| serving.write == request.write || call.is_equal_to(&request.fingerprints))
         });
+        // They stay the original conversation's, even where the fork shares its session.
+        let after_fork = after_fork.map(|call| PriorCall { session: Box::default(), ..call });
         let as_missed = |mut call: PriorCall| {
             // A fork may be made on another machine, where the peer's identity and the caller differ.
             call.fingerprints.push(request.fingerprint);

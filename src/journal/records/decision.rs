@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::engine::guard::{GuardResponse, OnDoubt, RetryTerms};
-use crate::engine::retry::{ClientKey, HangUp, Likeness};
+use crate::engine::retry::{HangUp, Likeness};
 use crate::engine::{
-    AbandonReason, CallId, Caller, Callers, Claims, Digest, HistoryEntry, Intervention, Key, KeyOrigin, ResolvedBy,
-    Rules, RunRequest, StopReason, TaskId, VerifyRun,
+    AbandonReason, CallId, Caller, Callers, Claims, ClientKey, Digest, HistoryEntry, Intervention, Key, KeyOrigin,
+    ResolvedBy, Rules, RunRequest, StopReason, TaskId, VerifyRun,
 };
 use crate::journal::LinkId;
 

@@ -52,8 +52,10 @@ pub struct BorrowedLink {
 pub struct ClientListener {
     pub responses: ResponseListener,
     /// Receives each event of a stream that nobody reads through `responses`.
-    pub on_event: Rc<dyn Fn(&[u8], Carrier)>,
+    pub on_event: EventHandler,
 }
+
+pub type EventHandler = Rc<dyn Fn(&[u8], Carrier)>;
 
 /// The request on whose response an event came.
 #[derive(Clone, Copy, PartialEq, Eq)]

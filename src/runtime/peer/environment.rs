@@ -60,7 +60,8 @@ impl RoleFinder<'_> {
         let prefix = name.split('_').next().unwrap_or_default();
         let is_separator = |letter: char| !letter.is_ascii_alphanumeric();
         let mut peer_words = self.peer_name.split(is_separator).filter(|word| !word.eq_ignore_ascii_case("mcp"));
-        let mut command_words = self.command.iter().flat_map(|word| word.split(|it| is_separator(it) && it != '_'));
+        let mut command_words =
+            self.command.iter().flat_map(|word| word.split(|char| is_separator(char) && char != '_'));
         peer_words.any(|word| word.eq_ignore_ascii_case(prefix)) || command_words.any(|word| word == name)
     }
 }

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use crate::engine::Call;
+use super::message_context::continues_conversation;
 use crate::engine::retry::{PriorCall, SessionFacts, Shape};
+use crate::engine::{Call, CallKind};
 use crate::journal::placeholder;
 use crate::protocol::mcp::key;
 use crate::secrets::mask::{self, Reveal};
@@ -32,16 +33,38 @@ impl Session {
 ///
 /// An imported call whose trace lacks the arguments has none.
 pub fn shape_of(session: &Session, call: &Call) -> Option<Shape> {
-    if call.gaps.arguments {
+    (!call.gaps.arguments).then(|| match recorded_arguments(session, call) {
+        Some(arguments) => Shape::of(call.kind(), &arguments, &is_hidden),
+        None => Shape::hidden(),
+    })
+}
+
+/// The shape of a recorded call, as the request that is compared with earlier ones.
+pub fn request_shape_of(session: &Session, call: &Call) -> Option<Shape> {
+    let shape = shape_of(session, call)?;
+    let continues = || {
+        let (arguments, index) = recorded_arguments(session, call).zip(session.state.call_index(call.id))?;
+        Some(continues_conversation(session, &arguments, index))
+    };
+    Some(if call.is_send() && continues() != Some(true) { shape.without_context() } else { shape })
+}
+
+/// The shape of a request that has yet to become a call of this session.
+pub fn request_shape(session: &Session, kind: CallKind, arguments: &Value) -> Shape {
+    let shape = Shape::of(kind, arguments, &|_| false);
+    let has_new_context =
+        kind == CallKind::Send && !continues_conversation(session, arguments, session.calls().next_index());
+    if has_new_context { shape.without_context() } else { shape }
+}
+
+fn recorded_arguments(session: &Session, call: &Call) -> Option<Value> {
+    if session.withheld().includes_arguments(call).ok()? {
         return None;
     }
-    let read = || {
-        if session.withheld().includes_arguments(call).ok()? {
-            return None;
-        }
-        let (json, key_at) = session.with_reveal(Reveal::MarkedMasks, || session.payloads().arguments(call)).ok()?;
-        Some(key::without(parse_bounded::<Value>(&json).ok()?, &key_at))
-    };
-    let is_hidden = |text: &str| mask::holds_ours(text) || placeholder::contains_placeholder(text);
-    Some(read().map_or_else(Shape::hidden, |arguments| Shape::of(call.kind(), &arguments, &is_hidden)))
+    let (json, key_at) = session.with_reveal(Reveal::MarkedMasks, || session.payloads().arguments(call)).ok()?;
+    Some(key::without(parse_bounded(&json).ok()?, &key_at))
+}
+
+fn is_hidden(text: &str) -> bool {
+    mask::holds_ours(text) || placeholder::contains_placeholder(text)
 }

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::prior_call::shape_of;
-use crate::engine::retry::{self, Likeness, Policy, Shape, Status};
+use super::prior_call::{request_shape, shape_of};
+use crate::engine::retry::{self, Likeness, Policy, Status};
 use crate::engine::{Acceptance, Call, Caller, Digest, Rules, State, Time};
 use crate::session::Session;
 
@@ -37,7 +37,7 @@ impl IntendedWrite<'_> {
         prior.shape = prior.shape.or_else(|| shape_of(session, earlier));
         // Any two messages are similar, and an operator often sends one while a task is at work.
         let is_working = earlier.is_send() && (prior.status == Status::Open || earlier.has_tasks());
-        let shape = (!is_working).then(|| Shape::of(earlier.kind(), self.arguments, &|_| false));
+        let shape = (!is_working).then(|| request_shape(session, earlier.kind(), self.arguments));
         let request = retry::Request {
             fingerprints: self.fingerprints,
             shape: shape.as_ref(),

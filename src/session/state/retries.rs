@@ -4,8 +4,8 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use super::callers::is_same;
-use crate::engine::retry::{self, ClientKey, History, MissedResult, Policy, PriorCall, SessionFacts};
-use crate::engine::{Acceptance, Call, CallIndex, Callers, Digest, Key, Moment, PerCall, Round, Time};
+use crate::engine::retry::{self, History, MissedResult, Policy, PriorCall, SessionFacts};
+use crate::engine::{Acceptance, Call, CallIndex, Callers, ClientKey, Digest, Key, Moment, PerCall, Round, Time};
 
 /// A call whose outcome the client saw stays a candidate for this many later calls, because a cancellation may still
 /// arrive and show that it did not.

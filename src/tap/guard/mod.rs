@@ -26,6 +26,7 @@ use super::session::TapSession;
 use super::setup::Setup;
 use crate::runtime::SharedWrites;
 pub use a2a::{GuardedSend, SendOutcome, StreamEnd};
+use challenge::LateChallenges;
 use elicitation::Questions;
 pub use mcp::{GuardedToolCall, Served, Upstream};
 use requests::RequestTracker;
@@ -43,6 +44,7 @@ pub struct Guard {
     setup: Rc<Setup>,
     session: Option<Rc<TapSession>>,
     writes: Rc<SharedWrites>,
+    late_challenges: LateChallenges,
 }
 
 impl Guard {
@@ -63,6 +65,7 @@ impl Guard {
             setup: setup.clone(),
             session,
             writes,
+            late_challenges: LateChallenges::default(),
         })
     }
 

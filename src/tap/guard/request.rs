@@ -9,8 +9,10 @@ use serde_json::Value;
 use super::Guard;
 use super::refusal::Refusal;
 use crate::config::ToolRules;
-use crate::engine::retry::{self, ClientKey, Policy};
-use crate::engine::{Acceptance, Call, CallIndex, CallKind, Caller, Claims, Digest, Key, Relation, Round, Time};
+use crate::engine::retry::{self, Policy};
+use crate::engine::{
+    Acceptance, Call, CallIndex, CallKind, Caller, Claims, ClientKey, Digest, Key, Relation, Round, Time,
+};
 use crate::runtime::{CallSpec, Connection, Error};
 use crate::tap::pending::PendingRequest;
 use crate::tap::session::TapSession;

@@ -4,11 +4,11 @@ use super::attachment::Attacher;
 use super::refusal::{self, Refusal};
 use super::request::{GuardedRequest, RequestKind};
 use crate::engine::guard::RetryTerms;
-use crate::engine::retry::{self, Action, ClientKey, Decision, History, Likeness, Match, PriorCall, Response, Shape};
-use crate::engine::{Acceptance, Call, CallId, CallIndex, Caller, Goal, Intervention, Relation, Round};
+use crate::engine::retry::{self, Action, Decision, History, Likeness, Match, PriorCall, Response};
+use crate::engine::{Acceptance, Call, CallId, CallIndex, Caller, ClientKey, Goal, Intervention, Relation, Round};
 use crate::journal::{Event, Frame, RefusalRecord};
 use crate::runtime::{CredentialCheck, Error, probe_credential, resume_call};
-use crate::session::{EarlierCalls, LockedWrites, Query};
+use crate::session::{EarlierCalls, LockedWrites, Query, request_shape};
 use crate::util::poll;
 
 pub(super) enum Matched {
@@ -165,13 +165,16 @@ impl<'a> RetryMatcher<'a> {
     fn decide(&self, earlier: &EarlierCalls, round: Option<Round>) -> Decision {
         let request = self.request;
         let has_unequal = earlier.calls.iter().any(|call| !call.is_equal_to(&request.fingerprints));
-        let shape = has_unequal.then(|| Shape::of(request.call_kind(), &request.arguments, &|_| false));
         let own = self.attacher.session.recorder.session();
+        let shape = has_unequal.then(|| request_shape(&own, request.call_kind(), &request.arguments));
+        let guard = self.attacher.guard;
         let asked = retry::Request {
             shape: shape.as_ref(),
             round,
             acceptance: self.acceptance(),
-            is_wait_over: request.is_overdue() || request.is_abandoned_by_hang_up(self.attacher.guard),
+            is_wait_over: request.is_overdue()
+                || request.is_abandoned_by_hang_up(guard)
+                || guard.late_challenges.includes(request.fingerprint),
             ..request.for_matcher(self.attacher.session, own.id(), &self.caller)
         };
         let history =

@@ -138,7 +138,7 @@ impl SendExchange<'_> {
                 }
             }
             Arrival::Event(event) if self.sending.may_pass(&event) => {
-                _ = self.sink.write(self.receipt.track(event)).await
+                _ = self.sink.write(self.receipt.track(event)).await;
             }
             Arrival::Event(error) => {
                 self.held_error = Some(error);

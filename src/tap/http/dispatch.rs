@@ -31,7 +31,7 @@ impl Dispatcher {
         let guarded = if request.body.is_empty() { None } else { self.guarded.as_ref() };
         match (guarded, op) {
             (Some((_, a2a)), Some(op)) if a2a.takes(op) => {
-                _ = spawn_local(a2a.clone().serve(request, responder, injection))
+                _ = spawn_local(a2a.clone().serve(request, responder, injection));
             }
             (Some((mcp, _)), None) => mcp.clone().dispatch(request, responder, injection),
             _ => _ = spawn_local(self.forwarder.clone().forward(request, responder, injection)),

@@ -27,7 +27,7 @@ use crate::net::server::{Body, BodySender, WriteReceipt, event, json_response};
 use crate::protocol::jsonrpc::Message;
 use crate::protocol::mcp;
 use crate::protocol::wire_message::WireMessage;
-use crate::runtime::{Carrier, ClientListener, IdInUse, OwnIds, OwnMessage};
+use crate::runtime::{Carrier, ClientListener, EventHandler, IdInUse, OwnIds, OwnMessage};
 use crate::secrets::redact;
 use crate::tap::cancellation::Departure;
 use crate::tap::classify::RequestClass;
@@ -75,7 +75,7 @@ impl GuardedMcp {
             }
             RequestClass::Call => _ = spawn_local(self.serve(text(), request, responder, injection)),
             RequestClass::Pass | RequestClass::Cancel => {
-                _ = spawn_local(self.forwarder.clone().forward(request, responder, injection))
+                _ = spawn_local(self.forwarder.clone().forward(request, responder, injection));
             }
         }
     }
@@ -195,7 +195,7 @@ impl GuardedMcp {
     }
 
     /// Handles the events of the guard's own reads, and those of an attempt whose own client has gone.
-    fn event_handler(&self, pending: &Rc<PendingRequest>) -> Rc<dyn Fn(&[u8], Carrier)> {
+    fn event_handler(&self, pending: &Rc<PendingRequest>) -> EventHandler {
         let (guard, ids, pending) = (self.guard.clone(), self.ids.clone(), pending.clone());
         Rc::new(move |event, carrier| {
             let event = WireMessage::event(event);

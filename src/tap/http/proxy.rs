@@ -80,7 +80,7 @@ impl Proxy {
         match self.faults.fault_for(&request) {
             Some(faulted) => _ = spawn_local(self.faults.clone().inject(faulted, request, responder)),
             None if op.is_some_and(Op::is_card) => {
-                _ = spawn_local(self.cards.clone().forward(request, host, responder))
+                _ = spawn_local(self.cards.clone().forward(request, host, responder));
             }
             None => self.dispatcher.dispatch(request, op, responder, None),
         }

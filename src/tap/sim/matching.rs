@@ -7,9 +7,9 @@ use super::tool::Arguments;
 use super::{Turn, World};
 use crate::engine::guard::{GuardResponse, RetryTerms};
 use crate::engine::retry::{
-    self, Action, BATCH_WINDOW, ChallengeId, ClientKey, Decision, History, Match, Policy, PriorCall, Response,
+    self, Action, BATCH_WINDOW, ChallengeId, Decision, History, Match, Policy, PriorCall, Response,
 };
-use crate::engine::{Acceptance, CallEvent, CallId, CallKind, Caller, Digest, Goal, Time};
+use crate::engine::{Acceptance, CallEvent, CallId, CallKind, Caller, ClientKey, Digest, Goal, Time};
 use crate::session::Query;
 
 pub struct Request {

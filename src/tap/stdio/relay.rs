@@ -175,7 +175,7 @@ impl Relay {
             }
             match chunk {
                 Chunk::Lines(lines) if self.ids.is_empty() && !self.faults.wants_answers() => {
-                    self.pass_to_client(lines)
+                    self.pass_to_client(lines);
                 }
                 // Each line is recorded only once those before it are written, or an answer could overtake them.
                 Chunk::Lines(lines) => {

@@ -62,7 +62,7 @@ impl App<'_> {
             Command::PreviousTab => panes.switch_tab(Step::Previous),
             Command::Zoom => panes.details.toggle_zoom(),
             Command::Filter => {
-                feedback.open_prompt(PromptKind::Filter(shared.filter_text.clone()), &shared.filter_text)
+                feedback.open_prompt(PromptKind::Filter(shared.filter_text.clone()), &shared.filter_text);
             }
             Command::ToggleAll => {
                 panes.views.calls.list.toggle_all();
@@ -107,7 +107,7 @@ impl App<'_> {
             Command::Connect => feedback.open_prompt(PromptKind::Connect, ""),
             Command::ConnectAgent => feedback.open_prompt(PromptKind::ConnectAgent, ""),
             Command::CancelOrphans => {
-                tasks::cancel_orphans(&panes.views.attention.unfiltered, &shared.sessions, feedback)
+                tasks::cancel_orphans(&panes.views.attention.unfiltered, &shared.sessions, feedback);
             }
             Command::Refresh => peers::refresh(shared, panes, feedback),
             Command::Watch => resources::toggle_watch(shared, panes, feedback),

@@ -26,7 +26,7 @@ impl App<'_> {
                 panes.select_when_read = Some(locator);
             }
             Reply::Acted { locator, attempts, action, message } => {
-                self.handle_acted(locator, attempts, &action, message)
+                self.handle_acted(locator, attempts, &action, message);
             }
             Reply::ToolsListed { peer, dropped } => panes.views.catalog.finish_listing_tools(&peer, dropped),
             Reply::ResourcesListed { peer, problem } => panes.views.catalog.finish_listing_resources(&peer, problem),
@@ -86,7 +86,7 @@ impl App<'_> {
                 outcomes.add(PendingOutcome { locator, attempts, goal: None });
             }
             _ if message.rule_advice.is_some() => {
-                feedback.open_dialog(verify_rule::offer(&locator, message.to_string(), &shared.sessions))
+                feedback.open_dialog(verify_rule::offer(&locator, message.to_string(), &shared.sessions));
             }
             _ => feedback.show_toast(message.summary, Severity::Plain),
         }

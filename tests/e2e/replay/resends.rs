@@ -127,7 +127,7 @@ fn two_keys_of_the_clients_own_are_two_writes() {
     for options in ["", "--guard"] {
         let server = Server::on(Transport::Stdio, "invoice", |turn| {
             if turn.nth > 1 {
-                turn.handle_normally()
+                turn.handle_normally();
             }
         });
         let home = Home::empty();

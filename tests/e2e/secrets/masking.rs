@@ -151,9 +151,14 @@ fn every_token_of_a_proxy_is_masked_however_many_came_before() {
 fn requests_that_differ_only_in_a_secret_are_two_calls_and_equal_ones_are_one() {
     for options in ["", "--guard"] {
         let server = Server::on(Transport::Stdio, "charge", |turn| _ = turn.commit());
-        let home = Home::empty();
+        let home = Home::ruled("client_timeout = '3s'");
         let client = Client::new(&home, &server, options);
         for (sent, password) in [PASSWORD, "Made-Up-Password-2"].into_iter().enumerate() {
+            // The second secret may be a refreshed token, so a guard challenges it first.
+            if sent > 0 && !options.is_empty() {
+                let challenge = client.answer(begin(&client, "charge", json!({"password": password})));
+                assert_eq!(guard_outcome(&challenge), "unknown!");
+            }
             let id = begin(&client, "charge", json!({"password": password}));
             eventually("the charge", || (server.ran() > sent).then_some(()));
             client.give_up(id);

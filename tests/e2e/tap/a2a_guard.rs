@@ -49,6 +49,27 @@ fn ended_unseen(home: &Home, courier: &A2aPeer) -> Client {
 }
 
 #[test]
+fn after_a_missed_send_another_message_is_challenged_unless_it_goes_on_with_another_conversation() {
+    let courier = A2aPeer::standard(Dialect::Rpc);
+    let home = Home::empty();
+    let tap = Client::before(&home, &courier, "--guard");
+    let send_in = |context: &str, key: &str, text: &str| {
+        let mut params = message(key, text);
+        params["message"]["contextId"] = context.into();
+        tap.a2a("SendMessage", params)
+    };
+    assert_eq!(said(&send_in("known", "m1", "say hello").json()), "passed t1");
+    let waiting = send_in("first", "m2", "linger");
+    eventually("the task", || courier.task("t2"));
+    drop(waiting);
+    home.await_call("flag:orphan");
+    assert_eq!(said(&send_in("known", "m3", "say goodbye").json()), "passed t3");
+    for (context, key) in [("made-up", "m4"), ("first", "m5")] {
+        assert_eq!(said(&send_in(context, key, "linger a while").json()), "already_ran error");
+    }
+}
+
+#[test]
 fn a_lost_reply_is_found_again_and_the_client_never_notices() {
     let courier = first(Dialect::Rpc, |request| {
         request.finish(&request.start());

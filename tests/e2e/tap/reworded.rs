@@ -177,6 +177,15 @@ fn a_retry_stops_waiting_just_before_its_clients_timeout() {
 }
 
 #[test]
+fn a_similar_write_is_not_stuck_behind_an_answer_that_never_comes() {
+    // The wait outlasts the 4.5 s after which this client may have gone, so the first challenge clears nothing.
+    let home = Home::ruled("timeout = '5s'");
+    let (server, client) = timed_out(Transport::Stdio, &home);
+    let outcomes = [(); 3].map(|()| outcome(&client, reworded()));
+    assert_eq!((outcomes, server.ran()), (["unknown!", "unknown!", "passed"].map(String::from), 2));
+}
+
+#[test]
 fn an_identity_that_names_nothing_is_refused_with_its_place() {
     Home::ruled("tools.charge = { identity = [] }").run("tap --name shop --guard -- true").exits(2).says("`identity`");
 }

@@ -50,7 +50,7 @@ fn response_to(client: &Client, id: u64) -> (u16, Vec<Option<String>>, String) {
 fn the_lines_of_a_call_keep_their_bytes_and_their_order() {
     let output = same_as_plain(|options| {
         let server = Server::on(Transport::Stdio, "charge", |turn| {
-            _ = turn.write(odd_messages(turn, 1_500).join("\r\n") + "\n")
+            _ = turn.write(odd_messages(turn, 1_500).join("\r\n") + "\n");
         });
         let home = Home::empty();
         let client = Client::new(&home, &server, options);
@@ -306,7 +306,7 @@ fn an_agents_first_response_passes() {
     for (status, body) in [(200, TASK), (200, ERROR), (429, "slow down"), (502, "<h1>Bad Gateway</h1>")] {
         let seen = same_as_plain(|options| {
             let courier = A2aPeer::on(Dialect::Rpc, "send", move |request| {
-                request.turn.head(status, &HEADERS).write(body).hang_up()
+                request.turn.head(status, &HEADERS).write(body).hang_up();
             });
             let home = Home::empty();
             let tap = Client::before(&home, &courier, options);

@@ -11,7 +11,7 @@ use super::pair::{Pair, policy_of, summary_of};
 use super::{OrderedCalls, Resend, has_fingerprint, similarity_ends};
 use crate::engine::retry::{Origin, Shape, ToolClass};
 use crate::engine::{Call, Digest, Time};
-use crate::session::query::prior_call::shape_of;
+use crate::session::query::prior_call::{request_shape_of, shape_of};
 use crate::session::{CallRef, Session};
 
 /// How many of a tool's latest missed writes a request is compared with, whatever their values.
@@ -94,7 +94,7 @@ impl MissedWrites {
             return None;
         }
 
-        let shape = shape_of(session, later)?;
+        let shape = request_shape_of(session, later)?;
         let mut sharing: Vec<&Chronological> = shape.values().filter_map(|value| tool.by_value.get(&value)).collect();
         sharing.sort_by_key(|writes| writes.len());
         let sharing = sharing.into_iter().flat_map(|writes| writes.range(..place).rev());

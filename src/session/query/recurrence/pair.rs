@@ -1,8 +1,8 @@
 //! Puts two recorded calls to the retry matcher, as an earlier call and a request.
 
 use super::OrderedCalls;
-use crate::engine::retry::{self, ClientKey, Policy, PriorCall, SessionFacts, Shape};
-use crate::engine::{Acceptance, Call, KeyOrigin};
+use crate::engine::retry::{self, Policy, PriorCall, SessionFacts, Shape};
+use crate::engine::{Acceptance, Call, ClientKey, KeyOrigin};
 use crate::session::{CallRef, Session};
 
 pub(super) struct Pair<'a> {

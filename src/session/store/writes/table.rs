@@ -8,8 +8,8 @@ use rusqlite::{Connection, Params, Result, Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::engine::retry::{CHALLENGE_LIFETIME, Challenge, ChallengeId, ClientKey, History, PriorCall, Status};
-use crate::engine::{CallId, Digest, Time};
+use crate::engine::retry::{CHALLENGE_LIFETIME, Challenge, ChallengeId, History, PriorCall, Status};
+use crate::engine::{CallId, ClientKey, Digest, Time};
 
 /// `prior_calls` has a row for each fingerprint of each copy of a call. `source` names the recording that holds the copy.
 /// `last_requests` has one row for all the calls with the same fingerprints, so a long run of them is skipped at once.
