@@ -5,6 +5,7 @@ pub mod copy;
 mod database;
 pub mod index;
 mod lock;
+mod markers;
 pub mod prune;
 mod related;
 pub mod resumable;
