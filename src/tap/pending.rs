@@ -40,14 +40,14 @@ pub struct PendingRequest {
     pub requester: Arc<Requester>,
     /// The server's response is an HTTP error, and the client has not been given another status.
     pub can_get_http_error: Cell<bool>,
-    /// Its call, and its index among that call's client requests.
+    /// The request's call, and the request's index among that call's client requests.
     pub attachment: Cell<Option<(CallId, usize)>>,
     /// Set once the client has stopped waiting.
     pub departure: Cell<Option<Departure>>,
     /// A cancellation has come that may be its own.
     pub may_have_left: Cell<bool>,
     pub on_cancel: Cell<CancelPolicy>,
-    /// Its client has closed its input as a script does, and still waits for the answer.
+    /// The client has closed its input as a script does, and still waits for the answer.
     pub is_piped: Cell<bool>,
     /// Its client can be sent a request ahead of the answer. On HTTP that needs an event stream.
     pub takes_requests: Cell<bool>,
@@ -186,7 +186,7 @@ impl PendingRequests {
         let recent = answered.iter().filter(may_be_meant).map(|pending| (pending, false));
         let mut found: Vec<(Rc<PendingRequest>, bool)> = Vec::new();
         for (pending, is_waiting) in recent.chain(waiting.iter().map(|pending| (pending, true))).rev() {
-            // One whose answer a fault holds back is in both.
+            // A request whose answer a fault holds back is in both.
             if pending.scope == *scope
                 && pending.id == *id
                 && !found.iter().any(|(other, _)| Rc::ptr_eq(other, pending))

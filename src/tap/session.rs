@@ -60,7 +60,7 @@ impl TapSession {
     }
 
     fn begin(setup: &Rc<Setup>, address: Address) -> Result<TapSession, Error> {
-        let runtime = Rc::new(Runtime::new(setup.source.clone(), Lifetime::Short));
+        let runtime = Rc::new(Runtime::new(setup.loader.clone(), Lifetime::Short));
         let peer = setup.peer.borrow().clone();
         let live = runtime.own_session()?;
         let recorder = live.recorder.clone();

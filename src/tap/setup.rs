@@ -22,7 +22,7 @@ pub struct Options {
 
 /// The tapped peer and its current rules.
 pub struct Setup {
-    pub source: ConfigLoader,
+    pub loader: ConfigLoader,
     pub options: Options,
     /// The peer as the config last described it.
     pub peer: RefCell<Peer>,
@@ -36,15 +36,15 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn new(source: ConfigLoader, options: Options, target: Target) -> Result<Setup, config::Error> {
+    pub fn new(loader: ConfigLoader, options: Options, target: Target) -> Result<Setup, config::Error> {
         platform::reserve_descriptors();
-        let config = match source.load() {
+        let config = match loader.load() {
             Ok(config) => config,
             // A guard without its rules would let through what the user meant to hold.
             Err(error) if options.is_guard => return Err(error),
             Err(error) => {
                 warn(&format!("{error}\nThe tap goes on without your rules."));
-                source.fallback()
+                loader.fallback()
             }
         };
         let variables = match target {
@@ -54,7 +54,7 @@ impl Setup {
         let setup = Setup {
             variables,
             peer: RefCell::new(config.standalone(None, target)),
-            source,
+            loader,
             options,
             config_version: Cell::default(),
             history: RefCell::default(),
@@ -67,8 +67,8 @@ impl Setup {
 
     /// Reads the config again. While it is invalid, the last valid rules stay in force.
     pub fn reload(&self) -> Peer {
-        let versions = self.source.file_versions();
-        match self.source.load() {
+        let versions = self.loader.file_versions();
+        match self.loader.load() {
             Ok(config) => {
                 self.config_version.set(Some(versions));
                 self.apply(&config);
@@ -107,7 +107,7 @@ impl Setup {
 
     /// Reloads the config only if one of its files has changed.
     pub fn refresh(&self) -> Peer {
-        if self.config_version.get() == Some(self.source.file_versions()) {
+        if self.config_version.get() == Some(self.loader.file_versions()) {
             self.peer.borrow().clone()
         } else {
             self.reload()

@@ -15,7 +15,6 @@ use std::sync::Arc;
 
 use super::clients::{self, VariableSelection};
 use super::rules::Record;
-pub use super::rules::revision;
 use super::{Origin, RuleOverrides, Target, ToolRules};
 use crate::engine::ApprovalPolicy;
 use a2a::AgentOptions;

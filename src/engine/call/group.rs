@@ -1,6 +1,6 @@
 //! A group stands for a whole playbook, conversation or probe, and is the parent of its calls.
 //!
-//! It is a call that sends nothing itself, so that trees, budgets and cancelling need no second kind.
+//! A group is a call that sends nothing itself, so that trees, budgets and cancelling need no second kind.
 
 use serde::{Deserialize, Serialize};
 

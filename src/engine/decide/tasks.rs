@@ -176,11 +176,11 @@ impl Decider<'_> {
         let has_more = match task.phase {
             TaskPhase::Working => may_wait,
 
-            // Its question has yet to be fetched, or has been answered.
+            // The task's question has yet to be fetched, or has been answered.
             TaskPhase::InputRequired => {
                 is_deferred && may_wait && self.call.questions().iter().all(|question| question.closed.is_some())
             }
-            // Its result or its status has yet to be fetched.
+            // The task's result or status has yet to be fetched.
             phase => is_deferred && matches!(phase, TaskPhase::Completed | TaskPhase::Failed | TaskPhase::Ended),
         };
         if !has_more || task.is_unwanted {

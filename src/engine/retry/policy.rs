@@ -44,7 +44,7 @@ pub struct Policy<'a> {
     pub kind: CallKind,
     pub class: ToolClass,
     pub identity: Option<&'a Identity>,
-    /// It has a rule that looks for its effect with a read.
+    /// The tool has a rule that looks for its effect with a read.
     pub can_verify: bool,
     pub repeats: Repeats,
     /// How long after the last blocked request a block turns into a challenge. With `None`, it never does.

@@ -96,7 +96,7 @@ pub fn run(seed: u64, is_verbose: bool) -> Coverage {
                 assert!(chain[0].is_whole, "the chain has no beginning");
                 let received: Vec<u32> = chain.iter().flat_map(|chunk_ref| output.chunks(*chunk_ref)).collect();
                 let due = if task.phase.is_terminal() { output.made } else { output.chunks(chunk_ref).end };
-                assert_eq!(received, Vec::from_iter(0..due), "a chunk is doubled or lost");
+                assert_eq!(received, (0..due).collect::<Vec<_>>(), "a chunk is doubled or lost");
             }
         }
     }

@@ -176,7 +176,7 @@ fn assistant(reply: &LlmReply, includes_thinking: bool, ids: &[String]) -> Optio
         encoded
     };
     let text = reply.text();
-    let calls = Vec::from_iter(reply.tool_calls().zip(ids).map(call));
+    let calls: Vec<_> = reply.tool_calls().zip(ids).map(call).collect();
     let mut message = match (text.is_empty(), calls.is_empty()) {
         (true, true) => return None,
         (false, true) => json!({"role": "assistant", "content": text}),

@@ -41,9 +41,9 @@ impl RequestSettings<'_> {
             }
         };
         settings["tools"] = self.tools.iter().map(tool).collect();
-        let own = settings.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        let api_settings = settings.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         let mut settings = Object::from_iter([("model".into(), json!(name)), ("stream".into(), json!(true))]);
-        settings.extend(own.chain(options).map(|(name, value)| (name.clone(), value.clone())));
+        settings.extend(api_settings.chain(options).map(|(name, value)| (name.clone(), value.clone())));
         if settings["stream"] == false {
             settings.shift_remove("stream_options");
         }

@@ -37,7 +37,7 @@ fn finish(reason: &str) -> String {
 }
 
 fn calls(decoder: &StreamDecoder) -> String {
-    Vec::from_iter(decoder.reply().tool_calls().map(|call| format!("{}{}", call.name, call.arguments))).join(" ")
+    decoder.reply().tool_calls().map(|call| format!("{}{}", call.name, call.arguments)).collect::<Vec<_>>().join(" ")
 }
 
 fn is_whole(decoder: &StreamDecoder) -> bool {
@@ -59,7 +59,7 @@ fn chunks_find_their_calls_however_a_server_numbers_them() {
     ];
     for (chunks, expected) in cases {
         let chunks = chunks.iter().map(|(index, id, name, arguments)| tool_call_chunk(*index, id, name, arguments));
-        let decoder = decode(LlmApi::OpenAi, &Vec::from_iter(chunks.chain([finish("tool_calls")])));
+        let decoder = decode(LlmApi::OpenAi, &chunks.chain([finish("tool_calls")]).collect::<Vec<_>>());
         assert_eq!((calls(&decoder).as_str(), is_whole(&decoder)), (expected, true));
     }
 }
@@ -105,7 +105,7 @@ fn anthropic_reply() -> Vec<Value> {
 
 #[test]
 fn anthropics_blocks_go_back_with_their_signatures_and_digits() {
-    let events = Vec::from_iter(anthropic_reply().iter().map(Value::to_string));
+    let events: Vec<_> = anthropic_reply().iter().map(Value::to_string).collect();
     assert!((0..events.len()).all(|cut| !is_whole(&decode(LlmApi::Anthropic, &events[..cut]))));
     let decoder = decode(LlmApi::Anthropic, &events);
     let reply = decoder.reply();
@@ -155,7 +155,8 @@ fn a_stream_with_any_part_corrupted_has_an_outcome_and_can_be_sent_back() {
         [(LlmApi::OpenAi, [thought].into_iter().chain(rest).collect()), (LlmApi::Anthropic, anthropic_reply())];
     for (api, stream) in streams {
         for events in odd_values().iter().flat_map(|odd| corruptions(&stream.clone().into(), odd)) {
-            let decoder = decode(api, &Vec::from_iter(events.as_array().into_iter().flatten().map(Value::to_string)));
+            let decoder =
+                decode(api, &events.as_array().into_iter().flatten().map(Value::to_string).collect::<Vec<_>>());
             let reply = decoder.reply();
             let results = vec![(String::from("told"), false); reply.tool_calls().count()];
             let count = results.len();
@@ -282,11 +283,11 @@ fn any_stream_has_an_outcome() {
         tool_call_chunk(Some(1), "a", "g", "{}"),
         tool_call_chunk(Some(0), "", "", "}"),
     ];
-    let openai = Vec::from_iter(chunks.into_iter().chain([finish("tool_calls"), openai::LAST_EVENT.into()]));
-    let anthropic = Vec::from_iter(anthropic_reply().iter().map(Value::to_string));
+    let openai: Vec<_> = chunks.into_iter().chain([finish("tool_calls"), openai::LAST_EVENT.into()]).collect();
+    let anthropic: Vec<_> = anthropic_reply().iter().map(Value::to_string).collect();
     for (api, events) in [(LlmApi::OpenAi, openai), (LlmApi::Anthropic, anthropic)] {
         crate::properties::for_texts(&[events.join("\n")], 150, |text, _| {
-            let decoder = decode(api, &Vec::from_iter(text.lines().map(String::from)));
+            let decoder = decode(api, &text.lines().map(String::from).collect::<Vec<_>>());
             let reply = decoder.reply();
             for call in reply.tool_calls() {
                 _ = arguments_of(call);

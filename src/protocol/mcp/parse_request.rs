@@ -140,7 +140,7 @@ impl<'a> ParsedRequest<'a> {
         self.observed_name.map(Cow::Borrowed).or_else(in_params).unwrap_or_default()
     }
 
-    /// Its client: as the request itself describes it, or else as it `introduced` itself earlier.
+    /// The request's client, as the request describes it, or else as the client `introduced` itself earlier.
     pub fn client(&self, introduced: ClientInfo) -> ClientInfo {
         if self.method == INITIALIZE {
             introduced.updated(self.params.client_info, self.params.capabilities)

@@ -4,7 +4,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::task;
-pub use crate::config::peer::revision::{LEGACY, MODERN};
+pub use crate::config::rules::revision::{LEGACY, MODERN};
 use crate::util::json::parse_bounded;
 use crate::util::text::excerpt;
 

@@ -189,7 +189,8 @@ fn connect(path: &Path, max_wait: Duration) -> rusqlite::Result<Connection> {
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
     // What was derived from a pruned session must not stay behind in a free page.
     connection.execute_batch("PRAGMA secure_delete = ON")?;
-    migrate(&connection).map(|()| connection)
+    migrate(&connection)?;
+    Ok(connection)
 }
 
 fn migrate(connection: &Connection) -> rusqlite::Result<()> {

@@ -103,5 +103,6 @@ pub(super) fn write_markers(session: &Session, output: impl Write) -> io::Result
         }
         count += 1;
     }
-    output.flush().map(|()| (count, if count > 0 { bytes } else { 0 }))
+    output.flush()?;
+    Ok((count, if count > 0 { bytes } else { 0 }))
 }

@@ -262,7 +262,7 @@ impl Store {
 
 fn load_or_report(path: &Path, unreadable: &mut impl FnMut(journal::Error)) -> Option<Session> {
     match Session::load(path) {
-        // Its owner has yet to write the header, or died first.
+        // The file's owner has yet to write the header, or died first.
         Err(journal::Error::Empty(_)) => None,
         Ok(session) if session.is_imported() => {
             unreadable(journal::Error::Foreign(path.to_owned()));

@@ -177,7 +177,8 @@ impl<'a> GuardedSend<'a> {
             SendOutcome::Results(results) => results.join("\n").into_bytes(),
             SendOutcome::Gone => Vec::new(),
         };
-        self.guard.requests.record_response(tap_session, self.pending, &body, response_kind).map(|()| outcome)
+        self.guard.requests.record_response(tap_session, self.pending, &body, response_kind)?;
+        Ok(outcome)
     }
 
     /// Whether the guard has nothing to add to the peer's response to this very request.

@@ -38,7 +38,7 @@ pub struct Upstream {
 }
 
 pub enum Served {
-    /// It is a read, and goes on as it is.
+    /// The request is a read, and goes on as it is.
     Forward,
     /// The client is no longer waiting.
     Gone,

@@ -72,7 +72,7 @@ use suspect_sessions::SuspectSessions;
 
 /// Serves until it is interrupted.
 pub fn serve_http(
-    source: ConfigLoader,
+    loader: ConfigLoader,
     options: Options,
     listen: &str,
     to: String,
@@ -80,7 +80,7 @@ pub fn serve_http(
 ) -> Result<(), StartError> {
     let listen = hosts::parse_listen_address(listen)?;
     super::faults::check(&options.faults, Transport::Http)?;
-    let setup = Rc::new(Setup::new(source, options, Target::url(to))?);
+    let setup = Rc::new(Setup::new(loader, options, Target::url(to))?);
     let address = setup.peer.borrow().address()?;
     let Endpoint::Http { url: to, .. } = address.endpoint.clone() else { unreachable!("the target is a URL") };
     let client = Client::new(&to, &address.access.network).map_err(|error| StartError::Network(error.into()))?;
@@ -127,7 +127,7 @@ fn assemble(
     let is_guard = guard.is_some();
     let streams = Rc::new(LegacyStreams::default());
     let recording = Rc::new(ExchangeRecorder::new(session.clone(), origins.clone()));
-    let hasher = CallerHasher::new(&setup.source.home);
+    let hasher = CallerHasher::new(&setup.loader.home);
     let clients = Rc::new(Clients::new(hasher, ids.prefix.clone(), origins.clone(), streams.clone()));
     let links = Rc::new(LinkLender {
         recording: recording.clone(),

@@ -111,7 +111,7 @@ impl Origins {
 
     /// The `url` and the `card` of the tap's peer in the user's own config, or in a project's file that the user trusts.
     fn named_urls(&self) -> Vec<Url> {
-        let (Ok(config), Some(name)) = (self.setup.source.load(), &self.setup.options.name) else { return Vec::new() };
+        let (Ok(config), Some(name)) = (self.setup.loader.load(), &self.setup.options.name) else { return Vec::new() };
         let Some(peer) = config.find_trusted(name) else { return Vec::new() };
         let (url, card) = match (peer.address(), &peer.target) {
             (Ok(Address { endpoint: Endpoint::Http { url, .. }, agent, .. }), _) => (Some(url), agent.card),

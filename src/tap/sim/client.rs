@@ -190,7 +190,8 @@ impl World<'_> {
 
     /// A client cancels whatever it is waiting for, however far that has come.
     pub(super) fn interrupt_any_client(&mut self) {
-        if let Some(request) = self.rng.choice(Vec::from_iter(self.intents.iter().filter_map(|intent| intent.awaited)))
+        if let Some(request) =
+            self.rng.choice(self.intents.iter().filter_map(|intent| intent.awaited).collect::<Vec<_>>())
         {
             self.cancel(request);
         }

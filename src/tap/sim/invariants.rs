@@ -35,7 +35,7 @@ impl World<'_> {
     pub(super) fn check_inherited(&self, old: &Call, new: &Call) {
         assert_eq!(new.runs(), old.runs(), "the verdict changed on its way to another session");
         let signs = |call: &Call| {
-            Vec::from_iter(call.attempts.iter().map(|attempt| attempt.last_activity.since(attempt.started.steady)))
+            call.attempts.iter().map(|attempt| attempt.last_activity.since(attempt.started.steady)).collect::<Vec<_>>()
         };
         assert_eq!(signs(new), signs(old), "a sign of life was lost on the way");
     }

@@ -80,7 +80,7 @@ impl World<'_> {
     }
 
     pub(super) fn crash_any_guard(&mut self) {
-        let live = Vec::from_iter((0..self.guards.len()).filter(|guard| self.guards[*guard].is_live));
+        let live: Vec<_> = (0..self.guards.len()).filter(|guard| self.guards[*guard].is_live).collect();
         if let Some(guard) = self.rng.choice(live) {
             self.crash(guard);
         }

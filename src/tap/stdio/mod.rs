@@ -31,9 +31,9 @@ use relay::{Relay, RelayEvent};
 use tap::StdioTap;
 
 /// Returns the exit code that stands for the server's own.
-pub fn serve_stdio(source: ConfigLoader, options: Options, command: Vec<String>) -> Result<u8, StartError> {
+pub fn serve_stdio(loader: ConfigLoader, options: Options, command: Vec<String>) -> Result<u8, StartError> {
     super::faults::check(&options.faults, Transport::Stdio)?;
-    let setup = Rc::new(Setup::new(source, options, Target::command(command.clone(), None))?);
+    let setup = Rc::new(Setup::new(loader, options, Target::command(command.clone(), None))?);
     let address = setup.peer.borrow().address()?;
     runtime::run(async {
         let mut signals =

@@ -141,7 +141,7 @@ impl Indexer {
                 self.loaded.remove(&indexed.name);
                 Ok(slice.spend_on(|| progress::forget(db, &indexed.name))?)
             }
-            // Its owner has yet to write the header, so it stays among the recordings to watch.
+            // The owner has yet to write the header, so the file stays among the recordings to watch.
             Err(Failure::Recording(journal::Error::Empty(_))) => Ok(()),
             other => other,
         }

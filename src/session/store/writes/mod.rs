@@ -177,7 +177,8 @@ impl LockedWrites<'_> {
             at,
             undelivered_in: undelivered_in.map(Box::from),
         };
-        self.change(|table| table.add_challenge(request, &challenge)).map(|()| id)
+        self.change(|table| table.add_challenge(request, &challenge))?;
+        Ok(id)
     }
 
     pub fn mark_challenge_delivered(&mut self, id: ChallengeId) -> Result<(), Error> {

@@ -132,7 +132,7 @@ pub(super) fn forget(db: &Connection, name: &str) -> Result<()> {
     let transaction = begin(db)?;
     PriorCallTable::new(db).remove_source(name)?;
     execute(db, "DELETE FROM recordings WHERE name = ?1", [name])?;
-    // Its markers may have taken its place since the directories were listed.
+    // The session's markers may have taken its place since the directories were listed.
     execute(db, "DELETE FROM listing", [])?;
     transaction.commit()
 }
