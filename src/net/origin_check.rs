@@ -14,9 +14,18 @@ pub struct Allowlist {
     pub origins: Vec<String>,
 }
 
+/// The header for which a request is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum NotAllowed {
+    #[error("This Host is not allowed. Start indoubt with --allow-host to allow it.")]
+    Host,
+    #[error("This Origin is not allowed. Start indoubt with --allow-origin to allow it.")]
+    Origin,
+}
+
 impl Allowlist {
     /// Refuses a request whose `Origin` or `Host` is not allowed for a listener at the address `bound`.
-    pub fn check(&self, headers: &HeaderMap, bound: IpAddr) -> Result<(), &'static str> {
+    pub fn check(&self, headers: &HeaderMap, bound: IpAddr) -> Result<(), NotAllowed> {
         let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text(HOST).and_then(|host| Url::parse(&format!("http://{host}")).ok());
         let is_known_host = host.is_some_and(|url| {
@@ -34,10 +43,10 @@ impl Allowlist {
                 || self.origins.iter().any(|allowed| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin))
         });
         if !is_known_host {
-            return Err("This Host is not allowed. Start indoubt with --allow-host to allow it.");
+            return Err(NotAllowed::Host);
         }
         if !is_known_origin {
-            return Err("This Origin is not allowed. Start indoubt with --allow-origin to allow it.");
+            return Err(NotAllowed::Origin);
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
 use super::MAX_FRAME_BYTES;
-use super::origin_check::Allowlist;
+use super::origin_check::{Allowlist, NotAllowed};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address}: {cause}")]
@@ -61,17 +61,33 @@ pub async fn accept<F, E>(
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum RefusedRequest {
+    #[error(transparent)]
+    NotAllowed(#[from] NotAllowed),
+    #[error("The request broke off, or is over the limit of 64 MiB. It was not sent.")]
+    TooLarge,
+}
+
+impl RefusedRequest {
+    pub fn status(&self) -> StatusCode {
+        match self {
+            RefusedRequest::NotAllowed(_) => StatusCode::FORBIDDEN,
+            RefusedRequest::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        }
+    }
+}
+
 /// Reads a request that is allowed, or says how and why to refuse it.
 pub async fn read_request(
     request: Request<Incoming>,
     allowed: &Allowlist,
     bound: IpAddr,
-) -> Result<(Parts, Bytes), (StatusCode, &'static str)> {
-    const TOO_LARGE: &str = "The request broke off, or is over the limit of 64 MiB. It was not sent.";
-    allowed.check(request.headers(), bound).map_err(|problem| (StatusCode::FORBIDDEN, problem))?;
+) -> Result<(Parts, Bytes), RefusedRequest> {
+    allowed.check(request.headers(), bound)?;
     let (parts, body) = request.into_parts();
     let body = Limited::new(body, MAX_FRAME_BYTES).collect().await;
-    body.map(|body| (parts, body.to_bytes())).map_err(|_| (StatusCode::PAYLOAD_TOO_LARGE, TOO_LARGE))
+    body.map(|body| (parts, body.to_bytes())).map_err(|_| RefusedRequest::TooLarge)
 }
 
 pub fn json_response(status: StatusCode, json: String) -> Response<Body> {

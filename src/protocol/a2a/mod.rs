@@ -34,7 +34,7 @@ pub use dialect::{Dialect, Op};
 pub use interface::{Interface, NoUsableInterface, reachable};
 pub use outcome::{PeerError, ResponseHead, rest_error};
 pub use parse_request::ParsedRequest;
-pub use parse_response::{Envelope, ParsedResponse, label, parse_status};
+pub use parse_response::{Envelope, MalformedResponse, ParsedResponse, label, parse_status};
 pub use part::{Content, Part};
 pub use request::{A2aRequest, Outgoing, SendRequest, Template, Webhook};
 pub use rewrite_card::rewrite_urls;

@@ -89,11 +89,24 @@ pub struct ParsedResponse<'a> {
     status: Option<&'a RawValue>,
 }
 
+/// Why a body is not an A2A response. The text completes the sentence "it …".
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum MalformedResponse {
+    #[error("is not a task, a message or an update")]
+    Unrecognized,
+    #[error("is a message with no role")]
+    NoRole,
+    #[error("names no task")]
+    NoTask,
+    #[error("is a status update with no status")]
+    NoStatus,
+    #[error("is an artifact update with no artifact")]
+    NoArtifact,
+}
+
 impl<'a> ParsedResponse<'a> {
-    /// The error completes the sentence "it …".
-    pub fn parse(result: &'a str) -> Result<ParsedResponse<'a>, &'static str> {
-        const UNKNOWN: &str = "is not a task, a message or an update";
-        let outer: RawFields<'a> = jsonrpc::object(result).ok_or(UNKNOWN)?;
+    pub fn parse(result: &'a str) -> Result<ParsedResponse<'a>, MalformedResponse> {
+        let outer: RawFields<'a> = jsonrpc::object(result).ok_or(MalformedResponse::Unrecognized)?;
         let wrapped = [
             (Kind::Task, outer.task),
             (Kind::Message, outer.message),
@@ -101,21 +114,21 @@ impl<'a> ParsedResponse<'a> {
             (Kind::Artifact, outer.artifact_update),
         ];
         let (kind, json, fields) = match wrapped.into_iter().find_map(|(kind, raw)| Some((kind, raw?.get()))) {
-            Some((kind, json)) => (kind, json, jsonrpc::object(json).ok_or(UNKNOWN)?),
+            Some((kind, json)) => (kind, json, jsonrpc::object(json).ok_or(MalformedResponse::Unrecognized)?),
             None if outer.role.is_some() => (Kind::Message, result, outer),
             None if outer.artifact.is_some() => (Kind::Artifact, result, outer),
             None if outer.status.is_some() && outer.id.is_some() => (Kind::Task, result, outer),
             None if outer.status.is_some() => (Kind::Status, result, outer),
-            None => return Err(UNKNOWN),
+            None => return Err(MalformedResponse::Unrecognized),
         };
         let id = jsonrpc::text(if kind == Kind::Task { fields.id } else { fields.task_id });
         let task = id.filter(|id| !id.is_empty() && kind != Kind::Message).map(|id| TaskId::from(&*id));
         let is_object = |field: Option<&RawValue>| field.is_some_and(|raw| raw.get().starts_with('{'));
         match kind {
-            Kind::Message if fields.role.is_none() => Err("is a message with no role"),
-            Kind::Task | Kind::Status | Kind::Artifact if task.is_none() => Err("names no task"),
-            Kind::Status if !is_object(fields.status) => Err("is a status update with no status"),
-            Kind::Artifact if !is_object(fields.artifact) => Err("is an artifact update with no artifact"),
+            Kind::Message if fields.role.is_none() => Err(MalformedResponse::NoRole),
+            Kind::Task | Kind::Status | Kind::Artifact if task.is_none() => Err(MalformedResponse::NoTask),
+            Kind::Status if !is_object(fields.status) => Err(MalformedResponse::NoStatus),
+            Kind::Artifact if !is_object(fields.artifact) => Err(MalformedResponse::NoArtifact),
             _ => Ok(ParsedResponse { kind, json, task, status: fields.status }),
         }
     }

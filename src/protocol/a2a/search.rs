@@ -8,6 +8,17 @@ use crate::engine::{Key, TaskId};
 use crate::journal::placeholder;
 use crate::secrets::mask;
 
+/// Why a peer's list of tasks does not show how many a message started.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum InconclusiveList {
+    #[error("the agent's answer is not a list of tasks")]
+    NotAList,
+    #[error("the agent may have more tasks than it lists, and gives no token for the rest")]
+    NoPageToken,
+    #[error("the agent has a task that may be this message's, and its history does not show the messageId")]
+    UnattributedTask,
+}
+
 /// One search for the tasks that a message started.
 pub struct Search<'a> {
     message: &'a Value,
@@ -35,13 +46,13 @@ pub struct Pager {
 
 impl Pager {
     /// Counts the next page, and returns the token of the one after it, or why the list cannot be read to its end.
-    pub fn advance(&mut self, page: &Value) -> Result<Option<String>, &'static str> {
+    pub fn advance(&mut self, page: &Value) -> Result<Option<String>, InconclusiveList> {
         // Protobuf's JSON leaves out an empty list, but then nothing that is not part of a page is there.
         let is_pages = |name: &String| ["tasks", "nextPageToken", "pageSize", "totalSize"].contains(&name.as_str());
         let count = match (&page["tasks"], page.as_object()) {
             (Value::Array(tasks), _) => tasks.len() as u64,
             (Value::Null, Some(fields)) if fields.keys().all(is_pages) => 0,
-            _ => return Err("the agent's answer is not a list of tasks"),
+            _ => return Err(InconclusiveList::NotAList),
         };
         self.listed += count;
         let field = |name: &str, in_proto: &str| page.get(name).or(page.get(in_proto));
@@ -54,7 +65,7 @@ impl Pager {
         let is_full = count > 0 && (count >= PAGE_SIZE.into() || page_size == Some(count));
         let has_flag = field("hasMore", "has_more").is_some_and(|flag| *flag == true);
         if has_flag || total > Some(self.listed) || (is_full && token.is_none() && total.is_none()) {
-            return Err("the agent may have more tasks than it lists, and gives no token for the rest");
+            return Err(InconclusiveList::NoPageToken);
         }
         Ok(None)
     }
@@ -122,7 +133,7 @@ impl<'a> Search<'a> {
     }
 
     /// The message's tasks, including those already `known`, or why they cannot be determined.
-    pub fn finish(mut self, known: &[TaskId]) -> Result<Vec<TaskId>, &'static str> {
+    pub fn finish(mut self, known: &[TaskId]) -> Result<Vec<TaskId>, InconclusiveList> {
         self.found.extend(self.unclear.extract_if(.., |(id, _)| known.contains(id)).map(|(id, _)| id));
         if self.unclear.is_empty() || self.found.len() > known.len() {
             return Ok(self.found);
@@ -131,7 +142,7 @@ impl<'a> Search<'a> {
             [(only, true)] if self.has_own_context && known.is_empty() && !only.as_str().is_empty() => {
                 Ok(vec![only.clone()])
             }
-            _ => Err("the agent has a task that may be this message's, and its history does not show the messageId"),
+            _ => Err(InconclusiveList::UnattributedTask),
         }
     }
 }

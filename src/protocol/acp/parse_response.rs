@@ -43,33 +43,38 @@ pub enum RunResponse<'a> {
     Other,
 }
 
+/// Why a body is not an ACP response. The text completes the sentence "it …".
+#[derive(Debug, thiserror::Error)]
+pub enum MalformedRun {
+    #[error("is not a run or an event of one")]
+    Unrecognized,
+    #[error("is an event of a message, and holds none")]
+    NoMessage,
+    #[error("is a run with no status")]
+    NoStatus,
+}
+
 impl<'a> RunResponse<'a> {
-    /// The error completes the sentence "it …".
-    pub fn parse(text: &'a str) -> Result<RunResponse<'a>, &'static str> {
-        const UNKNOWN: &str = "is not a run or an event of one";
+    pub fn parse(text: &'a str) -> Result<RunResponse<'a>, MalformedRun> {
         let text = without_bom(text).trim();
-        let outer: RawFields<'a> = jsonrpc::object(text).ok_or(UNKNOWN)?;
+        let outer: RawFields<'a> = jsonrpc::object(text).ok_or(MalformedRun::Unrecognized)?;
         let is_object = |field: Option<&RawValue>| field.is_some_and(|raw| raw.get().starts_with('{'));
         // A run may have a `type` field of its own.
         let kind = if outer.run_id.is_some() { None } else { jsonrpc::text(outer.kind) };
         let (json, run) = match kind.as_deref() {
             None => (text, outer),
             Some(kind) if kind.starts_with("run.") => {
-                let json = outer.run.ok_or(UNKNOWN)?.get();
-                (json, jsonrpc::object(json).ok_or(UNKNOWN)?)
+                let json = outer.run.ok_or(MalformedRun::Unrecognized)?.get();
+                (json, jsonrpc::object(json).ok_or(MalformedRun::Unrecognized)?)
             }
             Some(kind) if OUTPUT_EVENTS.contains(&kind) => {
                 let has_content = is_object(if kind == "message.part" { outer.part } else { outer.message });
-                return if has_content {
-                    Ok(RunResponse::Output)
-                } else {
-                    Err("is an event of a message, and holds none")
-                };
+                return if has_content { Ok(RunResponse::Output) } else { Err(MalformedRun::NoMessage) };
             }
             Some(_) => return Ok(RunResponse::Other),
         };
-        let id = jsonrpc::text(run.run_id).as_deref().and_then(parse_run_id).ok_or(UNKNOWN)?;
-        let state = jsonrpc::text(run.status).ok_or("is a run with no status")?;
+        let id = jsonrpc::text(run.run_id).as_deref().and_then(parse_run_id).ok_or(MalformedRun::Unrecognized)?;
+        let state = jsonrpc::text(run.status).ok_or(MalformedRun::NoStatus)?;
         let status = status(&state, &value(run.await_request), &value(run.error));
         Ok(RunResponse::Run { id, json, status })
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::conversation::{IdForm, Message, ToolCallIds};
-use super::parse_response::{FinishReason, LlmReply, MAX_BLOCKS, Usage, arguments_of};
+use super::parse_response::{FinishReason, LlmReply, MAX_BLOCKS, MalformedReply, Usage, arguments_of};
 use super::tool::{ToolSpec, sanitize_name};
 use crate::journal::{Block, ToolCall};
 use crate::util::json::{Object, parse_bounded};
@@ -28,10 +28,10 @@ struct PartialBlock {
 }
 
 impl Assembly {
-    pub fn add(&mut self, event: &Value) -> Result<(), &'static str> {
+    pub fn add(&mut self, event: &Value) -> Result<(), MalformedReply> {
         let index = event["index"].as_u64();
         match event["type"].as_str() {
-            Some("message_start") if !self.blocks.is_empty() => Err("it began again in the middle"),
+            Some("message_start") if !self.blocks.is_empty() => Err(MalformedReply::Restarted),
             Some("message_start") => self.add_message(&event["message"]),
             Some("message") | None => self.add_message(event),
             Some("content_block_start") => self.start_block(index, &event["content_block"]),
@@ -45,7 +45,7 @@ impl Assembly {
         }
     }
 
-    fn add_message(&mut self, message: &Value) -> Result<(), &'static str> {
+    fn add_message(&mut self, message: &Value) -> Result<(), MalformedReply> {
         self.finish = FinishReason::parse(&message["stop_reason"]).or(self.finish);
         self.add_usage(&message["usage"]);
         for (index, block) in (0..).zip(message["content"].as_array().into_iter().flatten()) {
@@ -59,18 +59,18 @@ impl Assembly {
         self.usage.extend(counts.map(|(name, count)| (name.clone(), count.clone())));
     }
 
-    fn start_block(&mut self, index: Option<u64>, block: &Value) -> Result<(), &'static str> {
-        let fields = block.as_object().cloned().ok_or("one of its blocks is not an object")?;
+    fn start_block(&mut self, index: Option<u64>, block: &Value) -> Result<(), MalformedReply> {
+        let fields = block.as_object().cloned().ok_or(MalformedReply::BlockNotAnObject)?;
         self.blocks.push(PartialBlock { index, fields, input: String::new() });
-        if self.blocks.len() > MAX_BLOCKS { Err("it has over 1,024 blocks") } else { Ok(()) }
+        if self.blocks.len() > MAX_BLOCKS { Err(MalformedReply::TooManyBlocks) } else { Ok(()) }
     }
 
-    fn add_delta(&mut self, index: Option<u64>, delta: &Value) -> Result<(), &'static str> {
+    fn add_delta(&mut self, index: Option<u64>, delta: &Value) -> Result<(), MalformedReply> {
         let fits = |block: &PartialBlock| index.is_none() || block.index.is_none() || block.index == index;
         if !self.blocks.iter().any(fits) && delta["text"].is_string() {
             self.start_block(index, &json!({"type": "text"}))?;
         }
-        let block = self.blocks.iter_mut().rfind(|block| fits(block)).ok_or("it continues a block that never began")?;
+        let block = self.blocks.iter_mut().rfind(|block| fits(block)).ok_or(MalformedReply::UnknownBlock)?;
         block.input += delta["partial_json"].as_str().unwrap_or_default();
         for name in ["text", "thinking", "signature"] {
             match (delta[name].as_str(), block.fields.get_mut(name)) {

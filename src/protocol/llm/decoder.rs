@@ -152,7 +152,7 @@ impl StreamDecoder {
                 Assembly::OpenAi(assembly) => assembly.add(&message),
             };
             if let Err(problem) = added {
-                return garbled(problem);
+                return garbled(&problem.to_string());
             }
         }
         None

@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::conversation::{IdForm, Message, ToolCallIds};
-use super::parse_response::{FinishReason, LlmReply, MAX_BLOCKS, Usage, arguments_of};
+use super::parse_response::{FinishReason, LlmReply, MAX_BLOCKS, MalformedReply, Usage, arguments_of};
 use super::tool::{ToolSpec, sanitize_name};
 use crate::journal::{Block, ToolCall};
 use crate::util::json::Object;
@@ -26,7 +26,7 @@ pub(super) struct Assembly {
 }
 
 impl Assembly {
-    pub fn add(&mut self, chunk: &Value) -> Result<(), &'static str> {
+    pub fn add(&mut self, chunk: &Value) -> Result<(), MalformedReply> {
         let count = |name: &str| chunk["usage"][name].as_u64();
         if let Some(input_tokens) = count("prompt_tokens") {
             self.usage = Some(Usage { input_tokens, output_tokens: count("completion_tokens").unwrap_or(0) });
@@ -72,7 +72,7 @@ impl Assembly {
         }
     }
 
-    fn add_call(&mut self, part: &Value, is_whole: bool) -> Result<(), &'static str> {
+    fn add_call(&mut self, part: &Value, is_whole: bool) -> Result<(), MalformedReply> {
         let text = |value: &Value| match value {
             Value::Null => String::new(),
             Value::String(text) => text.clone(),
@@ -87,7 +87,7 @@ impl Assembly {
         let continued = if is_whole { None } else { self.continued_by(index, &fragment) };
         let Some(call) = continued else {
             self.calls.push((index, fragment));
-            return if self.calls.len() > MAX_BLOCKS { Err("it has over 1,024 tool calls") } else { Ok(()) };
+            return if self.calls.len() > MAX_BLOCKS { Err(MalformedReply::TooManyToolCalls) } else { Ok(()) };
         };
         if call.id.is_empty() {
             call.id = fragment.id;

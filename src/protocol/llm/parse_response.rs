@@ -9,6 +9,21 @@ use crate::util::json::{Object, ParseError, parse_bounded};
 /// The most blocks in one reply. A model that is stuck can go on making tool calls for ever.
 pub(super) const MAX_BLOCKS: usize = 1_024;
 
+/// Why the events of an LLM's reply cannot be put together.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum MalformedReply {
+    #[error("it began again in the middle")]
+    Restarted,
+    #[error("one of its blocks is not an object")]
+    BlockNotAnObject,
+    #[error("it has over 1,024 blocks")]
+    TooManyBlocks,
+    #[error("it continues a block that never began")]
+    UnknownBlock,
+    #[error("it has over 1,024 tool calls")]
+    TooManyToolCalls,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct LlmReply {
     pub content: Vec<Block>,

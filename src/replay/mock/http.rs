@@ -62,7 +62,9 @@ impl HttpMock {
     async fn respond(self: Rc<HttpMock>, request: hyper::Request<Incoming>) -> HttpResult {
         let (head, body) = match server::read_request(request, &self.allowlist, self.bound).await {
             Ok(request) => request,
-            Err((status, problem)) => return Ok(json_response(status, error_response("null", -32600, problem))),
+            Err(refused) => {
+                return Ok(json_response(refused.status(), error_response("null", -32600, &refused.to_string())));
+            }
         };
         let text = String::from_utf8_lossy(&body);
         let server_response = match &mut *self.peer.borrow_mut() {

@@ -2,7 +2,8 @@
 
 use crate::engine::{CallId, Cause};
 use crate::protocol::a2a::proto::EncodeError;
-use crate::protocol::a2a::{CardError, NoUsableInterface};
+use crate::protocol::a2a::search::InconclusiveList;
+use crate::protocol::a2a::{CardError, MalformedResponse, NoUsableInterface};
 use crate::protocol::acp::manifest::AgentChoiceError;
 use crate::session;
 use crate::util::json::ParseError;
@@ -58,13 +59,13 @@ pub enum SearchError {
     #[error("{}", .0.text)]
     HistoryFailed(Box<Cause>),
     #[error("the agent's answer {0}")]
-    MalformedHistory(&'static str),
+    MalformedHistory(MalformedResponse),
     #[error("a page of its tasks cannot be read: {0}")]
     PageTooLarge(ParseError),
     #[error("its list of tasks did not end within {0} pages")]
     TooManyPages(usize),
     #[error("{0}")]
-    Inconclusive(&'static str),
+    Inconclusive(InconclusiveList),
     #[error("it was sent under several messageIds, and not all are known here")]
     UnknownKeys,
     #[error("the agent no longer lists the tasks that it started")]

@@ -19,7 +19,7 @@ use crate::config::{Network, Push, Secrets};
 use crate::engine::{CallId, Digest, TaskId};
 use crate::journal::{Event, Frame, LinkId, Note};
 use crate::net::server::{self, BindError, Body, json_response};
-use crate::protocol::a2a::{ParsedResponse, Webhook};
+use crate::protocol::a2a::{MalformedResponse, ParsedResponse, Webhook};
 use crate::runtime::recording::recorder::Recorder;
 use crate::util::jose::{Keys, TokenError};
 
@@ -79,8 +79,10 @@ enum Refusal {
     InvalidToken(TokenError),
     #[error("it is over the limit of 8 MiB, or broke off")]
     TooLarge,
+    #[error("it is not UTF-8")]
+    NotUtf8,
     #[error("it {0}")]
-    Malformed(&'static str),
+    Malformed(MalformedResponse),
     #[error("it is about another task than its secret is for")]
     OtherTask,
     #[error("it could not be recorded")]
@@ -93,7 +95,7 @@ impl Refusal {
             Refusal::UnknownSend => StatusCode::NOT_FOUND,
             Refusal::WrongSecret | Refusal::NoKeys(_) | Refusal::InvalidToken(_) => StatusCode::UNAUTHORIZED,
             Refusal::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Refusal::Malformed(_) => StatusCode::BAD_REQUEST,
+            Refusal::NotUtf8 | Refusal::Malformed(_) => StatusCode::BAD_REQUEST,
             Refusal::OtherTask => StatusCode::FORBIDDEN,
             Refusal::NotRecorded => StatusCode::SERVICE_UNAVAILABLE,
         }
@@ -183,8 +185,9 @@ impl PushReceiver {
             tokio::time::timeout(BODY_TIMEOUT, Limited::new(request.into_body(), MAX_PUSH_BYTES).collect()).await;
         let body = body.ok().and_then(Result::ok).ok_or(Refusal::TooLarge)?.to_bytes();
 
-        let response = str::from_utf8(body.trim_ascii()).map_err(|_| "is not UTF-8").and_then(ParsedResponse::parse);
-        let task = response.and_then(|response| response.task.ok_or("names no task")).map_err(Refusal::Malformed)?;
+        let text = str::from_utf8(body.trim_ascii()).map_err(|_| Refusal::NotUtf8)?;
+        let response = ParsedResponse::parse(text).map_err(Refusal::Malformed)?;
+        let task = response.task.ok_or(Refusal::Malformed(MalformedResponse::NoTask))?;
         let named = self.recorder.session().call(registration.call).and_then(|call| {
             call.tasks().iter().find(|task| task.attempt == Some(registration.attempt)).map(|task| task.id.clone())
         });

@@ -47,7 +47,9 @@ impl Proxy {
     ) -> Result<Response<Body>, oneshot::error::RecvError> {
         let (parts, body) = match server::read_request(request, &self.allowed, self.bound).await {
             Ok(request) => request,
-            Err((status, problem)) => return Ok(json_response(status, reply::error(&Id::null(), -32600, problem))),
+            Err(refused) => {
+                return Ok(json_response(refused.status(), reply::error(&Id::null(), -32600, &refused.to_string())));
+            }
         };
         let mut headers = end_to_end(parts.headers);
         let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default().to_owned();

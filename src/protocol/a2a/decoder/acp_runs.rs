@@ -33,7 +33,7 @@ impl Exchange {
             (Ok(RunResponse::Output), Some((id, _))) if self.op.is_stream() => (id.clone(), None),
             (Ok(RunResponse::Other), _) if self.op.is_stream() => return,
             (read, _) => {
-                let problem = read.err().unwrap_or("names no run");
+                let problem = read.err().map_or_else(|| "names no run".to_owned(), |error| error.to_string());
                 return self.handle_malformed(format!("{problem}: {}", excerpt(result)), Some(reply), signals);
             }
         };
