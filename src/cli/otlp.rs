@@ -53,7 +53,7 @@ impl Streaming {
                 };
             }
             if let StreamState::Running(stream) = &*stream {
-                stream.follow(session.path().to_owned(), session.extent().0);
+                stream.follow(session.path().to_owned(), session.extent().read);
             }
         });
         Ok(streaming)

@@ -50,6 +50,13 @@ pub struct Progress {
     pub is_live: bool,
 }
 
+/// How many bytes of a recording have been read, and how many there were to read at the last poll.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Extent {
+    pub read: u64,
+    pub total: u64,
+}
+
 pub struct Reader {
     path: PathBuf,
     file: Option<Arc<File>>,
@@ -138,9 +145,8 @@ impl Reader {
         &self.header
     }
 
-    /// How many bytes have been read, and how many there were to read.
-    pub fn extent(&self) -> (u64, u64) {
-        (self.offset, self.len)
+    pub fn extent(&self) -> Extent {
+        Extent { read: self.offset, total: self.len }
     }
 
     /// Continues from an offset that an earlier reader reached. Line numbers then mean nothing.

@@ -50,7 +50,7 @@ use state::Eviction;
 pub use state::{Health, PeerProtocol, PeerState, ProblemKind, SessionState};
 pub use store::copy::{traceparent, transcript};
 pub use store::index::Index;
-pub use store::prune::PruneResult;
+pub use store::prune::{PruneMode, PruneResult};
 pub use store::resumable::{RETRY_WINDOW, TASK_WINDOW, may_be_followed};
 #[cfg(test)]
 pub use store::writes::PriorCallTable;
@@ -203,14 +203,14 @@ impl Session {
     }
 
     fn read(&mut self, max_bytes: u64) -> Result<Progress, journal::Error> {
-        let end = self.extent().0.saturating_add(max_bytes);
+        let end = self.extent().read.saturating_add(max_bytes);
         let mut step = if self.state.peers.is_empty() { max_bytes.min(HEAD_BYTES) } else { max_bytes };
         loop {
             let preparser = self.state.preparser();
             let progress = self.reader.read_preparsed(step, &preparser, |entry, preparsed| {
                 self.state.apply_record(entry, preparsed);
             })?;
-            step = end.saturating_sub(self.extent().0);
+            step = end.saturating_sub(self.extent().read);
             if progress.is_caught_up || step == 0 {
                 return Ok(progress);
             }
@@ -222,7 +222,7 @@ impl Session {
         if bytes > MAX_LINE_BY_LINE_BYTES {
             return self.poll(bytes).map(drop);
         }
-        let lines = self.reader.fetch_recorded(LineSpan { offset: self.extent().0, len: bytes as u32 })?;
+        let lines = self.reader.fetch_recorded(LineSpan { offset: self.extent().read, len: bytes as u32 })?;
         for line in lines.split_inclusive(|byte| *byte == b'\n') {
             self.apply_appended(line, None);
         }
@@ -270,7 +270,7 @@ impl Session {
     }
 
     /// How many bytes have been read, and how many there are.
-    pub fn extent(&self) -> (u64, u64) {
+    pub fn extent(&self) -> journal::Extent {
         self.reader.extent()
     }
 

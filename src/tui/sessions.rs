@@ -130,8 +130,8 @@ impl OpenSessions {
     /// How much has been read, from 0 to 1, while there is more to read.
     pub fn progress(&self) -> Option<f64> {
         let sessions = &self.timeline.sessions;
-        let read: u64 = sessions.iter().map(|session| session.extent().0).sum();
-        let total: u64 = sessions.iter().map(|session| session.extent().1).sum();
+        let read: u64 = sessions.iter().map(|session| session.extent().read).sum();
+        let total: u64 = sessions.iter().map(|session| session.extent().total).sum();
         sessions.iter().any(|session| !session.is_caught_up).then(|| read as f64 / total.max(1) as f64)
     }
 
@@ -150,7 +150,7 @@ impl OpenSessions {
             }
         };
         // The newest go first, so that a live session does not wait for an old and large one.
-        let is_long = |session: &Session| session.extent().1.saturating_sub(session.extent().0) > SHORT_BYTES;
+        let is_long = |session: &Session| session.extent().total.saturating_sub(session.extent().read) > SHORT_BYTES;
         for session in
             sessions.iter_mut().rev().filter(|session| !is_long(session) && (session.is_live || !session.is_caught_up))
         {

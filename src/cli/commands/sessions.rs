@@ -9,7 +9,7 @@ use crate::cli::context::Context;
 use crate::cli::exit::Exit;
 use crate::cli::output::{self, BOLD, DOUBT, PLAIN};
 use crate::engine::Time;
-use crate::session::{Listing, PruneResult, format_local_time};
+use crate::session::{Listing, PruneMode, PruneResult, format_local_time};
 use crate::util::text::{parse_duration, plural, size};
 
 #[derive(Args)]
@@ -54,7 +54,8 @@ pub fn prune(context: &Context, args: &PruneArgs) -> Result<Exit> {
     let out = &context.out;
     let mut all = Vec::new();
     let mut exit = Exit::Done;
-    context.runtime.store.prune(args.older_than, args.dry_run, |outcome| match outcome {
+    let mode = if args.dry_run { PruneMode::DryRun } else { PruneMode::Remove };
+    context.runtime.store.prune(args.older_than, mode, |outcome| match outcome {
         Ok(pruned) if out.is_json => out.json(&pruned),
         Ok(pruned) => all.push(pruned),
         Err(error) => {

@@ -74,7 +74,7 @@ pub struct ClientRequest {
     pub(in crate::engine) is_delivered: bool,
     /// The process ended between recording the response and recording its delivery.
     pub(in crate::engine) is_unconfirmed: bool,
-    /// Its response was a question, which a later request has answered.
+    /// The request's response was a question, which a later request has answered.
     pub(in crate::engine) is_earlier_round: bool,
     /// How many attempts the call had when the request came, and when it ended.
     pub(in crate::engine) attempts_at_start: usize,

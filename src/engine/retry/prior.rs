@@ -12,15 +12,15 @@ use crate::engine::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
-    /// Its answer can still arrive.
+    /// The call's answer can still arrive.
     Open,
-    /// It ran, or was accepted as a task.
+    /// The call ran, or was accepted as a task.
     Succeeded,
-    /// It ended with an error or a question, and nobody has finished looking for its effect.
+    /// The call ended with an error or a question, and nobody has finished looking for its effect.
     Failed,
-    /// It failed, and a verification has found no effect.
+    /// The call failed, and a verification has found no effect.
     FailedWithoutEffect,
-    /// It failed, and a verification could not tell whether it had an effect.
+    /// The call failed, and a verification could not tell whether it had an effect.
     FailedUnverifiably,
     InDoubt,
     NotRun,
@@ -45,7 +45,7 @@ pub struct SessionFacts<'a> {
     pub is_tap: bool,
     /// A process still writes it, so an attempt that was never answered may yet be.
     pub is_live: bool,
-    /// Its client has closed the connection.
+    /// The session's client has closed the connection.
     pub has_client_hung_up: bool,
     /// One instant on both of its clocks.
     pub clock: Moment,
@@ -82,11 +82,11 @@ pub struct PriorCall {
     /// Nothing shows whether its request ever left.
     pub may_not_have_started: bool,
     pub delivery: Delivery,
-    /// Its client hung up while a guard was still serving it, as at a restart.
+    /// The client hung up while a guard was still serving the call, as at a restart.
     pub hang_up: Option<MissedResult>,
     /// No request for it can have been meant as a new call.
     pub is_one_intent: bool,
-    /// Its latest request got a definite response. A late event can put such a call back in doubt.
+    /// The call's latest request got a definite response. A late event can put such a call back in doubt.
     pub is_answered: bool,
     pub opened: Time,
     pub last_requested: Time,

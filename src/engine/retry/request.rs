@@ -19,7 +19,7 @@ pub struct Request<'a> {
     /// The id of the session that it came to.
     pub session: &'a str,
     pub arrived: Time,
-    /// It has waited for an open call for as long as its client will wait for it.
+    /// The request has waited for an open call for as long as its client will wait.
     pub is_wait_over: bool,
     pub policy: Policy<'a>,
 }

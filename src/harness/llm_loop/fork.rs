@@ -97,7 +97,7 @@ fn unseen_writes(original: &Conversation, turn: usize) -> Vec<ServingCall> {
             uses().filter(|(number, tool_use)| *number < turn && tool_use.served_by.is_some_and(|by| by.call == call));
         kept.any(|(_, tool_use)| {
             messages::output_of(tool_use)
-                .telling
+                .guard_response
                 .is_some_and(|response_kind| ![GuardResponse::Unknown, GuardResponse::NotRun].contains(&response_kind))
         })
     };

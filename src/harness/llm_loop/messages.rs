@@ -92,7 +92,7 @@ pub fn outcome(
     }
     let is_result = state == State::Done || (state == State::NeedsInput && call.task().is_some());
     let is_error = !(is_result && matches!(response_kind, GuardResponse::Own | GuardResponse::HandedOver));
-    Ok(ToolOutput { text: join(&note, &peer_text), is_error, telling: Some(response_kind), edited: false })
+    Ok(ToolOutput { text: join(&note, &peer_text), is_error, guard_response: Some(response_kind), edited: false })
 }
 
 /// The challenge or block of a request that is no retry of the `call` that it matches.
@@ -115,7 +115,7 @@ pub fn refused(
     let why = for_model(&call.explain_idle());
     let note = format!("This was not sent, because {subject}, {id} ({arguments}), {has_run}. {why} {advice}");
     let text = join(&note, &answer_text(session, call, max_bytes)?);
-    Ok(ToolOutput { text, is_error: true, telling: Some(response_kind), edited: false })
+    Ok(ToolOutput { text, is_error: true, guard_response: Some(response_kind), edited: false })
 }
 
 /// The same for an earlier call that may be another user's, of which nothing is shown.
@@ -126,7 +126,7 @@ pub fn refused_for_unknown_caller(found: &Match) -> ToolOutput {
         "This was not sent, because a call like it may have run, with other credentials that may be the same user's. \
          Check with a tool that reads whether it took effect. {advice}"
     );
-    ToolOutput { text: join(&note, ""), is_error: true, telling: Some(GuardResponse::Unknown), edited: false }
+    ToolOutput { text: join(&note, ""), is_error: true, guard_response: Some(GuardResponse::Unknown), edited: false }
 }
 
 /// The kind of response for a call that will not be worked on any more.
@@ -142,7 +142,7 @@ pub fn response_when_idle(call: &Call) -> GuardResponse {
 pub fn edited(answer: &Answer, response_kind: GuardResponse, max_bytes: usize) -> ToolOutput {
     let text = join("", &clip(&content(answer), max_bytes));
     let is_error = answer.value()["isError"] == true;
-    ToolOutput { text, is_error, telling: Some(response_kind), edited: true }
+    ToolOutput { text, is_error, guard_response: Some(response_kind), edited: true }
 }
 
 /// The output of indoubt's own tools about a call.
@@ -183,7 +183,7 @@ pub fn rejected(problem: &Rejection) -> ToolOutput {
 
 pub fn unreadable(call: CallId) -> ToolOutput {
     let note = format!("The outcome of call {call} is unknown, since its recording cannot be read. Nothing was sent.");
-    ToolOutput { text: join(&note, ""), is_error: true, telling: Some(GuardResponse::Unknown), edited: false }
+    ToolOutput { text: join(&note, ""), is_error: true, guard_response: Some(GuardResponse::Unknown), edited: false }
 }
 
 /// The recorded output of a tool call, or else the output for one that was interrupted.
@@ -196,7 +196,12 @@ pub fn output_of(tool_call: &ToolUse) -> ToolOutput {
                  with {{\"call\": \"{}\"}}.",
                 by.call
             );
-            ToolOutput { text: join(&note, ""), is_error: true, telling: Some(GuardResponse::Unknown), edited: false }
+            ToolOutput {
+                text: join(&note, ""),
+                is_error: true,
+                guard_response: Some(GuardResponse::Unknown),
+                edited: false,
+            }
         }
     })
 }
@@ -269,7 +274,7 @@ fn content(answer: &Answer) -> String {
 
 /// A write's output in a word or two, unless the write did not run.
 pub fn short_outcome(output: &ToolOutput) -> Option<&'static str> {
-    match output.telling? {
+    match output.guard_response? {
         GuardResponse::NotRun => None,
         GuardResponse::Unknown => Some("outcome unknown"),
         GuardResponse::AlreadyRan => Some("not sent, as it had been made before"),

@@ -245,7 +245,7 @@ impl RetryMatcher<'_> {
         let mut uses =
             self.live.conversation.turns().filter(|turn| turn.call.is_some()).flat_map(|turn| &turn.tool_uses);
         let has_outcome =
-            |output: &ToolOutput| output.telling.is_some_and(|response| response != GuardResponse::Unknown);
+            |output: &ToolOutput| output.guard_response.is_some_and(|response| response != GuardResponse::Unknown);
         uses.any(|tool_use| {
             tool_use.served_by.is_some_and(|by| by.call == call) && tool_use.result.as_ref().is_some_and(has_outcome)
         })

@@ -109,8 +109,8 @@ pub struct ToolOutput {
     pub text: String,
     pub is_error: bool,
     /// How the output relates to the call that served the tool call, if there is such a call.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub telling: Option<GuardResponse>,
+    #[serde(rename = "telling", skip_serializing_if = "Option::is_none")]
+    pub guard_response: Option<GuardResponse>,
     /// Whether the operator put this output in place of the result.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub edited: bool,

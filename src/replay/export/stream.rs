@@ -149,7 +149,7 @@ impl Follower {
 
     async fn catch_up(mut self, queue: &SpanQueue, mask: &Mask, is_ending: bool) -> Result<Follower, Error> {
         loop {
-            let earlier = self.from.saturating_sub(self.session.extent().0);
+            let earlier = self.from.saturating_sub(self.session.extent().read);
             self.session.poll(if earlier > 0 { earlier.min(SLICE_BYTES) } else { SLICE_BYTES })?;
             let session = &self.session;
             self.pending.extend((self.rows..session.rows().count()).filter_map(|row| session.rows().call_at(row)));

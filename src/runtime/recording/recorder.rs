@@ -152,7 +152,7 @@ impl Recorder {
 
     /// Applies the records that other threads have appended.
     fn apply_up_to(&self, offset: u64) -> Result<(), Error> {
-        let unread = offset.saturating_sub(self.session().extent().0);
+        let unread = offset.saturating_sub(self.session().extent().read);
         if unread > 0 {
             self.changed.notify_waiters();
             self.session.borrow_mut().poll_appended(unread).inspect_err(|error| self.fail(error))?;

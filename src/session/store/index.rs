@@ -251,7 +251,7 @@ fn scan(recording: &Unscanned, keys: &mut Vec<KeyRow>) -> Result<u64, journal::E
             keys.push(key_row(*call, &recording.path, *peer, key));
         }
     })?;
-    Ok(reader.extent().0)
+    Ok(reader.extent().read)
 }
 
 fn locators(db: &Connection, store: &Store, sql: &str, params: impl Params) -> rusqlite::Result<Vec<CallLocator>> {

@@ -219,7 +219,7 @@ impl Store {
             if let Some(cached) = known.remove(&path).filter(|(bytes, _)| *bytes == metadata.len()) {
                 listings.push(listing(cached));
             } else if let Some(session) = load_or_report(&path, &mut unreadable) {
-                let listing = listing((session.extent().1, Summary::of(&session)));
+                let listing = listing((session.extent().total, Summary::of(&session)));
                 if !session.is_live {
                     fresh.push(listing.clone());
                 }

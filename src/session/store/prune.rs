@@ -19,9 +19,16 @@ use crate::session::{Error, Index, Listing, Session, Store};
 
 /// How long a tapped client is expected to retry a write whose outcome it never saw.
 const RETRY_WINDOW: Duration = Duration::from_secs(86_400);
-/// How the name of a marker file begins until it is whole, and the age at which a crash has left it.
-const DRAFT: &str = ".draft";
-const STALE_DRAFT: Duration = Duration::from_secs(3_600);
+/// The prefix of a file of markers that is still being written.
+const TEMPORARY_PREFIX: &str = ".draft";
+/// A temporary file of this age was left by a crash.
+const STALE_TEMPORARY_AGE: Duration = Duration::from_secs(3_600);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PruneMode {
+    DryRun,
+    Remove,
+}
 
 /// Why a session stays although it is old enough to go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -69,17 +76,17 @@ impl Store {
     pub fn prune(
         &self,
         age: Duration,
-        is_dry: bool,
+        mode: PruneMode,
         mut report: impl FnMut(Result<PruneResult, Error>),
     ) -> Result<(), Error> {
         let before = Time(Timestamp::now().as_microsecond()) - age;
         let listings = self.list(|error| report(Err(error.into())))?;
         let baselines = baselines(&listings)?;
-        if !is_dry {
-            self.remove_stale_drafts();
+        if mode == PruneMode::Remove {
+            self.remove_stale_temporaries();
         }
         for listing in listings.iter().filter(|listing| listing.modified.as_microsecond() <= before.0) {
-            match self.prune_one(listing, &baselines, is_dry) {
+            match self.prune_one(listing, &baselines, mode) {
                 // Another process has pruned it meanwhile.
                 Err(_) if !listing.path.exists() => {}
                 outcome => report(outcome),
@@ -88,7 +95,7 @@ impl Store {
         Ok(())
     }
 
-    fn prune_one(&self, listing: &Listing, baselines: &Baselines, is_dry: bool) -> Result<PruneResult, Error> {
+    fn prune_one(&self, listing: &Listing, baselines: &Baselines, mode: PruneMode) -> Result<PruneResult, Error> {
         let Listing { summary, path, bytes, .. } = listing;
         let id = summary.id.clone();
         let bytes = *bytes;
@@ -104,31 +111,31 @@ impl Store {
         if pruned.kept_for.is_some() {
             return Ok(pruned);
         }
-        if is_dry {
+        if mode == PruneMode::DryRun {
             (pruned.markers, pruned.marker_bytes) = write_markers(&session, io::sink()).map_err(failed)?;
             return Ok(pruned);
         }
         let directory = self.home.markers();
-        let draft = platform::create_private_directory(&directory)
-            .and_then(|()| NamedTempFile::with_prefix_in(DRAFT, &directory));
-        let draft = draft.map_err(failed)?;
-        let (markers, marker_bytes) = write_markers(&session, draft.as_file()).map_err(failed)?;
-        // The draft is synced before the index is locked, and renamed only after that.
+        let temporary = platform::create_private_directory(&directory)
+            .and_then(|()| NamedTempFile::with_prefix_in(TEMPORARY_PREFIX, &directory));
+        let temporary = temporary.map_err(failed)?;
+        let (markers, marker_bytes) = write_markers(&session, temporary.as_file()).map_err(failed)?;
+        // The file is synced before the index is locked, and renamed only after that.
         if markers > 0 {
-            draft.as_file().sync_all().map_err(failed)?;
+            temporary.as_file().sync_all().map_err(failed)?;
         }
 
         // Nobody looks up a key while the index is held, and nobody adopts the session while it is locked.
         let index = Index::lock(self)?;
         let is_unchanged = |metadata: fs::Metadata| {
-            platform::is_linked(&metadata) && metadata.len() == bytes && bytes == session.extent().1
+            platform::is_linked(&metadata) && metadata.len() == bytes && bytes == session.extent().total
         };
         if file.try_lock_shared().is_err() || !file.metadata().is_ok_and(is_unchanged) {
             path.metadata().map_err(failed)?;
             return Ok(PruneResult { kept_for: Some(KeepReason::Live), ..pruned });
         }
         if markers > 0 {
-            draft.persist(self.marker_of(path)).map_err(|error| failed(error.error))?;
+            temporary.persist(self.marker_of(path)).map_err(|error| failed(error.error))?;
             platform::sync_directory(&directory).map_err(failed)?;
             platform::sync_directory(self.home.data()).map_err(failed)?;
         }
@@ -137,10 +144,10 @@ impl Store {
         Ok(PruneResult { removed: true, markers, marker_bytes, ..pruned })
     }
 
-    fn remove_stale_drafts(&self) {
+    fn remove_stale_temporaries(&self) {
         for entry in fs::read_dir(self.home.markers()).into_iter().flatten().flatten() {
             let age = entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|at| at.elapsed().ok());
-            if entry.file_name().to_string_lossy().starts_with(DRAFT) && age > Some(STALE_DRAFT) {
+            if entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX) && age > Some(STALE_TEMPORARY_AGE) {
                 _ = fs::remove_file(entry.path());
             }
         }

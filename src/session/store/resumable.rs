@@ -59,7 +59,7 @@ impl Store {
             }
             let Ok(Some(session)) = load_tap_session(&path, peer) else { continue };
             if !session.is_live {
-                notes.push((file_name(&path), session.extent().0 as i64, resumable_until(&session)));
+                notes.push((file_name(&path), session.extent().read as i64, resumable_until(&session)));
             }
             visit(&session)?;
         }

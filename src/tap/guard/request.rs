@@ -38,7 +38,7 @@ pub struct GuardedRequest<'a> {
     pub round: Option<Round>,
     /// Builds the spec of its call under some rules.
     pub spec: &'a dyn Fn(ToolRules) -> CallSpec,
-    /// Its result has been paused at a breakpoint.
+    /// The request's result has been paused at a breakpoint.
     pub was_reviewed: Cell<bool>,
     /// What it gets if the matcher lets it pass, after its client's user was asked and did not want it sent.
     pub instead_of_passing: Cell<Option<Refusal>>,

@@ -12,7 +12,7 @@ use crate::replay::comparison::Line;
 use crate::replay::export::{self, Format, Mask};
 use crate::replay::{diff, rerun};
 use crate::runtime::Runtime;
-use crate::session::{Filter, Session, Severity, Store};
+use crate::session::{Filter, PruneMode, Session, Severity, Store};
 use crate::util::text::{plural, size};
 
 /// The most lines in a report.
@@ -23,12 +23,6 @@ pub enum FileJob {
     Check(Vec<PathBuf>),
     Compare { before: PathBuf, after: PathBuf },
     Prune { age: Duration, mode: PruneMode },
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum PruneMode {
-    DryRun,
-    Remove,
 }
 
 /// The lines of a report, as they are found.
@@ -136,7 +130,7 @@ fn prune(store: &Store, age: Duration, mode: PruneMode) -> Result<Reply> {
     let mut removed = Vec::new();
     let mut freed = 0;
     let mut kept = Vec::new();
-    store.prune(age, is_dry, |outcome| match outcome {
+    store.prune(age, mode, |outcome| match outcome {
         Ok(pruned) => match pruned.kept_for {
             Some(reason) => kept.push(format!("• {} stays: {}.", pruned.id, reason.meaning())),
             None => {

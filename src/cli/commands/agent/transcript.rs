@@ -200,7 +200,7 @@ fn remark(call: &Call, result: &ToolOutput) -> Option<String> {
     if result.edited {
         return Some("The model was given the operator's result.".into());
     }
-    match result.telling {
+    match result.guard_response {
         Some(GuardResponse::HandedOver | GuardResponse::AlreadyRan) => {
             Some("The model asked for it again, and it was not sent.".into())
         }

@@ -194,7 +194,7 @@ impl Indexer {
             return Ok(Published::Part);
         }
         let published = publish(db, &self.store, session, *inode)?;
-        if published == Published::All && !session.is_live && session.extent().0 < KEEP_LOADED_BYTES {
+        if published == Published::All && !session.is_live && session.extent().read < KEEP_LOADED_BYTES {
             self.loaded.remove(name);
         }
         Ok(published)
@@ -217,8 +217,9 @@ fn load<'a>(
     let path = store.locate(name);
     let file = path.metadata().map_err(journal::Error::reading(&path))?;
     let inode = platform::inode(&file);
-    let is_current =
-        |known: &Loaded| known.inode == inode && known.session.path() == path && known.session.extent().0 <= file.len();
+    let is_current = |known: &Loaded| {
+        known.inode == inode && known.session.path() == path && known.session.extent().read <= file.len()
+    };
     let entry = match loaded.entry(name.to_owned()) {
         Entry::Occupied(known) if is_current(known.get()) => known.into_mut(),
         entry => {

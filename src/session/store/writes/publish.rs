@@ -43,7 +43,7 @@ pub(super) fn publish(db: &Connection, store: &Store, session: &Session, inode: 
     let table = PriorCallTable::new(db);
     let clock = session.state.last_moment();
     let clock_offset = clock.wall.0.saturating_sub(clock.steady.0);
-    let bytes = session.extent().0;
+    let bytes = session.extent().read;
 
     let indexed = Progress::of(db, &name)?;
     let file = path.metadata().map_err(journal::Error::reading(path))?;
