@@ -83,6 +83,14 @@ pub fn is_challenge(call: &Call, request: usize, response: GuardResponse) -> boo
     response == GuardResponse::AlreadyRan || (response == GuardResponse::Unknown && challenges_doubt)
 }
 
+/// Whether a response waits until `retry::BATCH_WINDOW` after its request. The equal request that comes after such a
+/// response is sent, so one that was sent alongside has to reach the guard first.
+pub fn is_held_back(call: &Call, request: usize, response: GuardResponse) -> bool {
+    let is_handed_over_once =
+        response == GuardResponse::HandedOver && !call.client_requests()[request].terms.has_same_key;
+    is_handed_over_once || is_challenge(call, request, response)
+}
+
 /// Whether a request that has no response yet ends when its client hangs up.
 ///
 /// What the client sent before it hung up still goes, but nothing is held or sent again for it.

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::cancellation::{CancelPolicy, Departure};
 use crate::engine::guard::OnDoubt;
 use crate::engine::retry::{ChallengeId, MissedResult};
-use crate::engine::{Call, CallId, Caller};
+use crate::engine::{Call, CallId, Caller, Digest};
 use crate::protocol::mcp::{self, CROSSING_TIME, CancelReason, ClientInfo, Id, Requester};
 use crate::protocol::wire_message::WireMessage;
 
@@ -35,8 +35,8 @@ pub struct PendingRequest {
     scope: IdScope,
     /// Present on HTTP, where several callers share the guard.
     pub caller: Option<Caller>,
-    /// The challenge that is its answer.
-    pub challenge: Cell<Option<ChallengeId>>,
+    /// The challenge that is its answer, with its own fingerprint.
+    pub challenge: Cell<Option<(ChallengeId, Digest)>>,
     pub requester: Arc<Requester>,
     /// The server's response is an HTTP error, and the client has not been given another status.
     pub can_get_http_error: Cell<bool>,

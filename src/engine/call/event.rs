@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::guard::{GuardResponse, RetryTerms};
+use super::client_request::{GuardResponse, RetryTerms};
 use crate::engine::{
     AbandonReason, CallId, Claims, ClientKey, Digest, FaultEvent, GroupOutcome, MessageRef, Outcome, PausePoint,
     Question, RecordRef, Round, Rules, TaskId, TaskUpdate, VerifyRun,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::guard::{GuardResponse, RetryTerms};
+use super::client_request::{GuardResponse, RetryTerms};
 use crate::engine::{
     AbandonReason, Approval, Call, CallEvent, CallId, Cause, ChunkRef, EffectCount, FaultEvent, FaultSite, Goal,
     GroupOutcome, InjectedFault, MessageRef, Moment, Outcome, ResolvedBy, RunRequest, StatusMessage, StopReason, Task,

@@ -2,7 +2,7 @@
 
 use super::{Decision, Match, MissedResult, Origin, PriorCall, Response, Status, Step};
 use crate::engine::Time;
-use crate::engine::guard::RetryTerms;
+use crate::engine::call::client_request::RetryTerms;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Action<'a> {

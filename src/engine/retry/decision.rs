@@ -1,7 +1,7 @@
 //! What the matcher returns.
 
 use super::{ChallengeId, MissedResult};
-use crate::engine::guard::RetryTerms;
+use crate::engine::call::client_request::RetryTerms;
 use crate::engine::{CallId, Relation};
 
 /// In order of precedence: of the responses that several earlier calls ask for, the last one here wins.

@@ -7,7 +7,7 @@ use super::{
     Challenge, Decision, Likeness, Match, Origin, PriorCall, Reason, Request, Response, Status, Step, ToolClass,
     challenge,
 };
-use crate::engine::guard::{OnDoubt, RetryTerms};
+use crate::engine::call::client_request::{OnDoubt, RetryTerms};
 use crate::engine::{Acceptance, CallId, Relation, Time};
 
 /// What is known of the past, for one request.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Delivery, MissedResult, RECENT, Shape};
-use crate::engine::guard::{ClientRequest, GuardResponse, OnDoubt};
+use crate::engine::call::client_request::{ClientRequest, GuardResponse, OnDoubt};
 use crate::engine::{
     Attempt, Call, CallId, Callers, ClientKey, Digest, Goal, KeyOrigin, Moment, Repeats, Round, State, Time,
     VerifyPurpose, VerifyVerdict,
@@ -127,7 +127,7 @@ impl PriorCall {
             round: call.rounds().received(),
             callers: call.callers.clone(),
             status: status_of(call, is_in_flight),
-            had_verify_rule: call.rules.verify.as_ref().is_some_and(|spec| !spec.finds_tasks),
+            had_verify_rule: call.rules.has_lookup(),
             repeats: call.rules.repeats,
             is_in_flight,
             may_not_have_started: call.gaps.sending,
@@ -180,8 +180,19 @@ impl PriorCall {
     pub fn matters_to_similar_until(&self) -> Time {
         match self.status {
             Status::NotRun => Time(i64::MIN),
+            Status::Open if self.delivery == Delivery::Seen && self.hang_up.is_none() => Time(i64::MIN),
             Status::Open => self.matters_to_equal_until(),
             _ => self.matters_to_equal_until().min(self.last_active + RECENT),
+        }
+    }
+
+    /// A similar request that arrives within [`BATCH_GAP`](super::BATCH_GAP) of this time was sent beside the call, and
+    /// does not match it.
+    pub fn batch_time(&self) -> Option<Time> {
+        let is_healthy = matches!(self.status, Status::Open | Status::Succeeded) && self.hang_up.is_none();
+        match self.delivery {
+            Delivery::Awaited { since, .. } if is_healthy => Some(since),
+            _ => None,
         }
     }
 

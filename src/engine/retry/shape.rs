@@ -1,10 +1,10 @@
 //! Tells whether two requests for one tool are about the same thing, although their arguments differ.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Likeness;
 use crate::engine::{CallKind, Identity};
@@ -18,22 +18,19 @@ const MAX_PATH_BYTES: usize = 256;
 const MIN_UNSPACED_TEXT: usize = 5;
 
 /// Arguments that say how a request is made and not what it is about, in lower case and without separators.
-const PLUMBING: [&str; 14] = [
+const PLUMBING: [&str; 9] = [
     "attempt",
     "clientrequestid",
     "correlationid",
+    "maxretries",
     "nonce",
+    "requestid",
     "retries",
-    "retry",
-    "timeout",
-    "timeoutms",
-    "timeouts",
-    "timeoutsec",
-    "timeoutseconds",
-    "timeoutsecs",
     "traceid",
     "traceparent",
 ];
+/// The same for the starts of names, such as `timeout_ms`, `retryCount` and `idempotencyKey`.
+const PLUMBING_PREFIXES: [&str; 3] = ["idempotency", "retry", "timeout"];
 /// The fields of an A2A message that a client may make up anew for a retry.
 const MESSAGE_PLUMBING: [&str; 3] = ["messageId", "message_id", "role"];
 const CONTEXT_FIELDS: [&str; 2] = ["contextId", "context_id"];
@@ -49,7 +46,7 @@ enum Leaf {
     /// A number, a boolean or a single word.
     Value(u64),
     FreeText(u64),
-    /// The recording does not have the value, so it may equal any other.
+    /// The recording does not have the value, or there was no room for it, so it may equal any other.
     Hidden,
 }
 
@@ -57,7 +54,20 @@ impl Shape {
     /// The shape of a call's arguments. A string that `is_hidden` stands for a value that was not recorded.
     pub fn of(kind: CallKind, arguments: &Value, is_hidden: &dyn Fn(&str) -> bool) -> Shape {
         let mut shape = Shape::default();
-        shape.add(String::new(), arguments, is_hidden);
+        // Breadth first, so that a long list cannot crowd out the arguments beside it.
+        let mut queue = VecDeque::from([(String::new(), arguments)]);
+        let mut room = MAX_VALUES;
+        while let Some((path, value)) = queue.pop_front() {
+            let child_count = value.as_array().map(Vec::len).or(value.as_object().map(Map::len)).unwrap_or(0);
+            if child_count > room {
+                shape.0.insert(path, Leaf::Hidden);
+            } else if child_count > 0 {
+                room -= child_count;
+                queue.extend(children(value).into_iter().map(|(name, child)| (child_path(&path, &name), child)));
+            } else if let Some(leaf) = Leaf::of(value, is_hidden) {
+                shape.0.insert(path, leaf);
+            }
+        }
         if kind == CallKind::Send {
             shape.0.retain(|path, _| !MESSAGE_PLUMBING.contains(&path.as_str()));
         }
@@ -135,35 +145,36 @@ impl Shape {
     fn hides(&self, name: &str) -> bool {
         self.0.iter().any(|(path, leaf)| *leaf == Leaf::Hidden && (is_within(path, name) || is_within(name, path)))
     }
+}
 
-    fn add(&mut self, path: String, value: &Value, is_hidden: &dyn Fn(&str) -> bool) {
-        if self.0.len() >= MAX_VALUES {
-            return;
+impl Leaf {
+    /// Returns `None` for a null and for anything empty, which models write for an argument that they leave out.
+    fn of(value: &Value, is_hidden: &dyn Fn(&str) -> bool) -> Option<Leaf> {
+        match value {
+            Value::Null | Value::Array(_) | Value::Object(_) => None,
+            Value::String(text) if text.trim().is_empty() => None,
+            Value::String(text) if is_hidden(text) => Some(Leaf::Hidden),
+            Value::String(text) if is_free_text(text.trim()) => Some(Leaf::FreeText(hash(text.trim()))),
+            Value::String(text) => Some(Leaf::Value(hash(text.trim()))),
+            Value::Bool(_) | Value::Number(_) => Some(Leaf::Value(hash(&value.to_string()))),
         }
-        let leaf = match value {
-            Value::Object(fields) => {
-                // The order is fixed, so that two equal objects reach the limit at the same field.
-                for (name, field) in fields.iter().collect::<BTreeMap<&String, &Value>>() {
-                    self.add(child_path(&path, name), field, is_hidden);
-                }
-                return;
-            }
-            Value::Array(items) => {
-                for (position, item) in items.iter().enumerate().take(MAX_VALUES) {
-                    self.add(child_path(&path, &position.to_string()), item, is_hidden);
-                }
-                return;
-            }
-            // Models write a null or an empty string for an argument that they mean to leave out.
-            Value::Null => return,
-            Value::String(text) if text.trim().is_empty() => return,
-            Value::String(text) if is_hidden(text) => Leaf::Hidden,
-            Value::String(text) if is_free_text(text.trim()) => Leaf::FreeText(hash(text.trim())),
-            Value::String(text) => Leaf::Value(hash(text.trim())),
-            Value::Bool(_) | Value::Number(_) => Leaf::Value(hash(&value.to_string())),
-        };
-        self.0.insert(path, leaf);
     }
+}
+
+/// An array's items, or an object's fields in a fixed order, so that equal objects reach the limit at the same field.
+fn children(value: &Value) -> Vec<(String, &Value)> {
+    if let Value::Array(items) = value {
+        let mut items: Vec<&Value> = items.iter().collect();
+        // A model may list the same recipients or labels in another order.
+        if !items.iter().any(|item| item.is_array() || item.is_object()) {
+            items.sort_by_cached_key(|item| item.as_str().map_or_else(|| item.to_string(), str::to_lowercase));
+        }
+        return items.into_iter().enumerate().map(|(position, item)| (position.to_string(), item)).collect();
+    }
+    let mut fields: Vec<(String, &Value)> =
+        value.as_object().into_iter().flatten().map(|(name, field)| (name.clone(), field)).collect();
+    fields.sort_by(|(one, _), (other, _)| one.cmp(other));
+    fields
 }
 
 fn child_path(parent: &str, name: &str) -> String {
@@ -177,7 +188,7 @@ fn is_within(path: &str, ancestor: &str) -> bool {
 
 fn is_plumbing(path: &str) -> bool {
     let name = path.rsplit('.').next().unwrap_or(path).to_lowercase().replace(['_', '-'], "");
-    PLUMBING.contains(&name.as_str())
+    PLUMBING.contains(&name.as_str()) || PLUMBING_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 fn is_free_text(text: &str) -> bool {
@@ -186,10 +197,17 @@ fn is_free_text(text: &str) -> bool {
     text.contains(char::is_whitespace) || text.chars().filter(is_unspaced).nth(MIN_UNSPACED_TEXT - 1).is_some()
 }
 
-/// Hashes a value so that its spelling does not count: `"USD"` is `"usd"`, and `"40"` is `40` and `40.00`.
+/// Hashes a value so that its spelling does not count: `"USD"` is `"usd"`, and `1000` is `"1,000.00"`.
 fn hash(text: &str) -> u64 {
-    let is_decimal = text.contains('.') && text.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte));
-    let text =
-        if is_decimal && text.parse::<f64>().is_ok() { text.trim_end_matches('0').trim_end_matches('.') } else { text };
-    u128::from_le_bytes(digest_of(&text.to_lowercase()).0) as u64
+    let spelling = plain_number(text).unwrap_or_else(|| text.to_lowercase());
+    u128::from_le_bytes(digest_of(&spelling).0) as u64
+}
+
+/// A decimal number without separators and needless zeros. Every other digit is kept, since it may be a long id.
+fn plain_number(text: &str) -> Option<String> {
+    let digits = text.replace(',', "");
+    let (sign, digits) = digits.strip_prefix('-').map_or(("", &*digits), |rest| ("-", rest));
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let is_number = whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    is_number.then(|| format!("{sign}{}.{}", whole.trim_start_matches('0'), fraction.trim_end_matches('0')))
 }

@@ -4,7 +4,7 @@ use super::{
     History, Likeness, Match, MissedResult, Origin, PriorCall, RECENT, Reason, Request, Response, Status, Step,
     ToolClass,
 };
-use crate::engine::guard::{OnDoubt, RetryTerms};
+use crate::engine::call::client_request::{OnDoubt, RetryTerms};
 use crate::engine::{CallKind, Relation, Repeats};
 
 /// A request, and an earlier call that it equals or resembles.
@@ -235,18 +235,23 @@ fn relation(request: &Request<'_>, earlier: &PriorCall) -> Relation {
 }
 
 fn likeness(request: &Request<'_>, earlier: &PriorCall) -> Option<Likeness> {
-    // Two keys of the client's own mean two calls, except that a client makes up a key for each message.
-    let has_other_key =
-        request.key.is_some_and(|key| earlier.is_keyed_by_client && !earlier.client_keys.contains(&key));
-    let has_other_input = request.round.is_some_and(|round| !earlier.round.is_some_and(|had| had.matches(round)));
-    if (has_other_key && request.policy.kind != CallKind::Send) || has_other_input {
+    if request.round.is_some_and(|round| !earlier.round.is_some_and(|had| had.matches(round))) {
         return None;
     }
-    if earlier.is_equal_to(request.fingerprints) {
+    // A client makes up a key for each message. Otherwise another key means another call, unless an LLM has made it
+    // up for its retry, so the two requests are only similar.
+    let has_other_key = request.policy.kind != CallKind::Send
+        && request.key.is_some_and(|key| earlier.is_keyed_by_client && !earlier.client_keys.contains(&key));
+    let has_equal_arguments = earlier.is_equal_to(request.fingerprints);
+    if has_equal_arguments && !has_other_key {
         return Some(Likeness::Equal);
     }
     if !is_recent(request, earlier) {
         return None;
+    }
+    if has_equal_arguments {
+        let has_identity = request.policy.identity.is_some_and(|identity| identity.is_declared);
+        return Some(if has_identity { Likeness::SameIdentity } else { Likeness::Similar });
     }
     request.shape?.likeness(earlier.shape.as_ref()?, request.policy.identity)
 }

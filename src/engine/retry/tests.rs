@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Response::{Block, Challenge as Challenged, HandOver, Pass};
 use super::*;
-use crate::engine::guard::{GuardResponse, OnDoubt, RetryTerms};
+use crate::engine::call::client_request::{GuardResponse, OnDoubt, RetryTerms};
 use crate::engine::tests::blank_call;
 use crate::engine::{
     AbandonReason, Acceptance, Approval, Call, CallEvent, CallId, CallKind, Caller, Cause, Claims, ClientKey, Contract,
@@ -181,6 +181,18 @@ fn row_2_hands_over_for_the_clients_own_key_at_any_age() {
 }
 
 #[test]
+fn a_new_key_is_challenged_only_after_a_recent_miss() {
+    let keyed = |status, delivery| {
+        [PriorCall { client_keys: vec![client_key("k-1")], is_keyed_by_client: true, ..earlier(status, delivery) }]
+    };
+    let case = || Case { key: Some(client_key("k-2")), ..Case::default() };
+    assert_eq!(case().decide(&keyed(Status::InDoubt, MISSED)).response(), Challenged);
+    assert_eq!(case().decide(&keyed(Status::Succeeded, MISSED)).response(), Challenged);
+    assert_eq!(case().decide(&keyed(Status::Succeeded, Delivery::Seen)).response(), Pass);
+    assert_eq!(Case { arrived: at(601), ..case() }.decide(&keyed(Status::InDoubt, MISSED)).response(), Pass);
+}
+
+#[test]
 fn a_key_that_only_the_retry_has_does_not_make_it_a_new_call() {
     assert_eq!(Case { key: Some(client_key("k-1")), ..Case::default() }.against(Status::InDoubt, MISSED), Block);
 }
@@ -312,6 +324,7 @@ fn requests_are_similar_if_only_their_wording_differs() {
         (json!({"note": "retry"}), true),
         (json!({"amount": "40.00"}), true),
         (json!({"order": "a-1"}), true),
+        (json!({"amount": "040."}), true),
         (json!({"amount": null, "priority": "high"}), true),
         (json!({"timeoutMs": 9_000}), true),
         (json!({"order": "<mask>"}), true),
@@ -325,8 +338,21 @@ fn requests_are_similar_if_only_their_wording_differs() {
         assert_eq!(shape(&first).likeness(&shape(&second), None).is_some(), is_similar, "{change}");
         assert_eq!(shape(&second).likeness(&shape(&first), None).is_some(), is_similar, "{change}");
     }
+    assert_eq!(
+        shape(&json!({"to": ["a", "b"]})).likeness(&shape(&json!({"to": ["b", "a"]})), None),
+        Some(Likeness::Similar)
+    );
     let [one, other] = ["请今天发货给客户", "今天请给客户发货"].map(|body| shape(&json!({"body": body})));
     assert_eq!(one.likeness(&other, None), Some(Likeness::Similar));
+}
+
+#[test]
+fn a_long_list_does_not_hide_the_arguments_beside_it() {
+    let identity = Identity { arguments: vec!["order".into()], is_declared: true };
+    let with =
+        |order: &str, sku: &str| shape(&json!({"items": vec![json!({"sku": sku, "count": 1}); 600], "order": order}));
+    assert_eq!(with("A", "x").likeness(&with("A", "y"), Some(&identity)), Some(Likeness::SameIdentity));
+    assert_eq!(with("A", "x").likeness(&with("B", "x"), None), None);
 }
 
 #[test]

@@ -178,6 +178,8 @@ impl Findings {
     fn class(&self) -> ErrorClass {
         if let Some(loss) = self.signs.iter().find_map(|found| self.loss(found)) {
             ErrorClass::LostReply(loss)
+        } else if self.has_overruled_loss() {
+            ErrorClass::Other
         } else if self.has_any(&[Sign::RateLimit])
             || (self.has_any(&[Sign::Unavailable]) && self.has_any(&[Sign::RetryAfter]))
         {
@@ -187,6 +189,23 @@ impl Findings {
         } else {
             ErrorClass::Other
         }
+    }
+
+    /// Whether the text mentions a loss apart from its more exact cause. That may have been another attempt's, so the
+    /// text does not show that nothing ran.
+    fn has_overruled_loss(&self) -> bool {
+        let is_loss = |found: &&Finding| {
+            matches!(
+                found.sign,
+                Sign::ReadTimeout | Sign::Timeout | Sign::Abort | Sign::BrokenConnection | Sign::ServerError
+            )
+        };
+        let is_part_of_cause = |found: &Finding| {
+            self.signs
+                .iter()
+                .any(|cause| cause.sign == Sign::NotConnected && cause.start < found.end && found.start < cause.end)
+        };
+        !self.signs.iter().filter(is_loss).all(is_part_of_cause)
     }
 
     /// The loss that a sign shows, unless the rest of the text gives a more exact cause.

@@ -1,40 +1,12 @@
 //! Keeps the challenges that a client has been given in the index, where any guard of the peer finds them.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
-
 use super::Guard;
 use super::request::GuardedRequest;
+use crate::engine::CallId;
 use crate::engine::retry::is_challenge_in_time;
-use crate::engine::{CallId, Digest};
 use crate::runtime::Error;
 use crate::session::LockedWrites;
 use crate::tap::session::TapSession;
-
-/// How many requests [`LateChallenges`] remembers. One that it forgets only waits once more.
-const MAX_LATE_CHALLENGES: usize = 256;
-
-/// The requests whose latest challenge came too late to clear anything.
-///
-/// Such a request does not wait again, or an answer that never comes would make each of its challenges late.
-#[derive(Default)]
-pub struct LateChallenges(RefCell<VecDeque<Digest>>);
-
-impl LateChallenges {
-    pub fn includes(&self, request: Digest) -> bool {
-        self.0.borrow().contains(&request)
-    }
-
-    fn add(&self, request: Digest) {
-        let mut requests = self.0.borrow_mut();
-        requests.push_front(request);
-        requests.truncate(MAX_LATE_CHALLENGES);
-    }
-
-    fn remove(&self, request: Digest) {
-        self.0.borrow_mut().retain(|other| *other != request);
-    }
-}
 
 /// Notes a challenge `about` some earlier calls, which is about to be given to the client.
 ///
@@ -47,7 +19,7 @@ pub async fn record(
 ) -> Result<(), Error> {
     let pending = request.pending;
     let is_in_time = is_challenge_in_time(&request.rules.rules, request.call_kind(), pending.received_at.elapsed());
-    if about.is_empty() || pending.may_have_left.get() {
+    if about.is_empty() || pending.has_left() || pending.may_have_left.get() {
         return Ok(());
     }
     if !is_in_time {
@@ -65,6 +37,6 @@ pub async fn record(
         )?)
     };
     let added = guard.writes.with_lock(&session.recorder, session.address.identity, || pending.has_left(), add).await?;
-    pending.challenge.set(added);
+    pending.challenge.set(added.map(|id| (id, request.fingerprint)));
     Ok(())
 }

@@ -9,6 +9,7 @@ mod challenge;
 mod client;
 mod elicitation;
 mod mcp;
+mod recent_requests;
 mod refusal;
 mod request;
 mod requests;
@@ -26,9 +27,9 @@ use super::session::TapSession;
 use super::setup::Setup;
 use crate::runtime::SharedWrites;
 pub use a2a::{GuardedSend, SendOutcome, StreamEnd};
-use challenge::LateChallenges;
 use elicitation::Questions;
 pub use mcp::{GuardedToolCall, Served, Upstream};
+use recent_requests::RecentRequests;
 use requests::RequestTracker;
 use tools::KnownTools;
 
@@ -44,7 +45,9 @@ pub struct Guard {
     setup: Rc<Setup>,
     session: Option<Rc<TapSession>>,
     writes: Rc<SharedWrites>,
-    late_challenges: LateChallenges,
+    /// The requests whose latest challenge came too late to clear anything. They do not wait again, or an answer that
+    /// never comes would make each of their challenges late.
+    late_challenges: RecentRequests,
 }
 
 impl Guard {
@@ -65,7 +68,7 @@ impl Guard {
             setup: setup.clone(),
             session,
             writes,
-            late_challenges: LateChallenges::default(),
+            late_challenges: RecentRequests::default(),
         })
     }
 

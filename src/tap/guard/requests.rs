@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
+use super::recent_requests::RecentRequests;
 use crate::engine::guard::{ClientRequest, GuardResponse, RetryTerms};
 use crate::engine::retry::{HangUp, MissedResult};
 use crate::engine::{AbandonReason, Acceptance, Call, CallId, Caller, FaultSite, Relation, State};
@@ -23,11 +24,18 @@ pub struct RequestTracker {
     pub pending: PendingRequests,
     session: Option<Rc<TapSession>>,
     writes: Rc<SharedWrites>,
+    /// The requests whose latest challenge was withdrawn, because a cancellation came after it.
+    cancelled_challenges: RecentRequests,
 }
 
 impl RequestTracker {
     pub fn new(session: Option<Rc<TapSession>>, writes: Rc<SharedWrites>) -> RequestTracker {
-        RequestTracker { pending: PendingRequests::default(), session, writes }
+        RequestTracker {
+            pending: PendingRequests::default(),
+            session,
+            writes,
+            cancelled_challenges: RecentRequests::default(),
+        }
     }
 
     /// Handles a cancellation. Returns false if it is to be forwarded to the peer as it is.
@@ -140,7 +148,17 @@ impl RequestTracker {
     /// The client may not have seen the answer to this request.
     fn mark_possibly_missed(&self, pending: &PendingRequest) {
         pending.may_have_left.set(true);
-        self.withdraw_challenge(pending);
+        // Some clients cancel after every answer. Their second challenge has to count, or no repeat could ever be sent.
+        match pending.challenge.get() {
+            Some((_, request)) if self.cancelled_challenges.includes(request) => {
+                self.cancelled_challenges.remove(request)
+            }
+            Some((_, request)) => {
+                self.cancelled_challenges.add(request);
+                self.withdraw_challenge(pending);
+            }
+            None => {}
+        }
         _ = self.record_step(pending, ClientRequestStep::MayHaveLeft);
     }
 
@@ -187,7 +205,7 @@ impl RequestTracker {
 
     /// A challenge that the client may not have seen clears nothing.
     fn withdraw_challenge(&self, pending: &PendingRequest) {
-        if let Some(challenge) = pending.challenge.take() {
+        if let Some((challenge, _)) = pending.challenge.take() {
             self.change_index(move |mut writes| Ok(writes.remove_challenge(challenge)?));
         }
     }
@@ -195,7 +213,7 @@ impl RequestTracker {
     /// The response to a request has been written to its client.
     pub(super) fn delivered(&self, pending: &PendingRequest) {
         _ = self.record_step(pending, ClientRequestStep::Delivered);
-        if let Some(challenge) = pending.challenge.get() {
+        if let Some((challenge, _)) = pending.challenge.get() {
             self.change_index(move |mut writes| Ok(writes.mark_challenge_delivered(challenge)?));
         }
     }

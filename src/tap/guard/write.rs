@@ -114,10 +114,10 @@ impl Guard {
                 (next, call.state(), guard::ends_at_hang_up(&call, request_index))
             };
             let is_paused = recorder.call(call_index).paused().is_some();
-            // A send's events are streamed while it waits, so its challenge cannot be held back.
+            // A send's events are streamed while it waits, so its response cannot be held back.
             let holds_back = |response| {
                 write.kind == RequestKind::Write
-                    && is_challenge(&recorder.call(call_index), request_index, response)
+                    && guard::is_held_back(&recorder.call(call_index), request_index, response)
                     && now < received_at + BATCH_WINDOW
             };
             let is_cleared_to_run = std::mem::take(&mut may_start_run);

@@ -99,7 +99,7 @@ impl World<'_> {
             let call = self.latest_call(write);
             let is_in_doubt = call.state() == State::InDoubt && call.open_attempt().is_none();
             let is_callers = call.callers.contains(&request.caller);
-            // Two keys of the client's own mean two calls.
+            // A request with another key of the client's own is only similar, so a challenge can clear it.
             let has_other_key =
                 key.is_some() && self.requests_for(write).any(|earlier| self.intents[earlier.intent].key != *key);
             assert!(

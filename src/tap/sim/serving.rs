@@ -36,7 +36,7 @@ impl World<'_> {
         let timeouts = Timeouts::of(&self.client_of(request).rules);
         let command = guard::next(call, position, timeouts, self.now + guard.skew).expect("the guard forgot a request");
         let due = match command {
-            GuardCommand::Respond(response) if guard::is_challenge(call, position, response) => {
+            GuardCommand::Respond(response) if guard::is_held_back(call, position, response) => {
                 self.requests[request].sent_at + BATCH_WINDOW
             }
             // The answer may still come, and a retry in the next guard needs it.

@@ -106,7 +106,8 @@ fn no_action_on_a_tapped_call_follows_an_untrusted_file() {
         let rules = format!("contract = 'idempotent'\n{REFUND_AS_LOOKUP}\ncompensate = {{ tool = 'refund' }}");
         check_out(&home, &format!("[peers.shop]\n{}\n[peers.shop.tools.charge]\n{rules}", server.address()));
         let client = Client::new(&home, &server, "--guard");
-        assert_eq!(guard_outcome(&client.call("charge", "A")), "unknown!");
+        let outcomes = [(); 2].map(|()| guard_outcome(&client.call("charge", "A")));
+        assert_eq!(outcomes, ["passed!", "unknown!"]);
         let id = home.await_call("state:in_doubt");
         let act = || {
             home.plain(&format!("verify {id}")).exits(3).says("is not trusted");

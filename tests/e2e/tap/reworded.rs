@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Client, Generation, Home, Server, Transport, Turn, VERIFY, guard_outcome};
+use crate::support::{Client, Generation, Home, RETRY_GAP, Server, Transport, Turn, VERIFY, eventually, guard_outcome};
 
 fn charge(client: &Client, arguments: Value) -> u64 {
     client.ask("tools/call", json!({"name": "charge", "arguments": arguments}))
@@ -91,6 +91,44 @@ fn a_challenge_that_its_client_gave_up_on_clears_nothing() {
     client.answer(challenged);
     client.give_up(challenged);
     assert_eq!((outcome(&client, reworded()).as_str(), server.ran()), ("unknown!", 1));
+}
+
+#[test]
+fn a_request_that_is_cancelled_while_its_challenge_is_held_back_clears_nothing() {
+    let server = Server::on(Transport::Stdio, "charge", fail_first_in_doubt);
+    let home = Home::empty();
+    let client = Client::new(&home, &server, "--guard");
+    outcome(&client, first());
+    let cancelled = charge(&client, reworded());
+    eventually("the refusal", || home.recorded().contains(r#""refusal":"#).then_some(()));
+    client.give_up(cancelled);
+    std::thread::sleep(RETRY_GAP);
+    assert_eq!((outcome(&client, reworded()).as_str(), server.ran()), ("unknown!", 1));
+}
+
+#[test]
+fn an_unknown_client_that_cancels_after_every_answer_can_still_repeat_a_write() {
+    let server = Server::standard(Transport::Stdio);
+    let home = Home::empty();
+    let client = Client::new(&home, &server, "--guard");
+    let outcomes = [(); 4].map(|()| {
+        let id = charge(&client, first());
+        let answer = client.answer(id);
+        client.notify("notifications/cancelled", json!({"requestId": id, "reason": "cleaning up"}));
+        guard_outcome(&answer)
+    });
+    assert_eq!(outcomes, ["passed", "already_ran!", "already_ran!", "passed"]);
+}
+
+#[test]
+fn of_several_retries_that_come_together_one_is_handed_the_result_and_none_is_sent() {
+    let home = Home::empty();
+    let (server, client) = timed_out(Transport::Stdio, &home);
+    server.release();
+    home.await_call("state:done");
+    let batch = [(); 3].map(|()| charge(&client, first()));
+    let outcomes = batch.map(|id| guard_outcome(&client.answer(id)));
+    assert_eq!((outcomes, server.ran()), (["handed_over", "already_ran!", "already_ran!"].map(String::from), 1));
 }
 
 #[test]

@@ -63,8 +63,8 @@ pub(super) fn publish(db: &Connection, store: &Store, session: &Session, inode: 
     let first_record = if is_replaced || indexed.clock_offset != clock_offset { 0 } else { indexed.next_record };
     let changes = session.state.changes_since(first_record, BATCH_CALLS);
     let mut ids: HashSet<CallId> = changes.calls.iter().map(|index| session.calls()[*index].id).collect();
-    if changes.is_last {
-        // A hang-up, or the end of the process, changes these without an event of their own.
+    if changes.is_last && !session.is_live {
+        // The end of the process changes these without a record of its own.
         ids.extend(table.in_flight(&name)?);
         ids.extend(session.state.calls_in_progress().map(|(_, call)| call.id));
     }

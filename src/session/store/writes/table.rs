@@ -8,7 +8,7 @@ use rusqlite::{Connection, Params, Result, Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::engine::retry::{CHALLENGE_LIFETIME, Challenge, ChallengeId, History, PriorCall, Status};
+use crate::engine::retry::{BATCH_GAP, CHALLENGE_LIFETIME, Challenge, ChallengeId, History, PriorCall, Status};
 use crate::engine::{CallId, ClientKey, Digest, Time};
 
 /// `prior_calls` has a row for each fingerprint of each copy of a call. `source` names the recording that holds the copy.
@@ -18,7 +18,8 @@ const SCHEMA: &str = "
         id TEXT NOT NULL, source TEXT NOT NULL, fingerprint BLOB NOT NULL, fingerprints BLOB NOT NULL,
         generation INTEGER NOT NULL, peer BLOB NOT NULL, tool TEXT NOT NULL,
         may_have_run INTEGER NOT NULL, is_in_flight INTEGER NOT NULL, opened INTEGER NOT NULL,
-        last_requested INTEGER NOT NULL, equal_until INTEGER, similar_until INTEGER, call TEXT NOT NULL,
+        last_requested INTEGER NOT NULL, equal_until INTEGER, similar_until INTEGER, batch_time INTEGER,
+        call TEXT NOT NULL,
         UNIQUE (id, source, fingerprint)
     );
     CREATE INDEX prior_calls_by_source ON prior_calls (source, is_in_flight);
@@ -104,7 +105,7 @@ impl<'a> PriorCallTable<'a> {
         let unless_never = |until: Time| (until.0 > i64::MIN).then_some(until.0);
         for fingerprint in &call.fingerprints {
             self.execute(
-                "INSERT OR IGNORE INTO prior_calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)",
+                "INSERT OR IGNORE INTO prior_calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)",
                 params![
                     id,
                     source,
@@ -119,6 +120,7 @@ impl<'a> PriorCallTable<'a> {
                     call.last_requested.0,
                     unless_never(call.matters_to_equal_until()),
                     unless_never(call.matters_to_similar_until()),
+                    call.batch_time().map(|time| time.0),
                     to_json(call),
                 ],
             )?;
@@ -183,8 +185,12 @@ impl<'a> PriorCallTable<'a> {
     }
 
     pub fn earlier_calls(self, peer: Digest, query: &Query<'_>) -> Result<EarlierCalls> {
-        let sql = latest_copies!("peer = ?1 AND tool = ?2 AND similar_until >= ?3");
-        let mut calls = self.calls(sql, params![peer.0, query.tool, query.arrived.0])?;
+        // Leaving out the request's own batch keeps a burst of parallel writes from parsing each other's rows.
+        let sql = latest_copies!(
+            "peer = ?1 AND tool = ?2 AND similar_until >= ?3 AND (batch_time IS NULL OR batch_time NOT BETWEEN ?4 AND ?5)"
+        );
+        let (from, to) = (query.arrived - BATCH_GAP, query.arrived + BATCH_GAP);
+        let mut calls = self.calls(sql, params![peer.0, query.tool, query.arrived.0, from.0, to.0])?;
         let mut latest_equal = Vec::new();
         let mut challenges = Vec::new();
         for fingerprint in query.fingerprints {

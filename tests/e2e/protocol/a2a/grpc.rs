@@ -158,7 +158,8 @@ fn only_a_refusal_before_dispatch_proves_that_no_task_started() {
             scope.spawn(move || {
                 let courier = A2aPeer::on_send(move |rpc| rpc.end(code, "no%20way"));
                 let verdict = match code {
-                    3 | 5 | 9 | 12 => "failed 0-1",
+                    // 8 is the request to retry that HTTP makes with 429.
+                    3 | 5 | 8 | 9 | 12 => "failed 0-1",
                     _ => "in_doubt 0-1",
                 };
                 courier.home("").run("send shop go").ends(verdict).says("(no way)");

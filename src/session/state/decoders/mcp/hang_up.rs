@@ -9,9 +9,8 @@ pub(super) fn apply(context: &mut Context<'_>, decoder: &mut Decoder, hang_up: H
     for index in context.active.clone() {
         let call = &context.calls[index];
         let is_piped = hang_up.still_awaits(context.now.steady.since(call.last_requested_at()));
-        if is_piped != call.is_piped() {
-            context.apply_to_call(index, CallEvent::Piped(is_piped));
-        }
+        // The hang-up changes what a later guard makes of each of these calls, so each gets an event.
+        context.apply_to_call(index, CallEvent::Piped(is_piped));
     }
     decoder.client_closed(|call| context.calls[call].is_piped());
 }
