@@ -319,6 +319,10 @@ impl World<'_> {
                 4 => intent.arguments.with_other_amount(),
                 _ => intent.arguments,
             };
+            if intent.key.is_some() && self.rng.u8(..3) == 0 {
+                intent.key = format!("retry-{index}-{}", intent.requests_sent).parse().ok();
+                self.cover("made up a new key", true);
+            }
         }
     }
 

@@ -39,6 +39,7 @@ pub const REQUIRED: &[&str] = &[
     "ran twice: gave up silently too soon",
     "gave up silently",
     "client moved on",
+    "made up a new key",
     "cancel crossed the answer",
     "cancelled late",
     "cancelled after the answer",

@@ -63,7 +63,7 @@ impl World<'_> {
         let was_challenged =
             has_read(&|index, reply| reply.is_challenge && self.requests[index].arguments == retried.arguments);
         let is_old = retried.sent_at.since(first.sent.at) >= TEN_MINUTES;
-        let is_similar = retried.arguments == original.arguments
+        let is_similar = (retried.arguments == original.arguments && retried.key == original.key)
             || (self.tool.are_similar(original.arguments, retried.arguments) && !is_old);
         let was_hasty = (0..retry).any(|index| {
             let request = &self.requests[index];

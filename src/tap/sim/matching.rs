@@ -9,13 +9,14 @@ use crate::engine::guard::{GuardResponse, RetryTerms};
 use crate::engine::retry::{
     self, Action, BATCH_WINDOW, ChallengeId, Decision, History, Match, Policy, PriorCall, Response,
 };
-use crate::engine::{Acceptance, CallEvent, CallId, CallKind, Caller, ClientKey, Digest, Goal, Time};
+use crate::engine::{Acceptance, CallEvent, CallId, CallKind, Caller, ClientKey, Digest, Goal, Key, Time};
 use crate::session::Query;
 
 pub struct Request {
     pub intent: usize,
     pub guard: usize,
     pub arguments: Arguments,
+    pub key: Option<Key>,
     pub caller: Caller,
     pub sent_at: Time,
 
@@ -96,6 +97,7 @@ impl World<'_> {
             intent,
             guard,
             arguments,
+            key: self.intents[intent].key.clone(),
             caller,
             sent_at: self.now,
             phase,
@@ -178,7 +180,7 @@ impl World<'_> {
     fn decide(&self, index: usize) -> (Decision, Vec<PriorCall>) {
         let request = &self.requests[index];
         let fingerprints = &[request.arguments.fingerprint()];
-        let key = self.intents[request.intent].key.as_ref().map(ClientKey::from);
+        let key = request.key.as_ref().map(ClientKey::from);
         let query = Query { tool: self.tool.name, fingerprints, key, arrived: request.sent_at };
         let earlier = self.index.table.earlier_calls(Digest::default(), &query).unwrap();
         let asked = retry::Request {
@@ -281,8 +283,7 @@ impl World<'_> {
         call.callers.add(request.caller.clone());
         request.attachment = Some((copy, call.client_requests().len()));
         request.phase = Phase::Attached;
-        let (key, waited) =
-            (self.intents[request.intent].key.as_ref().map(ClientKey::from), self.now.since(request.sent_at));
+        let (key, waited) = (request.key.as_ref().map(ClientKey::from), self.now.since(request.sent_at));
         self.record(copy, CallEvent::ClientRequested { terms, key, waited });
     }
 }

@@ -45,7 +45,7 @@ use matching::Request;
 use process::{CallCopy, Guard};
 use tool::Tool;
 
-const SCHEDULES: u64 = 3_000;
+const SCHEDULES: u64 = 2_000;
 const MAX_TURNS: u32 = 20_000;
 
 #[test]

@@ -130,7 +130,7 @@ impl World<'_> {
         let fingerprint = self.requests[request].arguments.fingerprint();
         let mut call = Call::new(id, Arc::new(target), RecordRef(0), fingerprint, self.guards[guard].moment(self.now));
         // The guard makes up a key for a client that sends none.
-        call.key = self.intents[self.requests[request].intent].key.clone().or_else(|| id.as_str().parse().ok());
+        call.key = self.requests[request].key.clone().or_else(|| id.as_str().parse().ok());
         self.add_copy(write, guard, call)
     }
 
