@@ -145,6 +145,8 @@ pub(super) struct CallExtras {
     /// When the latest cancellation came that may have been for this call.
     pub may_have_left: Option<Time>,
     pub is_piped: bool,
+    /// The call is a copy, and its key came with the first request for the original.
+    pub inherits_client_key: bool,
     pub tasks: Vec<Task>,
     pub faults: Vec<InjectedFault>,
     pub pauses: Vec<Pause>,
@@ -375,6 +377,14 @@ impl Call {
     /// Whether a fault has kept the answer to one of the client's requests from it so far.
     pub fn is_answer_withheld(&self, site: FaultSite) -> bool {
         self.faults().iter().any(|fault| fault.target == site && fault.released.is_none())
+    }
+
+    /// Whether the call's key came with a guarded client's first request, and was not made up by the guard.
+    pub(in crate::engine) fn has_key_of_request(&self) -> bool {
+        match self.generation {
+            0 => self.client_requests().first().is_some_and(|request| request.key.is_some()),
+            _ => self.extras.as_ref().is_some_and(|extras| extras.inherits_client_key),
+        }
     }
 
     /// Whether a script asked for the call, closed its input, and went on waiting for the answer.

@@ -35,6 +35,7 @@ enum HistoryEvent {
     Resolved { ran: bool },
     ResolvedByUser { ran: bool },
     Approved {},
+    KeyedByClient {},
     Faulted(FaultEvent),
     // The rest are only in a full history.
     Began { attempt: usize, wall: i64, budget_us: Option<u64> },
@@ -93,6 +94,7 @@ impl HistoryEntry {
 pub fn history(call: &Call, now: Moment) -> Vec<HistoryEntry> {
     let mut history = HistoryBuilder { call, events: Vec::new() };
     history.add_attempts();
+    history.add_if_at(call.has_key_of_request().then_some(call.opened.steady), HistoryEvent::KeyedByClient {});
     history.add_task_phases();
     history.add_evidence();
     history.add_faults();
@@ -351,6 +353,10 @@ impl HistoryEvent {
             HistoryEvent::Looked(run) => CallEvent::Verified(run),
             HistoryEvent::Resolved { ran } => CallEvent::Resolved { ran },
             HistoryEvent::ResolvedByUser { ran } => CallEvent::ResolvedByUser { ran },
+            HistoryEvent::KeyedByClient {} => {
+                call.extras_mut().inherits_client_key = true;
+                return;
+            }
             HistoryEvent::Approved {} => CallEvent::Approved { edit: None },
             HistoryEvent::Faulted(event) => CallEvent::Faulted(event),
             HistoryEvent::Began { attempt, wall, budget_us } => {

@@ -46,7 +46,7 @@ pub fn decide(request: &Request<'_>, history: &History<'_>) -> Decision {
         decisive = confirmed(&challenges, history).unwrap_or(decisive);
         return Decision { decisive: Some(decisive), challenged: Vec::new(), clears };
     }
-    if would_skip_rewording(&decisive, &matches, history) {
+    if would_skip_later_call(&decisive, &matches, history) {
         decisive = Comparison::new(request, history, decisive.position).map_or(decisive, |again| again.apart().judge());
     }
     if let Some(unproven) = matches.iter().find(|found| found.first == Some(Step::ProveCaller)) {
@@ -56,20 +56,22 @@ pub fn decide(request: &Request<'_>, history: &History<'_>) -> Decision {
     Decision { decisive: Some(decisive), challenged, clears }
 }
 
-/// Whether joining a call could get a retry past a later, reworded call that may have run.
+/// Whether joining a call could get a retry past a later call for the same write: a reworded one, or one that ran.
 ///
 /// A call that has no outcome yet is sent again for its retry, once that is safe as far as the call itself goes.
-fn would_skip_rewording(decisive: &Match, matches: &[Match], history: &History<'_>) -> bool {
+fn would_skip_later_call(decisive: &Match, matches: &[Match], history: &History<'_>) -> bool {
     let retried = &history.calls[decisive.position];
-    let is_later_rewording = |found: &Match| {
+    let is_later_call = |found: &Match| {
+        let other = &history.calls[found.position];
+        let has_run_instead = other.status == Status::Succeeded && retried.status == Status::InDoubt;
         found.response != Response::Pass
-            && found.likeness != Likeness::Equal
-            && history.calls[found.position].opened > retried.opened
+            && (found.likeness != Likeness::Equal || has_run_instead)
+            && other.last_requested > retried.opened
     };
     decisive.retry.is_some()
         && decisive.reason != Reason::SameKey
         && matches!(retried.status, Status::InDoubt | Status::Open)
-        && matches.iter().any(is_later_rewording)
+        && matches.iter().any(is_later_call)
 }
 
 /// The pass of a request that was challenged. If it repeats a call in doubt, it is sent as that call's next attempt.

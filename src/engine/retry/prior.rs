@@ -123,7 +123,9 @@ impl PriorCall {
             fingerprints: [call.request].into_iter().chain(call.request_before_edit()).collect(),
             shape: None,
             client_keys: client_keys_of(call),
-            is_keyed_by_client: call.key_origin == KeyOrigin::Agents || request_keys_of(call).next().is_some(),
+            is_keyed_by_client: call.key_origin == KeyOrigin::Agents
+                || call.has_key_of_request()
+                || request_keys_of(call).next().is_some(),
             round: call.rounds().received(),
             callers: call.callers.clone(),
             status: status_of(call, is_in_flight),
@@ -198,7 +200,7 @@ impl PriorCall {
 
     /// Whether a similar request can still match it, so that its shape is worth reading.
     pub fn needs_shape(&self) -> bool {
-        self.matters_to_similar_until() >= self.last_active
+        self.matters_to_similar_until() >= self.last_requested
     }
 
     pub fn is_equal_to(&self, fingerprints: &[Digest]) -> bool {

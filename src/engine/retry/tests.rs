@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::Response::{Block, Challenge as Challenged, HandOver, Pass};
 use super::*;
 use crate::engine::call::client_request::{GuardResponse, OnDoubt, RetryTerms};
+use crate::engine::snapshot;
 use crate::engine::tests::blank_call;
 use crate::engine::{
     AbandonReason, Acceptance, Approval, Call, CallEvent, CallId, CallKind, Caller, Cause, Claims, ClientKey, Contract,
@@ -419,6 +420,7 @@ fn a_retry_does_not_have_its_call_sent_again_past_a_later_rewording() {
         fingerprints: vec![digest(&reworded())],
         shape: Some(shape(&reworded())),
         opened: at(2),
+        last_requested: at(2),
         ..earlier(Status::Succeeded, MISSED)
     };
     let case = Case::default().with(verify_rule);
@@ -516,6 +518,25 @@ fn an_unanswered_attempt_does_not_keep_a_settled_call_open() {
     assert_eq!(status_of(&call), Status::Open);
     apply(&mut call, 2, [CallEvent::Resolved { ran: false }]);
     assert_eq!(status_of(&call), Status::NotRun);
+}
+
+#[test]
+fn a_doubt_is_not_sent_again_past_a_later_equal_success() {
+    let requested = PriorCall { opened: at(2), last_requested: at(2), ..earlier(Status::Succeeded, MISSED) };
+    let calls = [earlier(Status::InDoubt, MISSED), PriorCall { id: CallId::from_bits(2), ..requested }];
+    assert!(matches!(Case::default().with(verify_rule).decide(&calls).action(&calls), Action::Verify(_)));
+}
+
+#[test]
+fn a_copy_knows_whether_its_key_is_the_clients() {
+    for key in [None, Some(client_key("k-1"))] {
+        let mut call = blank_call(1);
+        apply(&mut call, 0, [CallEvent::ClientRequested { terms: RetryTerms::default(), key, waited: Duration::ZERO }]);
+        let mut copy = blank_call(1);
+        copy.generation = 1;
+        snapshot::inherit(&mut copy, &snapshot::history(&call, Moment::default()), None, Moment::default());
+        assert_eq!(copy.has_key_of_request(), key.is_some());
+    }
 }
 
 #[test]

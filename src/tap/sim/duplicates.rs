@@ -65,7 +65,7 @@ impl World<'_> {
         let is_old = retried.sent_at.since(first.sent.at) >= TEN_MINUTES;
         let is_similar = (retried.arguments == original.arguments && retried.key == original.key)
             || (self.tool.are_similar(original.arguments, retried.arguments) && !is_old);
-        let was_hasty = (0..retry).any(|index| {
+        let was_hasty = (0..self.requests.len()).any(|index| {
             let request = &self.requests[index];
             let is_either = |(copy, _): (usize, usize)| [first.write, second.write].contains(&self.copies[copy].write);
             self.was_given_up_hastily(index) && (request.attachment.is_some_and(is_either) || request.has_cleared)
@@ -73,9 +73,9 @@ impl World<'_> {
         let is_unsaid = |request: &Request| !request.has_left || request.last_news > retried.sent_at;
         let was_only_possibly_missed = self.requests_for(first.write).any(is_unsaid);
         let is_later_equal = |(index, write): (usize, &Write)| {
-            index > first.write
+            index != first.write
                 && write.arguments == original.arguments
-                && write.sends.iter().any(|sent| sent.at < second.sent.at)
+                && write.sends.iter().any(|sent| (began..second.sent.at).contains(&sent.at))
         };
         let is_past_verifying = is_old && self.writes.iter().enumerate().any(is_later_equal);
         let reasons = [

@@ -53,7 +53,8 @@ impl World<'_> {
         assert!(found.last_other_write >= last_other_write, "the index has lost another write");
         // The index may leave out the later call that makes it pointless to verify a failure. That only stops a request.
         let is_unverified = |call: &PriorCall| matches!(call.status, Status::Failed | Status::FailedUnverifiably);
-        if request.policy.can_verify && found.calls.iter().any(is_unverified) && decision.response() != Response::Pass {
+        let was_stopped = decision.response() != Response::Pass || decision.clears.is_some();
+        if request.policy.can_verify && found.calls.iter().any(is_unverified) && was_stopped {
             return;
         }
         let informed = retry::decide(request, &History { calls: &calls, ..*found });
@@ -93,15 +94,14 @@ impl World<'_> {
     /// A doubt about a known write stops every equal request of its caller, for as long as the doubt lasts.
     fn check_new_call(&mut self, index: usize) {
         let request = &self.requests[index];
-        let key = &self.intents[request.intent].key;
+        let key = &request.key;
         let mut is_alongside = false;
         for write in (0..self.writes.len()).filter(|write| self.writes[*write].arguments == request.arguments) {
             let call = self.latest_call(write);
             let is_in_doubt = call.state() == State::InDoubt && call.open_attempt().is_none();
             let is_callers = call.callers.contains(&request.caller);
             // A request with another key of the client's own is only similar, so a challenge can clear it.
-            let has_other_key =
-                key.is_some() && self.requests_for(write).any(|earlier| self.intents[earlier.intent].key != *key);
+            let has_other_key = key.is_some() && self.requests_for(write).any(|earlier| earlier.key != *key);
             assert!(
                 !(is_in_doubt && is_callers && !has_other_key && self.tool.is_known_write()),
                 "request {index} got past the doubt about write {write}"
