@@ -163,7 +163,13 @@ fn requests_that_differ_only_in_a_secret_are_two_calls_and_equal_ones_are_one() 
             eventually("the charge", || (server.ran() > sent).then_some(()));
             client.give_up(id);
         }
-        begin(&client, "charge", json!({"password": PASSWORD}));
+        let retry = begin(&client, "charge", json!({"password": PASSWORD}));
+        if !options.is_empty() {
+            let refusal = client.answer(retry);
+            let about = &refusal["result"]["_meta"]["dev.indoubt/guard"]["call"];
+            assert_eq!((about, server.ran()), (&home.calls("")[0]["id"], 2));
+            continue;
+        }
         let attempts =
             || home.calls("").iter().map(|call| call["attempts"].as_array().unwrap().len()).collect::<Vec<_>>();
         eventually("the retry", || (attempts() == [2, 1]).then_some(()));

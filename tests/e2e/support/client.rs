@@ -157,6 +157,12 @@ impl Client {
         self.exchanges.borrow_mut().remove(&id);
     }
 
+    /// Closes the input of its tap on stdio, and waits until that has ended.
+    pub fn close(mut self) {
+        self.tap.close_input();
+        self.tap.wait();
+    }
+
     /// Kills its tap, and waits until that is gone.
     pub fn kill(self) {
         self.tap.signal(Signal::SIGKILL);

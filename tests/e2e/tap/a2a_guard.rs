@@ -64,6 +64,7 @@ fn after_a_missed_send_another_message_is_challenged_unless_it_goes_on_with_anot
     drop(waiting);
     home.await_call("flag:orphan");
     assert_eq!(said(&send_in("known", "m3", "say goodbye").json()), "passed t3");
+    courier.finish("t2");
     for (context, key) in [("made-up", "m4"), ("first", "m5")] {
         assert_eq!(said(&send_in(context, key, "linger a while").json()), "already_ran error");
     }

@@ -176,7 +176,7 @@ fn a_stdio_caller_is_its_configuration_and_not_its_conversation() {
         let client = Client::start(&home, &server, "--guard", &variables);
         client.greet();
         let answer = client.call("charge", "A");
-        client.kill();
+        client.close();
         answer
     };
     charge("staging", 1);

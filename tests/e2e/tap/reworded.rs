@@ -138,7 +138,7 @@ fn a_later_guard_challenges_a_reworded_retry_and_another_honours_that() {
     let outcomes = [first(), reworded(), reworded()].map(|arguments| {
         let client = Client::new(&home, &server, "--guard");
         let outcome = outcome(&client, arguments);
-        client.kill();
+        client.close();
         outcome
     });
     assert_eq!((&outcomes[1..], server.ran()), (&["unknown!", "passed"].map(String::from)[..], 2));
