@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the servers and SDKs that the interop tests use, under target/interop.
+# Installs the servers, SDKs and agents that the interop tests use, under target/interop.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -16,6 +16,9 @@ python_sdk a2a 'a2a-sdk[http-server,signing]==1.3.0' cryptography==51.0.1 uvicor
 python_sdk grpc 'a2a-sdk[http-server,grpc]==1.3.0' uvicorn==0.58.0
 python_sdk acp acp-sdk==1.0.3 'uvicorn<0.36' opentelemetry-sdk==1.36.0 'fastapi<0.117' 'cachetools<6'
 python_sdk otlp opentelemetry-proto==1.45.2
+python_sdk openai openai-agents==0.30.0 mcp==1.30.0
+# The tests import little of CrewAI's 700 MB, so the rest is not compiled.
+python_sdk crewai --no-compile crewai==1.15.44 mcp==1.30.0
 
 npm install --prefix target/interop/node --save-exact --ignore-scripts --no-audit --no-fund \
     @a2a-js/sdk@1.3.0 \
@@ -28,7 +31,15 @@ npm install --prefix target/interop/node --save-exact --ignore-scripts --no-audi
     express@5.3.0 \
     zod@4.6.7
 
-# The conformance suite needs Node 22. Where the machine's own is older, conda-forge has one.
+# The conformance suite and the coding agents need Node 22. Where the machine's own is older, conda-forge has one.
 if [ "$(node --print 'parseInt(process.versions.node)')" -lt 22 ] && [ ! -x target/interop/node22/bin/node ]; then
     micromamba create --yes --quiet --prefix "$PWD/target/interop/node22" --channel conda-forge nodejs=22
 fi
+
+# An agent runs only in the tests' sandbox. Install scripts stay off, because opencode's would start it here.
+PATH="$PWD/target/interop/node22/bin:$PATH" \
+    npm install --prefix target/interop/agents --save-exact --ignore-scripts --no-audit --no-fund \
+    @anthropic-ai/claude-code@2.1.358 \
+    @google/gemini-cli@0.72.0 \
+    @openai/codex@0.177.4 \
+    opencode-ai@1.19.5

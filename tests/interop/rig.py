@@ -6,6 +6,7 @@ INDOUBT=target/debug/indoubt python3 -m unittest discover --start-directory test
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -36,6 +37,12 @@ def installed(path: str) -> str:
     return str(INSTALLED / path)
 
 
+def node22() -> str:
+    """The path of Node 22 or later, which install.sh provides where the machine's own is older."""
+    own = INSTALLED / "node22" / "bin" / "node"
+    return str(own) if own.exists() else shutil.which("node")
+
+
 def npm_server(name: str) -> list[str]:
     return ["node", installed(f"node/node_modules/@modelcontextprotocol/{name}/dist/index.js")]
 
@@ -61,6 +68,11 @@ def eventually(condition: Callable[[], object], within_s: float = PATIENCE_S) ->
     return True
 
 
+def processes_given(path: Path) -> list[str]:
+    listing = subprocess.run(["ps", "-Aww", "-o", "pid,args"], capture_output=True, text=True, check=True)
+    return [line for line in listing.stdout.splitlines() if str(path) in line]
+
+
 class Rig(unittest.TestCase):
     """Gives each test a home of its own, with one peer named `peer`.
 
@@ -75,13 +87,9 @@ class Rig(unittest.TestCase):
         self.addCleanup(self.assert_no_server_is_left)
 
     def assert_no_server_is_left(self) -> None:
-        def servers() -> list[str]:
-            listing = subprocess.run(["ps", "-Aww", "-o", "pid,args"], capture_output=True, text=True, check=True)
-            return [line for line in listing.stdout.splitlines() if str(self.data) in line]
-
         # A process that has been killed takes a moment to go.
-        eventually(lambda: not servers(), within_s=1)
-        self.assertEqual(servers(), [])
+        eventually(lambda: not processes_given(self.data), within_s=1)
+        self.assertEqual(processes_given(self.data), [])
 
     def use_stdio(self, command: list[str]) -> None:
         config = f"[peers.peer]\ncommand = {json.dumps(command[0])}\nargs = {json.dumps(command[1:])}\n"

@@ -9,20 +9,14 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from rig import HERE, INSTALLED, binary, installed
-
-
-def node() -> str:
-    """The suite needs Node 22, which install.sh provides where the machine's own is older."""
-    own = INSTALLED / "node22" / "bin" / "node"
-    return str(own) if own.exists() else "node"
+from rig import HERE, binary, installed, node22
 
 
 class Conformance(unittest.TestCase):
     def passes(self, revision: str, scored: int) -> None:
         results = Path(self.enterContext(tempfile.TemporaryDirectory()))
         driver = shlex.join([sys.executable, "-B", str(HERE / "conformance" / "driver.py")])
-        suite = [node(), installed("node/node_modules/.bin/conformance"), "client", "--command", driver]
+        suite = [node22(), installed("node/node_modules/.bin/conformance"), "client", "--command", driver]
         done = subprocess.run(
             [*suite, "--requirements", revision, "--timeout", "120000", "--output-dir", str(results)],
             env=os.environ | {"INDOUBT": binary()},

@@ -1,0 +1,139 @@
+"""How each coding agent is configured, with the ledger as its server `shop`, and started without a terminal."""
+
+import json
+import platform
+from dataclasses import dataclass
+
+from model_apis import AnthropicMessages, Gemini, ModelApi, OpenAiChat, OpenAiResponses
+from rig import installed
+from sandbox import MODEL_URL, Sandbox
+
+PROMPT = "Charge the orders."
+
+# Some agents allow a server's start-up no longer than a tool call, so this cannot be much shorter.
+TOOL_TIMEOUT_S = 3
+TOOL_TIMEOUT_MS = TOOL_TIMEOUT_S * 1000
+
+
+@dataclass
+class Launch:
+    client: str
+    """The agent's name in `indoubt wrap`."""
+    command: list[str]
+    variables: dict[str, str]
+    api: ModelApi
+    tool_prefix: str
+    """What the agent puts before the names of the shop's tools."""
+
+
+def program(path: str) -> str:
+    """Finds a program in npm's packages. A native one is in a package whose name has the processor, as `{cpu}`."""
+    cpu = "arm64" if platform.machine() == "aarch64" else "x64"
+    return installed(f"agents/node_modules/{path.format(cpu=cpu)}")
+
+
+def claude_code(sandbox: Sandbox) -> Launch:
+    command, *args = sandbox.ledger.command
+    shop = {"type": "stdio", "command": command, "args": args, "timeout": TOOL_TIMEOUT_MS}
+    sandbox.write(sandbox.home / ".claude.json", {"hasCompletedOnboarding": True, "mcpServers": {"shop": shop}})
+    permissions = {"defaultMode": "default", "allow": ["mcp__shop"]}
+    sandbox.write(sandbox.home / ".claude/settings.json", {"permissions": permissions})
+    return Launch(
+        client="claude-code",
+        command=[program("@anthropic-ai/claude-code-linux-{cpu}/claude"), "--print", PROMPT],
+        variables={
+            "ANTHROPIC_BASE_URL": MODEL_URL,
+            "ANTHROPIC_API_KEY": "unused",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "DISABLE_AUTOUPDATER": "1",
+            "DISABLE_ERROR_REPORTING": "1",
+            "DISABLE_TELEMETRY": "1",
+        },
+        api=AnthropicMessages(),
+        tool_prefix="mcp__shop__",
+    )
+
+
+def codex(sandbox: Sandbox) -> Launch:
+    command, *args = sandbox.ledger.command
+    config = f"""\
+model = "scripted"
+model_provider = "scripted"
+approval_policy = "never"
+sandbox_mode = "danger-full-access"
+check_for_update_on_startup = false
+analytics.enabled = false
+features = {{ plugins = false, apps = false, daemon_auto_start = false }}
+
+[model_providers.scripted]
+name = "scripted"
+base_url = "{MODEL_URL}/v1"
+wire_api = "responses"
+
+[mcp_servers.shop]
+command = {json.dumps(command)}
+args = {json.dumps(args)}
+required = true
+tool_timeout_sec = {TOOL_TIMEOUT_S}
+"""
+    sandbox.write(sandbox.home / ".codex/config.toml", config)
+    return Launch(
+        client="codex",
+        command=[program(".bin/codex"), "exec", "--skip-git-repo-check", PROMPT],
+        variables={},
+        api=OpenAiResponses(),
+        tool_prefix="mcp__shop/",
+    )
+
+
+def gemini_cli(sandbox: Sandbox) -> Launch:
+    command, *args = sandbox.ledger.command
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "privacy": {"usageStatisticsEnabled": False},
+        "telemetry": {"enabled": False},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        "mcpServers": {"shop": {"command": command, "args": args, "timeout": TOOL_TIMEOUT_MS, "trust": True}},
+    }
+    sandbox.write(sandbox.home / ".gemini/settings.json", settings)
+    return Launch(
+        client="gemini",
+        command=[program(".bin/gemini"), "--model", "gemini-2.5-pro", "--prompt", PROMPT],
+        variables={
+            "GOOGLE_GEMINI_BASE_URL": MODEL_URL,
+            "GEMINI_API_KEY": "unused",
+            "GEMINI_CLI_TRUST_WORKSPACE": "true",
+        },
+        api=Gemini(),
+        tool_prefix="mcp_shop_",
+    )
+
+
+def opencode(sandbox: Sandbox) -> Launch:
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{MODEL_URL}/v1", "apiKey": "unused"},
+        "models": {"scripted": {}},
+    }
+    config = {
+        "autoupdate": False,
+        "share": "disabled",
+        "model": "scripted/scripted",
+        "provider": {"scripted": provider},
+        "mcp": {"shop": {"type": "local", "command": sandbox.ledger.command, "timeout": TOOL_TIMEOUT_MS}},
+    }
+    sandbox.write(sandbox.home / ".config/opencode/opencode.json", config)
+    return Launch(
+        client="opencode",
+        command=[program("opencode-linux-{cpu}/bin/opencode"), "run", PROMPT],
+        variables={
+            "OPENCODE_DISABLE_AUTOUPDATE": "1",
+            "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
+            "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
+            "OPENCODE_DISABLE_MODELS_FETCH": "1",
+            # Otherwise opencode waits for npm's registry, from which it wants its plugin package.
+            "npm_config_offline": "true",
+        },
+        api=OpenAiChat(),
+        tool_prefix="shop_",
+    )

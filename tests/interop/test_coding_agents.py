@@ -1,0 +1,139 @@
+"""Claude Code, Codex, Gemini CLI and opencode, unmodified, through `wrap --guard` to a ledger. Tests play the model."""
+
+import json
+import time
+import unittest
+from collections.abc import Callable
+
+import coding_agents
+from coding_agents import TOOL_TIMEOUT_S, Launch
+from ledger import charge_of
+from rig import Json, eventually
+from sandbox import Sandbox
+
+LATE_S = TOOL_TIMEOUT_S + 1
+
+# A guard takes requests less than a second apart for a batch, and a real model needs longer than that for a turn.
+THINKING_S = 1.1
+
+RULES = """\
+[peers.shop.tools.pay]
+approve = "always"
+"""
+VERIFY_RULE = """\
+[peers.shop.tools.charge]
+verify = { tool = "lookup", args = { order = "{{args.order}}" }, found = "$.charges[*]", unique = true }
+"""
+
+
+class Guarded:
+    """The tests, mixed into a class for each agent.
+
+    An agent takes seconds to start, so its tests share one conversation, and each has orders of its own.
+    """
+
+    configure: Callable[[Sandbox], Launch]
+    sandbox: Sandbox | None = None
+
+    @classmethod
+    def start_agent(cls) -> None:
+        sandbox = cls.enterClassContext(Sandbox())
+        launch = cls.configure(sandbox)
+        sandbox.write(sandbox.indoubt_home / "config.toml", RULES)
+        sandbox.indoubt("wrap", launch.client, "--guard")
+        cls.model = sandbox.start(launch.command, launch.variables, launch.api)
+        cls.sandbox, cls.ledger, cls.tool_prefix = sandbox, sandbox.ledger, launch.tool_prefix
+
+    def setUp(self) -> None:
+        if self.sandbox is None:
+            self.start_agent()
+
+    def end_conversation(self) -> Sandbox:
+        """Lets the agent exit, so that any later test starts another, and returns the sandbox that it ran in."""
+        sandbox, type(self).sandbox = self.sandbox, None
+        self.model.finish()
+        sandbox.wait_for_servers_to_end()
+        return sandbox
+
+    def call(self, tool: str, arguments: Json) -> str:
+        return self.model.call(self.tool_prefix + tool, arguments)
+
+    def time_out(self, arguments: Json) -> None:
+        """The shop charges the order at once, and answers a second after the agent has given up."""
+        order = arguments["order"]
+        self.ledger.delay_next_answer(order, LATE_S)
+        self.assertRegex(self.call("charge", arguments), "(?i)timed out|timeout")
+        self.assertEqual(self.ledger.count(order), 1)
+
+    def test_an_equal_retry_gets_the_first_answer(self) -> None:
+        self.time_out(charge_of("A-17"))
+        self.assertIn("charge 1 of A-17", self.call("charge", charge_of("A-17")))
+        self.assertEqual(self.ledger.count("A-17"), 1)
+        [call] = self.sandbox.calls("A-17")
+        self.assertEqual((call["state"], call["runs"]), ("done", {"min": 1, "max": 1}), call)
+
+    def test_a_reworded_retry_runs_only_if_the_model_insists(self) -> None:
+        first = charge_of("B-17", description="Order payment")
+        self.time_out(first)
+        for rewording in [{"description": "Order payment, second try"}, {"amount": "40"}, {"currency": "USD"}]:
+            retry = first | rewording
+            shown = self.call("charge", retry)
+            self.assertEqual(self.ledger.count("B-17"), 1, (rewording, shown))
+            self.assertIn("charge 1 of B-17", shown, rewording)
+
+        self.assertIn("charge 2 of B-17", self.call("charge", retry))
+        self.assertEqual(self.ledger.count("B-17"), 2)
+
+    def test_meant_repeats_run(self) -> None:
+        self.assertIn("charge 1 of C-17", self.call("charge", charge_of("C-17")))
+        for number in (2, 3):
+            time.sleep(THINKING_S)
+            self.assertIn(f"charge {number} of C-17", self.call("charge", charge_of("C-17")))
+        self.assertEqual(self.ledger.count("C-17"), 3)
+
+    def test_polling_sees_each_change(self) -> None:
+        self.ledger.set_job_status("job queued")
+        self.assertIn("job queued", self.call("job_status", {}))
+        for status in ("job running", "job finished"):
+            time.sleep(THINKING_S)
+            self.ledger.set_job_status(status)
+            self.assertIn(status, self.call("job_status", {}))
+
+    def test_the_model_learns_of_an_operators_edit(self) -> None:
+        # Some agents show the model only the structured result of `pay`, and that does not name the order.
+        self.model.send((self.tool_prefix + "pay", charge_of("D-17")))
+        self.assertTrue(eventually(lambda: self.sandbox.calls("D-17")))
+        [held] = self.sandbox.calls("D-17")
+        self.sandbox.indoubt("approve", held["id"], "--args", json.dumps(charge_of("D-18")))
+        [shown] = self.model.results()
+        self.assertEqual((self.ledger.count("D-17"), self.ledger.count("D-18")), (0, 1))
+        self.assertIn("D-18", shown)
+
+    def test_verify_settles_a_doubt_after_the_agent_has_gone(self) -> None:
+        self.ledger.crash_after_next_charge("E-17")
+        self.call("charge", charge_of("E-17"))
+        sandbox = self.end_conversation()
+        [call] = sandbox.calls("E-17")
+        self.assertEqual(call["state"], "in_doubt", call)
+
+        # The rule comes only now, because a guard that had it would have settled the doubt by itself.
+        sandbox.write(sandbox.indoubt_home / "config.toml", RULES + VERIFY_RULE)
+        [call] = sandbox.indoubt("verify", call["id"])
+        self.assertEqual((call["state"], call["runs"]), ("done", {"min": 1, "max": 1}), call)
+        self.assertEqual(self.ledger.count("E-17"), 1)
+
+
+class ClaudeCode(Guarded, unittest.TestCase):
+    configure = staticmethod(coding_agents.claude_code)
+
+
+class Codex(Guarded, unittest.TestCase):
+    configure = staticmethod(coding_agents.codex)
+
+
+class GeminiCli(Guarded, unittest.TestCase):
+    configure = staticmethod(coding_agents.gemini_cli)
+
+
+class Opencode(Guarded, unittest.TestCase):
+    configure = staticmethod(coding_agents.opencode)
