@@ -36,6 +36,7 @@ use crate::demo;
 use crate::engine::Goal;
 use crate::protocol::mcp::resources::ListKind;
 use crate::runtime::{self, Action, Lifetime, Runtime};
+use crate::session::Store;
 use crate::tui;
 use args::{Cli, Command};
 use clap::error::ErrorKind;
@@ -85,6 +86,9 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli)
     };
     let loader = ConfigLoader { home: find_home()?, file: config, revision };
     let has_tui = matches!(command, None | Some(Command::Open { .. } | Command::Demo { .. }));
+    if !has_tui {
+        Store::set_skip_observer(output::warn);
+    }
     let _streaming = otlp::Streaming::prepare(&loader, otlp_endpoint.as_deref(), has_tui)?;
     let open_tui = |view: tui::Start| tui::run(loader.clone(), view, theme.as_deref()).map(|()| Exit::Done);
     match command {

@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use crate::secrets::Finder;
 pub use lines::Preparse;
 pub use payload::Payload;
-pub use reader::{Entry, Extent, LineSpan, Progress, Reader, inspect};
+pub use reader::{Entry, Extent, LineSpan, Progress, Reader, inspect, regular_file};
 pub use records::card::*;
 pub use records::conversation::*;
 pub use records::decision::*;
@@ -46,6 +46,8 @@ pub enum Error {
     Write { path: PathBuf, cause: io::Error },
     #[error("{}: this is not an indoubt recording; its first line should be a header such as {{\"indoubt\":1,…}}", .0.display())]
     Foreign(PathBuf),
+    #[error("{}: this is not a regular file, so it is not an indoubt recording", .0.display())]
+    NotAFile(PathBuf),
     #[error(
         "{}\n\
          Those are Claude Code transcripts, Codex rollouts, mcpsnoop recordings, OTLP JSON and HAR, \
@@ -86,6 +88,11 @@ impl Error {
             ),
             _ => self.to_string(),
         }
+    }
+
+    /// Whether this build can never read the file as it is, as opposed to failing to read it for the moment.
+    pub fn is_permanent(&self) -> bool {
+        matches!(self, Error::Foreign(_) | Error::NotAFile(_) | Error::Unknown(_) | Error::Newer { .. })
     }
 
     pub fn reading(path: &Path) -> impl Fn(io::Error) -> Error {

@@ -75,6 +75,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Reader, Error> {
+        regular_file(path)?;
         Reader::read_header(path, &File::open(path).map_err(Error::reading(path))?)
     }
 
@@ -261,8 +262,18 @@ impl Reader {
     }
 }
 
+/// The metadata of a regular file. Anything else is refused without being opened, since opening a FIFO blocks.
+pub fn regular_file(path: &Path) -> Result<Metadata, Error> {
+    match path.metadata() {
+        Ok(metadata) if metadata.is_file() => Ok(metadata),
+        Err(cause) if !(platform::is_unresolvable(&cause) && path.is_symlink()) => Err(Error::reading(path)(cause)),
+        _ => Err(Error::NotAFile(path.to_owned())),
+    }
+}
+
 /// A recording's metadata, and whether some process owns it.
 pub fn inspect(path: &Path) -> Result<(Metadata, bool), Error> {
+    regular_file(path)?;
     File::open(path).and_then(|file| inspect_open(&file)).map_err(Error::reading(path))
 }
 

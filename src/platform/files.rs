@@ -38,6 +38,12 @@ pub fn inode(metadata: &Metadata) -> u64 {
     metadata.ino()
 }
 
+/// Whether an error says that a path leads to no file, as that of a dangling or circular symbolic link does.
+pub fn is_unresolvable(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+        || error.raw_os_error() == Some(nix::errno::Errno::ELOOP as i32)
+}
+
 /// Whether an open file still has a name.
 pub fn is_linked(metadata: &Metadata) -> bool {
     metadata.nlink() > 0

@@ -123,6 +123,13 @@ impl Session {
         Reader::open(path).map(Session::unread)
     }
 
+    /// Like [`Session::load`], for a file that counts only if it is one of indoubt's own recordings.
+    fn load_recording(path: &Path) -> Result<Session, journal::Error> {
+        let mut session = Session::open_recording(path)?;
+        session.poll(u64::MAX)?;
+        Ok(session)
+    }
+
     fn unread(reader: Reader) -> Session {
         let state = SessionState::new(&reader.header().session, Time(reader.header().started.as_microsecond()));
         Session { reader, state, is_live: false, is_caught_up: false }

@@ -2,6 +2,7 @@
 
 use url::Url;
 
+use super::skipped;
 use crate::engine::{Call, CallId, CallTarget, Outcome};
 use crate::session::{Error, Session, Store};
 
@@ -27,8 +28,10 @@ impl Store {
         let sessions = self.list_for_search()?.into_iter();
         let paths = self.marker_paths()?.into_iter().chain(sessions.map(|listing| listing.path));
         for path in paths.rev().filter(|path| path != own.path()) {
-            if let Some(found) = find(&Session::load(&path)?) {
-                return Ok(Some(found));
+            match Session::load_recording(&path).map(|session| find(&session)) {
+                Ok(None) => {}
+                Err(error) if error.is_permanent() => skipped::report(&path, &error),
+                found => return Ok(found?),
             }
         }
         Ok(None)

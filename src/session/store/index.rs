@@ -225,7 +225,7 @@ fn scan_all(db: &Connection, store: &Store, changed: &[Unscanned]) -> rusqlite::
         for recording in batch {
             match scan(recording, &mut keys) {
                 Ok(bytes) => scans.push((scan_name(store, &recording.path), bytes as i64)),
-                Err(journal::Error::Empty(_) | journal::Error::Foreign(_)) => {}
+                Err(journal::Error::Empty(_) | journal::Error::Foreign(_) | journal::Error::NotAFile(_)) => {}
                 Err(error) => unreadable = Some(error),
             }
         }

@@ -9,10 +9,11 @@ mod markers;
 pub mod prune;
 mod related;
 pub mod resumable;
+mod skipped;
 pub mod writes;
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -199,7 +200,11 @@ impl Store {
 
     /// Every session's summary, oldest first. Only those that have changed are read.
     pub fn list(&self, mut unreadable: impl FnMut(journal::Error)) -> Result<Vec<Listing>, Error> {
-        let paths = self.paths()?;
+        self.list_with(|_, error| unreadable(error))
+    }
+
+    fn list_with(&self, mut unreadable: impl FnMut(&Path, journal::Error)) -> Result<Vec<Listing>, Error> {
+        let paths = entries_in(&self.home.sessions())?;
         if paths.is_empty() {
             return Ok(Vec::new());
         }
@@ -208,7 +213,16 @@ impl Store {
         let mut listings = Vec::new();
         let mut fresh = Vec::new();
         for path in paths {
-            let Ok(metadata) = path.metadata() else { continue };
+            let mut unreadable = |error| unreadable(&path, error);
+            let metadata = match journal::regular_file(&path) {
+                Ok(metadata) => metadata,
+                // Another process has pruned the session meanwhile.
+                Err(journal::Error::Read { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => continue,
+                Err(error) => {
+                    unreadable(error);
+                    continue;
+                }
+            };
             let modified = metadata.modified().ok().and_then(|time| Timestamp::try_from(time).ok());
             let listing = |(bytes, summary): (u64, Summary)| Listing {
                 summary,
@@ -230,11 +244,14 @@ impl Store {
         Ok(listings)
     }
 
-    /// Like [`Store::list`], for a search whose answer could be in any session. A file that cannot be read is an error.
+    /// Like [`Store::list`], for a search whose answer could be in any session. A recording that cannot be read for the
+    /// moment is an error.
     pub fn list_for_search(&self) -> Result<Vec<Listing>, Error> {
         let mut unreadable = None;
-        let listings = self.list(|error| {
-            if matches!(&error, journal::Error::Read { path, .. } if path.is_file()) {
+        let listings = self.list_with(|path, error| {
+            if error.is_permanent() {
+                skipped::report(path, &error);
+            } else if !matches!(path.try_exists(), Ok(false)) {
                 unreadable = Some(error);
             }
         })?;
@@ -261,13 +278,9 @@ impl Store {
 }
 
 fn load_or_report(path: &Path, unreadable: &mut impl FnMut(journal::Error)) -> Option<Session> {
-    match Session::load(path) {
+    match Session::load_recording(path) {
         // The file's owner has yet to write the header, or died first.
         Err(journal::Error::Empty(_)) => None,
-        Ok(session) if session.is_imported() => {
-            unreadable(journal::Error::Foreign(path.to_owned()));
-            None
-        }
         other => other.map_err(unreadable).ok(),
     }
 }
@@ -277,11 +290,25 @@ fn file_name(path: &Path) -> String {
 }
 
 fn recordings_in(directory: &Path) -> Result<Vec<PathBuf>, journal::Error> {
-    let entries = std::fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> = match entries {
+    // An entry's own type saves a system call for each regular file.
+    let may_be_file = |entry: &DirEntry| {
+        entry.file_type().is_ok_and(|kind| kind.is_file())
+            || !matches!(journal::regular_file(&entry.path()), Err(journal::Error::NotAFile(_)))
+    };
+    paths_in(directory, may_be_file)
+}
+
+/// Whatever has the name of a recording, even if it is no regular file.
+fn entries_in(directory: &Path) -> Result<Vec<PathBuf>, journal::Error> {
+    paths_in(directory, |_| true)
+}
+
+fn paths_in(directory: &Path, is_wanted: impl Fn(&DirEntry) -> bool) -> Result<Vec<PathBuf>, journal::Error> {
+    let entries: Vec<DirEntry> = match std::fs::read_dir(directory).and_then(Iterator::collect) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         other => other.map_err(journal::Error::reading(directory))?,
     };
+    let mut paths: Vec<PathBuf> = entries.into_iter().filter(is_wanted).map(|entry| entry.path()).collect();
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
     paths.sort();
     Ok(paths)

@@ -6,5 +6,7 @@ pub mod import;
 pub mod index;
 pub mod limits;
 pub mod prune;
+pub mod related;
 pub mod stats;
 pub mod storage;
+pub mod unreadable;

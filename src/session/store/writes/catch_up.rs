@@ -3,18 +3,18 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
-use super::PriorCallTable;
 use super::progress::{self, Progress};
 use super::publish::{Published, only_peer, publish};
 use crate::engine::{Call, Digest};
 use crate::journal;
-use crate::platform;
-use crate::session::store::database::{Failure, begin};
-use crate::session::store::file_name;
+use crate::platform::{self, FileVersion};
+use crate::session::store::database::Failure;
+use crate::session::store::{file_name, skipped};
 use crate::session::{Session, Store};
 
 /// How much of a recording is read first, to learn whether it is the tap of another peer.
@@ -63,11 +63,14 @@ pub(super) struct Indexer {
     loaded: HashMap<String, Loaded>,
     /// The recordings that the last slice did not get to. Listing them again for each slice would take quadratic time.
     backlog: Vec<String>,
+    /// The files that this build can never read, as they were then. The index is not told, since a newer build may
+    /// share it.
+    skipped: HashMap<String, FileVersion>,
 }
 
 impl Indexer {
     pub fn new(store: &Store) -> Indexer {
-        Indexer { store: store.clone(), loaded: HashMap::new(), backlog: Vec::new() }
+        Indexer { store: store.clone(), loaded: HashMap::new(), backlog: Vec::new(), skipped: HashMap::new() }
     }
 
     /// Indexes everything about `peer`, unless the slice is spent first. `own` is taken from memory.
@@ -136,13 +139,25 @@ impl Indexer {
         indexed: &Progress,
         slice: &mut Slice,
     ) -> Result<(), Failure> {
-        match self.try_refresh(db, peer, indexed, slice) {
+        let path = self.store.locate(&indexed.name);
+        let version = FileVersion::of(&path);
+        if version.is_some() && self.skipped.get(&indexed.name) == version.as_ref() {
+            return Ok(());
+        }
+        match self.try_refresh(db, peer, indexed, &path, slice) {
             Err(Failure::Recording(journal::Error::Read { cause, .. })) if cause.kind() == io::ErrorKind::NotFound => {
                 self.loaded.remove(&indexed.name);
                 Ok(slice.spend_on(|| progress::forget(db, &indexed.name))?)
             }
             // The owner has yet to write the header, so the file stays among the recordings to watch.
             Err(Failure::Recording(journal::Error::Empty(_))) => Ok(()),
+            Err(Failure::Recording(error)) if error.is_permanent() => {
+                self.loaded.remove(&indexed.name);
+                progress::reset(db, indexed)?;
+                self.skipped.extend(version.map(|version| (indexed.name.clone(), version)));
+                skipped::report(&path, &error);
+                Ok(())
+            }
             other => other,
         }
     }
@@ -152,30 +167,16 @@ impl Indexer {
         db: &Connection,
         peer: Digest,
         indexed: &Progress,
+        path: &Path,
         slice: &mut Slice,
     ) -> Result<(), Failure> {
-        let path = self.store.locate(&indexed.name);
-        let (file, is_live) = journal::inspect(&path)?;
+        let (file, is_live) = journal::inspect(path)?;
         if indexed.covers(&file) && indexed.is_live == is_live {
             return Ok(());
         }
         while !slice.is_spent() {
-            let step = if file.is_file() {
-                slice.spend_on(|| self.step(db, peer, &indexed.name))
-            } else {
-                Err(journal::Error::Foreign(path.clone()).into())
-            };
-            match step {
-                Ok(Published::All) => break,
-                Ok(Published::Part | Published::Outdated) => {}
-                Err(Failure::Recording(journal::Error::Foreign(_))) => {
-                    let transaction = begin(db)?;
-                    PriorCallTable::new(db).remove_source(&indexed.name)?;
-                    let (name, inode, bytes) = (indexed.name.clone(), platform::inode(&file), file.len());
-                    Progress { name, inode, bytes, is_complete: true, ..Progress::default() }.save(db)?;
-                    return Ok(transaction.commit()?);
-                }
-                Err(failure) => return Err(failure),
+            if slice.spend_on(|| self.step(db, peer, &indexed.name))? == Published::All {
+                break;
             }
         }
         Ok(())

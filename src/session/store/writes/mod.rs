@@ -16,7 +16,7 @@ mod progress;
 mod publish;
 mod table;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use rusqlite::Connection;
@@ -68,12 +68,33 @@ impl WriteIndex {
         WriteIndex { store: store.clone(), database: None, indexer, is_behind: true, used_challenges: Vec::new() }
     }
 
+    /// The names of the recordings with the writes that are equal to a session's own and nearest to them in time, and
+    /// with the other copies of its calls. This takes no lock.
+    pub(super) fn recordings_with_equal_writes(&mut self, session: &Session) -> Result<HashSet<String>, Error> {
+        let database = opened(&mut self.database, &self.store)?;
+        let writes = || session.calls().iter().filter(|call| call.is_write());
+        let peers: HashSet<Digest> = writes().map(|call| call.target.identity).collect();
+        let fingerprints: HashSet<Digest> = writes().map(|call| call.request).collect();
+        let span = Time(session.started().as_microsecond())..session.state.last_moment().wall;
+        database.run(|db| {
+            for peer in &peers {
+                self.indexer.catch_up(db, *peer, None, &mut Slice::unlimited())?;
+            }
+            let table = PriorCallTable::new(db);
+            let mut names = HashSet::new();
+            for fingerprint in &fingerprints {
+                names.extend(table.sources_around(*fingerprint, &span)?);
+            }
+            for call in writes().filter(|call| call.generation > 0 || call.shows_signs_of_a_miss()) {
+                names.extend(table.sources_of(call.id)?);
+            }
+            Ok(names)
+        })
+    }
+
     /// Tries once to lock a peer's writes, with the index up to date. `own` is the session that the caller records to.
     pub fn try_lock(&mut self, peer: Digest, own: &Session) -> Result<Result<LockedWrites<'_>, NotReady>, Error> {
-        let database = match &mut self.database {
-            Some(database) => database,
-            unopened => unopened.insert(Database::open(&self.store, TABLES)?),
-        };
+        let database = opened(&mut self.database, &self.store)?;
         database.reconnect()?;
         if database.is_shared() {
             let table = PriorCallTable::new(database.connection());
@@ -106,6 +127,13 @@ impl WriteIndex {
             is_behind: false,
             _lock: lock,
         }))
+    }
+}
+
+fn opened<'a>(database: &'a mut Option<Database>, store: &Store) -> Result<&'a mut Database, Error> {
+    match database {
+        Some(database) => Ok(database),
+        unopened => Ok(unopened.insert(Database::open(store, TABLES)?)),
     }
 }
 

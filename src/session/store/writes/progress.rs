@@ -18,6 +18,7 @@ use crate::journal;
 use crate::platform;
 use crate::session::Store;
 use crate::session::store::database::{Failure, begin, execute, rows};
+use crate::session::store::entries_in;
 
 pub(super) const SCHEMA: &str = "
     CREATE TABLE recordings (
@@ -137,6 +138,18 @@ pub(super) fn forget(db: &Connection, name: &str) -> Result<()> {
     transaction.commit()
 }
 
+/// Removes the calls of a file that cannot be read any more. The file stays among the recordings to watch.
+pub(super) fn reset(db: &Connection, indexed: &Progress) -> Result<()> {
+    let unread = Progress { name: indexed.name.clone(), ..Progress::default() };
+    if *indexed == unread {
+        return Ok(());
+    }
+    let transaction = begin(db)?;
+    PriorCallTable::new(db).remove_source(&indexed.name)?;
+    unread.save(db)?;
+    transaction.commit()
+}
+
 /// Marks the recordings that are new, changed or gone, if a directory has changed since any process last did so.
 pub(super) fn list_if_changed(db: &Connection, store: &Store) -> std::result::Result<(), Failure> {
     let times = [modified(&store.home.sessions())?, modified(&store.home.markers())?];
@@ -149,7 +162,7 @@ pub(super) fn list_if_changed(db: &Connection, store: &Store) -> std::result::Re
     let known: Vec<Progress> = rows(db, "SELECT * FROM recordings", [])?;
     let mut known: HashMap<&str, &Progress> = known.iter().map(|progress| (&*progress.name, progress)).collect();
     // A session comes after its markers, and so takes their place.
-    let paths = [store.marker_paths()?, store.paths()?].concat();
+    let paths = [entries_in(&store.home.markers())?, entries_in(&store.home.sessions())?].concat();
     let files: HashMap<&str, &Path> =
         paths.iter().filter_map(|path| Some((path.file_name()?.to_str()?, &**path))).collect();
     let mut changed = Vec::new();

@@ -3,6 +3,8 @@
 //!
 //! Every query seeks in an index, and reads no row of a call that has ceased to matter.
 
+use std::ops::Range;
+
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, Params, Result, Row, params};
 use serde::Serialize;
@@ -224,6 +226,22 @@ impl<'a> PriorCallTable<'a> {
     /// The latest copy of a call.
     pub fn call(self, id: CallId) -> Result<Option<PriorCall>> {
         Ok(self.calls(latest_copies!("id = ?1"), [id.as_str()])?.pop())
+    }
+
+    /// The recordings that hold a copy of a call.
+    pub fn sources_of(self, id: CallId) -> Result<Vec<String>> {
+        self.select("SELECT source FROM prior_calls WHERE id = ?1", [id.as_str()], |row| row.get(0))
+    }
+
+    /// The recordings with the last equal calls that may have run before a span of time, and with the first after it.
+    pub fn sources_around(self, fingerprint: Digest, span: &Range<Time>) -> Result<Vec<String>> {
+        // Of the nearest calls, some may be another caller's.
+        const NEAREST: i64 = 32;
+        let sql = "SELECT * FROM (SELECT source FROM prior_calls
+                       WHERE fingerprint = ?1 AND may_have_run = 1 AND opened < ?2 ORDER BY opened DESC LIMIT ?4)
+                   UNION ALL SELECT * FROM (SELECT source FROM prior_calls
+                       WHERE fingerprint = ?1 AND may_have_run = 1 AND opened > ?3 ORDER BY opened LIMIT ?4)";
+        self.select(sql, params![fingerprint.0, span.start.0, span.end.0, NEAREST], |row| row.get(0))
     }
 
     fn last_other_write(self, peer: Digest, fingerprints: &[Digest]) -> Result<Option<Time>> {

@@ -1,0 +1,71 @@
+//! A file among the sessions that can never be read stops no guard, verification or command.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use nix::sys::stat::Mode;
+use serde_json::json;
+
+use crate::support::{Client, Home, Server, Transport, VERIFY, eventually, guard_outcome};
+
+const NEWER_HEADER: &str = "{\"indoubt\":99}\n";
+
+/// Kills a guard while its charge of the order `lost` is out.
+fn leave_doubt(home: &Home) -> Server {
+    let server = Server::on(Transport::Stdio, "charge", |turn| match turn.nth {
+        1 => _ = turn.commit(),
+        _ => turn.handle_normally(),
+    });
+    let client = Client::new(home, &server, "--guard");
+    client.begin("charge", "lost");
+    eventually("the charge", || (server.ran() == 1).then_some(()));
+    client.kill();
+    server
+}
+
+#[test]
+fn a_guard_writes_and_verifies_beside_such_files_and_warns_once_of_each() {
+    let home = Home::ruled(&format!("[peers.shop.tools.charge]\n{VERIFY}"));
+    let server = leave_doubt(&home);
+    let files: [(&str, &dyn Fn(&Path)); 7] = [
+        ("newer.jsonl", &|path| fs::write(path, NEWER_HEADER).unwrap()),
+        ("loop.jsonl", &|path| symlink(path, path).unwrap()),
+        ("dangling.jsonl", &|path| symlink("nowhere", path).unwrap()),
+        ("fifo.jsonl", &|path| nix::unistd::mkfifo(path, Mode::S_IRWXU).unwrap()),
+        ("directory.jsonl", &|path| fs::create_dir(path).unwrap()),
+        ("text.jsonl", &|path| fs::write(path, "a shopping list\n").unwrap()),
+        ("packed.jsonl", &|path| fs::write(path, b"\x1f\x8b\x08 not gzip after all").unwrap()),
+    ];
+    for (name, create) in files {
+        create(&home.path().join("sessions").join(name));
+    }
+
+    let mut client = Client::new(&home, &server, "--guard");
+    assert_eq!(["lost", "B"].map(|order| guard_outcome(&client.call("charge", order))), ["verified", "passed"]);
+    let keyed = json!({"name": "charge", "arguments": {"order": "C", "idempotencyKey": "k-1"}});
+    assert_eq!(guard_outcome(&client.answer(client.ask("tools/call", keyed))), "passed");
+    assert_eq!(server.ran(), 3);
+    let stderr = String::from_utf8(client.tap.so_far()[1].clone()).unwrap();
+    assert_eq!(files.map(|(name, _)| stderr.matches(name).count()), [1; 7], "{stderr}");
+    client.tap.close_input();
+    client.tap.wait().exits(0);
+
+    files.iter().fold(home.plain("doctor"), |doctor, (name, _)| doctor.says(name));
+    let calls = home.calls("name:charge");
+    assert_eq!((calls.len(), &home.show(calls[0]["id"].as_str().unwrap())["state"]), (3, &json!("done")));
+}
+
+#[test]
+fn a_guard_reads_a_skipped_file_once_it_has_changed() {
+    let home = Home::empty();
+    let server = leave_doubt(&home);
+    let path = home.recordings().remove(0);
+    let recording = fs::read(&path).unwrap();
+    fs::write(&path, NEWER_HEADER).unwrap();
+    let client = Client::new(&home, &server, "--guard");
+    assert_eq!(guard_outcome(&client.call("charge", "B")), "passed");
+
+    fs::write(&path, recording).unwrap();
+    assert_eq!((guard_outcome(&client.call("charge", "lost")).as_str(), server.ran()), ("unknown!", 2));
+}
