@@ -66,11 +66,12 @@ pub fn check(context: &Context, CheckArgs { files, fail_on, junit }: CheckArgs) 
         bail!("--junit would overwrite {}; give it a file of its own, such as report.xml", path.display());
     }
     let check = Check::run(
+        &context.runtime.store,
         &files,
         &fail_on.map_or(FailOn::Default, FailOn::Named),
         Mask::new(context.runtime.loader.load()?.mask),
     )?;
-    for session in &check.timeline.sessions {
+    for session in check.sessions() {
         output::warn_of_damage(session);
     }
     if is_xml {
@@ -97,8 +98,8 @@ enum Level {
 
 fn print_finding(context: &Context, check: &Check, finding: &Finding, level: Level) -> Result<()> {
     let out = &context.out;
-    let (session, call) = check.timeline.get(finding.call_ref);
-    let file = session.path().to_string_lossy().into_owned();
+    let (_, call) = check.timeline.get(finding.call_ref);
+    let file = check.sessions()[finding.session as usize].path().to_string_lossy().into_owned();
     if out.is_json {
         let rules = finding.rules.iter().map(|rule| rule.name()).collect();
         let (findings, warnings, count) = match level {
@@ -134,7 +135,7 @@ fn print(context: &Context, check: &Check) -> Result<()> {
             format!("and {}; --json prints all", plural(check.warnings.len() - printed, "more warning")),
         ));
     }
-    for (index, session) in (0..).zip(&check.timeline.sessions) {
+    for (index, session) in (0..).zip(check.sessions()) {
         let file = session.path().to_string_lossy();
         for (_, text) in check.session_findings(index).into_iter().filter(|(rule, _)| *rule == [Rule::Protocol]) {
             let location = if check.counts.len() > 1 { format!("  in {}", sanitize(&file)) } else { String::new() };
@@ -150,7 +151,7 @@ fn print(context: &Context, check: &Check) -> Result<()> {
         let files = plural(check.counts.len(), "file");
         let summary = match (check.has_passed(), check.findings.len()) {
             (true, _) => format!("{} {calls} in {files}", paint(GOOD.bold(), "✓ passed:")),
-            (false, 0) if check.timeline.sessions.iter().all(|session| session.damage().next().is_none()) => {
+            (false, 0) if check.sessions().iter().all(|session| session.damage().next().is_none()) => {
                 format!("{} {calls} in {files}, and a peer that broke its protocol", paint(BAD.bold(), "✗ failed:"))
             }
             (false, 0) => {

@@ -16,7 +16,7 @@ pub fn write(check: &Check, to: impl Write) -> io::Result<()> {
     let mut xml = Writer::new_with_indent(to, ' ', 2);
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     xml.create_element("testsuites").with_attribute(("name", "indoubt check")).write_inner_content(|xml| {
-        (0..).zip(&check.timeline.sessions).try_for_each(|(index, session)| write_suite(check, xml, index, session))
+        (0..).zip(check.sessions()).try_for_each(|(index, session)| write_suite(check, xml, index, session))
     })?;
     writeln!(xml.into_inner())
 }
@@ -25,7 +25,7 @@ pub fn write(check: &Check, to: impl Write) -> io::Result<()> {
 type Case<'a> = (&'a [Rule], String, String);
 
 fn cases<'a>(check: &Check, findings: &'a [Finding], session: u32) -> Vec<Case<'a>> {
-    let own = findings.iter().filter(|finding| finding.call_ref.session == session);
+    let own = findings.iter().filter(|finding| finding.session == session);
     own.map(|finding| (&finding.rules[..], check.name(finding), check.why(finding))).collect()
 }
 

@@ -11,13 +11,15 @@ use super::export::Mask;
 use super::side_by_side::describe_link;
 use crate::engine::{Call, Flag};
 use crate::journal;
-use crate::session::{CallProtocol, CallRef, LinkKind, Timeline, load_for_flags};
+use crate::session::{CallProtocol, CallRef, LinkKind, Session, Store, Timeline, load_for_flags};
 use crate::util::text::{plural, truncate};
 pub use rule::{Rule, names};
 
 /// A call that breaks some rules.
 pub struct Finding {
     pub call_ref: CallRef,
+    /// The index of the checked session that the call counts against. A later session may hold the call's latest copy.
+    pub session: u32,
     pub rules: Vec<Rule>,
     /// How many calls it stands for. A warning stands for all the equal calls of a session that earn it.
     pub count: usize,
@@ -32,10 +34,11 @@ pub enum FailOn {
 }
 
 pub struct Check {
+    /// The checked sessions, and after them the user's others that their flags depend on.
     pub timeline: Timeline,
     pub findings: Vec<Finding>,
     pub warnings: Vec<Finding>,
-    /// How many calls there were in each session.
+    /// How many calls there were in each checked session.
     pub counts: Vec<usize>,
     /// Findings end up in the logs of a CI run, so they are masked as an export is.
     pub mask: Mask,
@@ -43,7 +46,7 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn run(files: &[PathBuf], fail_on: &FailOn, mask: Mask) -> Result<Check, journal::Error> {
+    pub fn run(store: &Store, files: &[PathBuf], fail_on: &FailOn, mask: Mask) -> Result<Check, journal::Error> {
         let rules = distinct(match fail_on {
             FailOn::Default => &Rule::DEFAULT,
             FailOn::Named(rules) => rules,
@@ -51,17 +54,16 @@ impl Check {
         let reported = distinct(&[&rules[..], &Rule::WARNINGS].concat());
         let wanted = reported.clone();
         let is_wanted = move |call: &Call| wanted.iter().any(|rule| rule.is_broken_by(call));
-        let (timeline, mut counts) = load_for_flags(files, is_wanted)?;
+        let (timeline, mut counts) = load_for_flags(files, |checked| store.related_paths(checked), is_wanted)?;
+        counts.truncate(files.len());
 
         let mut findings = Vec::new();
         let mut warnings: Vec<Finding> = Vec::new();
         let mut latest_warnings: HashMap<_, usize> = HashMap::new();
         for &call_ref in timeline.order() {
             let (session, call) = timeline.get(call_ref);
-            if !call.is_listed() {
-                continue;
-            }
-            counts[call_ref.session as usize] += usize::from(call.is_own_work());
+            let Some(checked) = checked_session(&timeline.sessions[..files.len()], call_ref, call) else { continue };
+            counts[checked as usize] += usize::from(call.is_own_work());
             let broken: Vec<Rule> = reported.iter().copied().filter(|rule| rule.is_broken_by(call)).collect();
             if broken.is_empty() {
                 continue;
@@ -70,21 +72,26 @@ impl Check {
                 || (call.is_write() && CallProtocol::of(session, call) != CallProtocol::BuiltIn);
             let failed: Vec<Rule> = broken.iter().copied().filter(|rule| can_fail && rules.contains(rule)).collect();
             if !failed.is_empty() {
-                findings.push(Finding { call_ref, rules: failed, count: 1 });
+                findings.push(Finding { call_ref, session: checked, rules: failed, count: 1 });
                 continue;
             }
             // Only repeats and loops are summed up, since a call without a fingerprint equals no other.
             let is_recurrence = broken.iter().all(|rule| matches!(rule, Rule::Flag(Flag::Repeat | Flag::Loop)));
-            let key = (call_ref.session, call.request, call.target.clone(), names(&broken));
+            let key = (checked, call.request, call.target.clone(), names(&broken));
             match latest_warnings.get(&key).filter(|_| is_recurrence) {
                 Some(position) => warnings[*position].count += 1,
                 None => {
                     latest_warnings.insert(key, warnings.len());
-                    warnings.push(Finding { call_ref, rules: broken, count: 1 });
+                    warnings.push(Finding { call_ref, session: checked, rules: broken, count: 1 });
                 }
             }
         }
         Ok(Check { timeline, findings, warnings, counts, mask, rules })
+    }
+
+    /// The sessions that were checked.
+    pub fn sessions(&self) -> &[Session] {
+        &self.timeline.sessions[..self.counts.len()]
     }
 
     /// What counts against one of the sessions, apart from its calls.
@@ -93,7 +100,7 @@ impl Check {
         let calls = self
             .findings
             .iter()
-            .filter(|finding| finding.call_ref.session == index)
+            .filter(|finding| finding.session == index)
             .map(|finding| self.timeline.get(finding.call_ref).1);
         let reported: Vec<&String> = calls.flat_map(Call::violations).collect();
         let violations = session
@@ -108,7 +115,7 @@ impl Check {
 
     pub fn has_passed(&self) -> bool {
         self.findings.is_empty()
-            && (0..self.timeline.sessions.len() as u32).all(|session| self.session_findings(session).is_empty())
+            && (0..self.sessions().len() as u32).all(|session| self.session_findings(session).is_empty())
     }
 
     /// The end of a summary, which mentions the warnings if there are any.
@@ -142,6 +149,19 @@ impl Check {
         sentences.extend(followed.map(|link| describe_link(&self.timeline, finding.call_ref, &link)));
         sentences.join(" ")
     }
+}
+
+/// The index of the `checked` session that a call counts against, if any.
+fn checked_session(checked: &[Session], call_ref: CallRef, call: &Call) -> Option<u32> {
+    if !call.is_listed() {
+        return None;
+    }
+    if (call_ref.session as usize) < checked.len() {
+        return Some(call_ref.session);
+    }
+    // A call that a later tap took over is judged by its latest copy, so that it does not drop out of the check.
+    let holder = checked.iter().rposition(|session| call.generation > 0 && session.call(call.id).is_some());
+    holder.map(|index| index as u32)
 }
 
 fn distinct(rules: &[Rule]) -> Vec<Rule> {

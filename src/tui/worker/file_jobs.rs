@@ -93,7 +93,8 @@ fn check(loader: &ConfigLoader, files: &[PathBuf]) -> Result<Reply> {
     let describe_rules = |rules: &[Rule]| names(rules).replace('_', " ");
     let rule_names = describe_rules(&Rule::DEFAULT);
     let mut findings = ReportBuilder::default();
-    let check = Check::run(files, &FailOn::Default, Mask::new(loader.load()?.mask))?;
+    let check =
+        Check::run(&Store { home: loader.home.clone() }, files, &FailOn::Default, Mask::new(loader.load()?.mask))?;
     for (list, mark, tone) in [(&check.findings, "✗", Severity::Bad), (&check.warnings, "!", Severity::Doubt)] {
         for finding in list {
             findings.add(|| {
@@ -103,7 +104,7 @@ fn check(loader: &ConfigLoader, files: &[PathBuf]) -> Result<Reply> {
         }
     }
     let doubt = |text: String| vec![Line { tone: Severity::Doubt, text }];
-    for damage in check.timeline.sessions.iter().flat_map(Session::damage) {
+    for damage in check.sessions().iter().flat_map(Session::damage) {
         findings.add(|| doubt(format!("? {damage}")));
     }
     let calls = format!("{} in {}", plural(check.counts.iter().sum(), "call"), plural(files.len(), "file"))

@@ -13,15 +13,20 @@ use crate::session::{Session, Timeline};
 
 /// Loads recordings without the calls that were simply answered, are not `wanted`, and have no part in a flag.
 ///
+/// The recordings that `related` names for them follow in the timeline, apart from any that cannot be read.
+///
 /// Returns the timeline, and how many calls were left out of each session. A recording is read a second time if a
 /// call that was left out turns out to matter.
 pub fn load_for_flags(
     files: &[PathBuf],
+    related: impl FnOnce(&[&Session]) -> Vec<PathBuf>,
     is_wanted: impl Fn(&Call) -> bool + Clone + Send + 'static,
 ) -> Result<(Timeline, Vec<usize>), journal::Error> {
     let is_kept = move |call: &Call| call.shows_signs_of_a_miss() || is_wanted(call);
-    let loaded: Vec<(Session, usize)> =
+    let mut loaded: Vec<(Session, usize)> =
         files.iter().map(|file| Session::load_filtered(file, is_kept.clone())).collect::<Result<_, _>>()?;
+    let related = related(&Vec::from_iter(loaded.iter().map(|(session, _)| session)));
+    loaded.extend(related.iter().filter_map(|file| Session::load_filtered(file, is_kept.clone()).ok()));
     let has_evicted = loaded.iter().any(|(_, evicted)| *evicted > 0);
     let sessions: Vec<&Session> = loaded.iter().map(|(session, _)| session).collect();
     let suspects = Arc::new(if has_evicted { Suspects::among(&sessions) } else { Suspects::default() });

@@ -230,7 +230,7 @@ fn a_filtered_load_keeps_every_call_that_a_flag_depends_on() {
         tap.call("pay", json!({"n": n}));
     }
     let file = tap.save();
-    let (timeline, evicted) = load_for_flags(&[file.path().to_owned()], |_| false).unwrap();
+    let (timeline, evicted) = load_for_flags(&[file.path().to_owned()], |_| Vec::new(), |_| false).unwrap();
     assert!(evicted[0] > 1_000);
     assert_eq!(positions_with(&timeline, Flag::MaybeDuplicate), [1]);
     assert_eq!(positions_with(&timeline, Flag::Loop), [12]);
