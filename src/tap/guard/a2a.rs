@@ -9,7 +9,7 @@ use url::Url;
 use super::Guard;
 use super::refusal::Refusal;
 use super::request::{GuardedRequest, RequestKind};
-use super::write::{Handled, internal_error};
+use super::write::Handled;
 use crate::config::{Binding, ToolRules};
 use crate::engine::guard::{self, GuardResponse};
 use crate::engine::{Approval, Attempt, Call, ChunkRef, Claims, MessageRef, TaskId};
@@ -130,7 +130,7 @@ impl<'a> GuardedSend<'a> {
                 }
                 handled
             }
-            (Err(error), ..) => internal_error(pending, &error.summary()),
+            (Err(error), ..) => guard.internal_error(pending, &error.summary()),
             _ => {
                 guard.requests.record_frame(text, |frame| Event::Ask(frame));
                 let problem = check_token_limit(text)
@@ -147,7 +147,7 @@ impl<'a> GuardedSend<'a> {
     /// `response` is the peer's body or opening error, if the client can still be given that.
     pub fn finish(&self, handled: Handled, response: Option<Vec<u8>>) -> SendOutcome {
         self.end(handled, response).unwrap_or_else(|error| {
-            self.end(internal_error(self.pending, &error.summary()), None).unwrap_or(SendOutcome::Gone)
+            self.end(self.guard.internal_error(self.pending, &error.summary()), None).unwrap_or(SendOutcome::Gone)
         })
     }
 

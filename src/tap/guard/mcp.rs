@@ -11,7 +11,7 @@ use super::elicitation::{Asked, Asker, RoundAnswer};
 use super::refusal::Refusal;
 use super::request::{GuardedRequest, RequestKind};
 use super::tools::is_unrestricted_read;
-use super::write::{Handled, internal_error};
+use super::write::Handled;
 use crate::config::ToolRules;
 use crate::engine::guard::GuardResponse;
 use crate::engine::{Approval, CallIndex, Claims};
@@ -114,12 +114,12 @@ impl<'a> GuardedToolCall<'a> {
         let headers = upstream.as_mut().map(|upstream| std::mem::take(&mut upstream.headers)).unwrap_or_default();
         let reject = |handled: Handled| self.reject(handled, is_modern);
         if !has_room {
-            return reject(internal_error(pending, "too many calls are waiting"));
+            return reject(guard.internal_error(pending, "too many calls are waiting"));
         }
         let (connection, tap_session) = match (&upstream, &guard.session) {
             (Ok(upstream), Some(tap_session)) => (&upstream.connection, tap_session),
-            (Err(problem), _) => return reject(internal_error(pending, problem)),
-            (_, None) => return reject(internal_error(pending, "nothing can be recorded")),
+            (Err(problem), _) => return reject(guard.internal_error(pending, problem)),
+            (_, None) => return reject(guard.internal_error(pending, "nothing can be recorded")),
         };
         let arguments = parsed.arguments();
         let budget = parsed.budget();
@@ -167,7 +167,7 @@ impl<'a> GuardedToolCall<'a> {
             Asked::Handled(Handled::Respond { call, response_kind }) => {
                 match self.answer(tap_session, &write, call, response_kind, tool, is_modern) {
                     Ok(reply) => Served::Answer { reply, response_kind },
-                    Err(error) => reject(internal_error(pending, &error.summary())),
+                    Err(error) => reject(guard.internal_error(pending, &error.summary())),
                 }
             }
             Asked::Handled(other) => reject(other),

@@ -8,9 +8,9 @@ use super::challenge;
 use super::refusal::{self, Refusal};
 use super::request::{GuardedRequest, RequestKind};
 use super::retry_match::{Matched, RetryMatcher};
-use crate::engine::guard::{self, GuardCommand, GuardResponse, SendOptions, Timeouts, is_challenge};
+use crate::engine::guard::{self, ClientRequest, GuardCommand, GuardResponse, SendOptions, Timeouts, is_challenge};
 use crate::engine::retry::{self, BATCH_WINDOW};
-use crate::engine::{Acceptance, CallIndex, PausePoint, State};
+use crate::engine::{Acceptance, Call, CallIndex, PausePoint, State};
 use crate::journal::{ClientRequestStep, Event, Note};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::runtime::{Error, breakpoints, resume_call};
@@ -39,7 +39,7 @@ impl Guard {
     pub(super) async fn handle(&self, tap_session: &TapSession, write: &GuardedRequest<'_>) -> Handled {
         self.try_handle(tap_session, write)
             .await
-            .unwrap_or_else(|error| internal_error(write.pending, &error.summary()))
+            .unwrap_or_else(|error| self.internal_error(write.pending, &error.summary()))
     }
 
     async fn try_handle(&self, tap_session: &TapSession, write: &GuardedRequest<'_>) -> Result<Handled, Error> {
@@ -224,14 +224,21 @@ impl Guard {
         recorder.record(Event::Note(note))?;
         Ok(Some(refusal))
     }
-}
 
-/// The response for when the guard itself cannot work.
-pub fn internal_error(pending: &PendingRequest, problem: &str) -> Handled {
-    let (response_kind, outcome) = match pending.attachment.get() {
-        Some(_) => (GuardResponse::Unknown, "The outcome of this call is unknown, so do not send it again"),
-        None => (GuardResponse::NotRun, "This call was not sent"),
-    };
-    let text = format!("{outcome}. Tell the user that the guard cannot work: {}", commands::for_model(problem));
-    Handled::Rejected(Refusal::new(response_kind, text))
+    /// The response for when the guard itself cannot work.
+    pub(super) fn internal_error(&self, pending: &PendingRequest, problem: &str) -> Handled {
+        let (response_kind, outcome) = match pending.attachment.get() {
+            Some(_) => (GuardResponse::Unknown, "The outcome of this call is unknown, so do not send it again"),
+            None => (GuardResponse::NotRun, "This call was not sent"),
+        };
+        // A request that stayed open would keep its call active, and the operator could not act on that call.
+        if let Some((tap_session, (id, request_index))) = self.session.as_ref().zip(pending.attachment.get()) {
+            let is_open = |call: &Call| call.client_requests().get(request_index).is_some_and(ClientRequest::is_open);
+            if tap_session.recorder.session().call(id).is_some_and(is_open) {
+                _ = self.requests.record_step(pending, ClientRequestStep::Told(response_kind));
+            }
+        }
+        let text = format!("{outcome}. Tell the user that the guard cannot work: {}", commands::for_model(problem));
+        Handled::Rejected(Refusal::new(response_kind, text))
+    }
 }

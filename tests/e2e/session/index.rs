@@ -305,6 +305,30 @@ fn a_held_lock_stops_only_the_writes_to_its_peer_and_only_while_it_is_held() {
 }
 
 #[test]
+fn a_retry_that_meets_a_held_lock_before_its_attempt_leaves_its_call_to_the_operator() {
+    let server = Server::on(Transport::Http, "charge", |turn| match turn.nth {
+        1 => turn.pause().respond(413, "text/plain", ""),
+        _ => turn.handle_normally(),
+    });
+    let home = Home::empty();
+    let running = guard(&home, &server);
+    let first = running.begin("charge", "A");
+    server.awaits("charge");
+    running.give_up(first);
+    let id = home.await_call("flag:orphan");
+    let retry = running.begin("charge", "A");
+    eventually("the retry to join its call", || home.recorded().contains(r#""visit":1"#).then_some(()));
+    let lock = lock_peer(&home);
+    server.release();
+    let answer = running.answer(retry);
+    assert!(answer.to_string().contains("suspended"), "{answer}");
+
+    lock.unlock().unwrap();
+    home.run(&format!("retry {id}")).ends("done 1");
+    assert_eq!(server.ran(), 1);
+}
+
+#[test]
 fn a_held_lock_on_keys_stops_only_the_commands_that_claim_one() {
     let server = shop(Transport::Http);
     let home = Home::with(&server, "");

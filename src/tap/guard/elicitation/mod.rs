@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use super::Guard;
 use super::refusal::{self, Refusal};
 use super::request::{GuardedRequest, RequestKind};
-use super::write::{Handled, KEEP_ALIVE, internal_error};
+use super::write::{Handled, KEEP_ALIVE};
 use crate::engine::guard::{self, GuardResponse};
 use crate::engine::{Call, CallId, Caller, actions};
 use crate::journal::{ClientRequestStep, Event, Frame, Note};
@@ -71,7 +71,7 @@ impl Guard {
 
 impl Asker<'_> {
     pub async fn handle(&self, answer: RoundAnswer) -> Asked {
-        let failed = |error: Error| Asked::Handled(internal_error(self.request.pending, &error.summary()));
+        let failed = |error: Error| Asked::Handled(self.guard.internal_error(self.request.pending, &error.summary()));
         self.try_handle(answer).await.unwrap_or_else(failed)
     }
 
