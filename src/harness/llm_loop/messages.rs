@@ -87,7 +87,8 @@ pub fn outcome(
         }
     };
     if is_own && !request.fingerprints.contains(&call.request) {
-        let arguments = clip(&session.payloads().arguments(call)?.0, max_bytes);
+        let (arguments, _) = session.with_reveal(Reveal::MarkedMasks, || session.payloads().arguments(call))?;
+        let arguments = clip(&mask::describe_ours(&arguments), max_bytes);
         note = format!("The operator changed this call's arguments to {arguments}. {note}");
     }
     let is_result = state == State::Done || (state == State::NeedsInput && call.task().is_some());
@@ -105,7 +106,7 @@ pub fn refused(
 ) -> Result<ToolOutput, journal::Error> {
     let id = call.id;
     let subject = if found.likeness == Likeness::Equal { "an equal call" } else { "a similar call" };
-    let arguments = clip(&session.payloads().argument_summary(call), max_bytes);
+    let arguments = session.payloads().argument_summary_for_model(call);
     let has_run = if response_kind == GuardResponse::Unknown { "may have run" } else { "was already made" };
     let advice = if found.response == Response::Block {
         "Do not get round this with other arguments; tell the user."

@@ -11,10 +11,15 @@ use crate::protocol::jsonrpc::{Message, texts_of};
 use crate::protocol::mcp::key::KeyPath;
 use crate::protocol::mcp::observed;
 use crate::protocol::wire_message::WireMessage;
+use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
+use crate::util::text::truncate;
 
 /// The arguments of a call from a trace that does not hold them.
 const UNKNOWN: &str = "null";
+
+/// How many columns of a call's arguments an LLM is reminded of.
+const MAX_SUMMARY_WIDTH: usize = 300;
 
 /// The arguments and answers of a session's calls.
 #[derive(Clone, Copy)]
@@ -37,6 +42,14 @@ impl Payloads<'_> {
     /// A call's arguments in a few words.
     pub fn argument_summary(self, call: &Call) -> String {
         self.argument_summary_with(call, |json| json)
+    }
+
+    /// A short [`Payloads::argument_summary`] for an LLM, with words in place of secrets.
+    ///
+    /// What an LLM is told is recorded, and masking could not find a secret in a summary as it does in JSON.
+    pub fn argument_summary_for_model(self, call: &Call) -> String {
+        let summarize = || self.argument_summary_with(call, |json| mask::describe_ours(&json));
+        truncate(&self.session.with_reveal(Reveal::MarkedMasks, summarize), MAX_SUMMARY_WIDTH)
     }
 
     /// Like [`Payloads::argument_summary`], for the arguments as `edit` leaves them.

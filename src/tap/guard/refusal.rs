@@ -4,7 +4,7 @@ use crate::engine::guard::GuardResponse;
 use crate::engine::retry::{Likeness, Match, PriorCall, Reason, Response, Status};
 use crate::engine::{Call, CallId, Relation, State};
 use crate::journal;
-use crate::secrets::mask::{self, Reveal};
+use crate::secrets::mask::Reveal;
 use crate::session::Session;
 use crate::tap::reply;
 
@@ -105,7 +105,7 @@ fn about_own_call(
     let subject = if found.likeness == Likeness::Equal {
         format!("an equal call ({id})")
     } else {
-        format!("a similar call ({id}, with {})", mask::describe_ours(&holder.payloads().argument_summary(call)))
+        format!("a similar call ({id}, with {})", holder.payloads().argument_summary_for_model(call))
     };
     let why = reply::why(call);
     if found.response == Response::Block {

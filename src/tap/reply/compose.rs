@@ -169,7 +169,7 @@ impl Composer<'_> {
         } else if was_resent && call.runs().max > 1 {
             (Action::Resent, text::MAY_HAVE_RUN_TWICE, true)
         } else if was_resent {
-            (Action::Resent, text::RESENT_WITH_KEY, was_edited)
+            (Action::Resent, text::RESENT_AND_RAN_ONCE, was_edited)
         } else if was_edited && (is_done || call.idle_state() == State::Failed) {
             (Action::Edited, text::EDITED, true)
         } else {

@@ -3,18 +3,21 @@
 use crate::engine::guard::OnDoubt;
 use crate::engine::{Call, State, TaskId, VerifyVerdict};
 use crate::journal;
-use crate::secrets::mask;
+use crate::secrets::mask::{self, Reveal};
 use crate::session::{Answer, Session};
 use crate::util::commands;
+use crate::util::text::size;
 
 /// How much of a lookup's result is quoted as evidence.
 const MAX_EVIDENCE_BYTES: usize = 4 << 10;
+/// How much of a call's own answer is quoted in a challenge.
+const MAX_OUTCOME_BYTES: usize = 16 << 10;
 
 pub const HANDED_OVER: &str =
     "This request repeats one whose answer you did not get. This is that answer, and the tool was not run again.";
 pub const MAY_HAVE_RUN_TWICE: &str =
-    "An earlier attempt got no answer, so this was sent again. It may have run more than once.";
-pub const RESENT_WITH_KEY: &str = "An earlier attempt got no answer, so this was sent again with the same key.";
+    "This call was sent again after an earlier attempt that may have run. It may have run more than once.";
+pub const RESENT_AND_RAN_ONCE: &str = "This call was sent again after an earlier attempt, and it ran only once.";
 pub const EDITED: &str = "The operator changed this call before approving it.";
 pub const RAN_DESPITE_ERROR: &str =
     "The call ran and succeeded, so do not send it again. It is marked as an error only so that you see this note.";
@@ -27,10 +30,8 @@ pub fn why(call: &Call) -> String {
 /// The sentences that quote how a call ended. Call this within [`Session::with_reveal`], revealing everything.
 pub fn outcome(session: &Session, call: &Call) -> Result<String, journal::Error> {
     let is_only_verified = call.idle_state() == State::Done && !call.attempts.iter().any(|attempt| attempt.succeeded());
-    Ok(match session.payloads().answer(call)? {
-        Some(answer) if !is_only_verified && !is_withheld(&answer) => {
-            format!(" Its outcome was:\n{}\n", mask::describe_ours(&answer.readable()))
-        }
+    Ok(match quote_answer(session, call, MAX_OUTCOME_BYTES)? {
+        Some(answer) if !is_only_verified => format!(" Its outcome was:\n{answer}\n"),
         _ => format!(" {}{}\n", why(call), evidence(session, call)?),
     })
 }
@@ -102,9 +103,24 @@ fn evidence(session: &Session, call: &Call) -> Result<String, journal::Error> {
     let Some(lookup) = found.and_then(|verification| session.call(verification.run.by?)) else {
         return Ok(String::new());
     };
-    let seen = match session.payloads().answer(lookup)? {
-        Some(answer) if is_withheld(&answer) => return Ok(String::new()),
-        answer => answer.map(|answer| mask::describe_ours(&answer.readable())).unwrap_or_default(),
+    let seen = quote_answer(session, lookup, MAX_EVIDENCE_BYTES)?;
+    Ok(seen.map(|seen| format!(" The evidence:\n{seen}")).unwrap_or_default())
+}
+
+/// The start of a call's answer as text, unless there is none or it was withheld.
+fn quote_answer(session: &Session, call: &Call, max_bytes: usize) -> Result<Option<String>, journal::Error> {
+    let read = || {
+        let answer = session.payloads().answer(call)?.filter(|answer| !is_withheld(answer));
+        Ok(answer.map(|answer| mask::describe_ours(&answer.readable())))
     };
-    Ok(format!(" The evidence:\n{}", &seen[..seen.floor_char_boundary(MAX_EVIDENCE_BYTES)]))
+    let whole: Option<String> = read()?;
+    if whole.as_ref().is_none_or(|text| text.len() <= max_bytes) {
+        return Ok(whole);
+    }
+    // The quotation is recorded, and masking would not find a secret that the cut runs through.
+    let masked: Result<Option<String>, journal::Error> = session.with_reveal(Reveal::MarkedMasks, read);
+    Ok(masked?.map(|text| match text.split_at(text.floor_char_boundary(max_bytes)) {
+        (head, "") => head.to_owned(),
+        (head, rest) => format!("{head}\n[indoubt: {} left out here]", size(rest.len() as u64)),
+    }))
 }

@@ -37,6 +37,48 @@ fn an_edit_is_an_error_only_for_a_client_that_would_hide_the_note() {
 }
 
 #[test]
+fn a_call_that_is_sent_again_after_it_was_resolved_as_not_run_says_that_it_ran_once() {
+    let server = Server::on(Transport::Stdio, "charge", |turn| match turn.nth {
+        1 => turn.send(turn.error(-32603, "boom")),
+        _ => turn.handle_normally(),
+    });
+    let home = Home::empty();
+    let client = Client::new(&home, &server, "--guard");
+    client.call("charge", "A");
+    home.run(&format!("resolve {} --not-run", home.await_call("state:in_doubt")));
+    let answer = client.call("charge", "A");
+    assert_eq!(guard_outcome(&answer), "resent");
+    assert!(answer.to_string().contains("ran only once") && !answer.to_string().contains("no answer"), "{answer}");
+}
+
+#[test]
+fn a_challenge_is_short_and_puts_no_secret_in_the_recording() {
+    for padding in [1, 30_000] {
+        let server = Server::on(Transport::Stdio, "charge", move |turn| {
+            let receipt = json!({"password": "zebra quagga", "terms": "y ".repeat(padding)});
+            turn.commit().pause().send(turn.result(json!({"content": [], "structuredContent": receipt})));
+        });
+        let home = Home::empty();
+        let client = Client::new(&home, &server, "--guard");
+        let charge = |note: &str| {
+            let arguments = json!({"order": "A", "password": "okapi tapir", "note": note});
+            client.ask("tools/call", json!({"name": "charge", "arguments": arguments}))
+        };
+        let first = charge(&"x ".repeat(padding));
+        server.awaits("charge");
+        client.give_up(first);
+        home.await_call("flag:orphan");
+        server.release();
+        let challenge = client.answer(charge("once more"));
+        assert_eq!(guard_outcome(&challenge), "already_ran!");
+        let text = challenge.to_string();
+        assert!(text.len() < 20_000 && text.contains("order=A") && !text.contains("okapi"), "{text:.2000}");
+        let recorded = home.recorded();
+        assert_eq!(["okapi", "tapir", "zebra", "quagga"].map(|word| recorded.contains(word)), [false; 4], "{padding}");
+    }
+}
+
+#[test]
 fn a_call_that_may_have_run_twice_says_so() {
     let server = Server::on(Transport::Http, "charge", |turn| match turn.nth {
         1 => turn.commit().hang_up(),

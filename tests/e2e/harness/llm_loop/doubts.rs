@@ -42,6 +42,17 @@ fn a_reworded_retry_is_challenged_until_the_model_has_read_that_and_asks_again()
 }
 
 #[test]
+fn a_challenge_quotes_no_secret_of_the_earlier_call() {
+    const FIRST: (&str, &str) = ("shop__charge", r#"{"order": "A", "password": "okapi tapir", "note": "as agreed"}"#);
+    const REWORDED: (&str, &str) = ("shop__charge", r#"{"order": "A", "note": "second try"}"#);
+    let model = Model::calling(Api::OpenAi, &[&[FIRST], &[REWORDED]]);
+    let server = losing_first_reply();
+    model.with("", &server, "").run("agent Go --yes").exits(3);
+    assert_each_contains(&model.tool_results(), &["is unknown", "order=A"]);
+    assert!(!model.tool_results().concat().contains("tapir"), "{:?}", model.tool_results());
+}
+
+#[test]
 fn the_model_is_not_given_the_operators_command() {
     // The first charge ends the session, and the next one needs a login.
     let server = Server::scripted(Transport::Http, Generation::Legacy, |turn| {
