@@ -1,7 +1,5 @@
 //! Which of a tool's arguments carries the execution key.
 
-use std::slice;
-
 use serde_json::Value;
 
 use super::Tool;
@@ -9,18 +7,16 @@ use crate::engine::{Claims, Digest, Key};
 use crate::util::json::{Sorted, digest_of};
 use crate::util::schema::ArgumentType;
 
-/// Arguments that mean "retry key" wherever they appear on a write.
-const KEY_ARGUMENTS: [&[&str]; 7] = [
-    &["idempotency_key"],
-    &["idempotencyKey"],
-    &["idempotency_token"],
-    &["idempotencyToken"],
-    &["client_request_token"],
-    &["clientRequestToken"],
-    &["meta", "idempotency-key"],
+/// Arguments that mean "retry key" wherever they appear on a write, in lower case and without separators.
+const KEY_ARGUMENTS: [&[&str]; 5] = [
+    &["idempotencykey"],
+    &["xidempotencykey"],
+    &["idempotencytoken"],
+    &["clientrequesttoken"],
+    &["meta", "idempotencykey"],
 ];
 /// Arguments that are a retry key only if their description says so. Elsewhere they are credentials.
-const IF_DESCRIBED: [&str; 4] = ["client_token", "clientToken", "client_request_id", "clientRequestId"];
+const IF_DESCRIBED: [&str; 2] = ["clienttoken", "clientrequestid"];
 
 /// The path to the key within a call's arguments. It is empty if they carry none.
 pub type KeyPath = Vec<String>;
@@ -29,23 +25,45 @@ pub type KeyPath = Vec<String>;
 pub fn find_path(tool: Option<&Tool>, configured: Option<&str>, arguments: &Value) -> KeyPath {
     let schema =
         tool.map(Tool::schema).filter(|schema| schema["properties"].as_object().is_some_and(|p| !p.is_empty()));
-    let declared = |path: &[&str]| path.iter().try_fold(schema?, |schema, name| schema["properties"].get(name));
-    let is_described = |name: &&str| {
-        let description = declared(&[name]).and_then(|field| field["description"].as_str()).map(str::to_lowercase);
-        description.is_some_and(|text| ["idempoten", "retry", "retries"].iter().any(|word| text.contains(word)))
-    };
-    let known =
-        KEY_ARGUMENTS.into_iter().chain(IF_DESCRIBED.iter().filter(|name| is_described(name)).map(slice::from_ref));
-    let candidates: Vec<&[&str]> = match &configured {
-        Some(name) => vec![slice::from_ref(name)],
-        None => known.collect(),
-    };
+    let declared = |path: &[String]| path.iter().try_fold(schema?, |schema, name| schema["properties"].get(name));
     // A configured name that the schema lacks is a mistake, and the peer would never read the key.
-    let fits = |path: &&[&str]| match schema {
+    let fits = |path: &KeyPath| match schema {
         Some(schema) => declared(path).is_some_and(|field| ArgumentType::of(schema, field).takes_text()),
         None => configured.is_some() || get(arguments, path).is_some(),
     };
-    candidates.into_iter().find(fits).unwrap_or_default().iter().copied().map(String::from).collect()
+    if let Some(name) = configured {
+        return Some(vec![name.to_owned()]).filter(fits).unwrap_or_default();
+    }
+    let spellings = |words: &[&str]| match schema {
+        Some(schema) => paths_spelling(words, schema, |schema| &schema["properties"]),
+        None => paths_spelling(words, arguments, |object| object),
+    };
+    let is_described = |path: &KeyPath| {
+        let description = declared(path).and_then(|field| field["description"].as_str()).map(str::to_lowercase);
+        description.is_some_and(|text| ["idempoten", "retry", "retries"].iter().any(|word| text.contains(word)))
+    };
+    let described = IF_DESCRIBED.into_iter().flat_map(|word| spellings(&[word])).filter(is_described);
+    KEY_ARGUMENTS.into_iter().flat_map(spellings).chain(described).find(fits).unwrap_or_default()
+}
+
+/// The paths below `parent` whose names spell `words`. The function `members` gives the object that holds the names.
+fn paths_spelling(words: &[&str], parent: &Value, members: fn(&Value) -> &Value) -> Vec<KeyPath> {
+    let Some((word, inner_words)) = words.split_first() else { return vec![KeyPath::new()] };
+    let mut paths = Vec::new();
+    for (name, member) in members(parent).as_object().into_iter().flatten().filter(|(name, _)| spells(name, word)) {
+        for mut path in paths_spelling(inner_words, member, members) {
+            path.insert(0, name.clone());
+            paths.push(path);
+        }
+    }
+    // The order of an object's members must not decide between two spellings.
+    paths.sort();
+    paths
+}
+
+/// Whether a name is this word in any case and with any separators, as `Idempotency-Key` is `idempotencykey`.
+fn spells(name: &str, word: &str) -> bool {
+    name.bytes().filter(|byte| !b"_-".contains(byte)).map(|byte| byte.to_ascii_lowercase()).eq(word.bytes())
 }
 
 /// A tool's claims about itself, including whether it has a key argument.
@@ -57,9 +75,12 @@ pub fn claims(tool: &Tool, configured: Option<&str>) -> Claims {
 pub fn may_be_given(configured: Option<&str>, arguments: &Value) -> bool {
     // Most tools take fewer arguments than there are names for a key.
     arguments.as_object().into_iter().flatten().any(|(name, value)| {
-        let is_named = IF_DESCRIBED.contains(&name.as_str()) || configured == Some(name);
+        let is_named = IF_DESCRIBED.iter().any(|word| spells(name, word)) || configured == Some(name);
+        let holds_key = |inner_words: &[&str]| {
+            paths_spelling(inner_words, value, |object| object).iter().any(|path| get(value, path).is_some())
+        };
         (is_named && value.is_string())
-            || KEY_ARGUMENTS.iter().any(|path| path[0] == name && get(value, &path[1..]).is_some())
+            || KEY_ARGUMENTS.iter().any(|words| spells(name, words[0]) && holds_key(&words[1..]))
     })
 }
 
@@ -120,6 +141,18 @@ mod tests {
         assert_eq!(path_of(json!({"idempotency_key": {"type": "integer"}}), None), "");
         assert_eq!(path_of(json!({"request_id": text}), Some("request_id")), "request_id");
         assert_eq!(path_of(json!({"request_id": text}), Some("requset_id")), "");
+    }
+
+    #[test]
+    fn a_key_is_known_in_any_spelling() {
+        for name in ["idempotency-key", "Idempotency-Key", "IdempotencyKey", "IDEMPOTENCY_KEY", "ClientRequestToken"] {
+            assert_eq!(path_of(json!({name: {"type": "string"}}), None), name);
+            let arguments = json!({"order": "A", name: "k"});
+            assert!(may_be_given(None, &arguments), "{name}");
+            assert_eq!(find_path(None, None, &arguments), [name]);
+        }
+        assert_eq!(find_path(None, None, &json!({"meta": {"Idempotency-Key": "k"}})), ["meta", "Idempotency-Key"]);
+        assert!(!may_be_given(None, &json!({"idempotency_key_ttl": "k", "meta": {"key": "k"}})));
     }
 
     #[test]
