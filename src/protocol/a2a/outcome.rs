@@ -156,7 +156,8 @@ impl PeerError {
         };
         let head = grpc.map_or(head, |name| head.after_grpc(name));
         let message = error["message"].as_str();
-        let class = message.map_or(ErrorClass::Other, error_text::classify);
+        let data = error.get("data").unwrap_or(&error["details"]);
+        let class = error_text::classify(&error_text::with_data(message.unwrap_or_default(), data));
         Some(Err(PeerError { head, code, message: message.map(excerpt), class, has_null_id, grpc }))
     }
 

@@ -8,9 +8,11 @@ mod phrases;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
+use serde_json::Value;
 
 use crate::engine::{StatusMessage, TaskPhase};
 use crate::util::text::excerpt;
@@ -90,7 +92,26 @@ impl Sign {
 }
 
 pub fn classify(text: &str) -> ErrorClass {
-    Findings::of(text).class()
+    let whole = Findings::of(text).class();
+    if !matches!(whole, ErrorClass::Rejected | ErrorClass::RetryRequested) {
+        return whole;
+    }
+    // A server may list the errors of several attempts, and the rejection of one does not undo the loss of another.
+    let window = window(text);
+    let clauses = String::from_utf8_lossy(&window);
+    clauses.split("; ").map(|clause| Findings::of(clause).class()).find(|class| class.is_lost_reply()).unwrap_or(whole)
+}
+
+/// The text to classify for a JSON-RPC error: its message, followed by its `data` if only that reports a lost reply.
+///
+/// The data may quote anything, so it can raise a doubt and never lifts one.
+pub fn with_data<'a>(message: &'a str, data: &Value) -> Cow<'a, str> {
+    if data.is_null() || classify(message).is_lost_reply() {
+        return message.into();
+    }
+    // The label makes a bare 504 read as a status.
+    let whole = format!("{message}\nerror: {data}");
+    if classify(&whole).is_lost_reply() { whole.into() } else { message.into() }
 }
 
 /// Reads the message that comes with a task's status, unless it is empty.
@@ -178,8 +199,6 @@ impl Findings {
     fn class(&self) -> ErrorClass {
         if let Some(loss) = self.signs.iter().find_map(|found| self.loss(found)) {
             ErrorClass::LostReply(loss)
-        } else if self.has_overruled_loss() {
-            ErrorClass::Other
         } else if self.has_any(&[Sign::RateLimit])
             || (self.has_any(&[Sign::Unavailable]) && self.has_any(&[Sign::RetryAfter]))
         {
@@ -189,23 +208,6 @@ impl Findings {
         } else {
             ErrorClass::Other
         }
-    }
-
-    /// Whether the text mentions a loss apart from its more exact cause. That may have been another attempt's, so the
-    /// text does not show that nothing ran.
-    fn has_overruled_loss(&self) -> bool {
-        let is_loss = |found: &&Finding| {
-            matches!(
-                found.sign,
-                Sign::ReadTimeout | Sign::Timeout | Sign::Abort | Sign::BrokenConnection | Sign::ServerError
-            )
-        };
-        let is_part_of_cause = |found: &Finding| {
-            self.signs
-                .iter()
-                .any(|cause| cause.sign == Sign::NotConnected && cause.start < found.end && found.start < cause.end)
-        };
-        !self.signs.iter().filter(is_loss).all(is_part_of_cause)
     }
 
     /// The loss that a sign shows, unless the rest of the text gives a more exact cause.

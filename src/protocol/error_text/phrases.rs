@@ -3,7 +3,7 @@
 use super::Sign;
 
 /// Names that stand for a part of a pattern.
-pub const SHORTHANDS: [(&str, &str); 6] = [
+pub const SHORTHANDS: [(&str, &str); 7] = [
     // The digits of a status are the only thing that a pattern may capture.
     ("<status>", r"([45]\d\d)\b"),
     // What may come between a name and its value, in prose or in JSON that may itself be quoted.
@@ -12,6 +12,8 @@ pub const SHORTHANDS: [(&str, &str); 6] = [
     // The end of a clause. A full stop or a comma inside a number or a name is none.
     ("<end>", r#"(?:[ \t\r]*(?:$|[;!"'`\\)\]}({\[<|]|[.,:-](?:$|[\s"'\\]))|,\\?")"#),
     ("<span>", r"\d[\d.]* ?[a-z]*"),
+    // The words for a part of a request.
+    ("<input>", r"(?:keyword|arg\w*|param\w*|options?|fields?|propert\w+|keys?|settings?|flags?)"),
     // A word that shows the word before it to be the name of an argument.
     (
         "<rule>",
@@ -33,7 +35,13 @@ pub const MENTIONS: &[&str] = &[
     r#"\b(?:read|write|socket|request|connect|connection|gateway)?[ _-]?time-?out(?:<quote>)?:? (?:of <span> |\(?<span>\)? )?<rule>"#,
     r"\b\w+timeout ?=",
     r"\b(?:field|setting|option|key|argument|parameter|property):? (?:<quote>)?time-?out\b",
-    r"\b(?:set|increase|raise|adjust|specify|provide|pass|use|invalid|unknown|missing|required|unexpected|unsupported)(?: \w+){0,3}:? (?:<quote>)?time-?out\b",
+    // Only words that describe a timeout may come between, since "could not set status: timeout" reports one.
+    concat!(
+        r"\b(?:set|increase|raise|adjust|specify|provide|pass|use|invalid|missing|required|unsupported)",
+        r"(?: (?:an?|the|your|its|this|for|of|valid|positive|default|custom|(?:larg|long|high|bigg|short|low|small)er|",
+        r"required|value|type|request|read|write|socket|client|connect\w*|<input>)){0,3}:? (?:<quote>)?time-?out\b",
+    ),
+    r"\b(?:unknown|unexpected)(?: (?:value for|<input>)){1,2}:? (?:<quote>)?time-?out\b",
     r"\b\w*time(?:d[ _]?)?out(?:<quote>)? ?[:=] ?(?:false|null|none)\b",
     r"\bretry[ _-]?after<is>(?:null|none|undefined)\b",
     // The name of something of the user's.
@@ -45,6 +53,14 @@ pub const MENTIONS: &[&str] = &[
     r"\b(?:session|login|token|link|invit\w+|offer|cart|lease|reservation)(?: has| had)? time(?:d[ -])?out",
     r"\b(?:statement|lock|lock wait|idle|inactivity)[ _-]timeout\b",
     r"\bgit fetch\b",
+    // The code of a refusal is the application's own, and no HTTP status.
+    r"\b(?:declined|denied|insufficient \w+)(?: by(?: \w+){1,3})?[ ,:(\[]{1,3}(?:with )?(?:error |reason )?code<is>5\d\d\b",
+    // A cancellation that is the state of a record, and not the end of a request.
+    r"\bcancell?ed by (?:its|their|the|an?) (?:owner|assignee|author|creator|organi[sz]er|customer|manager|admin\w*)\b",
+    concat!(
+        r"\bcancell?ed(?: by(?: \w+){1,2})?,? (?:so|and) (?:it )?(?:cannot|can't|can no longer) be ",
+        r"(?:edited|updated|changed|modified|reopened|assigned|approved|deleted)\b",
+    ),
 ];
 
 pub const SIGNS: &[(Sign, &[&str])] = &[
@@ -175,7 +191,9 @@ pub const SIGNS: &[(Sign, &[&str])] = &[
     (
         Sign::InvalidInput,
         &[
-            r"\b(?:invalid|unknown|unexpected|unrecognized|missing|missing required) (?:keyword )?(?:arg\w*|param\w*|input|option|field|property)\b",
+            r"\b(?:invalid|unknown|unexpected|unrecognized|missing|missing required) (?:keyword )?(?:arg\w*|param\w*|option|field|property)\b",
+            // An input stream is part of a connection.
+            r"\b(?:invalid|unknown|unexpected|unrecognized|missing|missing required) input(?:<end>|:| (?:for|in|at|on|to|value|type|syntax|data|format|param\w*|arg\w*|field)\b)",
             r"\bvalidation (?:errors? for|failed)\b|\binput validation error\b",
         ],
     ),

@@ -138,7 +138,7 @@ impl HttpContext {
 struct RpcError {
     code: Option<i64>,
     message: String,
-    /// What the whole message says.
+    /// What the whole message says, and whether the data reports a lost reply.
     class: ErrorClass,
     is_key_in_progress: bool,
     is_key_conflict: bool,
@@ -154,7 +154,7 @@ impl RpcError {
         RpcError {
             code: error["code"].as_i64(),
             message: excerpt(message),
-            class: error_text::classify(message),
+            class: error_text::classify(&error_text::with_data(message, &error["data"])),
             is_key_in_progress: error["data"]["type"] == "idempotency_key_in_progress",
             is_key_conflict: error["data"]["type"] == "idempotency_key_conflict",
             pages: pages

@@ -28,6 +28,8 @@ fn first(transport: Transport, script: impl Fn(&Turn) + Send + Sync + 'static) -
 fn an_error_has_one_verdict_whether_or_not_its_text_is_recorded() {
     let result = |result: Value| json!({"result": result});
     let error = |code: i64, message: &str| json!({"error": {"code": code, "message": message}});
+    let with_data =
+        |code: i64, message: &str, data: Value| json!({"error": {"code": code, "message": message, "data": data}});
     let answers = [
         (result(tool_error("PRIVATE: Read timed out. (read timeout=6)")), "in_doubt 0-1"),
         (result(tool_error(r#"{"PRIVATE": 1, "status": 502}"#)), "in_doubt 0-1"),
@@ -38,6 +40,11 @@ fn an_error_has_one_verdict_whether_or_not_its_text_is_recorded() {
         (result(tool_error("PRIVATE: HTTP 503, Retry-After: 3")), "failed 0-1"),
         (result(json!({"content": [{"type": "text", "text": "PRIVATE: Read timed out"}]})), "done 1"),
         (error(-32602, "PRIVATE: 504 Gateway Timeout"), "in_doubt 0-1"),
+        (with_data(-32602, "failed", json!("PRIVATE: 504 Gateway Timeout")), "in_doubt 0-1"),
+        (with_data(-32602, "failed", json!({"PRIVATE": 1, "status": 504})), "in_doubt 0-1"),
+        (with_data(-32602, "failed", json!({"PRIVATE": 504, "timeout": 30})), "failed 0-1"),
+        (with_data(-32602, "Invalid params", json!({"PRIVATE": "socket hang up"})), "failed 0-1"),
+        (with_data(-32603, "failed", json!({"PRIVATE": "404 Not Found"})), "in_doubt 0-1"),
         (error(-32603, "PRIVATE: fetch failed"), "in_doubt 0-1"),
         (error(-32603, "PRIVATE"), "in_doubt 0-1"),
         (error(-32603, "PRIVATE: 404 Not Found"), "failed 0-1"),

@@ -116,9 +116,9 @@ impl Stripper<'_> {
     }
 
     /// The same for an error's message, with the words that stand for its class.
-    fn message_placeholder(self, text: &str) -> String {
-        let words = error_text::stand_in(text).map(|words| format!(" {words}")).unwrap_or_default();
-        self.error_placeholder(text) + &words
+    fn message_placeholder(self, text: &str, data: &Value) -> String {
+        let words = error_text::stand_in(&error_text::with_data(text, data));
+        self.error_placeholder(text) + &words.map(|words| format!(" {words}")).unwrap_or_default()
     }
 
     fn value(self, kind: FieldKind, json: &str, depth: usize) -> String {
@@ -144,7 +144,7 @@ impl Stripper<'_> {
             }
             // In HTTP+JSON of A2A 0.3, an error has its message where a send has its own.
             (FieldKind::ErrorMessage | FieldKind::Error | FieldKind::Message, Some(b'"')) => {
-                quote(&self.message_placeholder(text().as_deref().unwrap_or(json)))
+                quote(&self.message_placeholder(text().as_deref().unwrap_or(json), &Value::Null))
             }
             (FieldKind::CancelReason, Some(b'"')) => quote(&self.reason_placeholder(text().as_deref().unwrap_or(json))),
             _ => hidden(),
@@ -173,6 +173,14 @@ impl Stripper<'_> {
             let json = match allowed {
                 Some((FieldKind::Params, _)) if has_arguments && let Some(params) = RawFields::of(value) => {
                     self.call_params(&params)
+                }
+                // An error's data is withheld, so its message has to stand for a lost reply that the data reports.
+                Some((FieldKind::ErrorMessage, _))
+                    if kind == FieldKind::Error
+                        && let Ok(message) = serde_json::from_str::<String>(value) =>
+                {
+                    let data = fields.get("data").or(fields.get("details"));
+                    quote(&self.message_placeholder(&message, &data.map(|data| parse(data.get())).unwrap_or_default()))
                 }
                 Some((inner, true)) if let Some(items) = items(value) => {
                     let items = items.iter().map(|item| self.value(inner, item.get(), depth + 1));
