@@ -161,14 +161,18 @@ pub fn describe_link(timeline: &Timeline, call_ref: CallRef, link: &Link) -> Str
         own if own == call_ref.session => String::new(),
         other => format!(" in session {}", timeline.sessions[other as usize].id()),
     };
+    let is_certain = |later: CallRef| timeline.get(later).1.follows_miss();
     match link.other {
         LinkedRequest::Call(other) if link.kind == LinkKind::Follows => {
             let id = timeline.get(other).1.id;
-            format!("Call {id}{place} had {alike} {gap} earlier, and the agent missed its outcome.")
+            let missed = if is_certain(call_ref) { "missed" } else { "may have missed" };
+            format!("Call {id}{place} had {alike} {gap} earlier, and the agent {missed} its outcome.")
         }
         LinkedRequest::Call(other) => {
             let id = timeline.get(other).1.id;
-            format!("Call {id}{place} was sent with {alike} {gap} later, after the agent had missed this outcome.")
+            let missed =
+                if is_certain(other) { "after the agent had missed" } else { "when the agent may have missed" };
+            format!("Call {id}{place} was sent with {alike} {gap} later, {missed} this outcome.")
         }
         LinkedRequest::Refused(_, request) => {
             let whose = if request.refusal.unknown_caller { " It may have had another caller." } else { "" };

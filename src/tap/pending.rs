@@ -35,7 +35,9 @@ pub struct PendingRequest {
     scope: IdScope,
     /// Present on HTTP, where several callers share the guard.
     pub caller: Option<Caller>,
-    /// The challenge that is its answer, with its own fingerprint.
+    /// Its fingerprint without its plumbing, if its challenge is kept under that.
+    pub bare_fingerprint: Cell<Option<Digest>>,
+    /// The challenge that is its answer, with the fingerprint that the challenge is kept under.
     pub challenge: Cell<Option<(ChallengeId, Digest)>>,
     pub requester: Arc<Requester>,
     /// The server's response is an HTTP error, and the client has not been given another status.
@@ -71,6 +73,7 @@ impl PendingRequest {
             received_at: Instant::now(),
             scope,
             caller,
+            bare_fingerprint: Cell::default(),
             challenge: Cell::default(),
             requester,
             can_get_http_error: Cell::default(),

@@ -26,8 +26,8 @@ pub struct CheckArgs {
     /// Recordings, other tools' traces, or unique prefixes of sessions' ids
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// What to fail on: any flag, any state but done, damage or protocol. The default is duplicate, maybe_duplicate,
-    /// in_doubt and orphan, for writes that go to a server
+    /// What to fail on: any flag, any state but done, possible_retry, damage or protocol. The default is duplicate,
+    /// maybe_duplicate, in_doubt and orphan, for writes that go to a server
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     fail_on: Option<Vec<Rule>>,
     /// Write a JUnit report to this file too, or for - print only that

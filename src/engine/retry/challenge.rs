@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{History, Match, Reason, Request, Status};
-use crate::engine::{Acceptance, CallId, CallKind, Caller, Relation, Rules, Time};
+use super::{History, Match, PriorCall, Reason, Request, Status};
+use crate::engine::{Acceptance, CallId, CallKind, Caller, Digest, Relation, Rules, Time};
 
 /// How long a challenge can clear a request.
 pub const CHALLENGE_LIFETIME: Duration = Duration::from_secs(600);
@@ -29,6 +29,13 @@ pub struct Challenge {
 /// Whether a client that has `waited` this long is still there to read a challenge. A later one clears nothing.
 pub fn is_challenge_in_time(rules: &Rules, kind: CallKind, waited: Duration) -> bool {
     rules.silent_timeout(kind).is_none_or(|limit| waited <= limit.max(2 * BATCH_WINDOW))
+}
+
+/// Whether a request's challenge is looked up and kept without the request's plumbing.
+///
+/// A request that equals an earlier call has made nothing up, and another request's challenge must not clear it.
+pub fn challenge_ignores_plumbing(fingerprints: &[Digest], calls: &[PriorCall]) -> bool {
+    !calls.is_empty() && !calls.iter().any(|call| call.is_equal_to(fingerprints))
 }
 
 /// The challenge that lets a request past all of its `matches`, if there is one.

@@ -6,6 +6,7 @@
 
 mod action;
 mod challenge;
+mod client_wait;
 mod decision;
 pub(super) mod delivery;
 mod hang_up;
@@ -22,7 +23,10 @@ mod tests;
 use std::time::Duration;
 
 pub use action::Action;
-pub use challenge::{BATCH_WINDOW, CHALLENGE_LIFETIME, Challenge, ChallengeId, is_challenge_in_time};
+pub use challenge::{
+    BATCH_WINDOW, CHALLENGE_LIFETIME, Challenge, ChallengeId, challenge_ignores_plumbing, is_challenge_in_time,
+};
+pub use client_wait::{has_client_timed_out, is_slow_write};
 pub use decision::{Decision, Likeness, Match, Reason, Response, Step};
 pub use delivery::{BATCH_GAP, Delivery, MissedResult};
 pub use hang_up::HangUp;
@@ -31,7 +35,7 @@ pub use observer::{AfterMiss, after_miss, could_double, is_repeat, likeness_to_u
 pub use policy::{Policy, ToolClass};
 pub use prior::{Origin, PriorCall, SessionFacts, Status};
 pub use request::Request;
-pub use shape::Shape;
+pub use shape::{Shape, remove_context, remove_plumbing};
 
 /// How long a call counts as recent: for a hand-over, for a similar request, and for a repeat that needs confirming.
 pub const RECENT: Duration = Duration::from_secs(600);

@@ -177,6 +177,26 @@ fn children(value: &Value) -> Vec<(String, &Value)> {
     fields
 }
 
+/// Removes the values that say only how a request is made, at any depth. Free text stays, whatever its name.
+pub fn remove_plumbing(arguments: &mut Value) {
+    let is_word = |value: &Value| !value.is_object() && !value.is_array() && !value.as_str().is_some_and(is_free_text);
+    match arguments {
+        Value::Object(fields) => {
+            fields.retain(|name, value| !(is_plumbing(name) && is_word(value)));
+            fields.values_mut().for_each(remove_plumbing);
+        }
+        Value::Array(items) => items.iter_mut().for_each(remove_plumbing),
+        _ => {}
+    }
+}
+
+/// Removes the context of a message, for one whose context names no earlier conversation.
+pub fn remove_context(message: &mut Value) {
+    if let Some(fields) = message.as_object_mut() {
+        fields.retain(|name, _| !CONTEXT_FIELDS.contains(&name.as_str()));
+    }
+}
+
 fn child_path(parent: &str, name: &str) -> String {
     let name = &name[..name.floor_char_boundary(MAX_PATH_BYTES.saturating_sub(parent.len()))];
     if parent.is_empty() { name.to_owned() } else { format!("{parent}.{name}") }

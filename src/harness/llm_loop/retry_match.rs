@@ -54,12 +54,9 @@ impl Request<'_> {
         arguments: Value,
         made_up_key: Option<(KeyPath, String)>,
     ) -> Result<Request<'_>, journal::Error> {
-        let method = if remote.is_a2a() { a2a::SEND } else { mcp::CALL_TOOL };
         let name = remote.tool.name();
         let sink = &remote.connection.recorder.sink;
-        let peer = remote.connection.address.identity;
-        let fingerprints =
-            sink.fingerprints(&RequestIdentity { peer, method, name, arguments: &arguments, key_at: &[] }, None)?;
+        let fingerprints = fingerprints_of(remote, &arguments)?;
         let write = if remote.is_write() {
             let plain = digest_of(&(&remote.peer, name, Sorted(&arguments)));
             Some(sink.with_masker(|masker| masker.fingerprint(plain, &arguments))?)
@@ -73,6 +70,13 @@ impl Request<'_> {
         let arguments = || Value::from(llm::arguments_of(&earlier.request).unwrap_or_default());
         self.made_up_key.as_ref().is_some_and(|(key_path, key)| key::get(&arguments(), key_path) == Some(key))
     }
+}
+
+fn fingerprints_of(remote: &RemoteTool, arguments: &Value) -> Result<Vec<Digest>, journal::Error> {
+    let method = if remote.is_a2a() { a2a::SEND } else { mcp::CALL_TOOL };
+    let peer = remote.connection.address.identity;
+    let identity = RequestIdentity { peer, method, name: remote.tool.name(), arguments, key_at: &[] };
+    remote.connection.recorder.sink.fingerprints(&identity, None)
 }
 
 /// How one look at the earlier calls ended.
@@ -142,11 +146,19 @@ impl RetryMatcher<'_> {
         // The LLM made all the requests of a turn before it saw a response to any of them.
         let arrived = recorder.session().call(request.turn).map_or(now, |turn| turn.opened.wall);
         let tool = request.remote.tool.name();
-        let mut earlier =
-            writes.earlier_calls(&Query { tool, fingerprints: &request.fingerprints, key: None, arrived })?;
+        let kind = if request.remote.is_a2a() { CallKind::Send } else { CallKind::Tool };
+        let query = Query { tool, fingerprints: &request.fingerprints, key: None, arrived };
+        let mut earlier = writes.earlier_calls(&query)?;
+        let mut challenge_fingerprint = request.fingerprint;
+        let ignores_plumbing = retry::challenge_ignores_plumbing(&request.fingerprints, &earlier.calls);
+        let bare = ignores_plumbing.then(|| recorder.session().without_plumbing(kind, &request.arguments, None));
+        if let Some(bare) = bare.flatten() {
+            let fingerprints = &fingerprints_of(request.remote, &bare)?;
+            earlier.challenges = writes.earlier_calls(&Query { fingerprints, ..query })?.challenges;
+            challenge_fingerprint = fingerprints[0];
+        }
         self.add_what_llm_has_missed(&mut earlier, request, unknown_to_llm);
 
-        let kind = if request.remote.is_a2a() { CallKind::Send } else { CallKind::Tool };
         let shape = request_shape(&recorder.session(), kind, &request.arguments);
         let session = recorder.session().id().to_owned();
         let asked = retry::Request {
@@ -179,7 +191,7 @@ impl RetryMatcher<'_> {
             writes.remove_challenge(challenge)?;
         }
         if decisive.is_some_and(|(found, _)| found.response == Response::Challenge) {
-            writes.add_challenge(request.fingerprint, &caller, &challenged, now, None)?;
+            writes.add_challenge(challenge_fingerprint, &caller, &challenged, now, None)?;
         }
         let own_index = |call: &PriorCall| recorder.session().state.call_index(call.id);
         let matched = match decisive {

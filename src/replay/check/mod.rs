@@ -64,7 +64,8 @@ impl Check {
             let (session, call) = timeline.get(call_ref);
             let Some(checked) = checked_session(&timeline.sessions[..files.len()], call_ref, call) else { continue };
             counts[checked as usize] += usize::from(call.is_own_work());
-            let broken: Vec<Rule> = reported.iter().copied().filter(|rule| rule.is_broken_by(call)).collect();
+            let broken: Vec<Rule> =
+                reported.iter().copied().filter(|rule| rule.is_broken_in(&timeline, call_ref)).collect();
             if broken.is_empty() {
                 continue;
             }

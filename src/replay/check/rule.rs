@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use crate::engine::{Call, Contract, ContractSource, Flag, State};
+use crate::session::{CallRef, LinkKind, Timeline};
 use crate::util::text::nearest;
 
 /// Something to fail on, or to warn of.
@@ -11,6 +12,8 @@ pub enum Rule {
     Flag(Flag),
     /// A call that ended so. For `in_doubt` only a write counts, since a read in doubt harms nobody.
     State(State),
+    /// A write that resembles one whose outcome its client may have missed, and that no flag reports.
+    PossibleRetry,
     /// A line that could not be read, and may have held anything.
     Damage,
     /// A peer broke its protocol.
@@ -32,32 +35,49 @@ impl Rule {
         Rule::Flag(Flag::Orphan),
     ];
     /// What is worth a warning wherever it does not fail a check.
-    pub const WARNINGS: [Rule; 4] = [
+    pub const WARNINGS: [Rule; 5] = [
         Rule::Flag(Flag::Duplicate),
         Rule::Flag(Flag::MaybeDuplicate),
+        Rule::PossibleRetry,
         Rule::Flag(Flag::Repeat),
         Rule::Flag(Flag::Loop),
     ];
 
     fn all() -> impl Iterator<Item = Rule> {
         let states = State::ALL.into_iter().filter(|state| *state != State::Done);
-        Flag::ALL.into_iter().map(Rule::Flag).chain(states.map(Rule::State)).chain([Rule::Damage, Rule::Protocol])
+        Flag::ALL.into_iter().map(Rule::Flag).chain(states.map(Rule::State)).chain([
+            Rule::PossibleRetry,
+            Rule::Damage,
+            Rule::Protocol,
+        ])
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Rule::Flag(flag) => flag.name(),
             Rule::State(state) => state.name(),
+            Rule::PossibleRetry => "possible_retry",
             Rule::Damage => "damage",
             Rule::Protocol => "protocol",
         }
     }
 
+    /// Whether a call breaks the rule, by itself or through its link to an earlier call.
+    pub(super) fn is_broken_in(self, timeline: &Timeline, call_ref: CallRef) -> bool {
+        let call = timeline.get(call_ref).1;
+        if self != Rule::PossibleRetry {
+            return self.is_broken_by(call);
+        }
+        timeline.links(call_ref).next().is_some_and(|link| link.kind == LinkKind::Follows)
+            && ![Flag::Duplicate, Flag::MaybeDuplicate, Flag::Repeat].into_iter().any(|flag| call.has(flag))
+    }
+
+    /// Whether a call breaks the rule by itself.
     pub(super) fn is_broken_by(self, call: &Call) -> bool {
         match self {
             Rule::Flag(flag) => call.has(flag) && !is_harmless(flag, call),
             Rule::State(state) => call.state() == state && (state != State::InDoubt || call.is_write()),
-            Rule::Damage => false,
+            Rule::PossibleRetry | Rule::Damage => false,
             Rule::Protocol => !call.violations().is_empty(),
         }
     }

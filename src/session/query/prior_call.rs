@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::message_context::continues_conversation;
-use crate::engine::retry::{PriorCall, SessionFacts, Shape};
+use crate::engine::retry::{self, PriorCall, SessionFacts, Shape};
 use crate::engine::{Call, CallKind};
 use crate::journal::placeholder;
 use crate::protocol::mcp::key;
@@ -26,6 +26,18 @@ impl Session {
             prior.shape = shape_of(self, call);
         }
         prior
+    }
+
+    /// A new request's arguments without what a client may make up anew each time, or `None` if they have none of that.
+    ///
+    /// Such a client never sends an equal request, so a challenge is kept under the fingerprint of these arguments.
+    pub fn without_plumbing(&self, kind: CallKind, arguments: &Value, key_arg: Option<&str>) -> Option<Value> {
+        let mut bare = key::without(arguments.clone(), &key::find_path(None, key_arg, arguments));
+        retry::remove_plumbing(&mut bare);
+        if has_new_context(self, kind, arguments) {
+            retry::remove_context(&mut bare);
+        }
+        (bare != *arguments).then_some(bare)
     }
 }
 
@@ -52,9 +64,11 @@ pub fn request_shape_of(session: &Session, call: &Call) -> Option<Shape> {
 /// The shape of a request that has yet to become a call of this session.
 pub fn request_shape(session: &Session, kind: CallKind, arguments: &Value) -> Shape {
     let shape = Shape::of(kind, arguments, &|_| false);
-    let has_new_context =
-        kind == CallKind::Send && !continues_conversation(session, arguments, session.calls().next_index());
-    if has_new_context { shape.without_context() } else { shape }
+    if has_new_context(session, kind, arguments) { shape.without_context() } else { shape }
+}
+
+fn has_new_context(session: &Session, kind: CallKind, arguments: &Value) -> bool {
+    kind == CallKind::Send && !continues_conversation(session, arguments, session.calls().next_index())
 }
 
 fn recorded_arguments(session: &Session, call: &Call) -> Option<Value> {

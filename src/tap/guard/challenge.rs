@@ -17,19 +17,19 @@ pub async fn record(
     request: &GuardedRequest<'_>,
     about: &[CallId],
 ) -> Result<(), Error> {
-    let pending = request.pending;
+    let (pending, fingerprint) = (request.pending, request.challenge_fingerprint());
     let is_in_time = is_challenge_in_time(&request.rules.rules, request.call_kind(), pending.received_at.elapsed());
     if about.is_empty() || pending.has_left() || pending.may_have_left.get() {
         return Ok(());
     }
     if !is_in_time {
-        guard.late_challenges.add(request.fingerprint);
+        guard.late_challenges.add(fingerprint);
         return Ok(());
     }
-    guard.late_challenges.remove(request.fingerprint);
+    guard.late_challenges.remove(fingerprint);
     let add = |mut writes: LockedWrites<'_>| {
         Ok(writes.add_challenge(
-            request.fingerprint,
+            fingerprint,
             &request.connection.caller(),
             about,
             session.recorder.now().wall,
@@ -37,6 +37,6 @@ pub async fn record(
         )?)
     };
     let added = guard.writes.with_lock(&session.recorder, session.address.identity, || pending.has_left(), add).await?;
-    pending.challenge.set(added.map(|id| (id, request.fingerprint)));
+    pending.challenge.set(added.map(|id| (id, fingerprint)));
     Ok(())
 }

@@ -13,6 +13,7 @@ use crate::engine::retry::{self, Policy};
 use crate::engine::{
     Acceptance, Call, CallIndex, CallKind, Caller, Claims, ClientKey, Digest, Key, Relation, Round, Time,
 };
+use crate::protocol::{a2a, mcp};
 use crate::runtime::{CallSpec, Connection, Error};
 use crate::tap::pending::PendingRequest;
 use crate::tap::session::TapSession;
@@ -81,6 +82,19 @@ impl GuardedRequest<'_> {
             RequestKind::Send { .. } => CallKind::Send,
             RequestKind::Read | RequestKind::Write => CallKind::Tool,
         }
+    }
+
+    /// The fingerprint that its challenge is kept under.
+    pub fn challenge_fingerprint(&self) -> Digest {
+        self.pending.bare_fingerprint.get().unwrap_or(self.fingerprint)
+    }
+
+    /// The fingerprints of the request without its plumbing, if it has any.
+    pub fn bare_fingerprints(&self, tap_session: &TapSession) -> Option<Vec<Digest>> {
+        let (kind, key_arg) = (self.call_kind(), self.rules.key_arg.as_deref());
+        let bare = tap_session.recorder.session().without_plumbing(kind, &self.arguments, key_arg)?;
+        let method = if kind == CallKind::Send { a2a::SEND } else { mcp::CALL_TOOL };
+        Some(tap_session.fingerprints(method, self.tool, &bare, key_arg))
     }
 
     /// When it reached the guard, on the wall clock.

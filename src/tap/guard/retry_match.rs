@@ -142,8 +142,14 @@ impl<'a> RetryMatcher<'a> {
             return self.retry(writes, &latest, terms, vec![latest.id]);
         }
         let key = request.key.as_ref().map(ClientKey::from);
-        let earlier =
-            writes.earlier_calls(&Query { tool: request.tool, fingerprints: &request.fingerprints, key, arrived })?;
+        let query = Query { tool: request.tool, fingerprints: &request.fingerprints, key, arrived };
+        let mut earlier = writes.earlier_calls(&query)?;
+        let ignores_plumbing = retry::challenge_ignores_plumbing(&request.fingerprints, &earlier.calls);
+        let bare = ignores_plumbing.then(|| request.bare_fingerprints(self.attacher.session)).flatten();
+        if let Some(fingerprints) = &bare {
+            earlier.challenges = writes.earlier_calls(&Query { fingerprints, ..query })?.challenges;
+        }
+        request.pending.bare_fingerprint.set(bare.map(|fingerprints| fingerprints[0]));
 
         // Input that comes again must not be taken for the answer to an equal call's question.
         let continued = self.own_continued_call();
@@ -174,7 +180,7 @@ impl<'a> RetryMatcher<'a> {
             acceptance: self.acceptance(),
             is_wait_over: request.is_overdue()
                 || request.is_abandoned_by_hang_up(guard)
-                || guard.late_challenges.includes(request.fingerprint),
+                || guard.late_challenges.includes(request.challenge_fingerprint()),
             ..request.for_matcher(self.attacher.session, own.id(), &self.caller)
         };
         let history =

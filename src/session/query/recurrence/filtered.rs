@@ -7,6 +7,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::loops::{LOOP_LENGTH, is_in_rows, may_be_equal};
 use super::{has_fingerprint, is_missed_write, similarity_ends};
+use crate::engine::retry::is_slow_write;
 use crate::engine::{Call, Digest, Time};
 use crate::journal;
 use crate::session::{Session, Timeline};
@@ -22,7 +23,7 @@ pub fn load_for_flags(
     related: impl FnOnce(&[&Session]) -> Vec<PathBuf>,
     is_wanted: impl Fn(&Call) -> bool + Clone + Send + 'static,
 ) -> Result<(Timeline, Vec<usize>), journal::Error> {
-    let is_kept = move |call: &Call| call.shows_signs_of_a_miss() || is_wanted(call);
+    let is_kept = move |call: &Call| call.shows_signs_of_a_miss() || is_slow_write(call) || is_wanted(call);
     let mut loaded: Vec<(Session, usize)> =
         files.iter().map(|file| Session::load_filtered(file, is_kept.clone())).collect::<Result<_, _>>()?;
     let related = related(&Vec::from_iter(loaded.iter().map(|(session, _)| session)));

@@ -16,9 +16,9 @@ use crate::session::{CallRef, Session};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LinkKind {
-    /// The call was sent after the other call's outcome was missed.
+    /// The call was sent after the other call's outcome was missed, or may have been.
     Follows,
-    /// The other call was sent after this call's outcome was missed.
+    /// The other call was sent after this call's outcome was missed, or may have been.
     FollowedBy,
     /// A guard challenged the other request, or blocked it, because of this call.
     Challenged,
@@ -66,18 +66,28 @@ impl Resend {
         if is_deduplicated {
             return None;
         }
-        pair.ask(retry::after_miss).map(|after| Resend { earlier: pair.earlier_ref, after })
+        let mut after = pair.ask(retry::after_miss)?;
+        if after.missed == MissedResult::Possibly && pair.has_client_timed_out() {
+            after.missed = MissedResult::Certainly;
+        }
+        Some(Resend { earlier: pair.earlier_ref, after })
     }
 
-    /// Whether the two calls may both have run, by what is known of the earlier one at the moment that is shown.
+    /// Whether the earlier call may have run, by what is known at the moment that is shown. The calls are then linked.
+    pub fn is_linked(self, sessions: &[Session]) -> bool {
+        self.earlier_in(sessions).runs().max > 0
+    }
+
+    /// Whether the miss is more than a guess, so that the later call is a `maybe_duplicate`.
     ///
     /// A call that was only open at the time counts once it is plain that its answer never came.
     pub fn holds(self, calls: &OrderedCalls<'_>) -> bool {
-        self.holds_for(calls.get(self.earlier).1)
+        self.is_linked(calls.sessions)
+            && (self.after.missed == MissedResult::Certainly || self.earlier_in(calls.sessions).ended_in_silence())
     }
 
-    fn holds_for(self, earlier: &Call) -> bool {
-        earlier.runs().max > 0 && (self.after.missed == MissedResult::Certainly || earlier.ended_in_silence())
+    fn earlier_in(self, sessions: &[Session]) -> &Call {
+        &sessions[self.earlier.session as usize].calls()[self.earlier.call]
     }
 }
 
@@ -171,7 +181,9 @@ impl Links {
         let get = move |call_ref: CallRef| &sessions[call_ref.session as usize].calls()[call_ref.call];
         let shown = move |later: CallRef| {
             let is_known = sessions[later.session as usize].state.is_known(later.call) && get(later).is_present();
-            self.resends.get(&later).filter(|_| is_known && get(later).follows_miss())
+            self.resends
+                .get(&later)
+                .filter(|resend| is_known && get(later).runs().max > 0 && resend.is_linked(sessions))
         };
         let link = move |kind: LinkKind, resend: &Resend, other: CallRef| Link {
             kind,

@@ -1,4 +1,4 @@
-//! The writes whose outcome a client has missed, indexed by their values.
+//! The writes whose outcome a client may have missed, indexed by their values.
 //!
 //! Similarity is no equivalence, so no hash finds every similar write. A request is compared with a bounded number of
 //! them: those that share its rarest values, and the latest ones.
@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 
 use super::pair::{Pair, policy_of, summary_of};
 use super::{OrderedCalls, Resend, has_fingerprint, similarity_ends};
-use crate::engine::retry::{Origin, Shape, ToolClass};
+use crate::engine::retry::{Origin, Shape, ToolClass, is_slow_write};
 use crate::engine::{Call, Digest, Time};
 use crate::session::query::prior_call::{request_shape_of, shape_of};
 use crate::session::{CallRef, Session};
@@ -43,11 +43,11 @@ struct ToolIndex {
     until: Time,
 }
 
-/// Whether a call is an agent's write whose outcome that agent may have missed for certain, at some time.
+/// Whether a call is an agent's write whose outcome that agent may have missed, at some time.
 ///
 /// The operator is shown every outcome that there is. Where a trace lacks an answer, its client may well have had one.
 pub fn is_missed_write(session: &Session, call: &Call) -> bool {
-    call.shows_signs_of_a_miss()
+    (call.shows_signs_of_a_miss() || is_slow_write(call))
         && call.is_write()
         && has_fingerprint(call)
         && !call.gaps.answer
@@ -100,7 +100,7 @@ impl MissedWrites {
         let sharing = sharing.into_iter().flat_map(|writes| writes.range(..place).rev());
         candidates.extend(sharing.take(MAX_SHARING).filter(is_recent));
 
-        let mut resends = candidates.into_iter().rev().filter_map(|(_, earlier_ref)| {
+        let resends = candidates.into_iter().rev().filter_map(|(_, earlier_ref)| {
             let earlier_shape = self.writes[&earlier_ref].shape.as_ref()?;
             // Most candidates are about something else, which their shapes alone show.
             shape.likeness(earlier_shape, later.rules.identity.as_ref())?;
@@ -109,7 +109,15 @@ impl MissedWrites {
             // Of several equal calls, only the first after the miss resends it.
             if pair.earlier.is_present() && pair.earlier.request != later.request { Resend::of(&pair) } else { None }
         });
-        let latest = resends.next()?;
-        std::iter::once(latest).chain(resends).find(|resend| resend.holds(calls)).or(Some(latest))
+        let mut latest: Option<Resend> = None;
+        for resend in resends {
+            if resend.holds(calls) {
+                return Some(resend);
+            }
+            if latest.is_none_or(|latest| !latest.is_linked(calls.sessions) && resend.is_linked(calls.sessions)) {
+                latest = Some(resend);
+            }
+        }
+        latest
     }
 }

@@ -143,7 +143,7 @@ impl Recurrences {
             .and_then(|earlier| Resend::of(&Pair::new(calls, earlier, call_ref)))
             .into_iter()
             .chain(self.missed_writes.resent_by(calls, call_ref))
-            .max_by_key(|resend| resend.holds(calls));
+            .max_by_key(|resend| (resend.holds(calls), resend.is_linked(calls.sessions)));
         if calls.get(call_ref).1.recurrence.is_repeat != is_repeat {
             calls.recurrence_mut(call_ref).is_repeat = is_repeat;
         }

@@ -1,5 +1,7 @@
 //! Puts two recorded calls to the retry matcher, as an earlier call and a request.
 
+use std::time::Duration;
+
 use super::OrderedCalls;
 use crate::engine::retry::{self, Policy, PriorCall, SessionFacts, Shape};
 use crate::engine::{Acceptance, Call, ClientKey, KeyOrigin};
@@ -25,12 +27,7 @@ impl<'a> Pair<'a> {
     /// Asks about the earlier call as it stood when the later one began.
     pub fn ask<T>(&self, question: impl FnOnce(&retry::Request<'_>, &PriorCall) -> T) -> T {
         let Pair { earlier, later, earlier_session, later_session, .. } = *self;
-        // The wall clock may jump, so it is used only where two sessions have no other clock in common.
-        let gap = if std::ptr::eq(earlier_session, later_session) {
-            later.opened.steady.since(earlier.opened.steady)
-        } else {
-            later.opened.wall.since(earlier.opened.wall)
-        };
+        let gap = self.gap();
         let then = earlier.opened.steady + gap;
         let was_live = earlier_session.is_live || then < earlier_session.state.last_moment().steady;
         let mut prior = summary_of(earlier_session, &earlier.as_of(then), was_live);
@@ -48,6 +45,21 @@ impl<'a> Pair<'a> {
             policy: policy_of(later),
         };
         question(&request, &prior)
+    }
+
+    /// Whether a stated `client_timeout` had run out on the earlier call when the later one began.
+    pub fn has_client_timed_out(&self) -> bool {
+        retry::has_client_timed_out(self.earlier, self.earlier.opened.steady + self.gap())
+    }
+
+    fn gap(&self) -> Duration {
+        let Pair { earlier, later, earlier_session, later_session, .. } = *self;
+        // The wall clock may jump, so it is used only where two sessions have no other clock in common.
+        if std::ptr::eq(earlier_session, later_session) {
+            later.opened.steady.since(earlier.opened.steady)
+        } else {
+            later.opened.wall.since(earlier.opened.wall)
+        }
     }
 }
 

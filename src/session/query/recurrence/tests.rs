@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::load_for_flags;
+use crate::engine::retry::MissedResult;
 use crate::engine::{Digest, Flag};
 use crate::journal::placeholder;
 use crate::session::{Session, Timeline};
@@ -125,13 +126,46 @@ fn a_write_is_judged_by_what_had_happened_when_it_was_sent() {
 }
 
 #[test]
-fn a_slow_answer_is_no_miss_and_one_that_never_comes_is() {
+fn a_slow_answer_earns_no_flag_and_one_that_never_comes_does() {
     let mut tap = Tap::plain();
     let slow = tap.begin("create", note(1, "ship"));
     tap.wait(6).call("create", note(1, "ship it"));
     assert_eq!(flagged(&[&tap], Flag::MaybeDuplicate), [1]);
     tap.answer(slow, "ok").call("create", note(1, "ship it now"));
     assert!(flagged(&[&tap], Flag::MaybeDuplicate).is_empty());
+}
+
+#[test]
+fn a_silent_miss_is_certain_only_once_a_stated_timeout_has_run_out() {
+    let (guessed, stated) = (json!({"guessed_timeout_ms": 4_500}), json!({"client_timeout_ms": 3_000}));
+    let (possibly, certainly) = (Some(MissedResult::Possibly), Some(MissedResult::Certainly));
+    for (rules, answered_after, reworded_after, expected) in [
+        (&stated, 4, 5, certainly),
+        (&stated, 5, 4, certainly),
+        (&stated, 5, 2, possibly),
+        (&stated, 2, 5, None),
+        (&guessed, 5, 6, possibly),
+        (&guessed, 3, 2, possibly),
+        (&guessed, 3, 6, None),
+        (&guessed, 6, 0, None),
+    ] {
+        let mut tap = Tap::new("one", rules.clone());
+        let first = tap.begin("create", note(1, "ship"));
+        for second in 0..=6 {
+            if second == answered_after {
+                tap.answer(first, "ok");
+            }
+            if second == reworded_after {
+                tap.call("create", note(1, "ship it"));
+            }
+            tap.wait(1);
+        }
+        let case = format!("{rules}, answered after {answered_after} s, reworded after {reworded_after} s");
+        assert_eq!(flagged(&[&tap], Flag::MaybeDuplicate).len(), usize::from(expected == certainly), "{case}");
+        let file = tap.save();
+        let (timeline, _) = load_for_flags(&[file.path().to_owned()], |_| Vec::new(), |_| false).unwrap();
+        assert_eq!(timeline.links(timeline.order()[0]).count(), usize::from(expected.is_some()), "{case}");
+    }
 }
 
 #[test]

@@ -53,6 +53,18 @@ fn a_challenge_quotes_no_secret_of_the_earlier_call() {
 }
 
 #[test]
+fn a_retry_with_a_new_nonce_confirms_its_challenge() {
+    const FIRST: (&str, &str) = ("shop__charge", r#"{"order": "A", "nonce": "n1"}"#);
+    const SECOND: (&str, &str) = ("shop__charge", r#"{"order": "A", "nonce": "n2"}"#);
+    const THIRD: (&str, &str) = ("shop__charge", r#"{"order": "A", "nonce": "n3"}"#);
+    let model = Model::calling(Api::OpenAi, &[&[FIRST], &[SECOND], &[THIRD]]);
+    let server = losing_first_reply();
+    model.with("", &server, "").run("agent Go --yes").exits(3);
+    assert_each_contains(&model.tool_results(), &["is unknown", "a similar call", "charged"]);
+    assert_eq!(server.charges(), (2, 2));
+}
+
+#[test]
 fn the_model_is_not_given_the_operators_command() {
     // The first charge ends the session, and the next one needs a login.
     let server = Server::scripted(Transport::Http, Generation::Legacy, |turn| {
