@@ -213,8 +213,17 @@ class Tapped:
         self.assertEqual(last_state(asked), "INPUT_REQUIRED")
         answered = self.send("to the door", taskId=task_of(asked))
         self.assertEqual((assembled(answered), last_state(answered)), ("done: to the door", "COMPLETED"))
-        self.assertEqual(last_state(self.send("crash")), "FAILED")
+        guarded = self.crash()
         self.assertEqual(len(self.started()), 4)
+        # A stream ends as the courier ended it. Otherwise the guard finds the task behind the courier's error.
+        self.through()
+        self.assertEqual(guarded, self.crash() if self.manner == "streaming" else "FAILED")
+
+    def crash(self) -> str | None:
+        """The task's last state, or the error with which the courier has ended its response."""
+        self.begin("crash")
+        outcome = self.sender.listen()
+        return last_state(self.sender.events) if outcome == "ended" else outcome
 
 
 class Python(Tapped, CourierRig):
