@@ -236,8 +236,15 @@ fn answer_text(session: &Session, call: &Call, max_bytes: usize) -> Result<Strin
     let source = lookup.unwrap_or(call);
     let reveal =
         if session.withheld().lost_secret_in_answer(source)?.is_some() { Reveal::MarkedMasks } else { Reveal::Content };
-    let answer = session.with_reveal(reveal, || session.payloads().answer(source))?;
-    let text = answer.map(|answer| clip(&mask::describe_ours(&content(&answer)), max_bytes));
+    let read = |reveal: Reveal| {
+        let answer = session.with_reveal(reveal, || session.payloads().answer(source))?;
+        Ok::<_, journal::Error>(answer.map(|answer| mask::describe_ours(&content(&answer))))
+    };
+    let text = match read(reveal)? {
+        // The text is recorded, and masking would not find a secret that the cut runs through.
+        Some(whole) if whole.len() > max_bytes => read(Reveal::MarkedMasks)?.map(|masked| clip(&masked, max_bytes)),
+        whole => whole,
+    };
     Ok(text.map(|text| if lookup.is_some() { format!("The evidence:\n{text}") } else { text }).unwrap_or_default())
 }
 

@@ -123,7 +123,7 @@ fn a_message_that_a_guard_challenged_is_shown_beside_the_missed_one() {
 }
 
 #[test]
-fn two_keys_of_the_clients_own_are_two_writes() {
+fn a_new_key_after_a_miss_is_a_second_write_that_may_be_a_duplicate() {
     for options in ["", "--guard"] {
         let server = Server::on(Transport::Stdio, "invoice", |turn| {
             if turn.nth > 1 {
@@ -139,9 +139,13 @@ fn two_keys_of_the_clients_own_are_two_writes() {
         server.awaits("invoice");
         client.notify("notifications/cancelled", json!({"requestId": first, "reason": "AbortError: user-cancel"}));
         home.await_call("state:in_doubt");
+        if !options.is_empty() {
+            assert_eq!(client.answer(invoice("k-2"))["result"]["isError"], true);
+        }
         client.answer(invoice("k-2"));
-        home.await_call("state:done");
-        assert!(home.calls("flag:maybe_duplicate").is_empty(), "{options}");
+        let second = home.await_call("state:done");
+        assert_eq!(home.await_call("flag:maybe_duplicate"), second, "{options}");
+        assert_eq!(home.verdicts(""), ["in_doubt 0-1", "done 1"], "{options}");
     }
 }
 
