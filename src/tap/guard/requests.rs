@@ -151,7 +151,7 @@ impl RequestTracker {
         // Some clients cancel after every answer. Their second challenge has to count, or no repeat could ever be sent.
         match pending.challenge.get() {
             Some((_, request)) if self.cancelled_challenges.includes(request) => {
-                self.cancelled_challenges.remove(request)
+                self.cancelled_challenges.remove(request);
             }
             Some((_, request)) => {
                 self.cancelled_challenges.add(request);

@@ -28,14 +28,15 @@ fn leave_doubt(home: &Home) -> Server {
 fn a_guard_writes_and_verifies_beside_such_files_and_warns_once_of_each() {
     let home = Home::ruled(&format!("[peers.shop.tools.charge]\n{VERIFY}"));
     let server = leave_doubt(&home);
-    let files: [(&str, &dyn Fn(&Path)); 7] = [
-        ("newer.jsonl", &|path| fs::write(path, NEWER_HEADER).unwrap()),
-        ("loop.jsonl", &|path| symlink(path, path).unwrap()),
-        ("dangling.jsonl", &|path| symlink("nowhere", path).unwrap()),
-        ("fifo.jsonl", &|path| nix::unistd::mkfifo(path, Mode::S_IRWXU).unwrap()),
-        ("directory.jsonl", &|path| fs::create_dir(path).unwrap()),
-        ("text.jsonl", &|path| fs::write(path, "a shopping list\n").unwrap()),
-        ("packed.jsonl", &|path| fs::write(path, b"\x1f\x8b\x08 not gzip after all").unwrap()),
+    type Create = fn(&Path);
+    let files: [(&str, Create); 7] = [
+        ("newer.jsonl", |path| fs::write(path, NEWER_HEADER).unwrap()),
+        ("loop.jsonl", |path| symlink(path, path).unwrap()),
+        ("dangling.jsonl", |path| symlink("nowhere", path).unwrap()),
+        ("fifo.jsonl", |path| nix::unistd::mkfifo(path, Mode::S_IRWXU).unwrap()),
+        ("directory.jsonl", |path| fs::create_dir(path).unwrap()),
+        ("text.jsonl", |path| fs::write(path, "a shopping list\n").unwrap()),
+        ("packed.jsonl", |path| fs::write(path, b"\x1f\x8b\x08 not gzip after all").unwrap()),
     ];
     for (name, create) in files {
         create(&home.path().join("sessions").join(name));
