@@ -1,6 +1,7 @@
 //! The interface that each format implements.
 
 use std::io;
+use std::path::{Path, PathBuf};
 
 use super::lenient_json::Fields;
 use super::scan::{Layout, RawRecord};
@@ -21,6 +22,26 @@ pub trait Importer {
     /// Reads one undamaged record, whose text is `json`.
     fn read_record(&mut self, record: &RawRecord, json: &str, fields: Fields<'_>, sink: &mut Sink);
 
+    /// The files that belong to the same session as this one, such as those of its subagents. A live session gains more.
+    fn companions(&self, _path: &Path) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// The records that follow come from this file, which may have been read from before.
+    fn enter_file(&mut self, _path: &Path, _is_companion: bool) {}
+
+    /// The files have no more for now. Reports all that is held back, with [`Sink::report_open`] for an open call.
+    fn pause(&mut self, _sink: &mut Sink) {}
+
     /// Reports the calls that are still open, and any warnings.
+    fn finish(&mut self, sink: &mut Sink) -> io::Result<()>;
+}
+
+/// One session that is read from anything but a stream of records, such as a database.
+pub trait Feed: Send {
+    /// Reports whatever is new since the last call, open calls included.
+    fn read_news(&mut self, sink: &mut Sink) -> io::Result<()>;
+
+    /// Reports any warnings, once nothing more will be read.
     fn finish(&mut self, sink: &mut Sink) -> io::Result<()>;
 }

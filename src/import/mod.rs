@@ -5,19 +5,18 @@
 //!
 //! To add a format, write a module that implements [`Importer`] and exports a [`Format`], and list it in [`FORMATS`].
 //!
-//! - `claude`, `codex`, `snoop`, `har` and `otlp` are the importers.
+//! - `agents` has an adapter for each coding agent. `snoop`, `har` and `otlp` import traces.
 //! - `source` unpacks a file, `scan` cuts it into records, and `lenient_json` reads their fields.
 //! - `observed` describes a call whose frames the file lacks, and `record_observed` writes its records.
 //! - `sink` sorts the records by time and writes the recording, and `warning` lists what can be left out.
 
-mod claude;
-mod codex;
+pub mod agents;
 mod event_time;
 mod har;
 mod har_entry;
 mod importer;
 mod lenient_json;
-mod observed;
+pub mod observed;
 mod otlp;
 mod otlp_span;
 pub mod own_otlp;
@@ -40,6 +39,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::journal::{Error, Reader};
+use agents::{claude, codex};
 use importer::{Format, Importer};
 use lenient_json::Fields;
 use scan::Scanner;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::event_time::EventTime;
 use super::lenient_json::{Node, quote};
-use crate::journal::ReportedOutcomeKind;
+use crate::journal::{ReportedOutcomeKind, ThreadId};
 use crate::protocol::error_text::{self, ErrorClass, Loss};
 use crate::util::json;
 use crate::util::text::excerpt;
@@ -60,8 +60,20 @@ pub enum Outcome {
     Result(String),
     /// A JSON-RPC error object, as JSON on one line.
     Error(String),
+    /// A shell command has ended by itself. What that proves depends on the command.
+    Exited(CommandExit),
     /// The outcome where the file holds no answer, with a clause for the "why" sentence.
     Reported(ReportedOutcomeKind, String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CommandExit {
+    /// The exit code, if the agent gives one.
+    pub code: Option<i64>,
+    /// The agent reports a failure, with or without a code.
+    pub is_error: bool,
+    /// What the command printed, without the agent's own headings.
+    pub output: String,
 }
 
 impl Outcome {
@@ -196,6 +208,22 @@ pub struct ObservedCall {
     /// The outcomes, in order. An answer may follow the caller's leaving.
     pub outcomes: Vec<(EventTime, Outcome)>,
     pub note: Option<String>,
+    /// The conversation that asked for the call.
+    pub thread: ThreadId,
+    /// The `source_id` of the call that this call is a step of: a script, or the start of a subagent.
+    pub parent: Option<String>,
+    /// The agent's working directory, or an empty string.
+    pub directory: String,
+    /// How much of the call has been recorded already.
+    pub recorded: Option<Recorded>,
+}
+
+/// The part of a call that was recorded while it was still open.
+#[derive(Clone, Copy)]
+pub struct Recorded {
+    pub(super) id: u64,
+    pub(super) outcomes: usize,
+    pub(super) has_note: bool,
 }
 
 impl ObservedCall {

@@ -26,6 +26,7 @@ pub use records::fault::*;
 pub use records::harness::*;
 pub use records::identity::*;
 pub use records::imported::*;
+pub use records::message::*;
 pub use records::observed::*;
 pub use records::transcript::Transcript;
 pub use records::*;

@@ -7,6 +7,7 @@ pub mod fault;
 pub mod harness;
 pub mod identity;
 pub mod imported;
+pub mod message;
 pub mod observed;
 pub mod transcript;
 
@@ -20,8 +21,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
-    Breakpoints, CardCheck, ConversationRecord, Fault, Faults, GroupEnd, Observed, ObservedOutcome, Paused, Payload,
-    ReportedOutcome, ReportedRequest, Resume, SharedPrefix, Undo,
+    AgentSession, Breakpoints, CardCheck, ConversationRecord, Fault, Faults, GroupEnd, Observed, ObservedMessage,
+    ObservedOutcome, Paused, Payload, ReportedOutcome, ReportedRequest, Resume, SharedPrefix, Undo,
 };
 use crate::engine::{CallId, Caller, Digest};
 use decision::*;
@@ -154,6 +155,10 @@ events! {
     "observed" => Observed(Box<Observed<'a>>),
     /// The outcome of an observed call.
     "outcome" => Outcome(ObservedOutcome<'a>),
+    /// The recording is of a coding agent's session.
+    "agent" => Agent(Box<AgentSession>),
+    /// A part of another program's conversation with its LLM.
+    "message" => Message(Box<ObservedMessage>),
     /// A group is over.
     "conclude" => Conclude(GroupEnd),
     /// The call that would compensate a step of a playbook.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::engine::{Digest, TraceGaps};
-use crate::journal::{Arguments, LinkId, ReportedOutcomeKind};
+use crate::journal::{Arguments, LinkId, ReportedOutcomeKind, ThreadId};
 
 /// An attempt has begun. As with a tapped request, whoever reads the recording decides whether it is a retry.
 #[derive(Debug, Serialize, Deserialize)]
@@ -16,9 +16,12 @@ pub struct Observed<'a> {
     /// The id that the source gave the attempt, such as a model's id for a tool call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source_id: Option<String>,
-    /// The `id` of the open attempt that this call is a step of.
+    /// The `source_id` of the earlier call that this call is a step of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
+    /// The conversation whose latest turn asked for the call.
+    #[serde(default, skip_serializing_if = "ThreadId::is_main")]
+    pub thread: ThreadId,
     /// An MCP method. A call of a client's own tool is a `tools/call` too.
     pub method: String,
     /// The name of the tool or the prompt, or the URI of the resource.

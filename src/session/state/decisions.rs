@@ -105,7 +105,7 @@ pub(super) fn apply(context: &mut Context<'_>, event: Event<'_>) {
         // `SessionState::apply` and the fault tracker have taken these.
         Event::Peer(_) | Event::Open(_) | Event::Close(_) | Event::Stop(_) | Event::Tap(_) | Event::Breakpoints(_) => {}
         Event::Faults(_) | Event::Fault(_) | Event::Clock(_) | Event::Refusal(_) => {}
-        Event::Stderr(_) | Event::Unknown => {}
+        Event::Agent(_) | Event::Message(_) | Event::Stderr(_) | Event::Unknown => {}
     }
 }
 

@@ -66,6 +66,8 @@ pub struct SessionState {
 
     /// Whether this is the session of a tap.
     pub is_tap: bool,
+    /// The coding agent whose session this is, in a transcript or in a hook's recording.
+    pub agent: Option<crate::journal::AgentSession>,
     /// Whether that tap is a guard.
     pub is_guard: bool,
     /// Whether that tap's client has closed its end.

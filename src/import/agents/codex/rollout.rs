@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::event_time::EventTime;
-use super::importer::{Format, Importer};
-use super::lenient_json::{Fields, Node, quote};
-use super::observed::{Arguments, ObservedCall, Outcome, prefix_of, text_of};
-use super::scan::{Layout, RawRecord};
-use super::seen_ids::SeenCalls;
-use super::sink::Sink;
+use crate::import::event_time::EventTime;
+use crate::import::importer::{Format, Importer};
+use crate::import::lenient_json::{Fields, Node, quote};
+use crate::import::observed::{Arguments, ObservedCall, Outcome, prefix_of, text_of};
+use crate::import::scan::{Layout, RawRecord};
+use crate::import::seen_ids::SeenCalls;
+use crate::import::sink::Sink;
 use crate::journal::ReportedOutcomeKind;
 use crate::util::json;
 use crate::util::text::excerpt;
