@@ -187,6 +187,8 @@ fn connect(path: &Path, max_wait: Duration) -> rusqlite::Result<Connection> {
     connection.busy_timeout(max_wait)?;
     // In this mode a commit is not synced, and a power cut leaves an earlier state that is consistent.
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
+    // Each checkpoint syncs twice, and by default one would follow about every hundredth write.
+    connection.execute_batch("PRAGMA wal_autocheckpoint = 4000; PRAGMA temp_store = MEMORY;")?;
     // What was derived from a pruned session must not stay behind in a free page.
     connection.execute_batch("PRAGMA secure_delete = ON")?;
     migrate(&connection)?;
