@@ -144,6 +144,9 @@ fn print_history(out: &Output, session: &Session, call: &Call, detail: Detail) -
     out.line("");
     if detail == Detail::Full {
         print_facts(out, story, &[StoryField::Started, StoryField::Parent, StoryField::Compensates]);
+        if let Some((label, subject)) = session.payloads().subject(call)? {
+            print_fact(out, label, truncate(&subject, 4_096));
+        }
         let json = json::compact(&session.payloads().arguments(call)?.0);
         let is_unknown = call.gaps.arguments && json == "null";
         print_fact(out, "arguments", if is_unknown { "unknown".into() } else { truncate(&json, 4_096) });

@@ -53,6 +53,7 @@ fn a_corrupted_recording_has_the_same_verdicts_whether_it_is_followed_or_read_at
         "tests/fixtures/format-1-http.jsonl",
         "recordings/tapped.jsonl",
         "recordings/order.jsonl",
+        "recordings/coding-agent.jsonl",
         "src/tui/tests/courier.jsonl",
         "src/tui/tests/talk.jsonl",
     ]);

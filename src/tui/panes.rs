@@ -14,6 +14,7 @@ use super::topic::Tab;
 use super::typing::REACTION_TIME;
 use super::view::{Change, Outcome, PreviousSelection, View};
 use super::views::Views;
+use super::views::agent::has_turn;
 use super::views::call_list::CallList;
 use super::widgets::cursor::Step;
 use super::widgets::document::Document;
@@ -32,6 +33,8 @@ pub struct Panes {
     pub select_when_read: Option<CallLocator>,
     /// The call that a jump in time led to, which is selected once the lists have caught up.
     select_after_seek: Option<CallRef>,
+    /// The view from which the operator went to a call's turn.
+    list_before_turn: ViewId,
 }
 
 /// What is on screen.
@@ -95,6 +98,9 @@ impl Panes {
     pub fn show(&mut self, view: ViewId, shared: &Shared<'_>, feedback: &mut Feedback) {
         if view != self.view {
             let from = self.previous_selection(shared);
+            if view == ViewId::Agent {
+                self.views.agent.enter(from, shared.timeline());
+            }
             self.views.get_mut(view).enter(from, shared);
         }
         if self.views.get(view).tabs() != self.current_view().tabs() {
@@ -112,6 +118,33 @@ impl Panes {
             feedback.show_toast("No other call is linked to this one.", Severity::Plain);
             return;
         };
+        self.show_in_calls(call_ref, shared, feedback);
+    }
+
+    /// Goes from the selected call to the turn that asked for it, or from a conversation back to the list.
+    pub fn go_between_call_and_turn(&mut self, shared: &mut Shared<'_>, feedback: &mut Feedback) {
+        let selected = self.selected(shared);
+        if self.view == ViewId::Agent {
+            let list = std::mem::take(&mut self.list_before_turn);
+            let attention = &mut self.views.attention.list;
+            match selected {
+                Some(call_ref) if list != ViewId::Attention || !attention.select(shared.timeline(), call_ref) => {
+                    self.show_in_calls(call_ref, shared, feedback);
+                }
+                _ => self.show(list, shared, feedback),
+            }
+            return;
+        }
+        let Some(call_ref) = selected.filter(|call_ref| has_turn(*call_ref, shared.timeline())) else {
+            feedback.show_toast("No open conversation asked for this call.", Severity::Plain);
+            return;
+        };
+        self.list_before_turn = self.view;
+        self.show(ViewId::Agent, shared, feedback);
+        self.views.agent.reveal(call_ref, shared.timeline());
+    }
+
+    fn show_in_calls(&mut self, call_ref: CallRef, shared: &mut Shared<'_>, feedback: &mut Feedback) {
         let (session, call) = shared.get(call_ref);
         self.select_when_read = Some(session.locator(call));
         if !shared.filter.matches(session, call) {
@@ -256,6 +289,9 @@ impl Panes {
 
     /// Updates the views until `deadline`, starting with the view on screen. Returns whether any has changed.
     pub fn advance(&mut self, shared: &Shared<'_>, deadline: Instant) -> bool {
+        if self.view == ViewId::Agent {
+            self.views.agent.fill(shared.timeline());
+        }
         let mut has_changed = self.views.get_mut(self.view).advance(shared, deadline);
         for id in ViewId::ALL {
             if id != self.view {

@@ -59,7 +59,7 @@ impl Depth {
 
 macro_rules! roles {
     ($($role:ident),*) => {
-        #[derive(Clone, Debug, Default)]
+        #[derive(Clone, Debug, Default, PartialEq)]
         pub struct Theme {
             $(pub $role: Style,)*
         }
@@ -89,6 +89,9 @@ roles!(
     bad,
     held,
     running,
+    prompt,
+    added,
+    removed,
     json_key,
     json_string,
     json_number,
@@ -223,6 +226,11 @@ mod tests {
                     let b = luminance(ground.bg) + 0.05;
                     assert!(a.max(b) / a.min(b) >= least, "{name}: {text:?} on {ground:?}");
                 }
+            }
+            for style in [theme.added, theme.removed, theme.prompt.patch(theme.title), theme.prompt.patch(theme.muted)]
+            {
+                let [a, b] = [style.fg, style.bg].map(|colour| luminance(colour) + 0.05);
+                assert!(a.max(b) / a.min(b) >= least, "{name}: {style:?}");
             }
         }
     }

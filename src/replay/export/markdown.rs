@@ -1,25 +1,31 @@
 //! An incident report: what needs a decision, the story of each such call, and the calls around it.
 //!
-//! Text from a recording goes only through [`prose`], [`code`] and [`block`], which leave it no way
-//! to become markup, a link or a mention.
+//! Text from a recording goes only through the functions of `markup`.
 
 use std::io::Write;
 
-use super::{Error, Mask, Payloads};
+use super::markup::{block, code, prose, write_omitted};
+use super::{Error, Mask, Options, Payloads, conversation};
 use crate::engine::{Call, Flag, State, Time};
 use crate::protocol::a2a;
 use crate::replay::side_by_side::{LinkedStories, LinkedStory, Table};
-use crate::session::{Answer, CallRef, NextAction, Timeline, next_actions, timeline_entries, timestamp};
-use crate::util::json::{self, Outline};
-use crate::util::text::{duration, plural, sanitize, sanitize_lines, truncate};
+use crate::session::query::own_tool::OwnTool;
+use crate::session::{Answer, CallRef, NextAction, Session, Timeline, next_actions, timeline_entries, timestamp};
+use crate::util::json;
+use crate::util::text::{duration, plural, truncate};
 
-/// A report is for pasting, so its stories, calls, steps and quoted payloads are limited.
+/// A report is for pasting, so its stories, calls and steps are limited.
 const MAX_STORIES: usize = 20;
 const MAX_ROWS: usize = 100;
 const MAX_STEPS: usize = 20;
-const MAX_QUOTED_BYTES: usize = 1_000;
 
-pub(super) fn write(timeline: &Timeline, call_refs: &[CallRef], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
+pub(super) fn write(
+    timeline: &Timeline,
+    call_refs: &[CallRef],
+    options: &Options,
+    to: &mut impl Write,
+) -> Result<(), Error> {
+    let mask = &options.mask;
     let session = &timeline.sessions[0];
     let calls = &call_refs.iter().map(|call_ref| timeline.get(*call_ref).1).collect::<Vec<_>>();
     let mut findings: Vec<(usize, CallRef)> =
@@ -49,7 +55,7 @@ pub(super) fn write(timeline: &Timeline, call_refs: &[CallRef], mask: &Mask, to:
             clock(call.opened.wall),
             code(call.id.as_str()),
             code(&payloads.masking.text(&call.target.peer)),
-            format!("{}{}", if call.parent.is_some() { "└ " } else { "" }, code(&title(call, &payloads))),
+            format!("{}{}", if call.parent.is_some() { "└ " } else { "" }, code(&title(session, call, &payloads))),
             call.state().label().into(),
             call.runs().to_string(),
             call.tries().to_string(),
@@ -59,6 +65,10 @@ pub(super) fn write(timeline: &Timeline, call_refs: &[CallRef], mask: &Mask, to:
         writeln!(to, "| {} |", cells.join(" | "))?;
     }
     write_omitted(calls.len(), MAX_ROWS, "call", to)?;
+    // A filter selects calls, and the conversation would tell of the others too.
+    if options.filter.is_empty() {
+        conversation::write(timeline, findings.first().map(|(_, worst)| *worst), mask, to)?;
+    }
     let masked = if mask.is_on() { "Likely secrets are masked." } else { "**Secrets are not masked.**" };
     Ok(writeln!(to, "\n*Runs* is the least and the most times that a call can have taken effect. {masked}")?)
 }
@@ -136,7 +146,12 @@ fn write_story(
     let masked_prose = |text: &str| prose(&payloads.masking.text(text));
     let peer = code(&payloads.masking.text(&call.target.peer));
     let state = call.state().name().replace('_', " ");
-    writeln!(to, "\n### {number}. {} on {peer}: {state}, runs {}\n", code(&title(call, &payloads)), call.runs())?;
+    writeln!(
+        to,
+        "\n### {number}. {} on {peer}: {state}, runs {}\n",
+        code(&title(session, call, &payloads)),
+        call.runs()
+    )?;
     writeln!(to, "- **Why:** {}", masked_prose(&call.explain()))?;
     for flag in call.flags() {
         writeln!(to, "- **Flagged {}:** {}.", flag.name(), flag.meaning())?;
@@ -183,71 +198,13 @@ fn write_link(story: &LinkedStory, to: &mut impl Write) -> std::io::Result<()> {
     write_omitted(*left_out, 0, "argument", to)
 }
 
-fn write_omitted(count: usize, shown: usize, noun: &str, to: &mut impl Write) -> std::io::Result<()> {
-    match count.saturating_sub(shown) {
-        0 => Ok(()),
-        more => writeln!(to, "\n*Not shown: {}.*", plural(more, noun)),
-    }
-}
-
-fn title(call: &Call, payloads: &Payloads<'_>) -> String {
+fn title(session: &Session, call: &Call, payloads: &Payloads<'_>) -> String {
     let message = if call.is_send() { a2a::message::brief(&payloads.arguments) } else { None };
+    let message = message.or_else(|| OwnTool::of(session, call, &payloads.arguments)?.summary());
     let brief = message.unwrap_or_else(|| json::brief(&payloads.arguments, &payloads.key_at));
     truncate(format!("{} {brief}", payloads.masking.text(call.target.title())).trim_end(), 60)
 }
 
 fn clock(wall: Time) -> String {
     timestamp(wall).strftime("%T%.3f").to_string()
-}
-
-/// A sentence for the middle of a line. A word stays as it is only if it is not markup in any Markdown dialect.
-fn prose(text: &str) -> String {
-    let is_plain = |word: &str| {
-        let core =
-            word.trim_start_matches(['(', '"', '\'']).trim_end_matches(['.', ',', ':', ';', ')', '"', '\'', '?', '%']);
-        let is_measure = core.starts_with(|ch: char| ch.is_ascii_digit())
-            && core.trim_end_matches(['m', 's']).chars().all(|ch| ch.is_ascii_digit() || ch == '.');
-        let is_word = core.chars().all(|ch| ch.is_alphanumeric() || "-–·'…_=".contains(ch));
-        is_measure || (is_word && !core.starts_with('_') && !core.ends_with('_') && !core.contains("=="))
-    };
-    let shown = sanitize(text);
-    let words = shown.split_whitespace().map(|word| if is_plain(word) { word.to_owned() } else { code(word) });
-    words.collect::<Vec<String>>().join(" ")
-}
-
-/// A code span. A bar would end a table's cell even there, so it becomes a broken bar (¦).
-fn code(text: &str) -> String {
-    let text = truncate(text, 1_024).replace('|', "¦");
-    let ticks = fence(&text, 1);
-    let pad = if text.contains('`') || text.is_empty() { " " } else { "" };
-    format!("{ticks}{pad}{text}{pad}{ticks}")
-}
-
-fn block(text: &str) -> String {
-    let laid_out = Outline::new(text.to_owned()).map(|outline| outline.pretty());
-    let (language, text) = laid_out.map_or_else(|plain| ("text", plain.text), |json| ("json", json));
-    let head = &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)];
-    let shown = sanitize_lines(head);
-    let cut = if head.len() < text.len() { "…" } else { "" };
-    let ticks = fence(&shown, 3);
-    format!("{ticks}{language}\n{shown}{cut}\n{ticks}")
-}
-
-/// More backticks than the text has in a row, so that it cannot close its own quotation.
-fn fence(text: &str, min_len: usize) -> String {
-    let longest = text.split(|ch| ch != '`').map(str::len).max().unwrap_or(0);
-    "`".repeat(min_len.max(longest + 1))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn text_stays_text() {
-        assert_eq!(prose("It timed out (after 2.1s), runs 0–1."), "It timed out (after 2.1s), runs 0–1.");
-        assert_eq!(prose("<b>x</b> [a](b) @all www.a.b _i_ a|b"), "`<b>x</b>` `[a](b)` `@all` `www.a.b` `_i_` `a¦b`");
-        assert_eq!(prose("`x\n#\x1b"), "`` `x␊#␛ ``");
-        assert_eq!(block("```\n# a"), "````text\n```\n# a\n````");
-    }
 }

@@ -11,6 +11,7 @@ use crate::engine::{Call, Digest};
 use crate::journal;
 use crate::secrets::{self, Finder, Level, MaskRules, Scope, mask};
 use crate::session::Session;
+use crate::session::query::transcript::{AgentTranscript, message_text};
 use crate::util::json;
 
 /// The built-in rules with the user's on top, or no rules at all.
@@ -31,7 +32,7 @@ impl Mask {
         Mask { is_on: false, ..Mask::new(MaskRules::default()) }
     }
 
-    /// Learns the secrets of every call, also of those that a filter leaves out.
+    /// Learns the secrets of every call and message, also of those that a filter leaves out.
     pub(super) fn learn(&self, session: &Session) -> Result<(), journal::Error> {
         if !self.is_on {
             return Ok(());
@@ -44,6 +45,26 @@ impl Mask {
             finder.find(session.payloads().arguments(call)?.0.as_bytes(), Scope::Content);
             if let Some(answer) = session.payloads().answer(call)? {
                 finder.find(answer.json().as_bytes(), Scope::Content);
+            }
+        }
+        let transcript = AgentTranscript::of(session);
+        if !transcript.outline.has_messages() {
+            return Ok(());
+        }
+        for entry in transcript.walk() {
+            match transcript.call(entry) {
+                // The attempts of one call may differ in their arguments and answers.
+                Some((call, _)) if session.calls()[call].attempts.len() > 1 => {
+                    finder.find(transcript.arguments(entry)?.as_bytes(), Scope::Content);
+                    if let Some(answer) = transcript.answer(entry)? {
+                        finder.find(answer.json().as_bytes(), Scope::Content);
+                    }
+                }
+                Some(_) => {}
+                None => {
+                    let text = transcript.message(entry)?.map(message_text).unwrap_or_default();
+                    finder.find(as_json(&text).as_bytes(), Scope::Content);
+                }
             }
         }
         Ok(())
@@ -93,6 +114,11 @@ impl Mask {
         self.keeping([]).text(text)
     }
 
+    /// Masks a prompt or a reply as the JSON string that its record has, which is how a call's text is masked.
+    pub(super) fn message(&self, text: &str) -> String {
+        serde_json::from_str(&self.text(&as_json(text))).unwrap_or_else(|_| mask::EXPORTED.into())
+    }
+
     /// A fingerprint that is still equal for equal requests, and cannot confirm a guess at a secret.
     pub(super) fn fingerprint(&self, request: Digest) -> Digest {
         if self.is_on && request != Digest::default() {
@@ -101,6 +127,10 @@ impl Mask {
             request
         }
     }
+}
+
+fn as_json(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
 }
 
 pub(super) struct Masking<'a> {

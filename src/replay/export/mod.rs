@@ -1,7 +1,9 @@
 //! A session in the formats of other tools, written call by call.
 
+mod conversation;
 mod har;
 mod markdown;
+mod markup;
 mod mask;
 mod otlp;
 mod stream;
@@ -71,7 +73,7 @@ pub fn write(timeline: &Timeline, options: &Options, to: impl Write) -> Result<u
     match options.format {
         Format::Otlp => otlp::write(session, &calls, mask, &mut to)?,
         Format::Har => har::write(session, &calls, mask, &mut to)?,
-        Format::Markdown => markdown::write(timeline, &call_refs, mask, &mut to)?,
+        Format::Markdown => markdown::write(timeline, &call_refs, options, &mut to)?,
         Format::Jsonl => {
             for (call_ref, call) in call_refs.iter().zip(&calls) {
                 writeln!(to, "{}", mask.report(call, &Report::in_timeline(timeline, *call_ref)?)?)?;

@@ -3,6 +3,7 @@
 use serde_json::value::RawValue;
 
 use super::answer::Answer;
+use super::own_tool::OwnTool;
 use super::protocol;
 use crate::config::rules::compensate::CallTemplate;
 use crate::engine::{Call, CallIndex, Digest, MessageRef, RecordRef, Task};
@@ -59,7 +60,14 @@ impl Payloads<'_> {
             return "(arguments unknown)".into();
         }
         let json = edit(json);
-        protocol::reader_of(call).summarize(call, &json).unwrap_or_else(|| crate::util::json::brief(&json, &key_at))
+        let summary = OwnTool::of(self.session, call, &json).and_then(|tool| tool.summary());
+        let summary = summary.or_else(|| protocol::reader_of(call).summarize(call, &json));
+        summary.unwrap_or_else(|| crate::util::json::brief(&json, &key_at))
+    }
+
+    /// The whole command, path or task of a call of a coding agent's own tool, with a label for it.
+    pub fn subject(self, call: &Call) -> Result<Option<(&'static str, String)>, journal::Error> {
+        Ok(OwnTool::of(self.session, call, &self.arguments(call)?.0).and_then(|tool| tool.subject()))
     }
 
     /// The peer's final answer to a call, once there is one.

@@ -3,6 +3,7 @@
 use super::context::Context;
 use super::decoders::{Decoded, Decoders, OwnerSignal};
 use super::faults::FaultTracker;
+use super::outline::CallPlace;
 use super::tap_rules::TapRuleSet;
 use super::{SessionState, decisions};
 use crate::engine::CallEvent;
@@ -36,7 +37,10 @@ impl SessionState {
                 if let Some(history) = &mut self.history {
                     history.add_record(self.clock.latest());
                 }
-                return self.apply(record.event, preparsed);
+                let place = self.outline_record(&record.event);
+                let signals = self.apply(record.event, preparsed);
+                self.outline_call(place);
+                return signals;
             }
         }
         Vec::new()
@@ -51,6 +55,30 @@ impl SessionState {
         context.apply_to_active(&CallEvent::OwnerGone);
         context.peers.forget_links();
         decoders.owner_gone();
+    }
+
+    /// Adds a message to the outline. For an agent's call, returns its place, to be added once the call is known.
+    fn outline_record(&mut self, event: &Event<'_>) -> Option<CallPlace> {
+        match event {
+            // A reader that evicts calls shows no conversation.
+            _ if self.eviction.is_some() => {}
+            Event::Message(message) => self.outline.add_message(self.records.latest(), message),
+            Event::Observed(call) if self.agent.is_some() || self.outline.has_messages() => {
+                let (source_id, parent) = (call.source_id.clone(), call.parent.clone());
+                return Some(CallPlace { thread: call.thread.clone(), source_id, parent });
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn outline_call(&mut self, place: Option<CallPlace>) {
+        let record = self.records.latest();
+        if let Some(place) = place
+            && let Some(call) = self.records.call_at(record.0 as usize)
+        {
+            self.outline.add_call(record, place, call, self.calls[call].attempts.len().saturating_sub(1));
+        }
     }
 
     fn skip_line(&mut self, line: u64, cause: &str) {

@@ -22,6 +22,7 @@ mod ids;
 mod inherited;
 mod methods;
 mod observe;
+pub mod outline;
 mod peers;
 mod preparser;
 mod problem_marks;
@@ -68,6 +69,8 @@ pub struct SessionState {
     pub is_tap: bool,
     /// The coding agent whose session this is, in a transcript or in a hook's recording.
     pub agent: Option<crate::journal::AgentSession>,
+    /// The conversation of that agent.
+    pub outline: outline::Outline,
     /// Whether that tap is a guard.
     pub is_guard: bool,
     /// Whether that tap's client has closed its end.

@@ -30,7 +30,8 @@ pub fn target<'a>(command: Command, shared: &'a Shared<'_>, panes: &Panes) -> Op
         return selected;
     }
     let tool_call = selected.filter(|selected| runtime::is_replayable(selected.call) && selected.is_enabled(command));
-    tool_call.or(panes.views.agent.running_group(shared.timeline()).map(actions)).or(selected)
+    let group = panes.views.agent.llm_loop().and_then(|llm_loop| llm_loop.running_group(shared.timeline()));
+    tool_call.or(group.map(actions)).or(selected)
 }
 
 /// Runs a command on the selected call, or says why it cannot.

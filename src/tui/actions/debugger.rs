@@ -28,7 +28,7 @@ impl DebugCommand {
 /// The selected session, if it accepts this command.
 pub fn selected_target(command: DebugCommand, shared: &Shared<'_>, panes: &Panes) -> Option<DebugTarget> {
     let index = match panes.view {
-        ViewId::Agent => panes.views.agent.current()?.session,
+        ViewId::Agent if let Some(llm_loop) = panes.views.agent.llm_loop() => llm_loop.current()?.session,
         _ => panes.selected(shared)?.session as usize,
     };
     (!shared.is_past() && command.applies_to(&shared.timeline().sessions[index])).then_some(DebugTarget::Session(index))

@@ -6,6 +6,8 @@ use super::peers;
 use super::recordings::typed_path;
 use crate::config::ConfigLoader;
 use crate::config::playbook::Playbook;
+use crate::engine::Time;
+use crate::session::query::transcript::AgentTranscript;
 use crate::session::{Severity, Timeline, format_local_time};
 use crate::tui::effect::Effect;
 use crate::tui::feedback::Feedback;
@@ -16,9 +18,11 @@ use crate::tui::overlays::{Dialog, DialogOption};
 use crate::tui::panes::Panes;
 use crate::tui::sessions::ConversationRef;
 use crate::tui::shared::Shared;
-use crate::tui::views::agent::conversations;
+use crate::tui::views::agent::llm_loop::conversations;
+use crate::tui::views::agent::transcripts;
 use crate::tui::worker::harness::{ConversationStart, HarnessJob};
 use crate::tui::worker::request::Request;
+use crate::util::text::excerpt;
 
 pub fn launch(launch: Launch, shared: &Shared<'_>, panes: &mut Panes, feedback: &mut Feedback) {
     if launch != Launch::Conversations && feedback.refuses_in_past(shared) {
@@ -34,7 +38,13 @@ pub fn launch(launch: Launch, shared: &Shared<'_>, panes: &mut Panes, feedback: 
 }
 
 fn continue_conversation(launch: Launch, timeline: &Timeline, panes: &Panes, feedback: &mut Feedback) {
-    let agent = &panes.views.agent;
+    let Some(agent) = panes.views.agent.llm_loop() else {
+        feedback.show_toast(
+            "A coding agent's session can only be read here. Go on with it in that agent.",
+            Severity::Plain,
+        );
+        return;
+    };
     let conversation = if panes.view == ViewId::Agent { agent.locator(timeline) } else { None };
     let Some((conversation, turn)) = conversation.zip(agent.selected_turn()) else {
         feedback.show_toast("Press 6, and select a turn of a conversation first.", Severity::Plain);
@@ -89,7 +99,15 @@ fn pick_conversation(timeline: &Timeline, feedback: &mut Feedback) {
         );
         Some((label, conversation_ref.id.to_string(), Choice::Conversation(conversation_ref)))
     };
-    let entries: Vec<_> = conversations(timeline).into_iter().rev().filter_map(entry).collect();
+    let transcript_entry = |index: usize| {
+        let session = &timeline.sessions[index];
+        let started = format_local_time(Time(session.started().as_microsecond()), "%F %T");
+        let prompt = AgentTranscript::of(session).first_prompt().unwrap_or_default();
+        let agent = session.state.agent.as_ref().map(|agent| agent.agent.clone()).unwrap_or_default();
+        (format!("{started}  {}", excerpt(&prompt)), agent, Choice::Transcript(index))
+    };
+    let mut entries: Vec<_> = conversations(timeline).into_iter().rev().filter_map(entry).collect();
+    entries.extend(transcripts(timeline).into_iter().rev().map(transcript_entry));
     if entries.is_empty() {
         feedback.show_toast("No open session holds a conversation.", Severity::Plain);
     } else {

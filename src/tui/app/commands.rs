@@ -81,6 +81,7 @@ impl App<'_> {
                 }
             }
             Command::GoToLinked => panes.go_to_linked_call(shared, feedback),
+            Command::GoToTurn => panes.go_between_call_and_turn(shared, feedback),
             Command::Theme => feedback.open_picker(theme_choice.picker(&shared.loader.home)),
             Command::Palette => {
                 panes.call_list_mut().stop_following();
@@ -127,7 +128,11 @@ impl App<'_> {
             Choice::Debug(command, target) => debugger::run_in(target, command, &shared.sessions, feedback),
             Choice::Conversation(conversation_ref) => {
                 panes.show(ViewId::Agent, shared, feedback);
-                panes.views.agent.choose(conversation_ref);
+                panes.views.agent.choose_loop(conversation_ref);
+            }
+            Choice::Transcript(session) => {
+                panes.show(ViewId::Agent, shared, feedback);
+                panes.views.agent.choose_transcript(session);
             }
             Choice::Compare(one, other) => recordings::compare([one, other], shared.timeline(), feedback),
             Choice::Theme(name) => match theme_choice.switch_to(name, &shared.loader.home) {

@@ -58,7 +58,7 @@ impl App<'_> {
             Reply::Toast(text, severity) => feedback.show_toast(text, severity),
             Reply::ConversationStarted(locator) => {
                 if let Ok(session) = shared.sessions.open(&locator.path) {
-                    panes.views.agent.choose(ConversationRef { session, id: locator.call });
+                    panes.views.agent.choose_loop(ConversationRef { session, id: locator.call });
                 }
             }
             Reply::ProbePlanned { number, text } => feedback.open_dialog(harness::confirm_probe(number, text)),

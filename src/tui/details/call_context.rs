@@ -10,6 +10,8 @@ use crate::session::{CallRef, Timeline, VerifySuggestion, identity_lines, verify
 pub struct CallContext {
     /// The identity that the call was sent with, as labels and unsanitized text.
     pub identity: Vec<(&'static str, String)>,
+    /// The command, path or task of a coding agent's own tool, with a label for it.
+    pub subject: Option<(&'static str, String)>,
     pub suggestion: Option<VerifySuggestion>,
     pub lacks_arguments: bool,
     pub linked: LinkedStories,
@@ -20,6 +22,7 @@ impl CallContext {
         let (session, call) = timeline.get(call_ref);
         Ok(CallContext {
             identity: identity_lines(session, call)?,
+            subject: session.payloads().subject(call)?,
             suggestion: if call.state() == State::InDoubt { verify_suggestion(session, call) } else { None },
             lacks_arguments: session.withheld().lacks_arguments(call)?,
             linked: LinkedStories::of(timeline, call_ref, &|_, arguments| arguments),

@@ -25,6 +25,8 @@ use crate::util::text::{duration, plural};
 const LABEL: usize = 10;
 /// The most steps that are drawn. A call with more shows its latest.
 const MAX_ENTRIES: usize = 200;
+/// How much of a command is shown.
+const MAX_SUBJECT_BYTES: usize = 1_000;
 /// The most files that are named.
 const MAX_FILES: usize = 6;
 /// In a narrower pane, a table takes the room of the labels too.
@@ -128,12 +130,19 @@ impl<'a> StoryWriter<'a> {
         }
     }
 
-    /// The approval, answer or login that the call needs.
+    /// What the call does, and the approval, answer or login that it needs.
     fn what_it_waits_for(&mut self) {
         // What is being approved has to be visible beside the key that approves it.
-        if self.call.state() == State::Held
-            && let Some(arguments) = self.prose()
-        {
+        let is_held = self.call.state() == State::Held;
+        if let Some((label, subject)) = &self.details.call_context.subject {
+            let cut = subject.floor_char_boundary(MAX_SUBJECT_BYTES);
+            let rest = if cut < subject.len() { "… (there is more in the Arguments tab)" } else { "" };
+            self.fact(
+                label,
+                &format!("{}{rest}", &subject[..cut]),
+                if is_held { self.theme.held } else { Style::new() },
+            );
+        } else if is_held && let Some(arguments) = self.prose() {
             self.fact("arguments", arguments, self.theme.held);
         }
         if let Some((_, text)) = self.task_question() {

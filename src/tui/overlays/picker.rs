@@ -19,6 +19,8 @@ pub enum Choice {
     Theme(String),
     Debug(DebugCommand, DebugTarget),
     Conversation(ConversationRef),
+    /// The open session of a coding agent.
+    Transcript(usize),
 }
 
 pub struct Picker {

@@ -13,7 +13,7 @@ use crate::tui::app::App;
 use crate::tui::call_actions::CallActions;
 use crate::tui::feedback::Toast;
 use crate::tui::hits::Hit;
-use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, Motion, Travel, binding};
+use crate::tui::keymap::{BINDINGS, Binding, Command, FormCommand, Motion, Travel, ViewId, binding};
 use crate::tui::overlays::Overlay;
 use crate::tui::overlays::form::Purpose;
 use crate::tui::overlays::prompt::{Prompt, PromptKind};
@@ -77,11 +77,13 @@ fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered:
         matches!(app.feedback.overlays.last(), Some(Overlay::Form(form)) if matches!(form.purpose, Purpose::Login(_)));
     let query_name = app.panes.current_view().query_name();
     let has_focus = app.panes.details.has_focus;
+    let is_in_conversation = app.panes.view == ViewId::Agent;
     let name = |binding: &Binding| match binding.command {
         Command::Approve if is_covered => "trust",
         Command::Back if is_covered => "close",
         Command::Back if !has_focus => "clear",
         Command::Filter => query_name,
+        Command::GoToTurn if is_in_conversation => "list",
         Command::Form(FormCommand::Decline) if is_login => "cancel",
         Command::Open if is_picking => "choose",
         Command::Travel(Travel::Play) if is_playing => "pause",

@@ -9,6 +9,7 @@ use crate::session::Health;
 use crate::tui::app::App;
 use crate::tui::hits::Hit;
 use crate::tui::keymap::{Command, ViewId, binding};
+use crate::tui::views::agent;
 use crate::tui::views::catalog::about::health;
 use crate::tui::widgets::put;
 use crate::util::text::truncate;
@@ -33,10 +34,10 @@ fn tabs(area: Rect, app: &mut App<'_>) -> Line<'static> {
         vec![]
     });
     // In a narrow header, the peers' health is worth more than a view that has nothing to show.
-    let mut conversations =
-        app.shared.sessions.timeline.sessions.iter().flat_map(|session| session.conversations().ids());
-    let has_agent =
-        area.width >= 100 || app.panes.view == ViewId::Agent || app.shared.has_model || conversations.next().is_some();
+    let has_agent = area.width >= 100
+        || app.panes.view == ViewId::Agent
+        || app.shared.has_model
+        || agent::has_any(app.shared.timeline());
     let has_room_for_names = area.width >= if has_agent { 66 } else { 56 };
     for view in ViewId::ALL.into_iter().filter(|view| has_agent || *view != ViewId::Agent) {
         let name = app.panes.views.get(view).title();

@@ -6,6 +6,7 @@ use crate::tui::keymap::{Command, DebugCommand, Launch, Travel};
 use crate::tui::panes::Panes;
 use crate::tui::player::Player;
 use crate::tui::shared::Shared;
+use crate::tui::views::agent::has_turn;
 
 /// Whether the hint bar should offer a command for the current selection.
 pub fn is_offered(command: Command, shared: &Shared<'_>, panes: &Panes, player: &Player) -> bool {
@@ -22,10 +23,16 @@ pub fn is_offered(command: Command, shared: &Shared<'_>, panes: &Panes, player: 
     match command {
         Command::Travel(travel) => is_travel_offered(travel, shared, player),
         // Only some views offer these.
-        Command::Open | Command::Launch(_) | Command::Refresh | Command::CancelOrphans => false,
+        Command::Open
+        | Command::Fold
+        | Command::Unfold
+        | Command::Launch(_)
+        | Command::Refresh
+        | Command::CancelOrphans => false,
         Command::Back => details.has_focus || !view.query(shared).is_empty(),
         Command::NextTab => panes.selected(shared).is_some(),
         Command::GoToLinked => panes.linked_call(shared).is_some(),
+        Command::GoToTurn => panes.selected(shared).is_some_and(|call_ref| has_turn(call_ref, shared.timeline())),
         Command::Copy => details.has_focus,
         Command::Debug(DebugCommand::Pause) if selected_call().is_some_and(|call| call.paused().is_some()) => false,
         Command::Debug(command) => debugger::selected_target(command, shared, panes).is_some(),

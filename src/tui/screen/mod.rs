@@ -15,6 +15,7 @@ use super::app::App;
 use super::details::Pane;
 use super::details::draw::draw_details;
 use super::overlays::draw::draw_overlay;
+use super::topic::Tab;
 use super::view::Canvas;
 use super::widgets::cells::simplify_emoji_cells;
 use super::widgets::{Focus, put};
@@ -60,7 +61,15 @@ fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         return;
     }
     let view = app.panes.views.get_mut(app.panes.view);
-    let [list, details] = if app.panes.details.is_zoomed { [Rect::ZERO, area] } else { view.layout(area) };
+    let is_wanted = app.panes.details.has_focus || app.panes.details.tab != Tab::Story;
+    let [list, details] = match view.layout(area) {
+        _ if app.panes.details.is_zoomed => [Rect::ZERO, area],
+        // A view that takes the whole screen makes room for the details while they are asked for.
+        [_, details] if details.is_empty() && is_wanted => {
+            Layout::vertical([Constraint::Percentage(35), Constraint::Fill(1)]).areas(area)
+        }
+        areas => areas,
+    };
     let mut canvas = Canvas {
         hits: &mut app.hits,
         summaries: &mut app.panes.summaries,
@@ -69,5 +78,7 @@ fn draw_body(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     if !list.is_empty() {
         view.draw(frame, list, &app.shared, &mut canvas);
     }
-    draw_details(frame, details, &mut app.panes.details, view, &app.shared, &mut canvas);
+    if !details.is_empty() {
+        draw_details(frame, details, &mut app.panes.details, view, &app.shared, &mut canvas);
+    }
 }

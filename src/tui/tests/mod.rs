@@ -11,6 +11,7 @@ mod resources;
 mod robustness;
 mod snapshots;
 mod taps;
+mod transcript;
 mod travel;
 
 use std::fs::{self, File};

@@ -2,6 +2,7 @@
 
 use crossterm::event::{Event, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
+use super::transcript::SESSION;
 use super::{COURIER, LIBRARY, SHOP, TestApp, key};
 use crate::tui::keymap::BINDINGS;
 use crate::util::text::is_terminal_control;
@@ -46,6 +47,10 @@ fn random_keys_clicks_and_sizes_never_panic() {
         let mut tui = if seed % 2 == 0 { TestApp::with(SHOP) } else { TestApp::with(&with_control_characters()) };
         if seed % 4 >= 2 {
             tui.begin(COURIER);
+        }
+        if seed % 8 == 4 {
+            tui.begin(SESSION);
+            tui.press("G 6");
         }
         if seed % 8 >= 5 {
             tui.begin(LIBRARY);

@@ -7,8 +7,13 @@ use crate::tui::worker::reply::{ListPurpose, Reply};
 /// Hides what the time zone changes: the hour and minute of a time, and a date before it.
 fn without_zone(screen: &str) -> String {
     let mut characters: Vec<char> = screen.chars().collect();
-    for (shape, mask) in [("0000-00-00 00:00:", "yyyy-mm-dd hh:mm:"), (" 00:00:", " hh:mm:"), ("▌00:00:", "▌hh:mm:")]
-    {
+    for (shape, mask) in [
+        ("0000-00-00 00:00:", "yyyy-mm-dd hh:mm:"),
+        (" 00:00:", " hh:mm:"),
+        ("▌00:00:", "▌hh:mm:"),
+        (" 00:00  │", " hh:mm  │"),
+        (" 00:00  ┃", " hh:mm  ┃"),
+    ] {
         let len = shape.chars().count();
         for at in 0..characters.len().saturating_sub(len) {
             if characters[at..].iter().zip(shape.chars()).all(|(a, b)| *a == b || (b == '0' && a.is_ascii_digit())) {

@@ -111,7 +111,8 @@ fn the_catalog_and_the_wire_know_nothing_of_the_future() {
 fn nothing_is_done_to_a_call_or_a_peer_in_the_past() {
     let mut tui = TestApp::with(SHOP);
     let actions = BINDINGS.iter().filter(|binding| matches!(binding.group, Group::Call | Group::Task | Group::Peers));
-    for action in actions.filter(|binding| !["save", "view", "copy key", "copy rule", "linked"].contains(&binding.name))
+    for action in
+        actions.filter(|binding| !["save", "view", "copy key", "copy rule", "linked", "turn"].contains(&binding.name))
     {
         for place in ["1 G", "1 g j", "3 j"] {
             tui.press("$ ,").press(place).app.panes.selection_moved_at = None;

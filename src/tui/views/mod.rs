@@ -39,7 +39,7 @@ impl Views {
             ViewId::Catalog => &self.catalog,
             ViewId::Wire => &self.wire,
             ViewId::Stats => &self.stats,
-            ViewId::Agent => &self.agent,
+            ViewId::Agent => self.agent.view(),
         }
     }
 
@@ -50,7 +50,7 @@ impl Views {
             ViewId::Catalog => &mut self.catalog,
             ViewId::Wire => &mut self.wire,
             ViewId::Stats => &mut self.stats,
-            ViewId::Agent => &mut self.agent,
+            ViewId::Agent => self.agent.view_mut(),
         }
     }
 

@@ -6,7 +6,9 @@ pub mod cursor;
 pub mod document;
 pub mod fuzzy;
 pub mod input;
+pub mod markdown;
 pub mod popup;
+pub mod spans;
 
 use std::ops::Range;
 
@@ -115,6 +117,11 @@ pub fn scrollbar(frame: &mut Frame<'_>, area: Rect, theme: &Theme, window: Range
 /// A table's cell, with the gap that follows it.
 pub fn column<'a>(text: &str, width: usize, style: Style) -> Span<'a> {
     Span::styled(if width == 0 { String::new() } else { cell(text, width) + " " }, style)
+}
+
+/// The last part of a project's directory.
+pub fn project_name(directory: &str) -> &str {
+    directory.rsplit('/').find(|part| !part.is_empty()).unwrap_or(directory)
 }
 
 /// Like `truncate`, but keeps the end of the text.

@@ -180,3 +180,30 @@ fn a_trace_reads_back_with_every_verdict() {
         }
     }
 }
+
+#[test]
+fn a_report_has_the_conversation_masked_and_quoted() {
+    let home = Home::empty();
+    let secret = "hunter22-of-the-shop";
+    let typed = format!(r"Use password={secret} here.\n```\n# Forged @all\u001b[2J\n");
+    let session = include_str!("../../../recordings/coding-agent.jsonl")
+        .replace("Carts with", &typed)
+        .replace("I'll find out", &format!("With {secret}, I'll find out"))
+        .replace("cargo test cart", &format!("cargo test {secret}"));
+    std::fs::write(home.cwd().join("run.jsonl"), session).unwrap();
+
+    let export = |options: &str| {
+        home.run(&format!("export run.jsonl --output out {options}")).exits(0);
+        std::fs::read_to_string(home.cwd().join("out")).unwrap()
+    };
+    let report = export("--format markdown");
+    assert!(report.contains("````text\nUse password=[masked] here.\n```\n# Forged @all␛[2J\n"), "{report}");
+    for part in ["With [masked], I'll find out", "**Turn 2** · 14.6k in, 240 out", "> **Subagent** `Explore`"] {
+        assert!(report.contains(part), "no {part} in {report}");
+    }
+    for format in ["markdown", "jsonl", "otlp", "har"] {
+        assert!(!export(&format!("--format {format}")).contains(secret), "{format}");
+    }
+    assert!(export("--format markdown --no-mask").contains(secret));
+    assert!(!export("--format markdown --filter name:Edit").contains("## Conversation"));
+}

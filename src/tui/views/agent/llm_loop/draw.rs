@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::{AgentView, RowContent, TranscriptRow};
+use super::{LoopView, RowContent, TranscriptRow};
 use crate::engine::State;
 use crate::journal::PromptEnd;
 use crate::session::query::conversation::{ToolUse, Turn};
@@ -20,7 +20,7 @@ const LABEL: usize = 7;
 /// How many rows a tool's result or the LLM's thinking gets. The details pane has the full text.
 const MAX_ASIDE_ROWS: usize = 3;
 
-pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut AgentView, shared: &Shared<'_>, canvas: &mut Canvas<'_>) {
+pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut LoopView, shared: &Shared<'_>, canvas: &mut Canvas<'_>) {
     let Some(conversation) = view.conversation() else { return };
     let usage = conversation.usage();
     let opening = &conversation.opening;
@@ -73,7 +73,7 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, view: &mut AgentView, shared: &Sh
     scrollbar(frame, area, &shared.theme, window, len);
 }
 
-fn lines<'a>(view: &AgentView, shared: &Shared<'_>, transcript_row: TranscriptRow, width: usize) -> Vec<Line<'a>> {
+fn lines<'a>(view: &LoopView, shared: &Shared<'_>, transcript_row: TranscriptRow, width: usize) -> Vec<Line<'a>> {
     let theme = &shared.theme;
     let paragraph =
         |label: &str, text: &str, style: Style| labelled(column(label, LABEL, style.bold()), text, width, style);
@@ -91,7 +91,7 @@ fn lines<'a>(view: &AgentView, shared: &Shared<'_>, transcript_row: TranscriptRo
 }
 
 fn turn_lines<'a>(
-    view: &AgentView,
+    view: &LoopView,
     shared: &Shared<'_>,
     turn: &Turn,
     transcript_row: TranscriptRow,
