@@ -6,6 +6,7 @@
 //! To add a format, write a module that implements [`Importer`] and exports a [`Format`], and list it in [`FORMATS`].
 //!
 //! - `agents` has an adapter for each coding agent. `snoop`, `har` and `otlp` import traces.
+//! - `jaeger` and `langfuse` convert their spans for `otlp`.
 //! - `source` unpacks a file, `scan` cuts it into records, and `lenient_json` reads their fields.
 //! - `observed` describes a call whose frames the file lacks, and `record_observed` writes its records.
 //! - `sink` sorts the records by time and writes the recording, and `warning` lists what can be left out.
@@ -15,9 +16,14 @@ mod event_time;
 mod har;
 mod har_entry;
 mod importer;
+mod jaeger;
+mod langfuse;
 mod lenient_json;
 pub mod observed;
 mod otlp;
+mod otlp_claude;
+mod otlp_converted;
+mod otlp_logfire;
 mod otlp_span;
 pub mod own_otlp;
 mod record_observed;
@@ -54,7 +60,17 @@ const MAX_TRIED_LINES: usize = 500;
 type Converted = (Arc<File>, Vec<Warning>);
 
 /// Every format that can be imported. A record belongs to the first format that detects it.
-const FORMATS: [&Format; 5] = [&otlp::FORMAT, &har::FORMAT, &snoop::FORMAT, &codex::FORMAT, &claude::FORMAT];
+const FORMATS: [&Format; 9] = [
+    &otlp::FORMAT,
+    &jaeger::DOWNLOAD,
+    &jaeger::TRACES,
+    &langfuse::DOWNLOAD,
+    &langfuse::OBSERVATIONS,
+    &har::FORMAT,
+    &snoop::FORMAT,
+    &codex::FORMAT,
+    &claude::FORMAT,
+];
 
 /// The pipes that have been converted. A pipe can be read only once, and some commands open their file twice.
 static PIPES: Mutex<Vec<(PathBuf, Converted)>> = Mutex::new(Vec::new());

@@ -9,6 +9,7 @@ use super::event_time::EventTime;
 use super::importer::{Format, Importer};
 use super::lenient_json::Fields;
 use super::observed::{Arguments, ObservedCall, Outcome};
+use super::otlp_claude;
 use super::otlp_span::{Attributes, Role, Span};
 use super::scan::{Layout, RawRecord};
 use super::sink::Sink;
@@ -27,8 +28,13 @@ pub const FORMAT: Format = Format {
 /// How many ancestors are searched for a span of the same call. Other spans, such as HTTP's, may lie between.
 const MAX_HOPS: usize = 16;
 
+const SERVER_NAME: [&str; 4] = ["mcp.server.name", "mcp.server", otlp_claude::SERVER_NAME, "peer.service"];
+const CALL_ID: [&str; 2] = ["gen_ai.tool.call.id", "tool_use_id"];
+
 /// The summary of a call's span that is needed to find the call's other spans.
 struct CallSpan {
+    /// The span's key in `OtlpImporter::spans`.
+    key: u64,
     place: LineSpan,
     started: Time,
     role: Role,
@@ -43,11 +49,21 @@ struct CallSpan {
     inner_count: u32,
 }
 
+/// Where a span is, in its trace and in the spool.
+struct SpanPlace {
+    key: u64,
+    parent: u64,
+    place: LineSpan,
+    group: u32,
+}
+
 pub struct OtlpImporter {
     spool: Spool,
     call_spans: Vec<CallSpan>,
     /// Every span's parent, and its index in `call_spans` if it is a call's.
     spans: HashMap<u64, (u64, Option<u32>)>,
+    /// The steps of each of Claude Code's tools, by the key of the tool's span.
+    steps: HashMap<u64, Vec<LineSpan>>,
     /// Each group's service, and the label that mcpsnoop gave its server.
     resources: HashMap<u32, (u32, u32)>,
     strings: Vec<String>,
@@ -71,6 +87,7 @@ impl OtlpImporter {
             spool: Spool::new()?,
             call_spans: Vec::new(),
             spans: HashMap::new(),
+            steps: HashMap::new(),
             resources: HashMap::new(),
             strings: Vec::new(),
             string_ids: HashMap::new(),
@@ -79,6 +96,17 @@ impl OtlpImporter {
         };
         otlp.intern("");
         Ok(otlp)
+    }
+
+    /// Gives the name of the service that wrote a group of converted spans.
+    pub fn name_service(&mut self, group: u32, service: &str) {
+        let service = self.intern(service);
+        self.resources.insert(group, (service, 0));
+    }
+
+    /// Reads the JSON of a [`ConvertedSpan`](super::otlp_converted::ConvertedSpan).
+    pub fn read_converted(&mut self, json: &str, group: u32, sink: &mut Sink) {
+        self.read_span(&Span::new(Fields::parse_partial(json).0), json, group, sink);
     }
 
     fn intern(&mut self, text: &str) -> u32 {
@@ -94,6 +122,76 @@ impl OtlpImporter {
 
     fn resource(&self, call_span: &CallSpan) -> (u32, u32) {
         self.resources.get(&call_span.group).copied().unwrap_or_default()
+    }
+
+    fn read_span(&mut self, span: &Span<'_>, json: &str, group: u32, sink: &mut Sink) {
+        let trace = span.trace();
+        let id = span.id();
+        let parent = self.hash((&trace, span.parent()));
+        // An exporter that retries sends a span twice.
+        let key =
+            if id.is_empty() { self.hash(self.spans.len()) } else { self.hash((&trace, &id, span.started().time.0)) };
+        let first = if id.is_empty() { key } else { self.hash((&trace, &id)) };
+        let earlier =
+            self.spans.get(&first).map(|(_, call_span)| call_span.map(|index| self.call_spans[index as usize].started));
+        let key = if earlier.is_some_and(|started| started != Some(span.started().time)) { key } else { first };
+        if self.spans.contains_key(&key) {
+            return;
+        }
+        self.spans.insert(key, (parent, None));
+        let Some(role) = span.role() else { return };
+        let place = match self.spool.put(json.as_bytes()) {
+            Ok(place) => place,
+            Err(error) => return sink.fail(error),
+        };
+        if otlp_claude::is_step(span) {
+            self.steps.entry(parent).or_default().push(place);
+        } else {
+            self.add_call_span(span, SpanPlace { key, parent, place, group }, role);
+        }
+    }
+
+    fn add_call_span(&mut self, span: &Span<'_>, SpanPlace { key, parent, place, group }: SpanPlace, role: Role) {
+        self.spans.insert(key, (parent, Some(self.call_spans.len() as u32)));
+        let method = span.method().filter(|method| method != crate::protocol::mcp::CALL_TOOL).unwrap_or_default();
+        let method = self.intern(&method);
+        let name = self.intern(&span.name());
+        let session = span.attributes.first(&["mcp.session.id"]).unwrap_or_else(|| span.trace());
+        let request = span.attributes.first(&["jsonrpc.request.id", "mcp.request.id"]);
+        let request = request.or_else(|| span.attributes.first(&CALL_ID));
+        let request = request.map(|id| self.hash((session, id, method, name)));
+        let started = span.started().time;
+        self.call_spans.push(CallSpan {
+            key,
+            place,
+            started,
+            role,
+            method,
+            name,
+            group,
+            parent,
+            request,
+            outer: None,
+            inner_count: 0,
+        });
+    }
+
+    /// Lets a step stand for its tool where the tool's span is missing. A span is exported only when it ends, so that is
+    /// what a killed agent leaves of its last call.
+    fn add_unfinished_tools(&mut self) -> io::Result<()> {
+        let unfinished = self.steps.iter().filter(|(tool, _)| !self.spans.contains_key(*tool));
+        let mut unfinished: Vec<_> = unfinished.filter_map(|(tool, steps)| Some((*tool, *steps.first()?))).collect();
+        unfinished.sort_by_key(|(_, place)| place.offset);
+        for (key, place) in unfinished {
+            let text = self.text_at(place)?;
+            let step = Span::new(Fields::parse_partial(&text).0);
+            self.add_call_span(&step, SpanPlace { key, parent: 0, place, group: 0 }, Role::Tool);
+        }
+        Ok(())
+    }
+
+    fn text_at(&mut self, place: LineSpan) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(self.spool.get(place)?).into_owned())
     }
 
     /// Finds the nearest enclosing span, if that belongs to the same call.
@@ -153,12 +251,13 @@ impl OtlpImporter {
         let string = |index: u32| Some(self.strings[index as usize].clone()).filter(|string| !string.is_empty());
 
         let name = chain.iter().find_map(|(call_span, _)| string(call_span.name)).unwrap_or_default();
-        let mut report = ObservedCall::of_tool(&string(service).unwrap_or_else(|| "agent".into()), &name);
+        let claude_tool = spans().find(|span| span.is_claude_tool());
+        let client = claude_tool.map(|_| otlp_claude::PEER.into()).or(string(service));
+        let mut report = ObservedCall::of_tool(client.as_deref().unwrap_or("agent"), &name);
         let named =
             chain.last().and_then(|(call_span, _)| string(call_span.name)).map(|name| ObservedCall::of_tool("", &name));
         let named = named.filter(|call| !call.is_built_in).map(|call| call.peer);
-        let declared =
-            spans().find_map(|span| span.attributes.first(&["mcp.server.name", "mcp.server", "peer.service"]));
+        let declared = spans().find_map(|span| span.attributes.first(&SERVER_NAME));
         let served = servers.get(&(service, call_span.name)).copied().flatten().and_then(string);
         let host = if call_span.role == Role::Client { caller.attributes.first(&["server.address"]) } else { None };
         let address = host.map(|host| {
@@ -168,13 +267,14 @@ impl OtlpImporter {
         });
         report.was_sent = chain.iter().any(|(call_span, _)| call_span.role != Role::Tool);
         report.is_built_in &= !report.was_sent && declared.is_none();
+        report.was_sent |= claude_tool.is_some_and(otlp_claude::was_executed);
         report.peer =
             string(label).or(declared.map(String::from)).or(named).or(address).or(served).unwrap_or(report.peer);
         report.method = string(call_span.method).unwrap_or_default();
         report.arguments =
             spans().map(Span::arguments).find(|arguments| arguments.json().is_some()).unwrap_or(Arguments::Unknown);
         report.started = caller.started();
-        let source_id = spans().find_map(|span| span.attributes.first(&["gen_ai.tool.call.id"]));
+        let source_id = spans().find_map(|span| span.attributes.first(&CALL_ID));
         report.source_id = source_id.unwrap_or_default().into();
 
         // A span around several attempts tells only how the last of them went.
@@ -223,48 +323,11 @@ impl Importer for OtlpImporter {
             self.has_own_spans = true;
             return;
         }
-        let span = Span::new(fields);
-        let trace = span.trace();
-        let id = span.id();
-        let parent = self.hash((&trace, span.parent()));
-        // An exporter that retries sends a span twice.
-        let key =
-            if id.is_empty() { self.hash(self.spans.len()) } else { self.hash((&trace, &id, span.started().time.0)) };
-        let first = if id.is_empty() { key } else { self.hash((&trace, &id)) };
-        let earlier =
-            self.spans.get(&first).map(|(_, call_span)| call_span.map(|index| self.call_spans[index as usize].started));
-        let key = if earlier.is_some_and(|started| started != Some(span.started().time)) { key } else { first };
-        if self.spans.contains_key(&key) {
-            return;
-        }
-        let role = span.role();
-        self.spans.insert(key, (parent, role.map(|_| self.call_spans.len() as u32)));
-        let Some(role) = role else { return };
-        let method = span.method().filter(|method| method != crate::protocol::mcp::CALL_TOOL).unwrap_or_default();
-        let method = self.intern(&method);
-        let name = self.intern(&span.name());
-        let session = span.attributes.first(&["mcp.session.id"]).unwrap_or(trace);
-        let request = span.attributes.first(&["jsonrpc.request.id", "mcp.request.id", "gen_ai.tool.call.id"]);
-        let request = request.map(|id| self.hash((session, id, method, name)));
-        let place = self.spool.put(json.as_bytes()).map_err(|error| sink.fail(error));
-        let place = place.unwrap_or(LineSpan { offset: 0, len: 0 });
-        let started = span.started().time;
-        let group = record.group;
-        self.call_spans.push(CallSpan {
-            place,
-            started,
-            role,
-            method,
-            name,
-            group,
-            parent,
-            request,
-            outer: None,
-            inner_count: 0,
-        });
+        self.read_span(&Span::new(fields), json, record.group, sink);
     }
 
     fn finish(&mut self, sink: &mut Sink) -> io::Result<()> {
+        self.add_unfinished_tools()?;
         if self.call_spans.is_empty() && !self.has_own_spans {
             sink.warnings.push(Warning::NoToolSpans { spans: self.spans.len() });
         }
@@ -286,11 +349,16 @@ impl Importer for OtlpImporter {
             let chain: Vec<u32> = self.chain(Some(index)).collect();
             let mut texts = Vec::new();
             for index in &chain {
-                texts.push(
-                    String::from_utf8_lossy(self.spool.get(self.call_spans[*index as usize].place)?).into_owned(),
-                );
+                let CallSpan { key, place, .. } = self.call_spans[*index as usize];
+                let steps = self.steps.get(&key).cloned().unwrap_or_default();
+                let steps: io::Result<Vec<String>> = steps.into_iter().map(|step| self.text_at(step)).collect();
+                texts.push((self.text_at(place)?, steps?));
             }
-            let spans = texts.iter().map(|text| Span::new(Fields::parse_partial(text).0));
+            let spans = texts.iter().map(|(text, steps)| {
+                let mut span = Span::new(Fields::parse_partial(text).0);
+                span.steps = steps.iter().map(|step| Span::new(Fields::parse_partial(step).0)).collect();
+                span
+            });
             let chain: Vec<_> = chain.iter().map(|index| &self.call_spans[*index as usize]).zip(spans).collect();
             if let Some(report) = self.report(&chain, &servers) {
                 sink.report(&report);

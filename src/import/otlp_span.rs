@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use super::event_time::EventTime;
 use super::lenient_json::{Fields, Node, quote};
 use super::observed::{Arguments, Outcome};
+use super::otlp_claude;
+use super::otlp_logfire::{self, LogfireRequest};
 use crate::protocol::error_text::{self, ErrorClass, Loss};
 use crate::protocol::mcp;
 use crate::util::json;
@@ -42,6 +44,8 @@ const RESULT: [&str; 8] = [
     "traceloop.entity.output",
     "output.value",
 ];
+/// What the Python SDK puts before the method in the name of a span.
+const PYTHON_SDK_TITLES: [&str; 2] = ["MCP send ", "MCP handle "];
 /// How deeply a structured attribute is followed.
 const MAX_DEPTH: usize = 48;
 
@@ -117,11 +121,16 @@ fn to_plain_json(value: Node<'_>, depth: usize) -> Option<String> {
 pub struct Span<'a> {
     pub fields: Fields<'a>,
     pub attributes: Attributes<'a>,
+    /// The child spans that hold the outcome of one of Claude Code's tools.
+    pub steps: Vec<Span<'a>>,
+    logfire: Option<LogfireRequest>,
 }
 
 impl<'a> Span<'a> {
     pub fn new(fields: Fields<'a>) -> Span<'a> {
-        Span { attributes: Attributes::of(&fields), fields }
+        let mut span = Span { attributes: Attributes::of(&fields), fields, steps: Vec::new(), logfire: None };
+        span.logfire = LogfireRequest::of(&span);
+        span
     }
 
     pub fn trace(&self) -> Cow<'a, str> {
@@ -146,8 +155,25 @@ impl<'a> Span<'a> {
         time.map_or(EventTime { is_estimate: true, ..self.started() }, EventTime::at)
     }
 
+    fn status_code(&self) -> String {
+        self.fields.get("status").get("code").text().to_ascii_uppercase()
+    }
+
+    pub fn has_error_status(&self) -> bool {
+        let code = self.status_code();
+        code == "2" || code.ends_with("ERROR")
+    }
+
+    /// Whether this is one of Claude Code's tools. A step stands for its tool if the trace lacks the tool's own span.
+    pub fn is_claude_tool(&self) -> bool {
+        otlp_claude::is_tool(self) || otlp_claude::is_step(self)
+    }
+
     /// The method of an MCP span.
     pub fn method(&self) -> Option<Cow<'a, str>> {
+        if let Some(request) = &self.logfire {
+            return Some(request.method.clone().into());
+        }
         let is_mcp = || self.attributes.first(&["rpc.system", "rpc.system.name"]).is_some_and(|system| system == "mcp");
         self.attributes
             .first(&["mcp.method.name"])
@@ -167,7 +193,10 @@ impl<'a> Span<'a> {
                         || self.fields.text("name").starts_with("execute_tool "))
         };
         match self.method() {
+            _ if otlp_logfire::is_pending(self) => None,
+            _ if self.is_claude_tool() => Some(Role::Tool),
             Some(method) if method.starts_with("notifications/") => None,
+            Some(_) if let Some(request) = &self.logfire => Some(request.role),
             Some(_) if matches!(&*self.fields.text("kind"), "2" | "SPAN_KIND_SERVER" | "SERVER") => Some(Role::Server),
             Some(_) => Some(Role::Client),
             // Google's agents sum up parallel calls in a span of this name, beside their own spans.
@@ -180,15 +209,26 @@ impl<'a> Span<'a> {
         let title = self.fields.text("name");
         let method = self.method();
         let target = match &method {
+            _ if self.is_claude_tool() => return otlp_claude::tool_name(self).into(),
             Some(method) if !mcp::is_work(method) => return String::new(),
-            Some(method) => title.strip_prefix(&**method).unwrap_or_default(),
+            Some(_) if let Some(request) = &self.logfire => &request.target,
+            Some(method) => {
+                let title = PYTHON_SDK_TITLES.iter().find_map(|start| title.strip_prefix(start)).unwrap_or(&title);
+                title.strip_prefix(&**method).unwrap_or_default()
+            }
             None => title.strip_prefix("execute_tool").unwrap_or(&title),
         };
         self.attributes.first(&NAME).map_or_else(|| target.trim().to_owned(), Cow::into_owned)
     }
 
     pub fn arguments(&self) -> Arguments {
+        if let Some(request) = &self.logfire {
+            return request.arguments.clone();
+        }
         let json = self.attributes.json(&ARGUMENTS).unwrap_or_default();
+        if json.is_empty() && self.is_claude_tool() {
+            return otlp_claude::arguments(self);
+        }
         // Google's agents write `"{}"` when they are configured to capture nothing.
         if json == r#""{}""# && self.attributes.get(GOOGLE_ARGUMENTS).is_some() {
             return Arguments::Unknown;
@@ -196,9 +236,13 @@ impl<'a> Span<'a> {
         Arguments::of_telemetry(Node::parse(&json))
     }
 
+    fn result_json(&self) -> Option<String> {
+        self.attributes.json(if self.logfire.is_some() { &["response"] } else { &RESULT })
+    }
+
     /// The call's result, if the span captured it.
     pub fn result(&self, is_error: bool) -> Option<Outcome> {
-        let json = self.attributes.json(&RESULT)?;
+        let json = self.result_json()?;
         let node = Node::parse(&json);
         let text = Node::parse(&json).string();
         let inner = text.as_deref().map_or(node, Node::parse);
@@ -214,6 +258,12 @@ impl<'a> Span<'a> {
     }
 
     pub fn outcome(&self, role: Role) -> Outcome {
+        if self.is_claude_tool() {
+            return otlp_claude::outcome(self);
+        }
+        if let Some(error) = self.logfire.as_ref().and_then(|request| request.error.clone()) {
+            return error;
+        }
         if self.attributes.get("mcpsnoop.call.tool_error").is_true() {
             return Outcome::failure("the tool reported an error");
         }
@@ -234,15 +284,15 @@ impl<'a> Span<'a> {
         let message = status.text("message");
         let code = self.attributes.first(&["rpc.response.status_code", "rpc.jsonrpc.error_code", "error.type"]);
         let code = code.and_then(|code| code.parse::<i64>().ok()).filter(|code| *code < 0);
-        let stated = status.text("code").to_ascii_uppercase();
-        let has_failed = stated == "2" || stated.ends_with("ERROR");
+        let stated = self.status_code();
+        let has_failed = self.has_error_status();
         let is_ok = stated == "1" || stated.ends_with("OK");
         let details = [class.clone(), message.clone(), thrown.text("exception.type"), thrown.text("exception.message")];
         let details = details.into_iter().filter(|detail| !detail.is_empty()).collect::<Vec<_>>().join(": ");
         let quoted = if details.is_empty() { String::new() } else { format!(" ({})", excerpt(&details)) };
         let failure = || {
             let reason = format!("the tool reported an error{quoted}");
-            let result = self.attributes.json(&RESULT).unwrap_or_default();
+            let result = self.result_json().unwrap_or_default();
             if error_text::classify(&format!("{details}\n{result}")).is_lost_reply() {
                 return Outcome::unclear(format!("{reason}, which says that a reply was lost further along"));
             }
@@ -259,6 +309,8 @@ impl<'a> Span<'a> {
                 match self.result(false) {
                     Some(result) => result,
                     None if self.ended().is_estimate && !is_ok => Outcome::lost("its span has no end"),
+                    // Logfire records every response, and no error for a task that was cancelled.
+                    None if self.logfire.is_some() => Outcome::lost("its span has no response"),
                     None => Outcome::success(),
                 }
             }

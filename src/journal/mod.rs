@@ -51,8 +51,8 @@ pub enum Error {
     NotAFile(PathBuf),
     #[error(
         "{}\n\
-         Those are Claude Code transcripts, Codex rollouts, mcpsnoop recordings, OTLP JSON and HAR, \
-         each plain or packed with gzip or zstd.",
+         Those are the sessions of Claude Code, Codex, Gemini CLI and opencode, mcpsnoop recordings, \
+         Jaeger and Langfuse downloads, OTLP JSON and HAR, each plain or packed with gzip or zstd.",
         self.summary()
     )]
     Unknown(PathBuf),

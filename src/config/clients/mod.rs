@@ -6,6 +6,7 @@
 mod client;
 mod discover;
 mod entry;
+mod guarded;
 pub mod places;
 mod profile;
 mod tap;
@@ -22,6 +23,7 @@ use super::error::Place;
 pub use client::Client;
 pub use discover::{DiscoveredEntry, VariableSelection, discover, is_overridden, variables_of_this_tap};
 pub use entry::{Entry, EntryProblem, Scope};
+pub use guarded::is_guarded_server;
 pub use profile::{ClientProfile, ClientTransport, PROFILES};
 pub use tap::Tap;
 use tree::{Format, Member, Node, SyntaxError};

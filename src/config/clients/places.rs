@@ -20,6 +20,17 @@ pub fn of(client: Client) -> Vec<PathBuf> {
     all.filter(|(owner, _)| *owner == client).map(|(_, path)| path).collect()
 }
 
+/// The existing configs that a client reads when it runs in `directory`.
+pub(super) fn read_by(client: Client, directory: &Path) -> Vec<PathBuf> {
+    // Claude Code goes on above the root of the repository.
+    let roots = match client {
+        Client::ClaudeCode => directory.ancestors().map(Path::to_owned).collect(),
+        _ => project_directories_of(directory),
+    };
+    let all = user_files().into_iter().chain(files_in(&roots)).chain(system_files());
+    all.filter(|(owner, path)| *owner == client && path.is_file()).map(|(_, path)| path).collect()
+}
+
 /// The scope of the file at an absolute path, and its project if it has one.
 pub(super) fn scope(path: &Path) -> (Scope, Option<PathBuf>) {
     let is_in = |files: Vec<(Client, PathBuf)>| files.iter().any(|(_, known)| known == path || is_same(known, path));
@@ -39,7 +50,10 @@ pub(super) fn is_same(one: &Path, other: &Path) -> bool {
 
 /// The current directory, and those above it as far as the root of its repository.
 pub(super) fn project_directories() -> Vec<PathBuf> {
-    let Ok(here) = std::env::current_dir() else { return Vec::new() };
+    std::env::current_dir().map(|here| project_directories_of(&here)).unwrap_or_default()
+}
+
+pub(super) fn project_directories_of(here: &Path) -> Vec<PathBuf> {
     let depth = here.ancestors().position(|directory| directory.join(".git").exists()).unwrap_or(0);
     here.ancestors().take(depth + 1).map(Path::to_owned).collect()
 }
@@ -56,7 +70,11 @@ const IN_PROJECT: [(Client, &str); 8] = [
 ];
 
 fn project_files() -> Vec<(Client, PathBuf)> {
-    project_directories().iter().flat_map(|root| IN_PROJECT.map(|(client, file)| (client, root.join(file)))).collect()
+    files_in(&project_directories())
+}
+
+fn files_in(roots: &[PathBuf]) -> Vec<(Client, PathBuf)> {
+    roots.iter().flat_map(|root| IN_PROJECT.map(|(client, file)| (client, root.join(file)))).collect()
 }
 
 fn user_files() -> Vec<(Client, PathBuf)> {
@@ -75,7 +93,7 @@ fn user_files() -> Vec<(Client, PathBuf)> {
         (Client::VsCode, apps.join("Code/User/mcp.json")),
         (Client::VsCode, apps.join("Code/User/settings.json")),
         (Client::Windsurf, home.join(".codeium/windsurf/mcp_config.json")),
-        (Client::Gemini, home.join(".gemini/settings.json")),
+        (Client::Gemini, from_env("GEMINI_CLI_HOME", home.to_owned()).join(".gemini/settings.json")),
         (Client::Codex, from_env("CODEX_HOME", home.join(".codex")).join("config.toml")),
         (Client::Zed, config.join("zed/settings.json")),
         (Client::Cline, home.join(".cline/data/settings/cline_mcp_settings.json")),

@@ -9,4 +9,5 @@ pub mod prune;
 pub mod related;
 pub mod stats;
 pub mod storage;
+pub mod traces;
 pub mod unreadable;
