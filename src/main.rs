@@ -14,6 +14,7 @@ mod replay;
 mod runtime;
 mod secrets;
 mod session;
+mod shell;
 mod tap;
 mod tui;
 mod util;

@@ -85,6 +85,9 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli)
         command => command,
     };
     let loader = ConfigLoader { home: find_home()?, file: config, revision };
+    let commands = loader.clone();
+    // A command that reads the config reports its mistakes.
+    crate::shell::set_user_commands(move || commands.load().map(|config| config.commands).unwrap_or_default());
     let has_tui = matches!(command, None | Some(Command::Open { .. } | Command::Demo { .. }));
     if !has_tui {
         Store::set_skip_observer(output::warn);

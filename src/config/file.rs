@@ -9,6 +9,7 @@ use super::peer::access::RawAccess;
 use super::section::{Section, read_text};
 use super::{AgentOptions, Config, Error, LlmConfig, Origin, Otlp, Peer, Protocol, RuleOverrides, Target};
 use crate::engine::Contract;
+use crate::shell::UserCommands;
 
 /// Reads the user's own file, which may be another client's.
 pub fn read(path: &Path) -> Result<Config, Error> {
@@ -65,10 +66,28 @@ pub fn parse(text: &str, origin: Origin, defaults: &RuleOverrides) -> Result<Con
         (None, _) | (_, Origin::Project(_)) => None,
         (Some(section), _) => Some(LlmConfig::from_section(section, &origin, &defaults)?),
     };
+    let commands = root.section("commands")?.map(commands).transpose()?.unwrap_or_default();
     root.finish()?;
     let peers = peers.into_iter().map(|(name, section)| peer(name, section, &origin, &defaults));
     let peers = peers.collect::<Result<_, Error>>()?;
-    Ok(Config { peers, model, theme, mask, otlp, defaults, ..Config::default() })
+    Ok(Config { peers, model, theme, mask, otlp, commands, defaults, ..Config::default() })
+}
+
+fn commands(mut section: Section<'_>) -> Result<UserCommands, Error> {
+    let mut patterns = |key| {
+        let check = |patterns: Vec<String>| match patterns.iter().find(|pattern| pattern.trim().is_empty()) {
+            Some(_) => Err("a pattern is empty; write a program and its first words, such as \"./deploy.sh prod\""),
+            None => Ok(patterns),
+        };
+        section.take_with(key, check).map(Option::unwrap_or_default)
+    };
+    let commands = UserCommands {
+        remote_write: patterns("remote_write")?,
+        remote_idempotent: patterns("remote_idempotent")?,
+        local: patterns("local")?,
+    };
+    section.finish()?;
+    Ok(commands)
 }
 
 fn peer(name: String, mut section: Section<'_>, origin: &Origin, defaults: &RuleOverrides) -> Result<Peer, Error> {

@@ -57,6 +57,7 @@ pub struct Config {
     pub theme: Option<String>,
     pub mask: MaskRules,
     pub otlp: Otlp,
+    pub commands: crate::shell::UserCommands,
     pub warnings: Vec<String>,
     pub project: project::Status,
     defaults: RuleOverrides,

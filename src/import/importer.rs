@@ -18,7 +18,7 @@ pub struct Format {
 }
 
 /// Turns the records of one file into journal records. Call `read_record` for each record in order, and then `finish`.
-pub trait Importer {
+pub trait Importer: Send {
     /// Reads one undamaged record, whose text is `json`.
     fn read_record(&mut self, record: &RawRecord, json: &str, fields: Fields<'_>, sink: &mut Sink);
 
@@ -37,11 +37,11 @@ pub trait Importer {
     fn finish(&mut self, sink: &mut Sink) -> io::Result<()>;
 }
 
-/// One session that is read from anything but a stream of records, such as a database.
+/// One session that can be read in parts as it grows, from its files or from a database.
 pub trait Feed: Send {
     /// Reports whatever is new since the last call, open calls included.
     fn read_news(&mut self, sink: &mut Sink) -> io::Result<()>;
 
-    /// Reports any warnings, once nothing more will be read.
-    fn finish(&mut self, sink: &mut Sink) -> io::Result<()>;
+    /// Reports at least as much of the start as holds the first prompt.
+    fn read_start(&mut self, sink: &mut Sink) -> io::Result<()>;
 }

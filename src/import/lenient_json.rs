@@ -73,6 +73,11 @@ impl<'a> Node<'a> {
         self.text().parse().ok().filter(|number: &f64| number.is_finite())
     }
 
+    /// A number of things. Anything else gives zero.
+    pub fn count(self) -> u64 {
+        self.number().unwrap_or_default() as u64
+    }
+
     /// A date and time, in UTC unless it says otherwise, or a count since 1970 in any usual unit.
     pub fn time(self) -> Option<Time> {
         let text = self.text();

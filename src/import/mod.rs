@@ -8,11 +8,18 @@
 //! - `agents` has an adapter for each coding agent. `snoop`, `har` and `otlp` import traces.
 //! - `jaeger` and `langfuse` convert their spans for `otlp`.
 //! - `source` unpacks a file, `scan` cuts it into records, and `lenient_json` reads their fields.
-//! - `observed` describes a call whose frames the file lacks, and `record_observed` writes its records.
+//! - `observed` describes a call whose frames the file lacks, and `observed_records` makes its records.
+//! - `tool_use`, `command_exit` and `guard_words` read what such a call does, and what its outcome shows.
+//! - `follower` and `file_feed` read an agent's session in parts, as it grows.
 //! - `sink` sorts the records by time and writes the recording, and `warning` lists what can be left out.
 
 pub mod agents;
+mod command_exit;
+mod copies;
 mod event_time;
+mod file_feed;
+mod follower;
+pub mod guard_words;
 mod har;
 mod har_entry;
 mod importer;
@@ -20,6 +27,7 @@ mod jaeger;
 mod langfuse;
 mod lenient_json;
 pub mod observed;
+pub mod observed_records;
 mod otlp;
 mod otlp_claude;
 mod otlp_converted;
@@ -34,6 +42,7 @@ mod sink;
 mod snoop;
 mod source;
 mod spool;
+pub mod tool_use;
 mod warning;
 
 #[cfg(test)]
@@ -41,11 +50,13 @@ mod tests;
 
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Read, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::journal::{Error, Reader};
-use agents::{claude, codex};
+use agents::{SessionHeading, claude, codex, gemini};
+pub use follower::{Follower, read_heading, recent_calls};
 use importer::{Format, Importer};
 use lenient_json::Fields;
 use scan::Scanner;
@@ -57,10 +68,16 @@ pub use warning::Warning;
 const MAX_TRIED_LINES: usize = 500;
 
 /// A converted recording, with the warnings of its conversion.
-type Converted = (Arc<File>, Vec<Warning>);
+#[derive(Clone)]
+struct Converted {
+    file: Arc<File>,
+    part: Range<u64>,
+    warnings: Vec<Warning>,
+    heading: SessionHeading,
+}
 
 /// Every format that can be imported. A record belongs to the first format that detects it.
-const FORMATS: [&Format; 9] = [
+const FORMATS: [&Format; 10] = [
     &otlp::FORMAT,
     &jaeger::DOWNLOAD,
     &jaeger::TRACES,
@@ -69,6 +86,7 @@ const FORMATS: [&Format; 9] = [
     &har::FORMAT,
     &snoop::FORMAT,
     &codex::FORMAT,
+    &gemini::FORMAT,
     &claude::FORMAT,
 ];
 
@@ -103,25 +121,42 @@ fn detect(head: &str) -> Option<Detected> {
 /// Opens a file in any format that is known, or standard input for `-`. Returns it with warnings.
 pub fn open(path: &Path) -> Result<(Reader, Vec<Warning>), Error> {
     let is_stdin = path.as_os_str() == "-";
-    let (file, warnings) = if !is_stdin && path.metadata().map_err(Error::reading(path))?.is_file() {
+    let is_stored = agents::stored_session(path).is_some();
+    let converted = if is_stored {
+        convert_file(path)?
+    } else if !is_stdin && path.metadata().map_err(Error::reading(path))?.is_file() {
         match Reader::open(path) {
-            Err(Error::Foreign(_)) => convert(path, File::open(path).map_err(Error::reading(path))?, source::LIMITS)?,
+            Err(Error::Foreign(_)) => convert_file(path)?,
             ours => return ours.map(|reader| (reader, Vec::new())),
         }
     } else {
-        let mut pipes = PIPES.lock().unwrap_or_else(PoisonError::into_inner);
-        let converted = match pipes.iter().find(|(known, _)| known == path) {
-            Some((_, converted)) => return Ok((Reader::open_copy(path, converted.0.clone())?, converted.1.clone())),
-            None if is_stdin && io::stdin().is_terminal() => {
-                return Err(Error::reading(path)(io::Error::other("it stands for a pipe, and nothing is piped in")));
-            }
-            None if is_stdin => convert(path, io::stdin(), source::LIMITS)?,
-            None => convert(path, File::open(path).map_err(Error::reading(path))?, source::LIMITS)?,
-        };
-        pipes.push((path.to_owned(), converted.clone()));
-        converted
+        convert_pipe(path, is_stdin)?
     };
-    Ok((Reader::open_copy(path, file)?, warnings))
+    Ok((Reader::open_copy(path, converted.file, converted.part)?, converted.warnings))
+}
+
+fn convert_file(path: &Path) -> Result<Converted, Error> {
+    let Some((agent, mut feed)) = agents::stored_session(path) else {
+        return convert(path, File::open(path).map_err(Error::reading(path))?, source::LIMITS);
+    };
+    let failed = |cause| Error::Import { path: path.to_owned(), cause };
+    let mut sink = Sink::new().map_err(failed)?;
+    feed.read_news(&mut sink).map_err(Error::reading(path))?;
+    finish(sink, agent).map_err(failed)
+}
+
+fn convert_pipe(path: &Path, is_stdin: bool) -> Result<Converted, Error> {
+    let mut pipes = PIPES.lock().unwrap_or_else(PoisonError::into_inner);
+    let converted = match pipes.iter().find(|(known, _)| known == path) {
+        Some((_, converted)) => return Ok(converted.clone()),
+        None if is_stdin && io::stdin().is_terminal() => {
+            return Err(Error::reading(path)(io::Error::other("it stands for a pipe, and nothing is piped in")));
+        }
+        None if is_stdin => convert(path, io::stdin(), source::LIMITS)?,
+        None => convert_file(path)?,
+    };
+    pipes.push((path.to_owned(), converted.clone()));
+    Ok(converted)
 }
 
 fn convert(path: &Path, file: impl Read + 'static, limits: Limits) -> Result<Converted, Error> {
@@ -135,42 +170,50 @@ fn convert(path: &Path, file: impl Read + 'static, limits: Limits) -> Result<Con
     };
     let converted = match detected {
         Detected::Recording => copy(&mut text),
-        Detected::Foreign(format) => import(format, &mut text),
+        Detected::Foreign(format) => import(format, path, &mut text),
     };
-    let (file, mut warnings, line) = converted.map_err(|cause| match cause.kind() {
+    let (mut converted, line) = converted.map_err(|cause| match cause.kind() {
         ErrorKind::FileTooLarge | ErrorKind::Other => Error::reading(path)(cause),
         _ => Error::Import { path: path.to_owned(), cause },
     })?;
     if let Some(cause) = error.take() {
-        warnings.push(Warning::UnreadableRest { line, cause: Arc::new(cause) });
+        converted.warnings.push(Warning::UnreadableRest { line, cause: Arc::new(cause) });
     }
-    Ok((Arc::new(file), warnings))
+    Ok(converted)
 }
 
-/// Runs a format's importer over a text. Returns the recording, the warnings and the last line that was reached.
-fn import(format: &Format, text: &mut impl io::BufRead) -> io::Result<(File, Vec<Warning>, u64)> {
+/// Runs a format's importer over a text and its companions. Returns the last line of the text that was reached too.
+fn import(format: &Format, path: &Path, text: &mut impl io::BufRead) -> io::Result<(Converted, u64)> {
     let mut importer: Box<dyn Importer> = (format.new)()?;
     let mut scanner = Scanner::new(text, format.layout);
     let mut sink = Sink::new()?;
-    while let Some(record) = scanner.next()? {
-        if sink.has_failed() {
-            break;
-        }
-        match &record.json {
-            Ok(json) => match Fields::parse(json) {
-                Ok(fields) => importer.read_record(&record, json, fields, &mut sink),
-                Err(damage) => sink.warn_damaged(record.line, damage),
-            },
-            Err(damage) => sink.warn_damaged(record.line, damage.clone()),
+    importer.enter_file(path, false);
+    file_feed::read_records(&mut scanner, &mut *importer, &mut sink)?;
+    for companion in importer.companions(path) {
+        importer.enter_file(&companion, true);
+        let known = sink.warnings.len();
+        let read = File::open(&companion).and_then(|file| Source::new(file, source::LIMITS)).and_then(|source| {
+            file_feed::read_records(&mut Scanner::new(source.text, format.layout), &mut *importer, &mut sink)?;
+            source.error.take().map_or(Ok(()), Err)
+        });
+        let unread = read.err().map(|cause| Warning::UnreadableRest { line: 1, cause: Arc::new(cause) });
+        for warning in sink.warnings.split_off(known).into_iter().chain(unread) {
+            sink.warnings.push(Warning::InCompanion { path: companion.clone(), warning: Box::new(warning) });
         }
     }
     importer.finish(&mut sink)?;
-    let (file, warnings) = sink.finish(format.name)?;
-    Ok((file, warnings, scanner.line))
+    Ok((finish(sink, format.name)?, scanner.line))
+}
+
+fn finish(sink: Sink, format: &str) -> io::Result<Converted> {
+    let heading = sink.excerpt.heading.clone();
+    let (file, warnings) = sink.finish(format)?;
+    let (file, part) = copies::keep(file)?;
+    Ok(Converted { file, part, warnings, heading })
 }
 
 /// Copies a recording of our own line for line, and counts the lines.
-fn copy(text: &mut impl io::BufRead) -> io::Result<(File, Vec<Warning>, u64)> {
+fn copy(text: &mut impl io::BufRead) -> io::Result<(Converted, u64)> {
     let mut file = BufWriter::new(tempfile::tempfile()?);
     let mut line = 1;
     while let bytes @ [_, ..] = text.fill_buf()? {
@@ -179,5 +222,6 @@ fn copy(text: &mut impl io::BufRead) -> io::Result<(File, Vec<Warning>, u64)> {
         let len = bytes.len();
         text.consume(len);
     }
-    Ok((file.into_inner()?, Vec::new(), line))
+    let (file, part) = copies::keep(file.into_inner()?)?;
+    Ok((Converted { file, part, warnings: Vec::new(), heading: SessionHeading::default() }, line))
 }

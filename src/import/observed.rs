@@ -11,6 +11,7 @@ use crate::util::text::excerpt;
 
 /// How much of a result is searched for the client's own error message. The rest is the tool's output.
 const PREFIX_BYTES: usize = 400;
+const BACKGROUND_NOTE: &str = "it was moved to the background";
 
 #[derive(Clone, Default)]
 pub enum Arguments {
@@ -124,6 +125,20 @@ impl Outcome {
         Outcome::Result(format!(r#"{{"content":{blocks}{}}}"#, if is_error { r#","isError":true"# } else { "" }))
     }
 
+    /// The call goes on in the background.
+    pub fn backgrounded() -> Outcome {
+        Outcome::Reported(ReportedOutcomeKind::Noted, BACKGROUND_NOTE.into())
+    }
+
+    pub fn is_lost(&self) -> bool {
+        matches!(self, Outcome::Reported(ReportedOutcomeKind::Lost, _))
+    }
+
+    /// A command's end, where the agent gives its exit code.
+    pub fn exited(code: i64, output: &str) -> Outcome {
+        Outcome::Exited(CommandExit { code: Some(code), is_error: code != 0, output: output.to_owned() })
+    }
+
     pub fn text(text: &str, is_error: bool) -> Outcome {
         Outcome::from_content(Node::parse(&quote(text)), is_error)
     }
@@ -171,6 +186,25 @@ impl Outcome {
             ErrorClass::RetryRequested => Outcome::failure(reason),
             _ => Outcome::from_no_response(error).unwrap_or_else(|| Outcome::unclear(reason)),
         }
+    }
+
+    /// Classifies the text of an MCP call's error, as clients that use the TypeScript SDK give it.
+    pub fn from_mcp_error(text: &str) -> Option<Outcome> {
+        let coded = text.split_once("MCP error ").and_then(|(_, rest)| rest.split_once(':'));
+        // A guard's words may quote the error of an earlier attempt.
+        if prefix_of(text).contains(super::guard_words::PREFIX) {
+            return None;
+        }
+        Outcome::from_error_text(
+            coded.and_then(|(code, _)| code.parse().ok()),
+            coded.map_or(text, |(_, message)| message.trim()),
+        )
+    }
+
+    /// Whether the outcome shows that the call's request left, if that has an outcome of its own.
+    pub fn shows_sending(&self) -> bool {
+        use ReportedOutcomeKind::{Lost, NotSent, Quit};
+        !matches!(self, Outcome::Reported(Quit | Lost | NotSent, _))
     }
 
     /// Whether this is a result that is not marked as an error.
@@ -224,9 +258,24 @@ pub struct Recorded {
     pub(super) id: u64,
     pub(super) outcomes: usize,
     pub(super) has_note: bool,
+    pub(super) was_sent: bool,
 }
 
 impl ObservedCall {
+    /// Gives the call its final outcome, in place of any that was assumed and has not been recorded.
+    pub fn end(&mut self, at: EventTime, outcome: Outcome) {
+        self.outcomes.truncate(self.recorded.map_or(0, |recorded| recorded.outcomes));
+        self.was_sent |= outcome.shows_sending();
+        self.outcomes.push((at, outcome));
+    }
+
+    /// Notes that the call goes on although its client has stopped waiting for it.
+    pub fn move_to_background(&mut self) {
+        self.outcomes.truncate(self.recorded.map_or(0, |recorded| recorded.outcomes));
+        self.note = Some(BACKGROUND_NOTE.into());
+        self.was_sent = true;
+    }
+
     /// A call of the tool that a model knows by `name`: `mcp__SERVER__TOOL`, or else a tool of the client itself.
     pub fn of_tool(client: &str, name: &str) -> ObservedCall {
         match name.strip_prefix("mcp__").and_then(|rest| rest.split_once("__")) {

@@ -1,15 +1,16 @@
-//! Writes an observed call as an `observed` record, with an `outcome` record for each thing that became of it.
+//! Gives a sink the calls and the messages that an importer reports.
 
 use super::event_time::EventTime;
-use super::observed::{Arguments, ObservedCall, Outcome, Recorded};
+use super::observed::{ObservedCall, Outcome, Recorded};
+use super::observed_records::AttemptRecords;
 use super::sink::Sink;
-use crate::engine::TraceGaps;
+use super::tool_use::{self, Command, ToolUse};
 use crate::journal::{
-    self, AgentSession, BUILT_IN, Event, LinkId, MessagePart, Observed, ObservedMessage, ObservedOutcome,
-    ReportedOutcomeKind, ThreadId,
+    AgentSession, BUILT_IN, Event, MessagePart, Observed, ObservedMessage, ObservedOutcome, ReportedOutcomeKind, ThreadId,
 };
-use crate::protocol::mcp;
-use crate::util::json;
+
+/// How much of a session's first prompt its heading keeps.
+const MAX_HEADING_BYTES: usize = 500;
 
 impl Sink {
     /// Records a call to which nothing more will happen.
@@ -19,85 +20,67 @@ impl Sink {
 
     /// Records what has happened to an open call so far. Reporting it again records only what is new.
     pub fn report_open(&mut self, call: &mut ObservedCall) {
-        call.recorded = Some(self.record_news(call));
+        call.recorded = self.record_news(call);
     }
 
+    /// Records a part of the conversation, unless that is an empty text.
     pub fn report_message(&mut self, at: EventTime, thread: &ThreadId, part: MessagePart) {
+        use MessagePart::{Notice, Prompt, Text, Thinking};
+        let heading = &mut self.excerpt.heading;
+        match &part {
+            Prompt { text } | Text { text } | Thinking { text } | Notice { text } if text.trim().is_empty() => return,
+            Prompt { text } if thread.is_main() && !heading.has_prompt() => {
+                heading.first_prompt = text[..text.floor_char_boundary(MAX_HEADING_BYTES)].trim().to_owned();
+            }
+            _ => {}
+        }
+        if at.time.0 > 0 && heading.started.is_none() {
+            heading.started = jiff::Timestamp::from_microsecond(at.time.0).ok();
+        }
         self.record(at, Event::Message(Box::new(ObservedMessage { thread: thread.clone(), part })));
     }
 
     pub fn report_session(&mut self, at: EventTime, session: AgentSession) {
         self.name_session(&session.id);
+        if self.excerpt.heading.directory.is_empty() {
+            self.excerpt.heading.directory = session.directory.clone();
+        }
         self.record(at, Event::Agent(Box::new(session)));
     }
 
-    fn record_news(&mut self, call: &ObservedCall) -> Recorded {
+    fn record_news(&mut self, call: &ObservedCall) -> Option<Recorded> {
+        if !self.is_recording() {
+            self.excerpt.calls.push(call.clone());
+            return None;
+        }
+        let recorded = |id| Recorded { id, outcomes: call.outcomes.len(), has_note: call.note.is_some(), was_sent: call.was_sent };
+        if let Some(earlier) = call.recorded
+            && (earlier.outcomes, earlier.has_note) == (call.outcomes.len(), call.note.is_some())
+        {
+            return Some(earlier);
+        }
         let link = self.link(&call.peer, if call.is_built_in { BUILT_IN } else { "mcp" }, "");
-        let earlier = call.recorded.unwrap_or_else(|| {
-            // A trace's own ids may be missing or repeated, so the calls are numbered.
-            self.observed_calls += 1;
-            self.record_start(link, &self.observed_calls.to_string(), call);
-            Recorded { id: self.observed_calls, outcomes: 0, has_note: false }
-        });
-        let id = earlier.id.to_string();
+        // A trace's own ids may be missing or repeated, so the calls are numbered.
+        self.observed_calls += u64::from(call.recorded.is_none());
+        let earlier = call.recorded.unwrap_or(Recorded { outcomes: 0, has_note: false, ..recorded(self.observed_calls) });
+        let tool_use = ToolUse::of(call);
+        let records = AttemptRecords { call, tool_use: &tool_use, link, id: &earlier.id.to_string() };
+        if call.recorded.is_none() {
+            let identity = tool_use.command.as_ref().and_then(Command::identity);
+            let request = identity.map(|identity| tool_use::fingerprint(self.identity(link), &identity));
+            records.start(|start| self.record(call.started, Event::Observed(Box::new(Observed { request, ..start }))));
+        }
 
+        let note = call.note.clone().filter(|_| !earlier.has_note);
+        let note = note.map(|note| (call.started, Outcome::Reported(ReportedOutcomeKind::Noted, note)));
+        let is_known_sent = earlier.was_sent && records.was_sent();
         let mut at = call.started;
-        if let Some(note) = call.note.as_ref().filter(|_| !earlier.has_note) {
-            self.record_outcome(at, link, &id, &Outcome::Reported(ReportedOutcomeKind::Noted, note.clone()));
-        }
-        for (then, outcome) in call.outcomes.iter().skip(earlier.outcomes) {
+        for (then, outcome) in note.iter().chain(call.outcomes.iter().skip(earlier.outcomes)) {
             at = at.max(*then);
-            self.record_outcome(at, link, &id, outcome);
+            records.outcome(outcome, |record| {
+                self.record(at, Event::Outcome(ObservedOutcome { was_sent: record.was_sent && !is_known_sent, ..record }));
+            });
         }
-        Recorded { id: earlier.id, outcomes: call.outcomes.len(), has_note: call.note.is_some() }
-    }
-
-    fn record_start(&mut self, link: LinkId, id: &str, call: &ObservedCall) {
-        let method = if call.method.is_empty() { mcp::CALL_TOOL } else { &call.method };
-        let gaps = TraceGaps {
-            arguments: mcp::has_own_arguments(method) && !matches!(call.arguments, Arguments::Exact(_)),
-            times: call.started.is_estimate || call.outcomes.iter().any(|(at, _)| at.is_estimate),
-            sending: !call.was_sent,
-            frames: true,
-            ..TraceGaps::default()
-        };
-        let arguments = call.arguments.json().map(json::raw);
-        let meta = call.meta.as_deref().map(json::raw);
-        let observed = Observed {
-            link,
-            id: id.to_owned(),
-            source_id: Some(call.source_id.clone()).filter(|source_id| !source_id.is_empty()),
-            parent: call.parent.clone(),
-            thread: call.thread.clone(),
-            method: method.to_owned(),
-            name: call.name.clone(),
-            arguments: arguments.as_deref().map(|json| journal::Arguments { json, key_at: Vec::new() }),
-            meta: meta.as_deref(),
-            request: None,
-            gaps,
-            is_read: call.is_read,
-        };
-        self.record(call.started, Event::Observed(Box::new(observed)));
-    }
-
-    fn record_outcome(&mut self, at: EventTime, link: LinkId, id: &str, outcome: &Outcome) {
-        let record = ObservedOutcome { link, id: id.to_owned(), ..ObservedOutcome::default() };
-        let body;
-        let record = match outcome {
-            Outcome::Result(result) => {
-                body = json::raw(result);
-                ObservedOutcome { result: Some(&*body), ..record }
-            }
-            Outcome::Exited(exit) => {
-                let is_error = exit.is_error || exit.code.is_some_and(|code| code != 0);
-                return self.record_outcome(at, link, id, &Outcome::text(&exit.output, is_error));
-            }
-            Outcome::Error(error) => {
-                body = json::raw(error);
-                ObservedOutcome { error: Some(&*body), ..record }
-            }
-            Outcome::Reported(how, text) => ObservedOutcome { how: Some(*how), text: text.clone(), ..record },
-        };
-        self.record(at, Event::Outcome(record));
+        Some(recorded(earlier.id))
     }
 }

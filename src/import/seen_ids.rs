@@ -1,6 +1,6 @@
-//! The calls that a transcript has had so far, in a few bytes each.
+//! The calls and the messages that a transcript has had so far, in a few bytes each.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 
 use hashbrown::{DefaultHashBuilder, HashSet};
 
@@ -20,6 +20,15 @@ impl SeenCalls {
     pub fn add_call(&mut self, id: &str, report: &ObservedCall) -> bool {
         self.hashes.insert(self.hasher.hash_one(id));
         self.hashes.insert(self.hasher.hash_one((id, &report.name, report.arguments.json(), report.started.time.0)))
+    }
+
+    /// Adds whatever identifies a message, and returns whether that is new.
+    pub fn add_message(&mut self, identity: impl Hash) -> bool {
+        self.hashes.insert(self.hasher.hash_one(identity))
+    }
+
+    pub fn contains_message(&self, identity: impl Hash) -> bool {
+        self.hashes.contains(&self.hasher.hash_one(identity))
     }
 
     pub fn contains(&self, id: &str) -> bool {

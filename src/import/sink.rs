@@ -1,4 +1,6 @@
 //! Takes records in any order, and writes them out as a recording in the order of their times.
+//!
+//! A session that is followed is written out in several parts, each in order by itself.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -6,7 +8,9 @@ use std::io::{self, BufWriter, Write};
 use hashbrown::HashMap;
 use jiff::Timestamp;
 
+use super::agents::SessionHeading;
 use super::event_time::EventTime;
+use super::observed::ObservedCall;
 use super::session_name;
 use super::spool::Spool;
 use super::warning::{Damage, Warning};
@@ -25,10 +29,34 @@ struct Row {
     offset: u64,
     len: u32,
     order: u32,
+    /// The record is a part of a conversation, which takes no part in a session's derived name.
+    is_message: bool,
 }
 
+/// How much has been written out.
+#[derive(Clone, Copy, Default)]
+struct Written {
+    started: Time,
+    t: u64,
+    simultaneous: usize,
+    peers: usize,
+    links: usize,
+}
+
+/// What is kept of a session that is only looked into, and not recorded.
+#[derive(Default)]
+pub struct Excerpt {
+    pub heading: SessionHeading,
+    /// A call that was reported twice is here twice.
+    pub calls: Vec<ObservedCall>,
+}
+
+#[derive(Default)]
 pub struct Sink {
-    spool: Spool,
+    /// A sink with no spool makes no recording, and fills in `excerpt`.
+    spool: Option<Spool>,
+    pub(super) excerpt: Excerpt,
+    written: Option<Written>,
     rows: Vec<Row>,
     line: Vec<u8>,
     peers: Vec<Peer>,
@@ -47,19 +75,11 @@ pub struct Sink {
 
 impl Sink {
     pub fn new() -> io::Result<Sink> {
-        Ok(Sink {
-            spool: Spool::new()?,
-            rows: Vec::new(),
-            line: Vec::new(),
-            peers: Vec::new(),
-            links: Vec::new(),
-            by_peer: HashMap::new(),
-            failure: None,
-            observed_calls: 0,
-            session: None,
-            warnings: Vec::new(),
-            last_damaged_line: None,
-        })
+        Ok(Sink { spool: Some(Spool::new()?), ..Sink::default() })
+    }
+
+    pub(super) fn is_recording(&self) -> bool {
+        self.spool.is_some()
     }
 
     pub fn name_session(&mut self, name: &str) {
@@ -114,68 +134,82 @@ impl Sink {
     }
 
     pub fn record(&mut self, at: EventTime, event: Event<'_>) {
+        let Some(spool) = &mut self.spool else { return };
+        let is_message = matches!(event, Event::Message(_) | Event::Agent(_));
         self.line.clear();
         let written = serde_json::to_writer(&mut self.line, &event).map_err(io::Error::from);
-        match written.and_then(|()| self.spool.put(&self.line)) {
-            Ok(LineSpan { offset, len }) => self.rows.push(Row { time: at.time, offset, len, order: at.order }),
+        match written.and_then(|()| spool.put(&self.line)) {
+            Ok(LineSpan { offset, len }) => {
+                self.rows.push(Row { time: at.time, offset, len, order: at.order, is_message });
+            }
             Err(error) => self.fail(error),
         }
     }
 
     /// Writes the recording. If the file did not name its session, the derived name starts with `format`.
     pub fn finish(mut self, format: &str) -> io::Result<(File, Vec<Warning>)> {
+        let mut file = BufWriter::with_capacity(256 << 10, tempfile::tempfile()?);
+        self.write_news(format, &mut file)?;
+        let t = self.written.unwrap_or_default().t;
+        for link in (1..=self.links.len() as u32).map(LinkId) {
+            let close = Close { link, reason: "the file ends with no answer".into() };
+            write_record(&mut file, t, &serde_json::to_vec(&Event::Close(close))?)?;
+        }
+        Ok((file.into_inner()?, self.warnings))
+    }
+
+    /// Appends the records that have come since the last time, after a header if this is the first.
+    pub fn write_news(&mut self, format: &str, file: &mut impl Write) -> io::Result<()> {
         if let Some(error) = self.failure.take() {
             return Err(error);
         }
         self.rows.sort_unstable_by_key(|row| (row.time, row.order, row.offset));
-        let started = self.rows.iter().map(|row| row.time).find(|time| time.0 > 0).unwrap_or_default();
-        let session = match (self.session, self.rows.first()) {
-            (Some(session), _) => session,
-            (None, first) => {
-                let first =
-                    first.map(|row| self.spool.get(LineSpan { offset: row.offset, len: row.len })).transpose()?;
-                session_name::derive(format, started, self.links.first(), first)
+        let mut written = self.written.map_or_else(|| self.write_header(format, file), Ok)?;
+        let links = (1..).map(LinkId).zip(&self.links).skip(written.links);
+        let opens = links.map(|(link, peer)| Event::Open(Open { link, peer: *peer }));
+        for event in self.peers[written.peers..].iter().cloned().map(Event::Peer).chain(opens) {
+            write_record(file, written.t, &serde_json::to_vec(&event)?)?;
+        }
+        let Some(spool) = &mut self.spool else { return Ok(()) };
+        for row in self.rows.drain(..) {
+            let own = row.time.since(written.started).as_micros() as u64;
+            if own > written.t || written.simultaneous == MAX_SIMULTANEOUS {
+                written.t = own.max(written.t + 1);
+                written.simultaneous = 0;
+            } else {
+                written.simultaneous += usize::from(!row.is_message);
+            }
+            write_record(file, written.t, spool.get(LineSpan { offset: row.offset, len: row.len })?)?;
+        }
+        self.written = Some(Written { peers: self.peers.len(), links: self.links.len(), ..written });
+        spool.clear()
+    }
+
+    fn write_header(&mut self, format: &str, file: &mut impl Write) -> io::Result<Written> {
+        let is_dated = |time: &Time| time.0 > 0;
+        let started = self.rows.iter().map(|row| row.time).find(is_dated).unwrap_or_default();
+        let mut calls = self.rows.iter().filter(|row| !row.is_message);
+        let session = match self.session.clone() {
+            Some(session) => session,
+            None => {
+                let first_call = calls.clone().map(|row| row.time).find(is_dated).unwrap_or_default();
+                let first = calls.next().zip(self.spool.as_mut());
+                let first = first.map(|(row, spool)| spool.get(LineSpan { offset: row.offset, len: row.len }));
+                session_name::derive(format, first_call, self.links.first(), first.transpose()?)
             }
         };
         let version = env!("CARGO_PKG_VERSION").into();
-        let start = Timestamp::from_microsecond(started.0);
-        let mut file = BufWriter::with_capacity(256 << 10, tempfile::tempfile()?);
-        serde_json::to_writer(
-            &mut file,
-            &Header { format: FORMAT, session, started: start.unwrap_or_default(), version },
-        )?;
-        let mut write = |t: u64, event: &[u8]| {
-            write!(file, "\n{{\"t\":{t},")?;
-            file.write_all(event.get(1..).unwrap_or_default())
-        };
-
-        let links = || (1..).map(LinkId).zip(&self.links);
-        let opens = links().map(|(link, peer)| Event::Open(Open { link, peer: *peer }));
-        for event in self.peers.into_iter().map(Event::Peer).chain(opens) {
-            write(0, &serde_json::to_vec(&event)?)?;
-        }
-        let mut t = 0;
-        let mut simultaneous = 0;
-        for row in &self.rows {
-            let own = row.time.since(started).as_micros() as u64;
-            if own > t {
-                t = own;
-                simultaneous = 0;
-            } else if simultaneous == MAX_SIMULTANEOUS {
-                t += 1;
-                simultaneous = 0;
-            } else {
-                simultaneous += 1;
-            }
-            write(t, self.spool.get(LineSpan { offset: row.offset, len: row.len })?)?;
-        }
-        for (link, _) in links() {
-            let close = Close { link, reason: "the file ends with no answer".into() };
-            write(t, &serde_json::to_vec(&Event::Close(close))?)?;
-        }
+        let start = Timestamp::from_microsecond(started.0).unwrap_or_default();
+        serde_json::to_writer(&mut *file, &Header { format: FORMAT, session, started: start, version })?;
         writeln!(file)?;
-        Ok((file.into_inner()?, self.warnings))
+        Ok(Written { started, ..Written::default() })
     }
+}
+
+fn write_record(file: &mut impl Write, t: u64, event: &[u8]) -> io::Result<()> {
+    write!(file, "{{\"t\":{t},")?;
+    file.write_all(event.get(1..).unwrap_or_default())?;
+    writeln!(file)
 }
 
 /// A peer of which nothing is known but its name.

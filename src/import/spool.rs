@@ -1,7 +1,7 @@
 //! Texts put aside in a temporary file, so that a large trace can be reordered in little memory.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Seek, Write};
 
 use crate::journal::LineSpan;
 use crate::platform;
@@ -29,6 +29,14 @@ impl Spool {
         self.file.write_all(bytes)?;
         self.len += bytes.len() as u64;
         Ok(place)
+    }
+
+    /// Forgets every text.
+    pub fn clear(&mut self) -> io::Result<()> {
+        self.file.rewind()?;
+        self.len = 0;
+        self.window = (0, Vec::new());
+        self.file.get_ref().set_len(0)
     }
 
     pub fn get(&mut self, LineSpan { offset, len }: LineSpan) -> io::Result<&[u8]> {

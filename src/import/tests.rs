@@ -120,7 +120,7 @@ fn a_trace_gives_the_same_calls_as_its_recording_in_format_1() {
 fn an_observed_call_is_a_step_of_its_parent() {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     let recording = r#"{"indoubt":2,"session":"s","started":"2026-01-01T00:00:00Z","version":"0.2.0"}
-{"t":1,"observed":{"link":1,"id":"a","method":"tools/call","name":"Task","arguments":{"json":{}}}}
+{"t":1,"observed":{"link":1,"id":"a","source_id":"a","method":"tools/call","name":"Task","arguments":{"json":{}}}}
 {"t":2,"observed":{"link":2,"id":"b","parent":"a","method":"tools/call","name":"list","is_read":true}}
 {"t":3,"outcome":{"link":2,"id":"b","result":{"content":[]}}}
 {"t":4,"outcome":{"link":1,"id":"a","how":"timed_out"}}

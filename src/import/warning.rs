@@ -11,6 +11,8 @@ pub enum Warning {
     DamagedLine { line: u64, damage: Damage },
     #[error("line {line} and all after it could not be read: {cause}")]
     UnreadableRest { line: u64, cause: Arc<io::Error> },
+    #[error("in {}, {warning}", path.display())]
+    InCompanion { path: std::path::PathBuf, warning: Box<Warning> },
     #[error("left out: {} for which the file holds no call", plural(*.0, "result"))]
     UnmatchedResults(usize),
     #[error("its numbering skips {}, so calls or answers may be missing", plural(*.0, "frame"))]
@@ -28,7 +30,10 @@ pub enum Warning {
 impl Warning {
     /// Whether a part of the file could not be read, which `check --fail-on damage` fails on.
     pub fn is_damage(&self) -> bool {
-        matches!(self, Warning::DamagedLine { .. } | Warning::UnreadableRest { .. })
+        match self {
+            Warning::InCompanion { warning, .. } => warning.is_damage(),
+            other => matches!(other, Warning::DamagedLine { .. } | Warning::UnreadableRest { .. }),
+        }
     }
 }
 

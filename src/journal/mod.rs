@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use crate::secrets::Finder;
 pub use lines::Preparse;
 pub use payload::Payload;
-pub use reader::{Entry, Extent, LineSpan, Progress, Reader, inspect, regular_file};
+pub use reader::{Entry, Extent, LineSpan, Progress, Reader, WHOLE_FILE, inspect, regular_file};
 pub use records::card::*;
 pub use records::conversation::*;
 pub use records::decision::*;

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::fs::{File, Metadata, TryLockError};
 use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,6 +22,8 @@ const WINDOW_BYTES: u64 = 2 << 20;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// A store may hold more recordings than a process may open files, so only large ones stay open.
 const KEEP_OPEN_BYTES: u64 = 1 << 20;
+
+pub const WHOLE_FILE: Range<u64> = 0..u64::MAX;
 
 /// Where a line is in its file.
 #[derive(Clone, Copy, Debug)]
@@ -62,6 +65,8 @@ pub struct Reader {
     file: Option<Arc<File>>,
     /// The file is an unnamed temporary copy of what is at `path`.
     is_copy: bool,
+    /// The part of `file` that the recording takes up. Finished copies may share a file.
+    part: Range<u64>,
     /// Single lines are fetched with their unrecorded payloads, if the payload cache has those.
     uses_payload_cache: bool,
     /// How masks are replaced in the lines that [`Reader::fetch`] returns.
@@ -76,23 +81,23 @@ pub struct Reader {
 impl Reader {
     pub fn open(path: &Path) -> Result<Reader, Error> {
         regular_file(path)?;
-        Reader::read_header(path, &File::open(path).map_err(Error::reading(path))?)
+        Reader::read_header(path, &File::open(path).map_err(Error::reading(path))?, WHOLE_FILE)
     }
 
-    /// Reads `file`, a finished recording that was converted from the file at `path`.
-    pub fn open_copy(path: &Path, file: Arc<File>) -> Result<Reader, Error> {
-        Reader::read_header(path, &file).map(|reader| Reader { file: Some(file), is_copy: true, ..reader })
+    /// Reads a `part` of `file`, which holds a recording that was converted from the file at `path`.
+    pub fn open_copy(path: &Path, file: Arc<File>, part: Range<u64>) -> Result<Reader, Error> {
+        Reader::read_header(path, &file, part).map(|reader| Reader { file: Some(file), is_copy: true, ..reader })
     }
 
-    fn read_header(path: &Path, file: &File) -> Result<Reader, Error> {
+    fn read_header(path: &Path, file: &File, part: Range<u64>) -> Result<Reader, Error> {
         #[derive(Deserialize)]
         struct Version {
             indoubt: u32,
         }
 
-        let mut head = BufReader::new(OffsetReader(file, 0).take(MAX_HEADER_BYTES));
+        let mut head = BufReader::new(OffsetReader(file, part.start).take(MAX_HEADER_BYTES.min(part.end - part.start)));
         let mut line = Vec::new();
-        let mut offset = 0;
+        let mut offset = part.start;
         let mut lines = 0;
         let line = loop {
             line.clear();
@@ -118,6 +123,7 @@ impl Reader {
                 path: path.to_owned(),
                 file: None,
                 is_copy: false,
+                part,
                 uses_payload_cache: false,
                 reveal: Cell::new(Reveal::Nothing),
                 header,
@@ -147,7 +153,7 @@ impl Reader {
     }
 
     pub fn extent(&self) -> Extent {
-        Extent { read: self.offset, total: self.len }
+        Extent { read: self.offset - self.part.start, total: self.len.saturating_sub(self.part.start) }
     }
 
     /// Continues from an offset that an earlier reader reached. Line numbers then mean nothing.
@@ -183,7 +189,7 @@ impl Reader {
         mut each: impl for<'a> FnMut(Entry<'a>, Option<&F::Output<'a>>),
     ) -> io::Result<Progress> {
         let (metadata, is_live) = inspect_open(file)?;
-        self.len = metadata.len();
+        self.len = metadata.len().min(self.part.end);
 
         let mut source = BufReader::new(OffsetReader(file, self.offset).take(self.len.saturating_sub(self.offset)));
         let end_offset = self.len.min(self.offset.saturating_add(max_bytes));

@@ -105,9 +105,9 @@ impl ConfigLoader {
     /// Adds the project's peers. A mistake in its file must not cost the user their own config.
     pub(super) fn add_project(&self, config: &mut Config) {
         let read = ProjectFile::read().and_then(|file| {
-            file.map(|file| file.parse(&config.defaults).map(|project| (file, project.peers))).transpose()
+            file.map(|file| file.parse(&config.defaults).map(|project| (file, project))).transpose()
         });
-        let (file, peers) = match read {
+        let (file, Config { peers, commands, .. }) = match read {
             Ok(Some(read)) => read,
             Ok(None) => return,
             Err(problem) => {
@@ -117,6 +117,12 @@ impl ConfigLoader {
             }
         };
         config.project = if TrustStore::new(&self.home).contains(&file) { Status::Trusted } else { Status::Untrusted };
+        // Only the class of a remote write tightens the rules.
+        config.commands.remote_write.extend(commands.remote_write);
+        if config.project == Status::Trusted {
+            config.commands.remote_idempotent.extend(commands.remote_idempotent);
+            config.commands.local.extend(commands.local);
+        }
         let table: toml::Table = file.text.parse().unwrap_or_default();
         for key in USER_KEYS.into_iter().filter(|key| table.contains_key(*key)) {
             let user = self.user_file();

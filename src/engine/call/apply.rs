@@ -112,6 +112,9 @@ impl Applier<'_> {
                 self.update_attempt(attempt, |attempt| attempt.conclude(at, outcome, answer));
             }
             CallEvent::Abandoned { attempt, why } => self.update_attempt(attempt, |attempt| attempt.abandon(at, why)),
+            CallEvent::StillAwaited { attempt } => self.update_attempt(attempt, |attempt| {
+                attempt.abandoned.take_if(|(_, why)| *why == AbandonReason::Crash);
+            }),
             CallEvent::CancelRequested { attempt } => self.update_attempt(attempt, |attempt| {
                 attempt.abandon(at, AbandonReason::Cancel);
                 attempt.cancel_requested.get_or_insert(at);

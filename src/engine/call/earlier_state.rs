@@ -39,6 +39,7 @@ impl Call {
             || self.tasks().iter().any(|task| task.is_dropped)
             || !self.faults().is_empty()
             || self.confirmed_at().is_some()
+            || (self.rules.class.is_some() && self.extras.as_ref().is_some_and(|extras| extras.may_have_left.is_some()))
     }
 
     /// Whether the call is over, and its client neither got an answer nor ever said that it had stopped waiting.

@@ -163,6 +163,10 @@ pub enum CallEvent {
         attempt: usize,
         why: AbandonReason,
     },
+    /// An attempt that was taken to have lost its caller has been heard of again.
+    StillAwaited {
+        attempt: usize,
+    },
     CancelRequested {
         attempt: usize,
     },

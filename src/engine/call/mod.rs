@@ -34,6 +34,8 @@ use super::{
     GroupOutcome, InjectedFault, Key, MessageRef, Moment, Outcome, Pause, PausePoint, Question, RecordRef, Round,
     Rules, StopReason, Task, Time, VerifyPurpose, VerifyVerdict,
 };
+use crate::engine::CommandClass;
+use crate::engine::retry::{Policy, ToolClass};
 use budget::Budget;
 use client_request::ClientRequest;
 use engine_run::EngineRun;
@@ -81,6 +83,8 @@ pub struct Recurrence {
     pub follows_miss: bool,
     /// Many equal calls came just before this one, and all had its answer.
     pub is_in_loop: bool,
+    /// Another session has better evidence of the same call, and stands for it in every list.
+    pub is_joined: bool,
 }
 
 /// Whether a copy of a call is the one that lists show and actions apply to, and if not, why not.
@@ -278,8 +282,23 @@ impl Call {
         self.target.is_work() && self.rules.is_write(self.claims)
     }
 
+    /// Whether a doubt about the call is worth the operator's time. A doubt about an agent's local work is not, and
+    /// neither is one about a tool that reads like a read, in a trace that has no hints.
+    pub fn is_remote_write(&self) -> bool {
+        let is_presumed_read =
+            || Policy::new(self.kind(), &self.target.name, &self.rules, self.claims).class == ToolClass::PresumedRead;
+        self.is_write()
+            && self.rules.class.is_none_or(|class| class == CommandClass::RemoteWrite)
+            && !(self.gaps.frames && is_presumed_read())
+    }
+
     /// Whether this is the copy of the call that lists show and actions apply to.
     pub fn is_present(&self) -> bool {
+        self.presence == Presence::Present && !self.recurrence.is_joined
+    }
+
+    /// Whether the call is present, apart from any other session's evidence of it.
+    pub fn is_present_in_session(&self) -> bool {
         self.presence == Presence::Present
     }
 
@@ -290,14 +309,14 @@ impl Call {
 
     /// Records that a copy in another session has taken the call over.
     pub fn mark_moved(&mut self) {
-        if self.is_present() {
+        if self.is_present_in_session() {
             self.presence = Presence::Moved;
         }
     }
 
     /// Takes the call out of every list, because its recording is gone.
     pub fn hide(&mut self) {
-        if self.is_present() {
+        if self.is_present_in_session() {
             self.presence = Presence::Hidden;
         }
     }

@@ -35,6 +35,18 @@ impl Contract {
     }
 }
 
+/// What a call of an agent's own tool does beyond the machine, from the least serious class to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CommandClass {
+    /// A read, or a change to this machine alone.
+    #[default]
+    Local,
+    RemoteIdempotent,
+    Unclassified,
+    RemoteWrite,
+}
+
 /// How much weight a peer's claims have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -158,6 +170,9 @@ pub struct Rules {
     /// How long a doubt blocks a guarded tool that has no declared contract.
     #[serde(rename = "block_for_ms", with = "millis", skip_serializing_if = "Option::is_none")]
     pub block_for: Option<Duration>,
+    /// Present for a coding agent's own tool, such as its shell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class: Option<CommandClass>,
 }
 
 /// What a peer says about one of its tools. None of it is verified.

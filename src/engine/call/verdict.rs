@@ -219,7 +219,8 @@ impl Call {
         }
         match self.state() {
             State::Held | State::NeedsInput => true,
-            State::InDoubt if self.is_write() => true,
+            State::InDoubt if self.is_remote_write() => true,
+            State::InDoubt if self.gaps.frames => false,
             // The effect that it was to undo remains, until the operator resolves the call.
             State::Failed | State::NotRun | State::Canceled if self.compensates().is_some() => {
                 self.resolutions().is_empty() || self.has(Flag::Orphan)
@@ -247,7 +248,9 @@ fn state_of_send(call: &Call, task: &Task, runs: Runs) -> State {
 fn is_orphan(call: &Call) -> bool {
     let may_be_running =
         |attempt: &Attempt| attempt.abandoned.is_some() && attempt.outcome.is_none() && !attempt.dismissed;
+    // An agent ends its own command when it stops waiting for that.
     !call.is_active()
+        && call.rules.class.is_none()
         && (call.has_orphaned_task() || (call.possibly_run().any(may_be_running) && !call.runs().is_exact()))
 }
 

@@ -42,7 +42,7 @@ pub fn could_double(request: &Request<'_>, earlier: &PriorCall) -> bool {
 
 /// Whether a request that [`could_double`] an equal call came soon enough after it to be flagged `repeat`.
 pub fn is_repeat(request: &Request<'_>, earlier: &PriorCall) -> bool {
-    table::is_recent(request, earlier)
+    request.policy.class != ToolClass::Unclassified && table::is_recent(request, earlier)
 }
 
 /// How alike an operator's request is to a call whose outcome is not known, or `None` if it cannot double that call.

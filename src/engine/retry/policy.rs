@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::engine::{CallKind, Claims, Contract, ContractSource, Identity, Repeats, Rules};
+use crate::engine::{CallKind, Claims, CommandClass, Contract, ContractSource, Identity, Repeats, Rules};
 
 /// `query`, `check` and `log` are left out, because tools with those names often write.
 #[rustfmt::skip]
@@ -35,7 +35,9 @@ pub enum ToolClass {
     PresumedRead,
     /// Nothing is declared, so it may or may not be a write.
     Undeclared,
-    /// A write by its contract or its verify rule.
+    /// A command that is in no table. Most are local, so it is only ever challenged, and only soon after a doubt.
+    Unclassified,
+    /// A write by its contract, its verify rule or its command's class.
     KnownWrite,
 }
 
@@ -46,6 +48,8 @@ pub struct Policy<'a> {
     pub identity: Option<&'a Identity>,
     /// The tool has a rule that looks for its effect with a read.
     pub can_verify: bool,
+    /// A hook cannot give an earlier result in place of a tool's.
+    pub can_hand_over: bool,
     pub repeats: Repeats,
     /// How long after the last blocked request a block turns into a challenge. With `None`, it never does.
     pub block_for: Option<Duration>,
@@ -57,13 +61,19 @@ impl Policy<'_> {
         let claims_to_write = claims.writes || claims.additive || claims.idempotent || claims.key_argument;
         let class = match rules.contract(claims) {
             (Contract::Read, _) | (Contract::Idempotent, ContractSource::Declared) => ToolClass::Harmless,
+            _ if let Some(class) = rules.class => match class {
+                CommandClass::Local | CommandClass::RemoteIdempotent => ToolClass::Harmless,
+                CommandClass::Unclassified => ToolClass::Unclassified,
+                CommandClass::RemoteWrite => ToolClass::KnownWrite,
+            },
             (_, ContractSource::Declared) => ToolClass::KnownWrite,
             _ if can_verify => ToolClass::KnownWrite,
             _ if kind == CallKind::Tool && !claims_to_write && is_named_as_read(name) => ToolClass::PresumedRead,
             _ => ToolClass::Undeclared,
         };
         let block_for = if class == ToolClass::KnownWrite { None } else { rules.block_for };
-        Policy { kind, class, identity: rules.identity.as_ref(), can_verify, repeats: rules.repeats, block_for }
+        let (identity, repeats) = (rules.identity.as_ref(), rules.repeats);
+        Policy { kind, class, identity, can_verify, can_hand_over: true, repeats, block_for }
     }
 
     /// The policy for traffic that is only observed, where the question is which call a request belongs to.

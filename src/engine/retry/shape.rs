@@ -1,6 +1,6 @@
 //! Tells whether two requests for one tool are about the same thing, although their arguments differ.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,13 @@ const PLUMBING_PREFIXES: [&str; 3] = ["idempotency", "retry", "timeout"];
 /// The fields of an A2A message that a client may make up anew for a retry.
 const MESSAGE_PLUMBING: [&str; 3] = ["messageId", "message_id", "role"];
 const CONTEXT_FIELDS: [&str; 2] = ["contextId", "context_id"];
+
+/// In the shape of a command line, each write's paths begin with this and its number, and so do those of its words.
+const WRITE_PREFIX: &str = "$write";
+const WORD_PREFIX: &str = "$word";
+/// A shorter word of a command identifies nothing, and neither does a number or one of the common words.
+const MIN_WORD_CHARS: usize = 4;
+const COMMON_WORDS: [&str; 8] = ["true", "false", "null", "post", "patch", "http", "https", "json"];
 
 /// A request's arguments, reduced to a hash of each value by its dotted path, such as `items.0.sku`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +81,23 @@ impl Shape {
         shape
     }
 
+    /// The shape of a command line, from what each of its remote writes asks for.
+    pub fn of_commands(writes: &[Value], is_hidden: &dyn Fn(&str) -> bool) -> Shape {
+        let named = writes.iter().enumerate().map(|(position, write)| (format!("{WRITE_PREFIX}{position}"), write.clone()));
+        let mut shape = Shape::of(CallKind::Tool, &Value::Object(named.collect()), is_hidden);
+        let mut values = Vec::from_iter(writes);
+        let mut words = BTreeSet::new();
+        while let Some(value) = values.pop().filter(|_| words.len() < MAX_VALUES) {
+            // Where a command ran says nothing of what it is about.
+            values.extend(children(value).into_iter().filter(|(name, _)| name != "directory").map(|(_, child)| child));
+            let text = value.as_str().filter(|text| !is_hidden(text));
+            words.extend(text.into_iter().flat_map(identifying_words).take(MAX_VALUES).map(hash));
+        }
+        let words = words.into_iter().enumerate();
+        shape.0.extend(words.map(|(position, word)| (format!("{WORD_PREFIX}{position}"), Leaf::Value(word))));
+        shape
+    }
+
     /// The shape of a message whose context names no earlier conversation, and so may be made up for a retry.
     pub fn without_context(mut self) -> Shape {
         self.0.retain(|path, _| !CONTEXT_FIELDS.contains(&path.as_str()));
@@ -105,10 +129,52 @@ impl Shape {
 
     /// How alike two requests are that are not equal, or `None` if they are about different things.
     pub fn likeness(&self, other: &Shape, identity: Option<&Identity>) -> Option<Likeness> {
+        if self.is_of_commands() || other.is_of_commands() {
+            return self.likeness_of_commands(other);
+        }
         match self.applicable(other, identity) {
             Some(identity) => self.likeness_by_identity(other, identity),
             None => self.differs_only_in_wording(other).then_some(Likeness::Similar),
         }
+    }
+
+    fn is_of_commands(&self) -> bool {
+        self.with_prefix(WRITE_PREFIX).next().is_some()
+    }
+
+    fn with_prefix<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a String, &'a Leaf)> {
+        self.0.range(prefix.to_owned()..).take_while(move |(path, _)| path.starts_with(prefix))
+    }
+
+    /// Two lines are alike if any of their writes are. A line is like a tool call if it has one of that call's values,
+    /// because a model whose tool has timed out often turns to `curl`.
+    fn likeness_of_commands(&self, earlier: &Shape) -> Option<Likeness> {
+        if !earlier.is_of_commands() {
+            let values = || earlier.0.iter().filter(|(path, _)| !is_plumbing(path)).map(|(_, leaf)| leaf);
+            let is_shared = self.with_prefix(WORD_PREFIX).any(|(_, word)| values().any(|value| value == word));
+            return is_shared.then_some(Likeness::Similar);
+        }
+        let earlier_writes = earlier.writes();
+        let is_alike = |write: &Shape| earlier_writes.iter().any(|other| write.differs_only_in_wording(other));
+        self.writes().iter().any(is_alike).then_some(Likeness::Similar)
+    }
+
+    /// The shape of each write of a command line.
+    fn writes(&self) -> Vec<Shape> {
+        let mut writes: BTreeMap<&str, Shape> = BTreeMap::new();
+        for (path, leaf) in self.with_prefix(WRITE_PREFIX) {
+            let (write, path) = path.split_once('.').unwrap_or((path, ""));
+            writes.entry(write).or_default().0.insert(path.to_owned(), *leaf);
+        }
+        writes.into_values().collect()
+    }
+
+    /// Whether two recordings may hold the very same arguments, of which either may have hidden some.
+    pub fn may_equal(&self, other: &Shape) -> bool {
+        let is_within = |one: &Shape, other: &Shape| {
+            one.0.iter().all(|(path, leaf)| *leaf == Leaf::Hidden || other.0.get(path) == Some(leaf) || other.hides(path))
+        };
+        is_within(self, other) && is_within(other, self)
     }
 
     /// An identity counts only if one of the requests has one of its arguments.
@@ -209,6 +275,16 @@ fn is_within(path: &str, ancestor: &str) -> bool {
 fn is_plumbing(path: &str) -> bool {
     let name = path.rsplit('.').next().unwrap_or(path).to_lowercase().replace(['_', '-'], "");
     PLUMBING.contains(&name.as_str()) || PLUMBING_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// A text and its parts, such as the segments of a URL, as far as they could identify something.
+fn identifying_words(text: &str) -> impl Iterator<Item = &str> {
+    let parts = text.split(|char: char| char.is_whitespace() || "/?&=:,;'\"()[]{}".contains(char));
+    std::iter::once(text).chain(parts).map(|word| word.trim_end_matches('.')).filter(|word| {
+        word.chars().count() >= MIN_WORD_CHARS
+            && plain_number(word).is_none()
+            && !COMMON_WORDS.iter().any(|common| common.eq_ignore_ascii_case(word))
+    })
 }
 
 fn is_free_text(text: &str) -> bool {

@@ -164,7 +164,8 @@ impl<'a> Comparison<'a> {
     }
 
     fn response_to_doubt(&self) -> Response {
-        let may_be_no_write = self.request.policy.class == ToolClass::PresumedRead || self.earlier.may_not_have_started;
+        let may_be_no_write = matches!(self.request.policy.class, ToolClass::PresumedRead | ToolClass::Unclassified)
+            || self.earlier.may_not_have_started;
         if may_be_no_write || self.has_block_lapsed() { Response::Challenge } else { Response::Block }
     }
 
@@ -179,7 +180,8 @@ impl<'a> Comparison<'a> {
     /// After a write A, another write B and then A again, the second A may well be meant.
     fn is_certain_retry(&self) -> bool {
         let earlier = self.earlier;
-        self.missed == Some(MissedResult::Certainly)
+        self.request.policy.can_hand_over
+            && self.missed == Some(MissedResult::Certainly)
             && self.likeness == Likeness::Equal
             && self.relation == Relation::Same
             && self.is_within_reach()
@@ -243,11 +245,14 @@ fn likeness(request: &Request<'_>, earlier: &PriorCall) -> Option<Likeness> {
     let has_other_key = request.policy.kind != CallKind::Send
         && request.key.is_some_and(|key| earlier.is_keyed_by_client && !earlier.client_keys.contains(&key));
     let has_equal_arguments = earlier.is_equal_to(request.fingerprints);
-    if has_equal_arguments && !has_other_key {
+    if has_equal_arguments && !has_other_key && request.policy.class != ToolClass::Unclassified {
         return Some(Likeness::Equal);
     }
     if !is_recent(request, earlier) {
         return None;
+    }
+    if has_equal_arguments && !has_other_key {
+        return Some(Likeness::Equal);
     }
     if has_equal_arguments {
         let has_identity = request.policy.identity.is_some_and(|identity| identity.is_declared);

@@ -47,3 +47,25 @@ pub enum FileEdit {
         path: String,
     },
 }
+
+impl FileEdit {
+    /// The edits of a patch in the format of OpenAI's `apply_patch` tool.
+    pub(super) fn of_patch(patch: &str) -> Vec<FileEdit> {
+        let mut edits = Vec::new();
+        for line in patch.lines().take_while(|line| !line.starts_with("*** End Patch")) {
+            match line.strip_prefix("*** ").map(|heading| heading.split_once(": ")) {
+                Some(Some(("Add File" | "Update File", path))) => {
+                    edits.push(FileEdit::Patch { path: path.into(), lines: String::new() });
+                }
+                Some(Some(("Delete File", path))) => edits.push(FileEdit::Delete { path: path.into() }),
+                Some(_) => {}
+                None => {
+                    if let Some(FileEdit::Patch { lines, .. }) = edits.last_mut() {
+                        lines.extend([line, "\n"]);
+                    }
+                }
+            }
+        }
+        edits
+    }
+}

@@ -43,3 +43,10 @@ pub struct SessionHeading {
     /// The first thing that the user typed.
     pub first_prompt: String,
 }
+
+impl SessionHeading {
+    /// Whether the first prompt has been found. A bare slash command stands in for it until then.
+    pub fn has_prompt(&self) -> bool {
+        !self.first_prompt.is_empty() && (!self.first_prompt.starts_with('/') || self.first_prompt.contains(' '))
+    }
+}

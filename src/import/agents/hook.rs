@@ -1,12 +1,23 @@
 //! What an agent tells a hook, and what a hook replies, in terms that fit every agent.
 
-use crate::import::observed::{ObservedCall, Outcome};
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use crate::import::lenient_json::{Fields, Node};
+use crate::import::observed::{Arguments, ObservedCall, Outcome};
 
 pub struct HookEvent {
-    /// The id that the agent gave its session, as in [`FoundSession`](super::FoundSession).
+    /// The id that the agent gave its session.
     pub session: String,
     /// The agent's working directory.
     pub directory: String,
+    /// The session's file, if that has the hook's ids for its calls.
+    pub transcript: Option<PathBuf>,
+    /// The agent can be relied on to ask its user, or else to deny the call.
+    pub can_ask: bool,
+    /// The agent takes other arguments for a call without taking them as a permission.
+    pub can_rewrite: bool,
     pub kind: HookEventKind,
 }
 
@@ -29,20 +40,16 @@ pub enum HookReply {
     Continue,
     /// The tool must not run, and the LLM is told why.
     Deny { reason: String },
-    /// The agent asks its user. An agent that cannot be relied on to ask denies the call.
+    /// The agent asks its user. An agent that cannot ask denies the call.
     Ask { reason: String },
-    /// The tool is to get these arguments, as a JSON object. An agent that would take that as a permission denies the call.
-    Rewrite { arguments: String, reason: String },
+    /// The tool is to get these arguments. An agent that cannot rewrite them denies the call.
+    Rewrite { arguments: Value, reason: String },
     /// After a tool, the LLM is told this as well as the result.
     Inform { text: String },
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct HookOutput {
-    pub stdout: String,
-    pub stderr: String,
-    pub exit_code: u8,
-}
+/// What a hook prints for its agent, if anything.
+pub type HookOutput = Option<Value>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum HookInputError {
@@ -50,4 +57,53 @@ pub enum HookInputError {
     NotJson,
     #[error("its input has no `{0}`")]
     Missing(&'static str),
+}
+
+/// The fields of a hook's input, and the name of its event.
+pub(super) fn parse<'a>(input: &'a str, event_field: &'static str) -> Result<(Fields<'a>, String), HookInputError> {
+    let fields = Fields::parse(input).map_err(|_| HookInputError::NotJson)?;
+    let event = fields.get(event_field).string().ok_or(HookInputError::Missing(event_field))?.into_owned();
+    Ok((fields, event))
+}
+
+/// An event in the fields that Claude Code introduced, and that Codex and Gemini CLI use too.
+pub(super) fn event(fields: &Fields<'_>, kind: HookEventKind) -> HookEvent {
+    HookEvent {
+        session: fields.text("session_id").into(),
+        directory: fields.text("cwd").into(),
+        transcript: fields.get("transcript_path").string().map(|path| PathBuf::from(&*path)),
+        can_ask: false,
+        can_rewrite: false,
+        kind,
+    }
+}
+
+/// The call of such an event. `named` gives the call of a tool's name.
+pub(super) fn call(
+    fields: &Fields<'_>,
+    named: impl FnOnce(&str) -> ObservedCall,
+) -> Result<ObservedCall, HookInputError> {
+    let name = fields.get("tool_name").string().ok_or(HookInputError::Missing("tool_name"))?;
+    Ok(ObservedCall {
+        source_id: fields.text("tool_use_id").into(),
+        arguments: arguments(fields.get("tool_input")),
+        directory: fields.text("cwd").into(),
+        ..named(&name)
+    })
+}
+
+/// A hook is given all the arguments, so none means that the call has none.
+pub(super) fn arguments(node: Node<'_>) -> Arguments {
+    if node.is_some() { Arguments::of(node) } else { Arguments::Exact("{}".into()) }
+}
+
+/// A reply with these fields for the event of this input.
+pub(super) fn specific_output(input: &str, mut fields: Value) -> HookOutput {
+    fields["hookEventName"] = Node::parse(input).get("hook_event_name").text().into();
+    Some(json!({"hookSpecificOutput": fields}))
+}
+
+/// The reply of an agent that takes `permissionDecision`.
+pub(super) fn permission_output(input: &str, decision: &str, reason: &str) -> HookOutput {
+    specific_output(input, json!({"permissionDecision": decision, "permissionDecisionReason": reason}))
 }

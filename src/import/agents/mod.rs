@@ -5,14 +5,20 @@
 mod action;
 pub(super) mod claude;
 pub(super) mod codex;
+mod files;
 mod found;
 pub(super) mod gemini;
 pub mod hook;
 pub(super) mod opencode;
+mod subagents;
+
+use std::io;
+use std::path::{Path, PathBuf};
 
 pub use action::{FileEdit, ToolAction};
 pub use found::{FoundSession, Places, SessionHeading};
 
+use super::importer::Feed;
 use hook::{HookEvent, HookInputError, HookOutput, HookReply};
 
 pub const AGENTS: [&dyn Agent; 4] = [&claude::ClaudeCode, &codex::Codex, &gemini::Gemini, &opencode::OpenCode];
@@ -22,10 +28,12 @@ pub trait Agent: Sync {
     fn name(&self) -> &'static str;
 
     /// Lists the user's sessions without reading them. A subagent's file is part of its parent's session.
-    fn find_sessions(&self, places: &Places) -> Vec<std::io::Result<FoundSession>>;
+    fn find_sessions(&self, places: &Places) -> Vec<io::Result<FoundSession>>;
 
-    /// Reads as little of a session as will name it in a list.
-    fn read_heading(&self, session: &FoundSession) -> std::io::Result<SessionHeading>;
+    /// Whether a file is a subagent's, and is read with its parent's.
+    fn is_companion(&self, _path: &Path) -> bool {
+        false
+    }
 
     /// What a call of one of the agent's own tools does. `arguments` is a JSON object.
     fn action(&self, tool: &str, arguments: &str) -> ToolAction;
@@ -39,4 +47,20 @@ pub trait Agent: Sync {
 
 pub fn named(name: &str) -> Option<&'static dyn Agent> {
     AGENTS.into_iter().find(|agent| agent.name() == name)
+}
+
+/// The agent and the feed of a session in a database, whose path is `DATABASE/ID`.
+pub(super) fn stored_session(path: &Path) -> Option<(&'static str, Box<dyn Feed>)> {
+    opencode::DatabaseFeed::at(path).map(|feed| (opencode::NAME, Box::new(feed) as Box<dyn Feed>))
+}
+
+/// The sessions in a file, if that is an agent's database.
+pub fn sessions_in_database(path: &Path) -> Option<io::Result<Vec<PathBuf>>> {
+    let paths = |sessions: Vec<FoundSession>| sessions.into_iter().map(|session| session.path).collect();
+    opencode::is_database(path).then(|| opencode::sessions_in(path).map(paths))
+}
+
+/// A name of a server or a tool as every agent would spell it.
+pub fn normalize_name(name: &str) -> String {
+    name.replace(|character: char| !character.is_ascii_alphanumeric(), "_")
 }

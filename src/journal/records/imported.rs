@@ -26,7 +26,7 @@ pub struct ReportedOutcome {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     pub how: ReportedOutcomeKind,
-    /// A clause for the "why" sentence. With the last three kinds it is a note.
+    /// A clause for the "why" sentence. With `timed_out`, `quit` and `noted` it is a note.
     pub text: String,
 }
 
@@ -44,4 +44,10 @@ pub enum ReportedOutcomeKind {
     TimedOut,
     Quit,
     Noted,
+    /// A guard says that the call ran once. If this is a retry, the guard did not send it.
+    RanOnce,
+    /// A guard did not send this request, because an equal one already ran.
+    AlreadyRan,
+    /// A guard says that the outcome is unknown. If this is a retry, the guard did not send it.
+    StillUnknown,
 }

@@ -1,9 +1,11 @@
 //! The records of a call that another program made, from a source that reports calls and has no frames.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::engine::{Digest, TraceGaps};
+use crate::engine::{CommandClass, Digest, Rules, TraceGaps};
 use crate::journal::{Arguments, LinkId, ReportedOutcomeKind, ThreadId};
 
 /// An attempt has begun. As with a tapped request, whoever reads the recording decides whether it is a retry.
@@ -32,16 +34,25 @@ pub struct Observed<'a> {
     /// The request's `_meta`, which may hold a key, a budget and a trace context.
     #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
     pub meta: Option<&'a RawValue>,
-    /// The fingerprint of the request, where masks keep it from being derived from the arguments.
+    /// The fingerprint of the request, where that does not follow from the arguments: a command's, or one with masks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Digest>,
     #[serde(default)]
     pub gaps: TraceGaps,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_read: bool,
+    /// Present for a coding agent's own tool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<CommandClass>,
+    /// The directory in which a command began, if it is a remote write.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub directory: String,
+    /// The rules under which a hook judged the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rules: Option<Arc<Rules>>,
 }
 
-/// The outcome of an observed attempt: its `result`, its `error`, or `how` it ended where the source has neither.
+/// The outcome of an observed attempt: its `result`, its `error`, or `how` it ended. With both, `how` decides.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct ObservedOutcome<'a> {
     pub link: LinkId,
@@ -55,4 +66,10 @@ pub struct ObservedOutcome<'a> {
     /// The clause or the note that goes with `how`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub text: String,
+    /// The request is now known to have left, which was not known when the attempt began.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_sent: bool,
+    /// What the caller saw may not have shown it the outcome of its write.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_possibly_missed: bool,
 }

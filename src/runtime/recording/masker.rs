@@ -57,7 +57,7 @@ impl Masker {
     /// Gives a tapped or observed request the fingerprint that its masked bytes will no longer give. Returns whether it needs one.
     pub fn add_fingerprint(&mut self, event: &mut Event<'_>, links: &HashMap<LinkId, Digest>) -> bool {
         if let Event::Observed(call) = event {
-            let Some(peer) = links.get(&call.link) else { return false };
+            let Some(peer) = links.get(&call.link).filter(|_| call.request.is_none()) else { return false };
             let request = mcp::ParsedRequest::of_observed(call);
             let arguments = request.arguments();
             let plain = request.fingerprint(*peer, &arguments);

@@ -48,13 +48,17 @@ impl SessionState {
 
     /// The owner is gone, and so is everyone who was waiting.
     pub(in crate::session) fn abandon(&mut self) {
+        // An agent's session has no owner between two hooks, and its calls go on.
+        let keeps_links = self.agent.is_some();
         let (mut context, mut decoders, _) = self.split();
         for call in context.active.clone() {
             decoders.run_ended(&mut context, call);
         }
         context.apply_to_active(&CallEvent::OwnerGone);
-        context.peers.forget_links();
-        decoders.owner_gone();
+        if !keeps_links {
+            context.peers.forget_links();
+            decoders.owner_gone();
+        }
     }
 
     /// Adds a message to the outline. For an agent's call, returns its place, to be added once the call is known.

@@ -43,6 +43,7 @@ use crate::journal::{Breakpoints, LinkId};
 use crate::protocol::{a2a, mcp};
 pub use callers::environment_digest;
 pub(super) use eviction::Eviction;
+pub use decoders::{ObservedIndex, OpenAttempt};
 pub use methods::kind_of;
 pub use peers::{Health, PeerProtocol, PeerState};
 pub use problem_marks::ProblemKind;
@@ -207,6 +208,10 @@ impl SessionState {
 impl SessionState {
     pub fn decoder(&self, link: LinkId) -> Option<&mcp::Decoder> {
         self.mcp.link(link)
+    }
+
+    pub fn observed(&self) -> &ObservedIndex {
+        &self.mcp.observed
     }
 
     pub fn is_input_answered(&self, peer: Digest, task: &TaskId, key: &str) -> bool {

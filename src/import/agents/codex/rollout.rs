@@ -2,59 +2,55 @@
 //! for the model, or as any one of them. The event has the most detail.
 
 use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hashbrown::HashMap;
 
+use super::scripts::Scripts;
+use super::{NAME, conversation, outcome, sessions, tools};
+use crate::import::agents::subagents::Subagents;
+use crate::import::agents::{ToolAction, normalize_name};
 use crate::import::event_time::EventTime;
 use crate::import::importer::{Format, Importer};
 use crate::import::lenient_json::{Fields, Node, quote};
-use crate::import::observed::{Arguments, ObservedCall, Outcome, prefix_of, text_of};
+use crate::import::observed::{Arguments, ObservedCall, Outcome, text_of};
 use crate::import::scan::{Layout, RawRecord};
 use crate::import::seen_ids::SeenCalls;
 use crate::import::sink::Sink;
-use crate::journal::ReportedOutcomeKind;
+use crate::journal::{AgentSession, MessagePart, ThreadId};
 use crate::util::json;
 use crate::util::text::excerpt;
 
 pub const FORMAT: Format =
-    Format { name: CLIENT, layout: Layout::Sequence, detect, new: || Ok(Box::<CodexImporter>::default()) };
+    Format { name: NAME, layout: Layout::Sequence, detect, new: || Ok(Box::<CodexImporter>::default()) };
 
-const CLIENT: &str = "codex";
-/// The built-in tools that change nothing beyond the conversation.
-const READ_ONLY_TOOLS: [&str; 14] = [
-    "get_goal",
-    "grep_files",
-    "list_agents",
-    "list_dir",
-    "list_mcp_resource_templates",
-    "list_mcp_resources",
-    "read_file",
-    "read_mcp_resource",
-    "request_user_input",
-    "tool_search",
-    "view_image",
-    "wait",
-    "wait_agent",
-    "web_search",
-];
-/// How an output begins if the call was stopped before it reached the tool.
-const NOT_SENT_PREFIXES: [&str; 7] = [
-    "exec command rejected",
-    "patch rejected",
-    "rejected by user",
-    "user rejected MCP tool call",
-    "unsupported call",
-    "unsupported custom tool call",
-    "failed to parse function arguments",
-];
+/// The state of the conversation in one rollout.
+#[derive(Default)]
+struct Thread {
+    id: ThreadId,
+    /// The call that started it.
+    parent: Option<String>,
+    directory: String,
+    model: String,
+    /// The model has begun a reply, and has been given nothing since.
+    is_replying: bool,
+    /// The ids of this turn's calls.
+    turn: Vec<String>,
+}
 
 #[derive(Default)]
 pub struct CodexImporter {
     now: EventTime,
+    /// The thread whose file is being read, and the others.
+    thread: Thread,
+    other_threads: HashMap<ThreadId, Thread>,
+    has_session: bool,
     open: HashMap<String, ObservedCall>,
-    /// The ids of this turn's calls.
-    turn: Vec<String>,
+    /// The calls that go on after their output, by the id of their process or cell.
+    running: HashMap<String, String>,
+    scripts: Scripts,
+    subagents: Subagents,
     /// Calls that got no answer, and so no event that gives their server's true name.
     unnamed: Vec<ObservedCall>,
     /// The true names of servers and tools, by the model's spelling, which has no hyphens.
@@ -82,50 +78,115 @@ fn detect(record: &Fields<'_>, _head: &str) -> bool {
 }
 
 impl CodexImporter {
-    fn start_call(&mut self, id: &str, name: &str, arguments: Arguments, sink: &mut Sink) {
-        let mut report = ObservedCall::of_tool(CLIENT, name);
-        // Early releases put no `mcp__` in front.
-        if report.is_built_in
-            && let Some((peer, name)) = name.split_once("__")
-        {
-            report = ObservedCall { peer: peer.into(), name: name.into(), ..ObservedCall::default() };
+    /// A call of the current thread that begins now.
+    fn here(&self, call: ObservedCall) -> ObservedCall {
+        let Thread { id, parent, directory, .. } = &self.thread;
+        ObservedCall { started: self.now, thread: id.clone(), parent: parent.clone(), directory: directory.clone(), ..call }
+    }
+
+    fn say(&mut self, part: MessagePart, sink: &mut Sink) {
+        match &part {
+            MessagePart::Text { .. } | MessagePart::Thinking { .. } => self.begin_reply(sink),
+            MessagePart::Prompt { .. } => self.thread.is_replying = false,
+            _ => {}
         }
-        report.is_read = report.is_built_in && READ_ONLY_TOOLS.contains(&name);
-        report.arguments = arguments;
-        report.started = self.now;
-        report.source_id = id.into();
+        sink.report_message(self.now, &self.thread.id, part);
+    }
+
+    fn begin_reply(&mut self, sink: &mut Sink) {
+        if !std::mem::replace(&mut self.thread.is_replying, true) {
+            sink.report_message(self.now, &self.thread.id, MessagePart::Turn { model: self.thread.model.clone() });
+        }
+    }
+
+    fn start_call(&mut self, id: &str, name: &str, arguments: Arguments, sink: &mut Sink) {
+        let report = self.here(ObservedCall { arguments, source_id: id.into(), ..tools::named(name) });
         let is_known = self.open.get(id).is_some_and(|open| normalized_names(open) == normalized_names(&report))
-            || self.last_ended_id == id;
-        if id.is_empty() || (self.seen.add_call(id, &report) && !is_known) {
-            self.turn.push(id.into());
-            if let Some(displaced) = self.open.insert(id.into(), report) {
-                self.report_call(displaced, sink);
-            }
+            || self.last_ended_id == id
+            // A subagent's rollout may begin with a copy of its parent's.
+            || self.seen.contains_message((id, name, report.arguments.json())) && !self.thread.id.is_main();
+        if !id.is_empty() && (!self.seen.add_call(id, &report) || is_known) {
+            return;
+        }
+        self.seen.add_message((id, name, report.arguments.json()));
+        self.begin_reply(sink);
+        match tools::action(name, report.arguments.json().unwrap_or_default()) {
+            ToolAction::Script { .. } => self.scripts.add(&report),
+            ToolAction::Subagent { description } => self.subagents.add_call(id, self.now, excerpt(&description), ""),
+            _ => {}
+        }
+        self.thread.turn.push(id.into());
+        if let Some(displaced) = self.open.insert(id.into(), report) {
+            self.report_call(displaced, sink);
         }
     }
 
     fn report_call(&mut self, mut report: ObservedCall, sink: &mut Sink) {
-        match self.names.get(&normalized_names(&report)) {
-            Some(names) => (report.peer, report.name) = names.clone(),
-            None if !report.is_built_in && report.outcomes.iter().all(|(_, outcome)| outcome.is_no_response()) => {
-                return self.unnamed.push(report);
-            }
-            None => {}
+        let is_unanswered = report.outcomes.iter().all(|(_, outcome)| outcome.is_no_response());
+        if !self.apply_true_names(&mut report) && !report.is_built_in && is_unanswered {
+            return self.unnamed.push(report);
         }
         sink.report(&report);
     }
 
+    /// Returns whether a call's names are final.
+    fn apply_true_names(&self, report: &mut ObservedCall) -> bool {
+        let names = self.names.get(&normalized_names(report));
+        if let Some(names) = names.filter(|_| report.recorded.is_none()) {
+            (report.peer, report.name) = names.clone();
+        }
+        names.is_some() || report.recorded.is_some()
+    }
+
     fn read_output(&mut self, item: &Fields<'_>, sink: &mut Sink) {
+        self.thread.is_replying = false;
         let id = item.text("call_id");
         let Some(mut report) = self.open.remove(&*id) else { return self.seen.add_unmatched_result(&id) };
         let output = item.any(&["output", "tools"]);
-        let outcome = classify_output(output, report.is_built_in);
+        let asked = Node::parse(report.arguments.json().unwrap_or_default()).fields();
+        let polled = Some(asked.any(&["session_id", "cell_id"]).text().into_owned()).filter(|_| report.is_built_in);
+        let running_id = outcome::running_id(output).filter(|_| report.is_built_in);
+        match (running_id, polled.filter(|polled| self.running.contains_key(polled))) {
+            (Some(running_id), None) if tools::is_command(&report) || report.name == "exec" => {
+                report.move_to_background();
+                self.running.insert(running_id, id.to_string());
+                self.thread.turn.retain(|open| *open != id);
+                self.open.insert(id.into(), report);
+                return;
+            }
+            (None, Some(polled)) => {
+                if let Some(earlier) = self.running.remove(&polled).and_then(|earlier| self.open.remove(&earlier)) {
+                    self.end_with_output(earlier, output, sink);
+                }
+            }
+            _ => {}
+        }
+        if report.name == "spawn_agent" {
+            self.subagents.link(&Node::parse(&text_of(output)).get("agent_id").text(), &id);
+        }
+        self.end_with_output(report, output, sink);
+    }
+
+    fn end_with_output(&mut self, mut report: ObservedCall, output: Node<'_>, sink: &mut Sink) {
+        let mut outcome = outcome::of_output(output, &report);
         if !report.is_built_in && outcome.is_plain_result() {
             report.note = Some("the rollout holds its output, and not whether the tool marked that as an error".into());
         }
-        report.was_sent =
-            matches!(outcome, Outcome::Reported(ReportedOutcomeKind::TimedOut, _)) || !outcome.is_no_response();
-        report.outcomes = vec![(self.now, outcome)];
+        if let Some(script) = self.scripts.end(&report.source_id, self.now).filter(|_| report.is_built_in) {
+            let text = text_of(output);
+            let error = text.split_once("Script error:\n").map_or("", |(_, error)| error);
+            if outcome::is_refusal(error) {
+                for mut refused in script.unseen.drain(..).take(1) {
+                    refused.end(self.now, outcome::not_sent(error));
+                    sink.report(&refused);
+                }
+                outcome = if script.has_calls { outcome } else { outcome::not_sent(error) };
+            } else if !outcome.is_no_response() && !text.starts_with("Script terminated") {
+                // The script has ended by itself, so only a command that it left running can still be open.
+                script.unseen.retain(|call| tools::is_command(call) && text.contains("\"session_id\":"));
+            }
+        }
+        report.end(self.now, outcome);
         self.report_call(report, sink);
     }
 
@@ -138,8 +199,12 @@ impl CodexImporter {
         outcome: Outcome,
         sink: &mut Sink,
     ) {
+        if !from_event.is_built_in {
+            self.names.insert(normalized_names(&from_event), (from_event.peer.clone(), from_event.name.clone()));
+        }
         let mut report = match self.open.remove(id) {
-            Some(requested) if from_event.is_built_in => requested,
+            Some(requested) if requested.recorded.is_some() => requested,
+            Some(requested) if from_event.is_built_in && !is_rewritten(&requested, &from_event) => requested,
             Some(requested) if from_event.arguments.json().is_none() => {
                 ObservedCall { arguments: requested.arguments, started: requested.started, ..from_event }
             }
@@ -148,20 +213,16 @@ impl CodexImporter {
             None => {
                 let time =
                     if self.now.is_estimate { self.now.time } else { self.now.time - elapsed.unwrap_or_default() };
-                let report = ObservedCall {
-                    started: EventTime { time, is_estimate: self.now.is_estimate || elapsed.is_none(), ..self.now },
-                    ..from_event
-                };
+                let started = EventTime { time, is_estimate: self.now.is_estimate || elapsed.is_none(), ..self.now };
+                let mut report = ObservedCall { started, ..from_event };
+                report.parent = self.scripts.claim(&report).or(report.parent);
                 self.seen.add_call(id, &report);
                 self.last_ended_id = id.into();
                 report
             }
         };
-        if !report.is_built_in {
-            self.names.insert(normalized_names(&report), (report.peer.clone(), report.name.clone()));
-        }
-        report.was_sent = !matches!(outcome, Outcome::Reported(ReportedOutcomeKind::Quit, _));
-        report.outcomes = vec![(self.now, outcome)];
+        report.end(self.now, outcome);
+        report.was_sent |= report.outcomes.iter().any(|(_, outcome)| outcome.is_lost());
         sink.report(&report);
     }
 
@@ -177,7 +238,7 @@ impl CodexImporter {
             } else {
                 Arguments::Exact(format!("{{{}}}", fields.join(",")))
             };
-            ObservedCall { arguments, is_read: READ_ONLY_TOOLS.contains(&name), ..ObservedCall::of_tool(CLIENT, name) }
+            ObservedCall { arguments, ..ObservedCall::of_tool(NAME, name) }
         };
         let from_event = match &*kind.replace('_', "").to_ascii_lowercase() {
             "mcptoolcall" => {
@@ -190,7 +251,7 @@ impl CodexImporter {
                     (_, name, Some(requested)) if name.is_empty() => ObservedCall { is_read, ..requested.clone() },
                     // Codex reports its own tools for resources as calls to the server that they ask.
                     (peer, name, _) => {
-                        let is_read = is_read || name.contains("_mcp_resource") && READ_ONLY_TOOLS.contains(&&*name);
+                        let is_read = is_read || name.contains("_mcp_resource") && tools::READS.contains(&&*name);
                         ObservedCall {
                             peer: peer.into(),
                             name: name.into(),
@@ -205,12 +266,11 @@ impl CodexImporter {
             "filechange" | "patchapply" => built_in("apply_patch", &["changes"]),
             _ => return,
         };
-        let from_event = ObservedCall { source_id: id.to_string(), ..from_event };
+        let from_event = self.here(ObservedCall { source_id: id.to_string(), ..from_event });
         if stage == Stage::Begin {
-            let report = ObservedCall { started: self.now, ..from_event };
-            if self.seen.add_call(&id, &report) && !self.open.contains_key(&*id) {
-                self.turn.push(id.to_string());
-                self.open.insert(id.into(), report);
+            if self.seen.add_call(&id, &from_event) && !self.open.contains_key(&*id) {
+                self.thread.turn.push(id.to_string());
+                self.open.insert(id.into(), from_event);
             }
             return;
         }
@@ -221,7 +281,7 @@ impl CodexImporter {
         let elapsed = seconds
             .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
             .filter(|elapsed| elapsed.as_secs() < 1 << 24);
-        if let Some(outcome) = classify_event(item, from_event.is_built_in) {
+        if let Some(outcome) = outcome::of_event(item, &from_event) {
             self.end_call(&id, from_event, elapsed, outcome, sink);
         } else if !self.seen.contains(&id) {
             self.end_call(&id, from_event, elapsed, Outcome::lost("the rollout does not say how it ended"), sink);
@@ -230,10 +290,26 @@ impl CodexImporter {
 
     /// Gives an outcome to the open calls of the turn that has ended. An output may still follow.
     fn end_turn(&mut self, outcome: &Outcome) {
-        for id in self.turn.drain(..) {
+        for id in self.thread.turn.drain(..) {
             let open = self.open.get_mut(&id).filter(|report| report.outcomes.is_empty());
             if let Some(report) = open {
                 report.outcomes.push((self.now, outcome.clone()));
+            }
+        }
+    }
+
+    /// Reports the calls that a script may have made, once nothing more can be heard of them.
+    fn report_unseen_calls(&mut self, sink: &mut Sink) {
+        for mut call in self.scripts.take_unseen() {
+            call.end(self.now, Outcome::lost("its script was cut short, and the rollout does not show the call's end"));
+            self.report_call(call, sink);
+        }
+    }
+
+    fn read_context(&mut self, item: &Fields<'_>) {
+        for (field, name) in [(&mut self.thread.directory, "cwd"), (&mut self.thread.model, "model")] {
+            if let Some(value) = item.get(name).string() {
+                *field = value.into();
             }
         }
     }
@@ -249,11 +325,20 @@ impl Importer for CodexImporter {
         let kind = item.text("type");
         let id = item.any(&["call_id", "id"]).text();
         let lost = || Outcome::lost("the conversation went on without its result");
-        if outer == "session_meta" {
-            return sink.name_session(&id);
+        if outer == "session_meta" || outer == "turn_context" {
+            self.read_context(&item);
+        }
+        if !std::mem::replace(&mut self.has_session, true) {
+            let id = if outer == "session_meta" { id.clone() } else { item.text("thread_id") };
+            let directory = self.thread.directory.clone();
+            sink.report_session(self.now, AgentSession { agent: NAME.into(), id: id.into(), directory, title: String::new() });
+        }
+        self.thread.parent = self.subagents.enter(&self.thread.id, self.now, "", sink);
+        let said = conversation::part(if outer == "compacted" { &outer } else { &kind }, &item, outer == "event_msg");
+        if let Some(part) = said.filter(|_| id.is_empty() || self.seen.add_message((&id, &kind))) {
+            self.say(part, sink);
         }
         match &*kind {
-            "thread.started" => sink.name_session(&item.text("thread_id")),
             "function_call" | "custom_tool_call" => {
                 let space = item.text("namespace");
                 let name = item.text("name");
@@ -274,14 +359,9 @@ impl Importer for CodexImporter {
                 let arguments = Arguments::of(item.get("action"));
                 let started = EventTime { is_estimate: true, ..self.now };
                 let outcomes = vec![(self.now, outcome)];
-                sink.report(&ObservedCall {
-                    source_id: id.to_string(),
-                    arguments,
-                    started,
-                    outcomes,
-                    is_read: true,
-                    ..ObservedCall::of_tool(CLIENT, "web_search")
-                });
+                let search = self.here(ObservedCall::of_tool(NAME, "web_search"));
+                self.begin_reply(sink);
+                sink.report(&ObservedCall { source_id: id.to_string(), arguments, started, outcomes, ..search });
             }
             "function_call_output" | "custom_tool_call_output" | "local_shell_call_output" | "tool_search_output" => {
                 self.read_output(&item, sink);
@@ -290,6 +370,9 @@ impl Importer for CodexImporter {
                 let inner = item.get("item").fields();
                 let stage = if kind.ends_with("completed") { Stage::End } else { Stage::Begin };
                 self.read_event(&inner.text("type"), &inner, stage, sink);
+                if kind == "item.completed" && let Some(part) = conversation::part(&inner.text("type"), &inner, false) {
+                    self.say(part, sink);
+                }
             }
             "turn_aborted" => {
                 self.end_turn(&Outcome::quit(format!("its turn was aborted ({})", excerpt(&item.text("reason")))));
@@ -305,14 +388,39 @@ impl Importer for CodexImporter {
         }
     }
 
+    fn companions(&self, path: &Path) -> Vec<PathBuf> {
+        if self.subagents.is_empty() { Vec::new() } else { sessions::companions(path) }
+    }
+
+    fn enter_file(&mut self, path: &Path, is_companion: bool) {
+        let id = ThreadId(if is_companion { sessions::id_of(path).into() } else { String::new() });
+        if id != self.thread.id {
+            let entered = self.other_threads.remove(&id).unwrap_or(Thread { id, ..Thread::default() });
+            let left = std::mem::replace(&mut self.thread, entered);
+            self.other_threads.insert(left.id.clone(), left);
+        }
+    }
+
+    fn pause(&mut self, sink: &mut Sink) {
+        for mut report in std::mem::take(&mut self.unnamed) {
+            self.apply_true_names(&mut report);
+            sink.report(&report);
+        }
+        let mut open = std::mem::take(&mut self.open);
+        for report in open.values_mut() {
+            self.apply_true_names(report);
+            sink.report_open(report);
+        }
+        self.open = open;
+    }
+
     fn finish(&mut self, sink: &mut Sink) -> io::Result<()> {
+        self.report_unseen_calls(sink);
         let mut rest: Vec<ObservedCall> =
             self.unnamed.drain(..).chain(self.open.drain().map(|(_, report)| report)).collect();
         rest.sort_by_key(|report| report.started);
         for mut report in rest {
-            if let Some(names) = self.names.get(&normalized_names(&report)) {
-                (report.peer, report.name) = names.clone();
-            }
+            self.apply_true_names(&mut report);
             sink.report(&report);
         }
         sink.warnings.extend(self.seen.warning());
@@ -321,104 +429,14 @@ impl Importer for CodexImporter {
 }
 
 fn normalized_names(report: &ObservedCall) -> (String, String) {
-    let normalize = |name: &str| name.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
-    (normalize(&report.peer), normalize(&report.name))
+    (normalize_name(&report.peer), normalize_name(&report.name))
 }
 
-/// The outcome that an event reports for its call.
-fn classify_event(item: &Fields<'_>, is_built_in: bool) -> Option<Outcome> {
-    let result = item.get("result");
-    let error = item.get("error");
-    let status = item.text("status");
-    let fields = result.fields();
-    let result = fields.get("Ok").or(result);
-    let error = fields.get("Err").or(error.get("message")).or(error);
-    let has_failed = status == "failed" || item.get("success").json() == "false";
-    let code = item.any(&["exit_code", "exitCode"]).number();
-    let output = item.any(&["aggregated_output", "formatted_output", "stdout"]);
-    Some(if status == "declined" {
-        Outcome::not_sent("its approval was declined")
-    } else if error.is_some() {
-        classify_error_text(&error.string().unwrap_or(error.json().into()))
-    } else if is_built_in && code == Some(124.0) {
-        Outcome::timed_out(String::new())
-    } else if is_built_in && (code.is_some() || has_failed || status == "completed" || item.has("success")) {
-        Outcome::from_content(output, has_failed || code.is_some_and(|code| code != 0.0))
-    } else if result.is_object() && (has_failed || result.get("is_error").is_true()) {
-        Outcome::from_content(result.get("content"), true)
-    } else if result.is_object() {
-        Outcome::Result(json::compact(result.json()))
-    } else if has_failed {
-        Outcome::unclear("it failed, and the rollout does not say how")
-    } else if status == "completed" {
-        Outcome::success()
-    } else {
-        return None;
-    })
-}
-
-/// Classifies an error of Codex's own MCP client, which is never the tool's answer.
-fn classify_error_text(text: &str) -> Outcome {
-    let coded = text.split_once("Mcp error: ").and_then(|(_, rest)| rest.split_once(':'));
-    let code = coded.and_then(|(code, _)| code.parse().ok());
-    // The first lines name the tool, and a tool may be named `set_timeout`.
-    let cause = coded.or_else(|| text.rsplit_once("Caused by:")).map_or(text, |(_, cause)| cause).trim();
-    if NOT_SENT_PREFIXES.iter().any(|prefix| text.starts_with(prefix)) {
-        not_sent(text)
-    } else if code.is_some() {
-        Outcome::from_error_text(code, cause).unwrap_or_else(|| Outcome::text(text, true))
-    } else {
-        Outcome::from_client_error(cause, format!("Codex reported an error ({})", excerpt(cause)))
-    }
-}
-
-fn not_sent(text: &str) -> Outcome {
-    Outcome::not_sent(format!("Codex stopped it first ({})", excerpt(text)))
-}
-
-/// Classifies the output that was given to the model.
-fn classify_output(output: Node<'_>, is_built_in: bool) -> Outcome {
-    let text = text_of(output.get("content").or(output));
-    // The output may be JSON in a string, and either may be under a heading of a few lines.
-    let (heading, body) =
-        text.split_once("Output:\n").filter(|(heading, _)| heading.len() < 200).unwrap_or(("", &text));
-    let inner = Node::parse(body);
-    let wrapped = Node::parse(body).fields();
-    let blocks = Some(text_of(wrapped.get("content").or(inner))).filter(|blocks| !is_built_in && !blocks.is_empty());
-    let start = prefix_of(blocks.as_deref().unwrap_or(body));
-    let stated = heading.lines().chain(prefix_of(&text).lines().take(1)).find_map(|line| {
-        line.strip_prefix("Exit code: ").or(line.strip_prefix("Process exited with code "))?.trim().parse().ok()
-    });
-    let code = if is_built_in { wrapped.get("metadata").get("exit_code").number().or(stated) } else { None };
-    let is_aborted = |line: &str| line == "aborted" || line.starts_with("aborted by user");
-    let is_refused = |text: &str| NOT_SENT_PREFIXES.iter().any(|prefix| text.starts_with(prefix));
-    let client_errors = ["tool call error", "tool call failed", "err: ", "timed out awaiting", "user cancelled"];
-    if code.is_none() && (is_refused(prefix_of(&text)) || !is_built_in && is_refused(start)) {
-        not_sent(start)
-    } else if start.len() < 100 && start.lines().any(is_aborted) {
-        Outcome::quit(excerpt(start))
-    } else if code == Some(124.0) || is_built_in && code != Some(0.0) && start.starts_with("command timed out") {
-        Outcome::timed_out(String::new())
-    } else if !is_built_in && client_errors.iter().any(|prefix| start.starts_with(prefix)) {
-        classify_error_text(start)
-    } else {
-        let failures = [
-            "apply_patch verification failed",
-            "execution error",
-            "exec_command failed",
-            "write_stdin failed",
-            "failed ",
-            "Script failed",
-        ];
-        let has_failed = code.is_some_and(|code| code != 0.0)
-            || is_built_in && failures.iter().any(|prefix| text.starts_with(prefix))
-            || output.get("success").json() == "false"
-            || wrapped.get("isError").is_true();
-        let inner = if wrapped.has("metadata") { wrapped.get("output").string() } else { None };
-        match inner {
-            Some(inner) => Outcome::text(&inner, has_failed),
-            None if text.is_empty() => Outcome::from_content(output, has_failed),
-            None => Outcome::text(&text, has_failed),
-        }
-    }
+/// Whether the command that ran is not the one that the model asked for, because a hook changed it.
+fn is_rewritten(requested: &ObservedCall, ran: &ObservedCall) -> bool {
+    let line = |call: &ObservedCall| match tools::action(&call.name, call.arguments.json().unwrap_or_default()) {
+        ToolAction::Command { line, .. } => Some(line),
+        _ => None,
+    };
+    line(requested).zip(line(ran)).is_some_and(|(requested, ran)| !ran.contains(&requested))
 }

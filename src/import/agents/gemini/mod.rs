@@ -1,34 +1,45 @@
 //! The adapter for Gemini CLI.
 
+mod chat;
+mod hooks;
+mod outcome;
+mod sessions;
+mod tools;
+
+pub use chat::FORMAT;
+
 use std::io;
+use std::path::Path;
 
 use super::hook::{HookEvent, HookInputError, HookOutput, HookReply};
-use super::{Agent, FoundSession, Places, SessionHeading, ToolAction};
+use super::{Agent, FoundSession, Places, ToolAction};
+
+const NAME: &str = "gemini";
 
 pub struct Gemini;
 
 impl Agent for Gemini {
     fn name(&self) -> &'static str {
-        "gemini"
+        NAME
     }
 
-    fn find_sessions(&self, _: &Places) -> Vec<io::Result<FoundSession>> {
-        Vec::new()
+    fn find_sessions(&self, places: &Places) -> Vec<io::Result<FoundSession>> {
+        sessions::find(places)
     }
 
-    fn read_heading(&self, _: &FoundSession) -> io::Result<SessionHeading> {
-        Ok(SessionHeading::default())
+    fn is_companion(&self, path: &Path) -> bool {
+        sessions::is_companion(path)
     }
 
-    fn action(&self, _: &str, _: &str) -> ToolAction {
-        ToolAction::Unknown
+    fn action(&self, tool: &str, arguments: &str) -> ToolAction {
+        tools::action(tool, arguments)
     }
 
-    fn read_hook(&self, _: &str) -> Result<HookEvent, HookInputError> {
-        Err(HookInputError::NotJson)
+    fn read_hook(&self, input: &str) -> Result<HookEvent, HookInputError> {
+        hooks::read(input)
     }
 
-    fn write_hook_reply(&self, _: &str, _: &HookReply) -> HookOutput {
-        HookOutput::default()
+    fn write_hook_reply(&self, input: &str, reply: &HookReply) -> HookOutput {
+        hooks::write_reply(input, reply)
     }
 }

@@ -15,6 +15,7 @@ use crate::protocol::mcp::Preparsed;
 pub(super) use a2a::A2aDecoder;
 pub use llm::ConversationDecoder;
 pub(super) use mcp::McpDecoder;
+pub use mcp::{ObservedIndex, OpenAttempt};
 
 /// Something that the session's owner has to act on, such as a server's own request. Only MCP has these.
 pub(super) type OwnerSignal = crate::protocol::mcp::Signal;

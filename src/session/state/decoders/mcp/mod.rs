@@ -19,11 +19,13 @@ use crate::protocol::mcp::{ClientChannel, Decoder, ParsedRequest, Preparsed, Sig
 use crate::session::state::context::Context;
 use crate::session::state::observe::StoppedRequest;
 use crate::session::state::peers::PeerProtocol;
+pub use observed::{ObservedIndex, OpenAttempt};
 
 #[derive(Default)]
 pub(in crate::session::state) struct McpDecoder {
     links: HashMap<LinkId, Box<Decoder>>,
     servers: ServerState,
+    pub observed: ObservedIndex,
 }
 
 /// The state of the servers, which outlasts any link.
@@ -46,7 +48,6 @@ impl ProtocolDecoder for McpDecoder {
             Event::Outcome(outcome) => outcome.link,
             _ => return Decoded::Declined,
         };
-        let parent = self.observed_parent(event);
         // The link's `open` may be the line that is damaged, and its frames still count.
         let decoder = self.links.entry(link).or_default();
         let peer = context.peers.on_link(link);
@@ -75,8 +76,8 @@ impl ProtocolDecoder for McpDecoder {
             Event::End(end) => decoder.ended(end),
             Event::Hangup(hangup) => hang_up::apply(context, decoder, hangup.how),
             Event::Fate(outcome) => reported::apply(context, decoder, outcome),
-            Event::Observed(call) => observed::begin(context, &mut self.servers.definitions, decoder, call, parent),
-            Event::Outcome(outcome) => observed::apply_outcome(context, decoder, peer, outcome),
+            Event::Observed(call) => self.observed.begin(context, &mut self.servers.definitions, decoder, call),
+            Event::Outcome(outcome) => self.observed.apply_outcome(context, decoder, peer, outcome),
             _ => {}
         }
         let for_owner = self.servers.handle_signals(context, decoder, peer, &sender);
@@ -121,13 +122,6 @@ impl ProtocolDecoder for McpDecoder {
 }
 
 impl McpDecoder {
-    /// The open call that an `observed` record names as its parent, which may be on another link.
-    fn observed_parent(&self, event: &Event<'_>) -> Option<CallIndex> {
-        let Event::Observed(observed) = event else { return None };
-        let parent = observed.parent.as_deref()?;
-        self.links.values().find_map(|decoder| decoder.observed_attempt(parent)).map(|attempt| attempt.call)
-    }
-
     pub fn link(&self, link: LinkId) -> Option<&Decoder> {
         self.links.get(&link).map(Box::as_ref)
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::definitions::Definitions;
-use crate::engine::{Call, CallEvent, CallId, CallIndex, Callers, Contract, Digest, Key};
+use crate::engine::{Call, CallEvent, CallId, CallIndex, Callers, Contract, Digest, Key, Rules};
 use crate::journal::{Frame, HttpRequest, ReportedRequest};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::{self, ClientInfo, ParsedRequest};
@@ -34,6 +34,8 @@ pub(super) struct Origin<'a> {
     pub fingerprint: Option<Digest>,
     pub http: Option<&'a HttpRequest>,
     pub reported: ReportedRequest,
+    /// The rules of an observed call, which replace those of the session's tap.
+    pub rules: Option<&'a Arc<Rules>>,
 }
 
 impl<'a> Origin<'a> {
@@ -43,6 +45,7 @@ impl<'a> Origin<'a> {
             fingerprint: frame.request.as_deref().copied(),
             http: frame.http.as_deref(),
             reported: frame.reported.unwrap_or_default(),
+            rules: None,
         }
     }
 
@@ -172,7 +175,8 @@ fn observe_work(context: &mut Context<'_>, definitions: &Definitions, sent: &Sen
     let mut claims = definitions.claims(peer, &name).unwrap_or_default();
     claims.read_only |= is_read;
     claims.key_argument = is_key_an_argument;
-    let mut rules = context.tap_rules.find(&name).map(|found| found.rules.clone()).unwrap_or_default();
+    let of_tap = || context.tap_rules.find(&name).map(|found| found.rules.clone());
+    let mut rules = origin.rules.cloned().or_else(of_tap).unwrap_or_default();
     rules = context.calls.rules_with_client(rules, request.client(sent.introduced.clone()));
     if request.method != mcp::CALL_TOOL {
         Arc::make_mut(&mut rules).contract = Some(Contract::Read);
@@ -181,19 +185,22 @@ fn observe_work(context: &mut Context<'_>, definitions: &Definitions, sent: &Sen
     }
     // A client runs the same command of its own over and over, and that is not worth a `repeat` flag.
     let is_built_in = gaps.frames && context.peers.protocol_of(peer) == Some(PeerProtocol::BuiltIn);
+    // Of a coding agent's own tools, only a command that may be a remote write is recorded with a fingerprint.
+    let is_compared = !gaps.arguments && (rules.class.is_none() || origin.fingerprint.is_some());
+    let has_fingerprint = is_compared && (!is_built_in || rules.class.is_some());
 
     let id = origin.call.unwrap_or_else(|| observe::derive_id(context, batch_index));
     let index = context.begin_call(id, peer, request.method, &name);
     observe::set_key(context, index, key, batch_index);
     let call = &mut context.calls[index];
-    call.request = if gaps.arguments || is_built_in { Digest::default() } else { fingerprint };
+    call.request = if has_fingerprint { fingerprint } else { Digest::default() };
     call.rules = rules;
     call.claims = claims;
     call.batch_index = batch_index;
     call.trace = request.traceparent().as_deref().or(origin.header("traceparent")).and_then(mcp::trace);
     call.gaps = gaps;
     call.callers = sender;
-    if !gaps.arguments {
+    if is_compared {
         context.add_retry_candidate(index, fingerprint);
     }
     index

@@ -1,0 +1,119 @@
+//! Gives a simple command its class, by the first pattern that fits.
+//!
+//! A pattern is a program and then words. Each word may have alternatives (`create|close`) and wildcards (`get-*`).
+//! A plain word has to be the command's next operand. A word that starts with `-` has to be among its options. A word
+//! that starts with `~` has to be somewhere in its arguments or its input, in any case.
+
+use std::sync::OnceLock;
+
+use serde::Serialize;
+use wildmatch::WildMatch;
+
+use super::known;
+use super::syntax::SimpleCommand;
+use crate::engine::CommandClass;
+
+/// A subcommand is looked for among this many arguments.
+const MAX_LEADING_WORDS: usize = 32;
+
+type Loader = Box<dyn Fn() -> UserCommands + Send + Sync>;
+static LOADER: OnceLock<Loader> = OnceLock::new();
+static USER_COMMANDS: OnceLock<UserCommands> = OnceLock::new();
+
+/// The user's own patterns, which come before the built-in ones.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct UserCommands {
+    pub remote_write: Vec<String>,
+    pub remote_idempotent: Vec<String>,
+    pub local: Vec<String>,
+}
+
+/// Sets where the user's patterns come from, for the rest of this process. They are loaded when first needed.
+pub fn set_user_commands(load: impl Fn() -> UserCommands + Send + Sync + 'static) {
+    _ = LOADER.set(Box::new(load));
+}
+
+pub fn user_commands() -> &'static UserCommands {
+    USER_COMMANDS.get_or_init(|| LOADER.get().map(|load| load()).unwrap_or_default())
+}
+
+impl UserCommands {
+    pub(super) fn class_of(&self, command: &SimpleCommand) -> Option<CommandClass> {
+        let rows = [
+            (&self.remote_write, CommandClass::RemoteWrite),
+            (&self.remote_idempotent, CommandClass::RemoteIdempotent),
+            (&self.local, CommandClass::Local),
+        ];
+        let fits_any = |patterns: &[String]| patterns.iter().any(|pattern| fits(pattern, command));
+        rows.into_iter().find(|(patterns, _)| fits_any(patterns)).map(|(_, class)| class)
+    }
+}
+
+/// `of_request` is the class of the HTTP request that the command makes, if it is an HTTP client.
+pub fn class_of(command: &SimpleCommand, of_request: Option<CommandClass>) -> CommandClass {
+    let built_in = || known::COMMANDS.iter().find(|(_, pattern)| fits(pattern, command)).map(|(class, _)| *class);
+    match user_commands().class_of(command).or(of_request).or_else(built_in) {
+        Some(_) if is_trial(command) => CommandClass::Local,
+        Some(class) => class,
+        None => CommandClass::Unclassified,
+    }
+}
+
+/// Whether a command only prints its help, or what it would do.
+fn is_trial(command: &SimpleCommand) -> bool {
+    let is_trial_option = |word: &String| known::TRIAL_OPTIONS.contains(&word.as_str());
+    command.arguments().iter().any(is_trial_option) || command.arguments() == ["--version"]
+}
+
+/// Whether a command takes no time to speak of.
+pub fn is_instant(command: &SimpleCommand) -> bool {
+    fits(known::INSTANT, command)
+}
+
+pub fn operator_command(command: &SimpleCommand) -> Option<&'static str> {
+    let is_indoubt = command.program().rsplit('/').next() == Some("indoubt") && !is_trial(command);
+    let is_given = |name: &&str| has_operands(&[name], leading_words(command), false);
+    known::OPERATOR_COMMANDS.into_iter().filter(|_| is_indoubt).find(is_given)
+}
+
+fn fits(pattern: &str, command: &SimpleCommand) -> bool {
+    let mut tokens = pattern.split_whitespace();
+    let names_program = |token: &str| {
+        let program = command.program();
+        is_match(token, program) || program.strip_prefix("./").is_some_and(|name| name.contains('.') && is_match(token, name))
+    };
+    if !tokens.next().is_some_and(names_program) {
+        return false;
+    }
+    let (conditions, operands): (Vec<&str>, Vec<&str>) = tokens.partition(|token| token.starts_with(['-', '~']));
+    let holds = |condition: &&str| match condition.strip_prefix('~') {
+        Some(words) => mentions(command, words),
+        None => command.arguments().iter().any(|word| is_match(condition, word.split('=').next().unwrap_or(word))),
+    };
+    has_operands(&operands, leading_words(command), false) && conditions.iter().all(holds)
+}
+
+fn leading_words(command: &SimpleCommand) -> &[String] {
+    &command.arguments()[..command.arguments().len().min(MAX_LEADING_WORDS)]
+}
+
+/// Whether the operands begin with these. A word that `follows_option` may be that option's value, and so no operand.
+fn has_operands(tokens: &[&str], words: &[String], follows_option: bool) -> bool {
+    let Some((token, later_tokens)) = tokens.split_first() else { return true };
+    let Some((word, later_words)) = words.split_first() else { return false };
+    if word.starts_with(['-', '+']) {
+        return has_operands(tokens, later_words, word.starts_with('-') && !word.contains('='));
+    }
+    (is_match(token, word) && has_operands(later_tokens, later_words, false))
+        || (follows_option && has_operands(tokens, later_words, false))
+}
+
+fn mentions(command: &SimpleCommand, alternatives: &str) -> bool {
+    let texts = command.arguments().iter().chain(&command.input);
+    let mut words = texts.flat_map(|text| text.split(|character: char| !character.is_alphanumeric() && character != '_'));
+    words.any(|word| alternatives.split('|').any(|alternative| alternative.eq_ignore_ascii_case(word)))
+}
+
+fn is_match(token: &str, word: &str) -> bool {
+    token.split('|').any(|choice| if choice.contains('*') { WildMatch::new(choice).matches(word) } else { choice == word })
+}
