@@ -5,6 +5,7 @@ mod config;
 mod demo;
 mod engine;
 mod harness;
+mod hook;
 mod import;
 mod journal;
 mod net;

@@ -12,6 +12,7 @@ use super::commands::cancel::CancelArgs;
 use super::commands::check::CheckArgs;
 use super::commands::diff::DiffArgs;
 use super::commands::export::ExportArgs;
+use super::commands::hook::HookArgs;
 use super::commands::login::{LOGIN_EXAMPLES, LoginArgs};
 use super::commands::probe::{self, ProbeArgs};
 use super::commands::replay::ReplayArgs;
@@ -19,11 +20,12 @@ use super::commands::resources::{CompleteArgs, ListArgs, PromptArgs, ReadArgs};
 use super::commands::run::RunArgs;
 use super::commands::send::SendArgs;
 use super::commands::serve::ServeArgs;
-use super::commands::sessions::PruneArgs;
+use super::commands::sessions::{PruneArgs, SessionsArgs};
 use super::commands::tap::{FAULT_EXAMPLES, FaultArgs, TapArgs};
 use super::commands::trust;
 use super::commands::wrap::{EditArgs, WrapArgs};
 use super::flags::{CallTargetArgs, LimitArgs, RecordedCallArgs};
+use super::inputs::InputArgs;
 use crate::config::Revision;
 use crate::session::Filter;
 
@@ -42,7 +44,7 @@ A filter is words that must all hold. `a,b` means either, and `-` negates a word
   peer:shop  name:charge*  method:tools/*  contract:read  a glob
   id:k3f  key:nightly  session:20261225                   a prefix
   took:>2s  tries:>=2                                     a comparison
-  A-17  \"card declined\"                                   text in the call or its answer
+  A-17  \"card declined\"                                   text in the call, its answer or its prompt
 
 Examples:
   indoubt calls --filter 'state:in_doubt peer:shop'
@@ -212,15 +214,19 @@ pub enum Command {
     /// Let paused calls go, as far as the next breakpoint
     #[command(after_help = "Examples:\n  indoubt continue\n  indoubt continue k3f9 --result 'The card was declined.'")]
     Continue(ResumeArgs),
+    /// Guard a coding agent's shell commands and untapped servers. The agent runs this around each tool
+    #[command(
+        after_help = "`indoubt wrap CLIENT --guard` installs it. It reads the agent's JSON on standard input.\n\nExample:\n  indoubt hook claude-code --approve writes"
+    )]
+    Hook(HookArgs),
     /// List your sessions, oldest first
     #[command(after_help = "Example:\n  indoubt sessions --json | jq -r .path")]
-    Sessions,
+    Sessions(SessionsArgs),
     /// List the calls in some recordings or in all your sessions, oldest first
     #[command(after_help = CALLS_HELP)]
     Calls {
-        /// Recordings, other tools' traces, or unique prefixes of sessions' ids. Without any, all your sessions
-        #[arg(value_name = "FILE")]
-        files: Vec<PathBuf>,
+        #[command(flatten)]
+        inputs: InputArgs,
         /// Take only the calls that match this filter, such as 'state:in_doubt peer:shop'
         #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
         filter: Option<Filter>,
@@ -231,9 +237,8 @@ pub enum Command {
     /// Sum up calls for each peer and tool: outcomes, retries, latency and budget used
     #[command(after_help = "Example:\n  indoubt stats run.jsonl --filter 'peer:shop'")]
     Stats {
-        /// Recordings, other tools' traces, or unique prefixes of sessions' ids. Without any, all your sessions
-        #[arg(value_name = "FILE")]
-        files: Vec<PathBuf>,
+        #[command(flatten)]
+        inputs: InputArgs,
         /// Take only the calls that match this filter, such as 'state:in_doubt peer:shop'
         #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
         filter: Option<Filter>,

@@ -7,7 +7,7 @@ use clap::Command;
 /// Every visible subcommand under its heading, with the everyday ones first.
 pub const GROUPS: [(&str, &[&str]); 8] = [
     ("Everyday", &["demo", "peers", "tools", "call", "send", "calls", "show", "open"]),
-    ("Watch your own client", &["tap", "wrap", "unwrap", "fault"]),
+    ("Watch your own client", &["tap", "wrap", "unwrap", "hook", "fault"]),
     ("Settle a call", &["verify", "retry", "resolve", "approve", "deny", "answer", "attach", "cancel", "compensate"]),
     ("Explore a peer", &["card", "resources", "read", "prompts", "prompt", "complete", "login", "logout"]),
     ("Run a harness", &["run", "agent", "probe"]),

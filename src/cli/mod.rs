@@ -12,6 +12,7 @@ mod flags;
 mod follow;
 mod help;
 mod input;
+mod inputs;
 mod lines;
 mod log;
 mod login_prompt;
@@ -42,11 +43,12 @@ use args::{Cli, Command};
 use clap::error::ErrorKind;
 use commands::breakpoints::ResumeMode;
 use commands::{
-    agent, approve, breakpoints, call, calls, cancel, check, diff, doctor, export, login, man, peers, probe, replay,
-    resources, retry, run, save, send, serve, sessions, show, stats, tap, trust, wrap,
+    agent, approve, breakpoints, call, calls, cancel, check, diff, doctor, export, hook, login, man, peers, probe,
+    replay, resources, retry, run, save, send, serve, sessions, show, stats, tap, trust, wrap,
 };
-use context::{Context, locate};
+use context::Context;
 use exit::Exit;
+use inputs::{InputArgs, Inputs, locate};
 use outcome::approval;
 use output::Output;
 
@@ -98,8 +100,10 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli)
         None => open_tui(tui::Start::Live),
         Some(Command::Open { files }) if files.is_empty() => open_tui(tui::Start::Picker),
         Some(Command::Open { files }) => {
-            open_tui(tui::Start::Files(files.iter().map(|file| locate(find_home, file)).collect::<Result<_>>()?))
+            let inputs = Inputs::new(&loader.home, &InputArgs { files, agents: false })?;
+            open_tui(tui::Start::Files(inputs.paths))
         }
+        Some(Command::Hook(args)) => hook::hook(loader, &args),
         Some(Command::Tap(args)) => tap::tap(loader, args),
         Some(Command::Demo { headless, record }) => {
             let demo_home = demo::DemoHome::build()?;
@@ -176,9 +180,9 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Logout { peer } => login::logout(context, &peer).await,
         Command::Doctor { peers } => doctor::doctor(context, &peers).await,
         Command::Trust(args) => trust::trust(context, &args),
-        Command::Sessions => sessions::sessions(context),
-        Command::Calls { files, filter, all } => calls::calls(context, &files, &filter.unwrap_or_default(), all),
-        Command::Stats { files, filter } => stats::stats(context, &files, &filter.unwrap_or_default()),
+        Command::Sessions(args) => sessions::sessions(context, args),
+        Command::Calls { inputs, filter, all } => calls::calls(context, &inputs, &filter.unwrap_or_default(), all),
+        Command::Stats { inputs, filter } => stats::stats(context, &inputs, &filter.unwrap_or_default()),
         Command::Show { target, file, wire } => show::show(context, &target.call, file.as_deref(), wire),
         Command::Check(args) => check::check(context, args),
         Command::Export(args) => export::export(context, args),
@@ -214,6 +218,7 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Resolve { target, ran, .. } => approve::decide(context, &target.call, Action::Resolve { ran }).await,
         Command::Demo { .. }
         | Command::Tap(_)
+        | Command::Hook(_)
         | Command::Serve(_)
         | Command::Open { .. }
         | Command::DemoShop

@@ -32,7 +32,11 @@ pub fn verdict(exit: &CommandExit, line: Option<&CommandLine>) -> Verdict {
     let ended = exit.code.map_or("it failed".into(), |code| format!("it exited with code {code}"));
     let last_line = last_lines(&exit.output).next().map(|last| format!(" ({})", excerpt(last))).unwrap_or_default();
     let verdict = |how, text| Verdict { how, text, has_started: false, is_possibly_missed: false };
-    let plain = if has_failed { verdict(Kind::Failure, format!("{ended}{last_line}")) } else { verdict(Kind::Success, String::new()) };
+    let plain = if has_failed {
+        verdict(Kind::Failure, format!("{ended}{last_line}"))
+    } else {
+        verdict(Kind::Success, String::new())
+    };
     let Some(line) = line.filter(|line| line.class != CommandClass::Local) else { return plain };
 
     if exit.code.is_some_and(|code| KILLED_CODES.contains(&code)) {
@@ -50,7 +54,10 @@ pub fn verdict(exit: &CommandExit, line: Option<&CommandLine>) -> Verdict {
         && error_text::classify(&last_line) != ErrorClass::Rejected
     {
         let has_started = line.exit_status == ExitStatus::Own;
-        return Verdict { has_started, ..verdict(Kind::Unclear, format!("its reply was lost (curl exited with code {code})")) };
+        return Verdict {
+            has_started,
+            ..verdict(Kind::Unclear, format!("its reply was lost (curl exited with code {code})"))
+        };
     }
     if let Some(page) = last_lines(&exit.output).find(|text| is_http && is_server_error(text)) {
         return Verdict { has_started: true, ..lost(page) };

@@ -93,7 +93,11 @@ impl Feed for FileFeed {
 }
 
 /// Gives an importer every record that a scanner has.
-pub fn read_records(scanner: &mut Scanner<impl BufRead>, importer: &mut dyn Importer, sink: &mut Sink) -> io::Result<()> {
+pub fn read_records(
+    scanner: &mut Scanner<impl BufRead>,
+    importer: &mut dyn Importer,
+    sink: &mut Sink,
+) -> io::Result<()> {
     while let Some(record) = scanner.next()? {
         if sink.has_failed() {
             break;

@@ -36,7 +36,10 @@ pub fn verdict(outcome: &Outcome) -> Option<(Kind, &'static str)> {
     let fields = Node::parse(json).fields();
     let text = text_of(fields.any(&["content", "message"]));
     let kind = verdict_of_text(&text, !outcome.is_plain_result())?;
-    Some((kind, if kind == Kind::StillUnknown { "a guard reported its outcome as unknown" } else { "a guard answered it" }))
+    Some((
+        kind,
+        if kind == Kind::StillUnknown { "a guard reported its outcome as unknown" } else { "a guard answered it" },
+    ))
 }
 
 /// A tool's result may quote a guard, so a note counts only on a line of its own, and a verdict only at the start.

@@ -61,6 +61,7 @@ use importer::{Format, Importer};
 use lenient_json::Fields;
 use scan::Scanner;
 use sink::Sink;
+pub use sink::named_peer;
 use source::{Limits, Source};
 pub use warning::Warning;
 
@@ -68,7 +69,7 @@ pub use warning::Warning;
 const MAX_TRIED_LINES: usize = 500;
 
 /// A converted recording, with the warnings of its conversion.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 struct Converted {
     file: Arc<File>,
     part: Range<u64>,

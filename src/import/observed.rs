@@ -11,7 +11,6 @@ use crate::util::text::excerpt;
 
 /// How much of a result is searched for the client's own error message. The rest is the tool's output.
 const PREFIX_BYTES: usize = 400;
-const BACKGROUND_NOTE: &str = "it was moved to the background";
 
 #[derive(Clone, Default)]
 pub enum Arguments {
@@ -127,7 +126,11 @@ impl Outcome {
 
     /// The call goes on in the background.
     pub fn backgrounded() -> Outcome {
-        Outcome::Reported(ReportedOutcomeKind::Noted, BACKGROUND_NOTE.into())
+        Outcome::Reported(ReportedOutcomeKind::Backgrounded, "it was moved to the background".into())
+    }
+
+    pub fn is_backgrounded(&self) -> bool {
+        matches!(self, Outcome::Reported(ReportedOutcomeKind::Backgrounded, _))
     }
 
     pub fn is_lost(&self) -> bool {
@@ -262,18 +265,12 @@ pub struct Recorded {
 }
 
 impl ObservedCall {
-    /// Gives the call its final outcome, in place of any that was assumed and has not been recorded.
+    /// Gives the call an outcome that its file states, in place of any that was assumed and has not been recorded.
     pub fn end(&mut self, at: EventTime, outcome: Outcome) {
-        self.outcomes.truncate(self.recorded.map_or(0, |recorded| recorded.outcomes));
+        let unrecorded = self.outcomes.split_off(self.recorded.map_or(0, |recorded| recorded.outcomes));
+        self.outcomes.extend(unrecorded.into_iter().filter(|(_, outcome)| outcome.is_backgrounded()));
         self.was_sent |= outcome.shows_sending();
         self.outcomes.push((at, outcome));
-    }
-
-    /// Notes that the call goes on although its client has stopped waiting for it.
-    pub fn move_to_background(&mut self) {
-        self.outcomes.truncate(self.recorded.map_or(0, |recorded| recorded.outcomes));
-        self.note = Some(BACKGROUND_NOTE.into());
-        self.was_sent = true;
     }
 
     /// A call of the tool that a model knows by `name`: `mcp__SERVER__TOOL`, or else a tool of the client itself.

@@ -40,6 +40,7 @@ impl AttemptRecords<'_> {
         write(Observed {
             link,
             id: id.to_owned(),
+            call: None,
             source_id: Some(call.source_id.clone()).filter(|source_id| !source_id.is_empty()),
             parent: call.parent.clone(),
             thread: call.thread.clone(),
@@ -65,7 +66,8 @@ impl AttemptRecords<'_> {
         };
         let record = match guard_words::verdict(outcome).filter(|_| !self.call.is_built_in) {
             Some((how, text)) => {
-                let was_sent = record.was_sent && !matches!(how, ReportedOutcomeKind::NotSent | ReportedOutcomeKind::AlreadyRan);
+                let was_sent =
+                    record.was_sent && !matches!(how, ReportedOutcomeKind::NotSent | ReportedOutcomeKind::AlreadyRan);
                 ObservedOutcome { how: Some(how), text: text.into(), was_sent, ..record }
             }
             None => record,
@@ -75,7 +77,8 @@ impl AttemptRecords<'_> {
             Outcome::Error(error) => write(ObservedOutcome { error: Some(&json::raw(error)), ..record }),
             Outcome::Reported(how, text) => write(ObservedOutcome { how: Some(*how), text: text.clone(), ..record }),
             Outcome::Exited(exit) => {
-                let verdict = command_exit::verdict(exit, self.tool_use.command.as_ref().map(|command| &command.parsed));
+                let verdict =
+                    command_exit::verdict(exit, self.tool_use.command.as_ref().map(|command| &command.parsed));
                 let result = match Outcome::text(&exit.output, verdict.how != ReportedOutcomeKind::Success) {
                     Outcome::Result(result) => Some(json::raw(&result)),
                     _ => None,

@@ -6,7 +6,8 @@ use super::observed_records::AttemptRecords;
 use super::sink::Sink;
 use super::tool_use::{self, Command, ToolUse};
 use crate::journal::{
-    AgentSession, BUILT_IN, Event, MessagePart, Observed, ObservedMessage, ObservedOutcome, ReportedOutcomeKind, ThreadId,
+    AgentSession, BUILT_IN, Event, MessagePart, Observed, ObservedMessage, ObservedOutcome, ReportedOutcomeKind,
+    ThreadId,
 };
 
 /// How much of a session's first prompt its heading keeps.
@@ -53,7 +54,8 @@ impl Sink {
             self.excerpt.calls.push(call.clone());
             return None;
         }
-        let recorded = |id| Recorded { id, outcomes: call.outcomes.len(), has_note: call.note.is_some(), was_sent: call.was_sent };
+        let recorded =
+            |id| Recorded { id, outcomes: call.outcomes.len(), has_note: call.note.is_some(), was_sent: call.was_sent };
         if let Some(earlier) = call.recorded
             && (earlier.outcomes, earlier.has_note) == (call.outcomes.len(), call.note.is_some())
         {
@@ -62,7 +64,8 @@ impl Sink {
         let link = self.link(&call.peer, if call.is_built_in { BUILT_IN } else { "mcp" }, "");
         // A trace's own ids may be missing or repeated, so the calls are numbered.
         self.observed_calls += u64::from(call.recorded.is_none());
-        let earlier = call.recorded.unwrap_or(Recorded { outcomes: 0, has_note: false, ..recorded(self.observed_calls) });
+        let earlier =
+            call.recorded.unwrap_or(Recorded { outcomes: 0, has_note: false, ..recorded(self.observed_calls) });
         let tool_use = ToolUse::of(call);
         let records = AttemptRecords { call, tool_use: &tool_use, link, id: &earlier.id.to_string() };
         if call.recorded.is_none() {
@@ -78,7 +81,10 @@ impl Sink {
         for (then, outcome) in note.iter().chain(call.outcomes.iter().skip(earlier.outcomes)) {
             at = at.max(*then);
             records.outcome(outcome, |record| {
-                self.record(at, Event::Outcome(ObservedOutcome { was_sent: record.was_sent && !is_known_sent, ..record }));
+                self.record(
+                    at,
+                    Event::Outcome(ObservedOutcome { was_sent: record.was_sent && !is_known_sent, ..record }),
+                );
             });
         }
         Some(recorded(earlier.id))

@@ -95,11 +95,13 @@ fn a_har_status_may_be_a_quoted_number() {
 #[test]
 fn a_trace_without_frames_is_recorded_without_frames() {
     for text in [FIXTURES[0], FIXTURES[1], FIXTURES[3]] {
-        let (file, _) = super::convert(Path::new("trace"), text.as_bytes(), super::source::LIMITS).unwrap();
+        let super::Converted { file, .. } =
+            super::convert(Path::new("trace"), text.as_bytes(), super::source::LIMITS).unwrap();
         (&*file).rewind().unwrap();
         let recording = io::read_to_string(&*file).unwrap();
         let kind = |line| serde_json::from_str::<Record<'_>>(line).unwrap().event.kind();
-        let kinds: BTreeSet<&str> = recording.lines().skip(1).map(kind).collect();
+        let kinds = recording.lines().skip(1).map(kind);
+        let kinds: BTreeSet<&str> = kinds.filter(|kind| !["agent", "message"].contains(kind)).collect();
         assert_eq!(kinds, BTreeSet::from(["peer", "open", "observed", "outcome", "close"]));
     }
 }

@@ -30,7 +30,10 @@ impl ToolUse {
         let local = ToolUse { class: Some(CommandClass::Local), ..own };
         match agent.action(&call.name, call.arguments.json().unwrap_or("{}")) {
             ToolAction::Read { .. } => ToolUse { is_read: true, ..local },
-            ToolAction::Edit(_) | ToolAction::Subagent { .. } | ToolAction::Script { .. } | ToolAction::Local { .. } => local,
+            ToolAction::Edit(_)
+            | ToolAction::Subagent { .. }
+            | ToolAction::Script { .. }
+            | ToolAction::Local { .. } => local,
             ToolAction::Unknown => ToolUse { class: Some(CommandClass::Unclassified), ..local },
             ToolAction::Command { line, directory } => {
                 let directory = shell::resolve(&call.directory, directory.as_deref().unwrap_or_default());

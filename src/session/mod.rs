@@ -4,6 +4,7 @@
 //! bytes, which is why live and replay cannot differ. Nothing here starts a command or contacts
 //! a URL.
 
+pub mod agent_sessions;
 pub mod ambient;
 pub mod present;
 pub mod query;
@@ -18,6 +19,7 @@ use std::path::Path;
 use jiff::Timestamp;
 
 use crate::engine::{Call, CallId, PerCall, State, Task, Time};
+use crate::import::{Follower, Warning};
 use crate::journal::{self, Entry, LineSpan, Preparse, Progress, Reader, Record};
 use crate::protocol::mcp::Signal;
 use crate::secrets::mask::Reveal;
@@ -34,6 +36,7 @@ pub use query::catalog::{catalog_of_card, initial_message_fields, latest_catalog
 use query::conversation::Conversations;
 pub use query::filter::{Filter, FilterError};
 pub use query::identity::{identities, identity_lines, request_heads};
+pub use query::join::Source;
 pub use query::offering::{Offering, has_catalog, retyped_message_schema};
 use query::payloads::Payloads;
 pub use query::prior_call::request_shape;
@@ -48,7 +51,9 @@ pub use query::unsettled::{IntendedWrite, is_unsettled_write};
 use query::withheld::Withheld;
 use state::Eviction;
 pub use state::{Health, PeerProtocol, PeerState, ProblemKind, SessionState};
+pub use store::agent_summaries::AgentSummary;
 pub use store::copy::{traceparent, transcript};
+pub use store::hook_state::LockedHookState;
 pub use store::index::Index;
 pub use store::prune::{PruneMode, PruneResult};
 pub use store::resumable::{RETRY_WINDOW, TASK_WINDOW, may_be_followed};
@@ -61,6 +66,8 @@ pub use store::{CallLocator, Listing, Store, Summary};
 const HEAD_BYTES: u64 = 64 << 10;
 /// An owner applies up to this much of its own output line by line, without the pre-parser.
 const MAX_LINE_BY_LINE_BYTES: u64 = 4 << 10;
+/// An agent that has written nothing for this long is no longer taken to wait for its calls.
+const AGENT_IDLE_TIME: std::time::Duration = std::time::Duration::from_secs(600);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -103,6 +110,10 @@ pub struct Session {
     /// Whether some process owned the session when the recording was last read.
     pub is_live: bool,
     pub is_caught_up: bool,
+    /// Adds to the recording what an agent writes to its own file.
+    follower: Option<Box<Follower>>,
+    /// Someone watches the session, so an agent's open calls are taken to be running for a while.
+    is_watched: bool,
 }
 
 impl Session {
@@ -110,12 +121,40 @@ impl Session {
     pub fn open(path: &Path) -> Result<Session, journal::Error> {
         let (reader, warnings) = crate::import::open(path)?;
         let mut session = Session::unread(reader);
-        let state = &mut session.state;
+        session.add_warnings(warnings);
+        Ok(session)
+    }
+
+    /// Like [`Session::open_with_history`], and each poll also reads what a coding agent has added to its own files.
+    pub fn follow(path: &Path) -> Result<Session, journal::Error> {
+        let mut session = match Follower::open(path)? {
+            Some((follower, reader)) => {
+                Session { follower: Some(Box::new(follower)), ..Session::unread(reader).with_cached_payloads() }
+            }
+            None => Session::open(path)?.with_cached_payloads(),
+        };
+        session.state.enable_history();
+        Ok(Session { is_watched: true, ..session })
+    }
+
+    /// Whether the session is that of an agent's own file, which can grow at any time.
+    pub fn is_followed(&self) -> bool {
+        self.follower.is_some()
+    }
+
+    fn add_warnings(&mut self, warnings: Vec<Warning>) {
         for warning in warnings {
-            let messages = if warning.is_damage() { &mut state.damage.messages } else { &mut state.warnings };
+            let messages = if warning.is_damage() { &mut self.state.damage.messages } else { &mut self.state.warnings };
             messages.push(warning.to_string());
         }
-        Ok(session)
+    }
+
+    /// Nothing shows whether an agent still runs, so it is taken to for a while after its latest record.
+    fn is_agent_at_work(&self) -> bool {
+        self.is_watched
+            && self.state.agent.is_some()
+            && (self.follower.is_some() || !self.state.active.is_empty())
+            && Time(Timestamp::now().as_microsecond()).since(self.state.last_moment().wall) < AGENT_IDLE_TIME
     }
 
     /// Like [`Session::open`], for a file that counts only if it is one of indoubt's own recordings.
@@ -132,7 +171,7 @@ impl Session {
 
     fn unread(reader: Reader) -> Session {
         let state = SessionState::new(&reader.header().session, Time(reader.header().started.as_microsecond()));
-        Session { reader, state, is_live: false, is_caught_up: false }
+        Session { reader, state, is_live: false, is_caught_up: false, follower: None, is_watched: false }
     }
 
     pub fn load(path: &Path) -> Result<Session, journal::Error> {
@@ -191,10 +230,16 @@ impl Session {
         let before = (self.reader.extent(), self.is_live, self.is_caught_up);
         let shown = self.state.rewind_point();
         let first_changed = self.state.calls.first_changed;
+        if let Some(follower) = &mut self.follower {
+            // The agent may have deleted or locked its file, and what has been read stays as it is.
+            _ = follower.poll().inspect_err(|error| tracing::debug!(%error, "cannot follow a session"));
+            let warnings = follower.take_warnings();
+            self.add_warnings(warnings);
+        }
         self.state.rewind(None);
         let progress = self.read(max_bytes);
         if let Ok(progress) = progress {
-            self.is_live = progress.is_live;
+            self.is_live = progress.is_live || self.is_agent_at_work();
             self.is_caught_up = progress.is_caught_up;
         }
         if self.is_caught_up && !self.is_live {
@@ -307,7 +352,12 @@ impl Session {
             call.id.as_str().starts_with(prefix)
                 || call.key.as_ref().is_some_and(|key| key.as_str().starts_with(prefix))
         };
-        self.calls().iter().filter(|call| call.is_present()).filter(has_prefix).map(|call| self.locator(call)).collect()
+        self.calls()
+            .iter()
+            .filter(|call| call.is_present_in_session())
+            .filter(has_prefix)
+            .map(|call| self.locator(call))
+            .collect()
     }
 
     /// The calls that wait for the operator's approval.

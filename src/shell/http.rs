@@ -152,7 +152,8 @@ impl Request {
     /// HTTPie takes an optional method, a URL, and then fields, headers and parameters.
     fn read_httpie_operands(&mut self) {
         let mut operands = std::mem::take(&mut self.urls).into_iter().peekable();
-        self.method = operands.next_if(|word| METHODS.contains(&&*word.to_ascii_uppercase())).map(|word| word.to_uppercase());
+        self.method =
+            operands.next_if(|word| METHODS.contains(&&*word.to_ascii_uppercase())).map(|word| word.to_uppercase());
         self.urls.extend(operands.next());
         for item in operands {
             let is_field = item.find('=').is_some_and(|at| item.find(':').is_none_or(|colon| colon + 1 >= at));
@@ -183,7 +184,9 @@ impl Request {
         let body = self.body();
         let query = body.get("query").and_then(Value::as_str).map(str::trim_start);
         self.urls.iter().all(|url| url.contains("graphql"))
-            && query.is_some_and(|query| (query.starts_with('{') || query.starts_with("query")) && !query.contains("mutation"))
+            && query.is_some_and(|query| {
+                (query.starts_with('{') || query.starts_with("query")) && !query.contains("mutation")
+            })
     }
 
     /// Whether the same words mean the same request in any directory.
@@ -205,9 +208,12 @@ impl Request {
     fn body(&self) -> Map<String, Value> {
         let mut body = Map::new();
         for data in self.data.iter().filter(|data| !data.is_empty()) {
-            let is_name = |name: &str| !name.is_empty() && !name.contains(|character: char| " \n{\"'$".contains(character));
+            let is_name =
+                |name: &str| !name.is_empty() && !name.contains(|character: char| " \n{\"'$".contains(character));
             match (crate::util::json::parse_bounded(data), data.split_once('=')) {
-                (Ok(Value::Object(fields)), _) => fields.into_iter().for_each(|(name, value)| add_field(&mut body, &name, value)),
+                (Ok(Value::Object(fields)), _) => {
+                    fields.into_iter().for_each(|(name, value)| add_field(&mut body, &name, value))
+                }
                 (_, Some((name, value))) if is_name(name) && value.contains(char::is_whitespace) => {
                     add_field(&mut body, name, value.into());
                 }

@@ -88,7 +88,9 @@ fn read_arguments(command: &SimpleCommand) -> (Value, Vec<String>) {
             continue;
         }
         let file = value.strip_prefix("file://").or(value.strip_prefix("fileb://"));
-        files.extend(file.or(FILE_OPTIONS.contains(&name).then_some(value)).filter(|file| *file != "-").map(str::to_owned));
+        files.extend(
+            file.or(FILE_OPTIONS.contains(&name).then_some(value)).filter(|file| *file != "-").map(str::to_owned),
+        );
         let structured = crate::util::json::parse_bounded(value).ok().filter(Value::is_object);
         add_field(&mut options, name, structured.unwrap_or_else(|| value.into()));
     }

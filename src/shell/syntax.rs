@@ -350,9 +350,10 @@ impl Walker {
                 let value = self.variables.get(name).map_or(text, String::as_str).to_owned();
                 if self.take_room(value.len()) { value } else { String::new() }
             }
-            "command_name" | "concatenation" => {
-                Vec::from_iter(node.children(&mut node.walk())).into_iter().map(|part| self.expand(part, source)).collect()
-            }
+            "command_name" | "concatenation" => Vec::from_iter(node.children(&mut node.walk()))
+                .into_iter()
+                .map(|part| self.expand(part, source))
+                .collect(),
             "string" => self.expand_string(node, source),
             _ => text.to_owned(),
         }

@@ -80,7 +80,8 @@ fn fits(pattern: &str, command: &SimpleCommand) -> bool {
     let mut tokens = pattern.split_whitespace();
     let names_program = |token: &str| {
         let program = command.program();
-        is_match(token, program) || program.strip_prefix("./").is_some_and(|name| name.contains('.') && is_match(token, name))
+        is_match(token, program)
+            || program.strip_prefix("./").is_some_and(|name| name.contains('.') && is_match(token, name))
     };
     if !tokens.next().is_some_and(names_program) {
         return false;
@@ -110,10 +111,13 @@ fn has_operands(tokens: &[&str], words: &[String], follows_option: bool) -> bool
 
 fn mentions(command: &SimpleCommand, alternatives: &str) -> bool {
     let texts = command.arguments().iter().chain(&command.input);
-    let mut words = texts.flat_map(|text| text.split(|character: char| !character.is_alphanumeric() && character != '_'));
+    let mut words =
+        texts.flat_map(|text| text.split(|character: char| !character.is_alphanumeric() && character != '_'));
     words.any(|word| alternatives.split('|').any(|alternative| alternative.eq_ignore_ascii_case(word)))
 }
 
 fn is_match(token: &str, word: &str) -> bool {
-    token.split('|').any(|choice| if choice.contains('*') { WildMatch::new(choice).matches(word) } else { choice == word })
+    token
+        .split('|')
+        .any(|choice| if choice.contains('*') { WildMatch::new(choice).matches(word) } else { choice == word })
 }

@@ -65,11 +65,20 @@ fn a_line_takes_its_most_serious_class() {
 #[test]
 fn timeouts_quoting_and_output_options_are_no_part_of_an_identity() {
     let same = [
-        ("curl -m 1 -X POST 'http://h/c?a=1&b=2'", "timeout 9 curl -sS --max-time=9 -XPOST \"http://h/c?b=2&a=1\" | jq ."),
-        (r#"curl http://h -d '{"a":1,"b":2}'"#, r#"curl -v -H 'Content-Type: application/json' -d '{"b": 2, "a": 1}' http://h"#),
+        (
+            "curl -m 1 -X POST 'http://h/c?a=1&b=2'",
+            "timeout 9 curl -sS --max-time=9 -XPOST \"http://h/c?b=2&a=1\" | jq .",
+        ),
+        (
+            r#"curl http://h -d '{"a":1,"b":2}'"#,
+            r#"curl -v -H 'Content-Type: application/json' -d '{"b": 2, "a": 1}' http://h"#,
+        ),
         ("cd /p && gh issue comment 7 --body 'a b' | tail -1", "gh issue comment 7 -b \"a b\" 2>&1"),
         ("N=7; gh issue comment $N --body \"fixes $N\"", "cargo test && gh issue comment 7 --body='fixes 7'"),
-        ("aws sqs send-message --message-body x", "aws sqs send-message --output json --message-body x --cli-read-timeout 9"),
+        (
+            "aws sqs send-message --message-body x",
+            "aws sqs send-message --output json --message-body x --cli-read-timeout 9",
+        ),
     ];
     for (one, other) in same {
         assert_eq!(identities(one), identities(other));
@@ -144,6 +153,9 @@ fn a_line_past_a_limit_is_unclassified() {
 
 #[test]
 fn no_line_makes_the_parser_panic() {
-    let samples = ["cd a && X=\"$(cat <<'E' | jq .\né\nE\n)\"; curl -sSd \"a=$X\" h > o", "sudo sh -c 'gh pr create -F f' &"];
-    crate::properties::for_bytes(&samples, 2_000, |bytes, _| parse(&String::from_utf8_lossy(bytes)).class == RemoteWrite);
+    let samples =
+        ["cd a && X=\"$(cat <<'E' | jq .\né\nE\n)\"; curl -sSd \"a=$X\" h > o", "sudo sh -c 'gh pr create -F f' &"];
+    crate::properties::for_bytes(&samples, 2_000, |bytes, _| {
+        parse(&String::from_utf8_lossy(bytes)).class == RemoteWrite
+    });
 }

@@ -28,7 +28,10 @@ pub enum Inner {
     Words(Vec<String>),
     Script(String),
     /// A script for another machine. What it does there is not known to be harmless.
-    RemoteScript { host: String, script: String },
+    RemoteScript {
+        host: String,
+        script: String,
+    },
 }
 
 /// What a command runs, if that is all that it does.

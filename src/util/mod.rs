@@ -4,6 +4,7 @@ pub mod commands;
 pub mod digest;
 pub mod jose;
 pub mod json;
+pub mod parallel;
 pub mod poll;
 pub mod schema;
 pub mod text;

@@ -1,38 +1,35 @@
 //! `calls`: lists calls.
 
-use std::path::PathBuf;
-
 use anstyle::Style;
 use anyhow::Result;
 
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
+use crate::cli::inputs::{InputArgs, Inputs};
 use crate::cli::output::{self, ACCENT, BAD, DIM, PLAIN, state_style};
 use crate::engine::{Call, Flag};
-use crate::session::{Filter, Report, Session, Timeline, format_local_time};
+use crate::session::{Filter, Report, Session, format_local_time};
 use crate::util::text::duration;
 
-pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -> Result<Exit> {
-    let sessions = context.sessions(files)?;
-    for session in &sessions {
-        output::warn_of_damage(session);
-        if !files.is_empty() {
-            for warning in &session.state.warnings {
-                output::warn(&format!("{}: {warning}", session.path().display()));
-            }
+pub fn calls(context: &Context, args: &InputArgs, filter: &Filter, all: bool) -> Result<Exit> {
+    let store = &context.runtime.store;
+    let mut inputs = Inputs::new(&store.home, args)?;
+    let timeline = inputs.timeline(store, args)?;
+    for session in timeline.sessions.iter().filter(|session| inputs.is_named(session.path())) {
+        for warning in &session.state.warnings {
+            output::warn(&format!("{}: {warning}", session.path().display()));
         }
     }
-    let timeline = Timeline::new(sessions);
     let out = &context.out;
-    let calls =
-        timeline.order().iter().map(|call_ref| (*call_ref, timeline.get(*call_ref))).filter(|(_, (session, call))| {
-            call.is_present() && (all || call.target.is_work()) && filter.matches(session, call)
-        });
+    let calls = timeline.order().iter().map(|call_ref| (*call_ref, timeline.get(*call_ref)));
+    let calls = calls.filter(|(call_ref, (_, call))| {
+        call.is_present() && (all || call.target.is_work()) && filter.matches_in(&timeline, *call_ref)
+    });
     if out.is_json {
         for (call_ref, _) in calls.take_while(|_| out.is_open()) {
             out.json(&Report::in_timeline(&timeline, call_ref)?);
         }
-        return Ok(Exit::Done);
+        return Ok(inputs.exit(Exit::Done));
     }
     let rows: Vec<_> = calls.map(|(_, (session, call))| row(session, call)).collect();
     if rows.is_empty() {
@@ -40,7 +37,7 @@ pub fn calls(context: &Context, files: &[PathBuf], filter: &Filter, all: bool) -
     } else {
         out.table(["TIME", "ID", "PEER", "CALL", "KEY", "STATE", "RUNS", "TRIES", "TOOK", "FLAGS"], &rows);
     }
-    Ok(Exit::Done)
+    Ok(inputs.exit(Exit::Done))
 }
 
 fn row(session: &Session, call: &Call) -> [(String, Style); 10] {

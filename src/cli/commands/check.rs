@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
+use crate::cli::inputs::{InputArgs, Inputs};
 use crate::cli::output::{self, BAD, DIM, DOUBT, GOOD, paint};
 use crate::platform;
 use crate::replay::check::{Check, FailOn, Finding, Rule, junit, names};
@@ -22,12 +23,12 @@ use crate::util::text::{plural, sanitize};
 const MAX_PRINTED_WARNINGS: usize = 20;
 
 #[derive(Args)]
+#[command(mut_arg("files", |files| files.required_unless_present("agents")))]
 pub struct CheckArgs {
-    /// Recordings, other tools' traces, or unique prefixes of sessions' ids
-    #[arg(value_name = "FILE", required = true)]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    inputs: InputArgs,
     /// What to fail on: any flag, any state but done, possible_retry, damage or protocol. The default is duplicate,
-    /// maybe_duplicate, in_doubt and orphan, for writes that go to a server
+    /// maybe_duplicate, in_doubt and orphan, for writes that leave the machine or go to a server
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     fail_on: Option<Vec<Rule>>,
     /// Write a JUnit report to this file too, or for - print only that
@@ -49,13 +50,14 @@ struct Row<'a> {
     call: Report<'a>,
 }
 
-pub fn check(context: &Context, CheckArgs { files, fail_on, junit }: CheckArgs) -> Result<Exit> {
+pub fn check(context: &Context, CheckArgs { inputs, fail_on, junit }: CheckArgs) -> Result<Exit> {
     let out = &context.out;
     let is_xml = junit.as_ref().is_some_and(|path| path.as_os_str() == "-");
     if is_xml && out.is_json {
         bail!("--json and `--junit -` both want stdout; give --junit a file");
     }
-    let files: Vec<PathBuf> = files.iter().map(|file| context.locate(file)).collect::<Result<_>>()?;
+    let mut inputs = Inputs::new(&context.runtime.store.home, &inputs)?;
+    let files = inputs.paths.clone();
     // A typo on the command line must not overwrite a recording.
     let identity = |path: &PathBuf| platform::FileId::of(path);
     let is_input =
@@ -68,6 +70,7 @@ pub fn check(context: &Context, CheckArgs { files, fail_on, junit }: CheckArgs) 
     let check = Check::run(
         &context.runtime.store,
         &files,
+        |path, error| inputs.skip(path, error),
         &fail_on.map_or(FailOn::Default, FailOn::Named),
         Mask::new(context.runtime.loader.load()?.mask),
     )?;
@@ -87,7 +90,7 @@ pub fn check(context: &Context, CheckArgs { files, fail_on, junit }: CheckArgs) 
         }
         print(context, &check)?;
     }
-    Ok(if check.has_passed() { Exit::Done } else { Exit::Failed })
+    Ok(inputs.exit(if check.has_passed() { Exit::Done } else { Exit::Failed }))
 }
 
 #[derive(Clone, Copy)]

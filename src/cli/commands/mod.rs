@@ -1,6 +1,7 @@
 //! The subcommands. Each file is named for one, and also holds the few that are closely related to it.
 
 pub mod agent;
+mod agent_sessions;
 pub mod approve;
 pub mod breakpoints;
 pub mod call;
@@ -11,6 +12,7 @@ pub mod demo;
 pub mod diff;
 pub mod doctor;
 pub mod export;
+pub mod hook;
 pub mod login;
 pub mod man;
 pub mod peers;

@@ -9,7 +9,7 @@ use crate::cli::context::Context;
 use crate::cli::exit::Exit;
 use crate::cli::output::{self, BOLD, DOUBT, PLAIN};
 use crate::engine::Time;
-use crate::session::{Listing, PruneMode, PruneResult, format_local_time};
+use crate::session::{Filter, Listing, PruneMode, PruneResult, format_local_time};
 use crate::util::text::{parse_duration, plural, size};
 
 #[derive(Args)]
@@ -22,7 +22,20 @@ pub struct PruneArgs {
     dry_run: bool,
 }
 
-pub fn sessions(context: &Context) -> Result<Exit> {
+#[derive(Args)]
+pub struct SessionsArgs {
+    /// List the sessions of Claude Code, Codex, Gemini CLI and opencode on this machine, with their findings
+    #[arg(long)]
+    agents: bool,
+    /// Take only the agents' sessions in which a prompt, a reply or a call matches this filter
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true, requires = "agents")]
+    filter: Option<Filter>,
+}
+
+pub fn sessions(context: &Context, args: SessionsArgs) -> Result<Exit> {
+    if args.agents {
+        return super::agent_sessions::list(context, &args.filter.unwrap_or_default());
+    }
     let listings = context.runtime.store.list(|error| output::warn(&error.to_string()))?;
     let out = &context.out;
     if out.is_json {
@@ -30,7 +43,9 @@ pub fn sessions(context: &Context) -> Result<Exit> {
             out.json(listing);
         }
     } else if listings.is_empty() {
-        output::note("There are no sessions yet. Each `indoubt call`, `send` or `tap` records one.");
+        output::note(
+            "There are no sessions yet. Each `indoubt call`, `send` or `tap` records one. `--agents` lists your agents' own.",
+        );
     } else {
         let rows = listings.iter().map(|Listing { summary, bytes, .. }| {
             [

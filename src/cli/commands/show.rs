@@ -16,6 +16,14 @@ use crate::util::text::{cell, duration, sanitize, truncate};
 
 const TRACK_CELLS: usize = 40;
 
+/// The latest of the agents' own sessions that has a call with this id.
+fn find_in_agent_sessions(prefix: &str) -> Option<(Session, crate::engine::CallId)> {
+    crate::session::agent_sessions::find(drop).into_iter().rev().find_map(|found| {
+        let session = Session::load(&found.path).ok()?;
+        session.find(prefix).ok().map(|id| (session, id))
+    })
+}
+
 pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: bool) -> Result<Exit> {
     let (session, id) = match file {
         Some(file) => {
@@ -23,10 +31,11 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
             let id = session.find(prefix)?;
             (session, id)
         }
-        None => {
-            let locator = context.runtime.store.find(prefix)?;
-            (Session::load(&locator.path)?, locator.call)
-        }
+        None => match context.runtime.store.find(prefix) {
+            Ok(locator) => (Session::load(&locator.path)?, locator.call),
+            Err(missing @ crate::session::Error::NoSuchCall(_)) => find_in_agent_sessions(prefix).ok_or(missing)?,
+            Err(error) => return Err(error.into()),
+        },
     };
     let index = session.state.call_index(id).context("the call is no longer in its recording")?;
     let timeline = if session.calls()[index].is_write() {

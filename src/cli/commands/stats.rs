@@ -1,6 +1,5 @@
 //! `stats`: totals for each peer and tool.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anstyle::Style;
@@ -8,19 +7,18 @@ use anyhow::Result;
 
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
+use crate::cli::inputs::{InputArgs, Inputs};
 use crate::cli::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, PLAIN, paint};
 use crate::engine::State;
-use crate::session::{Filter, Stats, Tally, Timeline, percent};
+use crate::session::{Filter, Stats, Tally, percent};
 use crate::util::text::{duration, plural, truncate};
 
 const SPARK_CELLS: usize = 12;
 
-pub fn stats(context: &Context, files: &[PathBuf], filter: &Filter) -> Result<Exit> {
-    let sessions = context.sessions(files)?;
-    for session in &sessions {
-        output::warn_of_damage(session);
-    }
-    let stats = Stats::of(&Timeline::new(sessions), filter);
+pub fn stats(context: &Context, args: &InputArgs, filter: &Filter) -> Result<Exit> {
+    let store = &context.runtime.store;
+    let mut inputs = Inputs::new(&store.home, args)?;
+    let stats = Stats::of(&inputs.timeline(store, args)?, filter);
     let out = &context.out;
     let tallies = stats.groups().map(|group| stats.tally(group));
     if out.is_json {
@@ -56,7 +54,7 @@ pub fn stats(context: &Context, files: &[PathBuf], filter: &Filter) -> Result<Ex
             out.line(format!("A guard challenged or blocked {}.", plural(stats.total().stopped, "request")));
         }
     }
-    Ok(Exit::Done)
+    Ok(inputs.exit(Exit::Done))
 }
 
 fn row(tally: &Tally, range: (Duration, Duration)) -> [(String, Style); 13] {

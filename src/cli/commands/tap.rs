@@ -57,7 +57,7 @@ pub struct TapArgs {
     pub debug: DebugArgs,
 }
 
-fn parse_approve(text: &str) -> Result<ApprovalPolicy, &'static str> {
+pub fn parse_approve(text: &str) -> Result<ApprovalPolicy, &'static str> {
     serde_json::from_value(text.into()).map_err(|_| "it is one of never, destructive, writes and always")
 }
 

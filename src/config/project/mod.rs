@@ -104,9 +104,8 @@ impl ConfigLoader {
 
     /// Adds the project's peers. A mistake in its file must not cost the user their own config.
     pub(super) fn add_project(&self, config: &mut Config) {
-        let read = ProjectFile::read().and_then(|file| {
-            file.map(|file| file.parse(&config.defaults).map(|project| (file, project))).transpose()
-        });
+        let read = ProjectFile::read()
+            .and_then(|file| file.map(|file| file.parse(&config.defaults).map(|project| (file, project))).transpose());
         let (file, Config { peers, commands, .. }) = match read {
             Ok(Some(read)) => read,
             Ok(None) => return,

@@ -112,6 +112,9 @@ impl Applier<'_> {
                 self.update_attempt(attempt, |attempt| attempt.conclude(at, outcome, answer));
             }
             CallEvent::Abandoned { attempt, why } => self.update_attempt(attempt, |attempt| attempt.abandon(at, why)),
+            CallEvent::Backgrounded { attempt } => {
+                self.update_attempt(attempt, |attempt| attempt.is_in_background = true)
+            }
             CallEvent::StillAwaited { attempt } => self.update_attempt(attempt, |attempt| {
                 attempt.abandoned.take_if(|(_, why)| *why == AbandonReason::Crash);
             }),

@@ -174,6 +174,8 @@ pub struct Attempt {
     pub answer: Option<MessageRef>,
     /// The status of the HTTP response was no success. No verdict depends on this field.
     pub has_http_error: bool,
+    /// An agent has let its LLM go on without the attempt's outcome.
+    pub is_in_background: bool,
     /// When the attempt was first known to be answered, cancelled or without its connection.
     pub(in crate::engine) closed_at: Option<Time>,
     /// The operator has cancelled the attempt, which is all that can be done for an orphan.
@@ -196,6 +198,7 @@ impl Attempt {
             outcome: None,
             answer: None,
             has_http_error: false,
+            is_in_background: false,
             closed_at: None,
             dismissed: false,
             is_withheld: false,

@@ -34,7 +34,9 @@ impl Call {
 
     /// A quick test that every call passes whose client has, at some time, certainly missed its outcome.
     pub fn shows_signs_of_a_miss(&self) -> bool {
-        self.attempts.iter().any(|attempt| attempt.abandoned.is_some() || attempt.leaves_doubt())
+        self.attempts
+            .iter()
+            .any(|attempt| attempt.abandoned.is_some() || attempt.leaves_doubt() || attempt.is_in_background)
             || self.client_requests().iter().any(|request| request.left.is_some())
             || self.tasks().iter().any(|task| task.is_dropped)
             || !self.faults().is_empty()

@@ -163,6 +163,10 @@ pub enum CallEvent {
         attempt: usize,
         why: AbandonReason,
     },
+    /// An agent has let its LLM go on while the attempt is still open.
+    Backgrounded {
+        attempt: usize,
+    },
     /// An attempt that was taken to have lost its caller has been heard of again.
     StillAwaited {
         attempt: usize,

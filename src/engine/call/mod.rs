@@ -365,6 +365,11 @@ impl Call {
         self.has_active_run() && self.engine_run.as_ref().is_some_and(|run| run.halt.is_some())
     }
 
+    /// Why the operator has asked the engine to stop.
+    pub fn halt_reason(&self) -> Option<StopReason> {
+        self.engine_run.as_ref()?.halt.map(|(why, _)| why)
+    }
+
     pub fn stop_reason(&self) -> Option<StopReason> {
         self.engine_run.as_ref()?.stopped.map(|(_, why)| why)
     }

@@ -154,6 +154,9 @@ impl Evidence<'_> {
         let round = call.extras.as_ref().and_then(|extras| extras.round);
         let sent_at = round.map_or(last.started.steady, |(at, _)| at.max(last.started.steady));
         let Some((ended_at, _)) = last.end() else {
+            if last.is_in_background {
+                return CERTAINLY_MISSED;
+            }
             return if call.gaps.frames { Delivery::Seen } else { self.awaited(sent_at, None) };
         };
         if let Some(task) = call.tasks().last().filter(|task| task.last_update >= Some(last.started.steady)) {

@@ -83,8 +83,11 @@ impl Shape {
 
     /// The shape of a command line, from what each of its remote writes asks for.
     pub fn of_commands(writes: &[Value], is_hidden: &dyn Fn(&str) -> bool) -> Shape {
-        let named = writes.iter().enumerate().map(|(position, write)| (format!("{WRITE_PREFIX}{position}"), write.clone()));
+        let named =
+            writes.iter().enumerate().map(|(position, write)| (format!("{WRITE_PREFIX}{position}"), write.clone()));
         let mut shape = Shape::of(CallKind::Tool, &Value::Object(named.collect()), is_hidden);
+        // A line with no write is still a line, and so is like no tool call.
+        shape.0.insert(WRITE_PREFIX.into(), Leaf::Value(0));
         let mut values = Vec::from_iter(writes);
         let mut words = BTreeSet::new();
         while let Some(value) = values.pop().filter(|_| words.len() < MAX_VALUES) {
@@ -163,7 +166,7 @@ impl Shape {
     fn writes(&self) -> Vec<Shape> {
         let mut writes: BTreeMap<&str, Shape> = BTreeMap::new();
         for (path, leaf) in self.with_prefix(WRITE_PREFIX) {
-            let (write, path) = path.split_once('.').unwrap_or((path, ""));
+            let Some((write, path)) = path.split_once('.') else { continue };
             writes.entry(write).or_default().0.insert(path.to_owned(), *leaf);
         }
         writes.into_values().collect()
@@ -172,7 +175,9 @@ impl Shape {
     /// Whether two recordings may hold the very same arguments, of which either may have hidden some.
     pub fn may_equal(&self, other: &Shape) -> bool {
         let is_within = |one: &Shape, other: &Shape| {
-            one.0.iter().all(|(path, leaf)| *leaf == Leaf::Hidden || other.0.get(path) == Some(leaf) || other.hides(path))
+            one.0
+                .iter()
+                .all(|(path, leaf)| *leaf == Leaf::Hidden || other.0.get(path) == Some(leaf) || other.hides(path))
         };
         is_within(self, other) && is_within(other, self)
     }

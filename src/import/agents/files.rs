@@ -19,7 +19,8 @@ static PARENTS: LazyLock<Mutex<HashMap<PathBuf, Option<String>>>> = LazyLock::ne
 
 /// What a directory holds, in order. One that does not exist holds nothing.
 pub fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
-    let named = |error: io::Error| io::Error::new(error.kind(), format!("cannot read {}: {error}", directory.display()));
+    let named =
+        |error: io::Error| io::Error::new(error.kind(), format!("cannot read {}: {error}", directory.display()));
     let mut paths: Vec<PathBuf> = match std::fs::read_dir(directory) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Vec::new(),
         listed => listed.map_err(named)?.flatten().map(|entry| entry.path()).collect(),

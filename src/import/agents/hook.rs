@@ -16,9 +16,17 @@ pub struct HookEvent {
     pub transcript: Option<PathBuf>,
     /// The agent can be relied on to ask its user, or else to deny the call.
     pub can_ask: bool,
-    /// The agent takes other arguments for a call without taking them as a permission.
-    pub can_rewrite: bool,
+    pub rewriting: Rewriting,
     pub kind: HookEventKind,
+}
+
+/// How an agent takes other arguments for a call, where it does not take them as a permission.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rewriting {
+    Never,
+    /// The new arguments are merged into the old ones, so none can be removed.
+    Merges,
+    Replaces,
 }
 
 /// The calls here have no times and no outcomes. Their `source_id` is empty if the agent gives none.
@@ -73,7 +81,7 @@ pub(super) fn event(fields: &Fields<'_>, kind: HookEventKind) -> HookEvent {
         directory: fields.text("cwd").into(),
         transcript: fields.get("transcript_path").string().map(|path| PathBuf::from(&*path)),
         can_ask: false,
-        can_rewrite: false,
+        rewriting: Rewriting::Never,
         kind,
     }
 }

@@ -44,6 +44,8 @@ pub enum ReportedOutcomeKind {
     TimedOut,
     Quit,
     Noted,
+    /// The call goes on, and its caller no longer waits for it.
+    Backgrounded,
     /// A guard says that the call ran once. If this is a retry, the guard did not send it.
     RanOnce,
     /// A guard did not send this request, because an equal one already ran.

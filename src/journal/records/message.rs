@@ -15,11 +15,15 @@ pub struct AgentSession {
     pub directory: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub title: String,
+    /// The recording is a hook's, and not that of the agent's own file.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_hook: bool,
 }
 
 impl AgentSession {
     pub fn update(&mut self, later: AgentSession) {
-        let AgentSession { agent, id, directory, title } = self;
+        let AgentSession { agent, id, directory, title, is_hook } = self;
+        *is_hook |= later.is_hook;
         for (field, value) in [(agent, later.agent), (id, later.id), (directory, later.directory), (title, later.title)]
         {
             if !value.is_empty() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::engine::{CommandClass, Digest, Rules, TraceGaps};
+use crate::engine::{CallId, CommandClass, Digest, Rules, TraceGaps};
 use crate::journal::{Arguments, LinkId, ReportedOutcomeKind, ThreadId};
 
 /// An attempt has begun. As with a tapped request, whoever reads the recording decides whether it is a retry.
@@ -15,6 +15,9 @@ pub struct Observed<'a> {
     pub link: LinkId,
     /// Unique in the session. An `outcome` record refers to the attempt by this id.
     pub id: String,
+    /// The id that the call had while a hook held it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<CallId>,
     /// The id that the source gave the attempt, such as a model's id for a tool call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source_id: Option<String>,

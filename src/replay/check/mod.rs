@@ -3,13 +3,14 @@
 pub mod junit;
 mod rule;
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use hashbrown::HashMap;
 
 use super::export::Mask;
 use super::side_by_side::describe_link;
-use crate::engine::{Call, Flag};
+use crate::engine::{Call, CommandClass, Flag};
 use crate::journal;
 use crate::session::{CallProtocol, CallRef, LinkKind, Session, Store, Timeline, load_for_flags};
 use crate::util::text::{plural, truncate};
@@ -46,7 +47,14 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn run(store: &Store, files: &[PathBuf], fail_on: &FailOn, mask: Mask) -> Result<Check, journal::Error> {
+    /// `skip` is told of each file that cannot be read, and may return its error to end the check.
+    pub fn run(
+        store: &Store,
+        files: &[PathBuf],
+        skip: impl FnMut(&Path, journal::Error) -> Result<(), journal::Error>,
+        fail_on: &FailOn,
+        mask: Mask,
+    ) -> Result<Check, journal::Error> {
         let rules = distinct(match fail_on {
             FailOn::Default => &Rule::DEFAULT,
             FailOn::Named(rules) => rules,
@@ -54,26 +62,34 @@ impl Check {
         let reported = distinct(&[&rules[..], &Rule::WARNINGS].concat());
         let wanted = reported.clone();
         let is_wanted = move |call: &Call| wanted.iter().any(|rule| rule.is_broken_by(call));
-        let (timeline, mut counts) = load_for_flags(files, |checked| store.related_paths(checked), is_wanted)?;
-        counts.truncate(files.len());
+        let related = |checked: &[&Session]| {
+            let all = store.related_paths(checked).into_iter().chain(store.evidence_for(checked));
+            Vec::from_iter(BTreeSet::from_iter(all))
+        };
+        let (timeline, mut counts) = load_for_flags(files, skip, related, is_wanted)?;
 
         let mut findings = Vec::new();
         let mut warnings: Vec<Finding> = Vec::new();
         let mut latest_warnings: HashMap<_, usize> = HashMap::new();
         for &call_ref in timeline.order() {
             let (session, call) = timeline.get(call_ref);
-            let Some(checked) = checked_session(&timeline.sessions[..files.len()], call_ref, call) else { continue };
+            let Some(checked) = checked_session(&timeline, counts.len(), call_ref) else { continue };
             counts[checked as usize] += usize::from(call.is_own_work());
             let broken: Vec<Rule> =
                 reported.iter().copied().filter(|rule| rule.is_broken_in(&timeline, call_ref)).collect();
             if broken.is_empty() {
                 continue;
             }
-            let can_fail = matches!(fail_on, FailOn::Named(_))
-                || (call.is_write() && CallProtocol::of(session, call) != CallProtocol::BuiltIn);
+            let is_named = matches!(fail_on, FailOn::Named(_));
+            let is_unknown_tool =
+                call.rules.class.is_none() && CallProtocol::of(session, call) == CallProtocol::BuiltIn;
+            let can_fail = is_named || (call.is_remote_write() && !is_unknown_tool);
             let failed: Vec<Rule> = broken.iter().copied().filter(|rule| can_fail && rules.contains(rule)).collect();
             if !failed.is_empty() {
                 findings.push(Finding { call_ref, session: checked, rules: failed, count: 1 });
+                continue;
+            }
+            if call.rules.class == Some(CommandClass::Local) && !broken.contains(&Rule::Flag(Flag::Loop)) {
                 continue;
             }
             // Only repeats and loops are summed up, since a call without a fingerprint equals no other.
@@ -152,13 +168,15 @@ impl Check {
     }
 }
 
-/// The index of the `checked` session that a call counts against, if any.
-fn checked_session(checked: &[Session], call_ref: CallRef, call: &Call) -> Option<u32> {
+/// The index of the session that a call counts against, if that is among the first `count`, which are checked.
+fn checked_session(timeline: &Timeline, count: usize, call_ref: CallRef) -> Option<u32> {
+    let (checked, call) = (&timeline.sessions[..count], timeline.get(call_ref).1);
     if !call.is_listed() {
         return None;
     }
-    if (call_ref.session as usize) < checked.len() {
-        return Some(call_ref.session);
+    let mut holders = [call_ref].into_iter().chain(timeline.in_transcript(call_ref)).map(|holder| holder.session);
+    if let Some(holder) = holders.find(|holder| (*holder as usize) < count) {
+        return Some(holder);
     }
     // A call that a later tap took over is judged by its latest copy, so that it does not drop out of the check.
     let holder = checked.iter().rposition(|session| call.generation > 0 && session.call(call.id).is_some());

@@ -90,6 +90,12 @@ impl JournalSink {
         Ok(())
     }
 
+    /// Makes a link known that an earlier owner opened, so that its records are masked and withheld as they should be.
+    pub fn declare_link(&self, link: LinkId, peer: Digest) {
+        let state = &mut *self.state();
+        state.hasher.as_deref_mut().map_or(&mut state.links, PayloadHasher::links).insert(link, peer);
+    }
+
     pub fn append<'a>(&self, event: Event<'a>) -> Result<Appended<'a>, Error> {
         let mut state = self.state();
         // A new owner's first record has to be its `adopt` record, so no clock record may come before that.

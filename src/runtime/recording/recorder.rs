@@ -40,15 +40,20 @@ impl Recorder {
 
     /// Takes over a session, unless it has an owner.
     pub fn adopt(store: &Store, path: &Path, changed: Rc<Notify>) -> Result<Option<Recorder>, Error> {
+        let Some(recorder) = Recorder::reopen(store, path, changed)? else { return Ok(None) };
+        tracing::debug!(session = %recorder.session().id(), "adopted a session");
+        recorder.record(Event::Adopt(Adopt { version: env!("CARGO_PKG_VERSION").into() }))?;
+        store.announce_adoption()?;
+        Ok(Some(recorder))
+    }
+
+    /// Like [`Recorder::adopt`], for a hook, whose session's calls go on between its owners.
+    pub fn reopen(store: &Store, path: &Path, changed: Rc<Notify>) -> Result<Option<Recorder>, Error> {
         // Nothing is appended to a file that this build cannot read.
         let mut session = Session::open(path)?;
         let Some(writer) = Writer::adopt(path)? else { return Ok(None) };
         session.poll(u64::MAX)?;
-        tracing::debug!(session = %session.id(), "adopted a session");
-        let recorder = Recorder::new(store, writer, session, changed);
-        recorder.record(Event::Adopt(Adopt { version: env!("CARGO_PKG_VERSION").into() }))?;
-        store.announce_adoption()?;
-        Ok(Some(recorder))
+        Ok(Some(Recorder::new(store, writer, session, changed)))
     }
 
     fn new(store: &Store, writer: Writer, session: Session, changed: Rc<Notify>) -> Recorder {

@@ -62,6 +62,20 @@ impl JournalSink {
         }
     }
 
+    /// Like [`JournalSink::fingerprints`], for a command whose plain fingerprint does not follow from its arguments.
+    pub fn fingerprints_of_command(&self, plain: Digest, request: &RequestIdentity<'_>) -> Result<Vec<Digest>, Error> {
+        let is_hashed = self.with_hasher(|hasher| hasher.is_hashed(request.peer, request.method, request.name));
+        self.with_masker(|masker| {
+            let hashed = HashKey::load(masker.home())?.map(|hash_key| hash_key.digest(&plain.0));
+            let own = match hashed.filter(|_| is_hashed == Some(true)) {
+                Some(hashed) => hashed,
+                None => masker.fingerprint(plain, request.arguments)?,
+            };
+            let others = [Some(plain), masker.keyed_if_used(plain)?, hashed].into_iter().flatten();
+            Ok([own].into_iter().chain(others.filter(|other| *other != own)).collect())
+        })
+    }
+
     /// The fingerprint that a request is recorded with, and then the others that an equal one can have.
     pub fn fingerprints(&self, request: &RequestIdentity<'_>, key_arg: Option<&str>) -> Result<Vec<Digest>, Error> {
         let mut all = self.with_masker(|masker| request.fingerprints(masker, key_arg))?;

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use wildmatch::WildMatch;
 
+use super::transcript::{AgentTranscript, message_text};
 use crate::engine::{Call, Flag, State};
-use crate::session::Session;
+use crate::session::state::outline::EntryKind;
+use crate::session::{CallRef, Session, Timeline};
 use crate::util::text::{DurationError, nearest, parse_duration};
 
 const FIELDS: [&str; 11] =
@@ -41,6 +43,7 @@ struct Term {
 enum Condition {
     State(State),
     Flag(Flag),
+    Session(WildMatch),
     Glob(for<'a> fn(&'a Session, &'a Call) -> &'a str, WildMatch),
     Took(Bound<Duration>),
     Tries(Bound<usize>),
@@ -117,7 +120,7 @@ impl Condition {
             Some("contract") => glob(|_, call| call.contract().0.name(), ""),
             Some("key") => glob(|_, call| call.key.as_ref().map_or("", |key| key.as_str()), "*"),
             Some("id") => glob(|_, call| call.id.as_str(), "*"),
-            Some("session") => glob(|session, _| session.id(), "*"),
+            Some("session") => Ok(Condition::Session(WildMatch::new_case_insensitive(&format!("{value}*")))),
             Some("took") => Bound::parse(value, |span| Ok(parse_duration(span)?)).map(Condition::Took),
             Some("tries") => {
                 Bound::parse(value, |count| count.parse().map_err(|_| FilterError::NotACount(count.to_owned())))
@@ -134,6 +137,7 @@ impl Condition {
         match self {
             Condition::State(state) => call.state() == *state,
             Condition::Flag(flag) => call.has(*flag),
+            Condition::Session(glob) => glob.matches(session.id()),
             Condition::Glob(pick, glob) => glob.matches(pick(session, call)),
             Condition::Took(bound) => call.elapsed(session.now()).is_some_and(|took| bound.holds(&took)),
             Condition::Tries(bound) => bound.holds(&call.tries()),
@@ -149,9 +153,19 @@ impl Condition {
                         .payloads()
                         .answer(call)
                         .is_ok_and(|answer| answer.is_some_and(|answer| has(answer.json())))
+                    || prompt_of(session, call).is_some_and(|prompt| has(&prompt))
             }
         }
     }
+}
+
+/// What the user had last asked a coding agent for, when that made a call.
+fn prompt_of(session: &Session, call: &Call) -> Option<String> {
+    session.state.agent.as_ref()?;
+    let transcript = AgentTranscript::of(session);
+    let entry = transcript.entry_of(session.state.call_index(call.id)?)?;
+    let prompt = session.state.outline.prompt_before(entry)?;
+    transcript.message(prompt).ok().flatten().map(message_text)
 }
 
 fn one_of<T: Copy>(field: &'static str, value: &str, all: &[T], name: fn(T) -> &'static str) -> Result<T, FilterError> {
@@ -166,6 +180,44 @@ fn one_of<T: Copy>(field: &'static str, value: &str, all: &[T], name: fn(T) -> &
 impl Filter {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Like [`Filter::matches`]. A call that a transcript has too belongs to that session, and has its prompt.
+    pub fn matches_in(&self, timeline: &Timeline, call_ref: CallRef) -> bool {
+        let (session, call) = timeline.get(call_ref);
+        let transcript =
+            timeline.in_transcript(call_ref).filter(|other| *other != call_ref).map(|other| timeline.get(other));
+        let passes = |condition: &Condition| match (condition, transcript) {
+            (Condition::Session(glob), Some((transcript, _))) if glob.matches(transcript.id()) => true,
+            (Condition::Text(needle), Some((transcript, asked)))
+                if prompt_of(transcript, asked).is_some_and(|prompt| prompt.to_lowercase().contains(needle)) =>
+            {
+                true
+            }
+            _ => condition.passes(session, call),
+        };
+        self.0.iter().all(|term| term.choices.iter().any(passes) != term.is_negated)
+    }
+
+    /// Whether the filter asks only for words, and this text has them.
+    pub fn matches_text(&self, text: &str) -> bool {
+        let text = text.to_lowercase();
+        let has = |condition: &Condition| matches!(condition, Condition::Text(needle) if text.contains(needle));
+        self.0.iter().all(|term| !term.is_negated && term.choices.iter().any(has))
+    }
+
+    /// Whether one of the calls of a timeline's first session matches, or what was said in it together with its heading.
+    pub fn matches_session(&self, timeline: &Timeline, heading: &str) -> bool {
+        let transcript = AgentTranscript::of(&timeline.sessions[0]);
+        let said = transcript
+            .walk()
+            .filter(|entry| matches!(transcript.get(*entry).kind, EntryKind::Prompt | EntryKind::Text));
+        let texts = said.filter_map(|entry| transcript.message(entry).ok().flatten()).map(message_text);
+        self.matches_text(&Vec::from_iter(texts.chain([heading.to_owned()])).join("\n"))
+            || timeline
+                .order()
+                .iter()
+                .any(|call_ref| timeline.get(*call_ref).1.is_listed() && self.matches_in(timeline, *call_ref))
     }
 
     pub fn matches(&self, session: &Session, call: &Call) -> bool {

@@ -7,6 +7,7 @@ pub mod conversation;
 pub mod filter;
 pub mod http_status;
 pub mod identity;
+pub mod join;
 mod message_context;
 pub mod offering;
 pub mod own_tool;

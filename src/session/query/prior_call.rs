@@ -4,8 +4,10 @@ use serde_json::Value;
 
 use super::message_context::continues_conversation;
 use crate::engine::retry::{self, PriorCall, SessionFacts, Shape};
-use crate::engine::{Call, CallKind};
-use crate::journal::placeholder;
+use crate::engine::{Call, CallKind, CommandClass};
+use crate::import::observed::{Arguments, ObservedCall};
+use crate::import::tool_use::ToolUse;
+use crate::journal::{Event, Record, placeholder};
 use crate::protocol::mcp::key;
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
@@ -28,6 +30,10 @@ impl Session {
         prior
     }
 
+    pub fn shape_of(&self, call: &Call) -> Option<Shape> {
+        shape_of(self, call)
+    }
+
     /// A new request's arguments without what a client may make up anew each time, or `None` if they have none of that.
     ///
     /// Such a client never sends an equal request, so a challenge is kept under the fingerprint of these arguments.
@@ -43,12 +49,28 @@ impl Session {
 
 /// The shape of a call's arguments as they are on disk, so that it tells no more than the recording does.
 ///
-/// An imported call whose trace lacks the arguments has none.
+/// An imported call whose trace lacks the arguments has none. Of an agent's own tools, only a remote write has one.
 pub fn shape_of(session: &Session, call: &Call) -> Option<Shape> {
-    (!call.gaps.arguments).then(|| match recorded_arguments(session, call) {
+    let is_compared = call.rules.class.is_none_or(|class| class == CommandClass::RemoteWrite);
+    (is_compared && !call.gaps.arguments).then(|| match recorded_arguments(session, call) {
+        Some(arguments) if call.rules.class.is_some() => shape_of_commands(session, call, &arguments),
         Some(arguments) => Shape::of(call.kind(), &arguments, &is_hidden),
         None => Shape::hidden(),
     })
+}
+
+/// The line is parsed again from what was recorded, since masking could miss a secret in a line that is taken apart.
+fn shape_of_commands(session: &Session, call: &Call, arguments: &Value) -> Shape {
+    let read = |record: Record<'_>| {
+        if let Event::Observed(observed) = record.event { observed.directory } else { String::new() }
+    };
+    let observed = ObservedCall {
+        arguments: Arguments::Exact(arguments.to_string()),
+        directory: session.rows().read(call.arguments, read).unwrap_or_default(),
+        ..ObservedCall::of_tool(&call.target.peer, &call.target.name)
+    };
+    let writes = ToolUse::of(&observed).command.and_then(|command| command.identity());
+    Shape::of_commands(&writes.unwrap_or_default(), &is_hidden)
 }
 
 /// The shape of a recorded call, as the request that is compared with earlier ones.
@@ -79,6 +101,6 @@ fn recorded_arguments(session: &Session, call: &Call) -> Option<Value> {
     Some(key::without(parse_bounded(&json).ok()?, &key_at))
 }
 
-fn is_hidden(text: &str) -> bool {
+pub(super) fn is_hidden(text: &str) -> bool {
     mask::holds_ours(text) || placeholder::contains_placeholder(text)
 }

@@ -238,7 +238,8 @@ impl Stats {
         let (session, call) = timeline.get(timeline.full_order()[position]);
         // A call that is over does not depend on the time.
         let now = session.state.last_moment().steady;
-        let sample = (call.is_listed() && filter.matches(session, call)).then(|| self.sample(timeline, call, now));
+        let sample = (call.is_listed() && filter.matches_in(timeline, timeline.order()[position]))
+            .then(|| self.sample(timeline, call, now));
         self.samples.resize(self.samples.len().max(position + 1), None);
         let earlier = std::mem::replace(&mut self.samples[position], sample);
         if earlier != sample {

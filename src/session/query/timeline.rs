@@ -1,9 +1,11 @@
 //! Several sessions as one list of calls, oldest first.
 
 use std::num::NonZeroU64;
+use std::path::PathBuf;
 
 use hashbrown::HashMap;
 
+use super::join::{Joins, Source};
 use super::recurrence::{Link, OrderedCalls, Recurrences};
 use crate::engine::{Call, CallId, CallIndex, TaskPhase, Time};
 use crate::session::Session;
@@ -38,6 +40,7 @@ pub struct Timeline {
     /// How many of each session's calls have been merged.
     merged: Vec<usize>,
     recurrences: Recurrences,
+    joins: Joins,
     /// The latest copy of each call that one tap has taken over from another.
     latest_generations: HashMap<CallId, u16>,
     /// The latest calls in each distributed trace, and the tree that they make across sessions.
@@ -51,6 +54,33 @@ impl Timeline {
         let mut timeline = Timeline { sessions, ..Timeline::default() };
         timeline.merge();
         timeline
+    }
+
+    /// A timeline of the calls in some sessions, each as the best of the recordings at `evidence` shows it.
+    ///
+    /// A recording that cannot be read only costs its evidence.
+    pub fn with_evidence(mut sessions: Vec<Session>, evidence: &[PathBuf]) -> Timeline {
+        let listed = sessions.len();
+        sessions.extend(evidence.iter().filter_map(|path| Session::load(path).ok()));
+        let mut timeline = Timeline::new(sessions);
+        for position in 0..timeline.order.len() {
+            let call_ref = timeline.order[position];
+            if call_ref.session as usize >= listed && timeline.in_transcript(call_ref).is_none() {
+                timeline.call_mut(call_ref).hide();
+            }
+        }
+        timeline
+    }
+
+    /// The call that stands for this one in lists, and has its verdict. That is another if a better source saw it too.
+    pub fn counterpart(&self, call_ref: CallRef) -> CallRef {
+        self.joins.winner(call_ref)
+    }
+
+    /// A call as an agent's own file has it, which is the call itself if it comes from such a file.
+    pub fn in_transcript(&self, call_ref: CallRef) -> Option<CallRef> {
+        let is_own = Source::of(self.get(call_ref).0) == Some(Source::Transcript);
+        if is_own { Some(call_ref) } else { self.joins.transcript_call(call_ref) }
     }
 
     /// The calls that have begun by the moment that is shown, oldest first.
@@ -249,17 +279,27 @@ impl Timeline {
     /// Sets the flags that show only beside other calls, given that the calls from a position on are new there.
     fn find_recurrences(&mut self, first_new: usize) {
         let mut calls = OrderedCalls { sessions: &mut self.sessions, order: &self.order };
+        let mut joined = Vec::new();
         if !self.recurrences.is_up_to_date(calls.sessions) {
             // Each call is examined once, so that has to be by all that is known, whatever moment is shown.
             let shown = Vec::from_iter(calls.sessions.iter().map(|session| session.state.rewind_point()));
             for session in calls.sessions.iter_mut() {
                 session.state.rewind_unnoticed(None);
             }
+            joined = self.joins.update(&mut calls, first_new);
             self.recurrences.update(&mut calls, first_new);
             for (session, point) in calls.sessions.iter_mut().zip(shown) {
                 session.state.rewind_unnoticed(point);
             }
         }
         self.recurrences.links.refresh(&mut calls);
+        for hidden in joined {
+            let winner = self.counterpart(hidden);
+            let parent = self.parent(hidden).filter(|parent| self.opened(*parent) < self.opened(winner));
+            if let Some(parent) = parent.filter(|_| self.get(winner).1.parent.is_none()) {
+                self.set_parent(winner, parent);
+                self.call_mut(winner).is_step = true;
+            }
+        }
     }
 }

@@ -133,7 +133,12 @@ impl SessionState {
                 self.is_guard = tap.guard;
                 self.tap_rules = TapRuleSet::new(tap.rules);
             }
-            Event::Agent(agent) => self.agent.get_or_insert_default().update(*agent),
+            Event::Agent(agent) => {
+                self.agent.get_or_insert_default().update(*agent);
+                if let Some(eviction) = &mut self.eviction {
+                    eviction.keep_all();
+                }
+            }
             Event::Breakpoints(breakpoints) => self.breakpoints = breakpoints,
             other => decisions::apply(&mut context, other),
         }

@@ -18,6 +18,11 @@ impl Eviction {
         Eviction { is_wanted: Box::new(is_wanted), evicted_work: 0, was_premature: false }
     }
 
+    /// Evicts nothing more. Any call of an agent may be joined with another session's, or be a later call's parent.
+    pub(super) fn keep_all(&mut self) {
+        self.is_wanted = Box::new(|_| true);
+    }
+
     /// How many calls of work were evicted, or `None` if one of them was still needed.
     pub fn finish(self) -> Option<usize> {
         (!self.was_premature).then_some(self.evicted_work)

@@ -42,8 +42,8 @@ use crate::engine::{Call, CallId, CallIndex, Digest, Key, Moment, Round, TaskId,
 use crate::journal::{Breakpoints, LinkId};
 use crate::protocol::{a2a, mcp};
 pub use callers::environment_digest;
-pub(super) use eviction::Eviction;
 pub use decoders::{ObservedIndex, OpenAttempt};
+pub(super) use eviction::Eviction;
 pub use methods::kind_of;
 pub use peers::{Health, PeerProtocol, PeerState};
 pub use problem_marks::ProblemKind;

@@ -89,6 +89,8 @@ pub struct Outline {
     unattached: HashMap<Box<str>, Vec<EntryIndex>>,
     /// The tokens of the whole session, after each record that changed them.
     totals: Vec<(RecordRef, TokenCounts)>,
+    /// What the user typed, in order.
+    prompts: Vec<EntryIndex>,
     has_messages: bool,
 }
 
@@ -116,6 +118,11 @@ impl Outline {
     /// The children of an entry, or for `None` the roots.
     pub fn children(&self, parent: Option<EntryIndex>) -> &[EntryIndex] {
         parent.map_or(&self.roots[..], |parent| self.children.get(&parent).map_or(&[], Vec::as_slice))
+    }
+
+    /// The user's latest prompt before an entry.
+    pub fn prompt_before(&self, index: EntryIndex) -> Option<EntryIndex> {
+        self.prompts[..self.prompts.partition_point(|prompt| *prompt < index)].last().copied()
     }
 
     /// An entry's ancestors, the nearest first.
@@ -237,6 +244,7 @@ impl Outline {
     fn push(&mut self, record: RecordRef, parent: Option<EntryIndex>, kind: EntryKind) -> EntryIndex {
         let index = EntryIndex(self.entries.len() as u32);
         self.entries.push(OutlineEntry { record, parent, kind });
+        self.prompts.extend((kind == EntryKind::Prompt && parent.is_none()).then_some(index));
         match parent {
             Some(parent) => self.children.entry(parent).or_default().push(index),
             None => self.roots.push(index),

@@ -1,8 +1,10 @@
 //! The user's own sessions: one recording each, in one directory.
 
+pub mod agent_summaries;
 pub mod bare_replies;
 pub mod copy;
 mod database;
+pub mod hook_state;
 pub mod index;
 mod lock;
 mod markers;

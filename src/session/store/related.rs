@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::writes::WriteIndex;
 use super::{Listing, Store, file_name};
 use crate::engine::retry::RECENT;
-use crate::session::{Session, Timeline, timestamp};
+use crate::session::{Session, Source, Timeline, timestamp};
 
 impl Store {
     /// A timeline of a session, which comes first, and of the sessions that are [related](Store::related_paths) to it.
@@ -17,6 +17,26 @@ impl Store {
     pub fn timeline_around(&self, session: Session) -> Timeline {
         let others = self.related_paths(&[&session]).into_iter().filter_map(|path| Session::load(&path).ok());
         Timeline::new(std::iter::once(session).chain(others).collect())
+    }
+
+    /// The user's own sessions that may have seen the calls in some agents' transcripts.
+    pub fn evidence_for(&self, sessions: &[&Session]) -> Vec<PathBuf> {
+        if !sessions.iter().any(|session| Source::of(session) == Some(Source::Transcript)) {
+            return Vec::new();
+        }
+        Store::evidence_among(&self.list(drop).unwrap_or_default(), sessions)
+    }
+
+    pub(in crate::session) fn evidence_among(own: &[Listing], sessions: &[&Session]) -> Vec<PathBuf> {
+        let transcripts = sessions.iter().filter(|session| Source::of(session) == Some(Source::Transcript));
+        let span = |session: &&Session| (session.started(), timestamp(session.state.last_moment().wall + RECENT));
+        let spans = Vec::from_iter(transcripts.map(span));
+        let given: HashSet<&str> = sessions.iter().map(|session| session.id()).collect();
+        let overlaps = |own: &&Listing| {
+            spans.iter().any(|(started, ended)| own.summary.started <= *ended && *started <= last_change(own))
+        };
+        let others = own.iter().filter(|own| !given.contains(&*own.summary.id));
+        others.filter(overlaps).map(|own| own.path.clone()).collect()
     }
 
     /// The user's other sessions that may hold a write that one of `sessions` resends, a write that resends one of

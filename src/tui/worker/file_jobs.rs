@@ -93,8 +93,13 @@ fn check(loader: &ConfigLoader, files: &[PathBuf]) -> Result<Reply> {
     let describe_rules = |rules: &[Rule]| names(rules).replace('_', " ");
     let rule_names = describe_rules(&Rule::DEFAULT);
     let mut findings = ReportBuilder::default();
-    let check =
-        Check::run(&Store { home: loader.home.clone() }, files, &FailOn::Default, Mask::new(loader.load()?.mask))?;
+    let check = Check::run(
+        &Store { home: loader.home.clone() },
+        files,
+        |_, error| Err(error),
+        &FailOn::Default,
+        Mask::new(loader.load()?.mask),
+    )?;
     for (list, mark, tone) in [(&check.findings, "✗", Severity::Bad), (&check.warnings, "!", Severity::Doubt)] {
         for finding in list {
             findings.add(|| {

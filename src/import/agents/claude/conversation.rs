@@ -60,7 +60,9 @@ fn without_hidden_elements(text: &str) -> String {
 
 pub fn of_assistant(line: &Fields<'_>, block: &Fields<'_>) -> Option<MessagePart> {
     match &*block.text("type") {
-        "text" if line.get("isApiErrorMessage").is_true() => Some(MessagePart::Notice { text: block.text("text").into() }),
+        "text" if line.get("isApiErrorMessage").is_true() => {
+            Some(MessagePart::Notice { text: block.text("text").into() })
+        }
         "text" => Some(MessagePart::Text { text: block.text("text").into() }),
         "thinking" => Some(MessagePart::Thinking { text: block.text("thinking").into() }),
         _ => None,
@@ -78,5 +80,6 @@ pub fn usage(usage: Node<'_>) -> Option<TokenCounts> {
     let count = |name: &str| fields.get(name).count();
     let cached = count("cache_read_input_tokens");
     let input = count("input_tokens").saturating_add(count("cache_creation_input_tokens")).saturating_add(cached);
-    Some(TokenCounts { input, cached, output: count("output_tokens") }).filter(|counts| *counts != TokenCounts::default())
+    Some(TokenCounts { input, cached, output: count("output_tokens") })
+        .filter(|counts| *counts != TokenCounts::default())
 }

@@ -25,7 +25,7 @@ pub fn read(input: &str) -> Result<HookEvent, HookInputError> {
         _ => HookEventKind::Other,
     };
     let can_ask = ASKING_MODES.contains(&&*fields.text("permission_mode"));
-    Ok(HookEvent { can_ask, can_rewrite: true, ..hook::event(&fields, kind) })
+    Ok(HookEvent { can_ask, rewriting: hook::Rewriting::Replaces, ..hook::event(&fields, kind) })
 }
 
 fn outcome_of(fields: &Fields<'_>, call: &ObservedCall, is_error: bool) -> Outcome {
@@ -53,9 +53,7 @@ pub fn write_reply(input: &str, reply: &HookReply) -> HookOutput {
         HookReply::Deny { reason } => hook::permission_output(input, "deny", reason),
         HookReply::Ask { reason } => hook::permission_output(input, "ask", reason),
         // With no `permissionDecision`, the new input goes through the agent's own permission checks.
-        HookReply::Rewrite { arguments, reason } => {
-            hook::specific_output(input, json!({"updatedInput": arguments, "additionalContext": reason}))
-        }
+        HookReply::Rewrite { arguments, .. } => hook::specific_output(input, json!({"updatedInput": arguments})),
         HookReply::Inform { text } => hook::specific_output(input, json!({"additionalContext": text})),
     }
 }

@@ -31,7 +31,8 @@ const INTERRUPTED_PREFIXES: [&str; 6] = [
 ];
 /// Only the permission prompt takes feedback, so a call that was refused with any had not begun.
 const FEEDBACK: [&str; 2] = ["To tell you how to proceed, the user said:", "The user provided the following reason"];
-const DROPPED_PREFIXES: [&str; 3] = ["<tool_use_error>Sibling tool call", "<tool_use_error>Cancelled", "[Tool result missing"];
+const DROPPED_PREFIXES: [&str; 3] =
+    ["<tool_use_error>Sibling tool call", "<tool_use_error>Cancelled", "[Tool result missing"];
 
 /// A result, as a transcript or a hook has it.
 pub struct ToolResult<'a> {

@@ -16,7 +16,8 @@ const LOCAL: [&str; 18] = [
     "Skill", "SlashCommand", "StructuredOutput", "TaskCreate", "TaskStop", "TaskUpdate", "TeamCreate", "TeamDelete",
     "TodoWrite", "Workflow",
 ];
-const SUBJECTS: [&str; 9] = ["file_path", "pattern", "url", "query", "path", "skill", "command", "subject", "notebook_path"];
+const SUBJECTS: [&str; 9] =
+    ["file_path", "pattern", "url", "query", "path", "skill", "command", "subject", "notebook_path"];
 
 pub fn action(tool: &str, arguments: &str) -> ToolAction {
     let fields = Node::parse(arguments).fields();
@@ -33,7 +34,9 @@ pub fn action(tool: &str, arguments: &str) -> ToolAction {
             ToolAction::Command { line: text("command"), directory: None }
         }
         "Edit" | "NotebookEdit" => ToolAction::Edit(vec![replace(&fields)]),
-        "MultiEdit" => ToolAction::Edit(fields.get("edits").items().iter().map(|edit| replace(&edit.fields())).collect()),
+        "MultiEdit" => {
+            ToolAction::Edit(fields.get("edits").items().iter().map(|edit| replace(&edit.fields())).collect())
+        }
         "Write" => ToolAction::Edit(vec![FileEdit::Write { path: path(), content: text("content") }]),
         "Task" | "Agent" => ToolAction::Subagent { description: fields.any(&["description", "prompt"]).text().into() },
         _ if READS.contains(&tool) => ToolAction::Read { subject: subject() },

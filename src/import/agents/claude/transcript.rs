@@ -112,7 +112,10 @@ impl ClaudeImporter {
                 self.finish_call(block, beside, sink);
             } else if block.text("type").ends_with("tool_use") {
                 self.start_call(block, &place, sink);
-            } else if kind == "assistant" && is_new && let Some(part) = conversation::of_assistant(line, block) {
+            } else if kind == "assistant"
+                && is_new
+                && let Some(part) = conversation::of_assistant(line, block)
+            {
                 sink.report_message(self.now, &place.thread, part);
             }
         }
@@ -138,7 +141,8 @@ impl ClaudeImporter {
                 }
             }
             "system" if line.text("subtype") == "compact_boundary" => {
-                self.compacted_tokens = Some(line.get("compactMetadata").get("preTokens").count()).filter(|count| *count > 0);
+                self.compacted_tokens =
+                    Some(line.get("compactMetadata").get("preTokens").count()).filter(|count| *count > 0);
             }
             "custom-title" | "ai-title" => {
                 let title = line.any(&["customTitle", "aiTitle"]).text().into();
@@ -225,7 +229,9 @@ impl ClaudeImporter {
         if self.companion.is_none() && !place.thread.is_main() {
             self.seen.add_message((&place.thread, "call", &id));
         }
-        if report.is_built_in && let ToolAction::Subagent { .. } = tools::action(&name, "{}") {
+        if report.is_built_in
+            && let ToolAction::Subagent { .. } = tools::action(&name, "{}")
+        {
             let input = block.get("input").fields();
             let title = input.any(&["subagent_type", "description"]).text().into();
             self.subagents.add_call(&id, self.now, title, &input.text("prompt"));
@@ -265,7 +271,7 @@ impl ClaudeImporter {
         };
         self.subagents.link(&result.details.text("agentId"), &id);
         if let Some(notice) = result.background_notice(&report).or(background_notice) {
-            report.move_to_background();
+            report.end(self.now, Outcome::backgrounded());
             if !self.background.iter().any(|known| *known == id) {
                 self.background.push(id.to_string());
             }
@@ -308,20 +314,24 @@ impl ClaudeImporter {
         let nested = details.get("task").fields();
         let task = if nested.has("status") { &nested } else { details };
         let summary = format!("exit code {}", task.text("exitCode"));
-        let summary = if task.get("exitCode").is_some() { summary.into() } else { task.any(&["result", "output"]).text() };
+        let summary =
+            if task.get("exitCode").is_some() { summary.into() } else { task.any(&["result", "output"]).text() };
         self.end_background_call(["", &task.any(&["task_id", "shellId"]).text()], &task.text("status"), &summary, sink);
     }
 
     fn end_background_call(&mut self, [call, task]: [&str; 2], status: &str, summary: &str, sink: &mut Sink) {
         let names_task = |notice: &str| {
-            !task.is_empty() && notice.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).any(|word| word == task)
+            !task.is_empty()
+                && notice.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).any(|word| word == task)
         };
         let is_named = |id: &String| {
             id == call || self.open.get(id).and_then(|open| open.background_notice.as_deref()).is_some_and(names_task)
         };
         let Some(position) = self.background.iter().position(is_named) else { return };
         let open = self.open.get(&self.background[position]);
-        let Some(outcome) = open.and_then(|open| outcome::of_notification(&open.report, status, summary)) else { return };
+        let Some(outcome) = open.and_then(|open| outcome::of_notification(&open.report, status, summary)) else {
+            return;
+        };
         if let Some(OpenCall { mut report, .. }) = self.open.remove(&self.background.remove(position)) {
             report.end(self.now, outcome);
             sink.report(&report);
@@ -348,7 +358,8 @@ impl Importer for ClaudeImporter {
         if self.session.agent.is_empty() && line.has("message") {
             self.own_agent = (is_sidechain && self.companion.is_none()).then(|| agent.clone());
             let id = sink.session.clone().unwrap_or_default();
-            self.session = AgentSession { agent: NAME.into(), id, directory: self.directory.clone(), title: String::new() };
+            self.session =
+                AgentSession { agent: NAME.into(), id, directory: self.directory.clone(), ..AgentSession::default() };
             sink.report_session(self.now, self.session.clone());
         }
         self.read_line(&line, &agent, sink);

@@ -27,7 +27,8 @@ pub fn part(kind: &str, item: &Fields<'_>, is_event: bool) -> Option<MessagePart
     };
     Some(match (kind, &*item.text("role")) {
         ("message", "user") => {
-            let text = Some(text()).filter(|text| !CONTEXT_STARTS.iter().any(|start| text.trim_start().starts_with(start)))?;
+            let text =
+                Some(text()).filter(|text| !CONTEXT_STARTS.iter().any(|start| text.trim_start().starts_with(start)))?;
             MessagePart::Prompt { text }
         }
         ("message", "assistant") => MessagePart::Text { text: text() },

@@ -32,7 +32,8 @@ pub fn running_id(output: Node<'_>) -> Option<String> {
     let text = text_of(output.get("content").or(output));
     let mut heading = prefix_of(&text).lines().take_while(|line| *line != "Output:");
     heading.find_map(|line| {
-        let id = line.strip_prefix("Process running with session ID ").or(line.strip_prefix("Script running with cell ID "));
+        let id =
+            line.strip_prefix("Process running with session ID ").or(line.strip_prefix("Script running with cell ID "));
         id.map(|id| id.trim().to_owned())
     })
 }
@@ -55,7 +56,9 @@ pub fn of_event(item: &Fields<'_>, call: &ObservedCall) -> Option<Outcome> {
         classify_error_text(&error.string().unwrap_or(error.json().into()))
     } else if is_built_in && code == Some(124.0) {
         Outcome::timed_out(String::new())
-    } else if tools::is_command(call) && let Some(code) = code {
+    } else if tools::is_command(call)
+        && let Some(code) = code
+    {
         exited(code, &output.text())
     } else if is_built_in && (code.is_some() || has_failed || status == "completed" || item.has("success")) {
         Outcome::from_content(output, has_failed || code.is_some_and(|code| code != 0.0))

@@ -81,7 +81,13 @@ impl CodexImporter {
     /// A call of the current thread that begins now.
     fn here(&self, call: ObservedCall) -> ObservedCall {
         let Thread { id, parent, directory, .. } = &self.thread;
-        ObservedCall { started: self.now, thread: id.clone(), parent: parent.clone(), directory: directory.clone(), ..call }
+        ObservedCall {
+            started: self.now,
+            thread: id.clone(),
+            parent: parent.clone(),
+            directory: directory.clone(),
+            ..call
+        }
     }
 
     fn say(&mut self, part: MessagePart, sink: &mut Sink) {
@@ -148,7 +154,7 @@ impl CodexImporter {
         let running_id = outcome::running_id(output).filter(|_| report.is_built_in);
         match (running_id, polled.filter(|polled| self.running.contains_key(polled))) {
             (Some(running_id), None) if tools::is_command(&report) || report.name == "exec" => {
-                report.move_to_background();
+                report.end(self.now, Outcome::backgrounded());
                 self.running.insert(running_id, id.to_string());
                 self.thread.turn.retain(|open| *open != id);
                 self.open.insert(id.into(), report);
@@ -331,7 +337,10 @@ impl Importer for CodexImporter {
         if !std::mem::replace(&mut self.has_session, true) {
             let id = if outer == "session_meta" { id.clone() } else { item.text("thread_id") };
             let directory = self.thread.directory.clone();
-            sink.report_session(self.now, AgentSession { agent: NAME.into(), id: id.into(), directory, title: String::new() });
+            sink.report_session(
+                self.now,
+                AgentSession { agent: NAME.into(), id: id.into(), directory, ..AgentSession::default() },
+            );
         }
         self.thread.parent = self.subagents.enter(&self.thread.id, self.now, "", sink);
         let said = conversation::part(if outer == "compacted" { &outer } else { &kind }, &item, outer == "event_msg");
@@ -370,7 +379,9 @@ impl Importer for CodexImporter {
                 let inner = item.get("item").fields();
                 let stage = if kind.ends_with("completed") { Stage::End } else { Stage::Begin };
                 self.read_event(&inner.text("type"), &inner, stage, sink);
-                if kind == "item.completed" && let Some(part) = conversation::part(&inner.text("type"), &inner, false) {
+                if kind == "item.completed"
+                    && let Some(part) = conversation::part(&inner.text("type"), &inner, false)
+                {
                     self.say(part, sink);
                 }
             }

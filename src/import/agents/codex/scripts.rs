@@ -35,12 +35,19 @@ impl Scripts {
             directory: script.directory.clone(),
             ..call
         };
-        let calls = code.match_indices("tools.").take(MAX_CALLS).filter_map(|(at, found)| call_at(&code[at + found.len()..]));
+        let calls =
+            code.match_indices("tools.").take(MAX_CALLS).filter_map(|(at, found)| call_at(&code[at + found.len()..]));
         let unseen = calls.filter(|call| !call.is_built_in || tools::is_command(call)).map(in_script).collect();
         if self.0.len() == MAX_SCRIPTS {
             self.0.remove(0);
         }
-        self.0.push(Script { id: script.source_id.clone(), started: script.started, ended: None, unseen, has_calls: false });
+        self.0.push(Script {
+            id: script.source_id.clone(),
+            started: script.started,
+            ended: None,
+            unseen,
+            has_calls: false,
+        });
     }
 
     /// The id of the script that made a call which has just ended.

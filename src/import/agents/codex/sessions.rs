@@ -28,7 +28,11 @@ pub fn is_companion(path: &Path) -> bool {
 
 pub fn companions(path: &Path) -> Vec<PathBuf> {
     let near = rollouts_near(path);
-    by_session(&near).into_iter().find(|(session, _)| id_of(session) == id_of(path)).map(|(_, all)| all).unwrap_or_default()
+    by_session(&near)
+        .into_iter()
+        .find(|(session, _)| id_of(session) == id_of(path))
+        .map(|(_, all)| all)
+        .unwrap_or_default()
 }
 
 /// The rollouts of the same home, or else those in the same directory.

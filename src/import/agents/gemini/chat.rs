@@ -15,7 +15,7 @@ use crate::import::observed::{Arguments, ObservedCall, Outcome, text_of};
 use crate::import::scan::{Layout, RawRecord};
 use crate::import::seen_ids::SeenCalls;
 use crate::import::sink::Sink;
-use crate::journal::{AgentSession, MessagePart, ReportedOutcomeKind, ThreadId, TokenCounts};
+use crate::journal::{AgentSession, MessagePart, ThreadId, TokenCounts};
 
 pub const FORMAT: Format =
     Format { name: NAME, layout: Layout::Sequence, detect, new: || Ok(Box::<GeminiImporter>::default()) };
@@ -54,7 +54,9 @@ impl GeminiImporter {
             }
             "gemini" => {
                 parts.push(MessagePart::Turn { model: String::new() });
-                let thought = |thought: Node<'_>| format!("**{}**\n{}", thought.get("subject").text(), thought.get("description").text());
+                let thought = |thought: Node<'_>| {
+                    format!("**{}**\n{}", thought.get("subject").text(), thought.get("description").text())
+                };
                 let thoughts = message.get("thoughts").items().into_iter().map(thought);
                 parts.extend(thoughts.map(|text| MessagePart::Thinking { text }));
                 parts.push(MessagePart::Text { text });
@@ -107,21 +109,20 @@ impl GeminiImporter {
         }
         let Some(mut report) = self.open.remove(&key) else { return };
         let parts = call.get("result").items();
-        let response = parts.first().map(|part| part.get("functionResponse").get("response")).unwrap_or_default().fields();
+        let response =
+            parts.first().map(|part| part.get("functionResponse").get("response")).unwrap_or_default().fields();
         let is_error = status != "success" || response.get("error").is_some();
         let text = response.any(&["error", "output"]).or(call.get("resultDisplay")).text();
         let outcome = match outcome::of_result(&report, &text, is_error) {
             outcome @ Outcome::Reported(..) => outcome,
-            _ if status == "cancelled" => Outcome::quit("it was cancelled, and the session does not show whether it had begun"),
+            _ if status == "cancelled" => {
+                Outcome::quit("it was cancelled, and the session does not show whether it had begun")
+            }
             outcome => outcome,
         };
         // A hook may have rewritten the arguments since the call was scheduled.
         report.arguments = arguments;
-        if matches!(outcome, Outcome::Reported(ReportedOutcomeKind::Noted, _)) {
-            report.move_to_background();
-        } else {
-            report.end(self.now.next(call.get("timestamp").time()), outcome);
-        }
+        report.end(self.now.next(call.get("timestamp").time()), outcome);
         sink.report(&report);
     }
 
@@ -139,7 +140,10 @@ impl Importer for GeminiImporter {
             self.now = self.now.next(line.get("startTime").time());
             self.id = line.text("sessionId").into();
             let (id, directory) = (self.id.clone(), self.directory.clone());
-            sink.report_session(self.now, AgentSession { agent: NAME.into(), id, directory, title: String::new() });
+            sink.report_session(
+                self.now,
+                AgentSession { agent: NAME.into(), id, directory, ..AgentSession::default() },
+            );
         }
         if line.has("type") {
             self.read_message(&line, sink);

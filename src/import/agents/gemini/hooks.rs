@@ -23,16 +23,14 @@ pub fn read(input: &str) -> Result<HookEvent, HookInputError> {
         "AfterAgent" | "SessionEnd" => HookEventKind::TurnEnded,
         _ => HookEventKind::Other,
     };
-    Ok(HookEvent { transcript: None, ..hook::event(&fields, kind) })
+    Ok(HookEvent { transcript: None, rewriting: hook::Rewriting::Merges, ..hook::event(&fields, kind) })
 }
 
-/// Gemini CLI merges new arguments into the old ones, so an edit that removes one would not be what runs.
 pub fn write_reply(input: &str, reply: &HookReply) -> HookOutput {
     match reply {
         HookReply::Continue => None,
-        HookReply::Deny { reason } | HookReply::Ask { reason } | HookReply::Rewrite { reason, .. } => {
-            Some(json!({"decision": "deny", "reason": reason}))
-        }
+        HookReply::Deny { reason } | HookReply::Ask { reason } => Some(json!({"decision": "deny", "reason": reason})),
+        HookReply::Rewrite { arguments, .. } => hook::specific_output(input, json!({"tool_input": arguments})),
         HookReply::Inform { text } => hook::specific_output(input, json!({"additionalContext": text})),
     }
 }

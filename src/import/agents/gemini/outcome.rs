@@ -20,7 +20,8 @@ const NOT_SENT_PREFIXES: [&str; 9] = [
 const CANCELLED_PREFIXES: [&str; 3] = ["[Operation Cancelled]", "Command was cancelled by user", "Tool call cancelled"];
 const BACKGROUND_PREFIXES: [&str; 2] = ["Command is running in background", "Command moved to background"];
 /// The lines that follow a command's output.
-const TRAILERS: [&str; 6] = ["Error: ", "Exit Code: ", "Signal: ", "Background PIDs: ", "Process Group PGID: ", "Stderr: "];
+const TRAILERS: [&str; 6] =
+    ["Error: ", "Exit Code: ", "Signal: ", "Background PIDs: ", "Process Group PGID: ", "Stderr: "];
 
 pub fn of_result(call: &ObservedCall, text: &str, is_error: bool) -> Outcome {
     let text = without_envelope(text);
@@ -46,14 +47,18 @@ pub fn of_result(call: &ObservedCall, text: &str, is_error: bool) -> Outcome {
 
 /// Gemini CLI wraps what a tool returns in an element that marks it as untrusted, once for each block.
 fn without_envelope(text: &str) -> &str {
-    let inner = || text.strip_prefix("<untrusted_context")?.split_once(">\n")?.1.trim_end().strip_suffix("</untrusted_context>");
+    let inner = || {
+        text.strip_prefix("<untrusted_context")?.split_once(">\n")?.1.trim_end().strip_suffix("</untrusted_context>")
+    };
     inner().map_or(text, str::trim_end)
 }
 
 fn command_exit(text: &str, is_error: bool) -> Outcome {
     let mut output = text;
     let mut code = (!is_error).then_some(0);
-    while let Some((before, last)) = output.rsplit_once('\n').filter(|(_, last)| TRAILERS.iter().any(|name| last.starts_with(name))) {
+    while let Some((before, last)) =
+        output.rsplit_once('\n').filter(|(_, last)| TRAILERS.iter().any(|name| last.starts_with(name)))
+    {
         if last.strip_prefix("Signal: ").is_some_and(|signal| signal != "(none)" && signal != "0") {
             return Outcome::lost(format!("it was ended ({last})"));
         }
@@ -65,7 +70,11 @@ fn command_exit(text: &str, is_error: bool) -> Outcome {
         output = before;
     }
     let output = output.split_once("Output: ").map_or(output, |(_, printed)| printed);
-    Outcome::Exited(CommandExit { code, is_error, output: if output == "(empty)" { String::new() } else { output.into() } })
+    Outcome::Exited(CommandExit {
+        code,
+        is_error,
+        output: if output == "(empty)" { String::new() } else { output.into() },
+    })
 }
 
 /// The error quotes the call's arguments and then the response, as JSON.

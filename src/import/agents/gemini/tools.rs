@@ -18,7 +18,8 @@ const SUBAGENTS: [&str; 5] = ["invoke_agent", "delegate_to_agent", "codebase_inv
 
 /// A call of a tool, by its name and by the title under which an MCP tool is shown: `TOOL (SERVER MCP Server)`.
 pub fn named(name: &str, title: &str) -> ObservedCall {
-    let titled = title.strip_suffix(" MCP Server)").and_then(|rest| rest.split_once(" (")).map(|(tool, peer)| (peer, tool));
+    let titled =
+        title.strip_suffix(" MCP Server)").and_then(|rest| rest.split_once(" (")).map(|(tool, peer)| (peer, tool));
     let prefixed = || name.strip_prefix("mcp_")?.split_once('_');
     match titled.or_else(prefixed).or_else(|| name.split_once("__")) {
         Some((peer, name)) => ObservedCall { peer: peer.into(), name: name.into(), ..ObservedCall::default() },
@@ -36,9 +37,11 @@ pub fn action(tool: &str, arguments: &str) -> ToolAction {
             let directory = fields.any(&["dir_path", "directory"]).string().map(String::from);
             ToolAction::Command { line: text("command"), directory }
         }
-        "replace" => {
-            ToolAction::Edit(vec![FileEdit::Replace { path: subject(), old: text("old_string"), new: text("new_string") }])
-        }
+        "replace" => ToolAction::Edit(vec![FileEdit::Replace {
+            path: subject(),
+            old: text("old_string"),
+            new: text("new_string"),
+        }]),
         "write_file" => ToolAction::Edit(vec![FileEdit::Write { path: subject(), content: text("content") }]),
         _ if SUBAGENTS.contains(&tool) => {
             ToolAction::Subagent { description: fields.any(&["prompt", "objective", "request"]).text().into() }

@@ -61,7 +61,8 @@ impl DatabaseFeed {
     /// Returns `None` unless the path is `DATABASE/ID`.
     pub fn at(path: &Path) -> Option<DatabaseFeed> {
         let database = path.parent().filter(|parent| database::is_database(parent))?.to_owned();
-        let session = AgentSession { agent: NAME.into(), id: path.file_name()?.to_str()?.into(), ..AgentSession::default() };
+        let session =
+            AgentSession { agent: NAME.into(), id: path.file_name()?.to_str()?.into(), ..AgentSession::default() };
         Some(DatabaseFeed { database, session, ..DatabaseFeed::default() })
     }
 
@@ -105,7 +106,11 @@ impl DatabaseFeed {
         };
         let parent = self.subagents.enter(&part.thread, self.now, &part.data.text("text"), sink);
         if part.message.text("role") == "assistant" && self.seen.add_message(part.message_id) {
-            sink.report_message(self.now, &part.thread, MessagePart::Turn { model: part.message.text("modelID").into() });
+            sink.report_message(
+                self.now,
+                &part.thread,
+                MessagePart::Turn { model: part.message.text("modelID").into() },
+            );
         }
         if part.data.text("type") == "tool" {
             self.read_call(&part, parent, sink);
@@ -140,7 +145,9 @@ impl DatabaseFeed {
                 directory: directory.map_or_else(|| self.session.directory.clone(), String::from),
                 ..tools::named(&part.data.text("tool"), &[])
             };
-            if call.is_built_in && let ToolAction::Subagent { .. } = tools::action(&call.name, "{}") {
+            if call.is_built_in
+                && let ToolAction::Subagent { .. } = tools::action(&call.name, "{}")
+            {
                 let input = state.get("input").fields();
                 self.subagents.add_call(&id, self.now, input.text("subagent_type").into(), &input.text("prompt"));
             }

@@ -10,7 +10,8 @@ pub fn read(input: &str) -> Result<HookEvent, HookInputError> {
     let (fields, name) = hook::parse(input, "hook")?;
     let call = || {
         let name = fields.get("tool").string().ok_or(HookInputError::Missing("tool"))?;
-        let servers = Vec::from_iter(fields.get("servers").items().into_iter().map(|server| server.text().into_owned()));
+        let servers =
+            Vec::from_iter(fields.get("servers").items().into_iter().map(|server| server.text().into_owned()));
         Ok(ObservedCall {
             source_id: fields.text("callID").into(),
             arguments: hook::arguments(fields.get("args")),
@@ -27,7 +28,10 @@ pub fn read(input: &str) -> Result<HookEvent, HookInputError> {
             } else {
                 outcome::of_output(&call, &fields.get("output").fields())
             };
-            HookEventKind::After(ObservedCall { was_sent: outcome.shows_sending() || outcome.is_lost(), ..call }, outcome)
+            HookEventKind::After(
+                ObservedCall { was_sent: outcome.shows_sending() || outcome.is_lost(), ..call },
+                outcome,
+            )
         }
         "session.error" => HookEventKind::Interrupted,
         "session.idle" => HookEventKind::TurnEnded,
@@ -38,7 +42,7 @@ pub fn read(input: &str) -> Result<HookEvent, HookInputError> {
         directory: fields.text("directory").into(),
         transcript: None,
         can_ask: false,
-        can_rewrite: true,
+        rewriting: hook::Rewriting::Replaces,
         kind,
     })
 }

@@ -40,7 +40,9 @@ pub fn action(tool: &str, arguments: &str) -> ToolAction {
             ToolAction::Command { line: text("command"), directory: fields.get("workdir").string().map(String::from) }
         }
         "edit" => ToolAction::Edit(vec![replace(&fields)]),
-        "multiedit" => ToolAction::Edit(fields.get("edits").items().iter().map(|edit| replace(&edit.fields())).collect()),
+        "multiedit" => {
+            ToolAction::Edit(fields.get("edits").items().iter().map(|edit| replace(&edit.fields())).collect())
+        }
         "write" => ToolAction::Edit(vec![FileEdit::Write { path: subject(), content: text("content") }]),
         "patch" | "apply_patch" => ToolAction::Edit(FileEdit::of_patch(&text("patchText"))),
         "task" => ToolAction::Subagent { description: text("description") },

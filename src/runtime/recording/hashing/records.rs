@@ -116,6 +116,7 @@ impl PayloadHasher {
         let stripper = self.stripper(key_arg.as_deref());
         Some(body.map(|field, json| match field {
             "name" => Some(quote(&self.key.recorded_name(&method, &name))),
+            "directory" => Some(quote(&self.key.placeholder(json))),
             "meta" => Some(stripper.strip(FieldKind::Meta, json)),
             _ => self.strip_content(stripper, &method, field, json),
         }))

@@ -1,6 +1,6 @@
 //! Loads recordings in little memory, and yet with every call that a flag depends on.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
@@ -11,21 +11,30 @@ use crate::engine::retry::is_slow_write;
 use crate::engine::{Call, Digest, Time};
 use crate::journal;
 use crate::session::{Session, Timeline};
+use crate::util::parallel;
 
 /// Loads recordings without the calls that were simply answered, are not `wanted`, and have no part in a flag.
 ///
 /// The recordings that `related` names for them follow in the timeline, apart from any that cannot be read.
 ///
-/// Returns the timeline, and how many calls were left out of each session. A recording is read a second time if a
+/// Returns the timeline, and how many calls were left out of each of the `files` that `skip` was not told of. A recording is read a second time if a
 /// call that was left out turns out to matter.
 pub fn load_for_flags(
     files: &[PathBuf],
+    mut skip: impl FnMut(&Path, journal::Error) -> Result<(), journal::Error>,
     related: impl FnOnce(&[&Session]) -> Vec<PathBuf>,
-    is_wanted: impl Fn(&Call) -> bool + Clone + Send + 'static,
+    is_wanted: impl Fn(&Call) -> bool + Clone + Send + Sync + 'static,
 ) -> Result<(Timeline, Vec<usize>), journal::Error> {
     let is_kept = move |call: &Call| call.shows_signs_of_a_miss() || is_slow_write(call) || is_wanted(call);
-    let mut loaded: Vec<(Session, usize)> =
-        files.iter().map(|file| Session::load_filtered(file, is_kept.clone())).collect::<Result<_, _>>()?;
+    let mut loaded = Vec::new();
+    for (file, session) in files.iter().zip(parallel::map(files, |file| Session::load_filtered(file, is_kept.clone())))
+    {
+        match session {
+            Ok(session) => loaded.push(session),
+            Err(error) => skip(file, error)?,
+        }
+    }
+    let readable = loaded.len();
     let related = related(&Vec::from_iter(loaded.iter().map(|(session, _)| session)));
     loaded.extend(related.iter().filter_map(|file| Session::load_filtered(file, is_kept.clone()).ok()));
     let has_evicted = loaded.iter().any(|(_, evicted)| *evicted > 0);
@@ -44,6 +53,7 @@ pub fn load_for_flags(
         sessions.push(session);
         counts.push(evicted);
     }
+    counts.truncate(readable);
     Ok((Timeline::new(sessions), counts))
 }
 

@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 use super::pair::{Pair, policy_of, summary_of};
 use super::{OrderedCalls, Resend, has_fingerprint, similarity_ends};
 use crate::engine::retry::{Origin, Shape, ToolClass, is_slow_write};
-use crate::engine::{Call, Digest, Time};
+use crate::engine::{Call, CallKind, CommandClass, Digest, Time};
 use crate::session::query::prior_call::{request_shape_of, shape_of};
 use crate::session::{CallRef, Session};
 
@@ -27,6 +27,8 @@ pub(super) struct MissedWrites {
     writes: HashMap<CallRef, MissedWrite>,
     /// By the peer's identity, and then by the tool's name.
     tools: HashMap<Digest, HashMap<Box<str>, ToolIndex>>,
+    /// Those that are calls of a tool, and that a shell command may therefore repeat by another route.
+    tool_calls: Chronological,
 }
 
 struct MissedWrite {
@@ -69,6 +71,9 @@ impl MissedWrites {
         let write = self.writes.entry(call_ref).or_insert_with(|| {
             let shape = shape_of(session, call);
             tool.all.insert((call.opened.wall, call_ref));
+            if call.rules.class.is_none() && call.kind() == CallKind::Tool {
+                self.tool_calls.insert((call.opened.wall, call_ref));
+            }
             for value in shape.iter().flat_map(Shape::values) {
                 tool.by_value.entry(value).or_default().insert((call.opened.wall, call_ref));
             }
@@ -82,20 +87,20 @@ impl MissedWrites {
     /// The missed write that a call rewords. The call's arguments are read only if its tool has a recent one.
     pub fn resent_by(&self, calls: &OrderedCalls<'_>, later_ref: CallRef) -> Option<Resend> {
         let (session, later) = calls.get(later_ref);
-        let tool = self.tools.get(&later.target.identity)?.get(&*later.target.name)?;
         let place = (later.opened.wall, later_ref);
-        if tool.until <= later.opened.wall {
-            return None;
-        }
+        let tool = self.tools.get(&later.target.identity).and_then(|tools| tools.get(&*later.target.name));
+        let tool = tool.filter(|tool| tool.until > later.opened.wall);
+        let other_route = (later.rules.class == Some(CommandClass::RemoteWrite)).then_some(&self.tool_calls);
         let is_recent = |(_, earlier): &&(Time, CallRef)| self.writes[earlier].until > later.opened.wall;
+        let latest = tool.map(|tool| &tool.all).into_iter().chain(other_route);
         let mut candidates: Chronological =
-            tool.all.range(..place).rev().take(MAX_LATEST).filter(is_recent).copied().collect();
+            latest.flat_map(|writes| writes.range(..place).rev().take(MAX_LATEST)).filter(is_recent).copied().collect();
         if candidates.is_empty() {
             return None;
         }
 
         let shape = request_shape_of(session, later)?;
-        let mut sharing: Vec<&Chronological> = shape.values().filter_map(|value| tool.by_value.get(&value)).collect();
+        let mut sharing: Vec<&Chronological> = shape.values().filter_map(|value| tool?.by_value.get(&value)).collect();
         sharing.sort_by_key(|writes| writes.len());
         let sharing = sharing.into_iter().flat_map(|writes| writes.range(..place).rev());
         candidates.extend(sharing.take(MAX_SHARING).filter(is_recent));

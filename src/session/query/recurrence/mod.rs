@@ -88,7 +88,7 @@ impl Recurrences {
         for position in first_affected..calls.order.len() {
             let call_ref = calls.order[position];
             let (session, call) = calls.get(call_ref);
-            if !call.is_present() || !call.target.is_work() {
+            if !call.is_present_in_session() || !call.target.is_work() {
                 continue;
             }
             if position >= first_new {

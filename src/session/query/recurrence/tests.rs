@@ -163,7 +163,8 @@ fn a_silent_miss_is_certain_only_once_a_stated_timeout_has_run_out() {
         let case = format!("{rules}, answered after {answered_after} s, reworded after {reworded_after} s");
         assert_eq!(flagged(&[&tap], Flag::MaybeDuplicate).len(), usize::from(expected == certainly), "{case}");
         let file = tap.save();
-        let (timeline, _) = load_for_flags(&[file.path().to_owned()], |_| Vec::new(), |_| false).unwrap();
+        let (timeline, _) =
+            load_for_flags(&[file.path().to_owned()], |_, error| Err(error), |_| Vec::new(), |_| false).unwrap();
         assert_eq!(timeline.links(timeline.order()[0]).count(), usize::from(expected.is_some()), "{case}");
     }
 }
@@ -264,7 +265,8 @@ fn a_filtered_load_keeps_every_call_that_a_flag_depends_on() {
         tap.call("pay", json!({"n": n}));
     }
     let file = tap.save();
-    let (timeline, evicted) = load_for_flags(&[file.path().to_owned()], |_| Vec::new(), |_| false).unwrap();
+    let (timeline, evicted) =
+        load_for_flags(&[file.path().to_owned()], |_, error| Err(error), |_| Vec::new(), |_| false).unwrap();
     assert!(evicted[0] > 1_000);
     assert_eq!(positions_with(&timeline, Flag::MaybeDuplicate), [1]);
     assert_eq!(positions_with(&timeline, Flag::Loop), [12]);

@@ -35,6 +35,8 @@ pub(super) const TABLES: &[&str] = &["recordings", "listing", "prior_calls", "cl
 pub(super) const UNCOPIED_TABLES: &[&str] = &["challenges"];
 /// How long one try reads recordings.
 const SLICE: Duration = Duration::from_millis(50);
+/// The tap of another peer is read only if it has recorded something within this time.
+const OTHER_PEERS_WINDOW: Duration = Duration::from_secs(3_600);
 
 pub(super) fn create_tables(db: &Connection) -> rusqlite::Result<()> {
     db.execute_batch(progress::SCHEMA)?;
@@ -166,6 +168,21 @@ impl LockedWrites<'_> {
                 }
             }
             Ok(if is_current { earlier } else { PriorCallTable::new(db).earlier_calls(peer, query)? })
+        })
+    }
+
+    /// The recent calls to other peers whose outcome may have been missed, which a shell command could repeat.
+    pub fn calls_of_other_peers(&mut self, arrived: Time) -> Result<Vec<PriorCall>, Error> {
+        let (peer, store) = (self.peer, self.store);
+        let is_recent = |progress: &Progress| {
+            let modified = store.locate(&progress.name).metadata().and_then(|file| file.modified());
+            modified.is_ok_and(|modified| modified.elapsed().unwrap_or_default() < OTHER_PEERS_WINDOW)
+        };
+        self.run(|db, indexer| {
+            for progress in Progress::of_other_peers(db, peer)?.into_iter().filter(is_recent) {
+                indexer.refresh(db, progress.only_peer.unwrap_or(peer), &progress, &mut Slice::unlimited())?;
+            }
+            Ok(PriorCallTable::new(db).calls_of_other_peers(peer, arrived)?)
         })
     }
 

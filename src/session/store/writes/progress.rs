@@ -89,6 +89,11 @@ impl Progress {
         rows(db, "SELECT * FROM recordings WHERE (is_live OR NOT is_complete) AND only_peer IN (x'', ?1)", [peer.0])
     }
 
+    /// The taps of other peers that may have more to be indexed.
+    pub fn of_other_peers(db: &Connection, peer: Digest) -> Result<Vec<Progress>> {
+        rows(db, "SELECT * FROM recordings WHERE (is_live OR NOT is_complete) AND only_peer NOT IN (x'', ?1)", [peer.0])
+    }
+
     /// Whether this is how far the file has been indexed, and there is no more of it.
     pub fn covers(&self, file: &Metadata) -> bool {
         self.is_complete && self.inode == platform::inode(file) && self.bytes == file.len()

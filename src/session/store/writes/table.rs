@@ -213,6 +213,12 @@ impl<'a> PriorCallTable<'a> {
         Ok(EarlierCalls { calls: oldest_first(calls), challenges, last_other_write })
     }
 
+    /// The calls to other peers that a similar request can still match.
+    pub fn calls_of_other_peers(self, peer: Digest, arrived: Time) -> Result<Vec<PriorCall>> {
+        let sql = latest_copies!("peer != ?1 AND similar_until >= ?2");
+        self.calls(sql, params![peer.0, arrived.0]).map(oldest_first)
+    }
+
     /// The latest copy of each equal call that was opened at or after `since`, oldest first.
     pub fn equal_calls_since(self, fingerprints: &[Digest], since: Time) -> Result<Vec<PriorCall>> {
         let sql = latest_copies!("fingerprint = ?1 AND may_have_run IN (0, 1) AND opened >= ?2");

@@ -61,7 +61,8 @@ impl ObservedIndex {
         let gaps = TraceGaps { frames: true, arguments: observed.gaps.arguments || lacks_arguments, ..observed.gaps };
         let reported = ReportedRequest { gaps, is_read: observed.is_read };
         let rules = observed.rules.clone().or_else(|| observed.class.map(|class| self.rules_of(class)));
-        let origin = Origin { call: None, fingerprint: observed.request, http: None, reported, rules: rules.as_ref() };
+        let origin =
+            Origin { call: observed.call, fingerprint: observed.request, http: None, reported, rules: rules.as_ref() };
         let request = ParsedRequest::of_observed(observed);
         let sent = Sent {
             peer: context.peers.on_link(observed.link),
@@ -111,7 +112,7 @@ impl ObservedIndex {
             Some(_) => {}
         }
         context.calls[call].gaps.sending &= !outcome.was_sent;
-        if outcome.how != Some(ReportedOutcomeKind::Noted) {
+        if !matches!(outcome.how, Some(ReportedOutcomeKind::Noted | ReportedOutcomeKind::Backgrounded)) {
             self.open.remove(&outcome.id);
         }
         let Some(how) = outcome.how else {

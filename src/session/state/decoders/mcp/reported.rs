@@ -18,7 +18,7 @@ pub(super) fn apply(context: &mut Context<'_>, decoder: &mut Decoder, reported: 
 
 /// Whether nothing can follow an outcome. An answer may still come after the caller has left.
 pub(super) fn is_final(how: Kind) -> bool {
-    !matches!(how, Kind::Lost | Kind::TimedOut | Kind::Quit | Kind::Noted)
+    !matches!(how, Kind::Lost | Kind::TimedOut | Kind::Quit | Kind::Noted | Kind::Backgrounded)
 }
 
 pub(super) fn apply_to_attempt(
@@ -51,8 +51,10 @@ pub(super) fn apply_to_attempt(
             context.calls[call].gaps.answer = true;
             Outcome::Unclear(cause())
         }
-        Kind::TimedOut | Kind::Quit | Kind::Noted => {
-            if how != Kind::Noted {
+        Kind::TimedOut | Kind::Quit | Kind::Noted | Kind::Backgrounded => {
+            if how == Kind::Backgrounded {
+                context.emit(call, CallEvent::Backgrounded { attempt });
+            } else if how != Kind::Noted {
                 let why = if how == Kind::Quit { AbandonReason::Quit } else { AbandonReason::Timeout };
                 context.emit(call, CallEvent::Abandoned { attempt, why });
             }

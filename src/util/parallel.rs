@@ -1,0 +1,27 @@
+//! Spreads independent jobs over the machine's cores.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+const MAX_THREADS: usize = 8;
+
+/// The result of `job` for each item, in the order of the items.
+pub fn map<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS).min(items.len());
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let positions = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        Vec::from_iter(positions.map_while(|position| Some((position, job(items.get(position)?)))))
+    };
+    let mut results = thread::scope(|scope| {
+        // The work still gets done if no further thread can be started.
+        let others = Vec::from_iter((1..threads).filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok()));
+        let mut results = work();
+        for other in others {
+            results.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        results
+    });
+    results.sort_by_key(|(position, _)| *position);
+    results.into_iter().map(|(_, result)| result).collect()
+}
