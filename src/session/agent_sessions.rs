@@ -54,7 +54,6 @@ impl AgentSessions {
     /// Every session in which something was said, the latest first. Only the start of a new session is read.
     pub fn scan(&mut self) -> Vec<AgentListing> {
         self.problems.clear();
-        self.own = None;
         let found = find_in(self.places.as_ref(), |error| self.problems.push(error.to_string()));
         let is_known = |session: &&FoundSession| {
             self.headings.get(&session.path).is_some_and(|(then, heading)| heading.has_prompt() || then == *session)
@@ -64,13 +63,19 @@ impl AgentSessions {
             let heading = heading.map_err(|error| self.problems.push(error.summary())).unwrap_or_default();
             self.headings.insert(session.path.clone(), ((*session).clone(), heading));
         }
-        self.cache.look_at_home();
+        self.look_at_home();
         let listing = |found: FoundSession| {
             let heading = self.headings.get(&found.path)?.1.clone();
             let has_messages = heading.started.is_some() || !heading.first_prompt.is_empty();
             has_messages.then(|| AgentListing { heading, summary: self.cache.get(&found), found })
         };
         found.into_iter().rev().filter_map(listing).collect()
+    }
+
+    /// Makes later summaries go by the user's own sessions as they are now. A scan does this too.
+    pub fn look_at_home(&mut self) {
+        self.own = None;
+        self.cache.look_at_home();
     }
 
     /// Reads the sessions that have no summary yet. Returns why some could not be read.

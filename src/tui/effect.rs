@@ -1,5 +1,6 @@
 //! The side effects that `App` asks the event loop to carry out.
 
+use super::worker::agent_watcher::AgentRequest;
 use super::worker::file_jobs::FileJob;
 use super::worker::reply::ListPurpose;
 use super::worker::request::Request;
@@ -16,5 +17,6 @@ pub enum Effect {
     OpenFiles(CallRef),
     FileJob(FileJob),
     ListSessions(ListPurpose),
+    Agents(AgentRequest),
     Quit,
 }

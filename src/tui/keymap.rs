@@ -14,12 +14,20 @@ pub enum ViewId {
     Wire,
     Stats,
     Agent,
+    Sessions,
 }
 
 impl ViewId {
     /// Every view, in the order of the header's tabs.
-    pub const ALL: [ViewId; 6] =
-        [ViewId::Calls, ViewId::Attention, ViewId::Catalog, ViewId::Wire, ViewId::Stats, ViewId::Agent];
+    pub const ALL: [ViewId; 7] = [
+        ViewId::Calls,
+        ViewId::Attention,
+        ViewId::Catalog,
+        ViewId::Wire,
+        ViewId::Stats,
+        ViewId::Agent,
+        ViewId::Sessions,
+    ];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -284,6 +292,7 @@ pub const BINDINGS: &[Binding] = {
         bind(Views, C::Show(ViewId::Wire), &["4"], "wire", "Frames, stderr and decisions"),
         bind(Views, C::Show(ViewId::Stats), &["5"], "stats", "Sums for each peer and tool"),
         bind(Views, C::Show(ViewId::Agent), &["6"], "agent", "An agent's conversation"),
+        bind(Views, C::Show(ViewId::Sessions), &["7"], "agent sessions", "Your coding agents' sessions"),
         bind(Views, C::Sessions, &["s"], "sessions", "Pick a session"),
         bind(Views, C::ToggleAll, &["A"], "all", "Show handshakes and lists too"),
         hint(Time, C::Travel(T::Play), &["space"], "play", "Play, or pause"),

@@ -10,11 +10,13 @@
 //!   `topic` says what that pane shows.
 //! - `screen` draws a frame from those, with `overlays` on top. `widgets` are the pieces that they share.
 //! - `worker` is the thread that owns the runtime. The other parts reach it, and the terminal, only through an `Effect`.
+//!   Its `agent_watcher` finds the user's agent sessions, and `agent_list` keeps what is known of them.
 //! - `keymap` is the one table of commands and keys.
 //!
 //! A frame costs only what is visible: reading and filtering happen between frames, a slice at a time.
 
 mod actions;
+mod agent_list;
 mod app;
 mod call_actions;
 mod details;
@@ -51,13 +53,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use crate::config::{ConfigLoader, Home};
-use crate::session::{Severity, Store};
+use crate::session::{Listing, Severity, Store};
 use actions::{files, forms, session_list};
 use app::App;
 use app::tick::TIME_SLICE;
 use effect::Effect;
 use terminal::Terminal;
 use worker::Worker;
+use worker::agent_watcher::AgentWatcher;
 use worker::reply::{ListPurpose, Message, Reply};
 
 pub use app::Start;
@@ -101,6 +104,9 @@ fn event_loop(
     let mut is_stale = true;
     let mut is_urgent = true;
     let mut edited: Option<Instant> = None;
+    let mut agent_watcher: Option<AgentWatcher> = None;
+    // The stored sessions for a picker, which opens once the agents' sessions have been listed too.
+    let mut to_pick: Option<Vec<Listing>> = None;
     app.advance(Instant::now() + TIME_SLICE);
     loop {
         for effect in std::mem::take(&mut app.feedback.effects) {
@@ -134,7 +140,15 @@ fn event_loop(
                 Effect::ListSessions(purpose) => {
                     list_sessions(app.shared.sessions.store.clone(), messages.clone(), purpose);
                 }
+                Effect::Agents(request) => {
+                    let start = || AgentWatcher::start(&app.shared.sessions.store, messages);
+                    agent_watcher.get_or_insert_with(start).request(request);
+                }
             }
+        }
+        if let Some(listings) = to_pick.take_if(|_| app.shared.agents.has_scanned()) {
+            session_list::apply(listings, ListPurpose::Picker, &mut app.shared, &mut app.feedback);
+            is_urgent = true;
         }
         // A key gets its frame before anything else gets any time.
         if std::mem::take(&mut is_urgent) {
@@ -162,10 +176,15 @@ fn event_loop(
         };
         let mut next = inbox.recv_timeout(timeout).ok();
         while let Some(message) = next {
-            is_urgent |= !matches!(message, Message::Recorded);
+            is_urgent |= !matches!(message, Message::Recorded | Message::Agents(_));
             match message {
                 Message::Input(event) => app.handle_event(event),
                 Message::Reply(reply) => app.handle_reply(reply),
+                Message::Agents(news) => {
+                    app.handle_agent_news(news);
+                    is_stale = true;
+                }
+                Message::SessionsListed(listings, ListPurpose::Picker) => to_pick = Some(listings),
                 Message::SessionsListed(listings, purpose) => {
                     session_list::apply(listings, purpose, &mut app.shared, &mut app.feedback);
                 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::details::{Details, Pane};
+use super::effect::Effect;
 use super::feedback::Feedback;
 use super::keymap::{Command, Motion, ViewId};
 use super::overlays::Overlay;
@@ -18,6 +19,7 @@ use super::views::agent::has_turn;
 use super::views::call_list::CallList;
 use super::widgets::cursor::Step;
 use super::widgets::document::Document;
+use super::worker::agent_watcher::AgentRequest;
 use crate::session::{CallLocator, CallRef, LinkedRequest, Report, Severity, wire_text};
 
 #[derive(Default)]
@@ -110,6 +112,9 @@ impl Panes {
         self.details.leave();
         if view == ViewId::Catalog && shared.is_live && !shared.is_past() {
             self.views.catalog.list_own_peers(feedback);
+        }
+        if view == ViewId::Sessions {
+            feedback.effects.push(Effect::Agents(AgentRequest::List));
         }
     }
 
@@ -287,11 +292,21 @@ impl Panes {
         self.views.broadcast(Change::Time { from }, shared);
     }
 
+    /// Does what the view on screen needs before it advances, and may not do itself.
+    pub fn prepare_view(&mut self, shared: &mut Shared<'_>, feedback: &mut Feedback) {
+        match self.view {
+            ViewId::Agent => self.views.agent.fill(shared.timeline()),
+            ViewId::Sessions => self.views.sessions.request_search(shared, feedback),
+            _ => {}
+        }
+        // Time travel in a transcript steps through that session alone.
+        if !shared.is_past() {
+            shared.focus_timeline(self.views.agent.transcript_session().filter(|_| self.view == ViewId::Agent));
+        }
+    }
+
     /// Updates the views until `deadline`, starting with the view on screen. Returns whether any has changed.
     pub fn advance(&mut self, shared: &Shared<'_>, deadline: Instant) -> bool {
-        if self.view == ViewId::Agent {
-            self.views.agent.fill(shared.timeline());
-        }
         let mut has_changed = self.views.get_mut(self.view).advance(shared, deadline);
         for id in ViewId::ALL {
             if id != self.view {

@@ -65,14 +65,29 @@ impl OpenSessions {
 
     pub fn open(&mut self, path: &Path) -> Result<usize, journal::Error> {
         let path = self.store.own_session_path(path).unwrap_or_else(|| path.to_owned());
-        if let Some(number) = self.indices.get(&path) {
-            self.timeline.sessions[*number].is_caught_up = false;
-            return Ok(*number);
+        if let Some(number) = self.index_of(&path) {
+            self.wake(number);
+            return Ok(number);
         }
-        let number = self.timeline.sessions.len();
-        self.timeline.sessions.push(Session::open_with_history(&path)?);
-        self.indices.insert(path, number);
-        Ok(number)
+        Ok(self.add(&path, Session::follow(&path)?))
+    }
+
+    /// Adds a session that has been opened, unless the one at its path is open already.
+    pub fn add(&mut self, path: &Path, session: Session) -> usize {
+        let sessions = &mut self.timeline.sessions;
+        *self.indices.entry(path.to_owned()).or_insert_with(|| {
+            sessions.push(session);
+            sessions.len() - 1
+        })
+    }
+
+    pub fn index_of(&self, path: &Path) -> Option<usize> {
+        self.indices.get(path).copied()
+    }
+
+    /// Has a session read at the next poll, even if it seemed to be over.
+    pub fn wake(&mut self, session: usize) {
+        self.timeline.sessions[session].is_caught_up = false;
     }
 
     pub fn discover(&mut self, path: &Path) {
@@ -137,7 +152,8 @@ impl OpenSessions {
 
     /// Reads new records until `deadline`. Returns whether anything changed.
     pub fn poll(&mut self, deadline: Instant) -> bool {
-        self.rescan();
+        // Where no scan of the agents' sessions says which have changed, each idle one is looked at now and then.
+        let polls_idle = self.rescan() && !self.is_following;
         let is_late = || Instant::now() >= deadline;
         let sessions = &mut self.timeline.sessions;
         let mut has_changed = false;
@@ -149,6 +165,9 @@ impl OpenSessions {
                 session.is_caught_up = true;
             }
         };
+        for session in sessions.iter_mut().filter(|session| polls_idle && session.is_followed() && !session.is_live) {
+            poll(session);
+        }
         // The newest go first, so that a live session does not wait for an old and large one.
         let is_long = |session: &Session| session.extent().total.saturating_sub(session.extent().read) > SHORT_BYTES;
         for session in
@@ -179,11 +198,12 @@ impl OpenSessions {
         has_changed
     }
 
-    fn rescan(&mut self) {
+    /// Returns whether a rescan was due.
+    fn rescan(&mut self) -> bool {
         let changed = self.store.home.sessions().metadata().and_then(|metadata| metadata.modified()).ok();
         let is_due = self.rescanned.elapsed() >= RESCAN * (1 + self.lengths.len() as u32 / 1_000);
         if !is_due && changed == self.directory_changed {
-            return;
+            return false;
         }
         self.directory_changed = changed;
         self.rescanned = Instant::now();
@@ -197,6 +217,7 @@ impl OpenSessions {
                 self.discover(&path);
             }
         }
+        true
     }
 }
 

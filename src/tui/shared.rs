@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::agent_list::AgentList;
 use super::sessions::OpenSessions;
 use super::theme::Theme;
 use super::widgets::call_state::FINDING_MARK;
@@ -23,6 +24,7 @@ pub struct Demo<'a> {
 pub struct Shared<'a> {
     pub loader: ConfigLoader,
     pub sessions: OpenSessions,
+    pub agents: AgentList,
     pub theme: Theme,
     /// Whether the screen shows the user's own sessions and peers, and not only some files.
     pub is_live: bool,
@@ -59,10 +61,16 @@ impl Shared<'_> {
     pub fn set_filter(&mut self, text: &str) -> anyhow::Result<()> {
         self.filter = text.parse()?;
         self.filter_text = text.trim().to_owned();
-        let timeline = &mut self.sessions.timeline;
-        let is_named = |id: &str| text.split_whitespace().any(|word| word.strip_prefix("session:") == Some(id));
-        timeline.focus = timeline.sessions.iter().position(|session| is_named(session.id()));
+        self.focus_timeline(None);
         Ok(())
+    }
+
+    /// Limits time travel to a session, or else to the one that the filter names, if any.
+    pub fn focus_timeline(&mut self, session: Option<usize>) {
+        let timeline = &mut self.sessions.timeline;
+        let is_named =
+            |id: &str| self.filter_text.split_whitespace().any(|word| word.strip_prefix("session:") == Some(id));
+        timeline.focus = session.or_else(|| timeline.sessions.iter().position(|session| is_named(session.id())));
     }
 
     /// The page at which the user has yet to log in to a peer.

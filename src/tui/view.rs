@@ -1,5 +1,6 @@
 //! The interface between `App` and a view.
 
+use std::path::PathBuf;
 use std::time::Instant;
 
 use ratatui::Frame;
@@ -48,6 +49,11 @@ pub trait View {
 
     /// Whether the rows on screen have yet to catch up.
     fn is_busy(&self, _timeline: &Timeline) -> bool {
+        false
+    }
+
+    /// Whether another thread has yet to deliver some of the rows.
+    fn is_waiting(&self, _shared: &Shared<'_>) -> bool {
         false
     }
 
@@ -204,6 +210,8 @@ pub enum Outcome {
     ShowCalls(String),
     /// Connects to the selected peer, or opens the form of its selected item.
     OpenCatalogItem,
+    /// Shows the coding agent's session at this path in the Agent view.
+    OpenAgentSession(PathBuf),
 }
 
 /// The state that drawing may change, apart from the frame and the view.

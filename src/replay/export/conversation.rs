@@ -36,6 +36,9 @@ pub(super) fn write(
         return Ok(());
     }
     let count = transcript.walk().count();
+    let worst = worst
+        .map(|call_ref| timeline.in_transcript(call_ref).unwrap_or(call_ref))
+        .filter(|call_ref| call_ref.session == 0);
     let worst = worst.and_then(|call_ref| transcript.entry_of(call_ref.call));
     let centre = worst.and_then(|worst| transcript.walk().position(|entry| entry == worst)).unwrap_or(0);
     let from = centre.saturating_sub(MAX_ENTRIES / 2).min(count.saturating_sub(MAX_ENTRIES));
@@ -104,7 +107,7 @@ impl EntryWriter<'_> {
 
     fn call(&self, entry: EntryIndex, call_ref: CallRef, attempt: usize) -> Result<String, Error> {
         let (session, call) = self.timeline.get(call_ref);
-        let judged = self.timeline.get(call_ref).1;
+        let judged = self.timeline.get(self.timeline.counterpart(call_ref)).1;
         let masking = self.mask.of(call);
         let mut facts = vec![judged.state().label().to_owned()];
         facts.extend((call.attempts.len() > 1).then(|| format!("attempt {} of {}", attempt + 1, call.attempts.len())));

@@ -7,6 +7,7 @@ use crate::protocol::jsonrpc::{Message, texts_of};
 use crate::protocol::mcp;
 use crate::session::Session;
 use crate::session::query::protocol::{self, Label};
+use crate::session::query::transcript::message_text;
 use crate::util::text::size;
 
 /// How much of a frame goes into its line.
@@ -75,6 +76,12 @@ pub fn wire_line(session: &Session, row: usize) -> Result<WireLine, journal::Err
             }
             Event::Outcome(ObservedOutcome { result: Some(body), .. } | ObservedOutcome { error: Some(body), .. }) => {
                 (Direction::Other, "outcome".into(), body.get().to_owned())
+            }
+            Event::Message(message)
+                if let text = message_text(message.part.clone())
+                    && !text.is_empty() =>
+            {
+                (Direction::Other, "message".into(), text)
             }
             Event::Close(close) => (Direction::Other, "close".into(), close.reason.clone()),
             Event::Note(note) => (Direction::Other, "note".into(), note.text.clone()),

@@ -1,6 +1,7 @@
 //! The commands that reach a peer, a recording or the config. Each takes the parts of the state that it needs, checks
 //! what it can, and leaves an overlay, a toast or an `Effect` in the `Feedback`.
 
+pub mod agent_sessions;
 pub mod calls;
 pub mod completion;
 pub mod confirm;

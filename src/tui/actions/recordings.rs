@@ -41,7 +41,7 @@ pub fn run(command: FileCommand, shared: &Shared<'_>, panes: &Panes, feedback: &
     let sessions = &shared.timeline().sessions;
     let session = &sessions[index];
     let path = session.path().to_owned();
-    if !path.is_file() {
+    if !path.is_file() && !session.is_followed() {
         feedback.show_toast("This takes a file that can be read again, and not a pipe.", Severity::Plain);
         return;
     }

@@ -17,6 +17,7 @@ use crate::tui::player::Seek;
 use crate::tui::view::Outcome;
 use crate::tui::views::wire::WireView;
 use crate::tui::widgets::cursor::{Cursor, Fold, Step};
+use crate::tui::worker::agent_watcher::AgentRequest;
 use crate::tui::worker::reply::ListPurpose;
 
 impl App<'_> {
@@ -42,6 +43,7 @@ impl App<'_> {
                 panes.show(ViewId::Calls, shared, feedback);
             }
             Outcome::OpenCatalogItem => peers::open_catalog_item(shared, &mut panes.views.catalog, feedback),
+            Outcome::OpenAgentSession(path) => self.show_agent_session(&path),
         }
     }
 
@@ -68,7 +70,11 @@ impl App<'_> {
                 panes.views.calls.list.toggle_all();
                 panes.show(ViewId::Calls, shared, feedback);
             }
-            Command::Sessions => feedback.effects.push(Effect::ListSessions(ListPurpose::Picker)),
+            Command::Sessions => {
+                feedback
+                    .effects
+                    .extend([Effect::Agents(AgentRequest::List), Effect::ListSessions(ListPurpose::Picker)]);
+            }
             Command::Copy => {
                 if let Some(text) = panes.selection_text(shared) {
                     feedback.copy(text);
@@ -140,7 +146,15 @@ impl App<'_> {
                 Err(error) => feedback.open_notice("That theme has a mistake", error),
             },
             Choice::Session(path) => self.show_session(&path),
+            Choice::AgentSession(path) => self.show_agent_session(&path),
         }
+    }
+
+    fn show_agent_session(&mut self, path: &Path) {
+        if self.shared.is_past() {
+            self.travel(Travel::End);
+        }
+        self.agent_opener.show(path, &self.shared, &mut self.panes, &mut self.feedback);
     }
 
     fn show_session(&mut self, path: &Path) {

@@ -18,6 +18,9 @@ const WHEEL_ROWS: usize = 3;
 impl App<'_> {
     pub fn handle_event(&mut self, event: Event) {
         self.panes.load_details(&self.shared);
+        if matches!(event, Event::Key(_) | Event::Mouse(MouseEvent { kind: MouseEventKind::Down(_), .. })) {
+            self.agent_opener.keep_view();
+        }
         match event {
             // The user cannot see what a key would act on, so only quitting is allowed.
             Event::Key(key) if self.too_small && keymap::command(key, KeyContext::Main) != Some(Command::Quit) => {}

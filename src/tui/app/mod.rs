@@ -10,9 +10,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::actions::agent_sessions::AgentOpener;
 use super::actions::completion::Completion;
 use super::actions::elicitation::Elicitations;
 use super::actions::themes::ThemeChoice;
+use super::agent_list::AgentList;
 use super::effect::Effect;
 use super::feedback::Feedback;
 use super::hits::Hits;
@@ -25,6 +27,7 @@ use super::sessions::OpenSessions;
 use super::shared::{Demo, Shared};
 use super::theme::{Depth, Theme};
 use super::typing::Typing;
+use super::worker::agent_watcher::{AgentNews, AgentRequest};
 use super::worker::harness::HarnessJob;
 use super::worker::reply::ListPurpose;
 use super::worker::request::Request;
@@ -51,6 +54,7 @@ pub struct App<'a> {
     pub hits: Hits,
     /// Whether the terminal is too small to show anything.
     pub too_small: bool,
+    agent_opener: AgentOpener,
     alerts: Alerts,
     outcomes: PendingOutcomes,
     elicitations: Elicitations,
@@ -71,6 +75,7 @@ impl<'a> App<'a> {
         };
         let mut shared = Shared {
             sessions: OpenSessions::new(Store { home: loader.home.clone() }, is_live),
+            agents: AgentList::default(),
             loader,
             theme,
             is_live,
@@ -92,9 +97,17 @@ impl<'a> App<'a> {
             }
             shared.sessions.errors.extend(config.warnings);
         }
+        let mut agent_opener = AgentOpener::default();
+        if matches!(start, Start::Live | Start::Picker) {
+            agent_opener = AgentOpener::following();
+            feedback.effects.push(Effect::Agents(AgentRequest::List));
+        }
         match start {
             Start::Live => feedback.effects.push(Effect::ListSessions(ListPurpose::Startup)),
-            Start::Picker => feedback.effects.push(Effect::ListSessions(ListPurpose::Picker)),
+            Start::Picker => {
+                agent_opener.keep_view();
+                feedback.effects.push(Effect::ListSessions(ListPurpose::Picker));
+            }
             Start::Files(files) => {
                 for file in &files {
                     shared.sessions.open(file)?;
@@ -113,12 +126,17 @@ impl<'a> App<'a> {
             typing: Typing::default(),
             hits: Hits::default(),
             too_small: false,
+            agent_opener,
             alerts: Alerts::default(),
             outcomes: PendingOutcomes::default(),
             elicitations: Elicitations::default(),
             completion: Completion::default(),
             theme_choice: ThemeChoice::new(theme_name, depth),
         })
+    }
+
+    pub fn handle_agent_news(&mut self, news: AgentNews) {
+        self.agent_opener.handle(news, &mut self.shared, &mut self.panes, &mut self.feedback);
     }
 
     /// Switches to the view in which a new call will appear. If the switch waited until the call had started, a

@@ -29,6 +29,7 @@ impl App<'_> {
 
     /// Reads recordings until `deadline`, and then updates the views. Returns whether the screen is out of date.
     pub fn advance(&mut self, deadline: Instant) -> bool {
+        self.panes.prepare_view(&mut self.shared, &mut self.feedback);
         let selected = self.panes.selected(&self.shared);
         let has_read = self.poll_sessions(deadline);
         let mut is_stale = has_read | self.play();
@@ -41,7 +42,10 @@ impl App<'_> {
             self.announce_questions();
         }
 
-        let App { shared, panes, feedback, alerts, outcomes, .. } = self;
+        let App { shared, panes, feedback, alerts, outcomes, agent_opener, .. } = self;
+        if agent_opener.choose_start_view(shared, panes, feedback) {
+            is_stale |= panes.advance(shared, deadline);
+        }
         panes.views.catalog.request_due_lists(feedback);
         if let Some(error) = shared.sessions.errors.pop() {
             feedback.show_toast(error, Severity::Bad);
@@ -62,6 +66,7 @@ impl App<'_> {
 
     /// Lets the views catch up with a key until `deadline`, before its frame is drawn. No recording is read.
     pub fn prepare_frame(&mut self, deadline: Instant) {
+        self.panes.prepare_view(&mut self.shared, &mut self.feedback);
         let selected = self.panes.selected(&self.shared);
         self.panes.advance(&self.shared, deadline);
         self.panes.track_selection(selected, &self.shared, &self.feedback);

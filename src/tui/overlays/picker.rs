@@ -14,6 +14,7 @@ use crate::tui::widgets::input::Input;
 pub enum Choice {
     Command(Command),
     Session(PathBuf),
+    AgentSession(PathBuf),
     /// Two sessions to compare.
     Compare(usize, usize),
     Theme(String),

@@ -26,7 +26,10 @@ fn explanation(app: &App<'_>, width: usize) -> Vec<Line<'static>> {
     let view = app.panes.current_view();
     let has_query = !view.query(&app.shared).is_empty();
     let advise = |heading: &str, text: &str| advice_lines(heading, text, width, &app.shared.theme);
-    if app.is_busy() || (app.shared.demo.is_some() && app.panes.views.calls.list.rows.is_empty() && !has_query) {
+    if app.is_busy()
+        || view.is_waiting(&app.shared)
+        || (app.shared.demo.is_some() && app.panes.views.calls.list.rows.is_empty() && !has_query)
+    {
         return advise("Reading…", "");
     }
     if has_query {

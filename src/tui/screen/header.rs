@@ -14,6 +14,8 @@ use crate::tui::views::catalog::about::health;
 use crate::tui::widgets::put;
 use crate::util::text::truncate;
 
+const SESSIONS_TAB_WIDTH: u16 = 12;
+
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
     frame.render_widget(Block::new().style(app.shared.theme.bar), area);
     let left = tabs(area, app);
@@ -28,18 +30,26 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
 /// The logo and a tab for each view.
 fn tabs(area: Rect, app: &mut App<'_>) -> Line<'static> {
     let theme = &app.shared.theme;
-    let mut left = Line::from(if area.width >= 76 {
+    let has_sessions = app.panes.view == ViewId::Sessions || !app.shared.agents.listings().is_empty();
+    let sessions_width = if has_sessions { SESSIONS_TAB_WIDTH } else { 0 };
+    let mut left = Line::from(if area.width >= 76 + sessions_width {
         vec![Span::styled(" in", theme.title), Span::styled("doubt ", theme.doubt.bold())]
     } else {
         vec![]
     });
     // In a narrow header, the peers' health is worth more than a view that has nothing to show.
-    let has_agent = area.width >= 100
+    let has_agent = has_sessions
+        || area.width >= 100
         || app.panes.view == ViewId::Agent
         || app.shared.has_model
         || agent::has_any(app.shared.timeline());
-    let has_room_for_names = area.width >= if has_agent { 66 } else { 56 };
-    for view in ViewId::ALL.into_iter().filter(|view| has_agent || *view != ViewId::Agent) {
+    let has_room_for_names = area.width >= sessions_width + if has_agent { 66 } else { 56 };
+    let is_shown = |view: &ViewId| match view {
+        ViewId::Agent => has_agent,
+        ViewId::Sessions => has_sessions,
+        _ => true,
+    };
+    for view in ViewId::ALL.into_iter().filter(is_shown) {
         let name = app.panes.views.get(view).title();
         let command = Command::Show(view);
         let from = left.width() as u16;

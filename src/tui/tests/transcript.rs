@@ -4,6 +4,7 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
+use super::snapshots::snapshot;
 use super::{Effect, TestApp};
 use crate::tui::keymap::ViewId;
 use crate::util::text::is_terminal_control;
@@ -41,6 +42,13 @@ fn selected_name(tui: &TestApp) -> Option<String> {
 }
 
 #[test]
+fn the_start_the_end_and_a_subagent() {
+    snapshot("transcript_start", &mut opened(SESSION));
+    snapshot("transcript_end", opened(SESSION).press("G k k k k"));
+    snapshot("transcript_subagent", opened(SESSION).press("j j j j l j j enter"));
+}
+
+#[test]
 fn one_key_goes_from_a_call_into_its_subagent_and_back() {
     let mut tui = TestApp::on_files(&[SESSION]);
     tui.press("/ n a m e : G r e p enter Z").shows("▾ Explore").shows("List every place");
@@ -54,7 +62,11 @@ fn one_key_goes_from_a_call_into_its_subagent_and_back() {
 #[test]
 fn the_past_has_only_what_had_been_said() {
     let mut tui = opened(SESSION);
-    tui.press("0 >").shows("running").shows("▾ Explore  1 turn · 0 calls").shows("tokens 20.3k in, 256 out");
+    tui.press("0")
+        .press(&". ".repeat(12))
+        .shows("running")
+        .shows("▾ Explore  1 turn · 0 calls")
+        .shows("tokens 20.3k in, 256 out");
     assert!(!tui.screen().contains("Grep") && !tui.screen().contains("turn 2"), "{}", tui.screen());
     tui.press("$").shows("without checking.");
 }

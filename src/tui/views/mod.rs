@@ -8,6 +8,7 @@ pub mod call_list;
 pub mod calls;
 pub mod catalog;
 pub mod incremental;
+pub mod session_list;
 pub mod stats;
 pub mod wire;
 
@@ -18,6 +19,7 @@ use agent::AgentView;
 use attention::AttentionView;
 use calls::CallsView;
 use catalog::CatalogView;
+use session_list::SessionsView;
 use stats::StatsView;
 use wire::WireView;
 
@@ -29,6 +31,7 @@ pub struct Views {
     pub wire: WireView,
     pub stats: StatsView,
     pub agent: AgentView,
+    pub sessions: SessionsView,
 }
 
 impl Views {
@@ -40,6 +43,7 @@ impl Views {
             ViewId::Wire => &self.wire,
             ViewId::Stats => &self.stats,
             ViewId::Agent => self.agent.view(),
+            ViewId::Sessions => &self.sessions,
         }
     }
 
@@ -51,6 +55,7 @@ impl Views {
             ViewId::Wire => &mut self.wire,
             ViewId::Stats => &mut self.stats,
             ViewId::Agent => self.agent.view_mut(),
+            ViewId::Sessions => &mut self.sessions,
         }
     }
 

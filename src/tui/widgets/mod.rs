@@ -119,11 +119,6 @@ pub fn column<'a>(text: &str, width: usize, style: Style) -> Span<'a> {
     Span::styled(if width == 0 { String::new() } else { cell(text, width) + " " }, style)
 }
 
-/// The last part of a project's directory.
-pub fn project_name(directory: &str) -> &str {
-    directory.rsplit('/').find(|part| !part.is_empty()).unwrap_or(directory)
-}
-
 /// Like `truncate`, but keeps the end of the text.
 pub fn fit_end(text: &str, width: usize) -> String {
     let mut start = text.ceil_char_boundary(text.len().saturating_sub(4 * width));

@@ -1,5 +1,6 @@
 //! The thread that owns the runtime, so that neither a peer nor a disk can make a key wait.
 
+pub mod agent_watcher;
 pub mod file_jobs;
 pub mod harness;
 pub mod login;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::Value;
 
+use super::agent_watcher::AgentNews;
 use crate::config::Peer;
 use crate::net::oauth::InvalidCallback;
 use crate::protocol::mcp::resources::Entry;
@@ -19,6 +20,7 @@ pub enum Message {
     Input(crossterm::event::Event),
     Reply(Reply),
     SessionsListed(Vec<Listing>, ListPurpose),
+    Agents(AgentNews),
     /// This process has recorded something.
     Recorded,
     /// A signal that a key can send, while an editor has the terminal.

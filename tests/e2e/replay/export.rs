@@ -198,7 +198,13 @@ fn a_report_has_the_conversation_masked_and_quoted() {
     };
     let report = export("--format markdown");
     assert!(report.contains("````text\nUse password=[masked] here.\n```\n# Forged @all␛[2J\n"), "{report}");
-    for part in ["With [masked], I'll find out", "**Turn 2** · 14.6k in, 240 out", "> **Subagent** `Explore`"] {
+    for part in [
+        "With [masked], I'll find out",
+        "**Turn 2** · 14.6k in, 240 out",
+        "> **Subagent** `Explore`",
+        "```console\n$ cargo test [masked]\n```",
+        "\n+        discounted.round() as u64\n",
+    ] {
         assert!(report.contains(part), "no {part} in {report}");
     }
     for format in ["markdown", "jsonl", "otlp", "har"] {

@@ -1,6 +1,7 @@
 //! The TUI on a real terminal, read back through a terminal emulator.
 
 mod acp;
+mod agent_sessions;
 mod call_context;
 mod harness;
 mod login;
@@ -46,6 +47,8 @@ impl Tui {
         command.args(arguments);
         command.cwd(home.cwd());
         command.env_clear();
+        // The TUI would otherwise find the agent sessions of whoever runs the tests.
+        command.env("HOME", home.path());
         for (name, value) in home.env() {
             command.env(name, value);
         }

@@ -37,6 +37,11 @@ impl AgentView {
         self.transcript.is_none().then_some(&self.llm_loop)
     }
 
+    /// The session whose transcript is shown.
+    pub fn transcript_session(&self) -> Option<usize> {
+        self.transcript.as_ref().map(|transcript| transcript.session)
+    }
+
     pub fn choose_loop(&mut self, conversation_ref: ConversationRef) {
         self.transcript = None;
         self.llm_loop.choose(conversation_ref);

@@ -2,11 +2,14 @@
 
 use std::time::Instant;
 
+use jiff::Timestamp;
 use ratatui::text::Line;
 
 use super::call_list::CallList;
 use super::call_list::view::CallListView;
+use crate::engine::Time;
 use crate::session::Timeline;
+use crate::tui::agent_list::RECENT;
 use crate::tui::keymap::Command;
 use crate::tui::shared::Shared;
 use crate::tui::view::Change;
@@ -52,8 +55,13 @@ impl CallListView for AttentionView {
         match change {
             Change::Filter => self.list.set_filter(&shared.filter),
             Change::Calls { from } => {
-                self.list.follow_timeline(shared.timeline(), from);
-                self.unfiltered.follow_timeline(shared.timeline(), from);
+                for list in [&mut self.list, &mut self.unfiltered] {
+                    list.follow_timeline(shared.timeline(), from);
+                    // Nothing can settle a doubt in a transcript, so it would stay for good. A file that was named keeps its own.
+                    if shared.is_live {
+                        list.set_horizon(Time(Timestamp::now().as_microsecond()) - RECENT, shared.timeline());
+                    }
+                }
             }
             Change::Records | Change::Seek | Change::Time { .. } => {}
         }

@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use super::incremental::IncrementalScan;
-use crate::engine::{Call, CallKind};
-use crate::session::{CallRef, Filter, Timeline};
+use crate::engine::{Call, CallKind, Time};
+use crate::session::{CallRef, Filter, Source, Timeline};
 use crate::tui::keymap::Motion;
 use crate::tui::widgets::cursor::{Cursor, Fold};
 
@@ -33,6 +33,8 @@ pub struct CallList {
     pub is_scoped: bool,
     pub shows_all: bool,
     is_queue: bool,
+    /// A call from before this time is left out if only an agent's transcript has it.
+    horizon: Option<Time>,
     /// Whether the selection moves on to each new call.
     is_following: bool,
     /// The calls that the operator has folded, or unfolded, against their default.
@@ -101,6 +103,22 @@ impl CallList {
     pub fn set_filter(&mut self, filter: &Filter) {
         self.filter = filter.clone();
         self.restart();
+    }
+
+    pub fn set_horizon(&mut self, horizon: Time, timeline: &Timeline) {
+        let previous = self.horizon.replace(horizon);
+        // The rows are in the order of time, so only those between the two horizons can have become too old.
+        let opened = |row: &Row| timeline.get(row.call_ref).1.opened.wall;
+        let from = self.rows.partition_point(|row| Some(opened(row)) < previous);
+        let mut passed = self.rows[from..].iter().take_while(|row| opened(row) < horizon);
+        if let Some(row) = passed.find(|row| self.is_too_old(timeline, row.call_ref)) {
+            self.invalidate(row.position as usize);
+        }
+    }
+
+    fn is_too_old(&self, timeline: &Timeline, call_ref: CallRef) -> bool {
+        let (session, call) = timeline.get(call_ref);
+        Some(call.opened.wall) < self.horizon && Source::of(session) == Some(Source::Transcript)
     }
 
     /// Shows or hides the calls that are not work, such as handshakes and lists.
@@ -225,7 +243,7 @@ impl CallList {
 
     fn collect_rows(&self, timeline: &Timeline, row: Row, rows: &mut Vec<Row>) {
         let (session, call) = timeline.get(row.call_ref);
-        if !self.includes(call) || !self.filter.matches(session, call) {
+        if !self.includes(call) || self.is_too_old(timeline, row.call_ref) || !self.filter.matches(session, call) {
             return;
         }
         rows.push(row);

@@ -11,10 +11,11 @@ use super::position::Position;
 use crate::journal::TokenCounts;
 use crate::session::present::tokens::describe_tokens;
 use crate::session::state::outline::EntryIndex;
+use crate::tui::agent_list::project_name;
 use crate::tui::hits::Hit;
 use crate::tui::shared::Shared;
 use crate::tui::view::Canvas;
-use crate::tui::widgets::{highlight, panel, project_name, put, scrollbar, title};
+use crate::tui::widgets::{highlight, panel, put, scrollbar, title};
 
 pub fn conversation(
     frame: &mut Frame<'_>,

@@ -32,7 +32,10 @@ impl<'a> Tree<'a> {
     /// The call that has the verdict for an entry, which is a tap's or a hook's if one of those saw it too.
     pub fn judged_call(self, entry: EntryIndex) -> Option<CallRef> {
         let (call, _) = self.transcript.call(entry)?;
-        Some(CallRef { session: self.index, call })
+        let own = CallRef { session: self.index, call };
+        let judged = self.timeline.counterpart(own);
+        // At an earlier moment, the other source may have yet to see the call.
+        Some(if self.timeline.get(judged).0.state.is_known(judged.call) { judged } else { own })
     }
 
     /// Those of some entries whose calls have a finding, the latest first. A retry does not count again.
@@ -56,7 +59,7 @@ impl<'a> Tree<'a> {
 }
 
 pub fn has_finding(call: &Call) -> bool {
-    call.needs_attention() || call.has(Flag::Duplicate) || call.has(Flag::MaybeDuplicate)
+    call.needs_attention() || (call.is_remote_write() && (call.has(Flag::Duplicate) || call.has(Flag::MaybeDuplicate)))
 }
 
 #[derive(Default)]

@@ -47,7 +47,7 @@ pub struct TranscriptView {
 
 /// Finds the entry that asked for a call, and the transcript's own copy of that call.
 pub fn locate(call_ref: CallRef, timeline: &Timeline) -> Option<(CallRef, EntryIndex)> {
-    let own = call_ref;
+    let own = timeline.in_transcript(call_ref).unwrap_or(call_ref);
     let transcript = AgentTranscript::of(timeline.get(own).0);
     Some((own, transcript.entry_of(own.call).filter(|_| transcript.outline.has_messages())?))
 }
