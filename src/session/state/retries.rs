@@ -53,7 +53,12 @@ impl RetryIndex {
             .collect();
         let latest = &calls[*missed.last()?];
         let facts = SessionFacts { id: "", is_tap: true, is_live: true, has_client_hung_up: false, clock: now };
-        let priors: Vec<PriorCall> = missed.iter().map(|index| PriorCall::of(&calls[*index], &facts)).collect();
+        // A framework's own tool keeps no fingerprint, so that it gets no `repeat` flag. As a candidate, it has this one.
+        let prior = |index: &CallIndex| PriorCall {
+            fingerprints: [observed.fingerprint].into_iter().collect(),
+            ..PriorCall::of(&calls[*index], &facts)
+        };
+        let priors: Vec<PriorCall> = missed.iter().map(prior).collect();
         let request = retry::Request {
             fingerprints: &[observed.fingerprint],
             shape: None,

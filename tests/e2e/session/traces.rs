@@ -124,7 +124,7 @@ fn a_jaeger_trace_keeps_its_services_parents_and_errors() {
     let trace = json!({"traceID": "ab", "spans": spans, "processes": processes});
     for file in [json!({"data": [trace]}), json!([trace]), trace] {
         let calls = expect(&file, &["shop pay: in_doubt 0-1", "shop pay: done 1"]);
-        assert_eq!(calls[1]["duration_ms"].as_f64(), Some(5.0));
+        assert_eq!(calls[1]["attempts"][0]["duration_ms"].as_f64(), Some(5.0));
     }
 }
 
