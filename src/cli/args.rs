@@ -104,11 +104,11 @@ pub enum Command {
         #[arg(long)]
         discover: bool,
     },
-    /// Put a tap in front of each server in an MCP client's own config
-    #[command(after_help = "Examples:\n  indoubt wrap claude-code --dry-run\n  \
+    /// Put a tap in front of each server in an MCP client's own config, and install a coding agent's hook
+    #[command(after_help = "Examples:\n  indoubt wrap claude-code --dry-run\n  indoubt wrap codex --guard\n  \
         indoubt wrap .cursor/mcp.json --guard --approve writes --only shop")]
     Wrap(WrapArgs),
-    /// Take the taps out of a client's config, and keep every other edit
+    /// Take the taps and the hook out of a client's config, and keep every other edit
     #[command(after_help = "Examples:\n  indoubt unwrap claude-code\n  indoubt unwrap .cursor/mcp.json --only shop")]
     Unwrap(EditArgs),
     /// List a peer's tools, with the contract that each would be called under

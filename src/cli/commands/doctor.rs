@@ -1,4 +1,4 @@
-//! `doctor`: tests the config, the storage and the peers, and says how to fix what it finds.
+//! `doctor`: tests the config, the storage, the clients' guards and the peers, and says how to fix what it finds.
 
 use std::io::Write;
 use std::time::Instant;
@@ -11,6 +11,7 @@ use crate::cli::context::Context;
 use crate::cli::exit::Exit;
 use crate::cli::follow::with_slow_notice;
 use crate::cli::output::{BAD, BOLD, DOUBT, GOOD, paint};
+use crate::config::wrap::Coverage;
 use crate::config::{Config, Origin, Peer, RuleOverrides, project};
 use crate::engine::{Contract, HintPolicy};
 use crate::platform;
@@ -35,16 +36,17 @@ enum Status {
 
 #[derive(Serialize)]
 struct Check {
-    /// `config`, `storage`, `model` or `peer`.
+    /// `config`, `storage`, `model`, `client` or `peer`.
     check: &'static str,
     peer: Option<String>,
+    client: Option<&'static str>,
     status: Status,
     detail: String,
 }
 
 impl Check {
     fn new(check: &'static str, status: Status, detail: impl ToString) -> Check {
-        Check { check, peer: None, status, detail: detail.to_string() }
+        Check { check, peer: None, client: None, status, detail: detail.to_string() }
     }
 
     fn of(check: &'static str, result: Result<String>) -> Check {
@@ -70,6 +72,9 @@ pub async fn doctor(context: &Context, names: &[String]) -> Result<Exit> {
         report(check_config(context, config));
     }
     report(check_storage(context));
+    if names.is_empty() {
+        report(check_clients());
+    }
 
     let peers: Vec<Peer> = match (&config, names) {
         (None, _) => Vec::new(),
@@ -95,7 +100,7 @@ fn print(context: &Context, check: &Check) {
         Status::Warning => paint(DOUBT, "!"),
         Status::Failed => paint(BAD, "✗"),
     };
-    let subject = format!("{:<10}", truncate(check.peer.as_deref().unwrap_or(check.check), 40));
+    let subject = format!("{:<10}", truncate(check.peer.as_deref().or(check.client).unwrap_or(check.check), 40));
     let detail = sanitize_lines(&check.detail).replace('\n', &format!("\n{:13}", ""));
     context.out.line(format!("{mark} {} {detail}", paint(BOLD, subject)));
 }
@@ -185,6 +190,19 @@ fn check_sessions(listings: &[Listing]) -> Check {
     Check::new("storage", Status::Warning, detail)
 }
 
+/// Leaving a server unguarded may be the user's choice, so that is only a warning.
+fn check_clients() -> Vec<Check> {
+    let mut checks = Vec::new();
+    for coverage in Coverage::discover(|error| checks.push(Check::new("client", Status::Warning, error))) {
+        let guarded = coverage.guarded().map(|detail| (Status::Ok, detail));
+        let unguarded = coverage.unguarded().into_iter().map(|detail| (Status::Warning, detail));
+        for (status, detail) in guarded.into_iter().chain(unguarded) {
+            checks.push(Check { client: Some(coverage.client.name()), ..Check::new("client", status, detail) });
+        }
+    }
+    checks
+}
+
 /// Why a peer is checked. A project's peer is started only if the user has named it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Chosen {
@@ -196,7 +214,7 @@ async fn check_peer(context: &Context, peer: &Peer, chosen: Chosen) -> Vec<Check
     let findings = contact_peer(context, peer, chosen).await;
     findings
         .into_iter()
-        .map(|(status, detail)| Check { check: "peer", peer: Some(peer.name.clone()), status, detail })
+        .map(|(status, detail)| Check { check: "peer", peer: Some(peer.name.clone()), client: None, status, detail })
         .collect()
 }
 

@@ -7,6 +7,8 @@ mod client;
 mod discover;
 mod entry;
 mod guarded;
+mod hook_command;
+mod hook_support;
 pub mod places;
 mod profile;
 mod tap;
@@ -19,14 +21,15 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use super::Error;
-use super::error::Place;
 pub use client::Client;
 pub use discover::{DiscoveredEntry, VariableSelection, discover, is_overridden, variables_of_this_tap};
 pub use entry::{Entry, EntryProblem, Scope};
 pub use guarded::is_guarded_server;
+pub use hook_command::HookCommand;
+pub use hook_support::{HOOK_SUPPORT, HOOK_TIMEOUT_SECS, HookEvent, HookFormat, HookSupport, OffValue};
 pub use profile::{ClientProfile, ClientTransport, PROFILES};
 pub use tap::Tap;
-use tree::{Format, Member, Node, SyntaxError};
+use tree::{Format, Member, Node};
 pub use variables::VariableError;
 
 pub struct Document {
@@ -58,10 +61,7 @@ fn format(path: &Path, text: &str) -> Format {
 impl Document {
     pub fn parse(path: &Path, text: &str) -> Result<Document, Error> {
         let format = format(path, text);
-        let root = Node::parse(text, format);
-        let root = root.map_err(|SyntaxError { line, problem }| {
-            Error::at(Place { file: path.to_owned(), line: Some(line) }, problem)
-        })?;
+        let root = Node::parse_file(path, text, format)?;
         let file = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let client = Client::detect(&root, format, &file);
         let read = |servers: Vec<&Member>, (scope, project): (Scope, Option<PathBuf>)| {

@@ -44,7 +44,7 @@ pub(super) fn scope(path: &Path) -> (Scope, Option<PathBuf>) {
     }
 }
 
-pub(super) fn is_same(one: &Path, other: &Path) -> bool {
+pub fn is_same(one: &Path, other: &Path) -> bool {
     one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
 }
 
@@ -77,13 +77,27 @@ fn files_in(roots: &[PathBuf]) -> Vec<(Client, PathBuf)> {
     roots.iter().flat_map(|root| IN_PROJECT.map(|(client, file)| (client, root.join(file)))).collect()
 }
 
+/// The directory that a variable names, or else the default.
+fn from_env(name: &str, default: PathBuf) -> PathBuf {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map_or(default, PathBuf::from)
+}
+
+/// The directory of a coding agent's own settings, whether it exists or not.
+pub(super) fn agent_directory(client: Client) -> Option<PathBuf> {
+    let home = directories::BaseDirs::new()?.home_dir().to_owned();
+    Some(match client {
+        Client::ClaudeCode => from_env("CLAUDE_CONFIG_DIR", home.join(".claude")),
+        Client::Codex => from_env("CODEX_HOME", home.join(".codex")),
+        Client::Gemini => from_env("GEMINI_CLI_HOME", home).join(".gemini"),
+        Client::OpenCode => from_env("XDG_CONFIG_HOME", home.join(".config")).join("opencode"),
+        _ => return None,
+    })
+}
+
 fn user_files() -> Vec<(Client, PathBuf)> {
     let Some(base) = directories::BaseDirs::new() else { return Vec::new() };
     let home = base.home_dir();
     let apps = base.config_dir();
-    let from_env = |name: &str, default: PathBuf| {
-        std::env::var_os(name).filter(|value| !value.is_empty()).map_or(default, PathBuf::from)
-    };
     // Zed and OpenCode use this on macOS too.
     let config = from_env("XDG_CONFIG_HOME", home.join(".config"));
     vec![
@@ -104,13 +118,22 @@ fn user_files() -> Vec<(Client, PathBuf)> {
 }
 
 fn system_files() -> Vec<(Client, PathBuf)> {
-    let (claude, gemini) = if platform::IS_MACOS {
-        ("/Library/Application Support/ClaudeCode", "/Library/Application Support/GeminiCli")
-    } else {
-        ("/etc/claude-code", "/etc/gemini-cli")
-    };
-    vec![
-        (Client::ClaudeCode, Path::new(claude).join("managed-mcp.json")),
-        (Client::Gemini, Path::new(gemini).join("settings.json")),
-    ]
+    let files = [(Client::ClaudeCode, "managed-mcp.json"), (Client::Gemini, "settings.json")];
+    files.into_iter().filter_map(|(client, file)| Some((client, system_directory(client)?.join(file)))).collect()
+}
+
+/// The administrator's settings for a client.
+pub(super) fn system_settings(client: Client) -> Option<PathBuf> {
+    let file = if client == Client::ClaudeCode { "managed-settings.json" } else { "settings.json" };
+    Some(system_directory(client)?.join(file))
+}
+
+fn system_directory(client: Client) -> Option<&'static Path> {
+    Some(Path::new(match (client, platform::IS_MACOS) {
+        (Client::ClaudeCode, true) => "/Library/Application Support/ClaudeCode",
+        (Client::ClaudeCode, false) => "/etc/claude-code",
+        (Client::Gemini, true) => "/Library/Application Support/GeminiCli",
+        (Client::Gemini, false) => "/etc/gemini-cli",
+        _ => return None,
+    }))
 }

@@ -12,14 +12,7 @@ impl Tap {
     /// Finds a tap that `wrap` wrote, or that a person did.
     pub fn parse(command: &[String]) -> Option<Tap> {
         let end = command.iter().position(|word| word == "--").filter(|end| end + 1 < command.len())?;
-        let (program, options) = command[..end].split_first()?;
-        let program = Path::new(program);
-        let is_ours = || {
-            program.file_name().is_some_and(|name| name.to_string_lossy().starts_with("indoubt"))
-                || std::env::current_exe().is_ok_and(|running| running == program)
-        };
-        (subcommand(options).is_some_and(|at| options[at] == "tap") && is_ours())
-            .then(|| Tap { words: command[..=end].to_vec() })
+        runs_subcommand(&command[..end], "tap").then(|| Tap { words: command[..=end].to_vec() })
     }
 
     pub fn is_guard(&self) -> bool {
@@ -28,8 +21,7 @@ impl Tap {
 
     /// The value of its `--approve`.
     pub fn approve(&self) -> Option<&str> {
-        let apart = self.words.iter().skip_while(|word| *word != "--approve").nth(1).map(String::as_str);
-        apart.or_else(|| self.words.iter().find_map(|word| word.strip_prefix("--approve=")))
+        approve_option(&self.words)
     }
 
     /// The same tap without the `--client-timeout` that `wrap` writes: the last option, in milliseconds.
@@ -61,6 +53,22 @@ impl Tap {
         }
         kept
     }
+}
+
+/// Whether a command runs this subcommand of indoubt.
+pub(super) fn runs_subcommand(command: &[String], name: &str) -> bool {
+    let Some((program, options)) = command.split_first() else { return false };
+    let program = Path::new(program);
+    let is_ours = || {
+        program.file_name().is_some_and(|name| name.to_string_lossy().starts_with("indoubt"))
+            || std::env::current_exe().is_ok_and(|running| running == program)
+    };
+    subcommand(options).is_some_and(|at| options[at] == name) && is_ours()
+}
+
+pub(super) fn approve_option(words: &[String]) -> Option<&str> {
+    let apart = words.iter().skip_while(|word| *word != "--approve").nth(1).map(String::as_str);
+    apart.or_else(|| words.iter().find_map(|word| word.strip_prefix("--approve=")))
 }
 
 /// Where the subcommand is, after any global options.

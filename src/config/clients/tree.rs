@@ -1,10 +1,14 @@
 //! One shape for JSON and TOML, in which every value knows where it was written.
 
 use std::ops::Range;
+use std::path::Path;
 
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstNode, CstRootNode};
 use toml_edit::{Item, TableLike, Value};
+
+use crate::config::Error;
+use crate::config::error::Place;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -64,6 +68,13 @@ impl Node {
                 }
             },
         }
+    }
+
+    /// Like [`Node::parse`], with an error that names the file.
+    pub fn parse_file(path: &Path, text: &str, format: Format) -> Result<Node, Error> {
+        Node::parse(text, format).map_err(|SyntaxError { line, problem }| {
+            Error::at(Place { file: path.to_owned(), line: Some(line) }, problem)
+        })
     }
 
     pub fn members(&self) -> &[Member] {

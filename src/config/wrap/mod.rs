@@ -1,7 +1,12 @@
-//! Puts taps into other clients' configs, and takes them out again.
+//! Puts taps and hooks into other clients' configs, and takes them out again.
 //!
-//! The file is the only state, so unwrapping undoes the taps and keeps every other edit.
+//! The file is the only state, so unwrapping undoes them and keeps every other edit.
 
+mod coverage;
+mod hook_plugin;
+mod hook_settings;
+mod hook_status;
+mod hooks;
 mod plan;
 mod save;
 mod splice;
@@ -13,15 +18,54 @@ mod tests;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::clients::{self, Client, places};
+use super::clients::{self, Client, HOOK_SUPPORT, HookSupport, places};
 use super::{Error, Home, read_text};
 use crate::util::text::nearest;
-pub use plan::{Change, Outcome, Plan};
+pub use coverage::{Coverage, Protection};
+pub use hooks::HookChange;
+use hooks::HookRequest;
+pub use plan::{Change, FileAction, Outcome, Plan};
 pub use taps::{TapOptions, xdg_warning};
 
+/// Whether a command may change an agent's hook.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hooks {
+    Change,
+    LeaveAlone,
+}
+
 /// Plans for every file that `config` means, so that none is written unless all can be read.
-/// Without `taps` they unwrap. With any names in `only`, they leave other entries alone.
-pub fn plan(config: &Path, taps: Option<&TapOptions>, only: &[String]) -> Result<Vec<Plan>, Error> {
+/// Without `taps` they unwrap. With any names in `only`, they leave other entries and the hook alone.
+pub fn plan(config: &Path, taps: Option<&TapOptions>, only: &[String], hooks: Hooks) -> Result<Vec<Plan>, Error> {
+    let mut plans = plan_taps(config, taps, only)?;
+    let client = named_client(config);
+    let support = match client {
+        Some(client) => HookSupport::of(client),
+        // Given a file, only `unwrap` touches a hook, and only one in that file.
+        None => HOOK_SUPPORT
+            .iter()
+            .find(|support| taps.is_none() && support.file().is_some_and(|file| places::is_same(&file, config))),
+    };
+    if let Some(support) = support.filter(|_| hooks == Hooks::Change && only.is_empty()) {
+        let request = match taps {
+            Some(taps) if taps.is_guard() => HookRequest::Install(taps),
+            Some(taps) => HookRequest::Refresh(taps),
+            None => HookRequest::Remove,
+        };
+        hooks::plan(&mut plans, support, request)?;
+    }
+    match client {
+        Some(client) if plans.is_empty() => Err(no_config(client)),
+        _ => Ok(plans),
+    }
+}
+
+/// The client that `config` names, unless it is a file.
+pub fn named_client(config: &Path) -> Option<Client> {
+    config.to_str().filter(|_| !config.is_file()).and_then(Client::named)
+}
+
+fn plan_taps(config: &Path, taps: Option<&TapOptions>, only: &[String]) -> Result<Vec<Plan>, Error> {
     let mut plans = Vec::new();
     let mut remotes = 0;
     for path in files(config)? {
@@ -35,8 +79,8 @@ pub fn plan(config: &Path, taps: Option<&TapOptions>, only: &[String]) -> Result
     }
     let is_found =
         |name: &&String| plans.iter().flat_map(|plan| &plan.changes).any(|change| change.entry.name == **name);
-    if let Some(name) = only.iter().find(|name| !is_found(name)) {
-        let all = plan(config, None, &[])?;
+    if let Some(name) = only.iter().find(|name| !is_found(name)).filter(|_| !plans.is_empty()) {
+        let all = plan_taps(config, None, &[])?;
         let names = all.iter().flat_map(|plan| &plan.changes).map(|change| change.entry.name.as_str());
         let advice = nearest(name, names).map(|near| format!(". Did you mean `{near}`?")).unwrap_or_default();
         return Err(Error::new(format!("{} has no server named `{name}`{advice}", config.display())));
@@ -45,9 +89,13 @@ pub fn plan(config: &Path, taps: Option<&TapOptions>, only: &[String]) -> Result
 }
 
 impl Plan {
-    /// Writes the file, and returns its backup's path.
-    pub fn save(&self, home: &Home) -> Result<PathBuf, Error> {
-        save::replace(&self.path, &self.old, &self.new, home)
+    /// Writes the file, and returns its backup's path unless the file is new.
+    pub fn save(&self, home: &Home) -> Result<Option<PathBuf>, Error> {
+        match self.action {
+            FileAction::Replace => save::replace(&self.path, &self.old, &self.new, home).map(Some),
+            FileAction::Create => save::create(&self.path, &self.new).map(|()| None),
+            FileAction::Remove => save::remove(&self.path, &self.old, home).map(Some),
+        }
     }
 }
 
@@ -56,7 +104,7 @@ fn files(config: &Path) -> Result<Vec<PathBuf>, Error> {
     if config.is_file() {
         return Ok(vec![config.to_owned()]);
     }
-    let Some(client) = config.to_str().and_then(Client::named) else {
+    let Some(client) = named_client(config) else {
         let names = Client::ALL.map(Client::name).join(", ");
         return Err(Error::new(format!(
             "`{}` is neither a file nor a client. The clients are {names}",
@@ -66,10 +114,10 @@ fn files(config: &Path) -> Result<Vec<PathBuf>, Error> {
     let places = places::of(client);
     let mut seen = HashSet::new();
     let files = places.iter().filter(|path| path.is_file() && seen.insert(path.canonicalize().ok()));
-    let files: Vec<PathBuf> = files.cloned().collect();
-    if files.is_empty() {
-        let tried: String = places.iter().map(|path| format!("\n  {}", path.display())).collect();
-        return Err(Error::new(format!("found no config of {}; give its path. It is not at:{tried}", client.name())));
-    }
-    Ok(files)
+    Ok(files.cloned().collect())
+}
+
+fn no_config(client: Client) -> Error {
+    let tried: String = places::of(client).iter().map(|path| format!("\n  {}", path.display())).collect();
+    Error::new(format!("found no config of {}; give its path. It is not at:{tried}", client.name()))
 }

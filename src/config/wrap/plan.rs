@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use super::hooks::HookChange;
 use super::splice::Text;
 use super::taps::{TapOptions, added_args};
 use crate::config::clients::tree::Kind;
-use crate::config::clients::{Document, Entry};
+use crate::config::clients::{Document, Entry, places};
 use crate::config::{Error, Secrets, Target, hide};
 
 /// The first port that is suggested for a remote server's tap.
@@ -34,9 +35,20 @@ pub struct Change {
     pub commands: Option<[Vec<String>; 2]>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileAction {
+    Replace,
+    Create,
+    Remove,
+}
+
 pub struct Plan {
     pub path: PathBuf,
     pub changes: Vec<Change>,
+    pub hook: Option<HookChange>,
+    pub action: FileAction,
+    /// Whether the client reads servers from this file, and not only a hook.
+    pub(super) has_servers: bool,
     pub(super) old: String,
     pub(super) new: String,
 }
@@ -83,7 +95,32 @@ impl Plan {
             let commands = [change.entry.raw_command.clone(), edit.result(&change.entry)];
             change.commands = Some(commands.map(|command| hide::command(&mut Secrets::default(), &command)));
         }
-        Ok(Plan { path: path.to_owned(), changes, old, new })
+        Ok(Plan {
+            path: path.to_owned(),
+            changes,
+            hook: None,
+            action: FileAction::Replace,
+            has_servers: true,
+            old,
+            new,
+        })
+    }
+
+    pub(super) fn unchanged(path: &Path, text: String) -> Plan {
+        let path = path.to_owned();
+        Plan {
+            path,
+            changes: Vec::new(),
+            hook: None,
+            action: FileAction::Replace,
+            has_servers: false,
+            old: text.clone(),
+            new: text,
+        }
+    }
+
+    pub(super) fn is_for(&self, path: &Path) -> bool {
+        self.path == path || places::is_same(&self.path, path)
     }
 
     pub fn is_change(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Replaces a file that another program owns, and keeps a copy.
+//! Replaces, creates or removes a file that another program owns, and keeps a copy.
 
 use std::fs;
 use std::io::{self, Write};
@@ -29,6 +29,35 @@ pub fn replace(path: &Path, old: &str, new: &str, home: &Home) -> Result<PathBuf
     if let Some(directory) = real.parent() {
         _ = platform::sync_directory(directory);
     }
+    Ok(backup)
+}
+
+/// Writes a new file with mode 0600, and the directories above it.
+pub fn create(path: &Path, text: &str) -> Result<(), Error> {
+    let write = || {
+        let directory = path.parent().unwrap_or(path);
+        fs::create_dir_all(directory)?;
+        let mut temporary = tempfile::Builder::new().prefix(".indoubt-").tempfile_in(directory)?;
+        temporary.write_all(text.as_bytes())?;
+        temporary.as_file().sync_all()?;
+        temporary.persist_noclobber(path)?;
+        _ = platform::sync_directory(directory);
+        Ok(())
+    };
+    write().map_err(|error: io::Error| Error::new(format!("cannot create {}: {error}", path.display())))
+}
+
+/// Removes a file if its text is still `old`, and returns the backup's path.
+pub fn remove(path: &Path, old: &str, home: &Home) -> Result<PathBuf, Error> {
+    let fail = |what: &str, error: io::Error| {
+        Error::new(format!("cannot {what} {}: {error}. It was not changed", path.display()))
+    };
+    let whole = fs::read_to_string(path).map_err(|error| fail("read", error))?;
+    if without_bom(&whole) != old {
+        return Err(Error::in_file(path, "another program has just changed it; try again"));
+    }
+    let backup = back_up(path, &whole, home).map_err(|error| fail("back up", error))?;
+    fs::remove_file(path).map_err(|error| fail("remove", error))?;
     Ok(backup)
 }
 

@@ -127,7 +127,12 @@ impl<'a> Text<'a> {
             return vec![cut(from..end)];
         }
         let previous = table.members().iter().rfind(|other| other.start < start);
-        match previous.and_then(|previous| self.comma_after(previous.value.span.end)) {
+        self.remove_item(previous.map(|previous| previous.value.span.end), start..end)
+    }
+
+    /// Removes one of several values that commas separate. `previous_end` is where the value before it ends.
+    pub fn remove_item(self, previous_end: Option<usize>, Range { start, end }: Range<usize>) -> Vec<Splice> {
+        match previous_end.and_then(|previous_end| self.comma_after(previous_end)) {
             Some(comma) if self.after_space(comma + 1) == start => vec![cut(comma..end)],
             before => match self.comma_after(end) {
                 Some(after) => vec![cut(start..end), cut(after..self.after_space(after + 1))],

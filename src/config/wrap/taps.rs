@@ -1,9 +1,9 @@
-//! The command line of the taps that `wrap` writes.
+//! The command line of the taps and hooks that `wrap` writes.
 
 use std::path::Path;
 
 use crate::config::clients::tree::Node;
-use crate::config::clients::{Entry, Tap};
+use crate::config::clients::{Client, Entry, HOOK_TIMEOUT_SECS, HookCommand, Tap};
 use crate::config::{Config, ConfigLoader, Error, Home, RuleOverrides, hide};
 use crate::platform;
 
@@ -91,6 +91,23 @@ impl TapOptions {
         let timeout = if is_set_by_hand { Vec::new() } else { self.timeout_option(entry) };
         [vec![self.program.clone(), "tap".into()], kept, self.options(entry.tap.as_ref()), timeout, vec!["--".into()]]
             .concat()
+    }
+
+    pub(super) fn is_guard(&self) -> bool {
+        self.is_guard
+    }
+
+    /// The hook for a client. Like a tap, it keeps its earlier approvals unless others are given.
+    pub(super) fn hook(&self, client: Client, earlier: Option<&HookCommand>) -> HookCommand {
+        let mut words = vec![self.program.clone(), "hook".into(), client.name().into()];
+        if let Some(when) =
+            self.approve.as_deref().or(earlier.and_then(HookCommand::approve)).filter(|when| *when != "never")
+        {
+            words.extend(["--approve".into(), when.into()]);
+        }
+        words.extend(["--timeout".into(), format!("{HOOK_TIMEOUT_SECS}s")]);
+        words.extend(self.path_options.clone());
+        HookCommand { words }
     }
 
     /// The command that taps a remote server, without the credentials in its URL.

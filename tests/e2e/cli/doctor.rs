@@ -10,7 +10,9 @@ fn a_correct_setup_passes_and_no_tool_is_called() {
     let home = Home::with(&server, &format!("[peers.shop.tools.charge]\n{VERIFY}"));
     home.plain("doctor").exits(0).says("with 3 tools").says("in doubt: invoice");
     assert!(server.arrivals().iter().all(|arrival| arrival.json["method"] != "tools/call"));
-    assert_eq!(Home::empty().run("doctor").exits(0).column("status"), ["ok"; 3]);
+    let mut home = Home::empty();
+    home.export("HOME", home.cwd().to_str().unwrap());
+    assert_eq!(home.run("doctor").exits(0).column("status"), ["ok"; 3]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Where the config comes from, and what a project's file may change.
 
+mod hooks;
 mod trust;
 pub mod wrap;
 

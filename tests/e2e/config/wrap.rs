@@ -11,21 +11,21 @@ use crate::support::{BINARY, Home, Server, Transport};
 const SHOP: &str = r#"{"mcpServers": {"shop": {"command": "shopd", "args": ["-v"]}}}"#;
 
 /// A home whose commands see no client's config but those in the directory that is returned.
-fn user() -> (Home, PathBuf) {
+pub fn user() -> (Home, PathBuf) {
     let mut home = Home::empty();
     let user = home.path().with_file_name("user");
     home.export("HOME", user.to_str().unwrap());
     (home, user)
 }
 
-fn write(directory: &Path, name: &str, text: impl ToString) -> PathBuf {
+pub fn write(directory: &Path, name: &str, text: impl ToString) -> PathBuf {
     let path = directory.join(name);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(&path, text.to_string()).unwrap();
     path
 }
 
-fn read(path: &Path) -> String {
+pub fn read(path: &Path) -> String {
     fs::read_to_string(path).unwrap()
 }
 
