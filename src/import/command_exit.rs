@@ -119,7 +119,7 @@ mod tests {
             ("gh pr create | tail -1", Some(0), "https://h/pull/7", Kind::Success, false),
         ];
         for (line, code, output, how, is_possibly_missed) in cases {
-            let exit = CommandExit { code, is_error: false, output: output.into() };
+            let exit = CommandExit { code, output: output.into(), ..CommandExit::default() };
             let found = verdict(&exit, Some(&CommandLine::parse(line, "")));
             assert_eq!((found.how, found.is_possibly_missed), (how, is_possibly_missed), "{line}: {output}");
         }

@@ -74,6 +74,8 @@ pub struct CommandExit {
     pub is_error: bool,
     /// What the command printed, without the agent's own headings.
     pub output: String,
+    /// What the model was shown, if that has headings.
+    pub shown: Option<String>,
 }
 
 impl Outcome {
@@ -139,7 +141,7 @@ impl Outcome {
 
     /// A command's end, where the agent gives its exit code.
     pub fn exited(code: i64, output: &str) -> Outcome {
-        Outcome::Exited(CommandExit { code: Some(code), is_error: code != 0, output: output.to_owned() })
+        Outcome::Exited(CommandExit { code: Some(code), is_error: code != 0, output: output.to_owned(), shown: None })
     }
 
     pub fn text(text: &str, is_error: bool) -> Outcome {

@@ -79,7 +79,10 @@ impl AttemptRecords<'_> {
             Outcome::Exited(exit) => {
                 let verdict =
                     command_exit::verdict(exit, self.tool_use.command.as_ref().map(|command| &command.parsed));
-                let result = match Outcome::text(&exit.output, verdict.how != ReportedOutcomeKind::Success) {
+                let result = match Outcome::text(
+                    exit.shown.as_ref().unwrap_or(&exit.output),
+                    verdict.how != ReportedOutcomeKind::Success,
+                ) {
                     Outcome::Result(result) => Some(json::raw(&result)),
                     _ => None,
                 };

@@ -114,7 +114,14 @@ fn a_trace_gives_the_same_calls_as_its_recording_in_format_1() {
         (FIXTURES[3], include_str!("../../tests/fixtures/format-1-import-otlp.jsonl")),
     ];
     for (trace, recording) in recordings {
-        assert_eq!(read(trace.as_bytes()).unwrap(), read(recording.as_bytes()).unwrap());
+        // A failed command is now explained by its exit code.
+        let old_words = "he tool reported an error (Exit code 2 make: test ";
+        let (calls, damage) = read(recording.as_bytes()).unwrap();
+        let calls = calls.iter().map(|call| {
+            let call = call.replace(&format!("T{old_words}"), "It exited with code 2 (");
+            call.replace(&format!("t{old_words}"), "it exited with code 2 (")
+        });
+        assert_eq!(read(trace.as_bytes()).unwrap(), (calls.collect(), damage));
     }
 }
 

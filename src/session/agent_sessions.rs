@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::store::agent_summaries::{AgentSummary, SummaryCache};
 use super::{Filter, Listing, Session, Store, Timeline};
+use crate::import;
 use crate::import::agents::{self, AGENTS, FoundSession, Places, SessionHeading};
+use crate::journal;
 use crate::util::parallel;
-use crate::{import, journal};
 
 /// How many directories below a named one are searched.
 const MAX_DEPTH: usize = 8;

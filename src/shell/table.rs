@@ -55,6 +55,7 @@ pub fn class_of(command: &SimpleCommand, of_request: Option<CommandClass>) -> Co
     match user_commands().class_of(command).or(of_request).or_else(built_in) {
         Some(_) if is_trial(command) => CommandClass::Local,
         Some(class) => class,
+        None if command.arguments() == ["--version"] => CommandClass::Local,
         None => CommandClass::Unclassified,
     }
 }

@@ -6,6 +6,7 @@ mod architecture;
 mod cli;
 mod config;
 mod harness;
+mod hook;
 mod net;
 mod protocol;
 mod replay;

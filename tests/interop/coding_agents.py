@@ -24,6 +24,8 @@ class Launch:
     api: ModelApi
     tool_prefix: str
     """What the agent puts before the names of the shop's tools."""
+    shell: tuple[str, str]
+    """The name of the agent's shell tool, and of the argument that takes the command."""
 
 
 def program(path: str) -> str:
@@ -36,7 +38,7 @@ def claude_code(sandbox: Sandbox) -> Launch:
     command, *args = sandbox.ledger.command
     shop = {"type": "stdio", "command": command, "args": args, "timeout": TOOL_TIMEOUT_MS}
     sandbox.write(sandbox.home / ".claude.json", {"hasCompletedOnboarding": True, "mcpServers": {"shop": shop}})
-    permissions = {"defaultMode": "default", "allow": ["mcp__shop"]}
+    permissions = {"defaultMode": "default", "allow": ["mcp__shop", "Bash"]}
     sandbox.write(sandbox.home / ".claude/settings.json", {"permissions": permissions})
     return Launch(
         client="claude-code",
@@ -51,6 +53,7 @@ def claude_code(sandbox: Sandbox) -> Launch:
         },
         api=AnthropicMessages(),
         tool_prefix="mcp__shop__",
+        shell=("Bash", "command"),
     )
 
 
@@ -79,10 +82,12 @@ tool_timeout_sec = {TOOL_TIMEOUT_S}
     sandbox.write(sandbox.home / ".codex/config.toml", config)
     return Launch(
         client="codex",
-        command=[program(".bin/codex"), "exec", "--skip-git-repo-check", PROMPT],
+        # The last flag stands in for a user who has trusted the hook.
+        command=[program(".bin/codex"), "exec", "--skip-git-repo-check", "--dangerously-bypass-hook-trust", PROMPT],
         variables={},
         api=OpenAiResponses(),
         tool_prefix="mcp__shop/",
+        shell=("exec_command", "cmd"),
     )
 
 
@@ -98,7 +103,7 @@ def gemini_cli(sandbox: Sandbox) -> Launch:
     sandbox.write(sandbox.home / ".gemini/settings.json", settings)
     return Launch(
         client="gemini",
-        command=[program(".bin/gemini"), "--model", "gemini-2.5-pro", "--prompt", PROMPT],
+        command=[program(".bin/gemini"), "--model", "gemini-2.5-pro", "--yolo", "--prompt", PROMPT],
         variables={
             "GOOGLE_GEMINI_BASE_URL": MODEL_URL,
             "GEMINI_API_KEY": "unused",
@@ -106,6 +111,7 @@ def gemini_cli(sandbox: Sandbox) -> Launch:
         },
         api=Gemini(),
         tool_prefix="mcp_shop_",
+        shell=("run_shell_command", "command"),
     )
 
 
@@ -136,4 +142,5 @@ def opencode(sandbox: Sandbox) -> Launch:
         },
         api=OpenAiChat(),
         tool_prefix="shop_",
+        shell=("bash", "command"),
     )

@@ -71,7 +71,7 @@ class Sandbox(contextlib.ExitStack):
         return [json.loads(line) for line in done.stdout.splitlines()]
 
     def calls(self, order: str) -> list[Json]:
-        calls = self.indoubt("calls")
+        calls = self.indoubt("calls", "--filter", "peer:shop")
         return [call for call in calls if call["name"] != "lookup" and call["arguments"].get("order") == order]
 
     def start(self, command: list[str], variables: dict[str, str], api: ModelApi) -> ScriptedModel:

@@ -24,6 +24,12 @@ VERIFY_RULE = """\
 [peers.shop.tools.charge]
 verify = { tool = "lookup", args = { order = "{{args.order}}" }, found = "$.charges[*]", unique = true }
 """
+# It logs its recipient, and then loses its connection if that is `lost`.
+MAIL = """\
+#!/bin/sh
+echo "$1" >> "$0.log"
+[ "$1" != lost ] || { echo "error: connection reset by peer" >&2; exit 1; }
+"""
 
 
 class Guarded:
@@ -40,9 +46,12 @@ class Guarded:
         sandbox = cls.enterClassContext(Sandbox())
         launch = cls.configure(sandbox)
         sandbox.write(sandbox.indoubt_home / "config.toml", RULES)
+        sandbox.write(sandbox.home / "bin/mail", MAIL)
+        (sandbox.home / "bin/mail").chmod(0o755)
         sandbox.indoubt("wrap", launch.client, "--guard")
         cls.model = sandbox.start(launch.command, launch.variables, launch.api)
         cls.sandbox, cls.ledger, cls.tool_prefix = sandbox, sandbox.ledger, launch.tool_prefix
+        cls.shell = launch.shell
 
     def setUp(self) -> None:
         if self.sandbox is None:
@@ -58,6 +67,12 @@ class Guarded:
     def call(self, tool: str, arguments: Json) -> str:
         return self.model.call(self.tool_prefix + tool, arguments)
 
+    def mail(self, recipient: str) -> tuple[str, int]:
+        """Runs a command that is a remote write. Returns what the model is shown, and how often it has run."""
+        tool, argument = self.shell
+        shown = self.model.call(tool, {argument: f"{self.sandbox.home}/bin/mail {recipient}"})
+        return shown, (self.sandbox.home / "bin/mail.log").read_text().split().count(recipient)
+
     def time_out(self, arguments: Json) -> None:
         """The shop charges the order at once, and answers a second after the agent has given up."""
         order = arguments["order"]
@@ -71,6 +86,8 @@ class Guarded:
         self.assertEqual(self.ledger.count("A-17"), 1)
         [call] = self.sandbox.calls("A-17")
         self.assertEqual((call["state"], call["runs"]), ("done", {"min": 1, "max": 1}), call)
+        [joined] = self.sandbox.indoubt("calls", "--agents", "--filter", "A-17")
+        self.assertEqual(joined["id"], call["id"])
 
     def test_a_reworded_retry_runs_only_if_the_model_insists(self) -> None:
         first = charge_of("B-17", description="Order payment")
@@ -83,6 +100,17 @@ class Guarded:
 
         self.assertIn("charge 2 of B-17", self.call("charge", retry))
         self.assertEqual(self.ledger.count("B-17"), 2)
+
+    def test_a_command_in_doubt_is_blocked_and_a_meant_repeat_is_not(self) -> None:
+        self.assertEqual([self.mail("ada")[1], self.mail("ada")[1], self.mail("lost")[1]], [1, 2, 1])
+        shown, count = self.mail("lost")
+        self.assertEqual(count, 1, shown)
+        self.assertIn("is in doubt", shown)
+
+        [call] = self.sandbox.indoubt("calls", "--agents", "--filter", "lost -peer:shop")
+        self.assertEqual((call["state"], call["runs"]), ("in_doubt", {"min": 0, "max": 1}), call)
+        [session] = self.sandbox.indoubt("sessions", "--agents")
+        self.assertIn(coding_agents.PROMPT, session["prompt"])
 
     def test_meant_repeats_run(self) -> None:
         self.assertIn("charge 1 of C-17", self.call("charge", charge_of("C-17")))

@@ -34,8 +34,6 @@ use super::{
     GroupOutcome, InjectedFault, Key, MessageRef, Moment, Outcome, Pause, PausePoint, Question, RecordRef, Round,
     Rules, StopReason, Task, Time, VerifyPurpose, VerifyVerdict,
 };
-use crate::engine::CommandClass;
-use crate::engine::retry::{Policy, ToolClass};
 use budget::Budget;
 use client_request::ClientRequest;
 use engine_run::EngineRun;
@@ -280,16 +278,6 @@ impl Call {
 
     pub fn is_write(&self) -> bool {
         self.target.is_work() && self.rules.is_write(self.claims)
-    }
-
-    /// Whether a doubt about the call is worth the operator's time. A doubt about an agent's local work is not, and
-    /// neither is one about a tool that reads like a read, in a trace that has no hints.
-    pub fn is_remote_write(&self) -> bool {
-        let is_presumed_read =
-            || Policy::new(self.kind(), &self.target.name, &self.rules, self.claims).class == ToolClass::PresumedRead;
-        self.is_write()
-            && self.rules.class.is_none_or(|class| class == CommandClass::RemoteWrite)
-            && !(self.gaps.frames && is_presumed_read())
     }
 
     /// Whether this is the copy of the call that lists show and actions apply to.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::engine::{CallKind, Claims, CommandClass, Contract, ContractSource, Identity, Repeats, Rules};
+use crate::engine::{Call, CallKind, Claims, CommandClass, Contract, ContractSource, Identity, Repeats, Rules};
 
 /// `query`, `check` and `log` are left out, because tools with those names often write.
 #[rustfmt::skip]
@@ -82,6 +82,18 @@ impl Policy<'_> {
     pub fn for_observer(self) -> Self {
         let class = if self.class == ToolClass::Harmless { ToolClass::PresumedRead } else { self.class };
         Policy { class, can_verify: false, repeats: Repeats::Allow, ..self }
+    }
+}
+
+impl Call {
+    /// Whether a doubt about the call is worth the operator's time. A doubt about an agent's local work is not, and
+    /// neither is one about a tool that reads like a read, in a trace that has no hints.
+    pub fn is_remote_write(&self) -> bool {
+        let is_presumed_read =
+            || Policy::new(self.kind(), &self.target.name, &self.rules, self.claims).class == ToolClass::PresumedRead;
+        self.is_write()
+            && self.rules.class.is_none_or(|class| class == CommandClass::RemoteWrite)
+            && !(self.gaps.frames && is_presumed_read())
     }
 }
 

@@ -13,9 +13,11 @@ use serde::{Deserialize, Serialize};
 use super::Store;
 use crate::engine::{Call, Digest, Flag, State};
 use crate::import::agents::FoundSession;
+use crate::platform;
 use crate::session::Timeline;
+use crate::shell;
+use crate::util::json::digest_of;
 use crate::util::text::plural;
-use crate::{platform, shell, util};
 
 /// The file is begun again once it has this many more lines than sessions.
 const MAX_OUTDATED_LINES: usize = 10_000;
@@ -78,7 +80,7 @@ pub struct SummaryCache {
 
 impl SummaryCache {
     pub fn load(store: &Store) -> SummaryCache {
-        let rules = util::json::digest_of(&(env!("CARGO_PKG_VERSION"), shell::user_commands()));
+        let rules = digest_of(&(env!("CARGO_PKG_VERSION"), shell::user_commands()));
         let mut cache = SummaryCache { store: store.clone(), entries: HashMap::new(), rules, home_changed: None };
         let lines = std::fs::File::open(cache.path())
             .into_iter()

@@ -84,7 +84,12 @@ impl Home {
     pub fn env(&self) -> Vec<(String, String)> {
         let path = std::env::var("PATH").unwrap();
         let home = self.path().display().to_string();
-        [("PATH".into(), path), ("INDOUBT_HOME".into(), home)].into_iter().chain(self.env.clone()).collect()
+        // Without a `HOME`, indoubt would look for agents' files in that of the user who runs the tests.
+        let user = self.root.path().join("user").display().to_string();
+        [("PATH".into(), path), ("INDOUBT_HOME".into(), home), ("HOME".into(), user)]
+            .into_iter()
+            .chain(self.env.clone())
+            .collect()
     }
 
     /// Starts any program here, with the words of `line` as its arguments.

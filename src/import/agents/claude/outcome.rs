@@ -110,6 +110,7 @@ fn command_exit(text: &str, is_error: bool) -> Outcome {
         code: if is_error { code.trim().parse().ok() } else { Some(0) },
         is_error,
         output: if is_placeholder { String::new() } else { output.to_owned() },
+        shown: Some(text.to_owned()),
     })
 }
 
@@ -131,7 +132,8 @@ pub fn of_notification(call: &ObservedCall, status: &str, summary: &str) -> Opti
         "completed" | "failed" if is_command(call) => Outcome::Exited(CommandExit {
             code: stated_code().or((status == "completed").then_some(0)),
             is_error: status == "failed",
-            output: format!("({summary})"),
+            output: summary.to_owned(),
+            shown: None,
         }),
         "completed" => Outcome::text(summary, false),
         "failed" => mcp_error(summary).unwrap_or_else(|| Outcome::text(summary, true)),

@@ -29,7 +29,7 @@ fn outcome_of(call: &ObservedCall, response: Node<'_>) -> Outcome {
         _ if !call.is_built_in && response.get("content").is_some() => Outcome::Result(json::compact(response.json())),
         // A command's response is what it printed, with no exit code.
         _ if tools::is_command(call) && !response.is_object() => {
-            Outcome::Exited(CommandExit { code: None, is_error: false, output: response.text().into() })
+            Outcome::Exited(CommandExit { output: response.text().into(), ..CommandExit::default() })
         }
         outcome => outcome,
     }

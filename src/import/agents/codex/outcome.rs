@@ -140,8 +140,9 @@ pub fn of_output(output: Node<'_>, call: &ObservedCall) -> Outcome {
         let inner = if wrapped.has("metadata") { wrapped.get("output").string() } else { None };
         match inner {
             _ if tools::is_command(call) => {
+                let shown = inner.is_none().then(|| text.to_string());
                 let output = inner.map_or_else(|| body.to_owned(), String::from);
-                Outcome::Exited(CommandExit { code: code.map(|code| code as i64), is_error: has_failed, output })
+                Outcome::Exited(CommandExit { code: code.map(|code| code as i64), is_error: has_failed, output, shown })
             }
             Some(inner) => Outcome::text(&inner, has_failed),
             None if text.is_empty() => Outcome::from_content(output, has_failed),

@@ -115,6 +115,9 @@ impl GeminiImporter {
         let text = response.any(&["error", "output"]).or(call.get("resultDisplay")).text();
         let outcome = match outcome::of_result(&report, &text, is_error) {
             outcome @ Outcome::Reported(..) => outcome,
+            _ if call.text("resultDisplay").starts_with("Tool result blocked") => {
+                Outcome::unclear("a hook kept its result from the model")
+            }
             _ if status == "cancelled" => {
                 Outcome::quit("it was cancelled, and the session does not show whether it had begun")
             }

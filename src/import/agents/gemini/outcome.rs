@@ -47,10 +47,9 @@ pub fn of_result(call: &ObservedCall, text: &str, is_error: bool) -> Outcome {
 
 /// Gemini CLI wraps what a tool returns in an element that marks it as untrusted, once for each block.
 fn without_envelope(text: &str) -> &str {
-    let inner = || {
-        text.strip_prefix("<untrusted_context")?.split_once(">\n")?.1.trim_end().strip_suffix("</untrusted_context>")
-    };
-    inner().map_or(text, str::trim_end)
+    // A hook's context may follow the element.
+    let inner = || text.strip_prefix("<untrusted_context")?.split_once(">\n")?.1.rsplit_once("</untrusted_context>");
+    inner().map_or(text, |(inner, _)| inner).trim_end()
 }
 
 fn command_exit(text: &str, is_error: bool) -> Outcome {
@@ -74,6 +73,7 @@ fn command_exit(text: &str, is_error: bool) -> Outcome {
         code,
         is_error,
         output: if output == "(empty)" { String::new() } else { output.into() },
+        shown: None,
     })
 }
 

@@ -34,7 +34,7 @@ pub fn of_output(call: &ObservedCall, state: &Fields<'_>) -> Outcome {
         None if state.get("metadata").fields().has("exit") => Outcome::lost("a signal ended it"),
         code => {
             let output = if output == "(no output)" { String::new() } else { output.into() };
-            Outcome::Exited(CommandExit { code, is_error: false, output })
+            Outcome::Exited(CommandExit { code, output, ..CommandExit::default() })
         }
     }
 }
