@@ -25,13 +25,13 @@ AGENTSVIEW = "agentsview==0.46.1"
 HOOK_ROUNDS, OLD_SESSIONS, LIVE_ROUNDS = 200, 20_000, 10
 LOCAL = "cd src && cargo test --lib 2>&1 | tail -20; git status --short"
 COMMANDS = [LOCAL, "ls -la", "rg -n 'fn main' src | head", "git diff --stat", "python3 scripts/check.py --all"]
-WORDS = "the order is paid once and its invoice goes out when a worker has read each row of that table".split()
+SENTENCE = "the order is paid once and its invoice goes out when a worker has read each row of that table"
 
 Json = dict[str, object]
 
 
 def text(rng: random.Random, words: int) -> str:
-    return " ".join(rng.choices(WORDS, k=words))
+    return " ".join(rng.choices(SENTENCE.split(), k=words))
 
 
 def turn(rng: random.Random, tool: str, arguments: Json, result: str) -> list[tuple[str, Json]]:

@@ -202,7 +202,8 @@ impl Request {
         add_fields(&mut query, &queries.join("&"));
         let mut headers = self.headers.clone();
         headers.sort();
-        json!({"method": self.method(), "url": addresses, "query": query, "body": self.body(), "headers": headers})
+        // A request is the same whichever client makes it.
+        json!({"program": "http", "method": self.method(), "url": addresses, "query": query, "body": self.body(), "headers": headers})
     }
 
     fn body(&self) -> Map<String, Value> {

@@ -60,7 +60,7 @@ fn by_default_a_read_and_a_clients_own_tool_only_get_a_warning() {
     home.plain("check run.jsonl").exits(0).says("! orphan: shop lookup");
     home.plain("check run.jsonl --fail-on orphan").exits(1);
 
-    let tool_use = json!({"type": "tool_use", "id": "t1", "name": "Bash", "input": {"command": "make"}});
+    let tool_use = json!({"type": "tool_use", "id": "t1", "name": "Bash", "input": {"command": "./ship.sh"}});
     let line = json!({"type": "assistant", "sessionId": "s", "uuid": "u", "message": {"role": "assistant", "content": [tool_use]}});
     fs::write(home.cwd().join("claude.jsonl"), format!("{line}\n")).unwrap();
     home.plain("check claude.jsonl").exits(0).says("! in_doubt");
