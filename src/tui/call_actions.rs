@@ -3,7 +3,7 @@
 use crate::engine::Call;
 use crate::engine::actions::{ActionKind, SessionAccess, is_offered};
 use crate::runtime::Action;
-use crate::session::{CallRef, Session, verify_suggestion};
+use crate::session::{CallProtocol, CallRef, Session, verify_suggestion};
 use crate::tui::effect::Effect;
 use crate::tui::feedback::Feedback;
 use crate::tui::keymap::{Command, Group, binding};
@@ -32,6 +32,9 @@ impl<'a> CallActions<'a> {
         if self.sessions.timeline.is_past() && !is_about_files(command) {
             return false;
         }
+        if self.would_run_own_tool(command) {
+            return false;
+        }
         let access = if self.sessions.is_in_own_store(self.call_ref) {
             SessionAccess::Writable
         } else {
@@ -40,11 +43,20 @@ impl<'a> CallActions<'a> {
         is_offered(self.call, action, access) && (command != Command::CancelTree || !self.subtree().is_empty())
     }
 
+    /// Whether a command would send a call of a coding agent's own tool, which no peer offers.
+    fn would_run_own_tool(&self, command: Command) -> bool {
+        matches!(command, Command::Replay | Command::Retry | Command::Edit)
+            && CallProtocol::of(self.session, self.call) == CallProtocol::BuiltIn
+    }
+
     pub fn why_disabled(&self, command: Command) -> String {
         let CallActions { session, call, .. } = *self;
         let binding = binding(command);
         if is_about_files(command) && !call.is_group() {
             return "It has no answer, and so no files.".into();
+        }
+        if self.would_run_own_tool(command) {
+            return "This is one of the agent's own tools, which only the agent can run.".into();
         }
         if self.sessions.store.own_session_path(session.path()).is_none() {
             return "This recording is not one of your own sessions, so it can only be read and replayed.".into();

@@ -35,8 +35,8 @@ pub struct Panes {
     pub select_when_read: Option<CallLocator>,
     /// The call that a jump in time led to, which is selected once the lists have caught up.
     select_after_seek: Option<CallRef>,
-    /// The view from which the operator went to a call's turn.
-    list_before_turn: ViewId,
+    /// The view from which the operator came to the Agent view.
+    view_before_agent: ViewId,
 }
 
 /// What is on screen.
@@ -101,6 +101,7 @@ impl Panes {
         if view != self.view {
             let from = self.previous_selection(shared);
             if view == ViewId::Agent {
+                self.view_before_agent = self.view;
                 self.views.agent.enter(from, shared.timeline());
             }
             self.views.get_mut(view).enter(from, shared);
@@ -130,7 +131,7 @@ impl Panes {
     pub fn go_between_call_and_turn(&mut self, shared: &mut Shared<'_>, feedback: &mut Feedback) {
         let selected = self.selected(shared);
         if self.view == ViewId::Agent {
-            let list = std::mem::take(&mut self.list_before_turn);
+            let list = self.view_before_agent;
             let attention = &mut self.views.attention.list;
             match selected {
                 Some(call_ref) if list != ViewId::Attention || !attention.select(shared.timeline(), call_ref) => {
@@ -144,7 +145,6 @@ impl Panes {
             feedback.show_toast("No open conversation asked for this call.", Severity::Plain);
             return;
         };
-        self.list_before_turn = self.view;
         self.show(ViewId::Agent, shared, feedback);
         self.views.agent.reveal(call_ref, shared.timeline());
     }
@@ -238,9 +238,16 @@ impl Panes {
         }
     }
 
-    pub fn back(&mut self, shared: &mut Shared<'_>) {
+    /// Whether the conversation on screen was opened from the Sessions view.
+    pub fn is_in_listed_session(&self) -> bool {
+        self.view == ViewId::Agent && self.view_before_agent == ViewId::Sessions
+    }
+
+    pub fn back(&mut self, shared: &mut Shared<'_>, feedback: &mut Feedback) {
         if self.details.has_focus {
             self.details.leave();
+        } else if self.is_in_listed_session() {
+            self.show(ViewId::Sessions, shared, feedback);
         } else {
             self.clear_filter(shared);
         }

@@ -57,7 +57,7 @@ impl App<'_> {
             Command::Debug(command) => debugger::run(command, shared, panes, feedback),
             Command::Launch(launch) => harness::launch(launch, shared, panes, feedback),
             Command::Open => panes.open(shared, feedback),
-            Command::Back => panes.back(shared),
+            Command::Back => panes.back(shared, feedback),
             Command::Fold => panes.details.set_fold(Fold::Closed),
             Command::Unfold => panes.details.set_fold(Fold::Open),
             Command::NextTab => panes.switch_tab(Step::Next),

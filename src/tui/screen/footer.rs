@@ -81,7 +81,7 @@ fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered:
     let name = |binding: &Binding| match binding.command {
         Command::Approve if is_covered => "trust",
         Command::Back if is_covered => "close",
-        Command::Back if !has_focus => "clear",
+        Command::Back if !has_focus && !is_in_conversation => "clear",
         Command::Filter => query_name,
         Command::GoToTurn if is_in_conversation => "list",
         Command::Form(FormCommand::Decline) if is_login => "cancel",

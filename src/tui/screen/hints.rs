@@ -29,7 +29,7 @@ pub fn is_offered(command: Command, shared: &Shared<'_>, panes: &Panes, player: 
         | Command::Launch(_)
         | Command::Refresh
         | Command::CancelOrphans => false,
-        Command::Back => details.has_focus || !view.query(shared).is_empty(),
+        Command::Back => details.has_focus || panes.is_in_listed_session() || !view.query(shared).is_empty(),
         Command::NextTab => panes.selected(shared).is_some(),
         Command::GoToLinked => panes.linked_call(shared).is_some(),
         Command::GoToTurn => panes.selected(shared).is_some_and(|call_ref| has_turn(call_ref, shared.timeline())),

@@ -130,3 +130,11 @@ fn no_control_character_from_a_transcript_reaches_a_cell() {
     }
     tui.press("g").shows("␛[2J");
 }
+
+#[test]
+fn a_command_is_shown_without_its_colour_codes_and_cannot_be_replayed() {
+    let mut tui = opened(&SESSION.replace("running 4", r"\u001b[1;32mrunning\u001b[0m 4"));
+    tui.press("1 / c a r g o enter Z").shows("$ cargo test cart").shows("↳ running 4 tests");
+    tui.press("R").shows("only the agent can run");
+    assert!(tui.requests().is_empty() && tui.app.feedback.overlays.is_empty());
+}

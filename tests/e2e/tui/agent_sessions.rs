@@ -67,6 +67,7 @@ fn old_sessions_are_listed_searched_and_opened_and_stay_out_of_attention() {
     let mut tui = Tui::start(&home, &[]);
     tui.sees("FIRST PROMPT").sees("Tidy the shelves").sees("1 in doubt");
     tui.press("/kettle\r").sees("1 of 1 / kettle").press("\r").sees("❯ Refund the blue kettle").sees("? shop refund");
+    tui.press("\x1b").sees("1 of 1 / kettle");
     tui.press("2\x1b").sees("Nothing needs you");
     tui.press("s").sees("claude-code shop  Tidy").press("tidy\r").sees("They are tidy.").press("q").leaves();
     assert_eq!(fs::read(&kettle.path).unwrap(), before);

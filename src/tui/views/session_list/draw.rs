@@ -112,9 +112,8 @@ pub fn details(listing: &AgentListing, shared: &Shared<'_>, width: usize) -> Vec
     let AgentListing { found, heading, .. } = listing;
     let room = width.saturating_sub(LABEL + 1);
     let time = |at: jiff::Timestamp| format_local_time(Time(at.as_microsecond()), "%F %R");
-    let active = heading
-        .started
-        .map_or_else(|| time(found.modified), |started| format!("{} to {}", time(started), time(found.modified)));
+    let started = heading.started.map(time).filter(|started| *started != time(found.modified));
+    let active = started.map(|started| format!("{started} to ")).unwrap_or_default() + &time(found.modified);
     let (calls, findings) = match shared.agents.summary(listing) {
         Some(Ok(summary)) => (format!(" · {}", plural(summary.calls, "call")), findings(listing, shared)),
         Some(Err(problem)) => (String::new(), Span::styled(problem, theme.muted)),

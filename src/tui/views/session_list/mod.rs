@@ -116,7 +116,7 @@ impl View for SessionsView {
     fn shows_hint(&self, command: Command, _shared: &Shared<'_>) -> Option<bool> {
         match command {
             Command::Open => Some(!self.rows.is_empty()),
-            Command::Travel(_) => Some(false),
+            Command::Travel(_) | Command::Connect | Command::ConnectAgent => Some(false),
             _ => None,
         }
     }

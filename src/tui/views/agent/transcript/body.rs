@@ -1,7 +1,10 @@
 //! Reads an entry from the recording, and lays out its text: Markdown, a command, a diff or a result.
 
+use std::sync::LazyLock;
+
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
+use regex::Regex;
 
 use super::folds::Tree;
 use crate::engine::{Call, RecordRef};
@@ -35,6 +38,8 @@ const MAX_TEXT_BYTES: usize = 32 << 10;
 /// The columns that a command leaves free for its verdict.
 const VERDICT_WIDTH: usize = 12;
 
+static COLOUR_CODE: LazyLock<Regex> = LazyLock::new(|| Regex::new("\x1b\\[[0-9;]*m").expect("the pattern is valid"));
+
 #[derive(Default)]
 pub struct Body {
     /// What a call does, for the row that has its verdict.
@@ -42,6 +47,16 @@ pub struct Body {
     pub lines: Vec<Line<'static>>,
     /// Whether expanding the entry would show more.
     pub is_cut: bool,
+}
+
+/// How much is shown of the result of a call that succeeded, until its entry is expanded.
+#[derive(Clone, Copy)]
+enum Preview {
+    /// The arguments say more, as an edit's diff does.
+    Nothing,
+    /// The number of lines, as for a file that was read.
+    Size,
+    Rows(usize),
 }
 
 pub struct BodyReader<'a> {
@@ -150,8 +165,7 @@ impl BodyReader<'_> {
         body.head.push(Span::styled(truncate(call.target.title(), self.width), theme.title));
         let subject = |text: &str, style| Span::styled(format!(" {}", truncate(text, self.width)), style);
 
-        // An edit's diff says more than its result, and the result of a read is only a file.
-        let mut result_rows = RESULT_ROWS;
+        let mut preview = Preview::Rows(RESULT_ROWS);
         if let Some(size) = self.large(transcript.get(entry).record) {
             body.head.push(subject(&format!("({size})"), theme.muted));
         } else {
@@ -161,23 +175,28 @@ impl BodyReader<'_> {
                 Some(ref tool @ OwnTool { action: ToolAction::Edit(ref edits), .. }) => {
                     body.head.push(subject(&tool.summary().unwrap_or_default(), theme.accent));
                     self.edits(tool, edits, body);
-                    result_rows = 0;
+                    preview = Preview::Nothing;
                 }
                 Some(OwnTool { action: ToolAction::Script { code }, .. }) => {
                     let lines = self.verbatim(&code, theme.json_string, COMMAND_ROWS, body);
                     body.lines.extend(self.marked("  ", lines));
+                    preview = Preview::Size;
                 }
                 Some(tool) => {
-                    let is_read = matches!(tool.action, ToolAction::Read { .. });
-                    let style = if is_read { theme.accent } else { Style::new() };
-                    body.head.push(subject(&tool.summary().unwrap_or_default(), style));
-                    result_rows = if matches!(tool.action, ToolAction::Subagent { .. }) { ASIDE_ROWS } else { 1 };
+                    let style;
+                    (style, preview) = match tool.action {
+                        ToolAction::Read { .. } => (theme.accent, Preview::Size),
+                        ToolAction::Subagent { .. } => (Style::new(), Preview::Rows(ASIDE_ROWS)),
+                        _ => (Style::new(), Preview::Nothing),
+                    };
+                    let brief = || subject(&json::brief(&arguments, &[]), theme.muted);
+                    body.head.push(tool.summary().map_or_else(brief, |summary| subject(&summary, style)));
                 }
                 None => body.head.push(subject(&json::brief(&arguments, &[]), theme.muted)),
             }
         }
         let has_succeeded = call.attempts.get(attempt).is_some_and(|attempt| attempt.succeeded());
-        self.result(entry, if has_succeeded { result_rows } else { RESULT_ROWS }, has_succeeded, body)
+        self.result(entry, if has_succeeded { preview } else { Preview::Rows(RESULT_ROWS) }, has_succeeded, body)
     }
 
     fn command(&self, line: &str, body: &mut Body) {
@@ -236,7 +255,7 @@ impl BodyReader<'_> {
     fn result(
         &self,
         entry: EntryIndex,
-        rows: usize,
+        preview: Preview,
         has_succeeded: bool,
         body: &mut Body,
     ) -> Result<(), journal::Error> {
@@ -248,14 +267,19 @@ impl BodyReader<'_> {
         let text = text.trim_start_matches(['\r', '\n']).trim_end();
         let count = text.lines().count();
         let style = if has_succeeded { self.theme.muted } else { self.theme.bad };
-        let lines = match rows {
-            0 if !self.is_expanded => Vec::new(),
-            1 if !self.is_expanded && count > 1 => {
+        let lines = match preview {
+            Preview::Rows(rows) => self.verbatim(text, style, rows, body),
+            _ if self.is_expanded || count == 0 => self.verbatim(text, style, RESULT_ROWS, body),
+            Preview::Size if count == 1 => {
+                body.is_cut |= text.len() + 4 > self.width;
+                vec![Line::styled(one_row(text, self.width.saturating_sub(4)), style)]
+            }
+            Preview::Size => {
                 body.is_cut = true;
                 body.head.push(Span::styled(format!("  {}", plural(count, "line")), style));
                 Vec::new()
             }
-            _ => self.verbatim(text, style, rows, body),
+            Preview::Nothing => Vec::new(),
         };
         body.lines.extend(hanging(Span::styled("  ↳ ", self.theme.border), lines));
         Ok(())
@@ -273,17 +297,18 @@ impl BodyReader<'_> {
             let total = lines.len();
             return self.cut(lines, total, rows, body);
         }
-        body.is_cut |= text.lines().take(rows + 1).any(|line| line.len() > width);
-        let lines = text.lines().take(rows + 1).map(|line| Line::styled(one_row(line, width), style));
-        self.cut(lines.collect(), count, rows, body)
+        let filled = || text.lines().filter(|line| !line.trim().is_empty());
+        body.is_cut |= filled().take(rows + 1).any(|line| line.len() > width);
+        let lines = filled().take(rows + 1).map(|line| Line::styled(one_row(line, width), style));
+        self.cut(lines.collect(), filled().count(), rows, body)
     }
 }
 
-/// An answer as text, where JSON stays on one line.
+/// An answer as text, with JSON on one line and without the codes that coloured a command's output.
 fn result_text(answer: &Answer) -> String {
     let text = answer.readable();
     let is_json = text.starts_with(['{', '[']) && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
-    if is_json { json::compact(&text) } else { text }
+    if is_json { json::compact(&text) } else { COLOUR_CODE.replace_all(&text, "").into_owned() }
 }
 
 fn one_row(line: &str, width: usize) -> String {
