@@ -54,12 +54,18 @@ impl AgentSessions {
 
     /// Every session in which something was said, the latest first. Only the start of a new session is read.
     pub fn scan(&mut self) -> Vec<AgentListing> {
+        self.scan_latest(usize::MAX).0
+    }
+
+    /// Like [`AgentSessions::scan`], and reads only the latest `max_new` of the new sessions. Also returns whether that was all.
+    pub fn scan_latest(&mut self, max_new: usize) -> (Vec<AgentListing>, bool) {
         self.problems.clear();
         let found = find_in(self.places.as_ref(), |error| self.problems.push(error.to_string()));
         let is_known = |session: &&FoundSession| {
             self.headings.get(&session.path).is_some_and(|(then, heading)| heading.has_prompt() || then == *session)
         };
-        let new = Vec::from_iter(found.iter().filter(|session| !is_known(session)));
+        let new = Vec::from_iter(found.iter().rev().filter(|session| !is_known(session)).take(max_new));
+        let is_complete = new.len() < max_new;
         for (session, heading) in new.iter().zip(parallel::map(&new, |session| import::read_heading(&session.path))) {
             let heading = heading.map_err(|error| self.problems.push(error.summary())).unwrap_or_default();
             self.headings.insert(session.path.clone(), ((*session).clone(), heading));
@@ -70,7 +76,7 @@ impl AgentSessions {
             let has_messages = heading.started.is_some() || !heading.first_prompt.is_empty();
             has_messages.then(|| AgentListing { heading, summary: self.cache.get(&found), found })
         };
-        found.into_iter().rev().filter_map(listing).collect()
+        (found.into_iter().rev().filter_map(listing).collect(), is_complete)
     }
 
     /// Makes later summaries go by the user's own sessions as they are now. A scan does this too.

@@ -16,8 +16,9 @@ pub const RECENT: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Default)]
 pub struct AgentList {
-    /// The newest first, or `None` until the first scan has ended.
-    listings: Option<Arc<[AgentListing]>>,
+    /// The newest first.
+    listings: Arc<[AgentListing]>,
+    is_complete: bool,
     /// The latest findings that were read, which stay while a session that has changed is read again.
     summaries: HashMap<PathBuf, Result<AgentSummary, String>>,
     search: SearchId,
@@ -28,20 +29,22 @@ pub struct AgentList {
 }
 
 impl AgentList {
-    pub fn has_scanned(&self) -> bool {
-        self.listings.is_some()
+    /// Whether every session has been listed, and not only the latest.
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
     }
 
     pub fn listings(&self) -> &[AgentListing] {
-        self.listings.as_deref().unwrap_or_default()
+        &self.listings
     }
 
     pub fn version(&self) -> u64 {
         self.version
     }
 
-    pub fn set_listings(&mut self, listings: Arc<[AgentListing]>) {
-        for listing in self.listings.replace(listings).iter().flat_map(|earlier| earlier.iter()) {
+    pub fn set_listings(&mut self, listings: Arc<[AgentListing]>, is_complete: bool) {
+        self.is_complete = is_complete;
+        for listing in std::mem::replace(&mut self.listings, listings).iter() {
             if let Some(summary) = listing.summary.filter(|_| !self.summaries.contains_key(&listing.found.path)) {
                 self.summaries.insert(listing.found.path.clone(), Ok(summary));
             }

@@ -146,7 +146,7 @@ fn event_loop(
                 }
             }
         }
-        if let Some(listings) = to_pick.take_if(|_| app.shared.agents.has_scanned()) {
+        if let Some(listings) = to_pick.take_if(|_| app.shared.agents.is_complete()) {
             session_list::apply(listings, ListPurpose::Picker, &mut app.shared, &mut app.feedback);
             is_urgent = true;
         }

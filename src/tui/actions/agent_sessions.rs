@@ -51,8 +51,8 @@ impl AgentOpener {
 
     pub fn handle(&mut self, news: AgentNews, shared: &mut Shared<'_>, panes: &mut Panes, feedback: &mut Feedback) {
         match news {
-            AgentNews::Listed(listings) => {
-                shared.agents.set_listings(listings);
+            AgentNews::Listed { listings, is_complete } => {
+                shared.agents.set_listings(listings, is_complete);
                 if self.is_following {
                     self.follow_recent(shared, feedback);
                 }
@@ -79,10 +79,10 @@ impl AgentOpener {
     pub fn choose_start_view(&mut self, shared: &Shared<'_>, panes: &mut Panes, feedback: &mut Feedback) -> bool {
         let attention = &panes.views.attention.unfiltered;
         let is_settled = self.opening.is_empty() && shared.sessions.progress().is_none() && !attention.is_busy();
-        let is_due = |due: &mut Instant| shared.agents.has_scanned() && (is_settled || *due <= Instant::now());
-        let switches = self.start_view_due.take_if(is_due).is_some()
-            && attention.rows.is_empty()
-            && !shared.agents.listings().is_empty();
+        let has_sessions = !shared.agents.listings().is_empty();
+        let is_due =
+            |due: &mut Instant| (has_sessions || shared.agents.is_complete()) && (is_settled || *due <= Instant::now());
+        let switches = self.start_view_due.take_if(is_due).is_some() && has_sessions && attention.rows.is_empty();
         if switches {
             panes.show(ViewId::Sessions, shared, feedback);
         }

@@ -19,6 +19,10 @@ const SCAN_INTERVAL: Duration = Duration::from_millis(250);
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(1);
 /// Work that repeats waits this many times as long as it took, so that a large home does not keep a core busy.
 const IDLE_FACTOR: u32 = 10;
+/// How many sessions the first list has: a screenful, however many there are.
+const FIRST_BATCH: usize = 48;
+/// How many sessions each later list adds. A session that begins meanwhile waits for no more than these.
+const LATER_BATCH: usize = 192;
 
 pub enum AgentRequest {
     /// Only starts the watcher, as any request does.
@@ -38,8 +42,11 @@ impl SearchId {
 }
 
 pub enum AgentNews {
-    /// Every session, the newest first. This comes once, and then whenever a session has changed.
-    Listed(Arc<[AgentListing]>),
+    /// The sessions, the newest first. This comes as the list grows to be complete, and then whenever a session changes.
+    Listed {
+        listings: Arc<[AgentListing]>,
+        is_complete: bool,
+    },
     Opened(PathBuf, Result<Box<Session>, journal::Error>),
     /// A session's findings, or why it cannot be read.
     Summarised(PathBuf, Result<AgentSummary, String>),
@@ -96,15 +103,22 @@ impl NewsSender {
 
 fn scan(mut sessions: AgentSessions, reader: &Weak<Sender<ReaderInput>>, news: &NewsSender) {
     let mut known: Option<Arc<[AgentListing]>> = None;
+    let mut max_new = FIRST_BATCH;
     while let Some(reader) = reader.upgrade() {
         let began = Instant::now();
-        let listings = sessions.scan();
-        // The first scan reads every heading, and says nothing about the cost of the next.
+        let (listings, is_complete) = sessions.scan_latest(max_new);
+        if !is_complete {
+            max_new = LATER_BATCH;
+            news.send(AgentNews::Listed { listings: listings.into(), is_complete });
+            continue;
+        }
+        max_new = usize::MAX;
+        // The first scans read every heading, and say nothing about the cost of the next.
         let took = if known.is_some() { began.elapsed() } else { Duration::ZERO };
         let is_same = |known: &Arc<[AgentListing]>| known.iter().map(version).eq(listings.iter().map(version));
         if !known.as_ref().is_some_and(is_same) {
             let listings = known.insert(listings.into());
-            news.send(AgentNews::Listed(listings.clone()));
+            news.send(AgentNews::Listed { listings: listings.clone(), is_complete });
             _ = reader.send(ReaderInput::Listed(listings.clone()));
         }
         drop(reader);

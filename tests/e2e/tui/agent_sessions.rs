@@ -14,17 +14,21 @@ use crate::support::Home;
 /// A Claude Code transcript in the home, whose lines are all of one age.
 struct Transcript {
     path: PathBuf,
-    id: &'static str,
+    id: String,
     time: Timestamp,
     lines: usize,
 }
 
 impl Transcript {
-    fn begin(home: &Home, id: &'static str, age: SignedDuration, prompt: &str) -> Transcript {
+    fn begin(home: &Home, id: &str, age: SignedDuration, prompt: &str) -> Transcript {
         let directory = home.path().join(".claude/projects/-work-shop");
         fs::create_dir_all(&directory).unwrap();
-        let mut transcript =
-            Transcript { path: directory.join(format!("{id}.jsonl")), id, time: Timestamp::now() - age, lines: 0 };
+        let mut transcript = Transcript {
+            path: directory.join(format!("{id}.jsonl")),
+            id: id.into(),
+            time: Timestamp::now() - age,
+            lines: 0,
+        };
         transcript.append("user", json!(prompt));
         transcript
     }
@@ -95,4 +99,20 @@ fn a_named_file_is_followed() {
     transcript.time = Timestamp::now();
     transcript.say("Two days later.");
     tui.sees("Two days later.").press("q").leaves();
+}
+
+#[test]
+fn a_long_list_is_completed_and_searched_to_its_oldest_session() {
+    let home = Home::empty();
+    for number in 0..200 {
+        Transcript::begin(
+            &home,
+            &format!("s-{number}"),
+            SignedDuration::from_hours(2 + number),
+            &format!("Job {number}."),
+        );
+    }
+    let mut tui = Tui::start(&home, &[]);
+    tui.sees("1 of 200").sees("Job 0.").press("/199.\r").sees("1 of 1 / 199.").press("\r").sees("❯ Job 199.");
+    tui.press("q").leaves();
 }

@@ -87,7 +87,7 @@ impl View for SessionsView {
     }
 
     fn is_waiting(&self, shared: &Shared<'_>) -> bool {
-        !shared.agents.has_scanned() || self.is_searching(shared)
+        !shared.agents.is_complete() || self.is_searching(shared)
     }
 
     fn selected_json(&self) -> Option<String> {
@@ -138,7 +138,9 @@ impl View for SessionsView {
     }
 
     fn status(&self, shared: &Shared<'_>) -> String {
-        if self.is_searching(shared) {
+        if !shared.agents.is_complete() {
+            " · listing…".into()
+        } else if self.is_searching(shared) {
             format!(" · {} left to search", shared.agents.unsearched())
         } else {
             String::new()
