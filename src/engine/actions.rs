@@ -75,6 +75,8 @@ pub enum ActionRefusal {
     Group(State),
     #[error("is a model's turn; `indoubt agent --fork` asks for it again")]
     LlmTurn,
+    #[error("is of a coding agent's own tool, which only that agent can run; `resolve` says whether it ran")]
+    AgentsOwnTool,
     #[error("shares its key with another call of its probe, so only a new probe sends it again")]
     KeyReused,
     #[error("has come back here since")]
@@ -117,6 +119,7 @@ pub fn check(call: &Call, action: ActionKind) -> Result<(), ActionRefusal> {
         let is_cancel = action == ActionKind::Cancel && call.has_active_run();
         return refuse_if(!is_cancel, ActionRefusal::Group(call.state()));
     }
+    refuse_if(needs_agent(call, action), ActionRefusal::AgentsOwnTool)?;
     match action {
         ActionKind::Retry => check_resend(call),
         ActionKind::Force { known_attempts } => {
@@ -240,6 +243,10 @@ pub fn is_offered(call: &Call, action: ActionKind, access: SessionAccess) -> boo
         };
     }
 
+    if needs_agent(call, action) {
+        return false;
+    }
+
     let runs = call.runs();
     let is_idle = !call.is_active();
     let can_approve = is_writable && state == State::Held;
@@ -277,6 +284,17 @@ pub fn is_offered(call: &Call, action: ActionKind, access: SessionAccess) -> boo
         ActionKind::FollowUp => is_writable && is_idle && call.sent_task().is_some_and(|task| task.phase.is_terminal()),
         ActionKind::Resume | ActionKind::CancelOneTask | ActionKind::TransferTask | ActionKind::Move { .. } => false,
     }
+}
+
+/// Whether an action would have to reach a coding agent's own tool, such as its shell.
+fn needs_agent(call: &Call, action: ActionKind) -> bool {
+    use ActionKind::{Cancel, Compensate, Edit, Force, Replay, Retry, Verify};
+    let is_for_tool = match action {
+        Retry | Force { .. } | Verify | Replay | Compensate => true,
+        Edit | Cancel => call.state() != State::Held,
+        _ => false,
+    };
+    is_for_tool && call.rules.class.is_some()
 }
 
 /// Whether the call has a question that the operator can answer, or a task whose question can be fetched.

@@ -213,7 +213,9 @@ impl Request {
                 |name: &str| !name.is_empty() && !name.contains(|character: char| " \n{\"'$".contains(character));
             match (crate::util::json::parse_bounded(data), data.split_once('=')) {
                 (Ok(Value::Object(fields)), _) => {
-                    fields.into_iter().for_each(|(name, value)| add_field(&mut body, &name, value))
+                    for (name, value) in fields {
+                        add_field(&mut body, &name, value);
+                    }
                 }
                 (_, Some((name, value))) if is_name(name) && value.contains(char::is_whitespace) => {
                     add_field(&mut body, name, value.into());

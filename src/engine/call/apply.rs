@@ -113,7 +113,7 @@ impl Applier<'_> {
             }
             CallEvent::Abandoned { attempt, why } => self.update_attempt(attempt, |attempt| attempt.abandon(at, why)),
             CallEvent::Backgrounded { attempt } => {
-                self.update_attempt(attempt, |attempt| attempt.is_in_background = true)
+                self.update_attempt(attempt, |attempt| attempt.is_in_background = true);
             }
             CallEvent::StillAwaited { attempt } => self.update_attempt(attempt, |attempt| {
                 attempt.abandoned.take_if(|(_, why)| *why == AbandonReason::Crash);

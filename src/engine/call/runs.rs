@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::evidence::VerifyRecord;
-use crate::engine::{Attempt, Call, Contract, ContractSource, Moment, Outcome, State, Time, VerifyVerdict};
+use crate::engine::{
+    Attempt, Call, CommandClass, Contract, ContractSource, Moment, Outcome, State, Time, VerifyVerdict,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Runs {
@@ -81,7 +83,8 @@ impl Call {
     /// Nothing more can be learnt about a probe's repeat once that has been answered.
     pub fn is_unsettled(&self) -> bool {
         let is_over = self.rules.is_key_reused && matches!(self.state(), State::Done | State::Failed);
-        self.is_write() && !self.runs().is_exact() && !is_over
+        let matters = self.rules.class.is_none_or(|class| class == CommandClass::RemoteWrite);
+        self.is_write() && matters && !self.runs().is_exact() && !is_over
     }
 
     /// Whether this is a failed write whose verify rule could show that it ran all the same.

@@ -110,6 +110,7 @@ fn for_state(call: &Call) -> Vec<SuggestedAction> {
         State::Failed if call.is_verifiable_failure() => {
             vec![suggest(NextAction::Verify, "looks for an effect that came before the error")]
         }
+        State::NotRun if call.gaps.frames || call.rules.class.is_some() => Vec::new(),
         State::NotRun if call.target.is_work() && call.stop_reason() != Some(StopReason::NoKey) => {
             vec![suggest(NextAction::Retry, "sends it with the same key")]
         }

@@ -31,6 +31,7 @@ fn a_write_in_doubt_blocks_its_retry_in_any_session_until_it_is_settled() {
     later.run("e", &POST.replace("A-1017", "B-2018"), None);
 
     let id = home.await_call("state:in_doubt");
+    home.run(&format!("retry {id} --force")).exits(2).says("only that agent can run");
     home.run(&format!("resolve {id} --not-run")).exits(0);
     agent.run("f", POST, None);
     assert_eq!(home.calls("state:in_doubt"), Vec::<Value>::new());
