@@ -127,6 +127,17 @@ impl GuardedCall {
         }
     }
 
+    /// What the events before and after the call have in common: the agent's id for it, or else its exact arguments.
+    pub fn source(&self, recorder: &Recorder) -> Result<String, journal::Error> {
+        if !self.observed.source_id.is_empty() {
+            return Ok(self.observed.source_id.clone());
+        }
+        let (peer, name) = (self.peer().identity, &*self.observed.name);
+        let request =
+            RequestIdentity { peer, method: mcp::CALL_TOOL, name, arguments: &self.arguments, key_at: &Vec::new() };
+        Ok(recorder.sink.fingerprints(&request, None)?.first().copied().unwrap_or_default().into())
+    }
+
     pub fn with_arguments(&self, arguments: &Value) -> ObservedCall {
         ObservedCall { arguments: Arguments::Exact(arguments.to_string()), ..self.observed.clone() }
     }

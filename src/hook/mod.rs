@@ -138,7 +138,9 @@ impl Hook {
     ) -> Result<Option<HookReply>, Error> {
         let mut recording = HookRecording::open(self, event)?;
         recording.read_transcript(event)?;
-        let judgement = retry_match::judge(self, &mut recording, call, approved).await?;
+        // The user's yes would stand in for an approval that only the operator gives.
+        let can_ask = event.can_ask && !call.needs_approval();
+        let judgement = retry_match::judge(self, &mut recording, call, approved, can_ask).await?;
         drop(recording);
         Ok(Some(match judgement {
             Judgement::NeedsApproval => return Ok(None),
@@ -148,8 +150,7 @@ impl Hook {
                 tokio::time::sleep(BATCH_WINDOW).await;
                 HookReply::Deny { reason }
             }
-            // The user's yes would stand in for an approval that only the operator gives.
-            Judgement::Blocked(reason) if event.can_ask && !call.needs_approval() => HookReply::Ask { reason },
+            Judgement::Asked(reason) => HookReply::Ask { reason },
             Judgement::Blocked(reason) => HookReply::Deny { reason },
         }))
     }

@@ -46,7 +46,7 @@ impl HookRecording {
         let path = store.home.sessions().join(&locked.state.recording);
         let began = Instant::now();
         let recorder = loop {
-            if !path.is_file() {
+            if !path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
                 let recorder = Recorder::create(&store, Rc::default())?;
                 recorder.record(agent_record(hook, event))?;
                 locked.state.recording = format!("{}.jsonl", recorder.session().id());
@@ -83,7 +83,8 @@ impl HookRecording {
     pub fn record_start(&self, call: &GuardedCall, held_as: Option<CallId>) -> Result<String, journal::Error> {
         let link = self.link(call)?;
         let request = call.fingerprints(&self.recorder)?.first().copied();
-        let id = format!("{}:{}", self.recorder.session().rows().count(), call.observed.source_id);
+        let source = call.source(&self.recorder)?;
+        let id = format!("{}:{source}", self.recorder.session().rows().count());
         let records = AttemptRecords { call: &call.observed, tool_use: &call.tool_use, link, id: &id };
         let rules = Some(call.rules.clone());
         records.start(|start| {
@@ -100,22 +101,21 @@ impl HookRecording {
 
     pub fn record_outcome(&mut self, event: &HookEvent, call: &GuardedCall, outcome: &Outcome) -> Result<(), Error> {
         let link = self.link(call)?;
-        let source = &call.observed.source_id;
-        let fingerprints = if source.is_empty() { call.fingerprints(&self.recorder)? } else { Vec::new() };
-        let is_own = |(id, open): &(String, OpenAttempt)| {
+        let source = &call.source(&self.recorder)?;
+        let is_own = |id: &str, open: &OpenAttempt| source_of(id) == source && open.link == link;
+        // A subagent's call can end after the turn has.
+        let given_up = || {
             let session = self.recorder.session();
-            let earlier = &session.calls()[open.attempt.call];
-            // A command that has no fingerprint can only be told by its class.
-            let is_equal = fingerprints.contains(&earlier.request)
-                || (fingerprints.is_empty() && earlier.rules.class == call.rules.class);
-            source_of(id) == source && open.link == link && (!source.is_empty() || is_equal)
+            let mut attempts = session.state.observed().given_up_attempts();
+            attempts
+                .find(|(id, open)| !call.observed.source_id.is_empty() && is_own(id, open))
+                .map(|(id, _)| id.to_owned())
         };
-        let id = match self.open_attempts().into_iter().rfind(is_own) {
-            Some((id, _)) => id,
-            // The agent reports the hook's own denial as an error. Only a user who was asked can have overruled that.
-            None if !event.can_ask && self.recorder.session().state.observed().call_with_source(source).is_some() => {
-                return Ok(());
-            }
+        let open = self.open_attempts().into_iter().rfind(|(id, open)| is_own(id, open));
+        let id = match open.map(|(id, _)| id).or_else(given_up) {
+            Some(id) => id,
+            // The agent reports the hook's own denial as an error.
+            None if self.recorder.session().state.observed().call_with_source(source).is_some() => return Ok(()),
             None => self.record_start(call, None)?,
         };
         // Codex gives a hook no exit code, and its own file has one.

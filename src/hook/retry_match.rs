@@ -15,6 +15,8 @@ pub enum Judgement {
     /// The call has been recorded as not sent, and this is the text for the LLM.
     Challenged(String),
     Blocked(String),
+    /// The call is blocked unless the agent's user overrules that, so it has been recorded with no end.
+    Asked(String),
 }
 
 /// `approved` is the id under which the operator has approved the call.
@@ -23,6 +25,7 @@ pub async fn judge(
     recording: &mut HookRecording,
     call: &GuardedCall,
     approved: Option<CallId>,
+    can_ask: bool,
 ) -> Result<Judgement, Error> {
     recording.link(call)?;
     let fingerprints = call.fingerprints(&recording.recorder)?;
@@ -31,7 +34,8 @@ pub async fn judge(
         can_hand_over: false,
         ..Policy::new(CallKind::Tool, &call.observed.name, &call.rules, Claims::default())
     };
-    let matcher = Matcher { recording, call, fingerprints: &fingerprints, policy, is_approved, held_as: approved };
+    let matcher =
+        Matcher { recording, call, fingerprints: &fingerprints, policy, is_approved, held_as: approved, can_ask };
     let judgement = if policy.class == ToolClass::Harmless {
         matcher.pass()?
     } else {
@@ -52,6 +56,7 @@ struct Matcher<'a> {
     policy: Policy<'a>,
     is_approved: bool,
     held_as: Option<CallId>,
+    can_ask: bool,
 }
 
 impl Matcher<'_> {
@@ -109,6 +114,10 @@ impl Matcher<'_> {
                 arrived + BATCH_WINDOW,
                 Some(&session),
             )?;
+        }
+        if is_blocked && self.can_ask {
+            self.recording.record_start(self.call, None)?;
+            return Ok(Judgement::Asked(format!("{reason} {}", text::YES_RUNS_IT)));
         }
         let verb = if is_blocked { "blocked" } else { "challenged" };
         self.recording.record_refusal(self.call, &format!("the hook {verb} it because of call {}", prior.id))?;

@@ -11,6 +11,8 @@ use crate::util::commands;
 pub const OPERATOR_COMMAND: &str = "indoubt: This command was not run, because only the user may use it. It approves \
     or settles calls, or changes what guards them. Do not look for another way. Tell the user what you wanted to do, and why.";
 
+pub const YES_RUNS_IT: &str = "If the user is asked and says yes, the call runs once more.";
+
 pub fn not_recorded(error: &Error) -> String {
     format!(
         "indoubt: This call was not sent, because indoubt could not record it: {}. Local work can go on. Do not get \

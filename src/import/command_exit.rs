@@ -12,11 +12,22 @@ const KILLED_CODES: [i64; 4] = [124, 130, 137, 143];
 /// curl's codes for a timeout, an empty reply, and a connection that broke.
 const CURL_LOST_CODES: [i64; 6] = [18, 28, 52, 55, 56, 92];
 /// An HTTP client prints these pages and still exits with 0.
-const SERVER_ERRORS: [&str; 4] = ["500 internal server error", "502 bad gateway", "503 service", "504 gateway time"];
+const SERVER_ERRORS: [&str; 6] = [
+    "500 internal server error",
+    "502 bad gateway",
+    "503 service",
+    "504 gateway time",
+    "upstream request timeout",
+    "upstream connect error or disconnect",
+];
+/// A line that ends in a status code and is no longer than this only reports that code.
+const MAX_STATUS_BYTES: usize = 24;
 /// How the line of an error begins, where no exit status shows that there was one.
 const ERROR_STARTS: [&str; 8] = ["error", "fatal", "failed", "curl:", "gh:", "http 5", "http 4", "post \""];
 /// An error is looked for in this many lines at the end of the output.
 const LAST_LINES: usize = 6;
+/// Headers and the title of a page are looked for in this many lines at the start.
+const FIRST_LINES: usize = 64;
 
 pub struct Verdict {
     pub how: Kind,
@@ -59,18 +70,25 @@ pub fn verdict(exit: &CommandExit, line: Option<&CommandLine>) -> Verdict {
             ..verdict(Kind::Unclear, format!("its reply was lost (curl exited with code {code})"))
         };
     }
-    if let Some(page) = last_lines(&exit.output).find(|text| is_http && is_server_error(text)) {
-        return Verdict { has_started: true, ..lost(page) };
+    if let Some(page) = server_error_in(&exit.output).filter(|_| is_http) {
+        let is_refusal =
+            page.contains("503") && first_lines(&exit.output).any(|text| starts_with(text, "retry-after:"));
+        let refused = verdict(Kind::Failure, format!("the server refused it for now ({})", excerpt(page)));
+        return Verdict { has_started: true, ..if is_refusal { refused } else { lost(page) } };
     }
-    let mut errors = last_lines(&exit.output).filter(|text| has_failed || (is_hidden && is_error_line(text)));
+    let is_json = |text: &str| text.starts_with(['{', '[', '"']);
+    let mut errors = last_lines(&exit.output).filter(|text| has_failed || (is_hidden && !is_json(text)));
     if let Some(error) = errors.find(|text| is_lost_reply(text)) {
         return Verdict { has_started: error.starts_with("curl: ("), ..lost(error) };
+    }
+    if line.has_background_write && !has_failed {
+        return verdict(Kind::Unclear, "it left the write running in the background".into());
     }
     if let Some(error) = last_lines(&exit.output).find(|text| is_hidden && !has_failed && is_error_line(text)) {
         let text = format!("it printed an error ({})", excerpt(error));
         return Verdict { is_possibly_missed: !error.starts_with("curl: ("), ..verdict(Kind::Failure, text) };
     }
-    let is_unseen = line.exit_status == ExitStatus::Hidden && exit.output.trim().is_empty();
+    let is_unseen = is_hidden && (line.prints_own_text || exit.output.trim().is_empty());
     Verdict { is_possibly_missed: is_unseen || (has_failed && line.exit_status != ExitStatus::Own), ..plain }
 }
 
@@ -79,8 +97,31 @@ fn last_lines(output: &str) -> impl Iterator<Item = &str> {
     output.rsplit(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).take(LAST_LINES)
 }
 
+fn first_lines(output: &str) -> impl Iterator<Item = &str> {
+    output.lines().map(str::trim).take(FIRST_LINES)
+}
+
+fn starts_with(line: &str, start: &str) -> bool {
+    line.get(..start.len()).is_some_and(|head| head.eq_ignore_ascii_case(start))
+}
+
+/// A count such as `failed=0` or `errors: 0` is no error.
 fn is_error_line(line: &str) -> bool {
-    ERROR_STARTS.iter().any(|start| line.get(..start.len()).is_some_and(|head| head.eq_ignore_ascii_case(start)))
+    let is_count = |rest: &str| rest.starts_with(['=', 's', '_']) || rest.trim_start_matches([':', ' ']) == "0";
+    ERROR_STARTS.iter().any(|start| starts_with(line, start) && !is_count(&line[start.len()..]))
+}
+
+/// The line that shows that an HTTP server, or a gateway before it, answered with an error of its own.
+fn server_error_in(output: &str) -> Option<&str> {
+    let is_5xx = |word: &str| word.len() == 3 && word.parse().is_ok_and(|code: u16| (500..600).contains(&code));
+    let is_status_line = |line: &&str| line.starts_with("HTTP/") && line.split(' ').nth(1).is_some_and(is_5xx);
+    let is_title = |line: &&str| starts_with(line, "<") && is_server_error(line);
+    let is_printed_status =
+        |line: &&str| line.len() <= MAX_STATUS_BYTES && line.rsplit([' ', ':', '=']).next().is_some_and(is_5xx);
+    first_lines(output)
+        .find(|line| is_status_line(line) || is_title(line))
+        .or_else(|| last_lines(output).find(|line| is_server_error(line)))
+        .or_else(|| last_lines(output).next().filter(is_printed_status))
 }
 
 fn is_lost_reply(line: &str) -> bool {
@@ -112,6 +153,15 @@ mod tests {
             ("curl -d a h", None, "curl: (28) Operation timed out after 1001 milliseconds", Kind::Unclear, false),
             ("curl -d a h", Some(0), "<h1>504 Gateway Time-out</h1>", Kind::Unclear, false),
             ("curl -d a h", Some(0), r#"{"title": "502 Bad Gateway, request timed out"}"#, Kind::Success, false),
+            ("curl -d a h -w '%{http_code}'", Some(0), "504", Kind::Unclear, false),
+            ("curl -i -d a h", Some(0), "HTTP/2 504\na: 1\nb: 2\nc: 3\nd: 4\ne: 5\nf: 6\n", Kind::Unclear, false),
+            ("curl -i -d a h", Some(0), "HTTP/2 503\nRetry-After: 5\n", Kind::Failure, false),
+            ("curl -d a h", Some(0), "upstream request timeout", Kind::Unclear, false),
+            ("curl -d a h", None, "failed=0 sent=1", Kind::Success, false),
+            ("curl -s -d a h", None, "", Kind::Success, true),
+            ("curl -s -d a h; echo \"exit: $?\"", Some(0), "exit: 28", Kind::Success, true),
+            ("curl -d a h & echo started", Some(0), "started", Kind::Unclear, false),
+            ("gh pr create 2>&1 | tail", Some(0), "Read timeout on endpoint URL: h", Kind::Unclear, false),
             ("gh pr create", Some(1), "HTTP 502: Bad Gateway (https://h/graphql)", Kind::Unclear, false),
             ("gh pr create", Some(1), "a pull request already exists", Kind::Failure, false),
             ("gh pr create && cargo test", Some(101), "test failed", Kind::Failure, true),

@@ -31,7 +31,10 @@ impl Sink {
         match &part {
             Prompt { text } | Text { text } | Thinking { text } | Notice { text } if text.trim().is_empty() => return,
             Prompt { text } if thread.is_main() && !heading.has_prompt() => {
-                heading.first_prompt = text[..text.floor_char_boundary(MAX_HEADING_BYTES)].trim().to_owned();
+                let start = &text[..text.floor_char_boundary(MAX_HEADING_BYTES)];
+                // Half of a secret would not be recognised, and so not be masked.
+                let is_in_cut_word = |character: char| start.len() < text.len() && character.is_ascii_graphic();
+                heading.first_prompt = start.trim_end_matches(is_in_cut_word).trim().to_owned();
             }
             _ => {}
         }

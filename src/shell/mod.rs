@@ -43,6 +43,10 @@ pub struct CommandLine {
     /// Nothing that takes time comes before its first remote write, so that has started once the line has.
     pub starts_at_once: bool,
     pub exit_status: ExitStatus,
+    /// The line can end while one of its writes still runs.
+    pub has_background_write: bool,
+    /// It prints text of its own, so its output does not show that a write was answered.
+    pub prints_own_text: bool,
     /// The first of indoubt's subcommands in it that only the operator should use.
     pub operator_command: Option<&'static str>,
 }
@@ -67,6 +71,11 @@ impl CommandLine {
         self.class = self.class.max(class);
         self.is_remote |= matches!(class, CommandClass::RemoteIdempotent | CommandClass::RemoteWrite);
         self.operator_command = self.operator_command.or_else(|| table::operator_command(command));
+        match command.words.first().map(String::as_str) {
+            Some("echo" | "printf") => self.prints_own_text = true,
+            Some("wait") => self.has_background_write = false,
+            _ => self.has_background_write |= class == CommandClass::RemoteWrite && command.is_in_background,
+        }
         if class == CommandClass::Unclassified {
             self.unclassified.push(serde_json::json!([command.words, command.input, command.directory]));
         }

@@ -33,6 +33,7 @@ pub struct SimpleCommand {
     pub directory: String,
     /// Its failure would not fail the line.
     pub is_status_hidden: bool,
+    pub is_in_background: bool,
     /// It runs only in a branch, a loop or a function.
     pub is_conditional: bool,
 }
@@ -91,6 +92,7 @@ pub fn resolve(directory: &str, path: &str) -> String {
 struct Place {
     depth: usize,
     is_status_hidden: bool,
+    is_in_background: bool,
     is_conditional: bool,
 }
 
@@ -193,11 +195,10 @@ impl Walker {
 
     fn visit_sequence(&mut self, node: Node<'_>, source: &str, place: Place, mut input: Input) {
         let statements = named_children(node);
-        let is_last_in_background = node.children(&mut node.walk()).any(|child| {
-            child.kind() == "&" && statements.last().is_some_and(|last| child.start_byte() >= last.end_byte())
-        });
         for (position, statement) in statements.iter().enumerate() {
-            let is_hidden = position + 1 < statements.len() || is_last_in_background;
+            let is_in_background = statement.next_sibling().is_some_and(|next| next.kind() == "&");
+            let place = Place { is_in_background: place.is_in_background || is_in_background, ..place };
+            let is_hidden = position + 1 < statements.len() || is_in_background;
             self.visit(*statement, source, place.hidden_if(is_hidden), std::mem::take(&mut input));
         }
     }
@@ -295,6 +296,7 @@ impl Walker {
             input_file: input.file,
             directory: self.directory.clone(),
             is_status_hidden: place.is_status_hidden,
+            is_in_background: place.is_in_background,
             is_conditional: place.is_conditional,
         };
         self.add(command, place);

@@ -180,3 +180,33 @@ fn no_secret_or_withheld_content_reaches_the_disk() {
         assert_eq!(stored.contains("A-1017"), config.is_empty(), "{}", home.recorded());
     }
 }
+
+#[test]
+fn an_end_that_comes_after_the_turn_belongs_to_its_call() {
+    let home = Home::empty();
+    let agent = Agent::new(&home);
+    let command = json!({"command": POST});
+    assert_eq!(agent.ask_to_run("a", POST), None);
+    reply(agent.send(&agent.event("Stop", "", "", &Value::Null)));
+    let mut after = agent.event("PostToolUse", "a", "Bash", &command);
+    after["tool_response"] = json!({"stdout": "ok"});
+    reply(agent.send(&after));
+    assert_eq!(home.verdicts("curl"), ["done 1"]);
+}
+
+#[test]
+fn without_ids_an_end_is_matched_by_its_arguments() {
+    let home = Home::empty();
+    let send = |name: &str, line: &str| {
+        let event = json!({
+            "session_id": "s-1", "cwd": home.cwd(), "hook_event_name": name, "tool_name": "run_shell_command",
+            "tool_input": {"command": line}, "tool_response": {"llmContent": "Output: rejected\nExit Code: 1"},
+        });
+        reply(start(&home, "gemini", &event))
+    };
+    send("BeforeTool", "git push origin a");
+    send("BeforeTool", "kubectl apply -f x");
+    send("AfterTool", "git push origin a");
+    assert!(home.verdicts("push")[0].starts_with("failed"));
+    assert_eq!(home.verdicts("kubectl"), ["in_doubt 0-1"]);
+}

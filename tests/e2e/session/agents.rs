@@ -64,8 +64,11 @@ impl Lines {
     }
 
     fn codex_call(self, id: &str, name: &str, arguments: Value, output: &str) -> Lines {
-        self.codex("response_item", json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments}))
-            .codex("response_item", json!({"type": "function_call_output", "call_id": id, "output": output}))
+        self.codex(
+            "response_item",
+            json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments}),
+        )
+        .codex("response_item", json!({"type": "function_call_output", "call_id": id, "output": output}))
     }
 
     fn save(&self, home: &Home, path: impl AsRef<Path>) -> PathBuf {
@@ -114,7 +117,8 @@ fn opencode_database(home: &Home) -> PathBuf {
     let path = home.cwd().join(".local/share/opencode/opencode.db");
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     let tool = |name, state| json!({"type": "tool", "tool": name, "callID": name, "state": state});
-    let task = tool("task", json!({"status": "completed", "input": {}, "output": "ok", "metadata": {"sessionId": "ses_2"}}));
+    let task =
+        tool("task", json!({"status": "completed", "input": {}, "output": "ok", "metadata": {"sessionId": "ses_2"}}));
     let charge = tool("shop_charge", json!({"status": "error", "input": {"order": "B"}, "error": TIMED_OUT}));
     let sql = format!(
         r#"PRAGMA journal_mode = WAL;
@@ -147,11 +151,17 @@ fn every_agents_sessions_are_found_and_only_read() {
 
     for _ in ["read", "cached"] {
         let rows = home.run("sessions --agents").exits(0).says("junk.jsonl").rows();
-        let brief = |row: &Value| format!("{} {} {} {} {}", row["agent"], row["id"], row["prompt"], row["calls"], row["in_doubt"]);
+        let brief = |row: &Value| {
+            format!("{} {} {} {} {}", row["agent"], row["id"], row["prompt"], row["calls"], row["in_doubt"])
+        };
         let mut found = Vec::from_iter(rows.iter().map(|row| brief(row).replace('"', "")));
         found.sort();
-        let expected =
-            ["claude-code s-1 Refund the kettle 1 0", "codex c-1 Ship the lamp 0 0", "gemini g-1 Order a teapot 1 1", "opencode ses_1 Buy a mug 2 1"];
+        let expected = [
+            "claude-code s-1 Refund the kettle 1 0",
+            "codex c-1 Ship the lamp 0 0",
+            "gemini g-1 Order a teapot 1 1",
+            "opencode ses_1 Buy a mug 2 1",
+        ];
         assert_eq!(found, expected);
     }
     assert_eq!(home.run("sessions --agents --filter lamp").column("id"), ["c-1"]);
@@ -178,7 +188,9 @@ fn a_named_file_that_cannot_be_read_stops_no_other_and_shows_in_the_exit_code() 
 fn more_sessions_than_open_files_are_all_read() {
     let home = home();
     for number in 0..300 {
-        Lines::new().run(&number.to_string(), &format!("echo {number}"), "ok", false).save(&home, format!("p/{number}.jsonl"));
+        Lines::new()
+            .run(&number.to_string(), &format!("echo {number}"), "ok", false)
+            .save(&home, format!("p/{number}.jsonl"));
     }
     let run = home.spawn_program("sh", &format!("-c 'ulimit -n 128 && {BINARY} --json calls p'")).wait().exits(0);
     let commands = run.rows().into_iter().map(|call| call["arguments"]["command"].to_string());
@@ -198,8 +210,14 @@ fn a_background_command_ends_as_its_notification_says() {
 #[test]
 fn only_a_remote_write_fails_a_check() {
     let timed_out = "Exit code 143\nCommand timed out after 2m";
-    Lines::new().run("a", "git push", timed_out, true).run("b", "git push", "ok", false).expect(&["in_doubt 0-1", "done 1"], 0);
-    Lines::new().run("a", "./ship", timed_out, true).run("b", "./ship", "ok", false).expect(&["done 1-2 maybe_duplicate"], 0);
+    Lines::new()
+        .run("a", "git push", timed_out, true)
+        .run("b", "git push", "ok", false)
+        .expect(&["in_doubt 0-1", "done 1"], 0);
+    Lines::new()
+        .run("a", "./ship", timed_out, true)
+        .run("b", "./ship", "ok", false)
+        .expect(&["done 1-2 maybe_duplicate"], 0);
     Lines::new().call("a", "mcp__shop__list_orders", json!({}), TIMED_OUT, true).expect(&["in_doubt 0-1"], 0);
     let by_shell = Lines::new().call("a", "mcp__shop__charge", json!({"order": "A-1017"}), TIMED_OUT, true);
     by_shell.run("b", POST, "charged", false).expect(&["in_doubt 0-1", "done 1 maybe_duplicate"], 1);
@@ -211,9 +229,11 @@ fn a_guards_words_give_its_verdict() {
         let first = Lines::new().call("a", "mcp__shop__charge", json!({}), TIMED_OUT, true);
         first.call("b", "mcp__shop__charge", json!({}), text, is_error)
     };
-    retried("charged\nindoubt: This request repeats one whose answer you did not get. This is", false).expect(&["done 1"], 0);
+    retried("charged\nindoubt: This request repeats one whose answer you did not get. This is", false)
+        .expect(&["done 1"], 0);
     retried("indoubt: An equal call already ran, so this one was not sent. Its outcome", true).expect(&["done 1"], 0);
-    let unknown = "indoubt: The outcome of this call is unknown, and it was not sent again. MCP error -32001: timed out";
+    let unknown =
+        "indoubt: The outcome of this call is unknown, and it was not sent again. MCP error -32001: timed out";
     retried(unknown, true).expect(&["in_doubt 0-1"], 1);
     retried("The log says: indoubt: This call did not run.", false).expect(&["done 1-2 maybe_duplicate"], 1);
 }
@@ -228,13 +248,50 @@ fn a_resumed_sessions_copies_are_one_call() {
 }
 
 #[test]
+fn of_two_copies_the_one_with_the_retry_is_shown() {
+    let home = home();
+    let first = Lines::new().run("a", POST, "Exit code 28\ncurl: (28) Operation timed out", true);
+    first.save(&home, "p/1.jsonl");
+    first.run("b", POST, "charged", false).save(&home, "p/2.jsonl");
+    assert_eq!(verdicts(&home, "calls p"), ["done 1-2 maybe_duplicate"]);
+}
+
+#[test]
+fn a_hooks_call_does_not_hide_that_of_another_server() {
+    let home = home();
+    let (order, started) = (json!({"order": "A-1"}), Timestamp::now() - SignedDuration::from_secs(2));
+    for name in ["PreToolUse", "PostToolUse"] {
+        let event = json!({"hook_event_name": name, "session_id": "s-2", "tool_name": "mcp__shop__charge",
+            "tool_input": order, "tool_response": [{"type": "text", "text": "ok"}]});
+        let mut hook = home.spawn_reading(BINARY, "hook claude-code", Stdio::piped());
+        hook.feed(event.to_string());
+        hook.close_input();
+        hook.wait().exits(0);
+    }
+    let lines =
+        Lines::since(started).call("a", "mcp__bank__charge", order, "MCP error -32001: Request timed out", true);
+    lines.save(&home, ".claude/projects/-p/s-1.jsonl");
+    home.run("check --agents").exits(1);
+}
+
+#[test]
 fn codex_ends_a_running_command_by_a_later_item_and_knows_its_refusals() {
-    let running = Lines::new().codex_call("a", "exec_command", json!({"cmd": POST}), "Process running with session ID 7\nOutput:\n");
+    let running = Lines::new().codex_call(
+        "a",
+        "exec_command",
+        json!({"cmd": POST}),
+        "Process running with session ID 7\nOutput:\n",
+    );
     running.expect(&["in_doubt 0-1"], 1);
     running
         .codex_call("b", "write_stdin", json!({"session_id": 7}), "Process exited with code 7\nOutput:\n")
         .codex_call("c", "mcp__shop__pay", json!({}), "Tool call blocked by PreToolUse hook: no")
-        .codex_call("d", "mcp__shop__pay", json!({}), "tool call error: interactive approval is unavailable in exec mode")
+        .codex_call(
+            "d",
+            "mcp__shop__pay",
+            json!({}),
+            "tool call error: interactive approval is unavailable in exec mode",
+        )
         .expect(&["failed 0-1", "failed 0-1", "not_run 0", "not_run 0"], 0);
 }
 
@@ -245,7 +302,10 @@ fn a_scripts_calls_are_under_it_even_if_one_never_ended() {
     let lines = Lines::new()
         .codex("response_item", json!({"type": "custom_tool_call", "call_id": "a", "name": "exec", "input": code}))
         .codex("event_msg", json!({"type": "item_completed", "item": listed}))
-        .codex("response_item", json!({"type": "custom_tool_call_output", "call_id": "a", "output": "Script running with cell ID 1"}));
+        .codex(
+            "response_item",
+            json!({"type": "custom_tool_call_output", "call_id": "a", "output": "Script running with cell ID 1"}),
+        );
     lines.expect(&["in_doubt 0-1", "└ in_doubt 0-1", "└ done 1"], 1);
 }
 
@@ -253,10 +313,14 @@ fn a_scripts_calls_are_under_it_even_if_one_never_ended() {
 fn a_codex_subagent_is_part_of_its_parents_session() {
     let home = home();
     let [parent, child] = ["1", "2"].map(|digit| digit.repeat(36));
-    let spawned = Lines::new().codex("session_meta", json!({"id": parent})).codex_call("a", "spawn_agent", json!({}), "{}");
+    let spawned =
+        Lines::new().codex("session_meta", json!({"id": parent})).codex_call("a", "spawn_agent", json!({}), "{}");
     spawned.save(&home, format!(".codex/sessions/2026/09/01/rollout-{parent}.jsonl"));
     Lines::since(spawned.now)
-        .codex("session_meta", json!({"id": child, "source": {"subagent": {"thread_spawn": {"parent_thread_id": parent}}}}))
+        .codex(
+            "session_meta",
+            json!({"id": child, "source": {"subagent": {"thread_spawn": {"parent_thread_id": parent}}}}),
+        )
         .codex_call("b", "exec_command", json!({"cmd": POST}), "Process exited with code 28\nOutput:\n")
         .save(&home, format!(".codex/sessions/2026/09/02/rollout-{child}.jsonl"));
     assert_eq!(verdicts(&home, "calls --agents"), ["done 1", "└ in_doubt 0-1"]);

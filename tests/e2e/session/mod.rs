@@ -1,5 +1,6 @@
 //! Recordings on disk, and what is read from them.
 
+pub mod agents;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 pub mod durability;
 pub mod import;

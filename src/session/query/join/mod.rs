@@ -58,8 +58,8 @@ pub(super) struct Joins {
     /// The calls of transcripts and hooks that a better source may have seen, by the time at which they began.
     joinable: BTreeSet<(Time, CallRef)>,
     joins: HashMap<CallRef, Join>,
-    /// The requests that are taken, each with the session of the call that it is paired with.
-    taken: hashbrown::HashSet<(SightingRef, u32)>,
+    /// The requests that are taken, each with the calls that it is paired with.
+    taken: HashMap<SightingRef, Vec<CallRef>>,
     winners: HashMap<CallRef, CallRef>,
     transcripts: HashMap<CallRef, CallRef>,
     /// Each call's requests, with the end of its records when they were read.
@@ -89,10 +89,13 @@ impl Joins {
             let call_ref = calls.order[position];
             let call = calls.get(call_ref).1;
             if sources[call_ref.session as usize].is_some_and(|source| source != Source::Tap) {
-                if let Some(original) = original_of(calls, position) {
-                    self.hide(calls, call_ref, original);
-                } else if call.kind() == CallKind::Tool && call.rules.class != Some(CommandClass::Local) {
+                if call.kind() == CallKind::Tool && call.rules.class != Some(CommandClass::Local) {
                     self.joinable.insert((call.opened.wall, call_ref));
+                }
+                if let Some((copy, fuller)) = copies_at(calls, position) {
+                    self.joinable.remove(&(calls.get(copy).1.opened.wall, copy));
+                    self.undo(calls, copy);
+                    self.hide(calls, copy, fuller);
                 }
             }
         }
@@ -138,7 +141,7 @@ impl Joins {
     fn undo(&mut self, calls: &mut OrderedCalls<'_>, call_ref: CallRef) {
         let Some(Join { paired, hidden }) = self.joins.remove(&call_ref) else { return };
         for sighting in paired {
-            self.taken.remove(&(sighting, call_ref.session));
+            self.taken.entry(sighting).or_default().retain(|taker| *taker != call_ref);
         }
         if let Some((hidden, winner)) = hidden {
             if self.transcripts.get(&winner) == Some(&call_ref) {
@@ -162,9 +165,10 @@ impl Joins {
         for (attempt, sighting) in own.iter().enumerate() {
             let until = sighting.at + duration_of(call, attempt) + SLACK;
             let is_same_id = |other: &Sighting| sighting.id.is_some() && other.id == sighting.id;
-            let is_alike = |other: &Sighting| {
+            let is_alike = |(other_call, _): SightingRef, other: &Sighting| {
                 let is_anothers = other.id.as_deref().is_some_and(|id| has_other_id(session, sighting, id));
                 !is_anothers
+                    && is_same_tool(call, calls.get(other_call).1)
                     && (sighting.at - SLACK..=until).contains(&other.at)
                     && other.shape.may_equal(&sighting.shape)
             };
@@ -172,21 +176,32 @@ impl Joins {
                 sightings.iter().enumerate().map(move |(position, sighting)| ((*other, position), sighting))
             });
             let free = all.filter(|(place, other)| {
-                !self.taken.contains(&(*place, call_ref.session)) && (is_same_id(other) || is_alike(other))
+                let mut takers = self.taken.get(place).into_iter().flatten().map(|taker| taker.session);
+                // Only an id shows that two transcripts tell of the same request.
+                if is_same_id(other) {
+                    takers.all(|taker| taker != call_ref.session)
+                } else {
+                    takers.all(|taker| sources[taker as usize] != sources[call_ref.session as usize])
+                        && is_alike(*place, other)
+                }
             });
             let best = free.min_by_key(|((other, _), seen)| {
                 (Reverse(sources[other.session as usize]), !is_same_id(seen), seen.at < sighting.at, seen.at)
             });
             match best {
                 Some((place, _)) => {
-                    self.taken.insert((place, call_ref.session));
+                    self.taken.entry(place).or_default().push(call_ref);
                     paired.push(place);
                 }
                 None => is_whole &= call.attempts.get(attempt).is_none_or(|attempt| attempt.never_ran()),
             }
         }
         let hidden = paired.first().filter(|_| is_whole).map(|(other, _)| self.winner(*other)).map(|other| {
-            if outweighs(call, calls.get(other).1, sources[other.session as usize]) {
+            let better = calls.get(other).1;
+            let mut attempts = better.attempts.iter().enumerate();
+            let is_covered =
+                attempts.all(|(position, attempt)| attempt.never_ran() || paired.contains(&(other, position)));
+            if is_covered && outweighs(call, better, sources[other.session as usize]) {
                 (other, call_ref)
             } else {
                 (call_ref, other)
@@ -210,20 +225,41 @@ impl Joins {
     }
 }
 
-/// The same call in another transcript, which a resumed or forked session has copied.
-fn original_of(calls: &OrderedCalls<'_>, position: usize) -> Option<CallRef> {
+/// Finds the same call in another transcript, which a resumed or forked session has copied. Returns the copy to hide,
+/// and then the one that tells at least as much.
+fn copies_at(calls: &OrderedCalls<'_>, position: usize) -> Option<(CallRef, CallRef)> {
     let call_ref = calls.order[position];
     let (session, call) = calls.get(call_ref);
     let source = session.state.observed().source_of(call_ref.call)?;
     let earlier = calls.order[..position].iter().rev().take(MAX_SEARCHED).copied();
-    earlier.take_while(|other| call.opened.wall.since(calls.get(*other).1.opened.wall) <= COPY_SLACK).find(|other| {
-        let (other_session, other_call) = calls.get(*other);
-        other.session != call_ref.session
+    let mut near = earlier.take_while(|other| call.opened.wall.since(calls.get(*other).1.opened.wall) <= COPY_SLACK);
+    near.find_map(|other| {
+        let (other_session, other_call) = calls.get(other);
+        let is_same = other.session != call_ref.session
             && other_session.state.observed().source_of(other.call) == Some(source)
             && other_call.is_present()
-            && (other_call.target == call.target && other_call.request == call.request)
-            && (other_call.attempts.len(), other_call.state()) == (call.attempts.len(), call.state())
+            && (other_call.target == call.target && other_call.request == call.request);
+        if is_same && includes(other_call, call) {
+            return Some((call_ref, other));
+        }
+        (is_same && includes(call, other_call)).then_some((other, call_ref))
     })
+}
+
+/// Whether one copy of a call has all that another has. It may also have retries, or an end that came later.
+fn includes(fuller: &Call, copy: &Call) -> bool {
+    let has_later_end = copy.state() == State::InDoubt && matches!(fuller.state(), State::Done | State::Failed);
+    (fuller.attempts.len(), fuller.state()) == (copy.attempts.len(), copy.state())
+        || (copy.attempts.len() == 1 && (fuller.attempts.len() > 1 || has_later_end))
+}
+
+/// opencode joins the names of a server and a tool, so they may have been split in the wrong place.
+fn full_name(call: &Call) -> String {
+    normalize_name(&format!("{}_{}", call.target.peer, call.target.name))
+}
+
+fn is_same_tool(call: &Call, other: &Call) -> bool {
+    call.rules.class.is_some() || full_name(call) == full_name(other)
 }
 
 /// The calls of better sources that have the same tool, and began near enough in time.
@@ -236,8 +272,8 @@ fn candidates_for(calls: &OrderedCalls<'_>, call_ref: CallRef, sources: &[Option
     let before =
         &calls.order[calls.first_position_at(call.opened.wall - RECENT).max(begun.saturating_sub(MAX_SEARCHED))..begun];
     let during = &calls.order[begun..calls.first_position_at(until).clamp(begun, begun + MAX_SEARCHED)];
-    // opencode joins the names of a server and a tool, so they may have been split in the wrong place.
-    let full_name = normalize_name(&format!("{}_{}", call.target.peer, call.target.name));
+    // A tap may have another name for the server, and then only an id can pair the calls.
+    let full_name = full_name(call);
     let is_candidate = |other: &CallRef| {
         if sources[other.session as usize] <= sources[call_ref.session as usize] {
             return false;

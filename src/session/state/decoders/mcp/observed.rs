@@ -31,6 +31,8 @@ pub struct ObservedIndex {
     sources: HashMap<CallIndex, u64>,
     /// By the id of the record.
     open: BTreeMap<String, OpenAttempt>,
+    /// The attempts that were given up on, and whose end can still be reported.
+    given_up: BTreeMap<String, OpenAttempt>,
     /// The calls of one class share their rules, to save memory.
     class_rules: BTreeMap<CommandClass, Arc<Rules>>,
 }
@@ -38,6 +40,10 @@ pub struct ObservedIndex {
 impl ObservedIndex {
     pub fn open_attempts(&self) -> impl Iterator<Item = (&str, OpenAttempt)> {
         self.open.iter().map(|(id, open)| (id.as_str(), *open))
+    }
+
+    pub fn given_up_attempts(&self) -> impl Iterator<Item = (&str, OpenAttempt)> {
+        self.given_up.iter().map(|(id, open)| (id.as_str(), *open))
     }
 
     pub fn call_with_source(&self, source_id: &str) -> Option<CallIndex> {
@@ -113,7 +119,10 @@ impl ObservedIndex {
         }
         context.calls[call].gaps.sending &= !outcome.was_sent;
         if !matches!(outcome.how, Some(ReportedOutcomeKind::Noted | ReportedOutcomeKind::Backgrounded)) {
-            self.open.remove(&outcome.id);
+            let ended = self.open.remove(&outcome.id).or_else(|| self.given_up.remove(&outcome.id));
+            if let Some(ended) = ended.filter(|_| outcome.how.is_some_and(|how| !reported::is_final(how))) {
+                self.given_up.insert(outcome.id.clone(), ended);
+            }
         }
         let Some(how) = outcome.how else {
             return decoder.answer_observed(outcome, context.records.latest());
