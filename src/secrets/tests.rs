@@ -96,6 +96,32 @@ fn secrets_are_found_by_name_and_by_shape() {
 }
 
 #[test]
+fn a_secret_on_a_command_line_is_found_by_its_program_and_option() {
+    for line in [
+        "gh secret set FOO --body █",
+        "gh secret set FOO -R a/b -b '█' && ls",
+        "echo █ | gh secret set BAR",
+        "printf '%s' \"█\" | docker login -u ada --password-stdin",
+        "aws secretsmanager create-secret --name n \\\n  --secret-string █",
+        "kubectl create secret generic db --from-literal=url=█",
+        "mysql -u root -p█ shop",
+        "redis-cli -h db -a █ ping",
+        "docker login -p █",
+        "sshpass -p █ ssh -p 22 host",
+        "twine upload -p █ dist/*",
+        "curl 'https://x.test/?a=1&b=2' -u █:",
+        "curl -b \"session=█\" https://x.test",
+        "http -a u:█ x.test",
+        "mkdir -p dir; docker run -p 80:80 mysql; mysql -p shop; docker login && mkdir -p dir",
+        "docker run --name mysql -p3306:3306 image",
+        "curl -b jar.txt https://x.test; gh secret set FOO --body \"$VALUE\"; gh pr comment 7 --body done",
+    ] {
+        let call = |line: &str| json!({"arguments": {"command": line}}).to_string();
+        assert_eq!(blanked(&mut finder_with(&[]), &call(&line.replace('█', "Zq8vN3xLw0Rt5Yb7Kd2"))), call(line));
+    }
+}
+
+#[test]
 fn cursors_keys_schemas_files_and_code_are_left_alone() {
     let file = "QUJD".repeat(40) + "/AIzaSyA1234567890abcdefghijk" + &"QUJD".repeat(40);
     for text in [

@@ -10,7 +10,7 @@ use super::known::MIN_BYTES;
 use super::names::{self, Name, Sensitivity};
 use super::{Found, Level, mask, redact};
 
-/// A pattern whose first group, or else whose whole match, is a secret.
+/// A pattern whose first group to match, or else whose whole match, is a secret.
 struct Shape {
     name: &'static str,
     /// Every match has one of these in it. Most text has none, and so most processes never compile the pattern.
@@ -23,7 +23,28 @@ const fn shape(name: &'static str, triggers: &'static [&'static str], pattern: &
     Shape { name, triggers, pattern, regex: OnceLock::new() }
 }
 
-static SHAPES: [Shape; 13] = [
+/// The pattern of a command, from its program up to one of its options.
+macro_rules! option_of {
+    ($program:literal, $option:literal) => {
+        concat!(r"(?-u:\b)(?:", $program, r#")(?: (?:\\\n|"[^"\n]*"|'[^'\n]*'|[^\n|;&"'])*?)?[ \t](?:"#, $option, ")")
+    };
+}
+
+/// The pattern of a shell's word, unless that is an option or begins with an expansion.
+macro_rules! word {
+    () => {
+        r#"(?:"([^"$`](?:[^"\\]|\\.)*)"|'([^']+)'|([^\s"'`;|&<>$\\-][^\s"'`;|&<>)]*))"#
+    };
+}
+
+/// The shape of a secret that a program takes as the value of an option.
+macro_rules! option_shape {
+    ($triggers:expr, $program:literal, $option:literal) => {
+        shape("password", $triggers, concat!(option_of!($program, $option), word!()))
+    };
+}
+
+static SHAPES: [Shape; 26] = [
     shape(
         "private_key",
         &["-----BEGIN"],
@@ -69,6 +90,38 @@ static SHAPES: [Shape; 13] = [
         r#"(?i)name: *["']?[a-z_]*(?:password|secret|token|api_?key)["']?\s+value: *["']?([^\s"']+)"#,
     ),
     shape("password", &["curl "], r#"(?-u:\b)curl [^\n|;]*?(?:-u|--user) +["']?[^\s:"']+:([^\s"']+)"#),
+    shape("password", &["curl "], concat!(option_of!("curl", "-u *|--user +"), r#"["']?([^\s:"'$]+):(?:["'\s]|$)"#)),
+    shape(
+        "password",
+        &["curl "],
+        concat!(
+            option_of!("curl", "-b *|--cookie +"),
+            r#"(?:"[\w.-]+=([^"$\n][^"\n]*)"|'[\w.-]+=([^'\n]+)'|[\w.-]+=([^\s"';|&$]+))"#
+        ),
+    ),
+    shape(
+        "password",
+        &[" -a ", " --auth"],
+        concat!(option_of!("https?|xh", "-a +|--auth[ =]"), r#"["']?(?:[^\s:"']+:)?([^\s"'$:][^\s"':]*)(?:["'\s]|$)"#),
+    ),
+    option_shape!(&["secret set"], "gh secret set", "-b *|--body[ =]|<<< *"),
+    option_shape!(&["secretsmanager"], "secretsmanager", "--secret-(?:string|binary)[ =]"),
+    option_shape!(&["put-parameter", "secret set"], "ssm put-parameter|keyvault secret set", "--value[ =]"),
+    option_shape!(&["create secret"], "create secret", r"--from-literal[ =][\w.-]+="),
+    option_shape!(&["mysql", "mariadb"], "mysql(?:dump|admin)?|mariadb(?:-dump)?", "-p"),
+    option_shape!(&["redis-cli", "valkey-cli"], "(?:redis|valkey)-cli", "-a +|--pass +"),
+    option_shape!(&[" login -", "docker login", "podman login"], "(?:docker|podman|registry|az|oc) login", "-p *"),
+    option_shape!(&["twine upload", "mongosh "], "twine upload|mongosh", "-p *"),
+    shape("password", &["sshpass "], concat!("sshpass +-p *", word!())),
+    shape(
+        "password",
+        &["secret set", "secret put", "-password-stdin", "--with-token"],
+        concat!(
+            r#"(?-u:\b)(?:echo|printf) +(?:-n +|["']?%s(?:\\n)?["']? +)?"#,
+            word!(),
+            r" *\|[^\n|;&]*(?:secret (?:set|put)|--password-stdin|--with-token)"
+        ),
+    ),
 ];
 
 /// All triggers in one automaton, and for each the number of its shape. The triggers of names have none.
@@ -117,11 +170,16 @@ pub fn find(text: &str, level: &Level, limit: usize) -> Vec<Found> {
     }
     let mut found = Vec::new();
     for (shape, _) in SHAPES.iter().zip(has_shape).filter(|(_, is_present)| *is_present) {
-        let ranges = matches(shape.regex.get_or_init(|| compile(shape.pattern)), text);
+        let found_groups = shape.regex.get_or_init(|| compile(shape.pattern)).captures_iter(text);
+        let ranges = found_groups.filter_map(|groups| groups.iter().skip(1).flatten().next().or(groups.get(0)));
+        let ranges = ranges.map(|secret| secret.range());
         let is_secret = |range: &Range<usize>| {
             let value = &text[range.clone()];
             let is_chance = shape.name != "password" && (is_prose(value) || is_within_base64(text, range));
-            !is_placeholder(value) && !is_chance && !follows_cursor_name(&text[..range.start])
+            !is_placeholder(value)
+                && !is_port_mapping(value)
+                && !is_chance
+                && !follows_cursor_name(&text[..range.start])
         };
         found.extend(ranges.filter(is_secret).take(limit).map(|range| Found::content(range, shape.name)));
     }
@@ -267,6 +325,11 @@ fn follows_cursor_name(before: &str) -> bool {
 fn is_prose(value: &str) -> bool {
     let is_word = |word: &str| word.len() < 16 && word.bytes().skip(1).all(|byte| byte.is_ascii_lowercase());
     value.trim_end_matches('=').split(['-', '_']).all(is_word) && !value.contains(|c: char| c.is_ascii_digit())
+}
+
+/// Whether a value is what Docker takes for `-p`, as in `docker run --name mysql -p3306:3306`.
+fn is_port_mapping(value: &str) -> bool {
+    value.split_once(':').is_some_and(|(outer, inner)| outer.parse::<u16>().is_ok() && inner.parse::<u16>().is_ok())
 }
 
 /// Whether a match is part of a file in base64, where a token's prefix turns up by chance.
