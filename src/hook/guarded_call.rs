@@ -22,7 +22,7 @@ use crate::util::json::{digest_of, parse_bounded};
 
 /// A file that a command sends is compared by its size and this much of its start.
 const MAX_FILE_BYTES: u64 = 16 << 20;
-/// Each of a line's first writes is also compared by itself.
+/// Each of a line's first writes, or else of its unclassified commands, is also compared by itself.
 const MAX_SINGLE_WRITES: usize = 16;
 
 pub struct GuardedCall {
@@ -105,10 +105,13 @@ impl GuardedCall {
         };
         let Some(mut identity) = command.identity() else { return Ok(Vec::new()) };
         for (write, identity) in command.parsed.writes.iter().zip(&mut identity) {
-            identity["contents"] =
-                json!(Vec::from_iter(write.files.iter().map(|file| digest_of_file(Path::new(file)))));
+            let digests = write.files.iter().zip(&write.written).map(|(file, written)| match written {
+                Some(text) => Some(digest_of(&(text.len() as u64, text))),
+                None => digest_of_file(Path::new(file)),
+            });
+            identity["contents"] = json!(Vec::from_iter(digests));
         }
-        let singles = identity.chunks(1).take(MAX_SINGLE_WRITES).filter(|_| command.parsed.writes.len() > 1);
+        let singles = identity.chunks(1).take(MAX_SINGLE_WRITES).filter(|_| identity.len() > 1);
         let mut fingerprints = Vec::new();
         for commands in [&identity[..]].into_iter().chain(singles) {
             fingerprints

@@ -62,8 +62,9 @@ pub struct Request {
     data: Vec<String>,
     pub files: Vec<String>,
     is_upload: bool,
-    /// The data goes into the query, or the request comes from a file of options.
+    /// The data goes into the query.
     is_forced_get: bool,
+    /// Some options come from a file, or from an expansion whose value is not known.
     has_unread_options: bool,
 }
 
@@ -88,6 +89,8 @@ impl Request {
             }
             _ => return None,
         }
+        request.has_unread_options |= arguments.iter().any(|word| is_list_expansion(word))
+            || (request.urls.len() > 1 && request.urls.iter().any(|url| url.starts_with('$') && !url.contains('/')));
         if let Some(position) = request.files.iter().position(|file| file == "-") {
             request.files.remove(position);
             request.data.extend(command.input.clone());
@@ -226,6 +229,11 @@ impl Request {
         }
         body
     }
+}
+
+/// Whether a word stands for any number of words, as `$@` does.
+fn is_list_expansion(word: &str) -> bool {
+    word.starts_with('$') && word.trim_end_matches([']', '}']).ends_with(['@', '*']) || word.starts_with("${@:")
 }
 
 fn add_fields(fields: &mut Map<String, Value>, encoded: &str) {

@@ -1,9 +1,13 @@
 //! Reduces a remote write to what it asks for, so that a retry with other timeouts or output options equals it.
 
+use std::collections::HashMap;
+use std::path::Path;
+
 use serde_json::{Map, Value, json};
 
 use super::http::{Request, add_field};
-use super::syntax::{self, SimpleCommand};
+use super::syntax::{self, Output, SimpleCommand};
+use super::{table, wrappers};
 
 /// Options that say only how to wait or what to print. The first kind takes a value.
 #[rustfmt::skip]
@@ -25,6 +29,44 @@ const ALIASES: [(&str, &str, &str); 8] = [
     ("gh", "-B", "--base"), ("gh", "-H", "--head"), ("psql", "-c", "--command"), ("mysql", "-e", "--execute"),
 ];
 const FILE_OPTIONS: [&str; 7] = ["--body-file", "--notes-file", "--file", "--filename", "--from-file", "-f", "-A"];
+/// A file to which a line writes more than this is compared as it is on disk.
+const MAX_WRITTEN_BYTES: usize = 64 << 10;
+
+/// The text that a line has written to each file so far.
+#[derive(Default)]
+pub(super) struct WrittenFiles(HashMap<String, String>);
+
+impl WrittenFiles {
+    pub fn add(&mut self, command: &SimpleCommand) {
+        let arguments = command.arguments();
+        let of_tee = arguments.iter().find(|word| command.program() == "tee" && !word.starts_with('-'));
+        let of_tee =
+            of_tee.map(|file| Output { file: file.clone(), appends: arguments.iter().any(|word| word == "-a") });
+        let Some(output) = of_tee.as_ref().or(command.output.as_ref()) else { return };
+        let path = syntax::resolve(&command.directory, &output.file);
+        let earlier = self.0.remove(&path).filter(|_| output.appends).unwrap_or_default();
+        let text = match (command.program(), &command.input) {
+            ("echo", _) => arguments.join(" ") + "\n",
+            ("cat" | "tee", Some(input)) if arguments.is_empty() || of_tee.is_some() => input.clone(),
+            // The output of any other command is known only by what makes it.
+            _ => format!("the output of {}", json!([command.words, command.input, command.input_file])),
+        };
+        if earlier.len() + text.len() <= MAX_WRITTEN_BYTES {
+            self.0.insert(path, earlier + &text);
+        }
+    }
+}
+
+/// What makes two unclassified commands the same. A script is the same whether or not its shell is named.
+pub(super) fn of_unclassified(command: &SimpleCommand) -> Value {
+    let is_run_by_shell = wrappers::SHELLS.contains(&command.program());
+    let script = command.arguments().iter().position(|word| is_run_by_shell && !word.starts_with('-'));
+    let mut words = command.words[script.map_or(0, |position| position + 1)..].to_vec();
+    if let Some(program) = words.first_mut().filter(|program| script.is_some() || program.contains('/')) {
+        *program = syntax::resolve(&command.directory, program);
+    }
+    json!([words, command.input, command.directory])
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RemoteWrite {
@@ -35,10 +77,12 @@ pub struct RemoteWrite {
     pub depends_on_directory: bool,
     /// The files that it sends.
     pub files: Vec<String>,
+    /// For each of those files, its text if the line itself writes it first.
+    pub written: Vec<Option<String>>,
 }
 
 impl RemoteWrite {
-    pub(super) fn of(command: &SimpleCommand, http: Option<Request>) -> RemoteWrite {
+    pub(super) fn of(command: &SimpleCommand, http: Option<Request>, written: &WrittenFiles) -> RemoteWrite {
         let (mut request, files, depends_on_directory) = match http {
             Some(http) => (http.identity(), http.files.clone(), !http.is_absolute()),
             None => {
@@ -47,21 +91,27 @@ impl RemoteWrite {
             }
         };
         let files = Vec::from_iter(files.iter().map(|file| syntax::resolve(&command.directory, file)));
-        request["files"] = json!(files);
-        RemoteWrite { request, directory: command.directory.clone(), depends_on_directory, files }
+        let names = files.iter().map(Path::new).map(|file| file.strip_prefix(&command.directory).unwrap_or(file));
+        request["files"] = json!(Vec::from_iter(names));
+        let written = Vec::from_iter(files.iter().map(|file| written.0.get(file).cloned()));
+        RemoteWrite { request, directory: command.directory.clone(), depends_on_directory, files, written }
     }
 
-    /// The request, with its directory if that makes a difference.
+    /// The request, with its directory if that makes a difference, and with the text that the line writes to its files.
     pub fn identity(&self) -> Value {
         let mut identity = self.request.clone();
         if self.depends_on_directory {
-            identity["directory"] = self.directory.as_str().into();
+            // A value with a space is free text, so the same request in another directory is similar.
+            identity["directory"] = format!("in {}", self.directory).into();
+        }
+        if self.written.iter().any(Option::is_some) {
+            identity["contents"] = json!(self.written);
         }
         identity
     }
 }
 
-/// Takes a word after an option for its value, which is right or else wrong in the same way for a retry.
+/// Takes a word after an option for its value, unless the option is known to take none.
 fn read_arguments(command: &SimpleCommand) -> (Value, Vec<String>) {
     let program = command.program();
     let (mut operands, mut options) = (Map::new(), Map::new());
@@ -78,6 +128,7 @@ fn read_arguments(command: &SimpleCommand) -> (Value, Vec<String>) {
         let is_value = |next: &&String| !next.starts_with('-') || *next == "-" || next.contains(char::is_whitespace);
         let (name, value) = match word.split_once('=') {
             Some((name, value)) => (name, value),
+            None if table::is_flag(command, word) => (word.as_str(), "true"),
             None => (word.as_str(), words.next_if(is_value).map_or("true", String::as_str)),
         };
         let alias = ALIASES.iter().find(|(known, short, _)| (*known, *short) == (program, name));

@@ -14,6 +14,36 @@ pub const OPERATOR_COMMANDS: [&str; 17] = [
     "resolve", "retry", "step", "trust", "unwrap", "wrap",
 ];
 
+/// For some programs, the options that may come before a subcommand and take the next word as their value.
+#[rustfmt::skip]
+pub const OPTIONS_WITH_VALUE: &[(&str, &str)] = &[
+    ("git", "-C|-c|--git-dir|--work-tree|--namespace"),
+    ("gh|glab", "-R|--repo|--hostname"),
+    ("kubectl|oc|helm", "-n|--namespace|--context|--kube-context|--kubeconfig|--cluster|--user|--as|-s|--server"),
+    ("aws", "--profile|--region|--endpoint-url|--output|--query"),
+    ("gcloud|az|doctl", "--project|--account|--configuration|--region|--zone|--subscription|--context"),
+    ("docker|podman|docker-compose", "-H|--host|--context|--file|-p|--project-name|--profile|--env-file"),
+];
+
+/// The same for the options that take none.
+#[rustfmt::skip]
+pub const LEADING_FLAGS: &[(&str, &str)] = &[
+    ("git", "-p|-P|--paginate|--bare|--literal-pathspecs"),
+    ("*", "--no-*|--verbose|--quiet|--debug"),
+];
+
+/// The options of remote writes that take no value, so that the word after one is an operand.
+#[rustfmt::skip]
+pub const FLAGS: &[(&str, &str)] = &[
+    ("gh|glab pr|mr merge", "--squash|--merge|--rebase|--auto|--admin|-s|-r|-d"),
+    ("gh pr merge", "-m"),
+    ("gh pr review", "--approve|--request-changes|--comment|-a|-r|-c"),
+    ("gh|glab", "--delete-branch|--draft|--fill|--prerelease|--generate-notes|--latest|--failed|--edit-last|--clobber"),
+    ("gh|glab", "--public|--private|--internal|--clone|--push"),
+    ("helm", "--atomic|--create-namespace"),
+    ("*", "--yes|-y|--force|--no-*|--async|--prod|--skip-existing"),
+];
+
 #[rustfmt::skip]
 pub const COMMANDS: &[(CommandClass, &str)] = &[
     // Version control and code hosts
@@ -36,6 +66,7 @@ pub const COMMANDS: &[(CommandClass, &str)] = &[
     (RemoteWrite, "hub issue|release create"),
     (RemoteWrite, "jira issue create|comment|clone|move|delete|link"),
     // Clouds and clusters
+    (Local, "aws s3 cp|sync <s3://*"),
     (RemoteIdempotent, "aws s3 cp|sync|mb|rm|rb"),
     (RemoteIdempotent, "aws cloudformation deploy"),
     (Local, "aws configure|sso|sts|help"),
@@ -58,6 +89,7 @@ pub const COMMANDS: &[(CommandClass, &str)] = &[
     (RemoteWrite, "gcloud|az|doctl * * * * create|delete|publish|send|submit|execute|call|invoke|add|start|import"),
     (RemoteIdempotent, "gcloud|az|doctl * * * * deploy|update|set|cp|rsync"),
     (Local, "gsutil ls|cat|stat|du"),
+    (Local, "gsutil cp|rsync <gs://*"),
     (RemoteIdempotent, "gsutil cp|rsync|rm"),
     (RemoteIdempotent, "rclone copy|sync|copyto"),
     (Local, "kubectl|oc get|describe|logs|top|explain|diff|version|config|api-*|cluster-info|wait|auth|events|kustomize"),
@@ -72,7 +104,10 @@ pub const COMMANDS: &[(CommandClass, &str)] = &[
     (RemoteIdempotent, "terraform|tofu|terragrunt apply|destroy|import"),
     (RemoteIdempotent, "pulumi up|destroy"),
     (RemoteIdempotent, "cdk|sam|serverless|sls|firebase|fly|flyctl|wrangler deploy"),
-    (RemoteIdempotent, "docker|podman push"),
+    (RemoteIdempotent, "docker|podman|docker-compose push"),
+    (RemoteIdempotent, "docker|podman|docker-compose build|buildx|compose --push"),
+    (Unclassified, "docker|podman compose|container exec|run"),
+    (Unclassified, "docker-compose exec|run"),
     (RemoteIdempotent, "docker|podman image|compose push"),
     (Local, "terraform|tofu|terragrunt init|plan|validate|fmt|show|output|version|providers|graph"),
     (Local, "pulumi preview"),
@@ -82,8 +117,8 @@ pub const COMMANDS: &[(CommandClass, &str)] = &[
     (RemoteWrite, "heroku run|create|*:create"),
     (RemoteWrite, "railway up"),
     // Databases
-    (RemoteWrite, "psql|mysql|mariadb|sqlcmd|clickhouse-client|clickhouse|cockroach|snowsql|cqlsh|bq ~insert|update|delete|merge|upsert"),
-    (RemoteWrite, "psql|mysql|mariadb|sqlcmd|clickhouse-client|clickhouse|cockroach|snowsql|cqlsh|bq ~create|alter|drop|truncate|call|grant"),
+    (RemoteWrite, "psql|mysql|mariadb|sqlcmd|clickhouse-client|clickhouse|cockroach|snowsql|cqlsh|bq ^insert|update|delete|merge|upsert"),
+    (RemoteWrite, "psql|mysql|mariadb|sqlcmd|clickhouse-client|clickhouse|cockroach|snowsql|cqlsh|bq ^create|alter|drop|truncate|call|grant"),
     (Unclassified, "psql|mysql|mariadb|sqlcmd|clickhouse-client|clickhouse|cockroach|snowsql|cqlsh|bq -f|--file|-i"),
     (Local, "psql|mysql|mariadb|sqlcmd|clickhouse-client|clickhouse|cockroach|snowsql|cqlsh|bq ~select|show|describe|explain"),
     (RemoteWrite, "mongosh|mongo ~insert|insertOne|insertMany|update|updateOne|updateMany|deleteOne|deleteMany|bulkWrite|drop"),
@@ -104,14 +139,18 @@ pub const COMMANDS: &[(CommandClass, &str)] = &[
     (RemoteWrite, "npm|pnpm|yarn|bun|cargo|uv|poetry|hatch|flit|vsce|deno publish|unpublish"),
     (RemoteWrite, "twine upload"),
     (RemoteWrite, "gem push"),
-    (RemoteWrite, "mvn|./mvnw deploy"),
+    (RemoteWrite, "mvn|./mvnw =deploy|deploy:*|release:perform"),
     (RemoteWrite, "dotnet nuget push"),
     (Local, "stripe get|logs"),
     (Local, "stripe * list|retrieve"),
+    (Local, "scp|rsync <*:*"),
     (RemoteIdempotent, "scp|sftp"),
-    (RemoteIdempotent, "rsync ~ssh"),
+    (RemoteIdempotent, "rsync =*:*"),
+    (RemoteIdempotent, "rsync -e|--rsh"),
     // Build tools. A target with one of these words may do anything.
     (Unclassified, "npm|pnpm|yarn|bun|make|just|task|rake|gradle|./gradlew ~deploy|release|publish|migrate|seed|upload|send|prod"),
+    (Local, "gradle|./gradlew =*ToMavenLocal"),
+    (Unclassified, "gradle|./gradlew =publish*|*:publish*|deploy*|*:deploy*|upload*|*:upload*|*Publish|*Deploy|jib"),
     (Unclassified, "cargo|go|dotnet|deno|swift run"),
     (Local, "npm|pnpm|yarn|cargo|rustc|rustup|rustfmt|go|gofmt|make|cmake|ninja|just|task|rake|gradle|./gradlew"),
     (Local, "mvn|./mvnw|dotnet|swift|xcodebuild|bazel|pip|pip3|pipx|uv|poetry|pipenv|conda|pyenv|nvm|gem|bundle"),

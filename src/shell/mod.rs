@@ -15,6 +15,7 @@ mod wrappers;
 
 use crate::engine::CommandClass;
 pub use identity::RemoteWrite;
+use identity::WrittenFiles;
 pub use syntax::resolve;
 use syntax::{Script, SimpleCommand};
 pub use table::{UserCommands, set_user_commands, user_commands};
@@ -58,14 +59,16 @@ impl CommandLine {
         let class = if is_whole { CommandClass::Local } else { CommandClass::Unclassified };
         let mut parsed = CommandLine { class, ..CommandLine::default() };
         let mut has_waited = false;
+        let mut written = WrittenFiles::default();
         for command in &commands {
-            parsed.add(command, has_waited);
+            parsed.add(command, has_waited, &written);
+            written.add(command);
             has_waited |= !table::is_instant(command);
         }
         parsed
     }
 
-    fn add(&mut self, command: &SimpleCommand, has_waited: bool) {
+    fn add(&mut self, command: &SimpleCommand, has_waited: bool, written: &WrittenFiles) {
         let request = http::Request::parse(command);
         let class = table::class_of(command, request.as_ref().map(http::Request::class));
         self.class = self.class.max(class);
@@ -77,7 +80,7 @@ impl CommandLine {
             _ => self.has_background_write |= class == CommandClass::RemoteWrite && command.is_in_background,
         }
         if class == CommandClass::Unclassified {
-            self.unclassified.push(serde_json::json!([command.words, command.input, command.directory]));
+            self.unclassified.push(identity::of_unclassified(command));
         }
         if class != CommandClass::RemoteWrite {
             if !self.writes.is_empty() && self.exit_status == ExitStatus::Own {
@@ -93,6 +96,6 @@ impl CommandLine {
         if command.is_status_hidden {
             self.exit_status = ExitStatus::Hidden;
         }
-        self.writes.push(RemoteWrite::of(command, request));
+        self.writes.push(RemoteWrite::of(command, request, written));
     }
 }

@@ -30,12 +30,20 @@ pub struct SimpleCommand {
     pub input: Option<String>,
     /// The file that is its standard input.
     pub input_file: Option<String>,
+    pub output: Option<Output>,
     pub directory: String,
     /// Its failure would not fail the line.
     pub is_status_hidden: bool,
     pub is_in_background: bool,
     /// It runs only in a branch, a loop or a function.
     pub is_conditional: bool,
+}
+
+/// The file that is a command's standard output.
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub file: String,
+    pub appends: bool,
 }
 
 impl SimpleCommand {
@@ -63,6 +71,7 @@ pub fn parse(line: &str, directory: &str) -> Script {
     let mut walker = Walker {
         script: Script { commands: Vec::new(), is_whole: true },
         variables: HashMap::new(),
+        arrays: HashMap::new(),
         functions: Vec::new(),
         directory: resolve("", directory),
         has_pipefail: false,
@@ -102,17 +111,21 @@ impl Place {
     }
 }
 
-/// Where a command's standard input comes from.
+/// What a command gets from its redirections and its pipe.
 #[derive(Clone, Default)]
 struct Input {
     text: Option<String>,
     file: Option<String>,
+    output: Option<Output>,
+    /// The arguments that come after a redirection, which the grammar takes for a part of it.
+    arguments: Vec<String>,
 }
 
 struct Walker {
     script: Script,
     /// The variables and the functions that the line itself defines.
     variables: HashMap<String, String>,
+    arrays: HashMap<String, Vec<String>>,
     functions: Vec<String>,
     directory: String,
     has_pipefail: bool,
@@ -167,12 +180,7 @@ impl Walker {
                 self.visit_sequence(node, source, place.hidden_if(node.kind() != "subshell"), input);
                 self.directory = directory;
             }
-            "variable_assignment" => {
-                self.visit_children(node, source, place);
-                let name = node.child_by_field_name("name").map(|name| text_of(name, source).to_owned());
-                let value = node.child_by_field_name("value").map(|value| self.expand(value, source));
-                self.variables.extend(name.zip(value));
-            }
+            "variable_assignment" => self.visit_assignment(node, source, place),
             "function_definition" | "if_statement" | "case_statement" | "while_statement" | "for_statement" => {
                 let name = node.child_by_field_name("name").map(|name| text_of(name, source).to_owned());
                 self.functions.extend(name);
@@ -187,6 +195,25 @@ impl Walker {
         }
     }
 
+    fn visit_assignment(&mut self, node: Node<'_>, source: &str, place: Place) {
+        self.visit_children(node, source, place);
+        let Some((name, value)) = node.child_by_field_name("name").zip(node.child_by_field_name("value")) else {
+            return;
+        };
+        let name = text_of(name, source).to_owned();
+        if value.kind() != "array" {
+            let value = self.expand(value, source);
+            self.variables.insert(name, value);
+            return;
+        }
+        let items = Vec::from_iter(named_children(value).into_iter().flat_map(|item| self.words_of(item, source)));
+        let array = self.arrays.entry(name).or_default();
+        if !node.children(&mut node.walk()).any(|child| child.kind() == "+=") {
+            array.clear();
+        }
+        array.extend(items);
+    }
+
     fn visit_children(&mut self, node: Node<'_>, source: &str, place: Place) {
         for child in named_children(node) {
             self.visit(child, source, place.hidden_if(true), Input::default());
@@ -199,7 +226,9 @@ impl Walker {
             let is_in_background = statement.next_sibling().is_some_and(|next| next.kind() == "&");
             let place = Place { is_in_background: place.is_in_background || is_in_background, ..place };
             let is_hidden = position + 1 < statements.len() || is_in_background;
-            self.visit(*statement, source, place.hidden_if(is_hidden), std::mem::take(&mut input));
+            let output = input.output.clone().map(|output| Output { appends: true, ..output });
+            let next = Input { output, ..Input::default() };
+            self.visit(*statement, source, place.hidden_if(is_hidden), std::mem::replace(&mut input, next));
         }
     }
 
@@ -216,11 +245,15 @@ impl Walker {
 
     fn visit_pipeline(&mut self, node: Node<'_>, source: &str, place: Place, mut input: Input) {
         let stages = named_children(node);
+        let mut of_last_stage = (input.output.take(), std::mem::take(&mut input.arguments));
         for (position, stage) in stages.iter().enumerate() {
+            if position + 1 == stages.len() {
+                (input.output, input.arguments) = std::mem::take(&mut of_last_stage);
+            }
             let is_hidden = position + 1 < stages.len() && !self.has_pipefail;
             let text = text_of(*stage, source);
             let text = self.take_room(text.len()).then(|| text.to_owned());
-            let next = Input { text, file: file_printed_by(*stage, source) };
+            let next = Input { text, file: file_printed_by(*stage, source), ..Input::default() };
             self.visit(*stage, source, place.hidden_if(is_hidden), std::mem::replace(&mut input, next));
         }
     }
@@ -237,6 +270,7 @@ impl Walker {
         if let Some(body) = body {
             self.visit(body, source, place.hidden_if(is_hidden), input.clone());
         }
+        let input = Input { text: input.text, file: input.file, ..Input::default() };
         for (follower, is_chained) in followers {
             self.visit(follower, source, place, if is_chained { Input::default() } else { input.clone() });
         }
@@ -259,17 +293,26 @@ impl Walker {
                     self.visit_children(child, source, place);
                 } else if child.kind() == "pipeline" || redirect.child_by_field_name("right") == Some(child) {
                     followers.push((child, is_chained));
+                } else if child.kind() == "file_redirect" {
+                    self.read_redirect(child, source, place, input, followers);
                 }
+            }
+            for argument in Vec::from_iter(redirect.children_by_field_name("argument", &mut redirect.walk())) {
+                input.arguments.extend(self.words_of(argument, source));
             }
             return;
         }
         self.visit_children(redirect, source, place);
-        let target = named_children(redirect).into_iter().find(|child| child.kind() != "file_descriptor");
-        let target = target.map(|target| self.expand(target, source));
+        let mut words = named_children(redirect).into_iter().filter(|child| child.kind() != "file_descriptor");
+        let target = words.next().map(|target| self.expand(target, source));
+        input.arguments.extend(words.flat_map(|word| self.words_of(word, source)));
+        let operator = text_of(redirect, source).trim_start_matches(['1', '&']);
         if redirect.kind() == "herestring_redirect" {
             input.text = target;
         } else if text_of(redirect, source).starts_with('<') {
             input.file = target.filter(|file| file != "/dev/null");
+        } else if operator.starts_with('>') && !operator.starts_with(">&") {
+            input.output = target.map(|file| Output { file, appends: operator.starts_with(">>") });
         }
     }
 
@@ -282,18 +325,15 @@ impl Walker {
                 self.visit_children(child, source, place);
             } else {
                 self.visit(child, source, place, Input::default());
-                let word = self.expand(child, source);
-                if child.kind() == "command_name" && text_of(child, source).starts_with('$') {
-                    words.extend(word.split_whitespace().map(str::to_owned));
-                } else {
-                    words.push(word);
-                }
+                words.extend(self.words_of(child, source));
             }
         }
+        words.append(&mut input.arguments);
         let command = SimpleCommand {
             words,
             input: input.text,
             input_file: input.file,
+            output: input.output,
             directory: self.directory.clone(),
             is_status_hidden: place.is_status_hidden,
             is_in_background: place.is_in_background,
@@ -332,6 +372,23 @@ impl Walker {
         // A function's commands were read where it was defined.
         if !command.words.is_empty() && !self.functions.contains(&command.words[0]) {
             self.script.commands.push(command);
+        }
+    }
+
+    /// The words that one word becomes. An array gives its items, and a variable without quotes is split.
+    fn words_of(&mut self, node: Node<'_>, source: &str) -> Vec<String> {
+        let text = text_of(node, source);
+        let name = text.trim_matches('"').strip_prefix("${").and_then(|rest| rest.strip_suffix("[@]}"));
+        if let Some(items) = name.and_then(|name| self.arrays.get(name)).filter(|_| self.room > 0).cloned() {
+            let bytes = items.iter().map(|item| size_of::<String>() + item.len()).sum();
+            return if self.take_room(bytes) { items } else { Vec::new() };
+        }
+        let word = self.expand(node, source);
+        let is_variable = matches!(node.kind(), "simple_expansion" | "expansion") && !word.contains(['$', '`']);
+        if is_variable || (node.kind() == "command_name" && text.starts_with('$')) {
+            word.split_whitespace().map(str::to_owned).collect()
+        } else {
+            vec![word]
         }
     }
 

@@ -2,7 +2,8 @@
 //!
 //! A pattern is a program and then words. Each word may have alternatives (`create|close`) and wildcards (`get-*`).
 //! A plain word has to be the command's next operand. A word that starts with `-` has to be among its options. A word
-//! that starts with `~` has to be somewhere in its arguments or its input, in any case.
+//! that starts with `~` has to be somewhere in its arguments or its input, in any case. With `^` it has to be
+//! there as a keyword of SQL. A word that starts with `=` has to be any of its operands, and with `<` the source of a copy.
 
 use std::sync::OnceLock;
 
@@ -71,9 +72,14 @@ pub fn is_instant(command: &SimpleCommand) -> bool {
     fits(known::INSTANT, command)
 }
 
+/// Whether an option is known to take no value.
+pub fn is_flag(command: &SimpleCommand, option: &str) -> bool {
+    known::FLAGS.iter().any(|(pattern, flags)| is_match(flags, option) && fits(pattern, command))
+}
+
 pub fn operator_command(command: &SimpleCommand) -> Option<&'static str> {
     let is_indoubt = command.program().rsplit('/').next() == Some("indoubt") && !is_trial(command);
-    let is_given = |name: &&str| has_operands(&[name], leading_words(command), false);
+    let is_given = |name: &&str| has_operands(command.program(), &[name], leading_words(command), false);
     known::OPERATOR_COMMANDS.into_iter().filter(|_| is_indoubt).find(is_given)
 }
 
@@ -87,12 +93,16 @@ fn fits(pattern: &str, command: &SimpleCommand) -> bool {
     if !tokens.next().is_some_and(names_program) {
         return false;
     }
-    let (conditions, operands): (Vec<&str>, Vec<&str>) = tokens.partition(|token| token.starts_with(['-', '~']));
-    let holds = |condition: &&str| match condition.strip_prefix('~') {
-        Some(words) => mentions(command, words),
-        None => command.arguments().iter().any(|word| is_match(condition, word.split('=').next().unwrap_or(word))),
+    let (conditions, operands): (Vec<&str>, Vec<&str>) =
+        tokens.partition(|token| token.starts_with(['-', '~', '^', '=', '<']));
+    let holds = |condition: &&str| match condition.split_at(1) {
+        ("~", words) => texts_of(command).any(|text| mentions(text, words)),
+        ("^", words) => texts_of(command).flat_map(|text| text.split(';')).any(|text| has_keyword(text, words)),
+        ("=", token) => command.arguments().iter().any(|word| is_operand(token, word)),
+        ("<", token) => is_source(token, command.arguments()),
+        _ => command.arguments().iter().any(|word| is_match(condition, word.split('=').next().unwrap_or(word))),
     };
-    has_operands(&operands, leading_words(command), false) && conditions.iter().all(holds)
+    has_operands(command.program(), &operands, leading_words(command), false) && conditions.iter().all(holds)
 }
 
 fn leading_words(command: &SimpleCommand) -> &[String] {
@@ -100,20 +110,52 @@ fn leading_words(command: &SimpleCommand) -> &[String] {
 }
 
 /// Whether the operands begin with these. A word that `follows_option` may be that option's value, and so no operand.
-fn has_operands(tokens: &[&str], words: &[String], follows_option: bool) -> bool {
+fn has_operands(program: &str, tokens: &[&str], words: &[String], follows_option: bool) -> bool {
     let Some((token, later_tokens)) = tokens.split_first() else { return true };
     let Some((word, later_words)) = words.split_first() else { return false };
     if word.starts_with(['-', '+']) {
-        return has_operands(tokens, later_words, word.starts_with('-') && !word.contains('='));
+        let is_in = |table: &[(&str, &str)]| {
+            table.iter().any(|(programs, options)| is_match(programs, program) && is_match(options, word))
+        };
+        if is_in(known::OPTIONS_WITH_VALUE) {
+            return has_operands(program, tokens, later_words.get(1..).unwrap_or_default(), false);
+        }
+        let may_have_value = word.starts_with('-') && !word.contains('=') && !is_in(known::LEADING_FLAGS);
+        return has_operands(program, tokens, later_words, may_have_value);
     }
-    (is_match(token, word) && has_operands(later_tokens, later_words, false))
-        || (follows_option && has_operands(tokens, later_words, false))
+    (is_match(token, word) && has_operands(program, later_tokens, later_words, false))
+        || (follows_option && has_operands(program, tokens, later_words, false))
 }
 
-fn mentions(command: &SimpleCommand, alternatives: &str) -> bool {
-    let texts = command.arguments().iter().chain(&command.input);
-    let mut words =
-        texts.flat_map(|text| text.split(|character: char| !character.is_alphanumeric() && character != '_'));
+fn is_operand(token: &str, word: &str) -> bool {
+    !word.starts_with('-') && is_match(token, word)
+}
+
+/// Whether a destination comes straight after the last operand that matches. A variable may name a remote one.
+fn is_source(token: &str, words: &[String]) -> bool {
+    let next = words.iter().rposition(|word| is_operand(token, word)).and_then(|position| words.get(position + 1));
+    next.is_some_and(|word| word == "-" || !word.starts_with(['-', '$']))
+}
+
+fn texts_of(command: &SimpleCommand) -> impl Iterator<Item = &String> {
+    command.arguments().iter().chain(&command.input)
+}
+
+/// Whether an SQL statement has one of these words. Those in a `SHOW`, or in the strings of a `SELECT`, do not count.
+fn has_keyword(statement: &str, alternatives: &str) -> bool {
+    let statement = statement.strip_prefix("echo ").unwrap_or(statement);
+    let statement = statement.trim_start_matches(|character: char| !character.is_alphabetic());
+    match statement.split_whitespace().next().unwrap_or_default() {
+        verb if verb.eq_ignore_ascii_case("show") => false,
+        verb if verb.eq_ignore_ascii_case("select") => {
+            statement.split('\'').step_by(2).any(|unquoted| mentions(unquoted, alternatives))
+        }
+        _ => mentions(statement, alternatives),
+    }
+}
+
+fn mentions(text: &str, alternatives: &str) -> bool {
+    let mut words = text.split(|character: char| !character.is_alphanumeric() && character != '_');
     words.any(|word| alternatives.split('|').any(|alternative| alternative.eq_ignore_ascii_case(word)))
 }
 

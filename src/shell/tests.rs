@@ -28,6 +28,32 @@ fn a_line_takes_its_most_serious_class() {
         (Local, "uv run --with rich pytest -q"),
         (Local, "command -v mail"),
         (Local, ""),
+        (Local, "gh -R o/r run list; gh -R o/r run view 3; gh -R o/r run watch 3"),
+        (Local, "git --no-pager stash push; git --no-pager log --grep push"),
+        (Local, "psql -c \"select * from t where action = 'delete'\""),
+        (Local, "mysql -e 'show create table users'"),
+        (Local, "aws s3 cp s3://b/k ./k; scp host:/var/log/a.log .; rsync -av ~/.ssh/ /tmp/bk/"),
+        (Local, "mvn install -Dmaven.deploy.skip=true; ./gradlew publishToMavenLocal"),
+        (Local, "curl -s \"$URL\" > out 2>&1; find . -exec grep a {} + -exec wc {} \\;"),
+        (RemoteIdempotent, "kubectl -n auth apply -f a.yaml"),
+        (RemoteIdempotent, "rsync -avz dist/ deploy@prod.test:/srv/ --exclude tmp"),
+        (RemoteIdempotent, "aws s3 cp s3://a/k s3://b/k --acl private"),
+        (RemoteIdempotent, "docker buildx build --push ."),
+        (Unclassified, "./gradlew publishToSonatype"),
+        (Unclassified, "api() { curl -s \"$@\"; }; api -X POST https://x.test -d a=1"),
+        (Unclassified, "curl $OPTIONS https://x.test"),
+        (RemoteWrite, "args=(-X POST); args+=(-d a=1); curl \"${args[@]}\" https://x.test"),
+        (RemoteWrite, "O='-s -d a=1'; curl $O https://x.test"),
+        (RemoteWrite, "curl -s https://x.test/a > out.json -d a=1"),
+        (RemoteWrite, "curl 2>/dev/null -d a=1 https://x.test"),
+        (RemoteWrite, "ls && echo a | curl https://x.test > out -d @-"),
+        (RemoteWrite, "curl https://x.test <<EOF -d @-\na\nEOF"),
+        (RemoteWrite, "kubectl -n logs create job x"),
+        (RemoteWrite, "mvn clean deploy"),
+        (RemoteWrite, "docker-compose exec web curl -d a=1 https://x.test"),
+        (RemoteWrite, "docker compose -f a.yml exec -T web curl -d a=1 https://x.test"),
+        (RemoteWrite, "find . -exec ls {} \\; -exec curl -d @{} https://x.test \\;"),
+        (RemoteWrite, "psql -c \"select 'a'; delete from t\""),
         (RemoteIdempotent, "git -C repo push origin main"),
         (RemoteIdempotent, "kubectl -n shop apply -f app.yaml"),
         (RemoteIdempotent, "curl -XPUT https://example.test/a -d x"),
@@ -65,6 +91,7 @@ fn a_line_takes_its_most_serious_class() {
 #[test]
 fn timeouts_quoting_and_output_options_are_no_part_of_an_identity() {
     let same = [
+        ("gh pr merge --squash 7", "gh pr merge 7 --squash"),
         (
             "curl -m 1 -X POST 'http://h/c?a=1&b=2'",
             "timeout 9 curl -sS --max-time=9 -XPOST \"http://h/c?b=2&a=1\" | jq .",
@@ -85,6 +112,8 @@ fn timeouts_quoting_and_output_options_are_no_part_of_an_identity() {
         assert_eq!(identities(one).len(), 1);
     }
     let different = [
+        ("echo 1 > b && curl -d @b http://h; rm b", "echo 2 > b && curl -d @b http://h; rm b"),
+        ("{ echo a; echo 1; } > b; mail ada < b", "{ echo a; echo 2; } > b; mail ada < b"),
         ("gh pr create --fill", "cd sub && gh pr create --fill"),
         ("gh issue comment 7 -b x", "gh issue comment 8 -b x"),
         ("echo a | mail ada", "echo b | mail ada"),
@@ -102,6 +131,28 @@ fn a_write_names_the_files_that_it_sends() {
     for line in ["curl -d @a.json http://h", "gh pr create -F a.json", "mail ada < a.json", "cat a.json | mail ada"] {
         assert_eq!(parse(line).writes[0].files, ["/p/a.json"], "{line}");
     }
+}
+
+#[test]
+fn a_write_has_the_text_that_its_line_writes_to_a_file() {
+    for start in ["cat > b.md <<'EOF'\nhi\nEOF\n", "cat <<'EOF' > b.md\nhi\nEOF\n", "ls && echo hi > ./b.md && "] {
+        let line = format!("{start}gh pr comment 7 --body-file b.md");
+        assert_eq!(parse(&line).writes[0].written, [Some("hi\n".to_owned())], "{line}");
+    }
+    assert_eq!(parse("gh pr comment 7 --body-file b.md; echo hi > b.md").writes[0].written, [None]);
+}
+
+#[test]
+fn the_same_write_in_another_directory_is_similar() {
+    let shape = |line: &str| crate::engine::retry::Shape::of_commands(&identities(line), &|_| false);
+    for line in ["gh pr comment 7 -F b.md", "aws sqs send-message --message-body x"] {
+        assert!(shape(&format!("cd sub; {line}")).likeness(&shape(line), None).is_some(), "{line}");
+    }
+}
+
+#[test]
+fn a_script_is_the_same_whether_or_not_its_shell_is_named() {
+    assert_eq!(parse("bash -x deploy.sh prod").unclassified, parse("./deploy.sh prod").unclassified);
 }
 
 #[test]

@@ -2,8 +2,10 @@
 
 use super::syntax::SimpleCommand;
 
-const SHELLS: [&str; 6] = ["sh", "bash", "zsh", "dash", "ksh", "fish"];
+pub const SHELLS: [&str; 6] = ["sh", "bash", "zsh", "dash", "ksh", "fish"];
 const SSH_OPTIONS_WITH_VALUE: &str = "-b -c -D -E -e -F -I -i -J -L -l -m -O -o -p -Q -R -S -W -w";
+const DOCKER: &str = "-e --env --env-file -u --user -w --workdir -f --file -p --project-name --project-directory \
+    --profile --context -H --host --index -v --volume --name --entrypoint";
 
 /// The words that name a wrapper, its options that take a value, and how many operands come before the command.
 #[rustfmt::skip]
@@ -21,7 +23,9 @@ const WRAPPERS: &[(&str, &str, usize)] = &[
     ("poetry run", "", 0), ("pipenv run", "", 0), ("pdm run", "", 0), ("hatch run", "", 0),
     ("conda run", "-n --name -p --prefix", 0), ("direnv exec", "", 1), ("dotenv", "-e -f", 0), ("cross-env", "", 0),
     ("op run", "--env-file", 0), ("doppler run", "-p --project -c --config", 0), ("aws-vault exec", "-d", 1),
-    ("docker exec", "-e --env -u --user -w --workdir", 1), ("docker compose exec", "-e --env -u --user -w --workdir", 1),
+    ("docker exec", DOCKER, 1), ("docker container exec", DOCKER, 1), ("podman exec", DOCKER, 1),
+    ("docker compose exec", DOCKER, 1), ("docker-compose exec", DOCKER, 1), ("podman compose exec", DOCKER, 1),
+    ("docker compose run", DOCKER, 1), ("docker-compose run", DOCKER, 1),
 ];
 
 pub enum Inner {
@@ -42,9 +46,11 @@ pub fn inner(command: &SimpleCommand) -> Option<Inner> {
         "eval" => Some(Inner::Script(arguments.join(" "))),
         "command" if arguments.first().is_some_and(|word| word.eq_ignore_ascii_case("-v")) => None,
         "find" => {
-            let start = arguments.iter().position(|word| word == "-exec" || word == "-execdir")? + 1;
-            let words = arguments[start..].iter().take_while(|word| *word != ";" && *word != "+");
-            Some(Inner::Words(words.cloned().collect()))
+            let actions = arguments.split(|word| ["-exec", "-execdir", "-ok", "-okdir"].contains(&word.as_str()));
+            let lines = Vec::from_iter(actions.skip(1).filter_map(|words| {
+                shlex::try_join(words.iter().map(String::as_str).take_while(|word| !matches!(*word, ";" | "+"))).ok()
+            }));
+            (!lines.is_empty()).then(|| Inner::Script(lines.join("\n")))
         }
         "kubectl" if arguments.iter().any(|word| word == "exec") => {
             let (target, words) = arguments.split_at(arguments.iter().position(|word| word == "--")?);
@@ -58,8 +64,10 @@ pub fn inner(command: &SimpleCommand) -> Option<Inner> {
         }
         program => WRAPPERS.iter().find_map(|(name, with_value, operands)| {
             let subcommands = name.strip_prefix(program).filter(|rest| rest.is_empty() || rest.starts_with(' '))?;
-            let (given, rest) = arguments.split_at_checked(subcommands.split_whitespace().count())?;
-            given.iter().eq(subcommands.split_whitespace()).then_some(())?;
+            let rest = subcommands.split_whitespace().try_fold(arguments, |words, subcommand| {
+                let (given, rest) = skip_options(words, with_value).split_first()?;
+                (given == subcommand).then_some(rest)
+            })?;
             let words = skip_options(skip_options(rest, with_value).get(*operands..)?, "");
             let mut words = words.to_vec();
             // A package may be named with its version.
