@@ -190,7 +190,7 @@ fn import(format: &Format, path: &Path, text: &mut impl io::BufRead) -> io::Resu
     let mut sink = Sink::new()?;
     importer.enter_file(path, false);
     file_feed::read_records(&mut scanner, &mut *importer, &mut sink)?;
-    for companion in importer.companions(path) {
+    for companion in importer.companions(path).into_iter().filter(|companion| companion.is_file()) {
         importer.enter_file(&companion, true);
         let known = sink.warnings.len();
         let read = File::open(&companion).and_then(|file| Source::new(file, source::LIMITS)).and_then(|source| {

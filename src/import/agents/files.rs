@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
@@ -16,6 +17,38 @@ const MAX_FIRST_LINE_BYTES: u64 = 64 << 10;
 
 /// The session that each file's first line names as its parent. That line never changes.
 static PARENTS: LazyLock<Mutex<HashMap<PathBuf, Option<String>>>> = LazyLock::new(Mutex::default);
+
+/// A listing is used again for this many times as long as it took to make, up to the limit.
+const LISTING_AGE_FACTOR: u32 = 20;
+const MAX_LISTING_AGE: Duration = Duration::from_secs(2);
+
+/// What was found in the directories that were listed last, so that reading each of their files does not list them again.
+pub struct ListingCache<T>(Mutex<Vec<Listing<T>>>);
+
+struct Listing<T> {
+    directories: Vec<PathBuf>,
+    expires: Instant,
+    found: Arc<T>,
+}
+
+impl<T> ListingCache<T> {
+    pub const fn new() -> ListingCache<T> {
+        ListingCache(Mutex::new(Vec::new()))
+    }
+
+    pub fn get(&self, directories: &[PathBuf], list: impl FnOnce() -> T) -> Arc<T> {
+        let mut listings = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let started = Instant::now();
+        listings.retain(|listing| started < listing.expires);
+        if let Some(listing) = listings.iter().find(|listing| listing.directories == directories) {
+            return listing.found.clone();
+        }
+        let found = Arc::new(list());
+        let expires = Instant::now() + MAX_LISTING_AGE.min(started.elapsed() * LISTING_AGE_FACTOR);
+        listings.push(Listing { directories: directories.to_vec(), expires, found: found.clone() });
+        found
+    }
+}
 
 /// What a directory holds, in order. One that does not exist holds nothing.
 pub fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {

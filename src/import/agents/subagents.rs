@@ -31,10 +31,6 @@ impl Subagents {
         self.calls.push(StartingCall { id: id.into(), at, name, prompt: prompt.trim().into(), has_thread: false });
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.calls.is_empty()
-    }
-
     /// Notes that the file names this call as the thread's.
     pub fn link(&mut self, thread: &str, call: &str) {
         if !thread.is_empty() && !call.is_empty() {

@@ -310,6 +310,104 @@ fn a_scripts_calls_are_under_it_even_if_one_never_ended() {
 }
 
 #[test]
+fn only_a_poll_that_states_an_exit_ends_a_running_command() {
+    for (chars, output) in [
+        ("", "failed to parse function arguments: invalid type"),
+        ("y", "write_stdin failed: stdin is closed for this session"),
+        ("\u{3}", "Process exited with code 1\nOutput:\n^C"),
+    ] {
+        let home = home();
+        Lines::new()
+            .codex_call("a", "exec_command", json!({"cmd": POST}), "Process running with session ID 7\nOutput:\n")
+            .codex_call("b", "write_stdin", json!({"session_id": 7, "chars": chars}), output)
+            .save(&home, "t.jsonl");
+        assert_eq!(verdicts(&home, "calls t.jsonl")[0], "in_doubt 0-1", "{output}");
+    }
+}
+
+#[test]
+fn a_call_that_a_script_may_have_left_open_is_in_doubt() {
+    let both = "await Promise.all([tools.mcp__shop__charge({order: 'A'}), tools.mcp__shop__charge({order: 'B'})])";
+    let each = "for (const order of orders) await tools.mcp__shop__charge({order})";
+    let blocked = "Script failed\nOutput:\nScript error:\nTool call blocked by PreToolUse hook: no";
+    let charged = json!({"type": "McpToolCall", "id": "exec-1", "server": "shop", "tool": "charge", "arguments": {"order": "B"}, "status": "completed"});
+    for (code, item, output, open) in [
+        (both, &charged, "aborted by user", json!(["A"])),
+        (both, &charged, "Script failed\nOutput:\nScript error:\nx", json!(["A"])),
+        (both, &Value::Null, blocked, json!(["A", "B"])),
+        (each, &charged, "aborted by user", json!([null])),
+        (each, &charged, "Script completed\nOutput:\n", json!([])),
+    ] {
+        let home = home();
+        let lines = Lines::new()
+            .codex("response_item", json!({"type": "custom_tool_call", "call_id": "a", "name": "exec", "input": code}))
+            .codex("event_msg", json!({"type": "item_completed", "item": item}))
+            .codex("response_item", json!({"type": "custom_tool_call_output", "call_id": "a", "output": output}));
+        let later = |lines: Lines, id: i32| lines.codex_call(&id.to_string(), "exec", json!({"input": id}), "Script completed");
+        (0..300).fold(lines, later).save(&home, "t.jsonl");
+        let rows = home.run("calls t.jsonl").exits(0).rows();
+        let in_doubt = rows.iter().filter(|call| call["name"] == "charge" && call["state"] == "in_doubt");
+        assert_eq!(Value::from_iter(in_doubt.map(|call| call["arguments"]["order"].clone())), open, "{code}: {output}");
+    }
+}
+
+#[test]
+fn a_tools_own_error_is_not_taken_for_a_refusal_or_a_guards_verdict() {
+    for (error, state) in [
+        ("Command contains 3 statements, and the last failed", "failed"),
+        ("Step 1 charged. Step 2 failed: indoubt: This call was not sent.", "in_doubt"),
+        ("504\nindoubt: This request repeats one whose answer you did not get", "in_doubt"),
+        ("Error: MCP tool \"pay\" response (30000 tokens) exceeds maximum allowed tokens (25000).", "in_doubt"),
+        ("Error: MCP error -32000: indoubt: This call was not sent.", "not_run"),
+    ] {
+        let home = home();
+        Lines::new().call("a", "mcp__shop__pay", json!({}), error, true).save(&home, "t.jsonl");
+        assert_eq!(home.run("calls t.jsonl").column("state"), [state], "{error}");
+    }
+    let denied = format!("Permission to use Bash with command {POST}/{} has been denied.", "x".repeat(500));
+    Lines::new().run("a", POST, &denied, true).expect(&["not_run 0"], 0);
+}
+
+#[test]
+fn a_background_commands_output_can_show_a_lost_reply() {
+    let home = home();
+    let task = json!({"task_id": "b1", "status": "failed", "exitCode": 1, "output": "HTTP 502: Bad Gateway"});
+    let result = json!([{"type": "tool_result", "tool_use_id": "b", "content": ""}]);
+    Lines::new()
+        .run("a", "gh pr comment 1 -b hi", "Command running in background with ID: b1.", false)
+        .claude("assistant", json!([{"type": "tool_use", "id": "b", "name": "TaskOutput", "input": {}}]))
+        .add(json!({"type": "user", "message": {"content": result}, "toolUseResult": {"task": task}}))
+        .save(&home, "t.jsonl");
+    assert_eq!(verdicts(&home, "calls t.jsonl")[0], "in_doubt 0-1");
+}
+
+#[test]
+fn an_opencode_row_is_read_from_a_blob_and_counts_as_damage_if_it_is_cut() {
+    let home = home();
+    let database = rusqlite::Connection::open(opencode_database(&home)).unwrap();
+    let whole = verdicts(&home, "calls --agents");
+    database.execute_batch("UPDATE part SET data = cast(data AS blob)").unwrap();
+    assert_eq!(verdicts(&home, "calls --agents"), whole);
+    database.execute_batch("UPDATE part SET data = substr(data, 1, 20) WHERE id = '3'").unwrap();
+    home.run("check --agents").exits(0);
+    home.run("check --agents --fail-on damage").exits(1);
+}
+
+#[test]
+fn a_codex_subagent_is_read_without_its_spawning_call_and_under_an_archived_parent() {
+    let home = home();
+    let [parent, child] = ["1", "2"].map(|digit| digit.repeat(36));
+    Lines::new().codex("session_meta", json!({"id": parent})).save(&home, format!(".codex/archived_sessions/rollout-{parent}.jsonl"));
+    Lines::new()
+        .codex("session_meta", json!({"id": child, "parent_thread_id": parent}))
+        .codex_call("b", "exec_command", json!({"cmd": POST}), "Process exited with code 28\nOutput:\n")
+        .save(&home, format!(".codex/sessions/2026/09/02/rollout-{child}.jsonl"));
+    for line in ["calls --agents", "calls .codex", "calls .codex/sessions"] {
+        assert_eq!(verdicts(&home, line), ["in_doubt 0-1"], "{line}");
+    }
+}
+
+#[test]
 fn a_codex_subagent_is_part_of_its_parents_session() {
     let home = home();
     let [parent, child] = ["1", "2"].map(|digit| digit.repeat(36));

@@ -7,13 +7,16 @@ use crate::import::observed::{CommandExit, ObservedCall, Outcome, prefix_of, tex
 use crate::util::text::excerpt;
 
 /// How a result begins if the call was stopped before it reached the tool.
-const NOT_SENT_PREFIXES: [&str; 11] = [
+const NOT_SENT_PREFIXES: [&str; 6] = [
     "<tool_use_error>InputValidationError",
     "<tool_use_error>Error: No such tool available",
     "<tool_use_error>Blocked:",
     "Claude requested permissions to ",
     "PreToolUse:",
     "Hook PreToolUse:",
+];
+/// The same for Claude Code's own tools. An MCP tool's own error may begin with these words.
+const BUILT_IN_NOT_SENT_PREFIXES: [&str; 5] = [
     "This command requires approval",
     "This Bash command contains multiple operations",
     "This command uses shell operators that require approval",
@@ -33,6 +36,9 @@ const INTERRUPTED_PREFIXES: [&str; 6] = [
 const FEEDBACK: [&str; 2] = ["To tell you how to proceed, the user said:", "The user provided the following reason"];
 const DROPPED_PREFIXES: [&str; 3] =
     ["<tool_use_error>Sibling tool call", "<tool_use_error>Cancelled", "[Tool result missing"];
+/// What Claude Code says in place of an answer that it received and did not pass on.
+const WITHHELD_WORDS: [&str; 3] =
+    ["exceeds maximum allowed tokens", "not match the tool's output schema", "did not return structured content"];
 
 /// A result, as a transcript or a hook has it.
 pub struct ToolResult<'a> {
@@ -68,10 +74,11 @@ impl ToolResult<'_> {
         let start = prefix_of(&text);
         let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| start.starts_with(prefix));
         let is_interrupted = (is_error || start.len() < 64) && begins(&INTERRUPTED_PREFIXES);
-        let is_forbidden = begins(&["Permission to use ", "Permission for this action "]) && start.contains("denied");
+        let rule = if call.is_built_in { "Permission to use " } else { "Permission to use mcp__" };
+        // The message quotes the whole command before it says "denied".
+        let is_forbidden = begins(&[rule, "Permission for this action "]) && text.contains("denied");
         let is_declined = is_interrupted && FEEDBACK.iter().any(|words| start.contains(words));
-        // A guard's words may be about an attempt that it sent, and a hook's never are.
-        let is_stopped = begins(&NOT_SENT_PREFIXES) && (call.is_built_in || !start.starts_with("indoubt: "));
+        let is_stopped = begins(&NOT_SENT_PREFIXES) || call.is_built_in && begins(&BUILT_IN_NOT_SENT_PREFIXES);
         // The shell's own message comes before the command's output, which may be anything.
         let heading =
             |prefix: &str| start.lines().take(2).any(|line| line.trim_start_matches("Error: ").starts_with(prefix));
@@ -119,11 +126,22 @@ fn mcp_error(text: &str) -> Option<Outcome> {
     if text.contains("never answered tool") && !text.contains("indoubt: ") {
         return Some(Outcome::lost(format!("no answer came ({})", excerpt(text))));
     }
+    if WITHHELD_WORDS.iter().any(|words| text.contains(words)) && !text.contains("indoubt: ") {
+        return Some(Outcome::unclear(format!("Claude Code withheld its answer ({})", excerpt(text))));
+    }
     Outcome::from_mcp_error(text)
 }
 
-/// The outcome that a `<task-notification>` gives a call in the background.
-pub fn of_notification(call: &ObservedCall, status: &str, summary: &str) -> Option<Outcome> {
+/// What a `<task-notification>` or a `TaskOutput` call says of a call in the background.
+pub struct TaskState<'a> {
+    pub status: &'a str,
+    pub summary: &'a str,
+    /// What a command printed, or an empty string.
+    pub output: &'a str,
+}
+
+/// Returns `None` while the task runs.
+pub fn of_task(call: &ObservedCall, &TaskState { status, summary, output }: &TaskState<'_>) -> Option<Outcome> {
     let stated_code = || {
         let rest = summary.rsplit_once("exit code ")?.1;
         rest.split(|character: char| !character.is_ascii_digit()).next()?.parse().ok()
@@ -132,7 +150,7 @@ pub fn of_notification(call: &ObservedCall, status: &str, summary: &str) -> Opti
         "completed" | "failed" if is_command(call) => Outcome::Exited(CommandExit {
             code: stated_code().or((status == "completed").then_some(0)),
             is_error: status == "failed",
-            output: summary.to_owned(),
+            output: if output.is_empty() { summary } else { output }.to_owned(),
             shown: None,
         }),
         "completed" => Outcome::text(summary, false),

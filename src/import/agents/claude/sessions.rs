@@ -6,10 +6,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::NAME;
+use crate::import::agents::files::ListingCache;
 use crate::import::agents::{FoundSession, Places, files};
 
 /// The agents of a workflow are this many directories below `subagents`.
 const MAX_DEPTH: usize = 2;
+
+/// The subagents' files that lie beside their sessions.
+static BESIDE: ListingCache<Vec<PathBuf>> = ListingCache::new();
 
 pub fn find(places: &Places) -> Vec<io::Result<FoundSession>> {
     let projects = match files::entries(&places.directory("CLAUDE_CONFIG_DIR", ".claude").join("projects")) {
@@ -49,9 +53,10 @@ pub fn companions(path: &Path) -> Vec<PathBuf> {
         return Vec::new();
     }
     let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut beside = files::lines_files(directory, 0);
-    beside.retain(|other| is_subagent_file(other) && parent_id(other).is_some_and(|id| id == files::stem(path)));
-    [nested_companions(path), beside].concat()
+    let list = || files::lines_files(directory, 0).into_iter().filter(|other| is_subagent_file(other)).collect();
+    let beside = BESIDE.get(&[directory.to_owned()], list);
+    let own = beside.iter().filter(|other| parent_id(other).is_some_and(|id| id == files::stem(path)));
+    nested_companions(path).into_iter().chain(own.cloned()).collect()
 }
 
 fn nested_companions(path: &Path) -> Vec<PathBuf> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 
 use super::conversation::{self, element};
-use super::outcome::{self, ToolResult};
+use super::outcome::{self, TaskState, ToolResult};
 use super::{NAME, sessions, tools};
 use crate::import::agents::subagents::Subagents;
 use crate::import::agents::{ToolAction, files};
@@ -305,7 +305,8 @@ impl ClaudeImporter {
         for notice in text.split("<task-notification>").skip(1) {
             let field = |name: &str| element(notice, name).unwrap_or_default();
             let summary = element(notice, "result").unwrap_or(field("summary"));
-            self.end_background_call([field("tool-use-id"), field("task-id")], field("status"), summary, sink);
+            let state = TaskState { status: field("status"), summary, output: "" };
+            self.end_background_call([field("tool-use-id"), field("task-id")], &state, sink);
         }
     }
 
@@ -316,10 +317,12 @@ impl ClaudeImporter {
         let summary = format!("exit code {}", task.text("exitCode"));
         let summary =
             if task.get("exitCode").is_some() { summary.into() } else { task.any(&["result", "output"]).text() };
-        self.end_background_call(["", &task.any(&["task_id", "shellId"]).text()], &task.text("status"), &summary, sink);
+        let output = ["output", "stdout", "stderr"].map(|name| task.text(name)).join("\n");
+        let state = TaskState { status: &task.text("status"), summary: &summary, output: output.trim() };
+        self.end_background_call(["", &task.any(&["task_id", "shellId"]).text()], &state, sink);
     }
 
-    fn end_background_call(&mut self, [call, task]: [&str; 2], status: &str, summary: &str, sink: &mut Sink) {
+    fn end_background_call(&mut self, [call, task]: [&str; 2], state: &TaskState<'_>, sink: &mut Sink) {
         let names_task = |notice: &str| {
             !task.is_empty()
                 && notice.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).any(|word| word == task)
@@ -329,7 +332,7 @@ impl ClaudeImporter {
         };
         let Some(position) = self.background.iter().position(is_named) else { return };
         let open = self.open.get(&self.background[position]);
-        let Some(outcome) = open.and_then(|open| outcome::of_notification(&open.report, status, summary)) else {
+        let Some(outcome) = open.and_then(|open| outcome::of_task(&open.report, state)) else {
             return;
         };
         if let Some(OpenCall { mut report, .. }) = self.open.remove(&self.background.remove(position)) {

@@ -38,6 +38,15 @@ pub fn running_id(output: Node<'_>) -> Option<String> {
     })
 }
 
+/// Whether the output of a poll says that the command or the script has ended. The poll itself may have failed.
+pub fn states_end(output: Node<'_>) -> bool {
+    const ENDS: [&str; 5] =
+        ["Process exited with code ", "Exit code: ", "Script completed", "Script failed", "Script terminated"];
+    let text = text_of(output.get("content").or(output));
+    let mut heading = prefix_of(&text).lines().take_while(|line| *line != "Output:");
+    heading.any(|line| ENDS.iter().any(|end| line.starts_with(end)))
+}
+
 /// The outcome that an event reports for its call.
 pub fn of_event(item: &Fields<'_>, call: &ObservedCall) -> Option<Outcome> {
     let is_built_in = call.is_built_in;

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::scripts::Scripts;
 use super::{NAME, conversation, outcome, sessions, tools};
@@ -24,6 +24,9 @@ use crate::util::text::excerpt;
 
 pub const FORMAT: Format =
     Format { name: NAME, layout: Layout::Sequence, detect, new: || Ok(Box::<CodexImporter>::default()) };
+
+/// Ctrl-C, Ctrl-Z and Ctrl-backslash.
+const SIGNAL_KEYS: [char; 3] = ['\x03', '\x1a', '\x1c'];
 
 /// The state of the conversation in one rollout.
 #[derive(Default)]
@@ -48,7 +51,9 @@ pub struct CodexImporter {
     has_session: bool,
     open: HashMap<String, ObservedCall>,
     /// The calls that go on after their output, by the id of their process or cell.
-    running: HashMap<String, String>,
+    running: HashMap<Running, String>,
+    /// The commands to which the model has typed a key that sends a signal.
+    interrupted: HashSet<String>,
     scripts: Scripts,
     subagents: Subagents,
     /// Calls that got no answer, and so no event that gives their server's true name.
@@ -58,6 +63,22 @@ pub struct CodexImporter {
     seen: SeenCalls,
     /// The id of the latest call whose first record was its end.
     last_ended_id: String,
+}
+
+/// Processes and cells are numbered apart.
+#[derive(PartialEq, Eq, Hash)]
+enum Running {
+    Process(String),
+    Cell(String),
+}
+
+impl Running {
+    /// What a call asks about or types to.
+    fn polled_by(call: &ObservedCall) -> Option<Running> {
+        let asked = Node::parse(call.arguments.json().filter(|_| call.is_built_in)?).fields();
+        let id = |name: &str| asked.has(name).then(|| asked.text(name).into_owned());
+        id("session_id").map(Running::Process).or_else(|| id("cell_id").map(Running::Cell))
+    }
 }
 
 /// Which end of a call an event reports.
@@ -117,9 +138,18 @@ impl CodexImporter {
         self.seen.add_message((id, name, report.arguments.json()));
         self.begin_reply(sink);
         match tools::action(name, report.arguments.json().unwrap_or_default()) {
-            ToolAction::Script { .. } => self.scripts.add(&report),
+            ToolAction::Script { .. } => {
+                for call in self.scripts.add(&report) {
+                    self.report_call(call, sink);
+                }
+            }
             ToolAction::Subagent { description } => self.subagents.add_call(id, self.now, excerpt(&description), ""),
             _ => {}
+        }
+        if let Some(command) = Running::polled_by(&report).and_then(|polled| self.running.get(&polled))
+            && Node::parse(report.arguments.json().unwrap_or_default()).get("chars").text().contains(SIGNAL_KEYS)
+        {
+            self.interrupted.insert(command.clone());
         }
         self.thread.turn.push(id.into());
         if let Some(displaced) = self.open.insert(id.into(), report) {
@@ -149,18 +179,18 @@ impl CodexImporter {
         let id = item.text("call_id");
         let Some(mut report) = self.open.remove(&*id) else { return self.seen.add_unmatched_result(&id) };
         let output = item.any(&["output", "tools"]);
-        let asked = Node::parse(report.arguments.json().unwrap_or_default()).fields();
-        let polled = Some(asked.any(&["session_id", "cell_id"]).text().into_owned()).filter(|_| report.is_built_in);
+        let polled = Running::polled_by(&report);
         let running_id = outcome::running_id(output).filter(|_| report.is_built_in);
         match (running_id, polled.filter(|polled| self.running.contains_key(polled))) {
             (Some(running_id), None) if tools::is_command(&report) || report.name == "exec" => {
                 report.end(self.now, Outcome::backgrounded());
-                self.running.insert(running_id, id.to_string());
+                let running = if report.name == "exec" { Running::Cell } else { Running::Process };
+                self.running.insert(running(running_id), id.to_string());
                 self.thread.turn.retain(|open| *open != id);
                 self.open.insert(id.into(), report);
                 return;
             }
-            (None, Some(polled)) => {
+            (None, Some(polled)) if outcome::states_end(output) => {
                 if let Some(earlier) = self.running.remove(&polled).and_then(|earlier| self.open.remove(&earlier)) {
                     self.end_with_output(earlier, output, sink);
                 }
@@ -182,18 +212,25 @@ impl CodexImporter {
             let text = text_of(output);
             let error = text.split_once("Script error:\n").map_or("", |(_, error)| error);
             if outcome::is_refusal(error) {
-                for mut refused in script.unseen.drain(..).take(1) {
+                if let Some(mut refused) = script.take_refused() {
                     refused.end(self.now, outcome::not_sent(error));
                     sink.report(&refused);
                 }
-                outcome = if script.has_calls { outcome } else { outcome::not_sent(error) };
+                if !script.has_calls && !script.has_unseen_calls() {
+                    outcome = outcome::not_sent(error);
+                }
             } else if !outcome.is_no_response() && !text.starts_with("Script terminated") {
-                // The script has ended by itself, so only a command that it left running can still be open.
-                script.unseen.retain(|call| tools::is_command(call) && text.contains("\"session_id\":"));
+                script.settle(&text);
             }
         }
+        let outcome = self.unless_interrupted(&report.source_id, outcome);
         report.end(self.now, outcome);
         self.report_call(report, sink);
+    }
+
+    /// The exit code of a command that was sent a signal does not show how far it got.
+    fn unless_interrupted(&mut self, id: &str, outcome: Outcome) -> Outcome {
+        if self.interrupted.remove(id) { Outcome::quit("the agent interrupted it while it ran") } else { outcome }
     }
 
     /// Records the end of a call, which may be the only trace of that call.
@@ -220,14 +257,13 @@ impl CodexImporter {
                 let time =
                     if self.now.is_estimate { self.now.time } else { self.now.time - elapsed.unwrap_or_default() };
                 let started = EventTime { time, is_estimate: self.now.is_estimate || elapsed.is_none(), ..self.now };
-                let mut report = ObservedCall { started, ..from_event };
-                report.parent = self.scripts.claim(&report).or(report.parent);
+                let report = self.scripts.claim(ObservedCall { started, ..from_event });
                 self.seen.add_call(id, &report);
                 self.last_ended_id = id.into();
                 report
             }
         };
-        report.end(self.now, outcome);
+        report.end(self.now, self.unless_interrupted(id, outcome));
         report.was_sent |= report.outcomes.iter().any(|(_, outcome)| outcome.is_lost());
         sink.report(&report);
     }
@@ -299,16 +335,9 @@ impl CodexImporter {
         for id in self.thread.turn.drain(..) {
             let open = self.open.get_mut(&id).filter(|report| report.outcomes.is_empty());
             if let Some(report) = open {
+                self.scripts.abandon(&id, self.now);
                 report.outcomes.push((self.now, outcome.clone()));
             }
-        }
-    }
-
-    /// Reports the calls that a script may have made, once nothing more can be heard of them.
-    fn report_unseen_calls(&mut self, sink: &mut Sink) {
-        for mut call in self.scripts.take_unseen() {
-            call.end(self.now, Outcome::lost("its script was cut short, and the rollout does not show the call's end"));
-            self.report_call(call, sink);
         }
     }
 
@@ -400,7 +429,7 @@ impl Importer for CodexImporter {
     }
 
     fn companions(&self, path: &Path) -> Vec<PathBuf> {
-        if self.subagents.is_empty() { Vec::new() } else { sessions::companions(path) }
+        sessions::companions(path)
     }
 
     fn enter_file(&mut self, path: &Path, is_companion: bool) {
@@ -418,15 +447,18 @@ impl Importer for CodexImporter {
             sink.report(&report);
         }
         let mut open = std::mem::take(&mut self.open);
-        for report in open.values_mut() {
+        let mut scripts = std::mem::take(&mut self.scripts);
+        for report in open.values_mut().chain(scripts.left_open(self.now)) {
             self.apply_true_names(report);
             sink.report_open(report);
         }
-        self.open = open;
+        (self.open, self.scripts) = (open, scripts);
     }
 
     fn finish(&mut self, sink: &mut Sink) -> io::Result<()> {
-        self.report_unseen_calls(sink);
+        for call in self.scripts.take_unseen(self.now) {
+            self.report_call(call, sink);
+        }
         let mut rest: Vec<ObservedCall> =
             self.unnamed.drain(..).chain(self.open.drain().map(|(_, report)| report)).collect();
         rest.sort_by_key(|report| report.started);
@@ -445,9 +477,6 @@ fn normalized_names(report: &ObservedCall) -> (String, String) {
 
 /// Whether the command that ran is not the one that the model asked for, because a hook changed it.
 fn is_rewritten(requested: &ObservedCall, ran: &ObservedCall) -> bool {
-    let line = |call: &ObservedCall| match tools::action(&call.name, call.arguments.json().unwrap_or_default()) {
-        ToolAction::Command { line, .. } => Some(line),
-        _ => None,
-    };
-    line(requested).zip(line(ran)).is_some_and(|(requested, ran)| !ran.contains(&requested))
+    let lines = tools::command_line(requested).zip(tools::command_line(ran));
+    lines.is_some_and(|(requested, ran)| !ran.contains(&requested))
 }

@@ -2,9 +2,10 @@
 //! did is known only from the script's text.
 
 use super::tools;
+use crate::import::agents::normalize_name;
 use crate::import::event_time::EventTime;
 use crate::import::lenient_json::Node;
-use crate::import::observed::{Arguments, ObservedCall};
+use crate::import::observed::{Arguments, ObservedCall, Outcome};
 
 /// How many calls are looked for in one script, and how many scripts are kept that may still have open calls.
 const MAX_CALLS: usize = 64;
@@ -13,20 +14,105 @@ const MAX_SCRIPTS: usize = 256;
 const MAX_ARGUMENT_BYTES: usize = 1 << 20;
 const MAX_ARGUMENT_DEPTH: usize = 64;
 
+/// A script with one of these words may reach a call more than once.
+const REPEATING_WORDS: [&str; 4] = ["for", "while", "function", "async"];
+
+/// A call in a script's text that may still be open.
+struct Site {
+    call: ObservedCall,
+    /// An item has ended a call that was made here, and the script may have made another.
+    has_run: bool,
+}
+
 pub struct Script {
-    pub id: String,
+    id: String,
     started: EventTime,
     ended: Option<EventTime>,
-    /// The calls in its text that no item has ended.
-    pub unseen: Vec<ObservedCall>,
+    /// When its turn ended without its output.
+    abandoned: Option<EventTime>,
+    unseen: Vec<Site>,
+    may_repeat: bool,
+    /// It may have several calls open at once.
+    is_concurrent: bool,
+    /// It may complete while a call is open.
+    may_leave_calls: bool,
     pub has_calls: bool,
+}
+
+/// How well a call in a script's text fits one that has ended, the best first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    SameArguments,
+    UnknownArguments,
+    OnlyOfItsName,
+    None,
+}
+
+impl Script {
+    /// Takes the call that a refusal has stopped, if the script's text shows which one that was.
+    pub fn take_refused(&mut self) -> Option<ObservedCall> {
+        let (_, earlier) = self.unseen.split_last()?;
+        let is_certain = if self.is_concurrent {
+            earlier.is_empty() && !self.may_repeat
+        } else {
+            // A command goes on after the script has stopped waiting for it.
+            !earlier.iter().any(|site| tools::is_command(&site.call))
+        };
+        is_certain.then(|| self.unseen.drain(..).min_by_key(|site| site.has_run))?.map(|site| site.call)
+    }
+
+    pub fn has_unseen_calls(&self) -> bool {
+        !self.unseen.is_empty()
+    }
+
+    /// Forgets the calls that cannot be open, now that the script has ended by itself with this output.
+    pub fn settle(&mut self, output: &str) {
+        if self.is_concurrent && output.starts_with("Script failed") {
+            return;
+        }
+        let has_process = output.contains("\"session_id\":");
+        let may_leave_calls = self.may_leave_calls;
+        self.unseen.retain(|site| has_process && tools::is_command(&site.call) || may_leave_calls && !site.has_run);
+        self.may_repeat = false;
+    }
+
+    fn best_site(&self, call: &ObservedCall) -> (Fit, usize) {
+        let names = |call: &ObservedCall| (normalize_name(&call.peer), normalize_name(&call.name));
+        let is_same_tool =
+            |site: &ObservedCall| names(site) == names(call) || tools::is_command(site) && tools::is_command(call);
+        let sites = Vec::from_iter(self.unseen.iter().enumerate().filter(|(_, site)| is_same_tool(&site.call)));
+        let fit = |site: &ObservedCall| match site.arguments.json() {
+            None => Fit::UnknownArguments,
+            Some(_) if has_same_arguments(site, call) => Fit::SameArguments,
+            Some(_) if sites.len() == 1 => Fit::OnlyOfItsName,
+            Some(_) => Fit::None,
+        };
+        let best = sites.iter().map(|(position, site)| (fit(&site.call), site.has_run, *position)).min();
+        best.map_or((Fit::None, 0), |(fit, _, position)| (fit, position))
+    }
+
+    /// The calls that may be open, each with an outcome that says so.
+    fn lost_calls(&mut self, now: EventTime) -> impl Iterator<Item = &mut ObservedCall> {
+        let at = self.ended.or(self.abandoned).unwrap_or(now);
+        self.unseen.iter_mut().map(move |Site { call, .. }| {
+            if call.outcomes.is_empty() {
+                call.end(at, Outcome::lost("its script was cut short, and the rollout does not show the call's end"));
+            }
+            call
+        })
+    }
+
+    fn into_lost_calls(mut self, now: EventTime) -> Vec<ObservedCall> {
+        self.lost_calls(now).map(std::mem::take).collect()
+    }
 }
 
 #[derive(Default)]
 pub struct Scripts(Vec<Script>);
 
 impl Scripts {
-    pub fn add(&mut self, script: &ObservedCall) {
+    /// Returns the open calls of the script that is forgotten to make room.
+    pub fn add(&mut self, script: &ObservedCall) -> Vec<ObservedCall> {
         let code = Node::parse(script.arguments.json().unwrap_or_default()).get("input").text();
         let in_script = |call: ObservedCall| ObservedCall {
             started: EventTime { is_estimate: true, order: script.started.order.saturating_add(1), ..script.started },
@@ -37,32 +123,45 @@ impl Scripts {
         };
         let calls =
             code.match_indices("tools.").take(MAX_CALLS).filter_map(|(at, found)| call_at(&code[at + found.len()..]));
-        let unseen = calls.filter(|call| !call.is_built_in || tools::is_command(call)).map(in_script).collect();
-        if self.0.len() == MAX_SCRIPTS {
-            self.0.remove(0);
-        }
+        let calls = calls.filter(|call| !call.is_built_in || tools::is_command(call));
+        let has_word = |words: &[&str]| code.split(|c: char| !c.is_alphanumeric()).any(|word| words.contains(&word));
+        let is_unawaited = code.match_indices("tools.").take(MAX_CALLS).any(|(at, found)| {
+            !code[..at].trim_end().ends_with("await") && call_at(&code[at + found.len()..]).is_some()
+        });
+        let is_racing = code.contains("Promise.race") || code.contains("Promise.any");
         self.0.push(Script {
             id: script.source_id.clone(),
             started: script.started,
             ended: None,
-            unseen,
+            abandoned: None,
+            unseen: calls.map(|call| Site { call: in_script(call), has_run: false }).collect(),
+            may_repeat: has_word(&REPEATING_WORDS) || code.contains("=>"),
+            is_concurrent: is_unawaited || has_word(&["Promise", "async"]),
+            may_leave_calls: is_racing || is_unawaited && !code.contains("Promise.all"),
             has_calls: false,
         });
+        if self.0.len() > MAX_SCRIPTS { self.0.remove(0).into_lost_calls(script.started) } else { Vec::new() }
     }
 
-    /// The id of the script that made a call which has just ended.
-    pub fn claim(&mut self, call: &ObservedCall) -> Option<String> {
+    /// Puts a call that has just ended under the script that made it. One that was recorded as open takes its place.
+    pub fn claim(&mut self, call: ObservedCall) -> ObservedCall {
         let was_running = |script: &Script| {
             script.started.time <= call.started.time && script.ended.is_none_or(|ended| call.started.time <= ended.time)
         };
-        let name = |call: &ObservedCall| crate::import::agents::normalize_name(&call.name);
-        let script = self.0.iter_mut().rev().filter(|script| was_running(script));
-        let script = script.min_by_key(|script| script.unseen.iter().all(|unseen| name(unseen) != name(call)))?;
-        if let Some(position) = script.unseen.iter().position(|unseen| name(unseen) == name(call)) {
-            script.unseen.remove(position);
-        }
+        let scripts = self.0.iter_mut().rev().filter(|script| was_running(script));
+        let best = scripts.map(|script| (script.best_site(&call), script)).min_by_key(|((fit, _), _)| *fit);
+        let Some(((fit, position), script)) = best else { return call };
         script.has_calls = true;
-        Some(script.id.clone())
+        if fit != Fit::None {
+            let site = &mut script.unseen[position];
+            site.has_run = true;
+            if site.call.recorded.is_some() {
+                return script.unseen.remove(position).call;
+            } else if !script.may_repeat {
+                script.unseen.remove(position);
+            }
+        }
+        ObservedCall { parent: Some(script.id.clone()), ..call }
     }
 
     pub fn end(&mut self, id: &str, at: EventTime) -> Option<&mut Script> {
@@ -71,9 +170,30 @@ impl Scripts {
         Some(script)
     }
 
+    /// Notes that a script's turn has ended. Its output may still follow.
+    pub fn abandon(&mut self, id: &str, at: EventTime) {
+        if let Some(script) = self.0.iter_mut().rfind(|script| script.id == id) {
+            script.abandoned = Some(at);
+        }
+    }
+
+    /// The calls that the scripts which have stopped may have left open.
+    pub fn left_open(&mut self, now: EventTime) -> impl Iterator<Item = &mut ObservedCall> {
+        let stopped = self.0.iter_mut().filter(|script| script.ended.or(script.abandoned).is_some());
+        stopped.flat_map(move |script| script.lost_calls(now))
+    }
+
     /// Takes the calls that may have begun, and of which no item has told.
-    pub fn take_unseen(&mut self) -> Vec<ObservedCall> {
-        self.0.iter_mut().flat_map(|script| std::mem::take(&mut script.unseen)).collect()
+    pub fn take_unseen(&mut self, now: EventTime) -> Vec<ObservedCall> {
+        self.0.drain(..).flat_map(|script| script.into_lost_calls(now)).collect()
+    }
+}
+
+fn has_same_arguments(written: &ObservedCall, ran: &ObservedCall) -> bool {
+    let value = |call: &ObservedCall| serde_json::from_str::<serde_json::Value>(call.arguments.json()?).ok();
+    match tools::command_line(written).zip(tools::command_line(ran)) {
+        Some((written, ran)) => written == ran,
+        None => value(written) == value(ran),
     }
 }
 

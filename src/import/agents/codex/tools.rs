@@ -33,6 +33,13 @@ pub fn is_command(call: &ObservedCall) -> bool {
     call.is_built_in && SHELLS.contains(&&*call.name)
 }
 
+pub fn command_line(call: &ObservedCall) -> Option<String> {
+    match action(&call.name, call.arguments.json().unwrap_or_default()) {
+        ToolAction::Command { line, .. } if call.is_built_in => Some(line),
+        _ => None,
+    }
+}
+
 pub fn action(tool: &str, arguments: &str) -> ToolAction {
     let fields = Node::parse(arguments).fields();
     let subject = || fields.any(&["path", "file_path", "dir_path", "pattern", "query", "uri"]).text().into_owned();

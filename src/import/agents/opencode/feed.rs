@@ -12,10 +12,11 @@ use crate::import::agents::ToolAction;
 use crate::import::agents::subagents::Subagents;
 use crate::import::event_time::EventTime;
 use crate::import::importer::Feed;
-use crate::import::lenient_json::{Fields, Node};
+use crate::import::lenient_json::Fields;
 use crate::import::observed::{Arguments, ObservedCall};
 use crate::import::seen_ids::SeenCalls;
 use crate::import::sink::Sink;
+use crate::import::warning::Warning;
 use crate::journal::{AgentSession, MessagePart, ThreadId, TokenCounts};
 use crate::platform::FileVersion;
 
@@ -93,16 +94,18 @@ impl DatabaseFeed {
     }
 
     fn read_row(&mut self, row: &Row<'_>, sink: &mut Sink) -> rusqlite::Result<()> {
-        let text = |column: usize| row.get_ref(column).map(|value| value.as_str().unwrap_or_default());
+        let text = |column: usize| {
+            row.get_ref(column).map(|value| String::from_utf8_lossy(value.as_bytes().unwrap_or_default()))
+        };
         self.now = self.now.next(Some(from_millis(row.get(2)?)));
         self.read_until = self.read_until.max(row.get(3)?);
-        let session = text(1)?;
+        let (id, session, data, message_id, message) = (text(0)?, text(1)?, text(4)?, text(5)?, text(6)?);
         let part = Part {
-            id: text(0)?,
+            id: &id,
             thread: ThreadId(if session == self.session.id { String::new() } else { session.into() }),
-            data: Node::parse(text(4)?).fields(),
-            message_id: text(5)?,
-            message: Node::parse(text(6)?).fields(),
+            data: self.read_data(&id, &data, sink),
+            message_id: &message_id,
+            message: self.read_data(&message_id, &message, sink),
         };
         let parent = self.subagents.enter(&part.thread, self.now, &part.data.text("text"), sink);
         if part.message.text("role") == "assistant" && self.seen.add_message(part.message_id) {
@@ -124,6 +127,17 @@ impl DatabaseFeed {
             sink.report_message(at, &part.thread, MessagePart::Notice { text });
         }
         Ok(())
+    }
+
+    /// The fields of a row's `data`. A damaged row has none, and is reported once.
+    fn read_data<'a>(&mut self, id: &str, data: &'a str, sink: &mut Sink) -> Fields<'a> {
+        Fields::parse(data).unwrap_or_else(|damage| {
+            if self.seen.add_message((id, "damage")) {
+                let warning = Box::new(Warning::DamagedLine { line: 1, damage });
+                sink.warnings.push(Warning::InCompanion { path: format!("the row {id}").into(), warning });
+            }
+            Fields::default()
+        })
     }
 
     fn read_call(&mut self, part: &Part<'_>, parent: Option<String>, sink: &mut Sink) {

@@ -23,8 +23,11 @@ pub fn of_output(call: &ObservedCall, state: &Fields<'_>) -> Outcome {
         let is_error = if state.get("isError").is_true() { r#","isError":true"# } else { "" };
         return Outcome::Result(format!(r#"{{"content":{}{is_error}}}"#, json::compact(state.get("content").json())));
     }
+    if call.is_built_in && call.name == "invalid" {
+        return Outcome::not_sent(format!("opencode stopped it first ({})", excerpt(&output)));
+    }
     if !call.is_built_in || !tools::SHELLS.contains(&&*call.name) {
-        return Outcome::text(&output, call.is_built_in && call.name == "invalid");
+        return Outcome::text(&output, false);
     }
     let code = state.get("metadata").get("exit").number().map(|code| code as i64);
     let remarks = &output[output.floor_char_boundary(output.len().saturating_sub(REMARK_BYTES))..];
