@@ -13,7 +13,7 @@ use super::commands::check::CheckArgs;
 use super::commands::diff::DiffArgs;
 use super::commands::export::ExportArgs;
 use super::commands::hook::HookArgs;
-use super::commands::login::{LOGIN_EXAMPLES, LoginArgs};
+use super::commands::login::{AccountArgs, LOGIN_EXAMPLES, LoginArgs};
 use super::commands::probe::{self, ProbeArgs};
 use super::commands::replay::ReplayArgs;
 use super::commands::resources::{CompleteArgs, ListArgs, PromptArgs, ReadArgs};
@@ -158,10 +158,7 @@ pub enum Command {
     Login(LoginArgs),
     /// Forget a server's tokens
     #[command(after_help = "Example:\n  indoubt logout shop")]
-    Logout {
-        /// A configured name, or an http(s) URL
-        peer: String,
-    },
+    Logout(AccountArgs),
     /// Show an agent's card: its skills, capabilities and security schemes
     #[command(after_help = "Examples:\n  indoubt card courier\n  indoubt card http://127.0.0.1:9999")]
     Card {
@@ -175,6 +172,7 @@ pub enum Command {
     Send(SendArgs),
     /// Stand between your own agent and its server, to watch its calls or guard its writes
     #[command(after_help = "Examples:\n  indoubt tap --name shop --guard --approve writes -- python server.py\n  \
+        indoubt tap --name shop --guard --to https://shop.example/mcp\n  \
         indoubt tap --listen 7701 --to https://shop.example/mcp")]
     Tap(TapArgs),
     /// Switch the faults that a live tap injects, or list them

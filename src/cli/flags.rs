@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::config::RuleOverrides;
+use crate::config::{HeaderVariable, Remote, RemoteError, UrlSource};
 use crate::journal::Breakpoints;
 use crate::runtime::Limits;
 use crate::session::{Filter, FilterError};
@@ -71,4 +72,11 @@ impl DebugArgs {
 /// Checks a filter, and keeps its text, which is what a session records.
 pub fn validate_filter(text: &str) -> Result<String, FilterError> {
     text.parse().map(|_: Filter| text.to_owned())
+}
+
+/// A remote server with the headers that `--header-env` and `--bearer-env` give it.
+pub fn remote(url: UrlSource, header_env: &[String], bearer_env: Option<&str>) -> Result<Remote, RemoteError> {
+    let headers =
+        header_env.iter().map(|text| HeaderVariable::parse(text)).chain(bearer_env.map(HeaderVariable::bearer));
+    Ok(Remote { url, headers: headers.collect::<Result<_, _>>()? })
 }

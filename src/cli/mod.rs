@@ -177,7 +177,7 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Complete(args) => resources::complete(context, args).await,
         Command::Answer { target, limits, answers } => retry::answer(context, target, answers, limits).await,
         Command::Login(args) => login::login(context, args).await,
-        Command::Logout { peer } => login::logout(context, &peer).await,
+        Command::Logout(account) => login::logout(context, account).await,
         Command::Doctor { peers } => doctor::doctor(context, &peers).await,
         Command::Trust(args) => trust::trust(context, &args),
         Command::Sessions(args) => sessions::sessions(context, args),

@@ -41,6 +41,7 @@ pub use peer::address::{Address, Endpoint};
 pub use peer::cloud::{Cloud, CredentialHelper, SigV4, Token};
 pub use peer::llm_api::LlmApi;
 pub use peer::oauth::{ClientAuthMethod, Flow, OAuth, Prompt, Resource};
+pub use peer::remote::{HeaderVariable, Remote, RemoteError, UrlSource};
 pub use peer::signatures::{KeySources, Push, Signing};
 pub use peer::{Peer, Protocol, TappedEnvironment};
 pub use rules::revision::Revision;
@@ -123,6 +124,16 @@ impl Config {
             }
             None => standalone,
         }
+    }
+
+    /// The peer behind a bridge. The named peer's headers and login apply only if it has the bridge's own URL.
+    pub fn bridged(&self, name: Option<&str>, remote: &Remote) -> Result<Peer, Error> {
+        let url = remote.url.read().map_err(Error::new)?;
+        let peer = match name.and_then(|name| self.find_trusted(name)) {
+            Some(named) if named.has_url(&url) => named.clone(),
+            _ => self.tapped(name, Target::url(url)),
+        };
+        Ok(Peer { tapped: Some(TappedEnvironment { remote: Some(remote.clone()), ..Default::default() }), ..peer })
     }
 
     /// A peer that is not in any file, and so has only the default rules.

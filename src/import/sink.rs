@@ -225,6 +225,7 @@ pub fn named_peer(name: &str, protocol: &str) -> Peer {
         command: Vec::new(),
         cwd: None,
         standalone: false,
+        remote: None,
         environment: None,
         inherited: Default::default(),
         caller: None,

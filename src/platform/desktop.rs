@@ -38,7 +38,7 @@ pub enum OpenError {
 pub fn open_url(url: &str) -> Result<(), OpenError> {
     let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or(OpenError::NotHttp)?;
-    let programs = env::var("BROWSER").ok().filter(|programs| !programs.trim().is_empty()).map_or_else(opener, Ok)?;
+    let programs = browsers()?;
     let mut last_failure = OpenError::NoProgram;
     for command_line in programs.split(':') {
         match launch(command_line, url.as_str().as_ref()) {
@@ -47,6 +47,15 @@ pub fn open_url(url: &str) -> Result<(), OpenError> {
         }
     }
     Err(last_failure)
+}
+
+/// Whether there is a program to try for [`open_url`].
+pub fn has_browser() -> bool {
+    browsers().is_ok()
+}
+
+fn browsers() -> Result<String, OpenError> {
+    env::var("BROWSER").ok().filter(|programs| !programs.trim().is_empty()).map_or_else(opener, Ok)
 }
 
 pub fn open_file(path: &Path) -> Result<(), OpenError> {

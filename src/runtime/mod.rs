@@ -51,6 +51,8 @@ use crate::platform;
 pub use a2a::{A2aState, BorrowedA2aLink, MessageBuilder, Negotiated, is_same_origin};
 pub use api::{CacheUse, Runtime};
 pub use arguments::{ArgumentInput, check as check_arguments, strip_call_ids};
+pub use auth::credentials::Credentials;
+pub use auth::shared_login::SharedLogin;
 pub use credential_check::{CredentialCheck, probe_credential};
 pub use dispatch::{begin_call, resume_call};
 pub use driver::{CallDriver, CallSpec};

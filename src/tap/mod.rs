@@ -5,10 +5,12 @@
 //! own link. Like the runtime, a tap must never decide by itself to send something again.
 //!
 //! `stdio` and `http` are the transports. Both use `guard` for writes and `faults` for fault injection.
+//! `bridge` serves a client on stdio, and is itself a client of the proxy in `http`.
 
 #![allow(clippy::redundant_closure, reason = "a variant's constructor is not general over its lifetime")]
 
 mod ambiguous_requests;
+mod bridge;
 mod cancellation;
 mod classify;
 mod error;
@@ -27,6 +29,7 @@ mod warnings;
 #[cfg(test)]
 mod sim;
 
+pub use bridge::{HttpTransportKind, serve_bridge};
 pub use http::serve_http;
 pub use setup::Options;
 pub use stdio::serve_stdio;

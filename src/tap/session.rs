@@ -12,14 +12,14 @@ use tokio::task::{JoinHandle, spawn_local};
 use super::prior_calls;
 use super::setup::Setup;
 use super::warnings::warn;
-use crate::config::Address;
+use crate::config::{Address, Peer};
 use crate::engine::{AbandonReason, CallIndex, Digest, Round, State};
 use crate::journal::{AbandonRecord, Event, Frame, LinkId, Note, Open, Tap, TapRules};
 use crate::protocol::jsonrpc::AttemptRef;
 use crate::protocol::mcp::{self, Id, ParsedRequest, ProtocolGeneration, Server};
 use crate::runtime::{
-    Action, BorrowedLink, Connection, Error, Lifetime, Link, LinkTransport, LiveSession, McpClient, Recorder,
-    RequestIdentity, Runtime, breakpoints,
+    Action, BorrowedLink, Connection, Credentials, Error, Lifetime, Link, LinkTransport, LiveSession, McpClient,
+    Recorder, RequestIdentity, Runtime, breakpoints,
 };
 use crate::session::{CallLocator, RETRY_WINDOW};
 
@@ -34,6 +34,8 @@ pub struct TapSession {
     pub recorder: Rc<Recorder>,
     pub address: Address,
     pub link: LinkId,
+    /// Only a bridge has credentials. Any other tap passes on those of its client.
+    pub credentials: Option<Rc<Credentials>>,
     runtime: Rc<Runtime>,
     /// The calls of other sessions that may be retried or followed here. A plain tap has to track its state to notice.
     inherited: RefCell<Vec<(CallLocator, u16)>>,
@@ -45,9 +47,14 @@ pub struct TapSession {
 impl TapSession {
     /// Begins the session. If it cannot be recorded, this warns and the tap continues without one.
     pub fn open(setup: &Rc<Setup>, address: Address) -> Option<Rc<TapSession>> {
+        TapSession::open_with_login(setup, address, None)
+    }
+
+    /// Like `open`, but requests carry the credentials of the peer `login`, if there is one.
+    pub fn open_with_login(setup: &Rc<Setup>, address: Address, login: Option<&Peer>) -> Option<Rc<TapSession>> {
         let consequence =
             if setup.options.is_guard { "No write will be sent." } else { "The tap forwards without recording." };
-        let tap_session = match TapSession::begin(setup, address) {
+        let tap_session = match TapSession::begin(setup, address, login) {
             Ok(tap_session) => Rc::new(tap_session),
             Err(error) => {
                 warn(&format!("{}\n{consequence}", error.summary()));
@@ -59,7 +66,7 @@ impl TapSession {
         Some(tap_session)
     }
 
-    fn begin(setup: &Rc<Setup>, address: Address) -> Result<TapSession, Error> {
+    fn begin(setup: &Rc<Setup>, address: Address, login: Option<&Peer>) -> Result<TapSession, Error> {
         let runtime = Rc::new(Runtime::new(setup.loader.clone(), Lifetime::Short));
         let peer = setup.peer.borrow().clone();
         let live = runtime.own_session()?;
@@ -88,6 +95,7 @@ impl TapSession {
         }
         Ok(TapSession {
             setup: setup.clone(),
+            credentials: login.map(|peer| Credentials::new(&recorder, peer, &address)),
             live,
             recorder,
             address,
@@ -138,7 +146,9 @@ impl TapSession {
 
     /// A connection that has no link to the peer yet.
     pub fn connect(&self) -> Result<Rc<Connection>, Error> {
-        let connection = Connection::new(&self.recorder, self.setup.peer.borrow().clone(), self.address.clone())?;
+        let peer = self.setup.peer.borrow().clone();
+        let connection =
+            Connection::with_credentials(&self.recorder, peer, self.address.clone(), self.credentials.clone())?;
         self.live.add_connection(connection.clone());
         Ok(connection)
     }

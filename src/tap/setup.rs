@@ -6,7 +6,8 @@ use super::faults;
 use super::warnings::warn;
 use crate::config::project::LimitHistory;
 use crate::config::{
-    self, Config, ConfigLoader, Peer, RuleOverrides, TappedEnvironment, Target, ToolRules, VariableSelection, clients,
+    self, Config, ConfigLoader, Peer, Remote, RuleOverrides, TappedEnvironment, Target, ToolRules, VariableSelection,
+    clients,
 };
 use crate::journal::Breakpoints;
 use crate::platform::{self, FileVersion};
@@ -30,6 +31,8 @@ pub struct Setup {
     config_version: Cell<Option<[Option<FileVersion>; 3]>>,
     history: RefCell<LimitHistory>,
     variables: VariableSelection,
+    /// Present if the tap is a bridge.
+    remote: Option<Remote>,
     /// What the user was last told of rules that are not in force, and whether the recording has it yet.
     notice: RefCell<Option<String>>,
     is_notice_recorded: Cell<bool>,
@@ -37,22 +40,44 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(loader: ConfigLoader, options: Options, target: Target) -> Result<Setup, config::Error> {
+        let config = Setup::load(&loader, &options)?;
+        Ok(Setup::with_config(loader, options, &config, target, None))
+    }
+
+    /// The setup of a bridge, and the peer whose address and login it uses.
+    pub fn bridged(loader: ConfigLoader, options: Options, remote: Remote) -> Result<(Setup, Peer), config::Error> {
+        let config = Setup::load(&loader, &options)?;
+        let peer = config.bridged(options.name.as_deref(), &remote)?;
+        Ok((Setup::with_config(loader, options, &config, peer.target.clone(), Some(remote)), peer))
+    }
+
+    fn load(loader: &ConfigLoader, options: &Options) -> Result<Config, config::Error> {
         platform::reserve_descriptors();
-        let config = match loader.load() {
-            Ok(config) => config,
+        match loader.load() {
+            Ok(config) => Ok(config),
             // A guard without its rules would let through what the user meant to hold.
-            Err(error) if options.is_guard => return Err(error),
+            Err(error) if options.is_guard => Err(error),
             Err(error) => {
                 warn(&format!("{error}\nThe tap goes on without your rules."));
-                loader.fallback()
+                Ok(loader.fallback())
             }
-        };
+        }
+    }
+
+    fn with_config(
+        loader: ConfigLoader,
+        options: Options,
+        config: &Config,
+        target: Target,
+        remote: Option<Remote>,
+    ) -> Setup {
         let variables = match target {
             Target::Command { .. } => clients::variables_of_this_tap(),
             Target::Url { .. } => VariableSelection::Unknown,
         };
         let setup = Setup {
             variables,
+            remote,
             peer: RefCell::new(config.standalone(None, target)),
             loader,
             options,
@@ -61,8 +86,8 @@ impl Setup {
             notice: RefCell::default(),
             is_notice_recorded: Cell::default(),
         };
-        setup.apply(&config);
-        Ok(setup)
+        setup.apply(config);
+        setup
     }
 
     /// Reads the config again. While it is invalid, the last valid rules stay in force.
@@ -80,7 +105,11 @@ impl Setup {
 
     fn apply(&self, config: &Config) {
         let mut peer = config.tapped(self.options.name.as_deref(), self.peer.borrow().target.clone());
-        peer.tapped = Some(TappedEnvironment { unset: Vec::new(), selection: self.variables.clone() });
+        peer.tapped = Some(TappedEnvironment {
+            unset: Vec::new(),
+            selection: self.variables.clone(),
+            remote: self.remote.clone(),
+        });
         if self.options.name.is_some() {
             self.history.borrow_mut().carry_over(config, &mut peer);
         }

@@ -1,26 +1,60 @@
 //! `login` and `logout`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
+use crate::cli::flags::remote;
 use crate::cli::login_prompt::{PromptOptions, show};
 use crate::cli::output::{GOOD, paint};
+use crate::config::{Peer, UrlSource};
 use crate::net::oauth::GrantLocation;
 use crate::runtime;
 use crate::util::text::{duration, sanitize};
 
 pub const LOGIN_EXAMPLES: &str = "Examples:\n  indoubt login shop\n  \
     indoubt login https://crm.example/mcp --scope contacts:write\n  \
+    indoubt login --name crm https://crm.example/mcp     # for `tap --name crm --to https://crm.example/mcp`\n  \
     indoubt login shop --no-browser     # over SSH: open the page anywhere, and paste where it leads";
+
+/// Whose login is meant.
+#[derive(Args)]
+pub struct AccountArgs {
+    /// A configured name, or an http(s) URL
+    #[arg(required_unless_present = "to_env")]
+    peer: Option<String>,
+    /// The --name of the tap that has this URL, for a server that is in no config of indoubt's
+    #[arg(long, value_name = "PEER")]
+    name: Option<String>,
+    /// Read the URL from this variable, as the tap does
+    #[arg(long, value_name = "VAR", conflicts_with = "peer")]
+    to_env: Option<String>,
+}
+
+impl AccountArgs {
+    fn choose(self, context: &Context, header_env: &[String]) -> Result<Peer> {
+        let config = context.config()?;
+        let peer = self.peer.unwrap_or_default();
+        let url = match self.to_env {
+            Some(variable) => UrlSource::variable(&variable)?,
+            None if self.name.is_none() && header_env.is_empty() => return Ok(config.choose(&peer, &[])?),
+            None if peer.contains("://") => UrlSource::Given(peer),
+            None => bail!("--name and --header-env go with a URL; for a configured peer, give only its name"),
+        };
+        Ok(config.bridged(self.name.as_deref(), &remote(url, header_env, None)?)?)
+    }
+}
 
 #[derive(Args)]
 pub struct LoginArgs {
-    /// A configured name, or an http(s) URL
-    peer: String,
+    #[command(flatten)]
+    account: AccountArgs,
+    /// Send the server this header, as the tap does. Repeat it for several
+    #[arg(long, value_name = "NAME=VAR")]
+    header_env: Vec<String>,
     /// Ask for this scope too. Repeat it for several
     #[arg(long)]
     scope: Vec<String>,
@@ -30,7 +64,7 @@ pub struct LoginArgs {
 }
 
 pub async fn login(context: &Context, args: LoginArgs) -> Result<Exit> {
-    let peer = context.config()?.choose(&args.peer, &[])?;
+    let peer = args.account.choose(context, &args.header_env)?;
     let out = &context.out;
     let name = peer.name.clone();
     let options = PromptOptions { opens_browser: !args.no_browser, accepts_paste: true };
@@ -65,8 +99,8 @@ pub async fn login(context: &Context, args: LoginArgs) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-pub async fn logout(context: &Context, peer: &str) -> Result<Exit> {
-    let peer = context.config()?.choose(peer, &[])?;
+pub async fn logout(context: &Context, account: AccountArgs) -> Result<Exit> {
+    let peer = account.choose(context, &[])?;
     let out = &context.out;
     let had_login = runtime::log_out(&context.runtime, &peer).await?;
     if out.is_json {

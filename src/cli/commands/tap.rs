@@ -3,24 +3,25 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use clap::Args;
+use clap::{ArgGroup, Args};
 use serde_json::json;
 
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
-use crate::cli::flags::DebugArgs;
+use crate::cli::flags::{DebugArgs, remote};
 use crate::cli::output::{self, DIM, DOUBT, PLAIN};
-use crate::config::{ConfigLoader, RuleOverrides};
+use crate::config::{ConfigLoader, RuleOverrides, UrlSource};
 use crate::engine::ApprovalPolicy;
 use crate::journal::ActiveRule;
 use crate::net::origin_check::Allowlist;
 use crate::runtime::SessionCommand;
 use crate::session::Session;
-use crate::tap;
 use crate::tap::faults::Rule;
+use crate::tap::{self, HttpTransportKind};
 use crate::util::text::parse_duration;
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("url").args(["to", "to_env"]).conflicts_with("command"))]
 pub struct TapArgs {
     /// The peer's name. If it is configured, its rules apply
     #[arg(long, value_name = "PEER")]
@@ -38,11 +39,23 @@ pub struct TapArgs {
     #[arg(long = "fault", value_name = "RULE")]
     pub faults: Vec<Rule>,
     /// Listen for HTTP on this port of loopback, or on HOST:PORT, in place of stdio
-    #[arg(long, value_name = "ADDR", requires = "to", conflicts_with = "command")]
+    #[arg(long, value_name = "ADDR", requires = "url")]
     pub listen: Option<String>,
-    /// The server or agent to pass those requests on to
-    #[arg(long, value_name = "URL", requires = "listen")]
+    /// The remote server or agent to pass requests on to. Without --listen, the client is on stdio
+    #[arg(long, value_name = "URL")]
     pub to: Option<String>,
+    /// Read that URL from this variable, if it holds a credential
+    #[arg(long, value_name = "VAR")]
+    pub to_env: Option<String>,
+    /// Send the header NAME with the value of VAR. With NAME=VAR?, an empty VAR leaves it out. Repeat it for several
+    #[arg(long, value_name = "NAME=VAR", requires = "url", conflicts_with_all = ["listen", "command"])]
+    pub header_env: Vec<String>,
+    /// Send the token in this variable as `Authorization: Bearer`
+    #[arg(long, value_name = "VAR", requires = "url", conflicts_with_all = ["listen", "command"])]
+    pub bearer_env: Option<String>,
+    /// Use only http (Streamable HTTP) or only sse (HTTP+SSE). By default they are tried in that order
+    #[arg(long, value_name = "KIND", requires = "url", conflicts_with_all = ["listen", "command"], value_parser = parse_transport)]
+    pub transport: Option<HttpTransportKind>,
     /// Accept requests for this host name too. Repeat it for several
     #[arg(long, value_name = "NAME", requires = "listen")]
     pub allow_host: Vec<String>,
@@ -50,7 +63,7 @@ pub struct TapArgs {
     #[arg(long, value_name = "ORIGIN", requires = "listen")]
     pub allow_origin: Vec<String>,
     /// The stdio server to start
-    #[arg(last = true, required_unless_present = "listen")]
+    #[arg(last = true, required_unless_present_any = ["listen", "url"])]
     pub command: Vec<String>,
     // This field comes last, because its heading in the help covers every later argument.
     #[command(flatten)]
@@ -61,6 +74,14 @@ pub fn parse_approve(text: &str) -> Result<ApprovalPolicy, &'static str> {
     serde_json::from_value(text.into()).map_err(|_| "it is one of never, destructive, writes and always")
 }
 
+fn parse_transport(text: &str) -> Result<HttpTransportKind, &'static str> {
+    match text {
+        "http" => Ok(HttpTransportKind::Streamable),
+        "sse" => Ok(HttpTransportKind::Sse),
+        _ => Err("it is http or sse"),
+    }
+}
+
 pub fn tap(loader: ConfigLoader, args: TapArgs) -> Result<Exit> {
     let overrides =
         RuleOverrides { approve: args.approve, client_timeout: args.client_timeout, ..RuleOverrides::default() };
@@ -69,11 +90,18 @@ pub fn tap(loader: ConfigLoader, args: TapArgs) -> Result<Exit> {
         bail!("a plain tap holds nothing back, so it has no breakpoints; add --guard");
     }
     let options = tap::Options { name: args.name, is_guard: args.guard, overrides, breakpoints, faults: args.faults };
-    let Some((listen, to)) = args.listen.zip(args.to) else {
-        return Ok(Exit::Server(tap::serve_stdio(loader, options, args.command)?));
+    let url = match (args.to, args.to_env) {
+        (Some(url), _) => UrlSource::Given(url),
+        (None, Some(variable)) => UrlSource::variable(&variable)?,
+        (None, None) => return Ok(Exit::Server(tap::serve_stdio(loader, options, args.command)?)),
+    };
+    let Some(listen) = args.listen else {
+        let remote = remote(url, &args.header_env, args.bearer_env.as_deref())?;
+        tap::serve_bridge(loader, options, remote, args.transport)?;
+        return Ok(Exit::Done);
     };
     let allowlist = Allowlist { hosts: args.allow_host, origins: args.allow_origin };
-    tap::serve_http(loader, options, &listen, to, allowlist)?;
+    tap::serve_http(loader, options, &listen, url.read()?, allowlist)?;
     Ok(Exit::Done)
 }
 

@@ -55,6 +55,14 @@ impl Peer {
         })
     }
 
+    /// Whether this is the peer's URL, with the current variables filled in.
+    pub fn has_url(&self, wanted: &str) -> bool {
+        let Target::Url { url, .. } = &self.target else { return false };
+        let mut variables = Variables { secrets: Secrets::default(), is_literal: false, entry: self.entry.as_deref() };
+        let own = variables.expand(url).ok().and_then(|(url, _)| Url::parse(&url).ok());
+        own.is_some() && own == Url::parse(wanted).ok()
+    }
+
     fn resolve(&self) -> Result<Address, AddressError> {
         let entry = self.entry.as_deref();
         if let Some(problem) = entry.and_then(Entry::why_unusable) {
@@ -106,7 +114,15 @@ impl Peer {
                 }
                 let url = if let Protocol::Model(api) = self.protocol { api.endpoint(url) } else { url };
                 let headers = headers.iter().map(|(name, value)| variables.header(name, value));
-                let headers = headers.collect::<Result<HeaderMap, AddressError>>()?;
+                let mut headers = headers.collect::<Result<HeaderMap, AddressError>>()?;
+                if let Some(remote) = self.remote() {
+                    remote.add_url_secrets(&url, &mut variables.secrets);
+                    for header in &remote.headers {
+                        if let Some((name, value)) = header.read(&mut variables.secrets)? {
+                            headers.insert(name, value);
+                        }
+                    }
+                }
                 // An origin is the same peer with or without its slash, which a recording always has.
                 let public = if url.path() == "/" { public.strip_suffix('/').unwrap_or(&public) } else { &public };
                 let identity = json!([self.name, variables.secrets.hide_url(public)]);

@@ -24,6 +24,8 @@ pub enum AddressError {
     NotHttp { key: &'static str },
     #[error("has a header `{0}` with a line break or another character that HTTP forbids")]
     InvalidHeader(String),
+    #[error("needs the variable {variable} for its header `{header}`, and that is unset or empty; set it")]
+    UnsetHeader { header: String, variable: String },
     #[error(
         "fills the header `{0}` twice, among `headers`, a user in its `url`, `token`, `sigv4` and \
          `session_header`; keep one"

@@ -9,6 +9,7 @@ pub mod hosts;
 pub mod limits;
 pub mod llm_api;
 pub mod oauth;
+pub mod remote;
 pub mod signatures;
 
 use std::sync::Arc;
@@ -59,6 +60,8 @@ pub struct TappedEnvironment {
     /// The variables of this process that the peer's command must not inherit.
     pub unset: Vec<String>,
     pub selection: VariableSelection,
+    /// Present for a bridge, which reaches a URL for a client on stdio.
+    pub remote: Option<remote::Remote>,
 }
 
 #[derive(Clone)]
@@ -105,6 +108,11 @@ impl Peer {
     /// Whether the peer has a command or a URL, and not only rules for a tap of its name.
     pub fn has_address(&self) -> bool {
         !matches!(&self.target, Target::Command { command, .. } if command.is_empty())
+    }
+
+    /// The options of the bridge that reaches the peer, if one does.
+    pub fn remote(&self) -> Option<&remote::Remote> {
+        self.tapped.as_ref()?.remote.as_ref()
     }
 
     /// Whether the peer is in the config only to give its rules to a tap of its name.

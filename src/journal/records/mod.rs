@@ -261,6 +261,9 @@ pub struct Peer {
     /// The caller of every call to that command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caller: Option<Box<Caller>>,
+    /// The options of the bridge through which a client on stdio reached the URL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote: Option<Box<crate::config::Remote>>,
 }
 
 /// The names of some variables, each with a keyed hash of its value unless no key was available.

@@ -10,7 +10,7 @@ use super::callback::CallbackListener;
 use super::challenge::union;
 use super::grant::GrantTerms;
 use super::http::OAuthHttp;
-use super::token_store::TokenStore;
+use super::token_store::{BrowserLock, TokenStore};
 use super::{Challenge, Error, Grant, GrantLocation, PendingLogin, StoreVersion};
 use crate::config::peer::hosts::is_loopback;
 use crate::config::{Address, Endpoint, Flow, Home, OAuth, Peer, Protocol, Resource, Secrets};
@@ -66,6 +66,11 @@ impl Account {
 
     pub fn store_version(&self) -> StoreVersion {
         self.store.version()
+    }
+
+    /// The right to open a login page unasked, unless another process has it.
+    pub fn try_lock_browser(&self) -> Result<Option<BrowserLock>, Error> {
+        self.store.try_lock_browser()
     }
 
     pub async fn load(&self) -> Result<Option<Grant>, Error> {

@@ -41,6 +41,9 @@ pub struct StoreVersion(Option<(platform::FileId, SystemTime)>);
 /// Held by whoever changes the grant. A refresh token that is used twice may end the whole login.
 pub struct Lock(#[expect(dead_code, reason = "closing it is what unlocks it")] File);
 
+/// Held for as long as a login page is open.
+pub struct BrowserLock(#[expect(dead_code, reason = "closing it is what unlocks it")] File);
+
 pub struct TokenStore {
     directory: PathBuf,
     name: String,
@@ -64,8 +67,7 @@ impl TokenStore {
 
     pub async fn lock(&self) -> Result<Lock, Error> {
         let locking = async {
-            platform::create_private_directory(&self.directory)?;
-            let file = platform::private_file().append(true).create(true).open(self.path().with_extension("lock"))?;
+            let file = self.open_lock_file("lock")?;
             loop {
                 match file.try_lock() {
                     Ok(()) => return Ok(Lock(file)),
@@ -78,6 +80,21 @@ impl TokenStore {
         locked
             .unwrap_or_else(|_| Err(io::Error::other("another indoubt has it locked")))
             .map_err(|error| self.failure(error))
+    }
+
+    /// The right to open a login page unasked, unless another process has it.
+    pub fn try_lock_browser(&self) -> Result<Option<BrowserLock>, Error> {
+        let file = self.open_lock_file("browser").map_err(|error| self.failure(error))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(BrowserLock(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(self.failure(error)),
+        }
+    }
+
+    fn open_lock_file(&self, extension: &str) -> io::Result<File> {
+        platform::create_private_directory(&self.directory)?;
+        platform::private_file().append(true).create(true).open(self.path().with_extension(extension))
     }
 
     pub async fn load(&self) -> Result<Option<Grant>, Error> {

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::ToolResult;
 use super::task::Status;
+use super::{Id, ToolResult};
 use crate::engine::{Cause, Outcome, Retryability};
 use crate::protocol::error_text::{self, ErrorClass};
 use crate::protocol::http::status_line;
@@ -191,6 +191,33 @@ pub fn response(
         (Some(result), None) => classify_result(result, context),
         (None, Some(error)) => classify_error(error, http.unwrap_or(&HttpContext::default()), id_match, context),
     }
+}
+
+/// What an HTTP error shows about the session that its request was in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SessionFate {
+    Alive,
+    /// The session is over, and the request may have run.
+    Lost,
+    /// The session is over, and the request was refused for that.
+    Refused,
+}
+
+/// Reads an HTTP error in a session. `id` is that of the request, if it was one.
+pub fn session_fate(status: u16, body: &str, id: Option<&Id>) -> SessionFate {
+    let http = HttpContext { status: Some(status), has_session: true, ..HttpContext::default() };
+    let messages = Message::parse(body);
+    let message = messages.first();
+    if !http.is_session_lost(message.and_then(|message| message.error)) {
+        return SessionFate::Alive;
+    }
+    let is_refusal = |message: &Message<'_>| {
+        let is_own = message.id.map(Id::of).zip(id).is_some_and(|(given, own)| given.untyped() == own.untyped());
+        let id_match = if is_own { IdMatch::Own } else { IdMatch::Other };
+        let context = RequestContext { is_work: true, ..RequestContext::default() };
+        matches!(response(message, Some(&http), id_match, context), Outcome::Refused(_))
+    };
+    if message.is_some_and(is_refusal) { SessionFate::Refused } else { SessionFate::Lost }
 }
 
 /// How a response is not JSON-RPC, if it is not.

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::util::text::excerpt;
 
-const KEYWORD: &str = "x-mcp-header";
+pub const KEYWORD: &str = "x-mcp-header";
 pub const PREFIX: &str = "mcp-param-";
 
 /// A schema breaks the rules for one header.
@@ -33,7 +33,7 @@ enum Flaw {
 type HeaderBinding<'a> = (String, Vec<&'a str>);
 
 /// Any text as a header's value: as it is where that is safe, and otherwise in MCP's wrapper.
-pub(super) fn header_text(text: &str) -> String {
+pub fn header_text(text: &str) -> String {
     let is_plain = text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text;
     if is_plain && !(text.starts_with("=?base64?") && text.ends_with("?=")) {
         return text.to_owned();

@@ -14,6 +14,7 @@ use url::Url;
 use super::cloud::CloudCredential;
 use super::error::{AuthError, NotAUser};
 use super::session_header::SessionHeader;
+use super::shared_login::SharedLogin;
 use super::tokens::Tokens;
 use crate::config::{Address, Endpoint, Peer};
 use crate::engine::Cause;
@@ -88,6 +89,17 @@ impl Credentials {
 
     pub fn challenge(&self) -> Option<Challenge> {
         self.refusal.borrow().as_ref().map(|(challenge, _)| challenge.clone())
+    }
+
+    /// Whether any credential is in the peer's URL or headers, so that there is no other to get.
+    pub fn is_fixed(&self) -> bool {
+        matches!(self.source, CredentialSource::Fixed)
+    }
+
+    /// The login that would mend the latest failure of `renew`, if the config lets a browser be opened for it.
+    pub fn needed_login(&self) -> Option<SharedLogin> {
+        let CredentialSource::OAuth(tokens) = &self.source else { return None };
+        tokens.needed_login()
     }
 
     /// Whether the credential is for the origin of the peer's `url` alone, and not for that of its `card`.

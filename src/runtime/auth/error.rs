@@ -35,6 +35,8 @@ pub enum AuthError {
     NeedsCredentials { login: String },
     #[error("it needs a login: run `{login}`")]
     NeedsLogin { login: String },
+    #[error("the login page that another tap had opened ended without a login")]
+    OtherLoginFailed,
     #[error("there are no credentials, because {title} {cause}")]
     Helper { title: String, cause: HelperError },
     #[error(transparent)]

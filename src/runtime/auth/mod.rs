@@ -4,4 +4,5 @@ pub mod cloud;
 pub mod credentials;
 pub mod error;
 pub mod session_header;
+pub mod shared_login;
 pub mod tokens;

@@ -10,6 +10,7 @@ use tokio::task::spawn_local;
 use url::Url;
 
 use super::error::AuthError;
+use super::shared_login::SharedLogin;
 use crate::config::{Address, Origin, Peer, Prompt};
 use crate::net::oauth::{Account, Challenge, Grant, StoreVersion};
 use crate::runtime::recording::recorder::Recorder;
@@ -38,6 +39,8 @@ pub struct Tokens {
     /// The store's version at the last read, and when to read the store again regardless.
     read: Cell<Option<(StoreVersion, Option<Timestamp>)>>,
     tried: Cell<Tried>,
+    /// Present if the latest renewal failed only because nobody was there to log in.
+    needed_login: RefCell<Option<SharedLogin>>,
 }
 
 /// Clears the login page, however the login ends.
@@ -53,8 +56,11 @@ impl Tokens {
     /// `None` for a peer that can have no login.
     pub fn new(recorder: &Rc<Recorder>, peer: &Peer, address: &Address) -> Option<Tokens> {
         let account = Rc::new(Account::new(&recorder.store.home, peer, address).ok()?);
-        let argument =
-            commands::peer(if peer.origin == Origin::CommandLine { address.redacted.first()? } else { &peer.name });
+        let argument = match (&peer.origin, peer.remote()) {
+            (Origin::CommandLine, Some(remote)) => remote.login_arguments(&peer.name),
+            (Origin::CommandLine, None) => commands::peer(address.redacted.first()?),
+            _ => commands::peer(&peer.name),
+        };
         Some(Tokens {
             recorder: recorder.clone(),
             account,
@@ -62,6 +68,7 @@ impl Tokens {
             grant: RefCell::default(),
             read: Cell::default(),
             tried: Tried::Nothing.into(),
+            needed_login: RefCell::default(),
         })
     }
 
@@ -100,6 +107,7 @@ impl Tokens {
     /// Replaces the token that was refused with this challenge.
     pub async fn renew(&self, challenge: Challenge, page: &watch::Sender<Option<Url>>) -> Result<(), AuthError> {
         // After a failure, the next call starts from the beginning.
+        self.needed_login.take();
         let stored = self.load().await?;
         let tried = self.tried.replace(Tried::Nothing);
         let scopes = excerpt(&challenge.scopes.join(" "));
@@ -134,6 +142,11 @@ impl Tokens {
                 Prompt::Never => false,
             });
         let Some(prompter) = prompter else {
+            if self.account.settings.prompt != Prompt::Never {
+                let refused = stored.as_ref().and_then(Grant::header);
+                let needed = SharedLogin { account: self.account.clone(), challenge: challenge.clone(), refused };
+                self.needed_login.replace(Some(needed));
+            }
             let login = self.login_command();
             return Err(if challenge.lacks_scope && !scopes.is_empty() {
                 AuthError::NeedsScope { login, option: commands::option("--scope", &scopes) }
@@ -174,6 +187,10 @@ impl Tokens {
         self.read.set(Some((self.account.store_version(), until)));
         self.grant.replace(grant);
         self.tried.set(tried);
+    }
+
+    pub fn needed_login(&self) -> Option<SharedLogin> {
+        self.needed_login.borrow().clone()
     }
 
     pub fn login_command(&self) -> String {

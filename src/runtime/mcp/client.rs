@@ -88,7 +88,8 @@ impl McpClient {
     /// The current link, if a request can be sent on it without a handshake or a new token.
     pub fn ready_link(&self) -> Option<Rc<Link>> {
         let link = self.pool.latest().filter(|link| link.is_usable() && link.server.get().is_some());
-        link.filter(|link| link.borrowed.is_some() || self.connection.credentials.is_fresh())
+        let has_clients_credentials = |link: &Link| link.borrowed.is_some() && !self.connection.is_bridged;
+        link.filter(|link| has_clients_credentials(link) || self.connection.credentials.is_fresh())
     }
 
     /// The link to use, after one try at opening it if there is none.

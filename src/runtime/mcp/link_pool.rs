@@ -34,8 +34,9 @@ impl LinkPool {
         self.links.borrow_mut().push(link);
     }
 
+    /// A bridge has the credentials to begin a session of its own once its client's is lost.
     pub fn may_open(&self, connection: &Connection) -> bool {
-        !connection.is_closing() && !self.is_pinned.get()
+        !connection.is_closing() && (!self.is_pinned.get() || connection.is_bridged)
     }
 
     /// Opens a new link to the connection's peer, without a handshake.

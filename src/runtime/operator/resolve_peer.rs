@@ -58,6 +58,15 @@ pub fn resolve_peer(
         let peer = config.choose(chosen, &[])?;
         return if is_own { with_tapped_environment(loader, session, peer, OnDifference::Accept) } else { Ok(peer) };
     }
+    if let Some(remote) = record.and_then(|record| record.remote.as_ref()).filter(|remote| remote.is_whole()) {
+        let peer = config.bridged(Some(name), remote)?;
+        let address = peer.address()?;
+        if against.is_none() {
+            check_bridged_url(call, &address)?;
+            check_caller(session, call, &CallerHasher::new(&loader.home).of_peer(&peer, &address))?;
+        }
+        return Ok(peer);
+    }
     let mut configured = named.cloned();
     if let Some(Target::Command { cwd: cwd @ None, .. }) = configured.as_mut().map(|peer| &mut peer.target) {
         *cwd = record.and_then(|record| record.cwd.clone());
@@ -94,6 +103,20 @@ pub fn resolve_peer(
         check_caller(session, call, &CallerHasher::new(&loader.home).of_peer(&peer, &peer.address()?))?;
     }
     Ok(peer)
+}
+
+/// Refuses a URL that a variable gives now, if the call's bridge had another.
+fn check_bridged_url(call: &Call, address: &Address) -> Result<(), Error> {
+    if address.identity == call.target.identity {
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "`{}` has another URL here than it had for call {}.\nSet its variable as your client does, or add `{}` if the \
+         server is the same.",
+        call.target.peer,
+        call.id,
+        commands::option("--against", &call.target.peer)
+    )))
 }
 
 /// Whether the configured `caller` is a call's own.

@@ -59,6 +59,8 @@ pub struct Connection {
     pub credentials: Rc<Credentials>,
     /// The peer as the config last described it.
     pub peer: RefCell<Peer>,
+    /// The connection is a bridge's. Even a link that it has borrowed carries indoubt's own credentials.
+    pub is_bridged: bool,
     /// The tap's client in whose name calls are made, if a tap lent the connection.
     client: OnceCell<Caller>,
     /// Set by a guard, to find out whether the server checks that client's credential.
@@ -70,6 +72,16 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(recorder: &Rc<Recorder>, peer: Peer, address: Address) -> Result<Rc<Connection>, journal::Error> {
+        Connection::with_credentials(recorder, peer, address, None)
+    }
+
+    /// Like `new`, but with the credentials that all the connections of a bridge share, if there are any.
+    pub fn with_credentials(
+        recorder: &Rc<Recorder>,
+        peer: Peer,
+        address: Address,
+        shared: Option<Rc<Credentials>>,
+    ) -> Result<Rc<Connection>, journal::Error> {
         recorder.add_secrets(&address.secrets);
         recorder.apply_privacy_rules(address.identity, &peer)?;
         if recorder.session().state.peer(address.identity).is_none() {
@@ -77,7 +89,8 @@ impl Connection {
         }
         Ok(Rc::new(Connection {
             recorder: recorder.clone(),
-            credentials: Credentials::new(recorder, &peer, &address),
+            is_bridged: shared.is_some(),
+            credentials: shared.unwrap_or_else(|| Credentials::new(recorder, &peer, &address)),
             address,
             peer: RefCell::new(peer),
             client: OnceCell::new(),
@@ -121,7 +134,7 @@ impl Connection {
     /// first. A tap chooses its caller by itself.
     pub fn subject_mismatch(&self, session: &Session, call: &Call) -> Result<Option<String>, journal::Error> {
         let Endpoint::Http { headers, .. } = &self.address.endpoint else { return Ok(None) };
-        if self.is_borrowed() {
+        if self.is_borrowed() && !self.is_bridged {
             return Ok(None);
         }
         let mut headers = headers.clone();
@@ -157,7 +170,7 @@ impl Connection {
     }
 
     pub fn uses_client_credentials(&self) -> bool {
-        self.states().iter().any(|state| state.uses_client_credentials())
+        !self.is_bridged && self.states().iter().any(|state| state.uses_client_credentials())
     }
 
     pub fn is_closing(&self) -> bool {
@@ -191,6 +204,7 @@ fn describe(home: &Home, peer: &Peer, address: &Address) -> journal::Peer {
         command,
         cwd,
         standalone,
+        remote: peer.remote().map(|remote| Box::new(remote.redacted())),
         caller: environment.as_ref().map(|_| Box::new(CallerHasher::new(home).of_peer(peer, address))),
         environment,
         inherited: inherited.unwrap_or_default(),

@@ -3,14 +3,14 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use hyper::StatusCode;
 use hyper::header::HeaderMap;
+use hyper::{Response, StatusCode};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::response::{Responder, ResponseSink};
+use super::response::{ResponseSink, TapResponse};
 use super::server_response::{Arrival, Head, ServerResponse, TRAILING_SILENCE};
-use crate::net::server::{BodySender, WriteReceipt, json_response};
+use crate::net::server::{Body, BodySender, WriteReceipt, json_response};
 use crate::protocol::jsonrpc::Message;
 use crate::protocol::wire_message::WireMessage;
 use crate::runtime::OwnIds;
@@ -135,8 +135,11 @@ impl CallExchange {
             }
             ResponseSink::Unanswered(responder) => {
                 let success = server.head().filter(|_| !has_failed).cloned();
-                let head = refusal.or(success.map(|head| Head { status: StatusCode::OK, ..head }));
-                respond(responder, head, message, receipt)
+                let response = match refusal {
+                    Some(head) => TapResponse::NotRun.mark(own_response(Some(head), message, receipt)),
+                    None => own_response(success.map(|head| Head { status: StatusCode::OK, ..head }), message, receipt),
+                };
+                responder.send(response).is_ok()
             }
             ResponseSink::Body(sender) => sender.send(Ok(receipt.track(message.into_bare()))).await.is_ok(),
             ResponseSink::Streaming(sender) => {
@@ -150,13 +153,13 @@ impl CallExchange {
     }
 }
 
-/// Sends a JSON body that is not the server's, under as much of the server's head as applies to it.
-fn respond(responder: Responder, head: Option<Head>, message: WireMessage, receipt: &WriteReceipt) -> bool {
+/// A JSON body that is not the server's, under as much of the server's head as applies to it.
+fn own_response(head: Option<Head>, message: WireMessage, receipt: &WriteReceipt) -> Response<Body> {
     let (status, headers) =
         head.map_or((StatusCode::OK, HeaderMap::new()), |head| (head.status, head.headers_apart_from_body()));
     let mut response = receipt.json_response(status, message.into_bare());
     response.headers_mut().extend(headers);
-    responder.send(response).is_ok()
+    response
 }
 
 async fn pass_trailing_events(mut server: ServerResponse, sender: BodySender) {

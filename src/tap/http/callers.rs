@@ -14,6 +14,7 @@ use crate::engine::{Acceptance, Caller, Callers, Relation};
 use crate::net::http::Request;
 use crate::protocol::mcp::SESSION_HEADER;
 use crate::runtime::CallerHasher;
+use crate::tap::session::TapSession;
 
 /// How many credentials a proxy remembers. An action on a call whose caller it has forgotten is refused.
 const MAX_CLIENTS: usize = 1_024;
@@ -59,18 +60,46 @@ pub struct Clients {
     tag: String,
     origins: Rc<Origins>,
     streams: Rc<LegacyStreams>,
+    session: Option<Rc<TapSession>>,
     /// The most recent client is last.
     known: RefCell<VecDeque<Client>>,
 }
 
 impl Clients {
-    pub fn new(hasher: CallerHasher, tag: String, origins: Rc<Origins>, streams: Rc<LegacyStreams>) -> Clients {
-        Clients { hasher, tag, origins, streams, known: RefCell::default() }
+    pub fn new(
+        hasher: CallerHasher,
+        tag: String,
+        origins: Rc<Origins>,
+        streams: Rc<LegacyStreams>,
+        session: Option<Rc<TapSession>>,
+    ) -> Clients {
+        Clients { hasher, tag, origins, streams, session, known: RefCell::default() }
+    }
+
+    /// The caller of every request of a bridge. It is the one that `call` would be, so a refreshed token does not
+    /// change it. The subject of a JWT still tells two logins apart.
+    pub fn bridge_caller(&self) -> Option<Caller> {
+        let session = self.session.as_ref()?;
+        let mut token = HeaderMap::new();
+        session.credentials.as_ref()?.add_token(&mut token);
+        let configured = self.hasher.of_peer(&session.setup.peer.borrow(), &session.address);
+        let subject = configured.subject.or_else(|| self.hasher.of_request(&self.origins.to, &token, None).subject);
+        Some(Caller { subject, ..configured })
+    }
+
+    pub fn forget_all(&self) {
+        self.known.take();
     }
 
     /// Returns the caller of a request, and remembers how to make another in its name.
     pub fn identify(&self, request: &Request) -> Caller {
         let Request { url, headers, .. } = request;
+        if let Some(caller) = self.bridge_caller() {
+            if request.method == Method::POST {
+                self.note_request(&caller, url, headers, None);
+            }
+            return caller;
+        }
         if let Some(parsed) = parse_a2a(request) {
             let route = Route::of(&parsed, request);
             let caller = self.hasher.of_request(&route.endpoint(), headers, None);

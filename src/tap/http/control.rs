@@ -11,7 +11,7 @@ use super::forward::{Forwarder, OpenExchange};
 use super::legacy_sse::LegacyStreams;
 use super::links::LinkLender;
 use super::origins::Origins;
-use crate::engine::{Call, CallIndex};
+use crate::engine::{Acceptance, Call, CallIndex, Relation};
 use crate::journal::ExchangeId;
 use crate::net::server::event;
 use crate::protocol::mcp::{Id, ProtocolGeneration, request};
@@ -31,7 +31,16 @@ pub struct ProxyControl {
 
 impl TapControl for ProxyControl {
     fn connection(&self, call: &Call) -> Result<Rc<Connection>, Error> {
-        let client = self.clients.own(&call.callers).ok_or_else(|| {
+        let client = self.clients.own(&call.callers);
+        // A bridge whose client has no session can begin one of its own.
+        if client.is_none()
+            && let Some(caller) = self.clients.bridge_caller()
+            && call.callers.relation(&caller, Acceptance::Accepted) == Relation::Same
+        {
+            self.session.setup.reload();
+            return self.session.connect();
+        }
+        let client = client.ok_or_else(|| {
             Error::Refused(format!(
                 "the tap has no credential of the caller of call {}, and does not use another caller's.\n\
                  Have that client make any request and try again, or name a peer with its credentials with `--against PEER`.",

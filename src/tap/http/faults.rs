@@ -18,7 +18,7 @@ use super::dispatch::Dispatcher;
 use super::forward::Forwarder;
 use super::intercept::{Intercepted, Interceptor, StreamProtocol};
 use super::recording::ExchangeRecorder;
-use super::response::{Responder, buffered_response};
+use super::response::{Responder, TapResponse, buffered_response};
 use super::route::parse_a2a;
 use crate::engine::FaultEffect;
 use crate::journal::{Event, FaultStep};
@@ -134,7 +134,7 @@ impl HttpFaults {
             (None, _) => interceptor.send(event(&body)).await,
             (Some(responder), Failure::Status(_)) => {
                 let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("text/plain"))]);
-                _ = responder.send(buffered_response(status, headers, body.into()));
+                _ = responder.send(TapResponse::Injected.mark(buffered_response(status, headers, body.into())));
             }
             (Some(responder), Failure::Error(_)) => {
                 _ = responder.send(json_response(StatusCode::from_u16(status).unwrap_or(StatusCode::OK), body));

@@ -17,7 +17,7 @@ use super::legacy_sse::LegacyStreams;
 use super::origins::Origins;
 use super::own_messages::OwnMessages;
 use super::recording::ExchangeRecorder;
-use super::response::{Responder, end_to_end};
+use super::response::{Responder, TapResponse, end_to_end};
 use super::sse_rewriter::SseRewriter;
 use crate::engine::Caller;
 use crate::journal::{Event, ExchangeEnding, ExchangeId, FaultTarget, Frame, HttpRequest};
@@ -86,10 +86,15 @@ impl Forwarder {
         exchange
     }
 
-    pub async fn forward(self: Rc<Self>, request: Request, responder: Responder, injection: Option<Rc<Injection>>) {
+    pub async fn forward(self: Rc<Self>, mut request: Request, responder: Responder, injection: Option<Rc<Injection>>) {
         let caller = self.clients.identify(&request);
+        let authorized = self.authorize(&mut request);
         let exchange = self.record_request(&request, caller.clone(), injection.as_deref(), |frame| Event::Send(frame));
         drop(injection);
+        if let Err(failure) = authorized {
+            let end = report_failure(responder, failure, &request.url);
+            return self.recording.log(exchange, |log| log.end(end));
+        }
         let (cancel, cancelled) = oneshot::channel();
         self.open
             .borrow_mut()
@@ -98,6 +103,15 @@ impl Forwarder {
         self.open.borrow_mut().remove(&exchange);
         self.streams.close(exchange);
         self.recording.log(exchange, |log| log.end(end));
+    }
+
+    /// Adds a bridge's own credentials to a request.
+    fn authorize(&self, request: &mut Request) -> Result<(), Failure> {
+        let Some(credentials) = self.recording.credentials() else { return Ok(()) };
+        if let Some(session_header) = &credentials.session_header {
+            request.headers.insert(&session_header.header, session_header.shared.clone());
+        }
+        credentials.authorize(request).map_err(|problem| Failure::Unsent(problem.to_string()))
     }
 
     /// Dropping the request or its reply closes the connection, which passes a disconnect upstream.
@@ -114,6 +128,8 @@ impl Forwarder {
         let is_unrelated = self.origins.is_unrelated(&request);
         let purpose = Purpose::of(&request);
         let client = self.origins.client_for(&url);
+        let credentials = self.recording.credentials();
+        let credential_id = credentials.and_then(|credentials| credentials.id_in(&request.headers));
         let get_url = (request.method == Method::GET).then(|| url.clone());
         let stopped = |how: ExchangeEnding| if gate.seal() { ExchangeEnd::stalled() } else { ExchangeEnd::new(how) };
         let sent = tokio::select! {
@@ -129,6 +145,9 @@ impl Forwarder {
             Err(failure) => return report_failure(responder, failure, &url),
         };
 
+        if let Some(credentials) = credentials {
+            credentials.handle_response(reply.status(), reply.headers(), credential_id.as_ref());
+        }
         let status = reply.status().as_u16();
         self.recording.log(exchange, |log| log.response(&reply));
         if !is_unrelated {
@@ -223,7 +242,9 @@ fn report_failure(responder: Responder, failure: Failure, url: &Url) -> Exchange
     };
     if let (ExchangeEnding::Unsent | ExchangeEnding::Refused, Some(reason)) = (end.how, &end.reason) {
         let body = serde_json::json!({"error": format!("indoubt: {reason}")});
-        _ = responder.send(json_response(StatusCode::BAD_GATEWAY, body.to_string()));
+        _ = responder.send(
+            TapResponse::Unreachable(reason.clone()).mark(json_response(StatusCode::BAD_GATEWAY, body.to_string())),
+        );
     }
     end
 }

@@ -16,7 +16,7 @@ use super::legacy_sse::LegacyStreams;
 use super::links::{LinkLender, is_modern};
 use super::origins::Origins;
 use super::recording::ExchangeRecorder;
-use super::response::{MAX_NOTICES, Responder, ResponseSink, end_to_end, is_delivered};
+use super::response::{MAX_NOTICES, Responder, ResponseSink, TapResponse, end_to_end, is_delivered};
 use super::server_response::{Head, ServerResponse};
 use super::suspect_sessions::SuspectSessions;
 use crate::engine::guard::{self, GuardResponse};
@@ -116,7 +116,7 @@ impl GuardedMcp {
         if let Some(expiry) = self.check_expired_session(&request).await {
             guard.requests.pending.remove(&pending);
             self.recording.record_frame(&request.body, |frame| Event::Ask(frame));
-            _ = responder.send(expiry);
+            _ = responder.send(TapResponse::NotRun.mark(expiry));
             return;
         }
         let legacy_stream = stream.map(|stream| stream.body_sender.clone());

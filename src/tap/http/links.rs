@@ -54,7 +54,8 @@ impl LinkLender {
 
         let target = self.origins.redirected(&url);
         let last_exchange = self.recording.last_exchange.clone();
-        let http = HttpTransport::new(self.origins.client.clone(), target, headers, last_exchange, None);
+        let credentials = tap_session.credentials.clone();
+        let http = HttpTransport::new(self.origins.client.clone(), target, headers, last_exchange, credentials);
         if let Some(stream) = self.streams.for_endpoint(&url) {
             http.join_stream(stream.exchange, url.clone());
         }

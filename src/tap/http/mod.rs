@@ -2,7 +2,8 @@
 //!
 //! | Type | Job |
 //! | --- | --- |
-//! | [`Proxy`] | Receives each request, and refuses what must not pass. |
+//! | [`Listener`], [`InProcessProxy`] | Receive each request, on a port or from a bridge. |
+//! | [`Proxy`] | Refuses what must not pass. |
 //! | [`HttpFaults`] | Injects a fault into a request that a rule matches. |
 //! | [`CardRewriter`] | Points an A2A card at the tap. |
 //! | [`Dispatcher`] | Gives any other request to the guard or to the server. |
@@ -20,10 +21,12 @@ mod dispatch;
 mod faults;
 mod forward;
 mod guarded;
+mod in_process;
 mod intercept;
 mod invalid_credential;
 mod legacy_sse;
 mod links;
+mod listener;
 mod origins;
 mod own_messages;
 mod proxy;
@@ -36,7 +39,6 @@ mod sse_rewriter;
 mod suspect_sessions;
 
 use std::io::Write;
-use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -62,12 +64,15 @@ use dispatch::Dispatcher;
 use faults::HttpFaults;
 use forward::Forwarder;
 use guarded::GuardedMcp;
+pub use in_process::InProcessProxy;
 use legacy_sse::LegacyStreams;
 use links::LinkLender;
+use listener::Listener;
 use origins::Origins;
 use own_messages::OwnMessages;
 use proxy::Proxy;
 use recording::ExchangeRecorder;
+pub use response::TapResponse;
 use suspect_sessions::SuspectSessions;
 
 /// Serves until it is interrupted.
@@ -97,8 +102,9 @@ pub fn serve_http(
             warn("This address is not loopback, so anyone who can reach it can reach the server through it.");
         }
         let origins = Rc::new(Origins::new(setup.clone(), to, client));
-        let proxy = assemble(&setup, tap_session.clone(), guard.clone(), faults.clone(), origins, bound.ip(), allowed);
-        server::accept(listener, interruption, move |request| proxy.clone().respond(request)).await;
+        let proxy = assemble(&setup, tap_session.clone(), guard.clone(), faults.clone(), origins);
+        let handler = Rc::new(Listener { bound: bound.ip(), allowed, proxy });
+        server::accept(listener, interruption, move |request| handler.clone().respond(request)).await;
         if let Some(guard) = &guard {
             guard.requests.abandon_all();
         }
@@ -120,15 +126,13 @@ fn assemble(
     guard: Option<Rc<Guard>>,
     injector: Arc<Injector>,
     origins: Rc<Origins>,
-    bound: IpAddr,
-    allowed: Allowlist,
-) -> Rc<Proxy> {
+) -> Proxy {
     let ids = OwnIds::new();
     let is_guard = guard.is_some();
     let streams = Rc::new(LegacyStreams::default());
     let recording = Rc::new(ExchangeRecorder::new(session.clone(), origins.clone()));
     let hasher = CallerHasher::new(&setup.loader.home);
-    let clients = Rc::new(Clients::new(hasher, ids.prefix.clone(), origins.clone(), streams.clone()));
+    let clients = Rc::new(Clients::new(hasher, ids.prefix.clone(), origins.clone(), streams.clone(), session.clone()));
     let links = Rc::new(LinkLender {
         recording: recording.clone(),
         origins: origins.clone(),
@@ -176,9 +180,9 @@ fn assemble(
         injector,
         dispatcher: dispatcher.clone(),
         forwarder,
-        clients,
+        clients: clients.clone(),
         recording: recording.clone(),
         is_guard,
     });
-    Rc::new(Proxy { setup: setup.clone(), bound, allowed, recording, origins, streams, faults, cards, dispatcher })
+    Proxy { setup: setup.clone(), recording, origins, streams, clients, faults, cards, dispatcher }
 }

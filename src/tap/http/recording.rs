@@ -9,8 +9,8 @@ use super::origins::Origins;
 use crate::journal::{self, Event, ExchangeId, Frame, LinkId};
 use crate::net::http::Request;
 use crate::net::server::{Body, json_response};
-use crate::runtime::Recorder;
 use crate::runtime::exchange::ExchangeLog;
+use crate::runtime::{Credentials, Recorder};
 use crate::secrets::{Secrets, redact};
 use crate::tap::reply;
 use crate::tap::session::TapSession;
@@ -27,6 +27,11 @@ pub struct ExchangeRecorder {
 impl ExchangeRecorder {
     pub fn new(session: Option<Rc<TapSession>>, origins: Rc<Origins>) -> ExchangeRecorder {
         ExchangeRecorder { session, origins, last_exchange: Rc::default(), has_warned: Cell::default() }
+    }
+
+    /// The credentials that the tap adds to each request, if it is a bridge.
+    pub fn credentials(&self) -> Option<&Rc<Credentials>> {
+        self.session.as_ref()?.credentials.as_ref()
     }
 
     pub fn next_exchange(&self) -> ExchangeId {

@@ -1,5 +1,7 @@
 //! A peer's `require_user`, applied to the tokens that a tapped client brings.
 
+use hyper::HeaderMap;
+
 use crate::journal::Principal;
 use crate::net::http::Request;
 use crate::net::oauth;
@@ -16,15 +18,15 @@ pub enum NotAUser {
     NoToken,
 }
 
-/// Refuses a request that does not speak for a user.
+/// Refuses a request that, with the `headers` that it will be sent with, does not speak for a user.
 ///
 /// A request with no credential passes unless it may be a write, since the server's 401 is what makes a client log in.
-pub fn check(request: &Request) -> Result<(), NotAUser> {
+pub fn check(request: &Request, headers: &HeaderMap) -> Result<(), NotAUser> {
     let may_write = || {
         ambiguous_requests::mentions_a_write(&request.body)
             || ambiguous_requests::is_like_a_send_path(request.url.path())
     };
-    match oauth::identity(&request.headers).map(|identity| identity.kind) {
+    match oauth::identity(headers).map(|identity| identity.kind) {
         Some(Principal::User) => Ok(()),
         Some(Principal::Workload) => Err(NotAUser::Workload),
         Some(Principal::Unknown) => Err(NotAUser::UnknownPrincipal),

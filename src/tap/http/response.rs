@@ -32,6 +32,24 @@ const HOP_BY_HOP: [&str; 8] = [
 /// Dropping it without a response breaks the client's connection, as the server broke ours.
 pub type Responder = oneshot::Sender<Response<Body>>;
 
+/// An extension of a response whose status is not the server's answer to the request. Only a bridge can see it.
+#[derive(Clone, PartialEq, Eq)]
+pub enum TapResponse {
+    /// The request did not reach the server, for this reason.
+    Unreachable(String),
+    /// The request did not run. The status may be the server's answer to a read of the guard's own.
+    NotRun,
+    /// A fault chose the status, so it proves nothing.
+    Injected,
+}
+
+impl TapResponse {
+    pub fn mark(self, mut response: Response<Body>) -> Response<Body> {
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
 /// The client's end of an exchange. It becomes an event stream once something precedes the answer.
 pub enum ResponseSink {
     Unanswered(Responder),

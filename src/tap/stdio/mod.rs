@@ -3,7 +3,7 @@
 //! The threads in `relay` carry the bytes. Whatever needs the runtime reaches `tap` as an event.
 
 mod answer_order;
-mod chunks;
+pub(super) mod chunks;
 mod faults;
 mod relay;
 mod shutdown;
@@ -27,6 +27,7 @@ use crate::net::PipeWriter;
 use crate::platform::{self, Signal, Signals, blocking, into_file};
 use crate::runtime::{self, OwnIds};
 use faults::PendingFaults;
+pub(super) use relay::END_OF_SCRIPT;
 use relay::{Relay, RelayEvent};
 use tap::StdioTap;
 

@@ -24,7 +24,7 @@ use crate::tap::faults::{Failure, decode_lenient, error_response};
 use crate::tap::warnings::warn_recording_failed;
 
 /// A script closes its input this soon after its last line. A client that gives up or quits takes longer.
-const END_OF_SCRIPT: Duration = Duration::from_millis(25);
+pub const END_OF_SCRIPT: Duration = Duration::from_millis(25);
 /// A longer line of stderr is recorded in pieces.
 const MAX_STDERR_LINE_BYTES: usize = 1 << 20;
 

@@ -343,7 +343,8 @@ fn a_call_that_a_script_may_have_left_open_is_in_doubt() {
             .codex("response_item", json!({"type": "custom_tool_call", "call_id": "a", "name": "exec", "input": code}))
             .codex("event_msg", json!({"type": "item_completed", "item": item}))
             .codex("response_item", json!({"type": "custom_tool_call_output", "call_id": "a", "output": output}));
-        let later = |lines: Lines, id: i32| lines.codex_call(&id.to_string(), "exec", json!({"input": id}), "Script completed");
+        let later =
+            |lines: Lines, id: i32| lines.codex_call(&id.to_string(), "exec", json!({"input": id}), "Script completed");
         (0..300).fold(lines, later).save(&home, "t.jsonl");
         let rows = home.run("calls t.jsonl").exits(0).rows();
         let in_doubt = rows.iter().filter(|call| call["name"] == "charge" && call["state"] == "in_doubt");
@@ -397,7 +398,9 @@ fn an_opencode_row_is_read_from_a_blob_and_counts_as_damage_if_it_is_cut() {
 fn a_codex_subagent_is_read_without_its_spawning_call_and_under_an_archived_parent() {
     let home = home();
     let [parent, child] = ["1", "2"].map(|digit| digit.repeat(36));
-    Lines::new().codex("session_meta", json!({"id": parent})).save(&home, format!(".codex/archived_sessions/rollout-{parent}.jsonl"));
+    Lines::new()
+        .codex("session_meta", json!({"id": parent}))
+        .save(&home, format!(".codex/archived_sessions/rollout-{parent}.jsonl"));
     Lines::new()
         .codex("session_meta", json!({"id": child, "parent_thread_id": parent}))
         .codex_call("b", "exec_command", json!({"cmd": POST}), "Process exited with code 28\nOutput:\n")

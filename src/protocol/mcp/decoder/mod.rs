@@ -14,6 +14,7 @@ use super::pending::{Id, Kind, Pending, Request, RequestKey};
 use super::server::MODERN;
 use super::task::{Op, Status};
 use super::{CancelReason, ClientChannel, ClientInfo, ParsedRequest, Preparsed, SESSION_HEADER, Tool};
+use crate::config::clients::ClientTransport;
 use crate::engine::{
     AbandonReason, CallEvent, CallIndex, Cause, MessageRef, Outcome, Question, RecordRef, TaskId, Time,
 };
@@ -110,6 +111,8 @@ pub struct Decoder {
     is_version_rejected: bool,
     /// The link stands for an agent's own tools, in an imported trace.
     pub is_built_in: bool,
+    /// The link is a bridge's, so its client is on stdio although its frames are HTTP's.
+    pub is_bridged: bool,
     /// The tools that the server has listed since it last announced a change.
     listed: hashbrown::HashSet<Box<str>>,
     signals: Vec<Signal>,
@@ -122,7 +125,8 @@ impl Decoder {
 
     /// The client that has introduced itself on a channel.
     pub fn client_on(&self, channel: &ClientChannel) -> ClientInfo {
-        self.handshakes.client_on(channel)
+        let client = self.handshakes.client_on(channel);
+        if self.is_bridged { ClientInfo { transport: ClientTransport::Stdio, ..client } } else { client }
     }
 
     /// The call whose request went out on this exchange, while that is without its answer.

@@ -53,6 +53,7 @@ impl ProtocolDecoder for McpDecoder {
         let peer = context.peers.on_link(link);
         if matches!(event, Event::Send(_) | Event::Observed(_)) {
             decoder.is_built_in = context.peers.protocol_of(peer) == Some(PeerProtocol::BuiltIn);
+            decoder.is_bridged = context.peers.find(peer).is_some_and(|peer| peer.record.remote.is_some());
         }
         let record = context.records.latest();
         let mut sender = Callers::default();

@@ -1,0 +1,42 @@
+//! Receives a request on the tap's port, and hands it to the proxy if its sender may use that.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use hyper::body::Incoming;
+use hyper::{Response, header};
+use tokio::sync::oneshot;
+
+use super::proxy::Proxy;
+use super::response::end_to_end;
+use crate::net::http::Request;
+use crate::net::origin_check::Allowlist;
+use crate::net::server::{self, Body, json_response};
+use crate::protocol::mcp::Id;
+use crate::tap::reply;
+
+pub struct Listener {
+    /// The address that the tap listens on.
+    pub bound: IpAddr,
+    pub allowed: Allowlist,
+    pub proxy: Proxy,
+}
+
+impl Listener {
+    /// The work is done in a task of its own, which learns that the client has gone when this future is dropped.
+    pub async fn respond(
+        self: Rc<Listener>,
+        request: hyper::Request<Incoming>,
+    ) -> Result<Response<Body>, oneshot::error::RecvError> {
+        let (parts, body) = match server::read_request(request, &self.allowed, self.bound).await {
+            Ok(request) => request,
+            Err(refused) => {
+                return Ok(json_response(refused.status(), reply::error(&Id::null(), -32600, &refused.to_string())));
+            }
+        };
+        let host = parts.headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default().to_owned();
+        let url = self.proxy.origins.resolve(&parts.uri);
+        let request = Request { method: parts.method, url, headers: end_to_end(parts.headers), body };
+        self.proxy.serve(request, host).await
+    }
+}
