@@ -8,6 +8,7 @@ mod harness;
 mod hook;
 mod import;
 mod journal;
+mod lookup;
 mod net;
 mod platform;
 mod protocol;

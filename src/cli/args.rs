@@ -23,6 +23,7 @@ use super::commands::serve::ServeArgs;
 use super::commands::sessions::{PruneArgs, SessionsArgs};
 use super::commands::tap::{FAULT_EXAMPLES, FaultArgs, TapArgs};
 use super::commands::trust;
+use super::commands::verify::{self, VerifyArgs};
 use super::commands::wrap::{EditArgs, WrapArgs};
 use super::flags::{CallTargetArgs, LimitArgs, RecordedCallArgs};
 use super::inputs::InputArgs;
@@ -253,14 +254,9 @@ pub enum Command {
         #[arg(long)]
         wire: bool,
     },
-    /// Look for a call's effect with its tool's verify rule, and send nothing else
-    #[command(after_help = "Example:\n  indoubt verify k3f9")]
-    Verify {
-        #[command(flatten)]
-        target: CallTargetArgs,
-        #[command(flatten)]
-        limits: LimitArgs,
-    },
+    /// Look for a call's effect with its verify rule, or with a read that you choose
+    #[command(after_help = verify::EXAMPLES)]
+    Verify(VerifyArgs),
     /// Send a call again with the same key, once that is known to be safe
     #[command(after_help = "Example:\n  indoubt retry k3f9")]
     Retry {

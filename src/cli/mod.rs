@@ -16,6 +16,7 @@ mod inputs;
 mod lines;
 mod log;
 mod login_prompt;
+mod lookup;
 mod orphans;
 mod otlp;
 mod outcome;
@@ -44,7 +45,7 @@ use clap::error::ErrorKind;
 use commands::breakpoints::ResumeMode;
 use commands::{
     agent, approve, breakpoints, call, calls, cancel, check, diff, doctor, export, hook, login, man, peers, probe,
-    replay, resources, retry, run, save, send, serve, sessions, show, stats, tap, trust, wrap,
+    replay, resources, retry, run, save, send, serve, sessions, show, stats, tap, trust, verify, wrap,
 };
 use context::Context;
 use exit::Exit;
@@ -188,7 +189,7 @@ async fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Export(args) => export::export(context, args),
         Command::Prune(args) => sessions::prune(context, &args),
         Command::Call(args) => call::call(context, args).await,
-        Command::Verify { target, limits } => retry::verify(context, target, limits).await,
+        Command::Verify(args) => verify::verify(context, args).await,
         Command::Retry { target, force, yes, limits, answers } => {
             let goal = if force { Goal::Force } else { Goal::Complete };
             retry::retry(context, target, goal, approval(yes), answers, limits).await

@@ -1,7 +1,6 @@
 //! One call, printed for a person.
 
 use std::fmt::Display;
-use std::path::Path;
 
 use anyhow::Result;
 
@@ -12,8 +11,8 @@ use crate::engine::{Call, Flag, State, StopReason, Task};
 use crate::protocol::mcp::elicitation::InputRequests;
 use crate::replay::side_by_side::{LineKind, LinkedStories, SEPARATOR};
 use crate::session::{
-    CallStory, NextAction, Report, Session, StoryField, SuggestedAction, identity_lines, next_actions,
-    timeline_entries, verify_suggestion,
+    CallStory, NextAction, Report, Session, StoryField, SuggestedAction, identity_lines, next_actions, suggest_lookup,
+    timeline_entries,
 };
 use crate::util::text::{duration, sanitize, sanitize_lines, truncate};
 use crate::util::{commands, json};
@@ -124,10 +123,8 @@ pub fn print_story(
         out.line(format!("\n{heading}\n{}", sanitize_lines(&edit.readable())));
     }
 
-    if call.state() == State::InDoubt {
-        print_verify_suggestion(context, session, call);
-    }
-    let actions = if detail == Detail::Full { next_actions(call) } else { actions_after_exit(call) };
+    let mut actions = Vec::from_iter(suggest_lookup(session, call));
+    actions.extend(if detail == Detail::Full { next_actions(call) } else { actions_after_exit(call) });
     if !actions.is_empty() {
         out.line("");
     }
@@ -210,20 +207,6 @@ fn pending_requests(session: &Session, call: &Call) -> Result<Option<InputReques
         None => None,
     };
     Ok(question.map(|question| session.questions().input_requests(call, question)).transpose()?)
-}
-
-fn print_verify_suggestion(context: &Context, session: &Session, call: &Call) {
-    let Some(suggestion) = verify_suggestion(session, call) else { return };
-    let loader = &context.runtime.loader;
-    let config = loader.load().unwrap_or_default();
-    let peer =
-        if session.state.is_tap { config.find_trusted(&call.target.peer) } else { config.find(&call.target.peer) };
-    let file = peer.and_then(|peer| peer.origin.file()).map_or_else(|| loader.user_file(), Path::to_owned);
-    let introduction = format!("{}\n  Add this to {}:", sanitize(&suggestion.introduction()), file.display());
-    context.out.line(format!("\n  {}", sanitize_lines(&introduction)));
-    for line in suggestion.config.lines() {
-        context.out.line(format!("    {}", paint(DIM, sanitize(line))));
-    }
 }
 
 /// The next actions that remain once this command has closed its connection, after which a tool call cannot be

@@ -26,7 +26,7 @@ use crate::secrets::mask::Reveal;
 pub use present::next_actions::{NextAction, SuggestedAction, next_actions};
 pub use present::report::Report;
 pub use present::story::{CallStory, StoryField};
-pub use present::suggest::{VerifySuggestion, verify_suggestion};
+pub use present::suggest::{NoPeerToRead, check_peer_is_readable, could_be_looked_up, suggest_lookup};
 pub use present::timeline_entries::{Severity, TimelineEntry, timeline_entries};
 pub use present::waterfall::{Activity, Lane, Waterfall};
 pub use present::wire::{Direction, WireLine, wire_line, wire_text};

@@ -1,9 +1,9 @@
 //! Decides which commands apply to one call, and builds the requests for them.
 
-use crate::engine::Call;
 use crate::engine::actions::{ActionKind, SessionAccess, is_offered};
+use crate::engine::{Call, CallKind};
 use crate::runtime::Action;
-use crate::session::{CallProtocol, CallRef, Session, verify_suggestion};
+use crate::session::{CallProtocol, CallRef, Session, check_peer_is_readable};
 use crate::tui::effect::Effect;
 use crate::tui::feedback::Feedback;
 use crate::tui::keymap::{Command, Group, binding};
@@ -58,6 +58,12 @@ impl<'a> CallActions<'a> {
         if self.would_run_own_tool(command) {
             return "This is one of the agent's own tools, which only the agent can run.".into();
         }
+        if command == Command::Verify
+            && call.kind() == CallKind::Tool
+            && let Err(reason) = check_peer_is_readable(session, call)
+        {
+            return format!("It {reason}.");
+        }
         if self.sessions.store.own_session_path(session.path()).is_none() {
             return "This recording is not one of your own sessions, so it can only be read and replayed.".into();
         }
@@ -109,11 +115,6 @@ impl<'a> CallActions<'a> {
         let mut call_refs = self.sessions.timeline.cancellable(self.call_ref);
         call_refs.retain(|call_ref| self.sessions.is_in_own_store(*call_ref));
         if call_refs == [self.call_ref] { Vec::new() } else { call_refs }
-    }
-
-    /// A verify rule for the user's config to start from.
-    pub fn suggested_rule(&self) -> Option<String> {
-        Some(verify_suggestion(self.session, self.call)?.config)
     }
 }
 

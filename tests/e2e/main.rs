@@ -7,6 +7,7 @@ mod cli;
 mod config;
 mod harness;
 mod hook;
+mod lookup;
 mod net;
 mod protocol;
 mod replay;

@@ -29,4 +29,5 @@ pub mod show;
 pub mod stats;
 pub mod tap;
 pub mod trust;
+pub mod verify;
 pub mod wrap;

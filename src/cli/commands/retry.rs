@@ -1,4 +1,6 @@
-//! `retry`, `verify`, `attach` and `answer`: runs the engine again on an existing call.
+//! `retry`, `attach` and `answer`: runs the engine again on an existing call.
+
+use std::pin::Pin;
 
 use anyhow::{Context as _, Result, bail};
 
@@ -10,7 +12,8 @@ use crate::cli::follow::watch;
 use crate::cli::outcome::{approval_by_asking, report_outcome};
 use crate::cli::output;
 use crate::engine::{Approval, Goal, State};
-use crate::runtime::{self, Action, Limits};
+use crate::runtime::{self, Action, ActionReply, Limits};
+use crate::session::CallLocator;
 
 pub async fn retry(
     context: &Context,
@@ -22,10 +25,6 @@ pub async fn retry(
 ) -> Result<Exit> {
     context.expect_questions(answers)?;
     run_engine(context, target, goal, approval, limits).await
-}
-
-pub async fn verify(context: &Context, target: CallTargetArgs, limits: LimitArgs) -> Result<Exit> {
-    run_engine(context, target, Goal::Verify, approval_by_asking(), limits).await
 }
 
 pub async fn attach(context: &Context, target: CallTargetArgs, answers: AnswerArgs, limits: LimitArgs) -> Result<Exit> {
@@ -41,32 +40,52 @@ async fn run_engine(
     approval: Approval,
     limits: LimitArgs,
 ) -> Result<Exit> {
-    let limits = Limits { is_attended: context.runtime.is_attended.get(), ..limits.into() };
     let interruption = std::pin::pin!(runtime::wait_for_interrupt());
-    let mut locator = context.runtime.store.find(&target.call)?;
-    // The operator's statement that the account is the same has to be recorded, even for a pruned call.
-    if goal == Goal::Verify && target.against.is_some() {
-        locator = context.runtime.store.unprune(locator)?;
-    }
+    let locator = context.runtime.store.find(&target.call)?;
+    start(context, locator, target.against, goal, approval, limits).await?.finish(context, interruption).await
+}
+
+/// An engine run that has been asked for.
+pub struct Run {
+    pub reply: ActionReply,
+    locator: CallLocator,
+    goal: Goal,
+    approval: Approval,
+    attempts_before: usize,
+    needed_input: bool,
+}
+
+pub async fn start(
+    context: &Context,
+    locator: CallLocator,
+    against: Option<String>,
+    goal: Goal,
+    approval: Approval,
+    limits: LimitArgs,
+) -> Result<Run> {
+    let limits = Limits { is_attended: context.runtime.is_attended.get(), ..limits.into() };
     let (attempts_before, needed_input) =
         context.runtime.read_call(&locator, |_, call| (call.attempts.len(), call.state() == State::NeedsInput))?;
-    let reply = context
-        .runtime
-        .act(&locator, attempts_before, Action::Order { goal, approval, limits, against: target.against })
-        .await?;
-    if !reply.summary.is_empty() && !needed_input {
-        // The story of a doubt goes on to suggest a rule, so the advice would be printed twice.
-        let story_follows =
-            !context.out.is_json && context.runtime.read_call(&locator, |_, call| call.state() == State::InDoubt)?;
-        output::note(&if story_follows { reply.summary } else { reply.to_string() });
+    let reply =
+        context.runtime.act(&locator, attempts_before, Action::Order { goal, approval, limits, against }).await?;
+    Ok(Run { reply, locator, goal, approval, attempts_before, needed_input })
+}
+
+impl Run {
+    /// Waits for the run, and prints the outcome.
+    pub async fn finish(self, context: &Context, interruption: Pin<&mut impl Future<Output = ()>>) -> Result<Exit> {
+        let Run { reply, locator, goal, approval, attempts_before, needed_input } = self;
+        if !reply.summary.is_empty() && !needed_input {
+            output::note(&reply.to_string());
+        }
+        let watched = watch(context, &locator, approval, interruption).await?;
+        let call = watched.session.call(locator.call).context("the call is no longer in its recording")?;
+        if goal == Goal::Complete && !needed_input && call.attempts.len() == attempts_before && call.runs().max > 0 {
+            let reason = if call.state() == State::Done { "it ran" } else { "it may have run" };
+            output::note(&format!("Not sent again, because {reason}. With --force it is sent, and may run twice."));
+        }
+        report_outcome(context, &watched, &locator).await
     }
-    let watched = watch(context, &locator, approval, interruption).await?;
-    let call = watched.session.call(locator.call).context("the call is no longer in its recording")?;
-    if goal == Goal::Complete && !needed_input && call.attempts.len() == attempts_before && call.runs().max > 0 {
-        let reason = if call.state() == State::Done { "it ran" } else { "it may have run" };
-        output::note(&format!("Not sent again, because {reason}. With --force it is sent, and may run twice."));
-    }
-    report_outcome(context, &watched, &locator).await
 }
 
 pub async fn answer(context: &Context, target: CallTargetArgs, args: AnswerArgs, limits: LimitArgs) -> Result<Exit> {

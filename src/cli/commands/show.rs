@@ -17,7 +17,7 @@ use crate::util::text::{cell, duration, sanitize, truncate};
 const TRACK_CELLS: usize = 40;
 
 /// The latest of the agents' own sessions that has a call with this id.
-fn find_in_agent_sessions(prefix: &str) -> Option<(Session, crate::engine::CallId)> {
+pub fn find_in_agent_sessions(prefix: &str) -> Option<(Session, crate::engine::CallId)> {
     crate::session::agent_sessions::find(drop).into_iter().rev().find_map(|found| {
         let session = Session::load(&found.path).ok()?;
         session.find(prefix).ok().map(|id| (session, id))

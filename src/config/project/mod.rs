@@ -25,7 +25,7 @@ const USER_KEYS: [&str; 4] = ["model", "mask", "otlp", "theme"];
 pub struct ProjectFile {
     /// The file in its real directory. A link is not followed, since relative paths start beside the link.
     pub path: PathBuf,
-    text: String,
+    pub(super) text: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

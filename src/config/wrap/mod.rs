@@ -8,7 +8,7 @@ mod hook_settings;
 mod hook_status;
 mod hooks;
 mod plan;
-mod save;
+pub(super) mod save;
 mod splice;
 mod taps;
 

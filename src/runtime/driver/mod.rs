@@ -26,7 +26,7 @@ use super::{arguments, breakpoints, groups};
 use crate::config::{RuleOverrides, ToolRules};
 use crate::engine::decide::{self, Command};
 use crate::engine::{
-    Call, CallId, CallIndex, Cause, Goal, PausePoint, RecordRef, RunRequest, StopReason, Task, TaskId,
+    Call, CallId, CallIndex, CallKind, Cause, Goal, PausePoint, RecordRef, RunRequest, StopReason, Task, TaskId,
 };
 use crate::journal::{
     self, AbandonRecord, Approve, Arguments, Authorize, CallOnly, Event, Intent, Note, RunRecord, Stopped, TaskNote,
@@ -356,7 +356,13 @@ impl CallDriver {
 
     /// Records an attempt that was not sent, if it would be sent as another subject. Returns whether it did.
     pub fn refuse_other_subject(&self) -> Result<bool, journal::Error> {
-        let Some(reason) = self.subject_mismatch()? else { return Ok(false) };
+        let session = self.recorder.session();
+        let own = self.call();
+        // A lookup has to be in the name of the call that it is for.
+        let parent = own.parent.filter(|_| own.kind() == CallKind::Tool).and_then(|parent| session.call(parent));
+        let call = parent.filter(|parent| parent.kind() == CallKind::Tool).unwrap_or(&own);
+        let Some(reason) = self.connection.subject_mismatch(&session, call)? else { return Ok(false) };
+        drop((session, own));
         self.record_unsent(reason)?;
         Ok(true)
     }

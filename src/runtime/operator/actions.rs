@@ -3,6 +3,7 @@
 use super::answer::answer;
 use super::approval::{approve, grant};
 use super::debugger::{Pace, resume};
+use super::lookup::{begin_read, tap_has_rule};
 use super::replay::replay_through_tap;
 use super::request::{Action, ActionReply, ActionRequest};
 use super::runs::start_run;
@@ -31,6 +32,10 @@ pub fn act(live: &LiveSession, request: ActionRequest, peer: Option<Peer>) -> Re
         Action::Order { goal, approval, limits, against } => {
             return start_run(live, index, goal, approval, limits, peer, against.as_deref());
         }
+        Action::Read { read, limits, against } => {
+            return begin_read(live, &call, read, limits, against.as_deref()).map(|id| ActionReply::new(id.into()));
+        }
+        Action::HasVerifyRule => return Ok(ActionReply::new(tap_has_rule(live, &call)?.to_string())),
         Action::Replay { arguments, approval, is_attended } => {
             return replay_through_tap(live, &call, arguments, approval, is_attended)
                 .map(|id| ActionReply::new(id.into()));

@@ -4,6 +4,7 @@ pub mod actions;
 mod answer;
 mod approval;
 pub mod debugger;
+pub mod lookup;
 pub mod replay;
 pub mod request;
 pub mod resolve_peer;

@@ -47,6 +47,14 @@ pub enum Action {
         limits: Limits,
         against: Option<String>,
     },
+    /// Makes a read of the call's peer as the call's own caller. The reply is the read's id.
+    Read {
+        read: OperatorRead,
+        limits: Limits,
+        against: Option<String>,
+    },
+    /// Asks whether the call's live tap has a verify rule for its tool. The reply is `true` or `false`.
+    HasVerifyRule,
     Cancel,
     /// Cancels a send's tasks, or only the task whose id starts with `only`.
     CancelTasks {
@@ -98,6 +106,16 @@ pub enum Action {
     },
 }
 
+/// A read with which an operator looks for a call's effect.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OperatorRead {
+    /// One page of the peer's tools.
+    ToolList { cursor: Option<String> },
+    /// A call of a tool that is known to be a read.
+    Tool { name: String, arguments: Object },
+}
+
 impl Action {
     pub fn order(goal: Goal, approval: Approval) -> Action {
         Action::Order { goal, approval, limits: Limits::default(), against: None }
@@ -118,6 +136,7 @@ impl ActionRequest {
     pub(super) fn kind(&self) -> ActionKind {
         match &self.action {
             Action::Order { goal, .. } => ActionKind::run(*goal, self.attempts),
+            Action::Read { .. } | Action::HasVerifyRule => ActionKind::Verify,
             Action::Cancel | Action::CancelTasks { only: None, .. } => ActionKind::Cancel,
             Action::CancelTasks { only: Some(_), .. } => ActionKind::CancelOneTask,
             Action::HandOn { .. } => ActionKind::TransferTask,
@@ -160,7 +179,7 @@ pub enum SessionCommand {
 pub struct ActionReply {
     /// One line, which is empty if an order has started and there is nothing to say yet.
     pub summary: String,
-    /// How to get a verify rule, after an order to verify a call that has none.
+    /// Present after an order to verify a call that has no rule, if one of its peer's reads may show its effect.
     pub rule_advice: Option<String>,
 }
 

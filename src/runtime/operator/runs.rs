@@ -18,7 +18,7 @@ use crate::runtime::live_session::LiveSession;
 use crate::runtime::peer::connection::Connection;
 use crate::runtime::recording::withheld;
 use crate::secrets::mask::Reveal;
-use crate::session::{VerifySuggestion, verify_suggestion};
+use crate::session::{Session, could_be_looked_up};
 
 /// Starts an engine run for an idle call. Returns advice for the operator if there is nothing to run.
 pub fn start_run(
@@ -50,7 +50,7 @@ pub fn start_run(
     let is_read = call.kind() == CallKind::Fetch;
     let mut rules = if is_read { peer.setup_rules(&overrides) } else { peer.rules(&call.target.name, &overrides) };
     if goal == Goal::Verify && rules.rules.verify.is_none() && !call.has_tasks() {
-        return Ok(missing_rule_advice(&call, &peer, verify_suggestion(&recorder.session(), &call)));
+        return Ok(missing_rule_advice(&recorder.session(), &call, &peer));
     }
     rules.rules.keep_client_of(&call.rules);
     rules.rules.block_for = call.rules.block_for;
@@ -78,7 +78,7 @@ pub fn start_run(
 }
 
 /// The connection for a new run: the tap's own, unless the operator has chosen a peer.
-fn connection_for(
+pub(super) fn connection_for(
     live: &LiveSession,
     call: &Call,
     goal: Goal,
@@ -122,13 +122,11 @@ pub fn standing_approval(call: &Call) -> ApprovalPolicy {
     if call.client_requests().is_empty() && call.approved().is_some() { Default::default() } else { call.rules.approve }
 }
 
-fn missing_rule_advice(call: &Call, peer: &Peer, suggestion: Option<VerifySuggestion>) -> ActionReply {
+fn missing_rule_advice(session: &Session, call: &Call, peer: &Peer) -> ActionReply {
     if call.runs().is_exact() {
         return ActionReply::default();
     }
-    let summary = format!("{} has no verify rule, so there is nothing to look with.", call.target.name);
-    let file = peer.origin.file().map_or("your config".into(), |file| file.display().to_string());
-    let suggestion = suggestion
-        .map(|suggestion| format!("{} Add this to {file}:\n\n{}", suggestion.introduction(), suggestion.config));
-    ActionReply { summary, rule_advice: peer.limits.notice.clone().or(suggestion) }
+    let summary = format!("{} has no verify rule.", call.target.name);
+    let advice = || peer.limits.notice.clone().unwrap_or_else(|| "One of its peer's reads may show its effect.".into());
+    ActionReply { summary, rule_advice: could_be_looked_up(session, call).then(advice) }
 }

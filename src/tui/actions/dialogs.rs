@@ -23,8 +23,8 @@ pub fn press(mut dialog: Dialog, key: KeyEvent, feedback: &mut Feedback) -> Opti
         Effect::Copy(text) => feedback.copy(text),
         effect => {
             feedback.effects.push(effect);
-            // If a form opened this dialog, the form has now been sent.
-            feedback.overlays.pop_if(|beneath| matches!(beneath, Overlay::Form(_)));
+            // If a form or a lookup's result opened this dialog, that has now been acted on.
+            feedback.overlays.pop_if(|beneath| matches!(beneath, Overlay::Form(_) | Overlay::Places(_)));
         }
     }
     None

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use super::resources;
 use super::rivals::{NewWrite, Rival};
+use super::{lookup, resources};
 use crate::config::{Peer, RuleOverrides};
 use crate::engine::{Approval, TaskId};
 use crate::protocol::a2a::SEND_NAME;
@@ -18,6 +18,7 @@ use crate::tui::overlays::form::Purpose;
 use crate::tui::sessions::OpenSessions;
 use crate::tui::shared::Shared;
 use crate::tui::worker::harness::HarnessJob;
+use crate::tui::worker::lookup::LookupRequest;
 use crate::tui::worker::request::Request;
 use crate::util::json::Object;
 
@@ -57,6 +58,9 @@ fn try_send(
             feedback.request(Request::Fetch(peer.clone(), resources::entry_request(entry, arguments)?));
         }
         Purpose::Read(peer) => feedback.request(Request::Fetch(peer.clone(), resources::uri_request(&arguments))),
+        Purpose::Lookup { call, tool } => {
+            lookup::request(call.clone(), LookupRequest::Read { tool: tool.clone(), arguments }, feedback);
+        }
         Purpose::Approve(call_ref) => actions(call_ref).act(Action::Approve { arguments: Some(arguments) }, feedback),
         Purpose::Resume(call_ref) => resume_with(actions(call_ref), Edit::Arguments(arguments), feedback),
         Purpose::Result(call_ref) => {

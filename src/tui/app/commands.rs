@@ -5,7 +5,7 @@ use std::path::Path;
 use super::App;
 use crate::session::Severity;
 use crate::tui::actions::{
-    calls, debugger, findings, harness, login, peers, quit, recordings, resources, tasks, trust, verify_rule,
+    calls, debugger, findings, harness, login, lookup, peers, quit, recordings, resources, tasks, trust,
 };
 use crate::tui::call_actions::is_about_files;
 use crate::tui::effect::Effect;
@@ -80,7 +80,6 @@ impl App<'_> {
                     feedback.copy(text);
                 }
             }
-            Command::CopyRule => verify_rule::copy(panes.selected(shared), &shared.sessions, feedback),
             Command::CopyKey => {
                 if let Some(key) = panes.selected(shared).and_then(|call_ref| shared.get(call_ref).1.key.as_ref()) {
                     feedback.copy(key.as_str().to_owned());
@@ -145,6 +144,7 @@ impl App<'_> {
                 Ok(theme) => shared.theme = theme,
                 Err(error) => feedback.open_notice("That theme has a mistake", error),
             },
+            Choice::Read(call, read) => feedback.open_form(lookup::form(call, *read)),
             Choice::Session(path) => self.show_session(&path),
             Choice::AgentSession(path) => self.show_agent_session(&path),
         }

@@ -6,7 +6,7 @@ use crossterm::event::{Event, KeyEvent, KeyEventKind, MouseButton, MouseEvent, M
 use ratatui::layout::Position;
 
 use super::App;
-use crate::tui::actions::{dialogs, forms, prompts};
+use crate::tui::actions::{dialogs, forms, lookup, prompts};
 use crate::tui::hits::Hit;
 use crate::tui::keymap::{self, Command, KeyContext, Motion, Travel};
 use crate::tui::overlays::Overlay;
@@ -55,6 +55,10 @@ impl App<'_> {
                     None
                 }
                 PickerState::Closed => None,
+            },
+            Overlay::Places(list) => match keymap::command(key, KeyContext::Main) {
+                Some(command) => lookup::run(list, command, shared, feedback).map(Overlay::Places),
+                None => Some(Overlay::Places(list)),
             },
             reader => dialogs::press_in_reader(reader, key, &shared.loader, feedback),
         };
@@ -140,6 +144,16 @@ impl App<'_> {
             (Some(Overlay::Form(mut form)), Hit::OverlayRow(row)) => {
                 form.cursor.at = row;
                 feedback.open(Overlay::Form(form));
+            }
+            (Some(Overlay::Places(mut list)), Hit::OverlayRow(row)) => {
+                list.cursor.at = row;
+                feedback.open(Overlay::Places(list));
+            }
+            (Some(Overlay::Places(list)), Hit::Command(command)) => {
+                let depth = feedback.overlays.len();
+                if let Some(list) = lookup::run(list, command, shared, feedback) {
+                    feedback.overlays.insert(depth, Overlay::Places(list));
+                }
             }
             (Some(_), Hit::Command(Command::Back)) => {}
             (Some(overlay), _) => feedback.open(overlay),

@@ -3,12 +3,13 @@
 use super::App;
 use crate::runtime::{Action, ActionReply};
 use crate::session::{CallLocator, Severity};
-use crate::tui::actions::{harness, login, recordings, verify_rule};
+use crate::tui::actions::{harness, login, lookup, recordings};
 use crate::tui::keymap::Travel;
 use crate::tui::notifications::outcomes::PendingOutcome;
 use crate::tui::overlays::Overlay;
 use crate::tui::overlays::report::Report;
 use crate::tui::sessions::ConversationRef;
+use crate::tui::worker::lookup::LookupRequest;
 use crate::tui::worker::reply::Reply;
 
 impl App<'_> {
@@ -28,6 +29,7 @@ impl App<'_> {
             Reply::Acted { locator, attempts, action, message } => {
                 self.handle_acted(locator, attempts, &action, message);
             }
+            Reply::Lookup(call, reply) => lookup::handle_reply(call, reply, shared, feedback),
             Reply::ToolsListed { peer, dropped } => panes.views.catalog.finish_listing_tools(&peer, dropped),
             Reply::ResourcesListed { peer, problem } => panes.views.catalog.finish_listing_resources(&peer, problem),
             Reply::Completed { entry, start, values } => completion.finish(&entry, &start, &values, feedback),
@@ -86,7 +88,7 @@ impl App<'_> {
                 outcomes.add(PendingOutcome { locator, attempts, goal: None });
             }
             _ if message.rule_advice.is_some() => {
-                feedback.open_dialog(verify_rule::offer(&locator, message.to_string(), &shared.sessions));
+                lookup::request(locator, LookupRequest::Offer, feedback);
             }
             _ => feedback.show_toast(message.summary, Severity::Plain),
         }

@@ -1,10 +1,9 @@
-//! What a call's story needs from the recording besides its answer: who sent it, what to do about a doubt,
+//! What a call's story needs from the recording besides its answer: who sent it,
 //! and the requests that may have been its retries.
 
-use crate::engine::State;
 use crate::journal;
 use crate::replay::side_by_side::LinkedStories;
-use crate::session::{CallRef, Timeline, VerifySuggestion, identity_lines, verify_suggestion};
+use crate::session::{CallRef, Timeline, identity_lines};
 
 #[derive(Default)]
 pub struct CallContext {
@@ -12,7 +11,6 @@ pub struct CallContext {
     pub identity: Vec<(&'static str, String)>,
     /// The command, path or task of a coding agent's own tool, with a label for it.
     pub subject: Option<(&'static str, String)>,
-    pub suggestion: Option<VerifySuggestion>,
     pub lacks_arguments: bool,
     pub linked: LinkedStories,
 }
@@ -23,7 +21,6 @@ impl CallContext {
         Ok(CallContext {
             identity: identity_lines(session, call)?,
             subject: session.payloads().subject(call)?,
-            suggestion: if call.state() == State::InDoubt { verify_suggestion(session, call) } else { None },
             lacks_arguments: session.withheld().lacks_arguments(call)?,
             linked: LinkedStories::of(timeline, call_ref, &|_, arguments| arguments),
         })

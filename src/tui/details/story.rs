@@ -9,7 +9,7 @@ use crate::engine::actions::is_answerable;
 use crate::engine::{Call, Question, State, Task};
 use crate::replay::side_by_side::{LineKind, SEPARATOR, Table};
 use crate::session::{
-    CallRef, CallStory, LinkedRequest, NextAction, Session, StoryField, next_actions, timeline_entries,
+    CallRef, CallStory, LinkedRequest, NextAction, Session, StoryField, next_actions, suggest_lookup, timeline_entries,
 };
 use crate::tui::call_actions::CallActions;
 use crate::tui::details::Details;
@@ -97,7 +97,6 @@ impl<'a> StoryWriter<'a> {
             self.gap();
             self.fact("answer", answer, Style::new());
         }
-        self.suggested_rule();
         self.lines
     }
 
@@ -160,12 +159,7 @@ impl<'a> StoryWriter<'a> {
     }
 
     fn next_actions(&mut self) {
-        if self.details.call_context.suggestion.is_some()
-            && CallActions::new(&self.shared.sessions, self.call_ref).is_enabled(Command::Verify)
-        {
-            self.offer(Command::Verify, "has no rule to look with, and offers one to copy");
-        }
-        for suggested in next_actions(self.call) {
+        for suggested in suggest_lookup(self.session, self.call).into_iter().chain(next_actions(self.call)) {
             let command = command_for(suggested.action);
             if CallActions::new(&self.shared.sessions, self.call_ref).is_enabled(command) {
                 self.offer(command, &suggested.effect);
@@ -266,14 +260,6 @@ impl<'a> StoryWriter<'a> {
         if context.lacks_arguments {
             self.fact("withheld", "record = \"hash\" kept only the size and a hash of its content", Style::new());
         }
-    }
-
-    fn suggested_rule(&mut self) {
-        let Some(suggestion) = &self.details.call_context.suggestion else { return };
-        let lead = format!("{} Here is one for your config, which `:copy rule` copies:", suggestion.introduction());
-        self.gap();
-        self.fact("verify", &lead, Style::new());
-        self.fact("", &suggestion.config, self.theme.json_string);
     }
 
     fn task_output(&self) -> Option<&'a TaskOutput> {

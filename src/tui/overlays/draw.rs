@@ -8,6 +8,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::form::draw::draw_form;
 use super::picker::Picker;
+use super::places::draw_places;
 use super::report::Report;
 use super::{Dialog, DialogOption, Overlay};
 use crate::tui::effect::Effect;
@@ -40,6 +41,7 @@ pub fn draw_overlay(frame: &mut Frame<'_>, area: Rect, theme: &Theme, overlay: &
             scrollbar(frame, outer, theme, window, len);
         }
         Overlay::Report(report) => draw_report(frame, area, theme, report),
+        Overlay::Places(list) => draw_places(frame, area, theme, list, hits),
         Overlay::Prompt(_) => {}
     }
 }

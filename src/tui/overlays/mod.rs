@@ -3,6 +3,7 @@
 pub mod draw;
 pub mod form;
 pub mod picker;
+pub mod places;
 pub mod prompt;
 pub mod report;
 
@@ -13,6 +14,7 @@ use super::widgets::document::Document;
 use super::widgets::input::Input;
 use form::Form;
 use picker::Picker;
+use places::PlaceList;
 use prompt::{Prompt, PromptKind};
 use report::Report;
 
@@ -24,6 +26,7 @@ pub enum Overlay {
     Picker(Picker),
     Form(Box<Form>),
     Report(Report),
+    Places(Box<PlaceList>),
     Viewer {
         title: String,
         document: Document,
@@ -56,6 +59,7 @@ impl Overlay {
             Overlay::Report(report) => report.cursor.scroll(motion),
             Overlay::Viewer { document, .. } => document.go(motion),
             Overlay::Picker(picker) => picker.go(motion),
+            Overlay::Places(list) => list.go(motion),
             Overlay::Form(form) => form.scroll(motion),
             Overlay::Dialog(_) | Overlay::Prompt(_) => {}
         }

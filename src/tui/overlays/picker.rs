@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use crossterm::event::KeyEvent;
 
 use super::prompt::DebugTarget;
+use crate::lookup::Read;
+use crate::session::CallLocator;
 use crate::tui::keymap::{self, BINDINGS, Binding, Command, DebugCommand, Group, Motion};
 use crate::tui::sessions::ConversationRef;
 use crate::tui::widgets::cursor::Cursor;
@@ -22,6 +24,8 @@ pub enum Choice {
     Conversation(ConversationRef),
     /// The open session of a coding agent.
     Transcript(usize),
+    /// A read that may show a call's effect.
+    Read(CallLocator, Box<Read>),
 }
 
 pub struct Picker {

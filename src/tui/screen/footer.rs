@@ -53,6 +53,15 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>) {
         (Some(Overlay::Report(_)), _) => {
             [Command::Go(Motion::Down), Command::Go(Motion::Up), Command::Copy, Command::Back].map(binding).into()
         }
+        (Some(Overlay::Places(list)), _) => {
+            let on_place = list.selected().map(|_| [Command::Open, Command::Unfold]);
+            on_place
+                .into_iter()
+                .flatten()
+                .chain([Command::Resolve, Command::Verify, Command::Back])
+                .map(binding)
+                .collect()
+        }
         (Some(Overlay::Picker(_)), _) => [Command::Open, Command::Back].map(binding).into(),
         (Some(_), _) => vec![binding(Command::Back)],
         (None, None) => {
@@ -73,6 +82,7 @@ fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered:
     let is_consent = matches!(app.feedback.overlays.last(), Some(Overlay::Form(form)) if form.page().is_some() && form.fields.is_empty());
     let is_covered = !app.feedback.overlays.is_empty();
     let is_picking = matches!(app.feedback.overlays.last(), Some(Overlay::Picker(_)));
+    let is_pointing = matches!(app.feedback.overlays.last(), Some(Overlay::Places(_)));
     let is_login =
         matches!(app.feedback.overlays.last(), Some(Overlay::Form(form)) if matches!(form.purpose, Purpose::Login(_)));
     let query_name = app.panes.current_view().query_name();
@@ -85,6 +95,8 @@ fn draw_hints(frame: &mut Frame<'_>, area: Rect, app: &mut App<'_>, mut offered:
         Command::Filter => query_name,
         Command::GoToTurn if is_in_conversation => "list",
         Command::Form(FormCommand::Decline) if is_login => "cancel",
+        Command::Open if is_pointing => "this is its effect",
+        Command::Verify if is_pointing => "another read",
         Command::Open if is_picking => "choose",
         Command::Travel(Travel::Play) if is_playing => "pause",
         Command::Watch if is_watched => "unwatch",

@@ -4,6 +4,7 @@ pub mod agent_watcher;
 pub mod file_jobs;
 pub mod harness;
 pub mod login;
+pub mod lookup;
 pub mod reply;
 pub mod request;
 pub mod resources;
@@ -173,6 +174,10 @@ async fn handle_request(
             let message = runtime.act(&locator, attempts, action.clone()).await?;
             Reply::Acted { locator, attempts, action, message }
         }
+        Request::Lookup(call, request) => match lookup::run(runtime, call.clone(), request).await {
+            Ok(reply) => Reply::Lookup(call, reply),
+            Err(error) => Reply::Failed(error.to_string()),
+        },
         Request::Tools { peer, cache } => {
             let name = peer.name.clone();
             let listed = runtime.tools(*peer, &RuleOverrides::default(), cache).await;

@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::agent_watcher::AgentNews;
+use super::lookup::LookupReply;
 use crate::config::Peer;
 use crate::net::oauth::InvalidCallback;
 use crate::protocol::mcp::resources::Entry;
@@ -58,6 +59,7 @@ pub enum Reply {
     /// A watch has ended by itself, for this reason.
     WatchEnded(Watch, String),
     Login(LoginEvent),
+    Lookup(CallLocator, LookupReply),
     Sampled(QuestionRef, Result<Value>),
     Report {
         title: String,

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::harness::HarnessJob;
 use super::login::LoginRequest;
+use super::lookup::LookupRequest;
 use super::reply::Watch;
 use super::resources::ResourceRequest;
 use crate::config::Peer;
@@ -37,6 +38,8 @@ pub enum Request {
         attempts: usize,
         action: Action,
     },
+    /// A step in looking for the effect of a call that has no verify rule.
+    Lookup(CallLocator, LookupRequest),
     CancelAll(Vec<CallLocator>),
     Tools {
         peer: Box<Peer>,

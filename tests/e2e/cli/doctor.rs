@@ -62,25 +62,3 @@ fn completions_and_man_pages_cover_the_commands_and_their_options() {
     home.plain("man --to pages").exits(0);
     assert!(fs::read_to_string(home.cwd().join("pages/indoubt-retry.1")).unwrap().contains("force"));
 }
-
-#[test]
-fn a_doubt_offers_a_rule_that_loads_and_settles_nothing_until_it_is_filled_in() {
-    let server = Server::on(Transport::Stdio, "charge", |turn| turn.commit().hang_up());
-    let home = Home::with(&server, "");
-    let id = home.run("call shop charge order=A").ends("in_doubt 0-1").id();
-    let story = home.plain(&format!("show {id}")).says("has these reads: lookup").stdout;
-    let rule: Vec<_> = story.lines().skip_while(|line| !line.contains("[peers.")).take(3).collect();
-    let config = format!("[peers.shop]\n{}\n{}\nsettle = '1ms'", server.address(), rule.join("\n"));
-
-    let refused = home.plain(&format!("verify {id}")).says("nothing to look with").says("config.toml:");
-    assert_eq!((refused.stdout + &refused.stderr).matches("verify = ").count(), 1);
-
-    home.configure(&config);
-    home.run(&format!("verify {id}")).ends("in_doubt 0-1");
-    home.configure(&config.replace("ITS_LIST[*]\"", "charges[*]\", args = { order = '{{args.order}}' }"));
-    home.plain(&format!("verify {id}")).exits(3).says("add `unique = true`");
-    home.configure(
-        &config.replace("ITS_LIST[*]\"", "charges[*]\", unique = true, args = { order = '{{args.order}}' }"),
-    );
-    home.run(&format!("verify {id}")).ends("done 1");
-}

@@ -1,4 +1,4 @@
-//! What a story says besides the verdict: an identity, a rule to verify with, and content that was withheld.
+//! What a story says besides the verdict: an identity, and content that was withheld.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -21,21 +21,6 @@ fn a_story_and_its_copy_name_the_identity_that_was_used() {
     tui.open_charge().press("A\t40\r").sees("✓ done").sees("identity   user: ana@example.com (u-17)");
     tui.sees("acting     bot␛[2J").sees("audience   shop").press("y").sees("Copied");
     assert_eq!(serde_json::from_str::<Value>(&clipboard(&tui)).unwrap()["identity"]["subject"], "u-17");
-}
-
-#[test]
-fn a_doubt_with_no_verify_rule_offers_one_to_copy() {
-    let server = Server::on(Transport::Stdio, "charge", |turn| turn.commit().hang_up());
-    let home = Home::with(&server, "");
-    let mut tui = Tui::start(&home, &[]);
-    tui.open_charge().press("A\t40\r").sees("offers one to copy").sees("these reads: lookup");
-    tui.sees("[peers.shop.tools.charge]").press("v").sees("Nothing to verify with").press("y").sees("Copied");
-    let rule = clipboard(&tui);
-    assert!(rule.starts_with("[peers.shop.tools.charge]\n"), "{rule}");
-    assert!(rule.contains("verify = { tool = \"lookup\""), "{rule}");
-    tui.press("Y").sees("Copied 36 B").press(":").sees("Commands").press("copy rule\r");
-    tui.sees(&format!("Copied {} B", rule.len()));
-    assert_eq!(clipboard(&tui), rule);
 }
 
 #[test]

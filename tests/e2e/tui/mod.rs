@@ -5,6 +5,7 @@ mod agent_sessions;
 mod call_context;
 mod harness;
 mod login;
+mod lookup;
 mod questions;
 mod resources;
 mod trust;

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::config::Peer;
 use crate::protocol::mcp::elicitation::InputRequest;
 use crate::protocol::mcp::resources;
-use crate::session::CallRef;
+use crate::session::{CallLocator, CallRef};
 use crate::tui::keymap::{FormCommand, Motion};
 use crate::tui::question::QuestionRef;
 use crate::tui::widgets::cursor::{Cursor, Step};
@@ -32,6 +32,11 @@ pub enum Purpose {
     },
     Probe {
         peer: Box<Peer>,
+        tool: String,
+    },
+    /// Looks for a call's effect with a read of its peer.
+    Lookup {
+        call: CallLocator,
         tool: String,
     },
     Replay(CallRef),
