@@ -152,7 +152,7 @@ fn print_history(out: &Output, session: &Session, call: &Call, detail: Detail) -
     for (label, text) in identity_lines(session, call)? {
         print_fact(out, label, sanitize(&text));
     }
-    print_facts(out, story, &[StoryField::Contract, StoryField::Budget]);
+    print_facts(out, story, &[StoryField::Contract, StoryField::Pack, StoryField::Budget]);
     print_steps(out, session, call);
     Ok(())
 }

@@ -107,6 +107,14 @@ impl<'a> Section<'a> {
         self.take_with(key, to_json)
     }
 
+    pub fn has(&self, key: &str) -> bool {
+        self.table.contains_key(key)
+    }
+
+    pub fn has_table(&self, key: &str) -> bool {
+        self.table.get(key).is_some_and(|value| value.get_ref().is_table())
+    }
+
     pub fn section(&mut self, key: &'static str) -> Result<Option<Section<'a>>, Error> {
         self.remove(key).map(|value| self.nest(key, value)).transpose()
     }

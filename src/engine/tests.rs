@@ -27,7 +27,7 @@ fn rules() -> Rules {
 
 fn verified(unique: bool, settle: Option<u64>) -> Rules {
     Rules {
-        verify: Some(VerifySpec { tool: "lookup".into(), unique, finds_tasks: false }),
+        verify: Some(VerifySpec { tool: "lookup".into(), unique, ..VerifySpec::default() }),
         settle: settle.map(ms),
         ..rules()
     }

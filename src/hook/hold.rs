@@ -58,7 +58,7 @@ async fn wait_in(hook: &Hook, event: &HookEvent, call: &GuardedCall, recorder: &
         compensates: None,
         caller: None,
     })?;
-    recorder.record(Event::Prepare(Prepare { call: id, claims: Claims::default(), arguments: None }))?;
+    recorder.record(Event::Prepare(Prepare { call: id, claims: Claims::default(), arguments: None, rules: None }))?;
     recorder.record(Event::Hold(CallOnly { call: id }))?;
 
     let limit = call.rules.approval_timeout.map_or(hook.time_left(), |timeout| timeout.min(hook.time_left()));

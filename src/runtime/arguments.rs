@@ -54,6 +54,8 @@ pub enum LookupError {
     MissingValue(#[from] config::MissingValue),
     #[error("the rule needs a secret that was recorded as {0}, and its value is not at hand")]
     LostSecret(String),
+    #[error("a rule pack looks only with a tool that says that it only reads, and `{0}` has not said so")]
+    NotReadOnly(String),
     #[error("the rule needs arguments that were not kept")]
     Withheld,
 }

@@ -58,7 +58,7 @@ impl ProtocolDriver for LlmDriver {
     }
 
     async fn prepare(&self) -> Result<(), journal::Error> {
-        let prepared = Prepare { call: self.driver.id, claims: Claims::default(), arguments: None };
+        let prepared = Prepare { call: self.driver.id, claims: Claims::default(), arguments: None, rules: None };
         self.driver.recorder.record(Event::Prepare(prepared)).map(drop)
     }
 

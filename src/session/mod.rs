@@ -32,7 +32,9 @@ pub use present::waterfall::{Activity, Lane, Waterfall};
 pub use present::wire::{Direction, WireLine, wire_line, wire_text};
 pub use query::answer::Answer;
 pub use query::artifacts::{SavedArtifact, save_artifacts};
-pub use query::catalog::{catalog_of_card, initial_message_fields, latest_catalog, message_schema, message_schema_for};
+pub use query::catalog::{
+    catalog_of_card, initial_message_fields, latest_catalog, message_schema, message_schema_for, recorded_tools,
+};
 use query::conversation::Conversations;
 pub use query::filter::{Filter, FilterError};
 pub use query::identity::{identities, identity_lines, request_heads};

@@ -1,6 +1,7 @@
 //! Small helpers that know nothing of calls or protocols.
 
 pub mod commands;
+pub mod condition;
 pub mod digest;
 pub mod jose;
 pub mod json;

@@ -16,6 +16,9 @@ python_sdk a2a 'a2a-sdk[http-server,signing]==1.3.0' cryptography==51.0.1 uvicor
 python_sdk grpc 'a2a-sdk[http-server,grpc]==1.3.0' uvicorn==0.58.0
 python_sdk acp acp-sdk==1.0.3 'uvicorn<0.36' opentelemetry-sdk==1.36.0 'fastapi<0.117' 'cachetools<6'
 python_sdk otlp opentelemetry-proto==1.45.2
+python_sdk git mcp-server-git==2026.10.19
+python_sdk atlassian --no-compile mcp-atlassian==0.23.1
+python_sdk workspace --no-compile workspace-mcp==2.2.1
 python_sdk openai openai-agents==0.30.0 mcp==1.30.0
 # The tests import little of CrewAI's 700 MB, so the rest is not compiled.
 python_sdk crewai --no-compile crewai==1.15.44 mcp==1.30.0
@@ -28,6 +31,13 @@ npm install --prefix target/interop/node --save-exact --ignore-scripts --no-audi
     @modelcontextprotocol/server@2.6.0 \
     @modelcontextprotocol/server-everything@2026.8.31 \
     @modelcontextprotocol/server-filesystem@2026.8.31 \
+    @modelcontextprotocol/server-memory@2026.8.31 \
+    @modelcontextprotocol/server-slack@2025.4.25 \
+    @notionhq/notion-mcp-server@2.5.2 \
+    @playwright/mcp@0.0.88 \
+    @sentry/mcp-server@0.36.0 \
+    @supabase/mcp-server-supabase@0.13.0 \
+    @zereight/mcp-gitlab@3.5.3 \
     express@5.3.0 \
     zod@4.6.7
 

@@ -17,6 +17,7 @@ class Filesystem(Rig):
         self.use_stdio([sys.executable, str(SERVERS / "drop_reply.py"), tool, *self.command])
 
     def test_an_idempotent_hint_does_not_make_a_write_safe(self) -> None:
+        self.declare("write_file", "packs = false")
         tools = self.tools()
         self.assertTrue(tools["write_file"]["annotations"]["idempotentHint"])
         self.assertEqual(tools["write_file"]["contract"], "unsafe")
@@ -54,6 +55,7 @@ class Filesystem(Rig):
 
     def test_a_recording_tells_the_same_story_later(self) -> None:
         self.lose_replies_to("write_file")
+        self.declare("write_file", "packs = false")
         call = self.expect("in_doubt", (0, 1), "call", "peer", "write_file", f"path={self.file}", "content=one")
         self.assertEqual(self.file.read_text(), "one")
         [session] = self.indoubt("sessions")

@@ -263,7 +263,7 @@ fn check_rules(peer: &Peer, catalog: &Catalog) -> Vec<(Status, String)> {
     let mut unverified = Vec::new();
     for tool in &catalog.tools {
         let name = tool.name();
-        let rules = peer.rules(tool.name(), &RuleOverrides::default());
+        let rules = peer.listed_rules(tool.name(), catalog);
         let mut claims = key::claims(tool, rules.key_arg.as_deref());
         claims.key_field = catalog.reads_key_field;
         let (contract, _) = rules.rules.contract(claims);
@@ -273,8 +273,11 @@ fn check_rules(peer: &Peer, catalog: &Catalog) -> Vec<(Status, String)> {
                 format!("`{name}` is at-most-once and reads no key; set `key_arg` or `key_header`"),
             ));
         }
-        if let Some(identity) =
-            rules.rules.identity.as_ref().filter(|identity| identity.is_declared && contract != Contract::Read)
+        if let Some(identity) = peer
+            .rules(name, &RuleOverrides::default())
+            .rules
+            .identity
+            .filter(|identity| identity.is_declared && contract != Contract::Read)
         {
             for unknown in schema::unknown_paths(tool.schema(), &identity.arguments) {
                 let fields = schema::fields(tool.schema());

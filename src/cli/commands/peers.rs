@@ -66,15 +66,18 @@ pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<
     };
     let mut rows = Vec::new();
     for tool in &catalog.tools {
-        let rules = peer.rules(tool.name(), &no_overrides);
+        let rules = peer.listed_rules(tool.name(), &*catalog);
         let (contract, source) = rules.rules.contract(key::claims(tool, rules.key_arg.as_deref()));
         let is_write = contract != Contract::Read;
         let identity = rules.rules.identity.as_ref().filter(|_| is_write).map(|identity| &identity.arguments);
+        let pack = rules.rules.pack.as_ref().map(|pack| &pack.name);
         if out.is_json {
             let mut row = tool.definition().clone();
             row["peer"] = json!(peer.name);
             row["contract"] = json!(contract);
             row["contract_source"] = json!(source);
+            row["pack"] = json!(pack);
+            row["verify"] = json!(rules.verify.as_ref().map(|verify| &verify.tool));
             row["identity"] = json!(identity);
             row["repeats"] = json!(rules.rules.repeats);
             out.json(&row);
@@ -86,10 +89,15 @@ pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<
             if matches!(source, ContractSource::Claimed | ContractSource::Trusted) { " (claimed)" } else { "" };
         let identity = identity.map(|names| format!(", identity {}", names.join(" "))).unwrap_or_default();
         let repeats = if is_write && rules.rules.repeats == Repeats::Confirm { ", repeats confirm" } else { "" };
+        // A pack's rules are too many for a column.
+        let details = match pack.filter(|_| is_write) {
+            Some(pack) => format!(", pack {pack}{}", if rules.verify.is_some() { ", verified" } else { "" }),
+            None => format!("{identity}{repeats}"),
+        };
         rows.push([
             (tool.name().to_owned(), BOLD),
             (
-                format!("{}{claimed}{identity}{repeats}", contract.name()),
+                format!("{}{claimed}{details}", contract.name()),
                 if source == ContractSource::Default { DOUBT } else { PLAIN },
             ),
             (crate::util::text::truncate(&names.collect::<Vec<String>>().join(" "), 32), ACCENT),

@@ -145,6 +145,10 @@ fn tighten(rules: &mut RuleOverrides, asked: RuleOverrides) -> Vec<&'static str>
         compensate,
         task,
         roots,
+        on_doubt,
+        errors,
+        cases,
+        packs,
         revision: _,
         client_timeout_cap: _,
         is_attended: _,
@@ -182,6 +186,11 @@ fn tighten(rules: &mut RuleOverrides, asked: RuleOverrides) -> Vec<&'static str>
         ("key_header", is_unchanged(&rules.key_header, &key_header)),
         ("verify", is_inherited(&rules.verify, &verify)),
         ("compensate", is_inherited(&rules.compensate, &compensate)),
+        ("cases", is_inherited(&rules.cases, &cases)),
+        // These keys can turn a block into a challenge, or a success into a failure that is retried.
+        ("on_doubt", is_unchanged(&rules.on_doubt, &on_doubt)),
+        ("errors", is_unchanged(&rules.errors, &errors)),
+        ("packs", is_unchanged(&rules.packs, &packs)),
         ("task", is_unchanged(&rules.task, &task)),
         ("roots", is_unchanged(&rules.roots, &roots)),
     ];
@@ -204,7 +213,7 @@ fn is_unchanged<T: PartialEq>(own: &Option<T>, asked: &Option<T>) -> bool {
 }
 
 /// Whether a rule is absent, or is the user's own default, inherited.
-fn is_inherited<T>(own: &Option<Arc<T>>, asked: &Option<Arc<T>>) -> bool {
+fn is_inherited<T: ?Sized>(own: &Option<Arc<T>>, asked: &Option<Arc<T>>) -> bool {
     asked.as_ref().is_none_or(|asked| own.as_ref().is_some_and(|own| Arc::ptr_eq(own, asked)))
 }
 

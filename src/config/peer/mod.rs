@@ -9,6 +9,7 @@ pub mod hosts;
 pub mod limits;
 pub mod llm_api;
 pub mod oauth;
+mod refine;
 pub mod remote;
 pub mod signatures;
 

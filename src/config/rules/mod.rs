@@ -1,6 +1,8 @@
 //! Rules come in layers: defaults, a peer's, a tool's, and the command line's.
 
+pub mod cases;
 pub mod compensate;
+mod error_patterns;
 pub mod revision;
 pub mod template;
 pub mod verify;
@@ -12,7 +14,8 @@ use url::Url;
 
 use super::section::Section;
 use super::{Error, InvalidValue, Verify};
-use crate::engine::{ApprovalPolicy, Contract, HintPolicy, Identity, Repeats, Rules, VerifySpec};
+use crate::engine::{ApprovalPolicy, Contract, ErrorPattern, HintPolicy, Identity, Repeats, Rules, VerifySpec};
+use cases::Case;
 use compensate::CallTemplate;
 use revision::Revision;
 
@@ -33,6 +36,14 @@ pub enum OnCancel {
     Auto,
     Keep,
     Forward,
+}
+
+/// What a guard does with the retry of a write in doubt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnDoubt {
+    Block,
+    Challenge,
 }
 
 /// What a recording keeps of a call's content.
@@ -75,6 +86,12 @@ pub struct RuleOverrides {
     pub roots: Option<Arc<[Url]>>,
     pub record: Option<Record>,
     pub revision: Option<Revision>,
+    pub on_doubt: Option<OnDoubt>,
+    pub errors: Option<Arc<[ErrorPattern]>>,
+    /// Rules for calls with certain arguments. The first case that fits goes on top of these rules.
+    pub cases: Option<Arc<[Case]>>,
+    /// With `false`, no rule pack applies.
+    pub packs: Option<bool>,
     /// Someone is there to answer the peer's questions. Only a command sets this.
     pub is_attended: bool,
 }
@@ -95,6 +112,8 @@ pub struct ToolRules {
     pub roots: Arc<[Url]>,
     /// The call's content must not be recorded.
     pub is_withheld: bool,
+    /// Nothing more is to be added by a rule pack or a case.
+    pub is_final: bool,
 }
 
 impl RuleOverrides {
@@ -110,24 +129,35 @@ impl RuleOverrides {
         Ok(RuleOverrides {
             on_cancel: section.take("on_cancel")?,
             block_for: section.duration("block_for")?,
-            identity: section.take_with("identity", check_identity)?,
-            repeats: section.take("repeats")?,
             client_timeout: section.duration("client_timeout")?,
             hints: section.take("hints")?,
             approve: section.take("approve")?,
             approval_timeout: section.duration("approval_timeout")?,
             contract: section.take("contract")?,
-            settle: section.duration("settle")?,
             retention: section.duration("retention")?,
             key_arg: section.take("key_arg")?,
             key_header: section.take("key_header")?,
-            verify: section.section("verify")?.map(Verify::from_section).transpose()?.map(Arc::new),
             compensate: section.section("compensate")?.map(CallTemplate::from_rule).transpose()?.map(Arc::new),
             task: section.take("task")?,
             roots: take_roots(section)?,
             record: section.take("record")?,
             revision: section.take_with("revision", |name: String| name.parse::<Revision>())?,
-            ..RuleOverrides::take_limits(section)?
+            errors: error_patterns::take(section)?,
+            cases: cases::take(section)?,
+            packs: section.take("packs")?,
+            ..RuleOverrides::take_limits(section)?.over(&RuleOverrides::take_retry_rules(section)?)
+        })
+    }
+
+    /// The rules that can depend on a call's arguments.
+    fn take_retry_rules(section: &mut Section<'_>) -> Result<RuleOverrides, Error> {
+        Ok(RuleOverrides {
+            identity: section.take_with("identity", check_identity)?,
+            repeats: section.take("repeats")?,
+            on_doubt: section.take("on_doubt")?,
+            settle: section.duration("settle")?,
+            verify: section.section("verify")?.map(Verify::from_section).transpose()?.map(Arc::new),
+            ..RuleOverrides::default()
         })
     }
 
@@ -170,6 +200,10 @@ impl RuleOverrides {
             roots: self.roots.clone().or_else(|| below.roots.clone()),
             record: self.record.or(below.record),
             revision: self.revision.or(below.revision),
+            on_doubt: self.on_doubt.or(below.on_doubt),
+            errors: self.errors.clone().or_else(|| below.errors.clone()),
+            cases: self.cases.clone().or_else(|| below.cases.clone()),
+            packs: self.packs.or(below.packs),
             is_attended: self.is_attended || below.is_attended,
         }
     }
@@ -232,6 +266,8 @@ impl RuleOverrides {
             identity: self.identity(),
             repeats: self.repeats.unwrap_or_default(),
             is_attended: self.is_attended,
+            only_challenges: self.on_doubt == Some(OnDoubt::Challenge),
+            errors: self.errors.clone().or_else(|| (self.packs == Some(false)).then(Arc::default)),
             ..Rules::default()
         };
         let RuleOverrides { key_arg, verify, compensate, on_cancel, client_timeout, task, roots, record, .. } = self;
@@ -248,6 +284,7 @@ impl RuleOverrides {
             wants_task,
             roots,
             is_withheld: record == Some(Record::Hash),
+            is_final: false,
         }
     }
 }
@@ -256,15 +293,15 @@ impl ToolRules {
     /// Adapts the rules to a send, whose key has one carrier and whose verify rule is built in.
     pub fn for_sending(self) -> ToolRules {
         let rules = Rules { verify: Some(VerifySpec::task_search()), key_header: false, ..self.rules };
-        ToolRules { rules, key_arg: None, verify: None, ..self }
+        ToolRules { rules, key_arg: None, verify: None, is_final: true, ..self }
     }
 
     /// Keeps only the limits, for a request that is a read by definition and needs nobody's approval.
     pub fn for_reading(self) -> ToolRules {
-        let Rules { budget, timeout, attempts, is_attended, .. } = self.rules;
-        let rules =
-            Rules { contract: Some(Contract::Read), budget, timeout, attempts, is_attended, ..Rules::default() };
-        ToolRules { rules, key_arg: None, verify: None, ..self }
+        let Rules { budget, timeout, attempts, is_attended, errors, .. } = self.rules;
+        let contract = Some(Contract::Read);
+        let rules = Rules { contract, budget, timeout, attempts, is_attended, errors, ..Rules::default() };
+        ToolRules { rules, key_arg: None, verify: None, is_final: true, ..self }
     }
 }
 

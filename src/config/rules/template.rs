@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde_json::Value;
 
+use crate::util::json::select;
+
 /// The values that placeholders can name, each under the first word of its placeholders.
 pub struct Scope<'a>(pub &'a [(&'static str, &'a Value)]);
 
@@ -80,19 +82,41 @@ pub fn plain(value: &Value) -> String {
 
 /// The word that a placeholder begins with.
 pub fn root(name: &str) -> &str {
-    name.split('.').next().unwrap_or_default()
+    path(name).split('.').next().unwrap_or_default()
+}
+
+/// A placeholder's dotted path, without a `?` or a `| quoted` after it.
+pub fn path(name: &str) -> &str {
+    without_quoting(name).unwrap_or(name).trim_end_matches('?')
+}
+
+fn without_quoting(name: &str) -> Option<&str> {
+    name.split_once('|').filter(|(_, filter)| filter.trim() == "quoted").map(|(path, _)| path.trim_end())
+}
+
+/// The texts in a value: its own, or those of its items at any depth.
+pub fn texts(value: &Value) -> Vec<String> {
+    match value {
+        Value::Null => Vec::new(),
+        Value::Array(items) => items.iter().flat_map(texts).collect(),
+        other => vec![plain(other)],
+    }
 }
 
 impl Scope<'_> {
     pub fn get(&self, name: &str) -> Result<Value, MissingValue> {
         let start = self.0.iter().find(|(word, value)| *word == root(name) && !value.is_null());
-        let found = start.and_then(|(_, start)| {
-            name.split('.').skip(1).try_fold(*start, |value, step| match value {
-                Value::Array(items) => items.get(step.parse::<usize>().ok()?),
-                _ => value.get(step),
-            })
-        });
-        found.cloned().ok_or_else(|| MissingValue { placeholder: name.into() })
+        let steps = path(name).split_once('.').map_or("", |(_, steps)| steps);
+        let found = start.and_then(|(_, start)| select(start, steps));
+        let found = found.ok_or_else(|| MissingValue { placeholder: name.into() })?;
+        // A JSON string is a string literal in most query languages too.
+        Ok(if without_quoting(name).is_some() { Value::from(plain(&found)).to_string().into() } else { found })
+    }
+
+    /// Whether a template is one placeholder that ends in `?`, and has no value.
+    fn is_omitted(&self, template: &Value) -> bool {
+        let [Part::Placeholder(name)] = parts(template.as_str().unwrap_or_default())[..] else { return false };
+        name.ends_with('?') && self.get(name).ok().is_none_or(|value| value.is_null())
     }
 
     /// Fills every string in `template`. A string that is one placeholder keeps the value's type.
@@ -103,7 +127,10 @@ impl Scope<'_> {
                 _ => self.fill_text(text).map(Value::String),
             },
             Value::Array(items) => items.iter().map(|item| self.fill(item)).collect(),
-            Value::Object(fields) => fields.iter().map(|(name, value)| Ok((name, self.fill(value)?))).collect(),
+            Value::Object(fields) => {
+                let given = fields.iter().filter(|(_, value)| !self.is_omitted(value));
+                given.map(|(name, value)| Ok((name, self.fill(value)?))).collect()
+            }
             other => Ok(other.clone()),
         }
     }

@@ -48,6 +48,7 @@ impl Applier<'_> {
         let call = &mut *self.call;
         match event {
             CallEvent::RunRequested(request) => self.start_run(request),
+            CallEvent::RulesRefined(rules) => call.rules = rules,
             CallEvent::Prepared { claims, arguments } => {
                 call.claims = claims;
                 call.arguments = arguments.unwrap_or(call.arguments);
@@ -371,6 +372,8 @@ impl Applier<'_> {
             .filter(|attempt| !attempt.never_ran() && Some(attempt.started.steady) >= baseline_at)
             .count();
         let verdict = run.interpret(is_unique, baseline.and_then(|baseline| baseline.run.count()), may_have_run as u32);
+        let can_miss = call.rules.verify.as_ref().is_some_and(|spec| spec.proves_only_ran);
+        let verdict = if can_miss { verdict.without_upper_bound() } else { verdict };
         let started = self.at - Duration::from_micros(run.took_us);
         let record = VerifyRecord { run, started, finished: self.at, verdict, baseline_at, settle: call.rules.settle };
         call.extras_mut().verifications.push(record);

@@ -77,6 +77,8 @@ pub enum StopReason {
 #[derive(Clone, Debug)]
 pub enum CallEvent {
     RunRequested(RunRequest),
+    /// The server's rule pack, or the call's arguments, have added to the rules of this run.
+    RulesRefined(Arc<Rules>),
     /// The peer's claims are known. `arguments` are the ones to send, if the key was filled in.
     Prepared {
         claims: Claims,

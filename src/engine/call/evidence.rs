@@ -80,6 +80,8 @@ pub enum VerifyVerdict {
     },
     /// Nothing new was on a page that may not be the whole list.
     Incomplete(PagingSign),
+    /// Nothing new was there, by a rule that can miss an effect.
+    NotSeen,
     /// Something was there, and without a baseline it may be older than this call.
     NoBaseline,
     /// Something was there, and this other call may have put it there.
@@ -171,6 +173,17 @@ impl VerifyRun {
             Some(0) if exact => VerifyVerdict::Absent,
             Some(more @ 1..) if !exact || more <= may_have_run => found(more),
             _ => VerifyVerdict::Unexplained,
+        }
+    }
+}
+
+impl VerifyVerdict {
+    /// What is left of the verdict if the lookup can miss an effect.
+    pub(in crate::engine) fn without_upper_bound(self) -> VerifyVerdict {
+        match self {
+            VerifyVerdict::Absent | VerifyVerdict::Incomplete(_) => VerifyVerdict::NotSeen,
+            VerifyVerdict::Found { effects, .. } => VerifyVerdict::Found { effects, exact: false },
+            other => other,
         }
     }
 }

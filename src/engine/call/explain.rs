@@ -6,7 +6,7 @@ use super::evidence::VerifyRecord;
 use super::fault;
 use crate::engine::{
     AbandonReason, Attempt, Budget, Call, CallId, Claims, Contract, ContractSource, EffectCount, KeyOrigin, Outcome,
-    ResolvedBy, Rules, State, StopReason, Task, TaskPhase, Time, VerifyVerdict,
+    PackUse, ResolvedBy, Rules, State, StopReason, Task, TaskPhase, Time, VerifyVerdict,
 };
 use crate::util::text::{duration, plural};
 
@@ -54,6 +54,7 @@ impl Explainer<'_> {
             VerifyVerdict::Incomplete(sign) => {
                 format!("found nothing new, but its result {}; narrow the lookup, or raise its limit", sign.predicate())
             }
+            VerifyVerdict::NotSeen => "found nothing new, but its rule cannot show that a call did not run".into(),
             VerifyVerdict::NoBaseline => format!("found {matches}, with no baseline to tell old from new"),
             VerifyVerdict::Conflict(other) => format!("found {matches}, but call {other} changes the same lookup"),
             VerifyVerdict::Unexplained => format!("found {matches}, which this call alone does not explain"),
@@ -347,7 +348,10 @@ impl Explainer<'_> {
     }
 
     fn with_verify_tool(&self) -> String {
-        self.call.rules.verify.as_ref().map(|spec| format!(" with {}", spec.tool)).unwrap_or_default()
+        let rules = &self.call.rules;
+        let pack = rules.pack.as_ref().filter(|pack| pack.gives_verify);
+        let pack = pack.map(|pack| format!(" (rule pack {})", pack.name)).unwrap_or_default();
+        rules.verify.as_ref().map(|spec| format!(" with {}{pack}", spec.tool)).unwrap_or_default()
     }
 }
 
@@ -425,6 +429,16 @@ impl Budget {
     }
 }
 
+impl PackUse {
+    pub fn describe(&self) -> String {
+        match (self.gives_verify, self.gives_contract) {
+            (true, _) => format!("{}, with its verify rule", self.name),
+            (false, true) => format!("{}, with its contract", self.name),
+            (false, false) => self.name.clone(),
+        }
+    }
+}
+
 impl Rules {
     /// The contract of a tool that makes these claims, where it comes from, and what it allows.
     pub fn describe_contract(&self, claims: Claims) -> String {
@@ -433,6 +447,7 @@ impl Rules {
 
     fn describe(&self, (contract, source): (Contract, ContractSource)) -> String {
         let origin = match source {
+            ContractSource::Declared if self.pack.as_ref().is_some_and(|pack| pack.gives_contract) => "by a rule pack",
             ContractSource::Declared => "declared",
             ContractSource::Trusted => "the peer's claim, trusted",
             ContractSource::Claimed => "only the peer's claim",

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::CallKind;
 use crate::engine::time::millis;
+use crate::util::condition::Condition;
 
 /// How long a client whose timeout is not known is taken to wait. It is the commonest default.
 const UNKNOWN_CLIENT_WAIT: Duration = Duration::from_secs(60);
@@ -101,12 +102,41 @@ pub struct VerifySpec {
     /// The read is a search of the peer's own tasks, which also gives their ids.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub finds_tasks: bool,
+    /// The read can miss an effect, so finding none is no evidence.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub proves_only_ran: bool,
+    /// The server hides the cause of its errors, so the effect is looked for once after any of them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_error: bool,
+}
+
+/// How to recognise one kind of error in a tool's result.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ErrorPattern {
+    /// A test of the result as JSON.
+    pub fields: Condition,
+    /// Words that its text has.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub contains: String,
+    /// The error may have followed the effect, whatever its words say.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_doubt: bool,
+}
+
+/// The rule pack that some of a call's rules come from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PackUse {
+    pub name: String,
+    pub gives_contract: bool,
+    pub gives_verify: bool,
 }
 
 impl VerifySpec {
     /// The rule that every send has built in.
     pub fn task_search() -> VerifySpec {
-        VerifySpec { tool: "the peer's list of tasks".into(), unique: true, finds_tasks: true }
+        VerifySpec { tool: "the peer's list of tasks".into(), unique: true, finds_tasks: true, ..VerifySpec::default() }
     }
 }
 
@@ -173,6 +203,14 @@ pub struct Rules {
     /// Present for a coding agent's own tool, such as its shell.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub class: Option<CommandClass>,
+    /// A retry of a doubt is challenged, and never blocked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub only_challenges: bool,
+    /// With `None`, the patterns of the server's rule pack apply, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub errors: Option<Arc<[ErrorPattern]>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pack: Option<PackUse>,
 }
 
 /// What a peer says about one of its tools. None of it is verified.
@@ -202,7 +240,7 @@ pub struct Claims {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ContractSource {
-    /// The user's config.
+    /// The user's config, or a rule pack.
     Declared,
     /// The peer's claim, which the user chose to trust: it allows retries, and narrows no bound.
     Trusted,

@@ -95,7 +95,10 @@ impl Decider<'_> {
             return Command::Stop(why);
         }
         if self.is_goal_reached() {
-            return self.confirm_compensation().unwrap_or(Command::Stop(StopReason::Finished));
+            return self
+                .confirm_compensation()
+                .or_else(|| self.verify_error())
+                .unwrap_or(Command::Stop(StopReason::Finished));
         }
         if let Some(since) = self.run.held_since {
             return match self.call.hold_expiry(since, self.now.steady) {
@@ -112,7 +115,9 @@ impl Decider<'_> {
         match self.next_attempt() {
             Err(StopReason::Finished) if let Some(renewal) = self.renewal() => renewal,
             Ok(due) if due > self.now.steady => Command::Wait { until: Some(due) },
-            Ok(_) => self.verify_earlier_failure().unwrap_or_else(|| self.send()),
+            Ok(_) => {
+                self.verify_earlier_failure().or_else(|| self.verify_before_resend()).unwrap_or_else(|| self.send())
+            }
             Err(why) => self.verify().unwrap_or(Command::Stop(why)),
         }
     }
@@ -256,6 +261,22 @@ impl Decider<'_> {
     fn verify_earlier_failure(&self) -> Option<Command> {
         let is_first_step = self.attempts().is_empty() && self.verifications().is_empty();
         (is_first_step && !self.is_forced() && self.call.is_verifiable_failure())
+            .then_some(Command::Verify { purpose: VerifyPurpose::Check, budget: self.budget })
+    }
+
+    /// Looks once for the effect of this run's error, if the rule says that any error may hide one.
+    fn verify_error(&self) -> Option<Command> {
+        self.call.rules.verify.as_ref().filter(|spec| spec.on_error)?;
+        let is_unchecked = self.checks_since(self.attempts().last()?.started.steady).is_empty();
+        (is_unchecked && self.call.is_verifiable_failure() && !self.is_budget_spent())
+            .then_some(Command::Verify { purpose: VerifyPurpose::Check, budget: self.budget })
+    }
+
+    /// The user did not ask for the resend that a pack's contract allows, so the pack's lookup is tried once first.
+    fn verify_before_resend(&self) -> Option<Command> {
+        self.call.rules.pack.as_ref().filter(|pack| pack.gives_contract && pack.gives_verify)?;
+        let last = self.call.possibly_run().next_back()?;
+        (!self.is_forced() && self.checks_since(last.started.steady).is_empty())
             .then_some(Command::Verify { purpose: VerifyPurpose::Check, budget: self.budget })
     }
 

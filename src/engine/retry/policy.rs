@@ -35,7 +35,8 @@ pub enum ToolClass {
     PresumedRead,
     /// Nothing is declared, so it may or may not be a write.
     Undeclared,
-    /// A command that is in no table. Most are local, so it is only ever challenged, and only soon after a doubt.
+    /// A command that is in no table, or a tool with `on_doubt = "challenge"`. Equal calls of these are normal, so
+    /// one is only ever challenged, and only soon after a doubt.
     Unclassified,
     /// A write by its contract, its verify rule or its command's class.
     KnownWrite,
@@ -66,6 +67,7 @@ impl Policy<'_> {
                 CommandClass::Unclassified => ToolClass::Unclassified,
                 CommandClass::RemoteWrite => ToolClass::KnownWrite,
             },
+            _ if rules.only_challenges => ToolClass::Unclassified,
             (_, ContractSource::Declared) => ToolClass::KnownWrite,
             _ if can_verify => ToolClass::KnownWrite,
             _ if kind == CallKind::Tool && !claims_to_write && is_named_as_read(name) => ToolClass::PresumedRead,

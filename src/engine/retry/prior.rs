@@ -236,6 +236,9 @@ fn status_of_failure(call: &Call) -> Status {
     // A lookup from before the error may have come before the effect too.
     let failed_at = last_activity_of(call);
     let check = call.verifications().last().filter(|record| record.run.purpose == VerifyPurpose::Check);
+    // The one lookup of `on_error` comes too soon to clear a later retry.
+    let has_run_sent = call.engine_run.as_ref().is_some_and(|run| run.first_attempt < call.attempts.len());
+    let check = check.filter(|_| !(has_run_sent && call.rules.verify.as_ref().is_some_and(|spec| spec.on_error)));
     match check.filter(|record| record.started >= failed_at).map(|record| &record.verdict) {
         None => Status::Failed,
         Some(_) if call.has_active_run() => Status::Failed,

@@ -51,7 +51,7 @@ impl World {
     pub fn new(seed: u64, is_verbose: bool) -> World {
         let mut rng = Rng::with_seed(seed);
         let mut call = blank_call(seed);
-        let verify = rng.bool().then(|| VerifySpec { tool: "lookup".into(), unique: true, finds_tasks: false });
+        let verify = rng.bool().then(|| VerifySpec { tool: "lookup".into(), unique: true, ..VerifySpec::default() });
         let budget = Some(BUDGET);
         let timeout = Some(2 * SECOND);
         let settle = Some(SETTLE);

@@ -11,6 +11,7 @@ use super::live::LiveConversation;
 use super::messages;
 use super::other_sessions::OtherSessions;
 use super::tools::RemoteTool;
+use crate::config::{RuleOverrides, ToolRules};
 use crate::engine::guard::{GuardResponse, RetryTerms};
 use crate::engine::retry::{
     self, Decision, Delivery, History, Likeness, Match, MissedResult, Origin, Policy, PriorCall, Response, Status, Step,
@@ -29,6 +30,8 @@ pub struct Request<'a> {
     pub remote: &'a RemoteTool,
     turn: CallId,
     arguments: Value,
+    /// The tool's rules, refined for these arguments.
+    rules: ToolRules,
     /// The key that the LLM gave and where, which is not sent.
     pub made_up_key: Option<(KeyPath, String)>,
     pub fingerprint: Digest,
@@ -63,7 +66,12 @@ impl Request<'_> {
         } else {
             None
         };
-        Ok(Request { remote, turn, arguments, made_up_key, fingerprint: fingerprints[0], fingerprints, write })
+        let mut rules = remote.rules.clone();
+        if let Some(catalog) = &remote.catalog {
+            let peer = remote.connection.peer.borrow();
+            peer.refine(&mut rules, name, &RuleOverrides::default(), &**catalog, Some(&arguments));
+        }
+        Ok(Request { remote, turn, arguments, rules, made_up_key, fingerprint: fingerprints[0], fingerprints, write })
     }
 
     fn has_key_of(&self, earlier: &ToolUse) -> bool {
@@ -172,7 +180,7 @@ impl RetryMatcher<'_> {
             arrived,
             // Nothing here can wait for another session's call, so an open one counts as a doubt.
             is_wait_over: true,
-            policy: Policy::new(kind, tool, &request.remote.rules.rules, request.remote.claims()),
+            policy: Policy::new(kind, tool, &request.rules.rules, request.remote.claims()),
         };
         let history = History { verified, is_caller_probed: true, ..earlier.history() };
         let Decision { decisive, challenged, clears } = retry::decide(&asked, &history);
@@ -320,8 +328,8 @@ impl RetryMatcher<'_> {
     }
 
     pub(super) fn call_spec(&self, request: &Request<'_>) -> CallSpec {
-        let RemoteTool { tool, rules, catalog, .. } = request.remote;
-        let spec = CallSpec::tool_or_send(tool.name(), rules.clone(), self.live.setup.approval);
+        let RemoteTool { tool, catalog, .. } = request.remote;
+        let spec = CallSpec::tool_or_send(tool.name(), request.rules.clone(), self.live.setup.approval);
         CallSpec { parent: Some(request.turn), catalog: catalog.clone(), ..spec }
     }
 

@@ -90,7 +90,9 @@ pub async fn plan(runtime: &Runtime, new: NewCall, changed: Option<Object>) -> R
             "it has record = \"hash\", and a probe records what it sends; probe a peer with test data".into(),
         ));
     }
-    let target = ProbeTarget::connect(runtime, peer.clone(), name.clone(), overrides.clone()).await?;
+    let target =
+        ProbeTarget::connect(runtime, peer.clone(), name.clone(), &input.to_value(&Value::Null)?, overrides.clone())
+            .await?;
     let tool = target.catalog.find(&name).ok_or_else(|| {
         let near = nearest(&name, target.catalog.tools.iter().map(Tool::name));
         let near = near.map(|near| format!("; the nearest that it lists is `{near}`")).unwrap_or_default();

@@ -69,6 +69,9 @@ pub struct Prepare<'a> {
     pub claims: Claims,
     #[serde(borrow, default, skip_serializing_if = "Option::is_none")]
     pub arguments: Option<Arguments<'a>>,
+    /// The rules for the rest of the run, if the server's rule pack or the call's arguments have added to them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rules: Option<Arc<Rules>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

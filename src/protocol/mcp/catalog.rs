@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::param_headers;
 use super::resources::Paging;
+use crate::config::ListedServer;
 use crate::engine::Claims;
 use crate::util::json::parse_bounded;
 
@@ -78,7 +79,19 @@ pub struct Catalog {
     pub dropped: Vec<(String, String)>,
     /// An A2A peer's card apart from its skills, as labels and lines. An MCP server has none.
     pub card_summary: Vec<(&'static str, String)>,
+    /// The name in the server's `serverInfo`.
+    pub server_name: Option<Box<str>>,
     names: HashSet<String>,
+}
+
+impl ListedServer for Catalog {
+    fn name(&self) -> Option<&str> {
+        self.server_name.as_deref()
+    }
+
+    fn definition(&self, tool: &str) -> Option<&Value> {
+        self.find(tool).map(Tool::definition)
+    }
 }
 
 impl Catalog {

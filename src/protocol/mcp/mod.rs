@@ -5,6 +5,7 @@
 //! - `client` reads what a client says of itself, and `cancellation` what its cancellations show.
 //! - `key` finds the argument for an execution key, and `param_headers` those that are repeated in headers.
 //! - `elicitation` is a server's questions, and `task` a call that goes on in the background.
+//! - `error_patterns` finds the errors that a server does not mark.
 //! - `observed` reads a call that a source reports without its frames.
 //! - `pending` holds the decoder's open requests, and `preparsed` is its fast path for common frames.
 
@@ -13,6 +14,7 @@ mod catalog;
 mod client;
 mod decoder;
 pub mod elicitation;
+pub mod error_patterns;
 pub mod key;
 pub mod observed;
 mod outcome;

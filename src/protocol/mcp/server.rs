@@ -1,5 +1,6 @@
 //! What a handshake says about a server: its revision and its capabilities.
 
+use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -82,6 +83,20 @@ pub(super) fn revision(result: &RawValue) -> Option<Box<str>> {
     let result: Value = parse_bounded(result.get()).ok()?;
     let modern = has_modern(&result["supportedVersions"]).then_some(MODERN);
     result["protocolVersion"].as_str().or(modern).map(|revision| excerpt(revision).into())
+}
+
+/// The server's name in the result of a handshake or, in the modern revision, of any request.
+pub(super) fn name(result: &RawValue) -> Option<Box<str>> {
+    #[derive(Deserialize)]
+    struct Named {
+        #[serde(rename = "serverInfo", default)]
+        info: Value,
+        #[serde(rename = "_meta", default)]
+        meta: Value,
+    }
+    let Named { info, meta } = parse_bounded(result.get()).ok()?;
+    let name = info["name"].as_str().or(meta["io.modelcontextprotocol/serverInfo"]["name"].as_str());
+    name.map(|name| excerpt(name).into())
 }
 
 fn has_modern(versions: &Value) -> bool {

@@ -66,7 +66,10 @@ impl ProtocolDriver for A2aDriver {
         let claims = Claims { key_field: is_keyed, ..Claims::default() };
         let json = to_raw_value(&message).expect("a value can be serialised");
         let arguments = Some(Arguments { json: &json, key_at: vec![message::KEY.into()] });
-        self.driver.recorder.record(Event::Prepare(Prepare { call: self.driver.id, claims, arguments })).map(drop)
+        self.driver
+            .recorder
+            .record(Event::Prepare(Prepare { call: self.driver.id, claims, arguments, rules: None }))
+            .map(drop)
     }
 
     async fn send(&self, budget: Option<Duration>) -> Result<(), journal::Error> {

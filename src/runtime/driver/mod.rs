@@ -8,7 +8,7 @@ mod placeholders;
 mod protocol;
 mod spec;
 
-use std::cell::Ref;
+use std::cell::{OnceCell, Ref};
 use std::mem::{discriminant, take};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -49,7 +49,10 @@ pub struct CallDriver {
     pub id: CallId,
     /// The call's position in its session.
     pub index: CallIndex,
+    /// The rules that the run began with.
     pub rules: ToolRules,
+    /// The rules with what the server's rule pack and the call's arguments have added since.
+    pub(super) refined: OnceCell<ToolRules>,
     pub(super) overrides: RuleOverrides,
     given: Option<GivenArguments>,
 }
@@ -159,10 +162,15 @@ impl CallDriver {
             id: connection.recorder.call(index).id,
             index,
             rules,
+            refined: OnceCell::new(),
             overrides,
             given: verbatim.map(|record| GivenArguments { record, value: arguments, key_at }),
         });
         PendingRun { driver, catalog, untyped_names, template, a2a_template }
+    }
+
+    pub(super) fn verify_rules(&self) -> &ToolRules {
+        self.refined.get().unwrap_or(&self.rules)
     }
 
     /// The call's current state. The borrow must end before anything is recorded.

@@ -220,6 +220,9 @@ impl McpClient {
                 self.connection.describe_outcome(call)
             ))));
         }
+        let identity = self.connection.address.identity;
+        catalog.server_name =
+            self.connection.recorder.session().state.peer(identity).and_then(|peer| peer.server_name.clone());
         // A typo in a tool's name would quietly leave that tool without its rules.
         let unlisted = |name: &str| {
             if catalog.find(name).is_some() {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -11,7 +12,7 @@ use super::client::McpClient;
 use super::link::Link;
 use super::verify;
 use crate::engine::decide::TaskOp;
-use crate::engine::{CallKind, Claims, Contract, VerifyPurpose};
+use crate::engine::{CallKind, Claims, Contract, Rules, VerifyPurpose};
 use crate::journal::{self, Arguments, Authorize, Event, Prepare};
 use crate::protocol::mcp::request::{Request, Template};
 use crate::protocol::mcp::{self, Catalog, ProtocolGeneration, Tool, key, param_headers};
@@ -44,7 +45,7 @@ impl ProtocolDriver for McpDriver {
     async fn prepare(&self) -> Result<(), journal::Error> {
         let Some(link) = self.connect().await? else { return Ok(()) };
         if self.driver.call().kind() != CallKind::Tool {
-            let prepared = Prepare { call: self.driver.id, claims: Claims::default(), arguments: None };
+            let prepared = Prepare { call: self.driver.id, claims: Claims::default(), arguments: None, rules: None };
             return self.driver.recorder.record(Event::Prepare(prepared)).map(drop);
         }
         match self.catalog().await? {
@@ -73,7 +74,7 @@ impl ProtocolDriver for McpDriver {
     }
 
     async fn verify(&self, purpose: VerifyPurpose, budget: Option<Duration>) -> Result<(), journal::Error> {
-        verify::run_rule(&self.driver, purpose, budget).await
+        verify::run_rule(self, purpose, budget).await
     }
 
     async fn operate_on_task(&self, task: usize, op: TaskOp) -> Result<(), journal::Error> {
@@ -179,6 +180,7 @@ impl McpDriver {
         if let Some(reason) = self.untyped_names.iter().find_map(mistyped) {
             return driver.record_unsent(reason.to_string());
         }
+        let rules = self.refine_rules(catalog, &arguments);
         let key_at = key::find_path(tool, driver.rules.key_arg.as_deref(), &arguments);
         if let Some(key) = &call.key
             && call.rules.is_write(claims)
@@ -188,7 +190,31 @@ impl McpDriver {
         }
         let json = if claims.key_argument && key_at != given_at { to_raw_value(&arguments).ok() } else { None };
         let arguments = json.as_deref().map(|json| Arguments { json, key_at });
-        driver.recorder.record(Event::Prepare(Prepare { call: driver.id, claims, arguments })).map(drop)
+        driver.recorder.record(Event::Prepare(Prepare { call: driver.id, claims, arguments, rules })).map(drop)
+    }
+
+    /// The rules to record, if the server's rule pack or the arguments add to those that the run began with.
+    fn refine_rules(&self, catalog: &Catalog, arguments: &Value) -> Option<Arc<Rules>> {
+        let driver = &self.driver;
+        if driver.rules.is_final {
+            return None;
+        }
+        let mut rules = driver.rules.clone();
+        let tool = driver.call().target.name.clone();
+        let has_changed =
+            driver.connection.peer.borrow().refine(&mut rules, &tool, &driver.overrides, catalog, Some(arguments));
+        has_changed.then(|| Arc::new(driver.refined.get_or_init(|| rules).rules.clone()))
+    }
+
+    /// Whether the server says of a tool that it only reads, and has said so all along.
+    pub(super) async fn claims_read_only(&self, tool: &str) -> bool {
+        let catalog = match &self.catalog {
+            Some(catalog) => Some(catalog.clone()),
+            None => Box::pin(self.client.tools(&self.driver.overrides)).await.ok(),
+        };
+        let claims = catalog.as_ref().and_then(|catalog| catalog.find(tool)).map(Tool::claims).unwrap_or_default();
+        let session = self.driver.recorder.session();
+        session.state.hints.limit(self.driver.connection.address.identity, tool, claims).read_only
     }
 
     fn may_run_as_task(&self, link: &Link, tool: Option<&Tool>) -> bool {

@@ -1,10 +1,11 @@
 //! Finds rivals: other writes whose effect a lookup could mistake for that of the call being verified.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::config::{Lookup, ToolRules};
+use crate::config::{Lookup, ToolRules, Verify};
 use crate::engine::{Call, CallId, Digest, Time};
 use crate::journal;
 use crate::runtime::arguments::{fill_lookup, recorded};
@@ -27,6 +28,8 @@ impl RivalSearch<'_> {
     /// A write in any session whose effect this lookup may have begun to see at `since` or later.
     /// The calls of a `probe` are no rivals to each other.
     pub fn find(&self, since: Time, probe: Option<CallId>) -> Result<Option<CallId>, session::Error> {
+        // An earlier write's effect may have been too new for the baseline to show.
+        let since = since - self.rules.verify.as_ref().map(|verify| verify.lag).unwrap_or_default();
         let own = self.driver.recorder.session();
         if let Some(rival) = self.find_in(&own, since, probe)? {
             return Ok(Some(rival));
@@ -81,7 +84,11 @@ impl RivalSearch<'_> {
                 && !is_elsewhere
                 && (session.withheld().lacks_arguments(call)?
                     || session.withheld().lost_secret_in_arguments(call)?.is_some());
-            if ours.as_ref() == Some(lookup) || is_unknown || lookups.any(is_ours) {
+            let reads_same = |verify: &Arc<Verify>| {
+                verify.read_arguments(&arguments, call.key.as_ref(), Time::default()).as_ref() == Ok(&lookup.args)
+            };
+            let is_on_same_thing = lookup.is_affected_by_any_write() && rules.verify.as_ref().is_some_and(reads_same);
+            if ours.as_ref() == Some(lookup) || is_on_same_thing || is_unknown || lookups.any(is_ours) {
                 return Ok(Some(call.id));
             }
         }

@@ -185,7 +185,8 @@ async fn resume_by_key(
     let caller = CallerHasher::new(&runtime.store.home).of_peer(&new.peer, &new.peer.address()?);
     // A lookup in another account would find nothing, and the call would be sent again.
     let may_go_on = !is_caller_unrecorded(session, call, &caller)?;
-    let can_verify_failure = call.is_failed_write() && new.peer.rules(&new.tool, &new.overrides).rules.has_lookup();
+    let can_verify_failure = call.is_failed_write()
+        && (call.rules.has_lookup() || new.peer.rules(&new.tool, &new.overrides).rules.has_lookup());
     if may_go_on && (matches!(call.state(), State::InDoubt | State::NotRun) || is_asking || can_verify_failure) {
         let RuleOverrides { budget, timeout, attempts, is_attended, .. } = new.overrides;
         let limits = Limits { budget, timeout, attempts, is_attended };

@@ -42,10 +42,12 @@ impl ProbeTarget {
         runtime: &Runtime,
         peer: Peer,
         tool: String,
+        arguments: &Value,
         overrides: RuleOverrides,
     ) -> Result<ProbeTarget, Error> {
-        let rules = peer.rules(&tool, &overrides);
+        let mut rules = peer.rules(&tool, &overrides);
         let catalog = runtime.tools(peer.clone(), &overrides, CacheUse::Allow).await?;
+        peer.refine(&mut rules, &tool, &overrides, &*catalog, Some(arguments));
         Ok(ProbeTarget { connection: runtime.own_session()?.connection(peer)?, catalog, tool, rules, overrides })
     }
 

@@ -18,7 +18,7 @@ use crate::runtime::live_session::LiveSession;
 use crate::runtime::peer::connection::Connection;
 use crate::runtime::recording::withheld;
 use crate::secrets::mask::Reveal;
-use crate::session::{Session, could_be_looked_up};
+use crate::session::{Session, could_be_looked_up, recorded_tools};
 
 /// Starts an engine run for an idle call. Returns advice for the operator if there is nothing to run.
 pub fn start_run(
@@ -49,6 +49,12 @@ pub fn start_run(
     }
     let is_read = call.kind() == CallKind::Fetch;
     let mut rules = if is_read { peer.setup_rules(&overrides) } else { peer.rules(&call.target.name, &overrides) };
+    let (known, _) = arguments::recorded(&recorder.session(), &call, Reveal::Everything)?;
+    let catalog = recorded_tools(&recorder.session(), call.target.identity)?;
+    // A run that sends lists the tools in any case, and is refined then.
+    if catalog.is_some() || !goal.may_send() {
+        peer.refine(&mut rules, &call.target.name, &overrides, &catalog.unwrap_or_default(), Some(&known));
+    }
     if goal == Goal::Verify && rules.rules.verify.is_none() && !call.has_tasks() {
         return Ok(missing_rule_advice(&recorder.session(), &call, &peer));
     }
@@ -57,7 +63,6 @@ pub fn start_run(
     if keeps_approval {
         rules.rules.approve = rules.rules.approve.max(standing_approval(&call));
     }
-    let (known, _) = arguments::recorded(&recorder.session(), &call, Reveal::Everything)?;
     let cannot_verify =
         rules.verify.as_ref().is_some_and(|verify| arguments::fill_lookup(verify, &known, call.sent_key()).is_err());
     // Following a task needs no arguments, and neither does a run that will find the call finished.

@@ -33,6 +33,8 @@ pub struct Report<'a> {
     key_sent: bool,
     contract: Contract,
     contract_source: ContractSource,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pack: Option<&'a str>,
     state: State,
     runs: Runs,
     flags: Vec<Flag>,
@@ -184,6 +186,7 @@ impl<'a> Report<'a> {
             key_sent: call.sent_key().is_some(),
             contract,
             contract_source,
+            pack: call.rules.pack.as_ref().map(|pack| pack.name.as_str()),
             state: call.state(),
             runs: call.runs(),
             flags: call.flags().collect(),

@@ -16,6 +16,8 @@ pub enum StoryField {
     /// The A2A version and binding.
     Dialect,
     Contract,
+    /// The rule pack that some of its rules come from.
+    Pack,
     Budget,
     /// The task that a send started.
     Task,
@@ -93,6 +95,7 @@ impl<'a> CallStory<'a> {
                 ("speaks", dialect.map(|dialect| dialect.to_string()))
             }
             StoryField::Contract => ("contract", Some(Explainer::new(call).contract())),
+            StoryField::Pack => ("pack", call.rules.pack.as_ref().map(|pack| sanitize(&pack.describe()).into_owned())),
             StoryField::Budget => ("budget", call.budget(session.now()).map(|budget| budget.describe())),
             StoryField::Task => ("task", call.sent_task().map(|task| sanitize(task.id.as_str()).into_owned())),
             StoryField::Origin => ("from", self.origin().map(str::to_owned)),

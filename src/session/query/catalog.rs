@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::protocol;
-use crate::engine::Call;
+use crate::engine::{Call, Digest};
 use crate::journal;
 use crate::protocol::a2a::{self, Card};
 use crate::protocol::mcp::{Catalog, Tool};
@@ -30,6 +30,12 @@ pub fn latest_catalog(session: &Session, peer: &PeerState) -> Result<Option<(Cat
         }
     }
     Ok(None)
+}
+
+/// The latest whole list of the tools of the peer with this identity.
+pub fn recorded_tools(session: &Session, peer: Digest) -> Result<Option<Catalog>, journal::Error> {
+    let Some(peer) = session.state.peer(peer) else { return Ok(None) };
+    Ok(latest_catalog(session, peer)?.map(|(catalog, _)| catalog))
 }
 
 /// The fields of a message to an A2A peer.

@@ -130,11 +130,15 @@ impl CallTable {
     }
 
     pub(super) fn with_shared_rules(&mut self, request: RunRequest) -> RunRequest {
-        let known = self.rules.iter().find(|rules| **rules == request.rules).cloned();
+        RunRequest { rules: self.shared_rules(request.rules.clone()), ..request }
+    }
+
+    pub(super) fn shared_rules(&mut self, rules: Arc<Rules>) -> Arc<Rules> {
+        let known = self.rules.iter().find(|known| **known == rules).cloned();
         if known.is_none() && self.rules.len() < SHARED_RULES {
-            self.rules.push(request.rules.clone());
+            self.rules.push(rules.clone());
         }
-        RunRequest { rules: known.unwrap_or(request.rules), ..request }
+        known.unwrap_or(rules)
     }
 
     /// A tool's rules with what is known of the client that has called it.

@@ -16,6 +16,10 @@ pub(super) fn apply(context: &mut Context<'_>, event: Event<'_>) {
         }
         Event::Prepare(prepare) => {
             let arguments = prepare.arguments.map(|_| record);
+            if let Some(rules) = prepare.rules {
+                let rules = context.calls.shared_rules(rules);
+                context.emit_by_id(prepare.call, CallEvent::RulesRefined(rules));
+            }
             context.emit_by_id(prepare.call, CallEvent::Prepared { claims: prepare.claims, arguments });
             if let Some(call) = context.calls.index_of(prepare.call) {
                 context.hints.add_call(&context.calls[call]);

@@ -64,6 +64,8 @@ pub struct PeerState {
     pub health: Health,
     /// The calls that listed the peer's tools or fetched its card.
     pub list_calls: Vec<CallIndex>,
+    /// The name that an MCP server gave itself.
+    pub server_name: Option<Box<str>>,
     /// How often the peer has said that its resources or prompts have changed.
     pub resource_list_changes: u64,
     /// The result of checking the peer's latest card.
@@ -116,6 +118,7 @@ impl Peers {
             record,
             health: Health::Connecting,
             list_calls: Vec::new(),
+            server_name: None,
             resource_list_changes: 0,
             card: None,
             latest_link: LinkId::default(),

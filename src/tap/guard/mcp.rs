@@ -98,7 +98,7 @@ impl<'a> GuardedToolCall<'a> {
         }
 
         let name = parsed.name();
-        let rules = guard.rules_for(pending, &name);
+        let mut rules = guard.rules_for(pending, &name);
         pending.on_cancel.set(CancelPolicy::of(&rules));
         let is_declared_read = is_unrestricted_read(&rules, Claims::default());
         let list_from =
@@ -122,6 +122,8 @@ impl<'a> GuardedToolCall<'a> {
             (_, None) => return reject(guard.internal_error(pending, "nothing can be recorded")),
         };
         let arguments = parsed.arguments();
+        let overrides = &guard.setup.options.overrides;
+        guard.setup.peer.borrow().refine(&mut rules, &name, overrides, &*catalog, Some(&arguments));
         let budget = parsed.budget();
         let header = headers.iter().find(|(name, _)| name == "idempotency-key");
         let key =

@@ -52,8 +52,11 @@ impl Tool {
         use Contract::{AtMostOnce, Idempotent, Unsafe};
         let contract =
             pick(rng, &[None, None, None, None, Some(Unsafe), Some(Unsafe), Some(AtMostOnce), Some(Idempotent)]);
-        let verify =
-            (rng.u8(..5) < 2).then(|| VerifySpec { tool: "lookup".into(), unique: rng.bool(), finds_tasks: false });
+        let verify = (rng.u8(..5) < 2).then(|| VerifySpec {
+            tool: "lookup".into(),
+            unique: rng.bool(),
+            ..VerifySpec::default()
+        });
         // A lookup that is not by the call's key is by its order.
         let is_order_looked_up = verify.as_ref().is_some_and(|spec| !spec.unique);
         let is_declared = rng.u8(..4) == 0;

@@ -92,7 +92,7 @@ impl<'a> StoryWriter<'a> {
             self.facts(&[StoryField::Basis], Style::new());
             return self.lines;
         }
-        self.facts(&[StoryField::Contract, StoryField::Basis], Style::new());
+        self.facts(&[StoryField::Contract, StoryField::Pack, StoryField::Basis], Style::new());
         if !is_answer_first && !answer.is_empty() {
             self.gap();
             self.fact("answer", answer, Style::new());

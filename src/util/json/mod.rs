@@ -133,6 +133,25 @@ pub fn brief(arguments: &str, leave_out: &[String]) -> String {
     shown.map(pair).collect::<Vec<String>>().join(" ")
 }
 
+/// The value at a dotted path. The step `*` gives a list of what the rest of the path finds under each item or field.
+///
+/// A step into a string reads the string as JSON, since some clients send objects that way.
+pub fn select(value: &Value, path: &str) -> Option<Value> {
+    if path.is_empty() {
+        return Some(value.clone());
+    }
+    let (step, rest) = path.split_once('.').unwrap_or((path, ""));
+    let under_each = |children: Vec<&Value>| children.into_iter().filter_map(|child| select(child, rest)).collect();
+    match value {
+        Value::Array(items) if step == "*" => Some(under_each(items.iter().collect())),
+        Value::Object(fields) if step == "*" => Some(under_each(fields.values().collect())),
+        Value::Array(items) => select(items.get(step.parse::<usize>().ok()?)?, rest),
+        Value::Object(fields) => select(fields.get(step)?, rest),
+        Value::String(text) => select(&parse_bounded::<Value>(text).ok().filter(|inner| !inner.is_string())?, path),
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,3 +4,4 @@ pub mod errors;
 pub mod keys;
 pub mod lost_writes;
 pub mod operator;
+pub mod packs;

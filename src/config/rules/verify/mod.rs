@@ -1,258 +1,198 @@
-//! A verify rule: which read to make, and how to count effects in its result.
+//! A verify rule: which read to make, and what to look for in its result.
 
+mod fields;
+mod json_path;
+mod lookup;
 mod page;
+mod pager;
 mod paging;
 
-use std::convert::Infallible;
-
 use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use serde_json_path::JsonPath;
 
-use super::template::{self, MissingValue, Part, Scope};
+use super::template::{self, MissingValue, Scope};
 use crate::config::section::Section;
 use crate::config::{Error, InvalidValue};
-use crate::engine::{Digest, EffectCount, Key, VerifySpec};
+use crate::engine::{Key, Time, VerifySpec};
+use fields::{FieldPath, Fields, normalize};
+use json_path::fill_path;
+pub use lookup::Lookup;
+use lookup::{Format, Matcher, Texts};
 pub use page::{Content, Page};
+use pager::Pager;
+pub use pager::Pages;
+
+/// `{{started}}` lies this long before the call, since the server's clock may be behind.
+const CLOCK_SKEW_SECS: i64 = 300;
 
 #[derive(Debug)]
 pub struct Verify {
     pub tool: String,
     args: Value,
-    matcher: Matcher,
+    pattern: Pattern,
+    pager: Pager,
+    empty_if: Vec<String>,
     unique: bool,
+    proves: Proves,
+    /// How long after its write an effect may still appear in the read.
+    pub lag: Duration,
+    format: Format,
+    on_error: bool,
 }
 
-#[derive(Debug, PartialEq)]
-enum Matcher {
-    Path(String),
-    Text(String),
+/// What to look for, as templates.
+#[derive(Debug)]
+enum Pattern {
+    Path { found: String, fields: Vec<(FieldPath, String)> },
+    Text { contains: Option<String>, lacks: Option<String>, is_normalized: bool },
 }
 
-/// A verify rule with one call's arguments and key filled in.
-#[derive(Debug, PartialEq)]
-pub struct Lookup {
-    pub tool: String,
-    pub args: Value,
-    matcher: Matcher,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Proves {
+    #[default]
+    Both,
+    Ran,
 }
 
 impl Verify {
     pub fn from_section(mut section: Section<'_>) -> Result<Verify, Error> {
         let tool = section.take::<String>("tool")?;
-        let args = section.take_with("args", |args: toml::Table| serde_json::to_value(args))?;
-        let found = section.take_with("found", |path: String| {
-            let Ok(sample) = fill_path(&path, |_| Ok::<_, Infallible>("sample".into()));
-            JsonPath::parse(&sample).map(|_| path).map_err(|error| InvalidValue::JsonPath { cause: error.to_string() })
-        })?;
-        let contains = section.take::<String>("contains")?.filter(|text| !text.is_empty());
+        let args = section.take_with("args", |args: toml::Table| serde_json::to_value(args))?.unwrap_or(json!({}));
+        let pattern = Pattern::take(&mut section)?;
+        let pager = Pager::take(&mut section)?;
+        let mut empty_if: Vec<String> = section.take("empty_if")?.unwrap_or_default();
+        empty_if.retain(|text| !text.is_empty());
         let unique = section.take("unique")?.unwrap_or(false);
+        let proves = section.take("proves")?.unwrap_or_default();
+        let lag = section.duration("lag")?.unwrap_or_default();
+        let format = section.take("format")?.unwrap_or_default();
+        let on_error = section.take("on_error")?.unwrap_or(false);
         section.finish()?;
 
         let tool = tool.ok_or_else(|| section.error("`verify` needs `tool`, the name of a read"))?;
-        let matcher = match (found, contains) {
-            (Some(path), None) => Matcher::Path(path),
-            (None, Some(text)) => Matcher::Text(text),
-            _ => return Err(section.error("`verify` needs one of `found` (a JSONPath) and `contains` (some text)")),
-        };
-        let (Matcher::Path(pattern) | Matcher::Text(pattern)) = &matcher;
-        let args = args.unwrap_or(json!({}));
-        let templates = json!([args, pattern]);
+        let pattern = pattern.map_err(|problem| section.error(problem))?;
+        let templates = json!([args, pattern.templates()]);
         // Taken literally, such a typo would look for the wrong thing, and find it absent.
         if template::has_malformed_placeholder(&templates) {
             return Err(section.error("`verify` has a placeholder without two braces on each side, as in {{args.id}}"));
         }
-        let names = template::placeholders(&templates);
-        if let Some(name) = names.iter().find(|name| **name != "key" && template::root(name) != "args") {
-            return Err(section.error(format_args!("`verify` uses {{{{{name}}}}}; it can use args.NAME and key")));
+        let is_known = |name: &&str| {
+            !template::path(name).contains('|') && (template::path(name) == "key" || template::root(name) == "args")
+        };
+        let in_args = template::placeholders(&args).into_iter();
+        let in_args = in_args.filter(|name| !matches!(template::path(name), "started" | "started_unix"));
+        if let Some(name) = in_args.chain(template::placeholders(&templates[1])).find(|name| !is_known(name)) {
+            return Err(section.error(format_args!(
+                "`verify` uses {{{{{name}}}}}; it can use args.NAME and key, and in `args` also started and started_unix"
+            )));
         }
-        Ok(Verify { tool, args, matcher, unique: unique || names.contains(&"key") })
+        let unique = unique || template::placeholders(&templates).contains(&"key");
+        Ok(Verify { tool, args, pattern, pager, empty_if, unique, proves, lag, format, on_error })
     }
 
-    /// The dotted paths of the call's arguments that the rule fills in.
+    /// The dotted paths of the call's arguments that the rule fills in, each up to any `*`.
     pub fn arguments_looked_up(&self) -> Vec<String> {
-        let (Matcher::Path(pattern) | Matcher::Text(pattern)) = &self.matcher;
-        let templates = json!([self.args, pattern]);
-        let names = template::placeholders(&templates);
-        let paths: BTreeSet<&str> = names.into_iter().filter_map(|name| name.strip_prefix("args.")).collect();
-        paths.into_iter().map(String::from).collect()
+        let templates = json!([self.args, self.pattern.templates()]);
+        let names = template::placeholders(&templates).into_iter();
+        let paths = names.filter_map(|name| template::path(name).strip_prefix("args.")?.split(".*").next());
+        paths.collect::<BTreeSet<&str>>().into_iter().map(String::from).collect()
+    }
+
+    /// The names of the read's arguments, each with whether it is given only if the call has a value for it.
+    pub fn arguments_given(&self) -> impl Iterator<Item = (&str, bool)> {
+        let is_optional = |value: &Value| template::placeholders(value).iter().any(|name| name.ends_with('?'));
+        let given = self.args.as_object().into_iter().flatten();
+        let given = given.map(move |(name, value)| (name.as_str(), is_optional(value)));
+        given.chain(self.pager.argument().map(|name| (name, false)))
     }
 
     pub fn spec(&self) -> VerifySpec {
-        VerifySpec { tool: self.tool.clone(), unique: self.unique, finds_tasks: false }
+        VerifySpec {
+            tool: self.tool.clone(),
+            unique: self.unique,
+            finds_tasks: false,
+            proves_only_ran: self.proves == Proves::Ran,
+            on_error: self.on_error,
+        }
+    }
+
+    /// The arguments of the read, for a call that began at `started` on the wall clock.
+    pub fn read_arguments(&self, args: &Value, key: Option<&Key>, started: Time) -> Result<Value, MissingValue> {
+        let seconds = (started.0 / 1_000_000 - CLOCK_SKEW_SECS).max(0);
+        let date = json!(jiff::Timestamp::from_second(seconds).unwrap_or_default().to_string());
+        let scope = [("args", args), ("key", &json!(key)), ("started", &date), ("started_unix", &json!(seconds))];
+        Scope(&scope).fill(&self.args)
     }
 
     pub fn lookup(&self, args: &Value, key: Option<&Key>) -> Result<Lookup, MissingValue> {
-        let key = json!(key);
-        let scope = Scope(&[("args", args), ("key", &key)]);
-        let matcher = match &self.matcher {
-            Matcher::Path(path) => Matcher::Path(fill_path(path, |name| scope.get(name))?),
-            Matcher::Text(text) => Matcher::Text(scope.fill_text(text)?),
+        Ok(Lookup {
+            tool: self.tool.clone(),
+            matcher: self.pattern.fill(&Scope(&[("args", args), ("key", &json!(key))]), self.proves)?,
+            args: self.read_arguments(args, key, Time::default())?,
+            pager: self.pager.clone(),
+            empty_if: self.empty_if.clone(),
+            format: self.format,
+        })
+    }
+}
+
+impl Pattern {
+    /// The inner error is a wrong combination of keys. An unknown key explains that better, so it is reported first.
+    fn take(section: &mut Section<'_>) -> Result<Result<Pattern, &'static str>, Error> {
+        let invalid = |error: serde_json_path::ParseError| InvalidValue::JsonPath { cause: error.to_string() };
+        let found = section.take_with("found", |path: String| {
+            let Ok(sample) = fill_path(&path, |_| Ok::<_, Infallible>("sample".into()));
+            JsonPath::parse(&sample).map(|_| path).map_err(invalid)
+        })?;
+        let fields = section.take_with("where", |fields: std::collections::BTreeMap<String, String>| {
+            let parsed = fields.into_iter().map(|(path, text)| Ok((FieldPath::parse(path)?, text)));
+            parsed.collect::<Result<Vec<(FieldPath, String)>, _>>().map_err(invalid)
+        })?;
+        let contains = section.take::<String>("contains")?.filter(|text| !text.is_empty());
+        let lacks = section.take::<String>("lacks")?.filter(|text| !text.is_empty());
+        let normalize = section.take("normalize")?;
+        Ok(match (found, contains.is_some() || lacks.is_some()) {
+            (Some(_), false) if normalize.is_some() => {
+                Err("`normalize` goes with `contains`; with `found`, give the texts in `where`")
+            }
+            (Some(found), false) => Ok(Pattern::Path { found, fields: fields.unwrap_or_default() }),
+            (None, true) if fields.is_some() => Err("`where` goes with `found`, the path of the items"),
+            (None, true) => Ok(Pattern::Text { contains, lacks, is_normalized: normalize == Some(true) }),
+            _ => Err("`verify` needs one of `found` (a JSONPath) and `contains` (some text)"),
+        })
+    }
+
+    fn templates(&self) -> Vec<&String> {
+        match self {
+            Pattern::Path { found, fields } => fields.iter().map(|(_, text)| text).chain([found]).collect(),
+            Pattern::Text { contains, lacks, .. } => contains.iter().chain(lacks).collect(),
+        }
+    }
+
+    fn fill(&self, scope: &Scope<'_>, proves: Proves) -> Result<Matcher, MissingValue> {
+        // Only a `*` makes several texts of one template.
+        let texts = |text: &String| {
+            let has_wildcard = template::placeholders(&json!(text)).iter().any(|name| name.contains(".*"));
+            let filled = if has_wildcard { scope.fill(&json!(text))? } else { scope.fill_text(text)?.into() };
+            Ok(template::texts(&filled).into_iter().filter(|text| !text.is_empty()).collect::<Vec<String>>())
         };
-        Ok(Lookup { tool: self.tool.clone(), args: scope.fill(&self.args)?, matcher })
-    }
-}
-
-impl Lookup {
-    pub fn digest(&self) -> Digest {
-        let (Matcher::Path(pattern) | Matcher::Text(pattern)) = &self.matcher;
-        crate::util::json::digest(&json!([self.tool, self.args, pattern]))
-    }
-
-    /// Counts effects in a result's structured content or, where that will not do, in its texts.
-    pub fn count(&self, structured: Option<&Value>, texts: &[&str]) -> EffectCount {
-        match &self.matcher {
-            Matcher::Text(needle) if needle.is_empty() => EffectCount::Failed("`contains` came out empty".into()),
-            Matcher::Text(needle) => {
-                let haystack = match structured {
-                    Some(structured) if texts.is_empty() => structured.to_string(),
-                    _ => texts.join("\n"),
-                };
-                EffectCount::Signs(saturate(haystack.matches(needle.as_str()).count()))
+        Ok(match self {
+            Pattern::Path { found, fields } => {
+                let wanted = fields.iter().map(|(path, text)| Ok((path.clone(), normalize(&texts(text)?.concat()))));
+                let wanted = wanted.collect::<Result<_, MissingValue>>()?;
+                let fields = Fields { wanted, may_be_lacking: proves == Proves::Ran };
+                Matcher::Path(fill_path(found, |name| scope.get(name))?, fields)
             }
-            Matcher::Path(path) => {
-                count_path(path, structured, texts).unwrap_or_else(|error| EffectCount::Failed(error.to_string()))
-            }
-        }
+            Pattern::Text { contains, lacks, is_normalized } => Matcher::Text(Texts {
+                present: contains.as_ref().map(texts).transpose()?.unwrap_or_default(),
+                lacking: lacks.as_ref().map(texts).transpose()?.unwrap_or_default(),
+                is_normalized: *is_normalized,
+            }),
+        })
     }
-}
-
-/// Why a JSONPath cannot count the effects in a result.
-#[derive(Debug, thiserror::Error)]
-enum CountError {
-    #[error("{path} is not a JSONPath: {cause}")]
-    InvalidPath { path: String, cause: serde_json_path::ParseError },
-    #[error("the result is not JSON")]
-    NotJson,
-    #[error("the result has no {0}")]
-    Missing(String),
-    #[error("{path} is {value}; to show absence, a path needs a wildcard or a filter")]
-    Blank { path: String, value: Value },
-    #[error("{0} is not a list or an object")]
-    NotACollection(String),
-}
-
-fn count_path(path: &str, structured: Option<&Value>, texts: &[&str]) -> Result<EffectCount, CountError> {
-    let stem = stem(path);
-    let parse =
-        |path: &str| JsonPath::parse(path).map_err(|cause| CountError::InvalidPath { path: path.into(), cause });
-    let whole = parse(path)?;
-    let start = parse(stem)?;
-    let has_stem = |document: &&Value| !start.query(document).is_empty();
-
-    // SDKs wrap a result that is not an object as {"result": …}. A path from the root means what
-    // is inside, which is what the user sees as the result's text.
-    let wrapped = structured.and_then(Value::as_object).filter(|object| stem == "$" && object.len() == 1);
-    let structured = wrapped.and_then(|object| object.get("result")).or(structured).filter(|value| !value.is_string());
-    let parsed: Vec<Value> = texts.iter().filter_map(|text| serde_json::from_str(text).ok()).collect();
-    let documents: Vec<&Value> = match structured.filter(has_stem) {
-        Some(structured) => vec![structured],
-        None if structured.is_none() && parsed.is_empty() => return Err(CountError::NotJson),
-        None => parsed.iter().filter(has_stem).collect(),
-    };
-    let find =
-        |path: &JsonPath| documents.iter().flat_map(|document| path.query(document).all()).collect::<Vec<&Value>>();
-    let nodes = find(&start);
-    let matches = find(&whole);
-    if nodes.is_empty() {
-        return Err(CountError::Missing(stem.into()));
-    }
-    if stem == path {
-        // One fixed place always matches once, whatever it holds, so it cannot show absence.
-        let blanks = [json!(null), json!(false), json!(0), json!(""), json!([]), json!({})];
-        return match nodes.iter().find(|node| blanks.contains(node)) {
-            Some(&blank) => Err(CountError::Blank { path: path.into(), value: blank.clone() }),
-            None => Ok(EffectCount::Signs(1)),
-        };
-    }
-    if !nodes.iter().all(|node| node.is_array() || node.is_object()) {
-        return Err(CountError::NotACollection(stem.into()));
-    }
-    // A name that none of a list's items has is more likely a typo than an absence.
-    if matches.is_empty()
-        && let Some(tail) = path[stem.len()..].strip_prefix("[*]")
-    {
-        let items = format!("{stem}[*]");
-        let inner = format!("${tail}");
-        let field = format!("{items}{}", &self::stem(&inner)[1..]);
-        if !find(&parse(&items)?).is_empty() && find(&parse(&field)?).is_empty() {
-            return Err(CountError::Missing(field));
-        }
-    }
-    // Only the items of a list are surely one effect each. A match that is itself a list, or a
-    // field of an object, may be there whether it stands for one effect or for ten.
-    let is_exact = nodes.iter().all(|node| node.is_array()) && !matches.iter().any(|found| found.is_array());
-    let count = saturate(matches.len());
-    Ok(if is_exact { EffectCount::Effects(count) } else { EffectCount::Signs(count) })
-}
-
-fn saturate(count: usize) -> u32 {
-    u32::try_from(count).unwrap_or(u32::MAX)
-}
-
-/// Tracks whether the characters of a JSONPath are inside a string literal.
-#[derive(Default)]
-struct Quoting {
-    quote: Option<char>,
-    is_escaped: bool,
-}
-
-impl Quoting {
-    fn step(&mut self, ch: char) {
-        if self.is_escaped {
-            self.is_escaped = false;
-            return;
-        }
-        match self.quote {
-            Some(_) if ch == '\\' => self.is_escaped = true,
-            Some(quote) if ch == quote => self.quote = None,
-            None if ch == '\'' || ch == '"' => self.quote = Some(ch),
-            _ => {}
-        }
-    }
-}
-
-/// The part of a path before its first wildcard, filter, slice or descent.
-fn stem(path: &str) -> &str {
-    let mut quoting = Quoting::default();
-    let mut segment = 0;
-    for (at, ch) in path.char_indices() {
-        if quoting.quote.is_none() {
-            match ch {
-                '.' if path[at..].starts_with("..") => return path[..at].trim_end(),
-                '.' | '[' => segment = at,
-                '*' | '?' | ':' | ',' => return path[..segment].trim_end(),
-                _ => {}
-            }
-        }
-        quoting.step(ch);
-    }
-    path
-}
-
-/// Fills a path so that each value stays one literal, whatever characters it holds.
-fn fill_path<E>(template: &str, get: impl Fn(&str) -> Result<Value, E>) -> Result<String, E> {
-    let mut path = String::new();
-    let mut quoting = Quoting::default();
-    for part in template::parts(template) {
-        match part {
-            Part::Text(text) => {
-                for ch in text.chars() {
-                    quoting.step(ch);
-                }
-                path += text;
-            }
-            Part::Placeholder(name) if quoting.quote.is_some() => {
-                for ch in template::plain(&get(name)?).chars() {
-                    match ch {
-                        '\\' | '\'' | '"' | '\0'..='\x1f' => path += &format!("\\u{:04X}", u32::from(ch)),
-                        _ => path.push(ch),
-                    }
-                }
-            }
-            Part::Placeholder(name) => path += &get(name)?.to_string(),
-        }
-    }
-    Ok(path)
 }

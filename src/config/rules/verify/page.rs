@@ -5,8 +5,10 @@ use std::collections::HashSet;
 use serde_json::Value;
 use serde_json_path::JsonPath;
 
+use super::json_path::stem;
+use super::lookup::{Format, Lookup, Matcher};
+use super::pager::Pager;
 use super::paging::{Depth, Paging, is_set};
-use super::{Lookup, Matcher, stem};
 use crate::engine::{Digest, EffectCount, PagingSign};
 use crate::util::json::digest;
 
@@ -23,11 +25,25 @@ pub struct Page {
     pub finding: EffectCount,
     /// The items of its list, or the lines of its text, in order.
     items: Vec<Digest>,
+    /// Whether the matches are one effect each, which a partial finding no longer says.
+    is_exact: bool,
+    /// What the rule's `paging` found to ask for the next page with.
+    pub(super) cursor: Option<Value>,
 }
 
 impl Lookup {
     /// Counts effects in a result. `schema` is the input schema of the lookup's tool, or null.
     pub fn read(&self, content: &Content<'_>, schema: &Value) -> Page {
+        if self.format == Format::Json {
+            return self.read_json(content, schema);
+        }
+        match rows_of(&content.texts.join("\n")) {
+            Some(rows) => self.read_json(&Content { structured: Some(&rows), texts: &[], ..*content }, schema),
+            None => Page::from(EffectCount::Failed("the result is not CSV".into())),
+        }
+    }
+
+    fn read_json(&self, content: &Content<'_>, schema: &Value) -> Page {
         let finding = self.count(content.structured, content.texts);
         let (EffectCount::Effects(matches) | EffectCount::Signs(matches)) = finding else { return Page::from(finding) };
 
@@ -71,13 +87,14 @@ impl Lookup {
             Some(list) => list.iter().map(digest).collect(),
             None => content.texts.iter().flat_map(|text| text.lines()).map(|line| digest(&line.into())).collect(),
         };
-        Page { finding: paging.sign().map_or(finding, |sign| EffectCount::Partial { matches, sign }), items }
+        let sign = if self.pager == Pager::Whole { None } else { paging.sign() };
+        Page { items, cursor: self.pager.cursor_in(&documents), ..Page::from(finding) }.with_sign(sign)
     }
 
     /// The lists that the rule searches, and whether it searches lists within their items too.
     fn lists<'a>(&self, documents: &[&'a Value]) -> (Vec<&'a Vec<Value>>, Depth) {
         let mut lists = Vec::new();
-        let Matcher::Path(path) = &self.matcher else {
+        let Matcher::Path(path, _) = &self.matcher else {
             for document in documents {
                 outer_lists(document, &mut lists);
             }
@@ -92,6 +109,13 @@ impl Lookup {
         let selectors: usize = ["[*", "[?", ".*"].iter().map(|selector| tail.matches(selector).count()).sum();
         (lists, if selectors > 1 || tail.contains("..") { Depth::NestedLists } else { Depth::OuterLists })
     }
+}
+
+/// The rows of a table, as objects. A sentence has one column, and is no table.
+fn rows_of(table: &str) -> Option<Value> {
+    let mut reader = csv::Reader::from_reader(table.as_bytes());
+    let names = reader.headers().ok().filter(|names| names.len() > 1)?.clone();
+    reader.records().map(|row| Some(Value::from_iter(names.iter().zip(&row.ok()?)))).collect()
 }
 
 /// Some servers pass on the error of the API behind them without `isError`.
@@ -124,7 +148,7 @@ fn outer_lists<'a>(value: &'a Value, lists: &mut Vec<&'a Vec<Value>>) {
 
 impl From<EffectCount> for Page {
     fn from(finding: EffectCount) -> Page {
-        Page { finding, items: Vec::new() }
+        Page { is_exact: matches!(finding, EffectCount::Effects(_)), finding, items: Vec::new(), cursor: None }
     }
 }
 
@@ -134,6 +158,33 @@ impl Page {
             EffectCount::Partial { sign, .. } => Some(sign),
             _ => None,
         }
+    }
+
+    /// The same count, as that of a part of a list if there is a sign of more, and otherwise of the whole.
+    pub(super) fn with_sign(self, sign: Option<PagingSign>) -> Page {
+        let Some(matches) = self.finding.matches() else { return self };
+        let finding = match sign {
+            Some(sign) => EffectCount::Partial { matches, sign },
+            None if self.is_exact => EffectCount::Effects(matches),
+            None => EffectCount::Signs(matches),
+        };
+        Page { finding, ..self }
+    }
+
+    /// This page and the `earlier` ones together.
+    pub(super) fn after(self, mut earlier: Page) -> Page {
+        let matches = self.finding.matches().unwrap_or(0).saturating_add(earlier.finding.matches().unwrap_or(0));
+        earlier.items.extend(self.items);
+        Page { finding: EffectCount::Signs(matches), is_exact: self.is_exact && earlier.is_exact, ..earlier }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
+    pub(super) fn shares_an_item_with(&self, other: &Page) -> bool {
+        let own: HashSet<&Digest> = self.items.iter().collect();
+        other.items.iter().any(|item| own.contains(item))
     }
 
     /// Whether this page lists the same items as another, in any order.
@@ -161,19 +212,32 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::config::rules::verify::lookup::Texts;
 
     fn read(matcher: Matcher, args: Value, schema: Value, result: &Value) -> Page {
-        let lookup = Lookup { tool: "list".into(), args, matcher };
+        let lookup = Lookup {
+            tool: "list".into(),
+            args,
+            matcher,
+            pager: Pager::FirstPage,
+            empty_if: Vec::new(),
+            format: Format::Json,
+        };
         let text = result.as_str().map_or_else(|| result.to_string(), str::to_owned);
         lookup.read(&Content { structured: None, texts: &[&text], envelope: &Value::Null }, &schema)
     }
 
     fn by_path(path: &str, result: &Value) -> Page {
-        read(Matcher::Path(path.into()), json!({}), Value::Null, result)
+        read(Matcher::Path(path.into(), Default::default()), json!({}), Value::Null, result)
     }
 
     fn by_text(result: &Value) -> Page {
-        read(Matcher::Text("wanted".into()), json!({}), Value::Null, result)
+        read(
+            Matcher::Text(Texts { present: vec!["wanted".into()], ..Texts::default() }),
+            json!({}),
+            Value::Null,
+            result,
+        )
     }
 
     fn items(count: usize) -> Value {
@@ -273,8 +337,9 @@ mod tests {
 
     #[test]
     fn a_page_that_is_exactly_full_may_have_a_next() {
-        let sign =
-            |count, args, schema| read(Matcher::Path("$[?@.id == 'x']".into()), args, schema, &items(count)).sign();
+        let sign = |count, args, schema| {
+            read(Matcher::Path("$[?@.id == 'x']".into(), Default::default()), args, schema, &items(count)).sign()
+        };
         let full = Some(PagingSign::FullPage);
         let schema = json!({"properties": {"max_count": {"default": 7}}});
         assert_eq!(sign(30, json!({}), Value::Null), full);

@@ -36,6 +36,8 @@ pub enum Signal {
     Violation(Option<CallIndex>, String),
     /// The tools on one page of a list, and whether they have to follow the rules for headers.
     Listed(Vec<Tool>, bool),
+    /// The server has given its name.
+    Named(Box<str>),
     ToolsChanged,
     /// The server's resources or prompts have changed.
     ResourcesOrPromptsChanged,

@@ -116,6 +116,9 @@ impl Decoder {
             CallEvent::Concluded { attempt: attempt.attempt, outcome: outcome.clone(), answer: Some(reply) },
         );
         let result = if has_own_id && message.error.is_none() { message.result } else { None };
+        if matches!(kind, Kind::Handshake | Kind::Tools) {
+            self.signals.extend(result.and_then(server::name).map(Signal::Named));
+        }
         match (kind, result) {
             (Kind::Work, Some(result)) => self.handle_unfinished(attempt, &outcome, result, reply),
             (Kind::Tools, Some(page)) => {

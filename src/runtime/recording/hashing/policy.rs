@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use crate::config::{Peer, Protocol, RuleOverrides};
+use crate::config::{Peer, Protocol, RuleOverrides, packs};
+use crate::engine::Outcome;
 use crate::protocol::mcp;
 
 /// Past so many names, nothing of the peer's is kept.
@@ -48,6 +49,13 @@ impl Policy {
 
     pub fn is_acp(&self) -> bool {
         self.peer.as_ref().is_some_and(|peer| peer.protocol == Protocol::Acp)
+    }
+
+    /// The outcome of a tool's result, if that is an error by the user's patterns or else by a rule pack's.
+    pub fn recognise_error(&self, tool: &str, result: &str) -> Option<Outcome> {
+        let own = self.peer.as_ref().and_then(|peer| peer.rules(tool, &RuleOverrides::default()).rules.errors);
+        let patterns = own.as_deref().or_else(|| Some(packs::error_patterns(None, tool)?.1))?;
+        mcp::error_patterns::recognise(patterns, None, result)
     }
 
     pub fn key_arg(&self, tool: &str) -> Option<String> {

@@ -3,16 +3,18 @@
 
 use std::collections::VecDeque;
 
+use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Policy;
 use super::allowlist::FieldKind;
-use super::strip::Stripper;
+use super::strip::{RawFields, Stripper};
+use crate::engine::Outcome;
 use crate::journal::{ExchangeId, Frame, Headers, HttpRequest, LinkId, Shape, placeholder};
 use crate::net::sse;
 use crate::protocol::jsonrpc::{Message, texts_of};
 use crate::protocol::mcp::{self, Id};
-use crate::protocol::{a2a, acp};
+use crate::protocol::{a2a, acp, error_text};
 use crate::util::json;
 use crate::util::text::without_bom;
 
@@ -43,6 +45,8 @@ struct OpenRequest {
     /// A request for a card has no id.
     id: Option<Id>,
     is_kept: bool,
+    /// The tool that it calls, if it calls one.
+    tool: Option<String>,
 }
 
 #[derive(Default)]
@@ -70,7 +74,7 @@ impl Traffic {
         let op = parsed.map(|parsed| parsed.op);
         self.is_a2a |= op.is_some_and(|op| !op.is_card());
         if op.is_some_and(a2a::Op::is_card) && direction == Direction::Out && whole.is_empty() {
-            self.remember(OpenRequest { at, id: None, is_kept: true });
+            self.remember(OpenRequest { at, id: None, is_kept: true, tool: None });
             return None;
         } else if direction == Direction::In && self.open.iter().any(|open| open.at == at && open.id.is_none()) {
             return None;
@@ -86,11 +90,14 @@ impl Traffic {
                 .map(|message| mcp::ParsedRequest::new(message).name().into_owned())
                 .unwrap_or_default();
             is_rpc |= message.is_some() && json.contains(r#""jsonrpc""#);
+            let answer = message.as_ref().filter(|_| direction == Direction::In);
+            let marked = answer.and_then(|answer| self.with_error_marked(policy, answer, json, at.0));
             if message.is_some_and(|message| self.is_kept(policy, &message, &name, at, direction)) {
                 return json::compact(json);
             }
             is_whole = false;
-            Stripper { key_arg: policy.key_arg(&name).as_deref(), ..stripper }.strip(FieldKind::Envelope, json)
+            Stripper { key_arg: policy.key_arg(&name).as_deref(), ..stripper }
+                .strip(FieldKind::Envelope, marked.as_deref().unwrap_or(json))
         };
         let texts = texts_of(frame).0;
         let kept: Vec<Option<String>> = texts.iter().map(|text| each_message(text, &mut message)).collect();
@@ -130,6 +137,18 @@ impl Traffic {
         self.open.retain(|open| open.at != at || open.id.is_some());
     }
 
+    /// An answer with `isError` added, if its result is an error by a pattern. No pattern can read a stripped result.
+    fn with_error_marked(&self, policy: &Policy, answer: &Message<'_>, json: &str, link: LinkId) -> Option<String> {
+        let id = Id::of(answer.id?);
+        let result = answer.result?;
+        let requests = self.open.iter().filter(|open| open.at.0 == link && open.id.as_ref() == Some(&id));
+        let mut tools = requests.filter_map(|open| open.tool.as_deref());
+        let outcome = tools.find_map(|tool| policy.recognise_error(tool, result.get()))?;
+        let words = if matches!(outcome, Outcome::Unclear(_)) { error_text::LOST_REPLY } else { "" };
+        let marked = json!({"isError": true, "content": [{"type": "text", "text": words}], "original": result.get()});
+        Some(RawFields::of(json)?.map(|name, _| (name == "result").then(|| marked.to_string())))
+    }
+
     fn remember(&mut self, open: OpenRequest) {
         if self.open.len() == MAX_OPEN {
             self.open.pop_front();
@@ -148,7 +167,8 @@ impl Traffic {
         match (message.method.as_deref(), message.id.map(Id::of), direction) {
             (Some(method), Some(id), Direction::Out) => {
                 let is_kept = policy.keeps(method, name);
-                self.remember(OpenRequest { at, id: Some(id), is_kept });
+                let tool = (method == mcp::CALL_TOOL).then(|| name.to_owned());
+                self.remember(OpenRequest { at, id: Some(id), is_kept, tool });
                 is_kept
             }
             (Some(method), Some(_), Direction::Local) => policy.keeps(method, name),

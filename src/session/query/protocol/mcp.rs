@@ -48,6 +48,7 @@ impl PayloadReader for McpReader {
             return Ok(None);
         }
         let mut catalog = Catalog::default();
+        catalog.server_name = search.peer.server_name.clone();
         for page in search.pages.drain(..).rev() {
             let parsed = match payloads.answer(page)? {
                 Some(Answer::Result(json)) => Some(parse_bounded(&json)),

@@ -7,7 +7,6 @@ use ratatui::text::{Line, Span};
 use serde_json::Value;
 
 use super::peer::{CatalogItem, PeerEntry};
-use crate::config::RuleOverrides;
 use crate::engine::{Claims, Repeats, Rules};
 use crate::journal::SignatureStatus;
 use crate::protocol::a2a::SEND_NAME;
@@ -54,7 +53,7 @@ pub fn card_marks(peer_entry: &PeerEntry, theme: &Theme) -> Vec<(&'static str, &
 
 pub fn rules_and_claims(peer_entry: &PeerEntry, tool: &Tool) -> (Rules, Claims) {
     let name = if peer_entry.takes_messages() { SEND_NAME } else { tool.name() };
-    let rules = peer_entry.peer.as_ref().map(|peer| peer.rules(name, &RuleOverrides::default()));
+    let rules = peer_entry.peer.as_ref().map(|peer| peer.listed_rules(name, &peer_entry.catalog));
     let claims = key::claims(tool, rules.as_ref().and_then(|tool_rules| tool_rules.key_arg.as_deref()));
     (rules.map(|tool_rules| tool_rules.rules).unwrap_or_default(), claims)
 }
@@ -166,6 +165,7 @@ fn about_tool<'a>(peer_entry: &PeerEntry, tool: &Tool, width: usize, theme: &The
         .map(|reason| fact("dropped", &format!("it cannot be called: {reason}"), theme.bad));
     let mut lines = reason.unwrap_or_default();
     lines.extend(fact("contract", &rules.describe_contract(claims), Style::new()));
+    lines.extend(rules.pack.iter().flat_map(|pack| fact("pack", &pack.describe(), Style::new())));
     let claimed = [
         (claims.read_only, "read-only"),
         (claims.idempotent, "idempotent"),
@@ -181,7 +181,7 @@ fn about_tool<'a>(peer_entry: &PeerEntry, tool: &Tool, width: usize, theme: &The
     if let Some(identity) = rules.identity.as_ref().filter(|_| rules.is_write(claims)) {
         let source = if identity.is_declared { "" } else { ", as the verify rule looks it up" };
         lines.extend(fact("identity", &format!("{}{source}", identity.arguments.join(", ")), Style::new()));
-        if identity.is_declared && !peer_entry.takes_messages() {
+        if identity.is_declared && rules.pack.is_none() && !peer_entry.takes_messages() {
             for unknown in schema::unknown_paths(tool.schema(), &identity.arguments) {
                 lines.extend(fact("", &format!("! the tool has no argument `{unknown}`"), theme.doubt));
             }

@@ -8,6 +8,7 @@ mod questions;
 mod reported;
 mod requests;
 mod tasks;
+mod unmarked_errors;
 
 use hashbrown::HashMap;
 
@@ -81,7 +82,7 @@ impl ProtocolDecoder for McpDecoder {
             Event::Outcome(outcome) => self.observed.apply_outcome(context, decoder, peer, outcome),
             _ => {}
         }
-        let for_owner = self.servers.handle_signals(context, decoder, peer, &sender);
+        let for_owner = self.servers.handle_signals(context, decoder, peer, &sender, Some(event));
         match event {
             Event::Recv(frame) => self.servers.definitions.check_outputs(context, frame),
             Event::Outcome(_) => self.servers.definitions.skip_output_checks(),
@@ -98,7 +99,7 @@ impl ProtocolDecoder for McpDecoder {
         let mut decoder = self.links.remove(&link).unwrap_or_default();
         decoder.closed(reason);
         let peer = context.peers.on_link(link);
-        self.servers.handle_signals(context, &mut decoder, peer, &Callers::default());
+        self.servers.handle_signals(context, &mut decoder, peer, &Callers::default(), None);
     }
 
     fn owner_gone(&mut self) {
@@ -141,11 +142,26 @@ impl ServerState {
         decoder: &mut Decoder,
         peer: Digest,
         sender: &Callers,
+        record: Option<&Event<'_>>,
     ) -> Vec<OwnerSignal> {
         let mut for_owner = Vec::new();
         for signal in decoder.take_signals() {
             match signal {
-                Signal::Event(call, event) => self.apply_event(context, peer, sender, call, event),
+                Signal::Event(call, mut event) => {
+                    if let CallEvent::Concluded { outcome, answer: Some((_, batch_index)), .. } = &mut event
+                        && let Some(record) = record
+                        && let Some(corrected) =
+                            unmarked_errors::correct(context.peers, &context.calls[call], outcome, record, *batch_index)
+                    {
+                        *outcome = corrected;
+                    }
+                    self.apply_event(context, peer, sender, call, event);
+                }
+                Signal::Named(name) => {
+                    if let Some(peer) = context.peers.find_mut(peer) {
+                        peer.server_name = Some(name);
+                    }
+                }
                 Signal::Violation(waiting_call, text) => {
                     context.report_violation(peer, &text);
                     if let Some(call) = waiting_call {
