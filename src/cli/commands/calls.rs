@@ -8,6 +8,7 @@ use crate::cli::exit::Exit;
 use crate::cli::inputs::{InputArgs, Inputs};
 use crate::cli::output::{self, ACCENT, BAD, DIM, PLAIN, state_style};
 use crate::engine::{Call, Flag};
+use crate::replay::export::Mask;
 use crate::session::{Filter, Report, Session, format_local_time};
 use crate::util::text::duration;
 
@@ -21,17 +22,27 @@ pub fn calls(context: &Context, args: &InputArgs, filter: &Filter, all: bool) ->
         }
     }
     let out = &context.out;
+    // An agent's file has its secrets in clear, unlike a recording, and a list ends up in logs.
+    let is_agents_file = |session: &Session| session.state.agent.as_ref().is_some_and(|agent| !agent.is_hook);
+    let has_agents_file = timeline.sessions.iter().any(|session| is_agents_file(session));
+    let mask =
+        has_agents_file.then(|| context.runtime.loader.load().map(|config| Mask::new(config.mask))).transpose()?;
+    let mask_for = |session: &Session| mask.as_ref().filter(|_| is_agents_file(session));
     let calls = timeline.order().iter().map(|call_ref| (*call_ref, timeline.get(*call_ref)));
     let calls = calls.filter(|(call_ref, (_, call))| {
         call.is_present() && (all || call.target.is_work()) && filter.matches_in(&timeline, *call_ref)
     });
     if out.is_json {
-        for (call_ref, _) in calls.take_while(|_| out.is_open()) {
-            out.json(&Report::in_timeline(&timeline, call_ref)?);
+        for (call_ref, (session, call)) in calls.take_while(|_| out.is_open()) {
+            let report = Report::in_timeline(&timeline, call_ref)?;
+            match mask_for(session) {
+                Some(mask) => out.line(mask.report(call, &report)?),
+                None => out.json(&report),
+            }
         }
         return Ok(inputs.exit(Exit::Done));
     }
-    let rows: Vec<_> = calls.map(|(_, (session, call))| row(session, call)).collect();
+    let rows: Vec<_> = calls.map(|(_, (session, call))| row(session, call, mask_for(session))).collect();
     if rows.is_empty() {
         output::note(if filter.is_empty() { "There are no calls." } else { "No call matches." });
     } else {
@@ -40,9 +51,13 @@ pub fn calls(context: &Context, args: &InputArgs, filter: &Filter, all: bool) ->
     Ok(inputs.exit(Exit::Done))
 }
 
-fn row(session: &Session, call: &Call) -> [(String, Style); 10] {
+fn row(session: &Session, call: &Call, mask: Option<&Mask>) -> [(String, Style); 10] {
     let branch = if call.parent.is_some() { "└ " } else { "" };
-    let title = format!("{branch}{} {}", call.target.title(), session.payloads().argument_summary(call));
+    let arguments = match mask {
+        Some(mask) => session.payloads().argument_summary_with(call, |json| mask.arguments(call, json)),
+        None => session.payloads().argument_summary(call),
+    };
+    let title = format!("{branch}{} {arguments}", call.target.title());
     [
         (format_local_time(call.opened.wall, "%b %d %T"), DIM),
         (call.id.to_string(), ACCENT),

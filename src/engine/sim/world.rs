@@ -74,6 +74,8 @@ impl World {
                 tool: "lookup".into(),
                 unique: rng.bool(),
                 finds_tasks: false,
+                proves_only_ran: rng.u8(..4) == 0,
+                on_error: rng.u8(..4) == 0,
             }),
             ..Rules::default()
         };

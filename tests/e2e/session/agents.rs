@@ -452,3 +452,14 @@ fn a_call_that_a_hook_saw_too_is_one_row_with_the_operators_word() {
     assert_eq!(home.run("sessions --agents").call()["in_doubt"], 0);
     home.run("check s-1").exits(0);
 }
+
+#[test]
+fn a_list_of_calls_masks_the_secrets_in_an_agents_file() {
+    let home = home();
+    let token = format!("ghp_{}", "MadeUp0123".repeat(4));
+    let path = Lines::new().run("t1", &format!("t {token}"), &token, false).save(&home, "session.jsonl");
+    let line = format!("calls {}", path.display());
+    for run in [home.run(&line), home.plain(&line)] {
+        assert!(run.stdout.contains("Bash") && !run.stdout.contains("MadeUp"), "{}", run.stdout);
+    }
+}
