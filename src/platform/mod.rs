@@ -17,8 +17,8 @@ pub use pipes::{
     blocking, can_write_without_blocking, close_stdout, has_input, into_file, is_stdout_closed, read_unbuffered,
 };
 pub use processes::{
-    ProcessGroup, Signal, Signals, TERMINATION_SIGNALS, catch_file_size_signal, describe_exit, exit_code, kill,
-    use_own_process_group,
+    ProcessGroup, Signal, Signals, TERMINATION_SIGNALS, catch_file_size_signal, command_lines, describe_exit,
+    exit_code, kill, use_own_process_group,
 };
 pub use tokio::net::{UnixListener as LocalListener, UnixStream as LocalStream};
 

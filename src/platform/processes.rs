@@ -33,6 +33,24 @@ impl Signals {
     }
 }
 
+/// The command lines of the running programs whose names begin with `program`.
+pub fn command_lines(program: &str) -> Vec<Vec<String>> {
+    let Ok(processes) = std::fs::read_dir("/proc") else {
+        // Without `/proc`, an argument that has a space in it reads as several.
+        let listed = Command::new("/bin/ps").args(["-x", "-ww", "-o", "args="]).output().map(|ps| ps.stdout);
+        let listed = String::from_utf8_lossy(&listed.unwrap_or_default()).into_owned();
+        let commands = listed.lines().map(|line| line.split_whitespace().map(String::from).collect::<Vec<String>>());
+        let is_program = |path: &String| path.rsplit('/').next().is_some_and(|name| name.starts_with(program));
+        return commands.filter(|words| words.first().is_some_and(is_program)).collect();
+    };
+    let command_line = |process: std::fs::DirEntry| {
+        std::fs::read_to_string(process.path().join("comm")).ok().filter(|name| name.starts_with(program))?;
+        let words = std::fs::read_to_string(process.path().join("cmdline")).ok()?;
+        Some(words.split_terminator('\0').map(String::from).collect())
+    };
+    processes.flatten().filter_map(command_line).collect()
+}
+
 /// A limit on file sizes then fails the write, as a full disk does, and does not kill us.
 pub fn catch_file_size_signal() {
     Signals::catch([Signal::SIGXFSZ]);

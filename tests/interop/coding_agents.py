@@ -1,4 +1,7 @@
-"""How each coding agent is configured, with the ledger as its server `shop`, and started without a terminal."""
+"""How each coding agent is configured, with the ledger as its server `shop`, and started without a terminal.
+
+The ledger is also its remote server `far`, which takes a token from the agent's environment in the agent's own syntax.
+"""
 
 import json
 import platform
@@ -6,13 +9,16 @@ from dataclasses import dataclass
 
 from model_apis import AnthropicMessages, Gemini, ModelApi, OpenAiChat, OpenAiResponses
 from rig import installed
-from sandbox import MODEL_URL, Sandbox
+from sandbox import MODEL_URL, SHOP_URL, Sandbox
 
 PROMPT = "Charge the orders."
 
 # Some agents allow a server's start-up no longer than a tool call, so this cannot be much shorter.
 TOOL_TIMEOUT_S = 3
 TOOL_TIMEOUT_MS = TOOL_TIMEOUT_S * 1000
+
+FAR_URL = f"{SHOP_URL}?team=blue"
+FAR_VARIABLES = {"FAR_TOKEN": "Made-Up-Token-0001"}
 
 
 @dataclass
@@ -23,7 +29,7 @@ class Launch:
     variables: dict[str, str]
     api: ModelApi
     tool_prefix: str
-    """What the agent puts before the names of the shop's tools."""
+    """What the agent puts before the names of a server's tools, with `{}` for the server's name."""
     shell: tuple[str, str]
     """The name of the agent's shell tool, and of the argument that takes the command."""
 
@@ -37,8 +43,10 @@ def program(path: str) -> str:
 def claude_code(sandbox: Sandbox) -> Launch:
     command, *args = sandbox.ledger.command
     shop = {"type": "stdio", "command": command, "args": args, "timeout": TOOL_TIMEOUT_MS}
-    sandbox.write(sandbox.home / ".claude.json", {"hasCompletedOnboarding": True, "mcpServers": {"shop": shop}})
-    permissions = {"defaultMode": "default", "allow": ["mcp__shop", "Bash"]}
+    far = {"type": "http", "url": FAR_URL, "headers": {"Authorization": "Bearer ${FAR_TOKEN}", "X-Region": "eu"}}
+    servers = {"shop": shop, "far": far}
+    sandbox.write(sandbox.home / ".claude.json", {"hasCompletedOnboarding": True, "mcpServers": servers})
+    permissions = {"defaultMode": "default", "allow": ["mcp__shop", "mcp__far", "Bash"]}
     sandbox.write(sandbox.home / ".claude/settings.json", {"permissions": permissions})
     return Launch(
         client="claude-code",
@@ -52,7 +60,7 @@ def claude_code(sandbox: Sandbox) -> Launch:
             "DISABLE_TELEMETRY": "1",
         },
         api=AnthropicMessages(),
-        tool_prefix="mcp__shop__",
+        tool_prefix="mcp__{}__",
         shell=("Bash", "command"),
     )
 
@@ -78,6 +86,17 @@ command = {json.dumps(command)}
 args = {json.dumps(args)}
 required = true
 tool_timeout_sec = {TOOL_TIMEOUT_S}
+
+[mcp_servers.far]
+url = "{FAR_URL}"
+bearer_token_env_var = "FAR_TOKEN"
+required = true
+
+[mcp_servers.far.http_headers]
+X-Region = "eu"
+
+[mcp_servers.far.env_http_headers]
+X-Optional = "NEVER_SET"
 """
     sandbox.write(sandbox.home / ".codex/config.toml", config)
     return Launch(
@@ -86,7 +105,7 @@ tool_timeout_sec = {TOOL_TIMEOUT_S}
         command=[program(".bin/codex"), "exec", "--skip-git-repo-check", "--dangerously-bypass-hook-trust", PROMPT],
         variables={},
         api=OpenAiResponses(),
-        tool_prefix="mcp__shop/",
+        tool_prefix="mcp__{}/",
         shell=("exec_command", "cmd"),
     )
 
@@ -98,7 +117,14 @@ def gemini_cli(sandbox: Sandbox) -> Launch:
         "privacy": {"usageStatisticsEnabled": False},
         "telemetry": {"enabled": False},
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-        "mcpServers": {"shop": {"command": command, "args": args, "timeout": TOOL_TIMEOUT_MS, "trust": True}},
+        "mcpServers": {
+            "shop": {"command": command, "args": args, "timeout": TOOL_TIMEOUT_MS, "trust": True},
+            "far": {
+                "type": "http",
+                "url": FAR_URL,
+                "headers": {"Authorization": "Bearer $FAR_TOKEN", "X-Region": "eu"},
+            },
+        },
     }
     sandbox.write(sandbox.home / ".gemini/settings.json", settings)
     return Launch(
@@ -110,7 +136,7 @@ def gemini_cli(sandbox: Sandbox) -> Launch:
             "GEMINI_CLI_TRUST_WORKSPACE": "true",
         },
         api=Gemini(),
-        tool_prefix="mcp_shop_",
+        tool_prefix="mcp_{}_",
         shell=("run_shell_command", "command"),
     )
 
@@ -121,12 +147,16 @@ def opencode(sandbox: Sandbox) -> Launch:
         "options": {"baseURL": f"{MODEL_URL}/v1", "apiKey": "unused"},
         "models": {"scripted": {}},
     }
+    headers = {"Authorization": "Bearer {env:FAR_TOKEN}", "X-Region": "eu"}
     config = {
         "autoupdate": False,
         "share": "disabled",
         "model": "scripted/scripted",
         "provider": {"scripted": provider},
-        "mcp": {"shop": {"type": "local", "command": sandbox.ledger.command, "timeout": TOOL_TIMEOUT_MS}},
+        "mcp": {
+            "shop": {"type": "local", "command": sandbox.ledger.command, "timeout": TOOL_TIMEOUT_MS},
+            "far": {"type": "remote", "url": FAR_URL, "headers": headers, "oauth": False},
+        },
     }
     sandbox.write(sandbox.home / ".config/opencode/opencode.json", config)
     return Launch(
@@ -141,6 +171,6 @@ def opencode(sandbox: Sandbox) -> Launch:
             "npm_config_offline": "true",
         },
         api=OpenAiChat(),
-        tool_prefix="shop_",
+        tool_prefix="{}_",
         shell=("bash", "command"),
     )

@@ -1,6 +1,6 @@
-"""The first program in a new network namespace: `namespace.py CHANNEL PORT COMMAND...`.
+"""The first program in a new network namespace: `namespace.py CHANNEL PORT[,PORT] COMMAND...`.
 
-It brings loopback up, listens on PORT there, sends that socket to the test over the file descriptor CHANNEL, and
+It brings loopback up, listens on each PORT there, sends those sockets to the test over the file descriptor CHANNEL, and
 becomes COMMAND. The test can then serve COMMAND although no route leads out of the namespace.
 """
 
@@ -28,10 +28,11 @@ def bring_up_loopback_alone() -> None:
         fcntl.ioctl(control, SIOCSIFFLAGS, IFREQ.pack(b"lo", flags(control, "lo") | IFF_UP))
 
 
-def main(channel_fd: str, port: str, *command: str) -> None:
+def main(channel_fd: str, ports: str, *command: str) -> None:
     bring_up_loopback_alone()
-    with socket.socket(fileno=int(channel_fd)) as channel, socket.create_server(("127.0.0.1", int(port))) as listener:
-        socket.send_fds(channel, [b"listener"], [listener.fileno()])
+    listeners = [socket.create_server(("127.0.0.1", int(port))) for port in ports.split(",")]
+    with socket.socket(fileno=int(channel_fd)) as channel:
+        socket.send_fds(channel, [b"listeners"], [listener.fileno() for listener in listeners])
     os.execvp(command[0], command)
 
 

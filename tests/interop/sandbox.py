@@ -22,6 +22,8 @@ from rig import HERE, PATIENCE_S, Json, binary, eventually, node22, processes_gi
 # Each namespace has ports of its own, so a fixed port never clashes.
 MODEL_PORT = 8900
 MODEL_URL = f"http://127.0.0.1:{MODEL_PORT}"
+SHOP_PORT = 8901
+SHOP_URL = f"http://127.0.0.1:{SHOP_PORT}/mcp"
 
 # Only root can make a network namespace without a user namespace around it.
 UNSHARE = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
@@ -75,7 +77,7 @@ class Sandbox(contextlib.ExitStack):
         return [call for call in calls if call["name"] != "lookup" and call["arguments"].get("order") == order]
 
     def start(self, command: list[str], variables: dict[str, str], api: ModelApi) -> ScriptedModel:
-        """Starts the agent, and returns the model that it finds at `MODEL_URL`."""
+        """Starts the agent, and returns the model that it finds at `MODEL_URL`. The ledger is also at `SHOP_URL`."""
         environment = {
             "HOME": str(self.home),
             "PWD": str(self.project),
@@ -88,7 +90,8 @@ class Sandbox(contextlib.ExitStack):
         channel, far_end = socket.socketpair()
         with channel:
             with far_end, output.open("w") as log:
-                enter = [sys.executable, str(HERE / "namespace.py"), str(far_end.fileno()), str(MODEL_PORT)]
+                ports = f"{MODEL_PORT},{SHOP_PORT}"
+                enter = [sys.executable, str(HERE / "namespace.py"), str(far_end.fileno()), ports]
                 self._agent = subprocess.Popen(
                     [*UNSHARE, *enter, *command],
                     cwd=self.project,
@@ -101,9 +104,11 @@ class Sandbox(contextlib.ExitStack):
                 )
             self.callback(self._kill_agent)
             channel.settimeout(PATIENCE_S)
-            _, listeners, _, _ = socket.recv_fds(channel, 64, 1)
+            _, listeners, _, _ = socket.recv_fds(channel, 64, 2)
         if not listeners:
             raise AssertionError(f"The namespace was not set up:\n{output.read_text()}")
+        with socket.socket(fileno=listeners[1]) as shop:
+            self.enter_context(self.ledger.serve_http(shop))
         model = ScriptedModel(socket.socket(fileno=listeners[0]), api, self._agent, output)
         self.callback(model.close)
         return model
@@ -116,5 +121,8 @@ class Sandbox(contextlib.ExitStack):
         self.wait_for_servers_to_end()
 
     def wait_for_servers_to_end(self) -> None:
-        if not eventually(lambda: not processes_given(self.ledger.directory)):
-            raise AssertionError(f"These outlived the agent: {processes_given(self.ledger.directory)}")
+        def running() -> list:
+            return [*processes_given(self.ledger.directory), *processes_given(self.indoubt_home)]
+
+        if not eventually(lambda: not running()):
+            raise AssertionError(f"These outlived the agent: {running()}")

@@ -6,7 +6,7 @@ import unittest
 from collections.abc import Callable
 
 import coding_agents
-from coding_agents import TOOL_TIMEOUT_S, Launch
+from coding_agents import FAR_VARIABLES, TOOL_TIMEOUT_S, Launch
 from ledger import charge_of
 from rig import Json, eventually
 from sandbox import Sandbox
@@ -49,7 +49,7 @@ class Guarded:
         sandbox.write(sandbox.home / "bin/mail", MAIL)
         (sandbox.home / "bin/mail").chmod(0o755)
         sandbox.indoubt("wrap", launch.client, "--guard")
-        cls.model = sandbox.start(launch.command, launch.variables, launch.api)
+        cls.model = sandbox.start(launch.command, launch.variables | FAR_VARIABLES, launch.api)
         cls.sandbox, cls.ledger, cls.tool_prefix = sandbox, sandbox.ledger, launch.tool_prefix
         cls.shell = launch.shell
 
@@ -65,7 +65,7 @@ class Guarded:
         return sandbox
 
     def call(self, tool: str, arguments: Json) -> str:
-        return self.model.call(self.tool_prefix + tool, arguments)
+        return self.model.call(self.tool_prefix.format("shop") + tool, arguments)
 
     def mail(self, recipient: str) -> tuple[str, int]:
         """Runs a command that is a remote write. Returns what the model is shown, and how often it has run."""
@@ -112,6 +112,20 @@ class Guarded:
         [session] = self.sandbox.indoubt("sessions", "--agents")
         self.assertIn(coding_agents.PROMPT, session["prompt"])
 
+    def test_a_remote_server_is_reached_through_its_tap(self) -> None:
+        shown = self.model.call(self.tool_prefix.format("far") + "charge", charge_of("F-17"))
+        self.assertIn("charge 1 of F-17", shown)
+        token = FAR_VARIABLES["FAR_TOKEN"]
+        for request in self.ledger.requests():
+            sent = [request["url"], *map(request["headers"].get, ["authorization", "x-region", "x-optional"])]
+            self.assertEqual(sent, ["/mcp?team=blue", f"Bearer {token}", "eu", None])
+
+        # There is one call, because the hook has left it to the guard.
+        [call] = self.sandbox.indoubt("calls", "--filter", "peer:far F-17")
+        self.assertEqual((call["state"], call["runs"]), ("done", {"min": 1, "max": 1}), call)
+        for recording in (self.sandbox.indoubt_home / "sessions").glob("*.jsonl"):
+            self.assertNotIn(token, recording.read_text())
+
     def test_meant_repeats_run(self) -> None:
         self.assertIn("charge 1 of C-17", self.call("charge", charge_of("C-17")))
         for number in (2, 3):
@@ -129,7 +143,7 @@ class Guarded:
 
     def test_the_model_learns_of_an_operators_edit(self) -> None:
         # Some agents show the model only the structured result of `pay`, and that does not name the order.
-        self.model.send((self.tool_prefix + "pay", charge_of("D-17")))
+        self.model.send((self.tool_prefix.format("shop") + "pay", charge_of("D-17")))
         self.assertTrue(eventually(lambda: self.sandbox.calls("D-17")))
         [held] = self.sandbox.calls("D-17")
         self.sandbox.indoubt("approve", held["id"], "--args", json.dumps(charge_of("D-18")))

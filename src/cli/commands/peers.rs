@@ -8,7 +8,7 @@ use crate::cli::context::Context;
 use crate::cli::exit::Exit;
 use crate::cli::follow::with_slow_notice;
 use crate::cli::output::{self, ACCENT, BOLD, DIM, DOUBT, PLAIN};
-use crate::config::clients::{self, DiscoveredEntry, Entry};
+use crate::config::clients::{self, DiscoveredEntry, Entry, TapKind};
 use crate::config::{Origin, RuleOverrides, Target};
 use crate::engine::{Contract, ContractSource, Repeats};
 use crate::protocol::mcp::key;
@@ -150,7 +150,7 @@ pub fn discover(context: &Context) -> Result<Exit> {
 pub fn describe(entry: &Entry, row: &mut Value) {
     locate(entry, row);
     row["transport"] = json!(entry.transport);
-    row["tap"] = json!(entry.tap.as_ref().map(|tap| if tap.is_guard() { "guard" } else { "plain" }));
+    row["tap"] = json!(entry.tap_kind().map(|kind| if kind == TapKind::Guard { "guard" } else { "plain" }));
     row["disabled"] = json!(entry.is_disabled);
     row["problem"] = json!(entry.why_unusable().map(|problem| problem.to_string()));
     row["client_timeout_ms"] = json!(entry.client_timeout().map(|timeout| timeout.as_millis()));
@@ -163,5 +163,5 @@ pub fn status(entry: &Entry) -> Option<&'static str> {
     if entry.why_unusable().is_some() {
         return Some("unusable");
     }
-    entry.tap.as_ref().map(|tap| if tap.is_guard() { "guarded" } else { "tapped" })
+    entry.tap_kind().map(|kind| if kind == TapKind::Guard { "guarded" } else { "tapped" })
 }

@@ -11,14 +11,14 @@ use crate::cli::exit::Exit;
 use crate::cli::output::{self, ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, Output, PLAIN, paint};
 use crate::config::clients::{Client, Entry, HookCommand, Scope};
 use crate::config::wrap::{
-    self, Change, Coverage, FileAction, HookChange, Hooks, Outcome, Plan, Protection, TapOptions,
+    self, Change, Coverage, FileAction, HookChange, Hooks, Listener, Outcome, Plan, Protection, TapOptions,
 };
 use crate::secrets::redact::HIDDEN;
 use crate::util::text::sanitize;
 
 #[derive(Args)]
 pub struct WrapArgs {
-    /// Guard the writes, so that a retry does not run one twice. For a coding agent, also install its hook. A guard that is there already stays until you unwrap it
+    /// Guard the writes, so that a retry does not run one twice. For a coding agent, also install its hook. Exit with 1 if a server stays unguarded. A guard that is there already stays until you unwrap it
     #[arg(long)]
     guard: bool,
     /// Hold these calls for your approval: never, destructive, writes or always
@@ -62,17 +62,19 @@ pub fn wrap(context: &Context, args: &WrapArgs) -> Result<Exit> {
     let taps = TapOptions::new(loader, args.guard, args.approve.as_deref())?;
     let hooks = if args.no_hooks { Hooks::LeaveAlone } else { Hooks::Change };
     let EditArgs { client, only, dry_run } = &args.edit;
-    let plans = wrap::plan(client, Some(&taps), only, hooks)?;
-    let coverage = Coverage::after(&plans, wrap::named_client(client));
+    let plans = wrap::plan(client, Some(&taps), only, hooks, &loader.home)?;
+    let coverage = Coverage::after(&plans, wrap::named_client(client), |error| output::warn(&error.to_string()));
     apply(context, &plans, Some(&coverage), *dry_run)?;
     for coverage in &coverage {
         print_coverage(&context.out, coverage, *dry_run);
     }
-    Ok(Exit::Done)
+    print_logins(&context.out, &plans);
+    Ok(if args.guard && coverage.iter().any(Coverage::has_unguarded_server) { Exit::Failed } else { Exit::Done })
 }
 
 pub fn unwrap(context: &Context, args: &EditArgs) -> Result<Exit> {
-    apply(context, &wrap::plan(&args.client, None, &args.only, Hooks::Change)?, None, args.dry_run)?;
+    let plans = wrap::plan(&args.client, None, &args.only, Hooks::Change, &context.runtime.loader.home)?;
+    apply(context, &plans, None, args.dry_run)?;
     Ok(Exit::Done)
 }
 
@@ -110,21 +112,17 @@ fn verb(outcome: &Outcome) -> &'static str {
         Outcome::Rewrapped => "rewrapped",
         Outcome::Unwrapped => "unwrapped",
         Outcome::Unchanged => "unchanged",
-        Outcome::Skipped(_) | Outcome::Remote { .. } => "skipped",
+        Outcome::Skipped(_) => "skipped",
     }
 }
 
 fn report(
-    Change { entry, outcome, commands }: &Change,
+    Change { entry, outcome, commands, listener, login }: &Change,
     coverage: &[Coverage],
     backup: Option<&Path>,
     is_dry_run: bool,
 ) -> Value {
-    let (reason, instead) = match outcome {
-        Outcome::Skipped(reason) => (Some(reason.as_str()), None),
-        Outcome::Remote { command, .. } => (Some("is remote, so its client starts no command"), Some(command)),
-        _ => (None, None),
-    };
+    let reason = if let Outcome::Skipped(reason) = outcome { Some(reason) } else { None };
     let backup = if commands.is_some() { backup } else { None };
     let guarded_by = match coverage.iter().find_map(|coverage| coverage.protection_of(entry)) {
         Some(Protection::Tap) => Some("tap"),
@@ -137,11 +135,12 @@ fn report(
         "before": commands.as_ref().map(|[before, _]| before),
         "after": commands.as_ref().map(|[_, after]| after),
         "reason": reason,
-        "instead": instead,
+        "instead": listener.as_ref().map(|listener| &listener.command),
         "backup": backup.map(Path::to_string_lossy),
         "dry_run": is_dry_run,
         "kind": "server",
         "guarded_by": guarded_by,
+        "login": login,
     });
     locate(entry, &mut row);
     row
@@ -174,6 +173,7 @@ fn report_hook(
         "dry_run": is_dry_run,
         "kind": "hook",
         "guarded_by": status.is_some_and(Result::is_ok).then_some("hook"),
+        "login": null,
         "client": hook.client.name(),
         "source": file.to_string_lossy(),
         "scope": Scope::User.name(),
@@ -183,15 +183,12 @@ fn report_hook(
 
 fn print(out: &Output, plan: &Plan, backup: Option<&Path>, is_wrapping: bool, is_dry_run: bool) {
     out.line(paint(BOLD, sanitize(&short(&plan.path))));
-    for Change { entry, outcome, commands } in &plan.changes {
+    for Change { entry, outcome, commands, listener, .. } in &plan.changes {
         let project = if entry.scope == Scope::Local { entry.project.as_deref() } else { None };
         let name =
             format!("{}{}", entry.name, project.map(|project| format!(" (in {})", short(project))).unwrap_or_default());
         let (style, remark) = match outcome {
             Outcome::Skipped(reason) => (DOUBT, format!("skipped: it {reason}")),
-            Outcome::Remote { url, .. } => {
-                (DOUBT, format!("skipped: it is remote. Keep this running, and change its URL to {url}"))
-            }
             Outcome::Unchanged => (DIM, if is_wrapping { "already wrapped" } else { "not wrapped" }.into()),
             Outcome::Wrapped | Outcome::Rewrapped | Outcome::Unwrapped => {
                 let tense = if is_dry_run { "would be " } else { "" };
@@ -203,7 +200,8 @@ fn print(out: &Output, plan: &Plan, backup: Option<&Path>, is_wrapping: bool, is
             out.line(paint(BAD, format!("    - {}", line(before))));
             out.line(paint(GOOD, format!("    + {}", line(after))));
         }
-        if let Outcome::Remote { command, .. } = outcome {
+        if let Some(Listener { command, url }) = listener {
+            out.line(format!("    To tap it, keep this running, and change its URL to {url}"));
             out.line(format!("    {}", line(command)));
             if command.last().is_some_and(|url| url.contains(HIDDEN) || url.contains(['$', '{'])) {
                 out.line(paint(
@@ -224,7 +222,7 @@ fn print_hook(out: &Output, hook: &HookChange, is_dry_run: bool) {
         |style, remark: &str| out.line(format!("  {}  {}", paint(ACCENT, "hook"), paint(style, sanitize(remark))));
     let done = match &hook.outcome {
         Outcome::Skipped(reason) => return heading(DOUBT, &format!("skipped: {reason}")),
-        Outcome::Unchanged | Outcome::Remote { .. } => return heading(DIM, "already installed"),
+        Outcome::Unchanged => return heading(DIM, "already installed"),
         Outcome::Wrapped => "installed",
         Outcome::Rewrapped => "replaced",
         Outcome::Unwrapped => "removed",
@@ -277,6 +275,23 @@ fn print_coverage(out: &Output, coverage: &Coverage, is_dry_run: bool) {
     }
     for unguarded in coverage.unguarded() {
         out.line(format!("  {} {}", paint(DOUBT, "!"), sanitize(&unguarded)));
+    }
+}
+
+/// Names the servers that may need a login, since a tap cannot use its client's. With `--json`, their rows say so.
+fn print_logins(out: &Output, plans: &[Plan]) {
+    let changes = plans.iter().flat_map(|plan| &plan.changes);
+    let logins: Vec<(&Entry, &[String])> =
+        changes.filter_map(|change| Some((&change.entry, change.login.as_deref()?))).collect();
+    if out.is_json || logins.is_empty() {
+        return;
+    }
+    out.line("");
+    out.line(paint(BOLD, "These servers may need a login, since a tap cannot use its client's"));
+    for (entry, command) in logins {
+        let project = entry.project.as_deref().filter(|_| entry.scope == Scope::Local);
+        let place = project.map(|project| format!("  (in {})", short(project))).unwrap_or_default();
+        out.line(format!("  {}  {}{}", paint(ACCENT, sanitize(&entry.name)), line(command), sanitize(&place)));
     }
 }
 

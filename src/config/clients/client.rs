@@ -60,6 +60,10 @@ impl Client {
     pub fn named(name: &str) -> Option<Client> {
         let normalize = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
         let name = normalize(name);
+        // Windsurf is now called Devin Desktop.
+        if ["devin", "devindesktop"].contains(&name.as_str()) {
+            return Some(Client::Windsurf);
+        }
         Client::ALL.into_iter().find(|client| normalize(client.name()) == name.trim_end_matches("cli"))
     }
 
@@ -102,7 +106,7 @@ impl Client {
             (_, "opencode.json" | "opencode.jsonc") => Client::OpenCode,
             (".cursor", _) => Client::Cursor,
             (".vscode" | "User", _) => Client::VsCode,
-            ("windsurf", _) => Client::Windsurf,
+            ("windsurf" | "devin" | ".devin", _) => Client::Windsurf,
             (".gemini" | "gemini-cli" | "GeminiCli", _) => Client::Gemini,
             (".codex", _) => Client::Codex,
             (".zed" | "zed", _) => Client::Zed,

@@ -1,5 +1,6 @@
 //! Finds the servers that the user's clients know of. It reads files and starts nothing.
 
+use super::plugins::plugin_entries;
 use super::tree::Node;
 use super::{Client, Document, Entry, Scope, places};
 use crate::config::{Error, Target, read_text};
@@ -32,6 +33,7 @@ pub fn discover(mut warn: impl FnMut(Error)) -> Vec<DiscoveredEntry> {
         }
     }
     let mut entries: Vec<Entry> = documents.iter().flat_map(Document::entries_here).collect();
+    entries.extend(plugin_entries(&std::env::current_dir().unwrap_or_default(), &mut warn));
     // Claude Code keeps the switches for a project's file in the user's file.
     for entry in entries.iter_mut().filter(|entry| entry.client == Client::ClaudeCode) {
         entry.is_disabled |= documents.iter().any(|document| document.disables_here(entry));
@@ -40,6 +42,21 @@ pub fn discover(mut warn: impl FnMut(Error)) -> Vec<DiscoveredEntry> {
         .iter()
         .map(|entry| DiscoveredEntry { entry: entry.clone(), is_overridden: is_overridden(entry, &entries) });
     found.collect()
+}
+
+/// A client's servers that are not the user's to edit: the administrator's, and those of plugins.
+pub fn read_only_entries(client: Client, mut warn: impl FnMut(Error)) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for (_, path) in places::system_files().iter().filter(|(owner, path)| *owner == client && path.is_file()) {
+        match read_text(path).and_then(|text| Document::parse(path, &text)) {
+            Ok(document) => entries.extend(document.entries),
+            Err(error) => warn(error),
+        }
+    }
+    if client == Client::ClaudeCode {
+        entries.extend(plugin_entries(&std::env::current_dir().unwrap_or_default(), warn));
+    }
+    entries
 }
 
 /// Finds this process's own entry in the clients' configs, to learn which variables its client set for the server.

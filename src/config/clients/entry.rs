@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::tree::{Kind, Node};
-use super::{Client, Tap};
+use super::{Client, RemoteTap, TYPE_KEYS, Tap, TapKind, URL_KEYS, UrlOption};
 use crate::config::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub enum Scope {
     Local,
     /// The administrator's.
     System,
+    /// An installed plugin's.
+    Plugin,
 }
 
 impl Scope {
@@ -24,6 +26,7 @@ impl Scope {
             Scope::Project => "project",
             Scope::Local => "local",
             Scope::System => "system",
+            Scope::Plugin => "plugin",
         }
     }
 }
@@ -70,13 +73,16 @@ pub struct Entry {
     pub transport: &'static str,
     /// The words of its command as they are written, with any tap.
     pub raw_command: Vec<String>,
+    /// The tap that is its command, which `wrap` can change.
     pub tap: Option<Tap>,
+    /// A tap that another program starts, or that is within a whole command line.
+    pub indirect_tap: Option<TapKind>,
     pub is_disabled: bool,
     /// Why the entry names no server that can be reached.
     pub problem: Option<EntryProblem>,
     pub timeout: Option<Duration>,
     pub node: Node,
-    /// The header values that stand for a variable, in a client that has no syntax for that.
+    /// The URL and header values that stand for a variable, in a client that has no syntax for that.
     pub(super) templates: Vec<String>,
 }
 
@@ -92,6 +98,7 @@ impl Entry {
             transport: "none",
             raw_command: Vec::new(),
             tap: None,
+            indirect_tap: None,
             is_disabled: node.flag("disabled") == Some(true) || node.flag("enabled") == Some(false),
             problem: None,
             timeout: None,
@@ -111,6 +118,22 @@ impl Entry {
         } else {
             self.problem
         }
+    }
+
+    /// The kind of its tap, however that is started.
+    pub fn tap_kind(&self) -> Option<TapKind> {
+        self.tap.as_ref().map(Tap::kind).into_iter().chain(self.indirect_tap).max_by_key(|kind| *kind == TapKind::Guard)
+    }
+
+    /// The transport that the entry names, in lower case and without punctuation.
+    pub fn declared_transport(&self) -> Option<String> {
+        let declared = TYPE_KEYS.iter().find_map(|key| self.node.get(key)?.text())?;
+        Some(declared.to_lowercase().replace(['-', '_', ' '], ""))
+    }
+
+    /// The key that holds its URL.
+    pub fn url_key(&self) -> Option<&'static str> {
+        URL_KEYS.into_iter().find(|key| self.node.get(key).is_some())
     }
 
     /// How long the entry's client waits for a tool, where that is known.
@@ -137,11 +160,25 @@ impl Entry {
             .is_some_and(|(first, _)| !first.contains(['/', '\\', '$']) || Path::new(first).is_file())
     }
 
+    /// Whether `command` is a command line that only a shell can run.
+    pub fn is_shell_script(&self) -> bool {
+        let (table, key) = self.command_table();
+        let Some(line) = table.get(key).and_then(Node::text).filter(|_| self.is_command_line()) else { return false };
+        let Some(words) = shlex::split(&self.without_variables(line)) else { return true };
+        let is_syntax = |word: &String| {
+            ["&&", "||", "|", "&"].contains(&word.as_str())
+                || word.ends_with(';')
+                || word.trim_start_matches(['1', '2']).starts_with(['<', '>'])
+                || word.starts_with("~/")
+                || word.contains(['$', '`'])
+        };
+        words.iter().any(is_syntax) || line.split_whitespace().next().is_some_and(|first| first.contains('='))
+    }
+
     fn read(&mut self, node: &Node) -> Result<(), EntryProblem> {
-        let declared = node.get("type").or(node.get("transportType")).and_then(Node::text);
-        let declared = declared.map(|name| name.to_lowercase().replace(['-', '_', ' '], ""));
+        let declared = self.declared_transport();
         let declared = declared.as_deref();
-        let url = ["httpUrl", "serverUrl", "url"].into_iter().find_map(|key| Some((key, node.get(key)?)));
+        let url = self.url_key().and_then(|key| Some((key, node.get(key)?)));
         match (node.get("command"), url) {
             (Some(_), None) => self.read_command(),
             (Some(_), Some(_)) if matches!(declared, None | Some("stdio" | "local")) => self.read_command(),
@@ -169,17 +206,54 @@ impl Entry {
         }
         let env = [pairs(table, "env")?, pairs(table, "environment")?].concat();
         let cwd = self.node.get("cwd").and_then(Node::text).map(PathBuf::from);
-        if let Some(split) = shlex::split(&raw_command[0]).filter(|split| self.is_command_line() && !split.is_empty()) {
+        if self.is_shell_script() && raw_command.len() == 1 {
+            raw_command.splice(..0, ["sh".into(), "-c".into()]);
+        } else if let Some(split) =
+            shlex::split(&raw_command[0]).filter(|split| self.is_command_line() && !split.is_empty())
+        {
             raw_command.splice(..1, split);
         }
-        self.tap = Tap::parse(&raw_command);
         let mut command = raw_command.as_slice();
-        while let Some(tap) = Tap::parse(command) {
+        while let Some(tap) = Tap::parse(command).filter(|tap| tap.remote.is_none()) {
             command = &command[tap.words.len()..];
         }
-        self.target = Target::Command { command: command.to_vec(), env, cwd };
+        let command = command.to_vec();
+        let tap = Tap::parse(&raw_command);
+        let remote = tap.as_ref().and_then(|tap| tap.remote.clone());
+        if self.is_command_line() {
+            self.indirect_tap = Tap::find_within(&raw_command);
+        } else {
+            self.indirect_tap = Tap::find_within(&command).filter(|_| remote.is_none());
+            self.tap = tap;
+        }
         self.raw_command = raw_command;
+        match remote {
+            Some(remote) => self.read_remote_tap(&remote, &env),
+            None => self.target = Target::Command { command, env, cwd },
+        }
         Ok(())
+    }
+
+    /// Reads the server behind a tap, from the tap's options and the variables that the entry sets.
+    fn read_remote_tap(&mut self, tap: &RemoteTap, env: &[(String, String)]) {
+        let mut value = |prefix: &str, variable: &str| match env.iter().rfind(|(name, _)| name == variable) {
+            Some((_, value)) => format!("{prefix}{value}"),
+            None => {
+                let template = format!("{prefix}${{{variable}}}");
+                self.templates.push(template.clone());
+                template
+            }
+        };
+        let url = match &tap.url {
+            UrlOption::Literal(url) => url.clone(),
+            UrlOption::Variable(variable) => value("", variable),
+        };
+        let mut headers: Vec<(String, String)> =
+            tap.headers.iter().map(|header| (header.name.clone(), value("", &header.variable))).collect();
+        headers.extend(tap.bearer.as_ref().map(|variable| ("Authorization".into(), value("Bearer ", variable))));
+        let is_sse = tap.transport.as_ref().map_or_else(|| looks_like_sse(&url), |transport| transport == "sse");
+        self.transport = if is_sse { "sse" } else { "http" };
+        self.target = Target::Url { url, headers };
     }
 
     fn read_url(&mut self, node: &Node, url: &str, declared: Option<&str>) -> Result<(), EntryProblem> {
@@ -193,14 +267,12 @@ impl Entry {
         }
         self.target = Target::Url { url: url.to_owned(), headers };
 
-        // A client that finds the transport by trying would end up with SSE at this usual path.
-        let looks_like_sse = url.split('?').next().is_some_and(|url| url.trim_end_matches('/').ends_with("/sse"));
         self.transport = match (url.split_once("://").unwrap_or_default().0, declared) {
             ("ws" | "wss", _) | (_, Some("ws" | "websocket")) => "ws",
             ("unix" | "pipe", _) => "socket",
             (_, Some("sse")) => "sse",
             (_, None) if self.client == Client::Cline => "sse",
-            (_, None | Some("remote")) if looks_like_sse && self.client != Client::Codex => "sse",
+            (_, None | Some("remote")) if looks_like_sse(url) && self.client != Client::Codex => "sse",
             (_, None | Some("http" | "streamablehttp" | "remote")) => "http",
             _ => return Err(EntryProblem::UnknownTransport),
         };
@@ -209,6 +281,11 @@ impl Entry {
             other => Err(EntryProblem::UnsupportedTransport(other)),
         }
     }
+}
+
+/// A client that finds the transport by trying would end up with SSE at this usual path.
+fn looks_like_sse(url: &str) -> bool {
+    url.split('?').next().is_some_and(|url| url.trim_end_matches('/').ends_with("/sse"))
 }
 
 fn words(table: &Node, key: &'static str) -> Result<Vec<String>, EntryProblem> {

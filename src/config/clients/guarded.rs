@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::{Client, Document, Entry, Scope, Tap, places};
+use super::plugins::{PLUGIN_PREFIX, plugin_entries};
+use super::{Client, Document, Entry, Scope, TapKind, places};
 use crate::config::read_text;
 
 /// Whether the entry that `client` uses for `server` in `directory` is an `indoubt tap --guard`.
@@ -19,13 +20,20 @@ pub fn is_guarded_server(client: &str, server: &str, directory: &Path) -> bool {
             Err(_) => return false,
         }
     }
+    if client == Client::ClaudeCode && server.starts_with(PLUGIN_PREFIX) {
+        let mut is_complete = true;
+        entries.extend(plugin_entries(directory, |_| is_complete = false));
+        if !is_complete {
+            return false;
+        }
+    }
     let applies = |entry: &Entry| {
         let is_here = |project: &Path| projects.iter().any(|here| places::is_same(project, here));
         entry.scope != Scope::Local || entry.project.as_deref().is_some_and(is_here)
     };
     entries.retain(|entry| normalize(&entry.name).eq(normalize(server)) && !entry.is_disabled && applies(entry));
     let mut used = entries.iter().filter(|entry| !super::is_overridden(entry, &entries)).peekable();
-    used.peek().is_some() && used.all(|entry| entry.tap.as_ref().is_some_and(Tap::is_guard))
+    used.peek().is_some() && used.all(|entry| entry.tap_kind() == Some(TapKind::Guard))
 }
 
 fn normalize(name: &str) -> impl Iterator<Item = char> {

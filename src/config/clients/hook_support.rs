@@ -1,6 +1,6 @@
 //! Where each coding agent takes a hook, and which of its settings switch hooks off.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Client, places};
 
@@ -141,7 +141,11 @@ impl HookSupport {
 
     /// The settings that apply in the current directory. A later file overrides an earlier one.
     pub fn settings_files(&self) -> Vec<PathBuf> {
-        let roots = places::project_directories();
+        self.settings_files_in(&std::env::current_dir().unwrap_or_default())
+    }
+
+    pub fn settings_files_in(&self, directory: &Path) -> Vec<PathBuf> {
+        let roots = places::project_directories_of(directory);
         let project = roots.iter().rev().flat_map(|root| self.project_settings.iter().map(|file| root.join(file)));
         self.user_settings().into_iter().chain(project).chain(places::system_settings(self.client)).collect()
     }

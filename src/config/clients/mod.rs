@@ -10,7 +10,10 @@ mod guarded;
 mod hook_command;
 mod hook_support;
 pub mod places;
+mod plugins;
 mod profile;
+mod remote_syntax;
+mod remote_tap;
 mod tap;
 pub(super) mod tree;
 mod variables;
@@ -22,13 +25,17 @@ use std::path::{Path, PathBuf};
 
 use super::Error;
 pub use client::Client;
-pub use discover::{DiscoveredEntry, VariableSelection, discover, is_overridden, variables_of_this_tap};
+pub use discover::{
+    DiscoveredEntry, VariableSelection, discover, is_overridden, read_only_entries, variables_of_this_tap,
+};
 pub use entry::{Entry, EntryProblem, Scope};
 pub use guarded::is_guarded_server;
 pub use hook_command::HookCommand;
 pub use hook_support::{HOOK_SUPPORT, HOOK_TIMEOUT_SECS, HookEvent, HookFormat, HookSupport, OffValue};
 pub use profile::{ClientProfile, ClientTransport, PROFILES};
-pub use tap::Tap;
+pub use remote_syntax::{Inheritance, RemoteSyntax, TYPE_KEYS, URL_KEYS};
+pub use remote_tap::{HeaderOption, RemoteTap, UrlOption, option_values};
+pub use tap::{Tap, TapKind, runs_subcommand};
 use tree::{Format, Member, Node};
 pub use variables::VariableError;
 
@@ -109,7 +116,8 @@ impl Document {
             .collect()
     }
 
-    fn disables_here(&self, entry: &Entry) -> bool {
+    /// Whether Claude Code's settings for the current project switch an entry off.
+    pub(super) fn disables_here(&self, entry: &Entry) -> bool {
         let lists =
             |key| self.project.as_ref().and_then(|project| project.value.list_contains(key, &entry.name)) == Some(true);
         lists("disabledMcpServers") || (entry.scope == Scope::Project && lists("disabledMcpjsonServers"))

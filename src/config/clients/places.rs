@@ -21,13 +21,8 @@ pub fn of(client: Client) -> Vec<PathBuf> {
 }
 
 /// The existing configs that a client reads when it runs in `directory`.
-pub(super) fn read_by(client: Client, directory: &Path) -> Vec<PathBuf> {
-    // Claude Code goes on above the root of the repository.
-    let roots = match client {
-        Client::ClaudeCode => directory.ancestors().map(Path::to_owned).collect(),
-        _ => project_directories_of(directory),
-    };
-    let all = user_files().into_iter().chain(files_in(&roots)).chain(system_files());
+pub fn read_by(client: Client, directory: &Path) -> Vec<PathBuf> {
+    let all = user_files().into_iter().chain(project_files_of(directory)).chain(system_files());
     all.filter(|(owner, path)| *owner == client && path.is_file()).map(|(_, path)| path).collect()
 }
 
@@ -58,10 +53,12 @@ pub(super) fn project_directories_of(here: &Path) -> Vec<PathBuf> {
     here.ancestors().take(depth + 1).map(Path::to_owned).collect()
 }
 
-const IN_PROJECT: [(Client, &str); 8] = [
+const IN_PROJECT: [(Client, &str); 10] = [
     (Client::ClaudeCode, ".mcp.json"),
     (Client::Cursor, ".cursor/mcp.json"),
     (Client::VsCode, ".vscode/mcp.json"),
+    (Client::Windsurf, ".devin/mcp_config.json"),
+    (Client::Windsurf, ".devin/mcp_config.local.json"),
     (Client::Gemini, ".gemini/settings.json"),
     (Client::Codex, ".codex/config.toml"),
     (Client::Zed, ".zed/settings.json"),
@@ -70,11 +67,23 @@ const IN_PROJECT: [(Client, &str); 8] = [
 ];
 
 fn project_files() -> Vec<(Client, PathBuf)> {
-    files_in(&project_directories())
+    std::env::current_dir().map(|here| project_files_of(&here)).unwrap_or_default()
 }
 
-fn files_in(roots: &[PathBuf]) -> Vec<(Client, PathBuf)> {
-    roots.iter().flat_map(|root| IN_PROJECT.map(|(client, file)| (client, root.join(file)))).collect()
+fn project_files_of(directory: &Path) -> Vec<(Client, PathBuf)> {
+    let in_repository = project_directories_of(directory).len();
+    let mut files = Vec::new();
+    for (height, root) in directory.ancestors().enumerate() {
+        // Claude Code goes on above the root of the repository.
+        let read = IN_PROJECT.iter().filter(|(client, _)| height < in_repository || *client == Client::ClaudeCode);
+        files.extend(read.map(|(client, file)| (*client, root.join(file))));
+    }
+    files
+}
+
+/// The file that lists Claude Code's installed plugins.
+pub(super) fn plugin_registry() -> Option<PathBuf> {
+    Some(agent_directory(Client::ClaudeCode)?.join("plugins/installed_plugins.json"))
 }
 
 /// The directory that a variable names, or else the default.
@@ -98,7 +107,7 @@ fn user_files() -> Vec<(Client, PathBuf)> {
     let Some(base) = directories::BaseDirs::new() else { return Vec::new() };
     let home = base.home_dir();
     let apps = base.config_dir();
-    // Zed and OpenCode use this on macOS too.
+    // Devin Desktop, Zed and OpenCode use this on macOS too.
     let config = from_env("XDG_CONFIG_HOME", home.join(".config"));
     vec![
         (Client::ClaudeDesktop, apps.join("Claude/claude_desktop_config.json")),
@@ -107,6 +116,7 @@ fn user_files() -> Vec<(Client, PathBuf)> {
         (Client::VsCode, apps.join("Code/User/mcp.json")),
         (Client::VsCode, apps.join("Code/User/settings.json")),
         (Client::Windsurf, home.join(".codeium/windsurf/mcp_config.json")),
+        (Client::Windsurf, config.join("devin/mcp_config.json")),
         (Client::Gemini, from_env("GEMINI_CLI_HOME", home.to_owned()).join(".gemini/settings.json")),
         (Client::Codex, from_env("CODEX_HOME", home.join(".codex")).join("config.toml")),
         (Client::Zed, config.join("zed/settings.json")),
@@ -117,7 +127,7 @@ fn user_files() -> Vec<(Client, PathBuf)> {
     ]
 }
 
-fn system_files() -> Vec<(Client, PathBuf)> {
+pub(super) fn system_files() -> Vec<(Client, PathBuf)> {
     let files = [(Client::ClaudeCode, "managed-mcp.json"), (Client::Gemini, "settings.json")];
     files.into_iter().filter_map(|(client, file)| Some((client, system_directory(client)?.join(file)))).collect()
 }

@@ -42,6 +42,8 @@ pub struct Member {
     pub name: String,
     /// Where the name begins.
     pub start: usize,
+    /// Where the name ends.
+    pub name_end: usize,
     pub value: Node,
 }
 
@@ -120,6 +122,29 @@ impl Node {
         self.get(name)?.word()?.parse().ok()
     }
 
+    /// Whether two values are equal, however they are written.
+    pub fn is_same(&self, other: &Node) -> bool {
+        match (&self.kind, &other.kind) {
+            (Kind::Null, Kind::Null) => true,
+            (Kind::Bool(one), Kind::Bool(other)) => one == other,
+            (Kind::Number(one), Kind::Number(other)) | (Kind::Text(one), Kind::Text(other)) => one == other,
+            (Kind::List(one), Kind::List(other)) => {
+                one.len() == other.len() && one.iter().zip(other).all(|(one, other)| one.is_same(other))
+            }
+            (Kind::Table { .. }, Kind::Table { .. }) => self.has_same_members(other, |_| true),
+            _ => false,
+        }
+    }
+
+    /// Whether two tables are equal in the members whose names are compared.
+    pub fn has_same_members(&self, other: &Node, is_compared: impl Fn(&str) -> bool) -> bool {
+        let mut names = self.members().iter().chain(other.members()).map(|member| member.name.as_str());
+        names.all(|name| {
+            let both = self.member(name).zip(other.member(name));
+            !is_compared(name) || both.is_some_and(|(one, other)| one.value.is_same(&other.value))
+        })
+    }
+
     /// Whether the list `name` holds `word`, if there is such a list.
     pub fn list_contains(&self, name: &str, word: &str) -> Option<bool> {
         Some(self.get(name)?.items()?.iter().any(|item| item.text() == Some(word)))
@@ -190,6 +215,7 @@ fn json_values(nodes: Vec<CstNode>, offset: &mut usize) -> Vec<Node> {
             let member = |(name, value): (Node, Node)| Member {
                 name: name.word().unwrap_or_default(),
                 start: name.span.start,
+                name_end: name.span.end,
                 value,
             };
             Kind::Table { members: pairs.map(member).collect(), is_inline: true }
@@ -223,8 +249,8 @@ fn toml_members(table: &dyn TableLike) -> Vec<Member> {
             },
             Item::ArrayOfTables(_) | Item::None => Node { span: 0..0, kind: Kind::List(Vec::new()) },
         };
-        let start = table.key(name).and_then(|key| key.span()).unwrap_or_default().start;
-        Member { name: name.to_owned(), start, value }
+        let key = table.key(name).and_then(|key| key.span()).unwrap_or_default();
+        Member { name: name.to_owned(), start: key.start, name_end: key.end, value }
     });
     members.collect()
 }

@@ -57,6 +57,28 @@ impl Entry {
         Ok((expanded + text, public + text))
     }
 
+    /// The names of the environment variables that the client fills into `text`.
+    pub fn variables_in<'a>(&self, mut text: &'a str) -> Vec<&'a str> {
+        let mut names = Vec::new();
+        while let Some((span, variable)) = find(text, self.client) {
+            if let Variable::Environment { name, .. } = variable {
+                names.push(name);
+            }
+            text = &text[span.end..];
+        }
+        names
+    }
+
+    /// What is left of `text` without anything that the client fills in.
+    pub fn without_variables(&self, mut text: &str) -> String {
+        let mut fixed = String::new();
+        while let Some((span, _)) = find(text, self.client) {
+            fixed += &text[..span.start];
+            text = &text[span.end..];
+        }
+        fixed + text
+    }
+
     /// The directory that its server starts in, given the one that was written.
     pub fn directory(&self, cwd: Option<&Path>) -> Result<PathBuf, VariableError> {
         let cwd = self.expand(&cwd.unwrap_or(Path::new(".")).to_string_lossy(), &mut Secrets::default())?.0;

@@ -1,16 +1,27 @@
 //! Puts taps and hooks into other clients' configs, and takes them out again.
 //!
-//! The file is the only state, so unwrapping undoes them and keeps every other edit.
+//! The file has all that unwrapping needs, so that keeps every other edit. A backup only restores an unusual spelling.
 
+mod backups;
 mod coverage;
 mod hook_plugin;
 mod hook_settings;
 mod hook_status;
 mod hooks;
+mod listeners;
+mod members;
+mod originals;
+mod other_files;
 mod plan;
+mod remote_server;
+mod remote_unwrap;
+mod remote_wrap;
+mod rewrite;
 pub(super) mod save;
+mod skip_reason;
 mod splice;
 mod taps;
+mod urls;
 
 #[cfg(test)]
 mod tests;
@@ -24,7 +35,8 @@ use crate::util::text::nearest;
 pub use coverage::{Coverage, Protection};
 pub use hooks::HookChange;
 use hooks::HookRequest;
-pub use plan::{Change, FileAction, Outcome, Plan};
+use plan::Wrapper;
+pub use plan::{Change, FileAction, Listener, Outcome, Plan};
 pub use taps::{TapOptions, xdg_warning};
 
 /// Whether a command may change an agent's hook.
@@ -36,8 +48,14 @@ pub enum Hooks {
 
 /// Plans for every file that `config` means, so that none is written unless all can be read.
 /// Without `taps` they unwrap. With any names in `only`, they leave other entries and the hook alone.
-pub fn plan(config: &Path, taps: Option<&TapOptions>, only: &[String], hooks: Hooks) -> Result<Vec<Plan>, Error> {
-    let mut plans = plan_taps(config, taps, only)?;
+pub fn plan(
+    config: &Path,
+    taps: Option<&TapOptions>,
+    only: &[String],
+    hooks: Hooks,
+    home: &Home,
+) -> Result<Vec<Plan>, Error> {
+    let mut plans = plan_taps(config, taps, only, home)?;
     let client = named_client(config);
     let support = match client {
         Some(client) => HookSupport::of(client),
@@ -65,9 +83,9 @@ pub fn named_client(config: &Path) -> Option<Client> {
     config.to_str().filter(|_| !config.is_file()).and_then(Client::named)
 }
 
-fn plan_taps(config: &Path, taps: Option<&TapOptions>, only: &[String]) -> Result<Vec<Plan>, Error> {
+fn plan_taps(config: &Path, taps: Option<&TapOptions>, only: &[String], home: &Home) -> Result<Vec<Plan>, Error> {
     let mut plans = Vec::new();
-    let mut remotes = 0;
+    let mut wrapper = taps.map(|taps| Wrapper::new(taps, only));
     for path in files(config)? {
         let text = read_text(&path)?;
         if path == config && !clients::is_client_config(&path, &text) {
@@ -75,12 +93,15 @@ fn plan_taps(config: &Path, taps: Option<&TapOptions>, only: &[String]) -> Resul
             clients::Document::parse(&path, &text)?;
             return Err(Error::in_file(&path, "it has no MCP servers in any client's format"));
         }
-        plans.push(Plan::new(&path, text, taps, only, &mut remotes)?);
+        plans.push(match &mut wrapper {
+            Some(wrapper) => wrapper.plan(&path, text)?,
+            None => Plan::unwrap(&path, text, only, backups::read(&path, home))?,
+        });
     }
     let is_found =
         |name: &&String| plans.iter().flat_map(|plan| &plan.changes).any(|change| change.entry.name == **name);
     if let Some(name) = only.iter().find(|name| !is_found(name)).filter(|_| !plans.is_empty()) {
-        let all = plan_taps(config, None, &[])?;
+        let all = plan_taps(config, None, &[], home)?;
         let names = all.iter().flat_map(|plan| &plan.changes).map(|change| change.entry.name.as_str());
         let advice = nearest(name, names).map(|near| format!(". Did you mean `{near}`?")).unwrap_or_default();
         return Err(Error::new(format!("{} has no server named `{name}`{advice}", config.display())));

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use super::backups;
 use crate::config::{Error, Home};
 use crate::platform;
 use crate::util::text::without_bom;
@@ -19,7 +20,7 @@ pub fn replace(path: &Path, old: &str, new: &str, home: &Home) -> Result<PathBuf
     let whole = fs::read_to_string(&real).map_err(|error| fail("read", error))?;
     let bom = &whole[..whole.len() - without_bom(&whole).len()];
     let temporary = write_temporary(&real, &format!("{bom}{new}")).map_err(|error| fail("write", error))?;
-    let backup = back_up(path, &whole, home).map_err(|error| fail("back up", error))?;
+    let backup = backups::write(path, &whole, home).map_err(|error| fail("back up", error))?;
     // Some clients write to their config all the time, so this check comes as late as it can.
     if fs::read_to_string(&real).ok() != Some(format!("{bom}{old}")) {
         _ = fs::remove_file(backup);
@@ -56,7 +57,7 @@ pub fn remove(path: &Path, old: &str, home: &Home) -> Result<PathBuf, Error> {
     if without_bom(&whole) != old {
         return Err(Error::in_file(path, "another program has just changed it; try again"));
     }
-    let backup = back_up(path, &whole, home).map_err(|error| fail("back up", error))?;
+    let backup = backups::write(path, &whole, home).map_err(|error| fail("back up", error))?;
     fs::remove_file(path).map_err(|error| fail("remove", error))?;
     Ok(backup)
 }
@@ -70,17 +71,4 @@ fn write_temporary(real: &Path, text: &str) -> io::Result<tempfile::NamedTempFil
     temporary.as_file().set_permissions(original.permissions())?;
     temporary.as_file().sync_all()?;
     Ok(temporary)
-}
-
-/// The copy has mode 0600. It goes in our home, because beside a project's config it would escape
-/// the ignore rule that keeps the original's credentials out of the repository.
-fn back_up(path: &Path, text: &str, home: &Home) -> io::Result<PathBuf> {
-    let directory = home.data().join("backups");
-    platform::create_private_directory(&directory)?;
-    let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ-").to_string();
-    let name = format!("-{}", path.file_name().unwrap_or_default().display());
-    let mut copy = tempfile::Builder::new().prefix(&time).suffix(&name).tempfile_in(directory)?;
-    copy.write_all(text.as_bytes())?;
-    copy.as_file().sync_all()?;
-    Ok(copy.keep()?.1)
 }

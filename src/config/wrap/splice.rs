@@ -9,7 +9,20 @@ use std::ops::Range;
 use crate::config::clients::Entry;
 use crate::config::clients::tree::{Format, Kind, Member, Node};
 
+#[derive(Clone)]
 pub struct Splice(Range<usize>, String);
+
+impl Splice {
+    pub fn new(range: Range<usize>, text: String) -> Splice {
+        Splice(range, text)
+    }
+
+    /// The range from the first byte that these splices change to the last.
+    pub fn extent(splices: &[Splice]) -> Option<Range<usize>> {
+        let ranges = splices.iter().map(|Splice(range, _)| range.clone());
+        ranges.reduce(|all, range| all.start.min(range.start)..all.end.max(range.end))
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Text<'a> {
@@ -38,13 +51,30 @@ impl<'a> Text<'a> {
         if program.value.items().is_some() {
             return Some(vec![self.prepend(&program.value, &words)?]);
         }
-        words.push(self.text.get(program.value.span.clone())?.to_owned());
+        // A whole command line becomes several words, of which the first is the program.
+        let mut split = Vec::new();
+        if entry.is_command_line() {
+            let arguments = table.get("args").and_then(Node::items).map_or(0, <[Node]>::len);
+            let line = entry.raw_command.get(..entry.raw_command.len().checked_sub(arguments)?)?;
+            words.push(self.quote(line.first()?));
+            split.extend(line[1..].iter().map(|word| self.quote(word)));
+        } else {
+            words.push(self.written(&program.value)?.to_owned());
+        }
         let replaced = Splice(program.value.span.clone(), words.remove(0));
-        let args = match table.member("args") {
-            Some(args) => self.prepend(&args.value, &words)?,
-            None => self.add_args(table, program, &words),
-        };
-        Some(vec![replaced, args])
+        let mut splices = vec![replaced];
+        match table.member("args").map(|args| &args.value) {
+            // The tap gets a line of its own, as it would if the arguments had been in the list all along.
+            Some(args) if !split.is_empty() && !args.items()?.is_empty() => {
+                splices.extend([self.prepend(args, &words)?, self.prepend(args, &split)?]);
+            }
+            Some(args) => splices.push(self.prepend(args, &[words, split].concat())?),
+            None => {
+                let args = ("args".into(), self.list(&[words, split].concat()));
+                splices.push(self.insert_after(table, program, &[args]));
+            }
+        }
+        Some(splices)
     }
 
     /// Takes away the first `count` words, and `args` itself if `is_args_ours` and it is left empty.
@@ -53,9 +83,6 @@ impl<'a> Text<'a> {
         let program = table.get(key)?;
         if program.items().is_some() {
             return self.remove_first(program, count);
-        }
-        if entry.is_command_line() {
-            return None;
         }
         let args = table.member("args")?;
         let items = args.value.items()?;
@@ -69,7 +96,7 @@ impl<'a> Text<'a> {
         Some(splices)
     }
 
-    fn quote(self, word: &str) -> String {
+    pub fn quote(self, word: &str) -> String {
         match self.format {
             Format::Json => serde_json::Value::from(word).to_string(),
             Format::Toml => toml_edit::Value::from(word).to_string(),
@@ -101,20 +128,6 @@ impl<'a> Text<'a> {
             return Some(vec![cut(inside)]);
         }
         Some(splices)
-    }
-
-    fn add_args(self, table: &Node, program: &Member, words: &[String]) -> Splice {
-        let end = program.value.span.end;
-        let words = words.join(", ");
-        let name = if self.format == Format::Json { "\"args\":" } else { "args =" };
-        if matches!(table.kind, Kind::Table { is_inline: true, .. }) {
-            return Splice(end..end, format!(",{}{name} [{words}]", self.break_before(program.start).unwrap_or(" ")));
-        }
-        // The new line repeats what is before the program's key: its indent, and any dotted keys.
-        let lead = &self.text[self.line_start(program.start)..program.start];
-        let at = self.line_end(end);
-        let newline = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
-        Splice(at..at, format!("{newline}{lead}{name} [{words}]"))
     }
 
     fn remove_member(self, table: &Node, member: &Member) -> Vec<Splice> {
@@ -149,7 +162,7 @@ impl<'a> Text<'a> {
     }
 
     /// The comma that follows a value, past any comments.
-    fn comma_after(self, mut at: usize) -> Option<usize> {
+    pub fn comma_after(self, mut at: usize) -> Option<usize> {
         loop {
             at = self.after_space(at);
             at = match &self.text.as_bytes()[at..] {
@@ -161,25 +174,25 @@ impl<'a> Text<'a> {
         }
     }
 
-    fn after_space(self, at: usize) -> usize {
+    pub fn after_space(self, at: usize) -> usize {
         self.text.len() - self.text[at..].trim_start().len()
     }
 
     /// The line break and the indent before `at`, if it is the first thing on its line.
-    fn break_before(self, at: usize) -> Option<&'a str> {
+    pub fn break_before(self, at: usize) -> Option<&'a str> {
         let above = self.text[..at].trim_end_matches([' ', '\t']).strip_suffix('\n')?;
         Some(&self.text[above.strip_suffix('\r').unwrap_or(above).len()..at])
     }
 
-    fn line_start(self, at: usize) -> usize {
+    pub fn line_start(self, at: usize) -> usize {
         self.text[..at].rfind('\n').map_or(0, |newline| newline + 1)
     }
 
-    fn line_end(self, at: usize) -> usize {
+    pub fn line_end(self, at: usize) -> usize {
         self.text[at..].find(['\r', '\n']).map_or(self.text.len(), |length| at + length)
     }
 }
 
-fn cut(range: Range<usize>) -> Splice {
+pub fn cut(range: Range<usize>) -> Splice {
     Splice(range, String::new())
 }

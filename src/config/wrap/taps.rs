@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use super::urls;
 use crate::config::clients::tree::Node;
-use crate::config::clients::{Client, Entry, HOOK_TIMEOUT_SECS, HookCommand, Tap};
-use crate::config::{Config, ConfigLoader, Error, Home, RuleOverrides, hide};
+use crate::config::clients::{Client, Entry, HOOK_TIMEOUT_SECS, HookCommand, RemoteTap, Tap, VariableError};
+use crate::config::{Config, ConfigLoader, Error, Home, RuleOverrides, Secrets, Target, redact};
 use crate::platform;
 
 /// The options that a second `wrap` replaces, besides `--guard`. Any other is the user's, and stays.
@@ -75,22 +76,60 @@ impl TapOptions {
         }
     }
 
-    /// The words that go in front of an entry's own command.
+    /// The words that go in front of an entry's own command, or the whole command for a `remote` server.
     ///
     /// `--name=NAME` is written as one word where the entry had no `args`. That is how `unwrap`
     /// knows to take the key away again, with no state but the file and whatever reformats it.
-    pub(super) fn words(&self, entry: &Entry) -> Vec<String> {
-        let mut kept =
-            entry.tap.as_ref().map(|tap| tap.without_found_timeout().options_without(&REPLACED)).unwrap_or_default();
+    pub(super) fn words(&self, entry: &Entry, remote: Option<&RemoteTap>) -> Vec<String> {
+        let is_remote = matches!(entry.target, Target::Url { .. });
+        let mut kept = match &entry.tap {
+            // The keys that showed whose file this is, and so the unit of its timeouts, may have gone with the URL.
+            Some(tap) if is_remote && entry.client == Client::Unknown => tap.options_without(&REPLACED),
+            Some(tap) => tap.without_found_timeout().options_without(&REPLACED),
+            None => remote.map(RemoteTap::options).unwrap_or_default(),
+        };
         if !kept.iter().any(|word| word == "--name" || word.starts_with("--name=")) {
             let (holder, key) = entry.command_table();
-            let lacks_args = holder.member("args").is_none() && holder.get(key).and_then(Node::items).is_none();
+            let lacks_args =
+                !is_remote && holder.member("args").is_none() && holder.get(key).and_then(Node::items).is_none();
             kept.splice(..0, if lacks_args { joined_name_option(&entry.name) } else { name_option(&entry.name) });
         }
         let is_set_by_hand = kept.iter().any(|word| word.starts_with("--client-timeout"));
         let timeout = if is_set_by_hand { Vec::new() } else { self.timeout_option(entry) };
-        [vec![self.program.clone(), "tap".into()], kept, self.options(entry.tap.as_ref()), timeout, vec!["--".into()]]
-            .concat()
+        let start = vec![self.program.clone(), "tap".into()];
+        let options = self.options(entry.tap.as_ref());
+        if is_remote {
+            [start, kept, timeout, options].concat()
+        } else {
+            [start, kept, options, timeout, vec!["--".into()]].concat()
+        }
+    }
+
+    /// The command that logs a remote server's tap in, unless the entry has a credential of its own.
+    pub(super) fn login(&self, entry: &Entry) -> Option<Vec<String>> {
+        let Target::Url { url, headers } = &entry.target else { return None };
+        let mut names = headers.iter().map(|(name, _)| name.as_str()).chain(entry.variables_in(url));
+        let has_credential = names.any(redact::is_secret_name) || Secrets::default().hide_url(url) != *url;
+        if has_credential || entry.node.flag("oauth") == Some(false) {
+            return None;
+        }
+        let by_url =
+            |url: &str| [self.path_options.clone(), vec!["login".into()], name_option(&entry.name), vec![url.into()]];
+        let mut values = headers.iter().map(|(_, value)| value).chain([url]);
+        let is_client_only =
+            |value: &String| matches!(entry.expand(value, &mut Secrets::default()), Err(VariableError::ClientOnly(_)));
+        let is_unreadable = entry.name.starts_with('-') || values.any(is_client_only);
+        let arguments = if urls::is_public(url) && (headers.is_empty() || is_unreadable) {
+            by_url(url).concat()
+        } else if is_unreadable {
+            by_url("URL").concat()
+        } else {
+            // The file supplies what must not be printed.
+            let home = self.path_options.chunks(2).filter(|option| option[0] == "--home").flatten().cloned();
+            let file = entry.file.to_string_lossy().into();
+            home.chain(["--config".into(), file, "login".into(), entry.name.clone()]).collect()
+        };
+        Some([vec!["indoubt".into()], arguments].concat())
     }
 
     pub(super) fn is_guard(&self) -> bool {
@@ -112,7 +151,7 @@ impl TapOptions {
 
     /// The command that taps a remote server, without the credentials in its URL.
     pub(super) fn listener(&self, entry: &Entry, address: &str, url: &str) -> Vec<String> {
-        let ends = ["--listen".into(), address.into(), "--to".into(), hide::url(url)];
+        let ends = ["--listen".into(), address.into(), "--to".into(), urls::shown(url)];
         let options = [name_option(&entry.name), self.options(None), self.timeout_option(entry)].concat();
         [vec!["indoubt".into(), "tap".into()], options, ends.into()].concat()
     }

@@ -101,11 +101,11 @@ fn the_users_hooks_keep_their_positions_and_later_edits_survive() {
 fn only_a_guard_for_a_whole_client_installs_a_hook() {
     let (mut home, user) = user();
     home.export("GEMINI_CLI_HOME", user.join("moved").to_str().unwrap());
-    let text = r#"{"mcpServers": {"shop": {"command": "shopd"}, "far": {"httpUrl": "https://far.example/mcp"}}}"#;
+    let text = r#"{"mcpServers": {"shop": {"command": "shopd"}, "far": {"httpUrl": "https://far.example/mcp", "oauth": {"clientId": "c"}}}}"#;
     let path = write(&user, "moved/.gemini/settings.json", text);
     let by_file = format!("{} --guard", path.display());
     for arguments in ["gemini", "gemini --guard --no-hooks", "gemini --guard --only shop", &by_file] {
-        let run = home.plain(&format!("wrap {arguments}")).exits(0);
+        let run = home.plain(&format!("wrap {arguments}")).exits(arguments.contains("--guard").into());
         run.says("`far` is unguarded").says("`run_shell_command`").says("it has no hook");
         assert!(!read(&path).contains("hooks"));
     }

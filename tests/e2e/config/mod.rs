@@ -1,6 +1,7 @@
 //! Where the config comes from, and what a project's file may change.
 
 mod hooks;
+mod remote;
 mod trust;
 pub mod wrap;
 

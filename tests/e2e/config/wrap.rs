@@ -196,17 +196,18 @@ fn a_clients_name_means_the_users_file_and_the_projects() {
 }
 
 #[test]
-fn the_change_is_shown_without_credentials_and_a_remote_server_gets_a_command() {
+fn the_change_is_shown_without_credentials_and_a_server_with_its_own_login_gets_a_listener() {
     let (home, _) = user();
     let servers = json!({
         "local": {"command": "shopd", "args": ["--token", "Sekret-0001"], "env": {"A": "Sekret-0002"}},
         "remote": {"url": "https://shop.example/mcp?k=Sekret-0003", "headers": {"A": "Sekret-0004"}},
+        "own": {"url": "https://shop.example/sk-Sekret-0005-0005/mcp", "auth": {"CLIENT_SECRET": "Sekret-0006"}},
     });
     write(&home.cwd(), ".cursor/mcp.json", json!({"mcpServers": servers}));
-    home.plain("wrap cursor --dry-run").says("indoubt tap --name remote").says("--listen 127.0.0.1:7701 --to");
+    home.plain("wrap cursor --dry-run").says("indoubt tap --name own").says("--listen 127.0.0.1:7701 --to");
     for line in ["wrap cursor", "peers --discover", "unwrap cursor"] {
         for run in [home.plain(line), home.run(&line.replace("unwrap", "wrap --guard"))] {
-            assert!(!format!("{:?}", run.exits(0)).contains("Sekret"), "{line}");
+            assert!(run.stdout.contains("own") && !format!("{run:?}").contains("Sekret"), "{line}");
         }
     }
 }

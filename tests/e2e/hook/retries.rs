@@ -135,6 +135,18 @@ fn a_guarded_server_is_left_to_its_guard() {
 }
 
 #[test]
+fn a_wrapped_remote_server_is_left_to_its_guard() {
+    let home = Home::empty();
+    let servers = json!({"mcpServers": {"shop": {"type": "http", "url": "https://shop.test/mcp?team=1"}}});
+    fs::write(home.cwd().join(".mcp.json"), servers.to_string()).unwrap();
+    home.run("wrap .mcp.json --guard").exits(0);
+    for id in ["a", "b"] {
+        Agent::new(&home).call(id, "mcp__shop__charge", &json!({}), Some("MCP error -32001: Request timed out"));
+    }
+    assert!(home.recordings().is_empty());
+}
+
+#[test]
 fn the_transcript_ends_a_call_that_no_hook_was_told_of() {
     let home = Home::empty();
     let agent = Agent::new(&home);

@@ -63,6 +63,14 @@ impl Client {
         Client::attach(home.spawn_reading("sh", &line, Stdio::piped()), is_http, generation)
     }
 
+    /// Starts a tap as a client would from an entry of its config, and does the handshake.
+    pub fn of_entry(home: &Home, command: &[String], generation: Generation) -> Client {
+        let line = shlex::try_join(command[1..].iter().map(String::as_str)).unwrap();
+        let client = Client::attach(home.spawn_reading(&command[0], &line, Stdio::piped()), false, generation);
+        client.greet();
+        client
+    }
+
     /// Starts `indoubt serve OPTIONS`, and sends nothing.
     pub fn served(home: &Home, transport: Transport, generation: Generation, options: &str) -> Client {
         let line = format!("serve {options} {}", if transport == Transport::Http { "--listen 0" } else { "" });

@@ -2,18 +2,30 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::plan::Wrapper;
 use super::{Outcome, Plan, TapOptions};
+use crate::config::clients::TapKind;
 
-fn plan(text: &str, taps: Option<&TapOptions>) -> Plan {
-    Plan::new(Path::new("config"), text.into(), taps, &[], &mut 0).unwrap()
+mod remote;
+
+fn plan_at(path: &str, text: &str, options: &[&str]) -> Plan {
+    Wrapper::new(&TapOptions::with(options), &[]).plan(Path::new(path), text.into()).unwrap()
+}
+
+fn plan(text: &str) -> Plan {
+    plan_at("config", text, &[])
 }
 
 fn wrap(text: &str, options: &[&str]) -> String {
-    plan(text, Some(&TapOptions::with(options))).new
+    plan_at("config", text, options).new
+}
+
+fn unwrap_at(path: &str, text: &str, backups: &[&str]) -> String {
+    Plan::unwrap(Path::new(path), text.into(), &[], backups.iter().map(|backup| backup.to_string())).unwrap().new
 }
 
 fn unwrap(text: &str) -> String {
-    plan(text, None).new
+    unwrap_at("config", text, &[])
 }
 
 fn json(entry: &str) -> String {
@@ -48,7 +60,7 @@ fn layouts() -> Vec<String> {
 #[test]
 fn every_layout_comes_back_byte_for_byte() {
     for original in layouts() {
-        let first = plan(&original, Some(&TapOptions::with(&[])));
+        let first = plan(&original);
         assert!(first.is_change(), "{original}");
         assert!(first.changes.iter().all(|change| change.outcome == Outcome::Wrapped), "{original}");
         let plain = first.new;
@@ -82,12 +94,13 @@ fn each_clients_timeout_is_passed_on_and_taken_out_again() {
         ("settings.json", zed(r#""context_server_timeout": 9000,"#), Some("600000ms")),
         ("settings.json", zed(""), None),
     ] {
-        let plan = |text: &str, taps| Plan::new(Path::new(path), text.into(), taps, &[], &mut 0).unwrap().new;
-        let taps = TapOptions::with(&[]);
-        let wrapped = plan(&original, Some(&taps));
+        let wrapped = plan_at(path, &original, &[]).new;
         let found = wrapped.split_once(r#""--client-timeout", ""#).and_then(|(_, rest)| rest.split('"').next());
         assert_eq!(found, passed, "{wrapped}");
-        assert_eq!([plan(&wrapped, Some(&taps)), plan(&wrapped, None)], [wrapped.as_str(), original.as_str()]);
+        assert_eq!(
+            [plan_at(path, &wrapped, &[]).new, unwrap_at(path, &wrapped, &[])],
+            [wrapped.as_str(), original.as_str()]
+        );
     }
 }
 
@@ -148,35 +161,72 @@ fn what_the_user_added_to_a_wrapped_entry_stays() {
 #[test]
 fn an_entry_that_cannot_be_wrapped_says_why_and_stops_no_other() {
     for (entry, why) in [
-        (r#"{"command": "npx -y d"}"#, "whole command line"),
+        (r#"{"command": "cd x && d", "args": ["-v"]}"#, "shell script"),
         (r#"{"command": "d", "args": null}"#, "null"),
         (r#"{"command": "d", "args": "-v"}"#, "list of strings"),
         (r#"{"command": "d", "disabled": true}"#, "disabled"),
         (r#"{"url": "ws://h", "type": "ws"}"#, "ws transport"),
-        (r#"{"url": "http://h", "type": "sse"}"#, "--listen"),
-        (r#"{"url": "http://h/mcp"}"#, "--listen"),
         ("{}", "no `command`"),
     ] {
-        let plan = plan(&json(&format!(r#"{entry}, "b": {{"command": "d"}}"#)), Some(&TapOptions::with(&[])));
+        let plan = plan(&json(&format!(r#"{entry}, "b": {{"command": "d"}}"#)));
         assert!(format!("{:?}", plan.changes[0].outcome).contains(why), "{entry}");
         assert!(plan.changes[1].outcome == Outcome::Wrapped);
         assert!(plan.new.contains(entry));
     }
-    let dotted = plan("mcp_servers = { a.command = 'd', b = { command = 'd' } }", Some(&TapOptions::with(&[])));
+    let dotted = plan("mcp_servers = { a.command = 'd', b = { command = 'd' } }");
     assert!(matches!(dotted.changes[0].outcome, Outcome::Skipped(_)));
     assert!(dotted.changes[1].outcome == Outcome::Wrapped);
 }
 
 #[test]
+fn a_whole_command_line_is_split_or_given_to_a_shell() {
+    for (entry, command) in [
+        (r#"{"command": "npx -y 'my d'"}"#, &["npx", "-y", "my d"][..]),
+        (r#"{"command": "npx -y d", "args": []}"#, &["npx", "-y", "d"]),
+        ("{\"command\": \"npx d ${X}\", \"args\": [\n  \"-v\"\n]}", &["npx", "d", "${X}", "-v"]),
+        (r#"{"command": "cd x && d"}"#, &["sh", "-c", "cd x && d"]),
+        (r#"{"command": "A=1 d"}"#, &["sh", "-c", "A=1 d"]),
+        (r#"{"command": "d ~/notes 2>/dev/null"}"#, &["sh", "-c", "d ~/notes 2>/dev/null"]),
+    ] {
+        let original = json(entry);
+        let wrapped = wrap(&original, &[]);
+        let guarded = wrap(&wrapped, &["--guard"]);
+        assert_eq!(guarded, wrap(&original, &["--guard"]));
+        assert_eq!(unwrap_at("config", &guarded, &[&wrapped, &original]), original);
+        assert_eq!(plan(&unwrap(&guarded)).changes[0].entry.raw_command, command);
+    }
+}
+
+#[test]
+fn a_tap_is_never_wrapped_in_a_tap() {
+    for (entry, kind) in [
+        (r#""command": "env", "args": ["A=1", "/opt/indoubt", "tap", "--guard", "--", "d"]"#, TapKind::Guard),
+        (r#""command": "npx", "args": ["-y", "indoubt@0.2", "tap", "--to", "http://h"]"#, TapKind::Plain),
+        (r#""command": "uvx", "args": ["--from", "indoubt", "indoubt", "tap", "--", "d", "--guard"]"#, TapKind::Plain),
+        (r#""command": "sh", "args": ["-c", "cd x&&exec indoubt --home h tap --guard -- d"]"#, TapKind::Guard),
+        (r#""command": "bash", "args": ["-lc", "indoubt tap --guard -- d || d"]"#, TapKind::Plain),
+        (r#""command": "indoubt tap --guard -- d""#, TapKind::Guard),
+        (r#""command": "indoubt", "args": ["tap", "--guard", "--listen", "1", "--to", "http://h"]"#, TapKind::Plain),
+    ] {
+        let text = json(&format!("{{{entry}}}"));
+        let plan = plan(&text);
+        assert_eq!(plan.changes[0].entry.tap_kind(), Some(kind), "{entry}");
+        assert_eq!([plan.new, unwrap(&text)], [text.as_str(); 2]);
+    }
+    assert!(plan(&json(r#"{"command": "d", "args": ["--root", "/src/indoubt", "--verb", "tap"]}"#)).is_change());
+}
+
+#[test]
 fn any_client_config_that_can_be_wrapped_comes_back_byte_for_byte() {
-    crate::properties::for_texts(&layouts(), 600, |text, _| {
-        let Ok(plan) = Plan::new(Path::new("config"), text.into(), Some(&TapOptions::with(&[])), &[], &mut 0) else {
+    let remote = remote::USUAL.iter().chain(&remote::UNUSUAL).map(|(_, text)| text.to_string());
+    let samples: Vec<String> = layouts().into_iter().chain(remote).collect();
+    crate::properties::for_texts(&samples, 2000, |text, _| {
+        let Ok(plan) = Wrapper::new(&TapOptions::with(&[]), &[]).plan(Path::new("config"), text.into()) else {
             return false;
         };
-        for change in plan.changes.iter() {
-            _ = change.entry.target.summary();
-        }
-        assert_eq!(unwrap(&plan.new), text);
+        assert_eq!(unwrap_at("config", &plan.new, &[text]), text);
+        // With no backup, every tap still goes.
+        assert!(!unwrap(&plan.new).contains("/bin/indoubt"), "{text}");
         plan.is_change()
     });
 }
