@@ -85,6 +85,19 @@ fn a_running_guard_makes_the_read_and_uses_the_saved_rule() {
 }
 
 #[test]
+fn a_rule_that_compares_free_text_still_stops_a_reworded_retry() {
+    let server = shop(Transport::Stdio, fail);
+    let home = Home::empty();
+    home.configure(RULE);
+    let client = Client::new(&home, &server, "--guard");
+    let first = client.begin("charge", "the blue kettle");
+    client.answer(first);
+    client.give_up(first);
+    client.call("charge", "the kettle in blue");
+    assert_eq!(server.charges(), (1, 1));
+}
+
+#[test]
 fn a_tap_that_cannot_have_the_rule_is_named() {
     let server = shop(Transport::Stdio, fail);
     let home = Home::empty();

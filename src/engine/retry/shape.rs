@@ -136,8 +136,11 @@ impl Shape {
             return self.likeness_of_commands(other);
         }
         match self.applicable(other, identity) {
-            Some(identity) => self.likeness_by_identity(other, identity),
-            None => self.differs_only_in_wording(other).then_some(Likeness::Similar),
+            Some(identity) if identity.is_declared => self.likeness_by_identity(other, identity),
+            // A verify rule may look up free text, and must not let a reworded retry pass that is stopped without it.
+            looked_up => looked_up
+                .and_then(|identity| self.likeness_by_identity(other, identity))
+                .or_else(|| self.differs_only_in_wording(other).then_some(Likeness::Similar)),
         }
     }
 
