@@ -18,6 +18,7 @@ use crate::util::{commands, json};
 const MAX_READS: usize = 12;
 const MAX_PLACES: usize = 60;
 const DEFAULT_WIDTH: usize = 160;
+const MAX_DESCRIPTION_WIDTH: usize = 80;
 
 #[derive(Serialize)]
 pub struct LookupReport<'a> {
@@ -105,7 +106,7 @@ impl<'a> Printer<'a> {
         match offer.map(|offer| (offer, offer.reads.first())) {
             Some((offer, Some(likeliest))) => {
                 let rows = offer.reads.iter().take(MAX_READS).map(|read| {
-                    let about = read.description.lines().next().unwrap_or_default().to_owned();
+                    let about = truncate(read.description.lines().next().unwrap_or_default(), MAX_DESCRIPTION_WIDTH);
                     [(read.tool.clone(), BOLD), (read.describe_arguments(), PLAIN), (about, DIM)]
                 });
                 self.out.table(["READ", "ARGUMENTS", "DESCRIPTION"], &rows.collect::<Vec<_>>());

@@ -1,5 +1,6 @@
 //! A rule that has been derived and tried, for the operator to read and then to save.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -25,7 +26,7 @@ pub struct Proposal {
     pub rule: NewRule,
     /// How many matches the rule has in the result that it came from.
     pub matches: u32,
-    /// What the operator should know before saving it.
+    /// What the operator should know before saving it, the most important first.
     pub notes: Vec<String>,
     /// The file that the rule would be saved in, or why there is none.
     pub file: Result<PathBuf, SaveError>,
@@ -47,7 +48,8 @@ impl Proposal {
         })?;
         let trial = try_rule(&rule, result, place)?;
         let edit = rule.plan(&lookups.runtime.loader);
-        let mut notes = notes_on_match(result, place, derived, &trial);
+        let mut notes = Vec::from_iter(edit.iter().filter_map(note_on_settle));
+        notes.extend(notes_on_match(result, place, derived, &trial));
         notes.extend(edit.iter().flat_map(|edit| notes_on_file(&rule, edit)));
         Ok(Proposal { rule, matches: trial.matches, notes, file: edit.map(|edit| edit.path) })
     }
@@ -108,7 +110,10 @@ fn notes_on_match(result: &LookupResult, place: usize, derived: Derived, trial: 
     let is_used = |name: &str| derived.arguments.iter().any(|path| path.split('.').next() == Some(name));
     let unused = result.call.all.iter().filter(|argument| !argument.path.contains('.') && !is_used(&argument.path));
     let pointed_at = match result.places.location(place) {
-        Location::Json { document, steps } => follow(document, &steps),
+        Location::Json { document, steps } => {
+            let mut enclosing = (0..=steps.len()).rev().map(|length| follow(document, &steps[..length]));
+            enclosing.find(|value| value.is_object()).unwrap_or(&Value::Null)
+        }
         Location::Line { .. } => &Value::Null,
     };
     let (differing, absent): (Vec<_>, Vec<_>) = unused.partition(|argument| {
@@ -127,6 +132,10 @@ fn notes_on_match(result: &LookupResult, place: usize, derived: Derived, trial: 
         notes
             .push(format!("It does not compare {names}, so someone else's write that differs only there would match."));
     }
+    let lists: BTreeSet<String> = derived.arguments.iter().filter_map(|path| list_of(path)).collect();
+    if !lists.is_empty() {
+        notes.push(format!("It looks for only one item of {}.", list(lists.iter())));
+    }
     if trial.is_partial {
         notes.push("The result may be one page of a longer list, so the rule can miss an effect.".into());
     }
@@ -134,12 +143,13 @@ fn notes_on_match(result: &LookupResult, place: usize, derived: Derived, trial: 
     notes
 }
 
+fn note_on_settle(edit: &RuleEdit) -> Option<String> {
+    let settle = duration(edit.rules.rules.settle?);
+    Some(format!("Your `settle` of {settle} applies, so a call whose effect it misses is sent again."))
+}
+
 fn notes_on_file(rule: &NewRule, edit: &RuleEdit) -> Vec<String> {
     let mut notes = Vec::new();
-    if let Some(settle) = edit.rules.rules.settle {
-        let settle = duration(settle);
-        notes.push(format!("Your `settle` of {settle} applies, so a call whose effect it misses is sent again."));
-    }
     if edit.is_project {
         notes.push("That is the project's file, which stays trusted.".into());
     }
@@ -154,6 +164,13 @@ fn notes_on_file(rule: &NewRule, edit: &RuleEdit) -> Vec<String> {
         PeerReach::Tap { .. } | PeerReach::Name => {}
     }
     notes
+}
+
+/// The path of the first list that an argument is within.
+fn list_of(path: &str) -> Option<String> {
+    let steps: Vec<&str> = path.split('.').collect();
+    let index = steps.iter().skip(1).position(|step| step.parse::<usize>().is_ok())?;
+    Some(steps[..=index].join("."))
 }
 
 fn list<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {

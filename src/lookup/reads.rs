@@ -65,7 +65,8 @@ impl Read {
         let shared = name.intersection(write).count();
         let lists = LIST_VERBS.iter().any(|verb| name.contains(*verb));
         let in_favor = 6 * shared + 4 * self.arguments.len().min(2) + usize::from(lists);
-        let against = 8 * self.missing.len() + name.difference(write).count().min(3);
+        let is_deprecated = self.description.to_lowercase().contains("deprecated");
+        let against = 8 * (self.missing.len() + usize::from(is_deprecated)) + name.difference(write).count().min(3);
         in_favor.cast_signed() - against.cast_signed()
     }
 }
@@ -84,10 +85,11 @@ fn value_for(field: &Field, read: &Words, call: &CallArguments) -> Option<Value>
     if same.is_some() || !field.is_required {
         return same;
     }
-    // The `id` of `get_order` is the call's `order_id`.
+    // The `id` of `get_order` is the call's `order_id` or `order`, and `names` may be its `entityName`.
     let in_full = &name | read;
     first(&is_same)
         .or_else(|| first(&|argument| argument.words.is_subset(&in_full) && !argument.words.is_disjoint(&name)))
+        .or_else(|| first(&|argument| name != words("id") && name.is_subset(&argument.words)))
         .or_else(|| first(&|argument| name == words("id") && argument.words.is_subset(read)))
         .or_else(|| {
             let titled =

@@ -4,12 +4,14 @@ use crossterm::event::KeyEvent;
 
 use super::trust;
 use crate::config::ConfigLoader;
+use crate::runtime::Action;
 use crate::tui::effect::Effect;
 use crate::tui::feedback::Feedback;
 use crate::tui::keymap::{self, Command, KeyContext};
 use crate::tui::overlays::report::Report;
 use crate::tui::overlays::{Dialog, Overlay};
 use crate::tui::widgets::cursor::Fold;
+use crate::tui::worker::request::Request;
 
 /// Returns the dialog if it stays open.
 pub fn press(mut dialog: Dialog, key: KeyEvent, feedback: &mut Feedback) -> Option<Dialog> {
@@ -22,9 +24,15 @@ pub fn press(mut dialog: Dialog, key: KeyEvent, feedback: &mut Feedback) -> Opti
     match dialog.options.swap_remove(at).effect {
         Effect::Copy(text) => feedback.copy(text),
         effect => {
+            let settles_call = matches!(
+                effect,
+                Effect::Request(Request::Act { action: Action::Resolve { .. }, .. } | Request::Lookup(..))
+            );
             feedback.effects.push(effect);
             // If a form or a lookup's result opened this dialog, that has now been acted on.
-            feedback.overlays.pop_if(|beneath| matches!(beneath, Overlay::Form(_) | Overlay::Places(_)));
+            feedback.overlays.pop_if(|beneath| {
+                matches!(beneath, Overlay::Form(_)) || (settles_call && matches!(beneath, Overlay::Places(_)))
+            });
         }
     }
     None

@@ -35,8 +35,11 @@ pub fn handle_reply(call: CallLocator, reply: LookupReply, shared: &Shared<'_>, 
         LookupReply::Offered(offer) => show_reads(&call, offer, feedback),
         LookupReply::Read(result) => {
             let label = actions.map_or_else(|| format!("call {}", call.call), |actions| actions.label());
-            feedback.open(Overlay::Places(Box::new(PlaceList::new(call, label, result))));
+            open_beneath(Overlay::Places(Box::new(PlaceList::new(call, label, result))), feedback);
         }
+        // The operator has closed the result, or has pressed the key twice.
+        LookupReply::Proposed { .. } if !matches!(feedback.overlays.last(), Some(Overlay::Places(list)) if list.call == call) =>
+            {}
         LookupReply::Proposed { described, proposal } => {
             let resolve = actions.filter(|actions| actions.is_enabled(Command::Resolve));
             let resolve = resolve.map(|actions| actions.effect(Action::Resolve { ran: true }));
@@ -64,7 +67,13 @@ fn show_reads(call: &CallLocator, offer: Offer, feedback: &mut Feedback) {
         let label = format!("{}  {}", cell(&read.tool, width), excerpt(about));
         (label, String::new(), Choice::Read(call.clone(), Box::new(read)))
     };
-    feedback.open_picker(Picker::new("No verify rule. Look for its effect with", offer.reads.into_iter().map(entry)));
+    let picker = Picker::new("No verify rule. Look for its effect with", offer.reads.into_iter().map(entry));
+    open_beneath(Overlay::Picker(picker), feedback);
+}
+
+/// A peer may be slow to answer, and its answer must not take keys that are meant for something opened since.
+fn open_beneath(overlay: Overlay, feedback: &mut Feedback) {
+    feedback.overlays.insert(0, overlay);
 }
 
 pub fn form(call: CallLocator, read: Read) -> Form {

@@ -95,8 +95,8 @@ pub fn draw_places(frame: &mut Frame<'_>, area: Rect, theme: &Theme, list: &mut 
         Some(problem) => format!("Nothing to point at: {problem}"),
         None => result.describe_likeliest("The row at ›"),
     };
-    let call = simplify_emoji(truncate(&format!("Did {} run?", list.label), width.into()));
-    let mut head = vec![Line::styled(call, theme.title)];
+    let mut head =
+        wrapped(&truncate(&format!("Call: {}", list.label), 3 * usize::from(width) / 2), width.into(), theme.title);
     head.extend(wrapped(&summary, width.into(), theme.muted));
     head.truncate(MAX_HEAD_ROWS);
     let head_rows = head.len() as u16 + u16::from(!list.rows.is_empty());
@@ -106,7 +106,7 @@ pub fn draw_places(frame: &mut Frame<'_>, area: Rect, theme: &Theme, list: &mut 
     let (outer, inner) = popup(frame, area, theme, title.trim_end(), (width, height));
     let [top, body] = Layout::vertical([Constraint::Length(head_rows), Constraint::Fill(1)]).areas(inner);
     put_lines(frame, top, head);
-    let window = list.cursor.window(list.rows.len(), usize::from(body.height).max(1));
+    let window = list.cursor.centered_window(list.rows.len(), usize::from(body.height).max(1));
     for (row, at) in (0..body.height).zip(window.clone()) {
         put(frame, body, row, list.row(list.rows[at], body.width.into(), theme));
         hits.add(Rect { y: body.y + row, height: 1, ..body }, Hit::OverlayRow(at));

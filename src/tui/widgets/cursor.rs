@@ -34,6 +34,14 @@ impl Cursor {
         }
     }
 
+    /// Like [`Cursor::window`], with the selected row in the middle when the list is first drawn.
+    pub fn centered_window(&mut self, len: usize, height: usize) -> Range<usize> {
+        if self.height == 0 {
+            self.top = self.at.saturating_sub(height / 2);
+        }
+        self.window(len, height)
+    }
+
     /// The rows to draw, which include the selected row.
     pub fn window(&mut self, len: usize, height: usize) -> Range<usize> {
         self.at = self.at.min(len.saturating_sub(1));

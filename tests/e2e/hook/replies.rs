@@ -92,3 +92,14 @@ fn input_that_is_not_understood_stops_no_work() {
     }
     assert_eq!(reply(start(&home, "claude-code", &json!({"hook_event_name": "Later"}))), Value::Null);
 }
+
+#[test]
+fn a_shell_command_in_doubt_is_offered_no_read() {
+    let home = Home::empty();
+    Agent::new(&home).run("a", super::POST, Some(super::TIMED_OUT));
+    let id = home.await_call("state:in_doubt");
+    assert!(!home.plain(&format!("show {id}")).exits(0).stdout.contains("verify"));
+    for options in ["", "--with lookup"] {
+        home.run(&format!("verify {id} {options}")).exits(2).says("coding agent's own tool");
+    }
+}

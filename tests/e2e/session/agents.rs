@@ -463,3 +463,14 @@ fn a_list_of_calls_masks_the_secrets_in_an_agents_file() {
         assert!(run.stdout.contains("Bash") && !run.stdout.contains("MadeUp"), "{}", run.stdout);
     }
 }
+
+#[test]
+fn a_call_in_an_agents_file_has_no_peer_to_read() {
+    let home = home();
+    gemini_chat(&home);
+    let id = home.run("calls --agents").exits(0).id();
+    assert!(!home.plain(&format!("show {id}")).exits(0).stdout.contains("verify"));
+    for options in ["", "--with lookup"] {
+        home.run(&format!("verify {id} {options}")).exits(2).says("no peer to read");
+    }
+}

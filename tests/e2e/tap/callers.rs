@@ -519,6 +519,8 @@ fn a_token_helper_that_gives_another_subject_does_not_act_on_the_call() {
     home.export("WHO", &token("bob", 1));
     home.run("call shop charge order=A --key nightly").exits(2).says("another name");
     home.run(&format!("verify {call}")).ends("in_doubt 0-1").says("another name");
+    home.run(&format!("verify {call} --with lookup order=A")).ends("in_doubt 0-1").says("another name");
+    assert!(server.got("lookup").is_empty());
     home.run(&format!("retry {call} --force")).ends("in_doubt 0-1").says("another name");
     home.run(&format!("replay {call} --yes")).exits(2).says("another name");
     home.export("WHO", &token("ann", 2));
