@@ -7,7 +7,7 @@ use crate::config::{Config, Peer, Target};
 use crate::engine::{Call, CallId, CallKind, State};
 use crate::protocol::mcp::{Catalog, Tool};
 use crate::runtime::{self, Action, Limits, OperatorRead, Runtime, is_known_read};
-use crate::session::{CallLocator, Session, check_peer_is_readable, latest_catalog};
+use crate::session::{CallLocator, Session, check_peer_is_readable, recorded_tools};
 use crate::util::json::Object;
 
 /// The most pages of tools that are asked for, if the recording has no list.
@@ -45,7 +45,7 @@ impl Offer {
 impl Lookups<'_> {
     /// The peer's known reads. The peer is asked for its tools only if the recording has no list of them.
     pub async fn offer(&self) -> Result<Offer, Error> {
-        let catalog = match self.inspect(recorded_catalog)? {
+        let catalog = match self.inspect(|session, call| Ok(recorded_tools(session, call.target.identity)?))? {
             Some(catalog) => catalog,
             None => self.list_tools().await?,
         };
@@ -54,7 +54,7 @@ impl Lookups<'_> {
             let peer = self.peer_for_rules(&config, session, call)?;
             let is_read = |tool: &&Tool| {
                 tool.name() != &*call.target.name
-                    && is_known_read(session, call.target.identity, &peer, tool.name(), Some(tool))
+                    && is_known_read(session, call.target.identity, &peer, &catalog, tool.name(), None)
             };
             let arguments = call_arguments(session, call, &catalog)?;
             let reads = ranked(catalog.tools.iter().filter(is_read), &call.target.name, &arguments);
@@ -132,11 +132,6 @@ impl Lookups<'_> {
     }
 }
 
-fn recorded_catalog(session: &Session, call: &Call) -> Result<Option<Catalog>, Error> {
-    let Some(peer) = session.state.peer(call.target.identity) else { return Ok(None) };
-    Ok(latest_catalog(session, peer)?.map(|(catalog, _)| catalog))
-}
-
 fn result_of(session: &Session, call: &Call, read: &Call) -> Result<LookupResult, Error> {
-    Ok(LookupResult::of(session, call, read, &recorded_catalog(session, call)?.unwrap_or_default())?)
+    Ok(LookupResult::of(session, call, read, &recorded_tools(session, call.target.identity)?.unwrap_or_default())?)
 }

@@ -17,7 +17,6 @@ use crate::engine::actions::{self, ActionKind};
 use crate::runtime::{self, Action};
 use crate::session::Session;
 use crate::util::commands;
-use crate::util::text::duration;
 
 /// The most arguments that one note names.
 const MAX_NAMED: usize = 4;
@@ -42,13 +41,21 @@ impl Proposal {
     /// The rule for the effect at one place in a result.
     pub fn new(lookups: &Lookups<'_>, result: &LookupResult, place: usize) -> Result<Proposal, Error> {
         let derived = derive(&result.call, &result.tool, &result.arguments, &result.places.location(place))?;
-        let rule = lookups.inspect(|session, call| {
+        let mut rule = lookups.inspect(|session, call| {
             let (peer, reach) = peer_of(session, call, lookups.against.as_deref());
             Ok(NewRule { peer, reach, tool: call.target.name.to_string(), verify: derived.verify.clone() })
         })?;
+        let mut edit = rule.plan(&lookups.runtime.loader);
+        let mut notes = Vec::new();
+        // The user gave that `settle` for other rules. With it, an effect that this one misses would be made again.
+        if edit.as_ref().is_ok_and(|edit| edit.rules.rules.settle.is_some()) {
+            rule.verify.insert("proves", "ran".into());
+            edit = rule.plan(&lookups.runtime.loader);
+            notes.push(
+                "`proves` keeps your `settle` from applying. Remove it if the rule cannot miss an effect.".into(),
+            );
+        }
         let trial = try_rule(&rule, result, place)?;
-        let edit = rule.plan(&lookups.runtime.loader);
-        let mut notes = Vec::from_iter(edit.iter().filter_map(note_on_settle));
         notes.extend(notes_on_match(result, place, derived, &trial));
         notes.extend(edit.iter().flat_map(|edit| notes_on_file(&rule, edit)));
         Ok(Proposal { rule, matches: trial.matches, notes, file: edit.map(|edit| edit.path) })
@@ -141,11 +148,6 @@ fn notes_on_match(result: &LookupResult, place: usize, derived: Derived, trial: 
     }
     notes.extend(derived.notes);
     notes
-}
-
-fn note_on_settle(edit: &RuleEdit) -> Option<String> {
-    let settle = duration(edit.rules.rules.settle?);
-    Some(format!("Your `settle` of {settle} applies, so a call whose effect it misses is sent again."))
 }
 
 fn notes_on_file(rule: &NewRule, edit: &RuleEdit) -> Vec<String> {

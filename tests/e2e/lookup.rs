@@ -98,6 +98,18 @@ fn a_rule_that_compares_free_text_still_stops_a_reworded_retry() {
 }
 
 #[test]
+fn an_earlier_settle_does_not_let_a_derived_rule_prove_absence() {
+    let server = shop(Transport::Stdio, Turn::hang_up);
+    let home = Home::with(&server, "settle = '1ms'");
+    let id = home.run("call shop charge order=A-17").id();
+    home.run(&format!("verify {id} --with lookup --effect 2 --save")).ends("done 1");
+    // The rule now misses every effect, as it would if the server changed a value.
+    home.configure(&config(&home).replace("@.order ==", "@.order !="));
+    home.run("call shop charge order=B-20").ends("in_doubt 0-1");
+    assert_eq!(server.charges(), (2, 2));
+}
+
+#[test]
 fn a_tap_that_cannot_have_the_rule_is_named() {
     let server = shop(Transport::Stdio, fail);
     let home = Home::empty();

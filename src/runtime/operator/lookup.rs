@@ -6,20 +6,30 @@ use super::request::{Limits, OperatorRead};
 use super::runs::connection_for;
 use crate::config::{Peer, RuleOverrides};
 use crate::engine::{Call, CallId, Digest, Goal};
-use crate::protocol::mcp::{self, Tool};
+use crate::protocol::mcp::{self, Catalog, Tool};
 use crate::runtime::arguments;
 use crate::runtime::dispatch::begin_call;
 use crate::runtime::driver::CallSpec;
 use crate::runtime::error::Error;
 use crate::runtime::live_session::LiveSession;
 use crate::runtime::peer::connection::Connection;
-use crate::session::{Session, check_peer_is_readable, latest_catalog};
+use crate::session::{Session, check_peer_is_readable, recorded_tools};
 
 /// Whether a tool is a read by the user's contract, or by a claim that the rules believe and that it has always made.
-/// `listed` is the tool's definition, if the peer has given one.
-pub fn is_known_read(session: &Session, identity: Digest, peer: &Peer, name: &str, listed: Option<&Tool>) -> bool {
-    let claims = session.state.hints.limit(identity, name, listed.map(Tool::claims).unwrap_or_default());
-    !peer.rules(name, &RuleOverrides::default()).rules.is_write(claims)
+/// A rule pack, or a case for these `arguments`, can overrule the claim.
+pub fn is_known_read(
+    session: &Session,
+    identity: Digest,
+    peer: &Peer,
+    catalog: &Catalog,
+    name: &str,
+    arguments: Option<&Value>,
+) -> bool {
+    let claims = session.state.hints.limit(identity, name, catalog.find(name).map(Tool::claims).unwrap_or_default());
+    let overrides = RuleOverrides::default();
+    let mut rules = peer.rules(name, &overrides);
+    peer.refine(&mut rules, name, &overrides, catalog, arguments);
+    !rules.rules.is_write(claims)
 }
 
 /// Begins the read, and returns its id.
@@ -45,8 +55,8 @@ pub fn begin_read(
             CallSpec::read(mcp::LIST_TOOLS, "", params, peer.setup_rules(&overrides))
         }
         OperatorRead::Tool { name, arguments } => {
-            check_is_read(&connection, call, &name)?;
             let arguments = Value::Object(arguments);
+            check_is_read(&connection, call, &name, &arguments)?;
             arguments::check(&arguments)?;
             let spec = CallSpec::read(mcp::CALL_TOOL, &name, arguments, peer.rules(&name, &overrides));
             CallSpec { parent: Some(call.id), ..spec }
@@ -58,17 +68,15 @@ pub fn begin_read(
 }
 
 /// The read is sent with no approval, and again if its reply is lost, so it must not be a write.
-fn check_is_read(connection: &Connection, call: &Call, name: &str) -> Result<(), Error> {
+fn check_is_read(connection: &Connection, call: &Call, name: &str, arguments: &Value) -> Result<(), Error> {
     let session = connection.recorder.session();
-    let mut listing = None;
-    for identity in [connection.address.identity, call.target.identity] {
-        if let (None, Some(peer)) = (&listing, session.state.peer(identity)) {
-            listing = latest_catalog(&session, peer)?.map(|(catalog, _)| (identity, catalog));
-        }
-    }
-    let (identity, catalog) = listing.unwrap_or_else(|| (call.target.identity, Default::default()));
+    // A peer that is named with `--against` may never have been asked for its tools.
+    let (identity, catalog) = match recorded_tools(&session, connection.address.identity)? {
+        Some(catalog) => (connection.address.identity, catalog),
+        None => (call.target.identity, recorded_tools(&session, call.target.identity)?.unwrap_or_default()),
+    };
     let peer = connection.peer.borrow();
-    if name != &*call.target.name && is_known_read(&session, identity, &peer, name, catalog.find(name)) {
+    if name != &*call.target.name && is_known_read(&session, identity, &peer, &catalog, name, Some(arguments)) {
         return Ok(());
     }
     Err(Error::Refused(format!(
