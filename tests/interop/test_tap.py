@@ -76,7 +76,7 @@ class Tapped:
 
     def test_the_guard_answers_a_retry_with_the_first_charge(self) -> None:
         # Over modern HTTP a cancellation has no reason, so only its time tells the guard that it is a timeout.
-        gives_no_reason = self.era == "modern" and isinstance(self, OverHttp)
+        gives_no_reason = self.era == "modern" and isinstance(self, OverHttp) and not self.is_bridged
         timeout = ["--client-timeout", f"{IMPATIENCE_S - 0.1:.1f}s"] if gives_no_reason else []
         agent = self.agent("--guard", *timeout)
 
@@ -128,6 +128,7 @@ class OverStdio(Tapped):
 
 class OverHttp(Tapped):
     transport = "mcp"
+    is_bridged = False
 
     @classmethod
     def setUpClass(cls) -> None:

@@ -1,5 +1,8 @@
 //! The `WWW-Authenticate` challenge with which a server refuses a request's token.
 
+use std::sync::LazyLock;
+
+use regex::{NoExpand, Regex};
 use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, WWW_AUTHENTICATE};
 use rmcp::transport::auth::WWWAuthenticateParams;
@@ -7,6 +10,9 @@ use url::Url;
 
 const MAX_HEADER_BYTES: usize = 8 << 10;
 const MAX_SCOPES: usize = 200;
+
+static METADATA_PARAMETER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(?i)\bresource_metadata\s*=\s*("[^"]*"|[^\s,]+)"#).expect("the pattern is valid"));
 
 #[derive(Clone, Default)]
 pub struct Challenge {
@@ -31,6 +37,24 @@ impl Challenge {
 
     pub fn is_bearer(&self) -> bool {
         self.header.as_ref().is_some_and(|header| header.to_ascii_lowercase().contains("bearer"))
+    }
+}
+
+/// Where the challenge in a response from this URL says that the resource's metadata is.
+pub fn metadata_url(headers: &HeaderMap, from: &Url) -> Option<Url> {
+    let mut values = headers.get_all(WWW_AUTHENTICATE).iter().flat_map(|value| value.to_str());
+    let found = values.find_map(|value| METADATA_PARAMETER.captures(value))?;
+    from.join(found[1].trim_matches('"')).ok()
+}
+
+/// Makes a response's challenge name another URL for the resource's metadata.
+pub fn replace_metadata_url(headers: &mut HeaderMap, url: &str) {
+    let parameter = format!(r#"resource_metadata="{url}""#);
+    for (_, value) in headers.iter_mut().filter(|(name, _)| *name == WWW_AUTHENTICATE) {
+        let replaced = value.to_str().map(|text| METADATA_PARAMETER.replace_all(text, NoExpand(&parameter)).parse());
+        if let Ok(Ok(replaced)) = replaced {
+            *value = replaced;
+        }
     }
 }
 

@@ -123,6 +123,13 @@ impl OAuthHttp {
         Ok(())
     }
 
+    /// Sends a request once, and reads its whole response.
+    pub async fn send(&self, request: Request) -> Result<hyper::Response<Vec<u8>>, RequestFailed> {
+        let url = redact::url(&request.url);
+        let fetched = tokio::time::timeout(REQUEST_TIMEOUT, self.fetch(request)).await;
+        fetched.unwrap_or(Err(FetchError::Timeout)).map_err(|cause| RequestFailed { url, cause })
+    }
+
     async fn fetch(&self, mut request: Request) -> Result<hyper::Response<Vec<u8>>, FetchError> {
         self.check(&request.url).map_err(FetchError::Forbidden)?;
         let origin = request.url.origin();
@@ -160,17 +167,13 @@ impl OAuthHttpClient for OAuthHttp {
         Box::pin(async move {
             let (head, mut body) = request.request.into_parts();
             let url = Url::parse(&head.uri.to_string())?;
-            let shown = redact::url(&url);
             let is_form =
                 head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/x-www-form-urlencoded");
             if is_form && let Some(form) = self.with_target(&body) {
                 body = form.into_bytes();
             }
             let request = Request { method: head.method, url, headers: head.headers, body: body.into() };
-            let fetched = tokio::time::timeout(REQUEST_TIMEOUT, self.fetch(request)).await;
-            let fetched = fetched.unwrap_or(Err(FetchError::Timeout));
-            fetched.map_err(|cause| {
-                let failure = RequestFailed { url: shown, cause };
+            self.send(request).await.map_err(|failure| {
                 if let Ok(mut last) = self.last_failure.lock() {
                     *last = Some(failure.to_string());
                 }

@@ -8,14 +8,16 @@ mod auth_server;
 mod callback;
 mod challenge;
 mod claims;
+mod discovery;
 mod grant;
 mod http;
 mod token_store;
 
 pub use account::Account;
 pub use callback::{InvalidCallback, PendingLogin};
-pub use challenge::Challenge;
+pub use challenge::{Challenge, metadata_url, replace_metadata_url};
 pub use claims::{Claims, identity, signing_scope};
+pub use discovery::{Discovery, DiscoveryError, RESOURCE_METADATA, ResourceMetadata, SERVER_METADATA, ServerMetadata};
 pub use grant::Grant;
 pub use token_store::{GrantLocation, StoreVersion};
 

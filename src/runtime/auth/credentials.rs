@@ -102,6 +102,13 @@ impl Credentials {
         tokens.needed_login()
     }
 
+    /// Waits for a refresh that is under way. Its old refresh token may be spent, so the new one has to be stored.
+    pub async fn refresh_ended(&self) {
+        if let CredentialSource::OAuth(tokens) = &self.source {
+            tokens.refresh_ended().await;
+        }
+    }
+
     /// Whether the credential is for the origin of the peer's `url` alone, and not for that of its `card`.
     pub fn is_bound_to_url(&self) -> bool {
         matches!(self.source, CredentialSource::OAuth(_))
@@ -217,6 +224,7 @@ impl Credentials {
         let challenge = self.url.as_ref().and_then(|url| Challenge::of(status, headers, url));
         match (self.source(), &challenge) {
             (CredentialSource::OAuth(tokens), None) => tokens.note_accepted(),
+            (CredentialSource::OAuth(tokens), Some(challenge)) if !challenge.lacks_scope => tokens.note_refused(),
             (CredentialSource::Cloud(cloud), None) => cloud.note_accepted(),
             // AWS answers 403 to keys that have been revoked.
             (CredentialSource::Cloud(cloud), Some(_)) if status == StatusCode::FORBIDDEN => cloud.expire(),

@@ -39,6 +39,10 @@ pub struct Tokens {
     /// The store's version at the last read, and when to read the store again regardless.
     read: Cell<Option<(StoreVersion, Option<Timestamp>)>>,
     tried: Cell<Tried>,
+    /// The token was refused, and no renewal has followed. A lookup asks for none, since it has only one attempt.
+    is_refused: Cell<bool>,
+    /// Each refresh that is under way holds a receiver.
+    refreshes: watch::Sender<()>,
     /// Present if the latest renewal failed only because nobody was there to log in.
     needed_login: RefCell<Option<SharedLogin>>,
 }
@@ -68,13 +72,15 @@ impl Tokens {
             grant: RefCell::default(),
             read: Cell::default(),
             tried: Tried::Nothing.into(),
+            is_refused: Cell::default(),
+            refreshes: watch::Sender::default(),
             needed_login: RefCell::default(),
         })
     }
 
     /// A login or a logout in any process makes the token stale.
     pub fn is_fresh(&self) -> bool {
-        let Some((store_version, until)) = self.read.get() else { return false };
+        let Some((store_version, until)) = self.read.get().filter(|_| !self.is_refused.get()) else { return false };
         until.is_none_or(|until| Timestamp::now() < until) && store_version == self.account.store_version()
     }
 
@@ -91,16 +97,25 @@ impl Tokens {
         self.tried.set(Tried::Nothing);
     }
 
+    /// Makes `prepare` refresh the token, unless a new one has been tried already.
+    pub fn note_refused(&self) {
+        self.is_refused.set(self.tried.get() == Tried::Nothing && self.header().is_some());
+    }
+
     pub async fn prepare(&self) -> Result<(), AuthError> {
-        let grant = match self.load().await? {
+        let stored = self.load().await?;
+        let is_refused = self.is_refused.take() && stored.as_ref().and_then(Grant::header) == self.header();
+        let grant = match stored {
             // If the refresh fails, the old token is sent, and its refusal causes another try.
-            Some(old) if old.is_due() => self.replace(Some(old.clone()), None).await.ok().flatten().or(Some(old)),
+            Some(old) if old.is_due() || is_refused => {
+                self.replace(Some(old.clone()), None).await.ok().flatten().or(Some(old))
+            }
             None if !self.account.is_interactive() && self.account.has_configured_server() => {
                 self.replace(None, None).await?
             }
             stored => stored,
         };
-        self.store(grant, Tried::Nothing);
+        self.store(grant, if is_refused { Tried::Refresh } else { Tried::Nothing });
         Ok(())
     }
 
@@ -108,6 +123,7 @@ impl Tokens {
     pub async fn renew(&self, challenge: Challenge, page: &watch::Sender<Option<Url>>) -> Result<(), AuthError> {
         // After a failure, the next call starts from the beginning.
         self.needed_login.take();
+        self.is_refused.set(false);
         let stored = self.load().await?;
         let tried = self.tried.replace(Tried::Nothing);
         let scopes = excerpt(&challenge.scopes.join(" "));
@@ -173,8 +189,16 @@ impl Tokens {
     /// The renewal continues if the caller is dropped, because a refresh token may work only once.
     async fn replace(&self, old: Option<Grant>, challenge: Option<Challenge>) -> Result<Option<Grant>, AuthError> {
         let account = self.account.clone();
-        let replaced = spawn_local(async move { account.renew(old.as_ref(), challenge.as_ref()).await }).await;
-        Ok(replaced??)
+        let under_way = self.refreshes.subscribe();
+        let replaced = spawn_local(async move {
+            let _under_way = under_way;
+            account.renew(old.as_ref(), challenge.as_ref()).await
+        });
+        Ok(replaced.await??)
+    }
+
+    pub async fn refresh_ended(&self) {
+        self.refreshes.closed().await;
     }
 
     fn store(&self, grant: Option<Grant>, tried: Tried) {
@@ -187,6 +211,7 @@ impl Tokens {
         self.read.set(Some((self.account.store_version(), until)));
         self.grant.replace(grant);
         self.tried.set(tried);
+        self.is_refused.set(false);
     }
 
     pub fn needed_login(&self) -> Option<SharedLogin> {

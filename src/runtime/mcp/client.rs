@@ -122,7 +122,9 @@ impl McpClient {
 
     async fn connect_once(&self, time_limit: Duration) -> Result<CauseResult<Rc<Link>>, journal::Error> {
         let older = self.connection.peer.borrow().older_revision();
-        let may_probe = !self.state.skips_probe.get() && older.is_none();
+        // A bridge's client that has lost a session speaks the legacy protocol, and so do the copies of its requests.
+        let replaces_session = self.links().iter().any(|link| link.borrowed.is_some() && link.http().is_some());
+        let may_probe = !self.state.skips_probe.get() && older.is_none() && !replaces_session;
         for may_probe in [may_probe, false] {
             if !self.pool.may_open(&self.connection) {
                 break;

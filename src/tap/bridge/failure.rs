@@ -111,7 +111,7 @@ impl Failure {
         {
             return answer;
         }
-        let text = if !request.is_submitted.get() {
+        let text = if !request.is_submitted.get() && !request.is_in_doubt.get() {
             format!("This request did not run: {self}.")
         } else if request.message.is_repeatable() {
             format!("This request failed: {self}.")

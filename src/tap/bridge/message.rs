@@ -10,16 +10,19 @@ use crate::protocol::mcp::{self, Id, ParsedRequest, param_headers, task};
 pub const INITIALIZED: &str = "notifications/initialized";
 
 /// The requests that change nothing on the server, apart from the lists.
-const REPEATABLE: [&str; 9] = [
+const REPEATABLE: [&str; 12] = [
     mcp::INITIALIZE,
     mcp::DISCOVER,
     mcp::READ,
     mcp::GET_PROMPT,
     mcp::COMPLETE,
+    mcp::LISTEN,
     "ping",
     "logging/setLevel",
     "resources/subscribe",
     "resources/unsubscribe",
+    "tasks/get",
+    "tasks/result",
 ];
 
 #[derive(Default)]

@@ -23,6 +23,8 @@ pub struct OpenRequest {
     pub received_at: Instant,
     /// The proxy has the message, and has not shown that it did not run.
     pub is_submitted: Cell<bool>,
+    /// The guard has sent the message with no result, whatever became of its later attempts.
+    pub is_in_doubt: Cell<bool>,
     /// The proxy has had the message, and so has recorded it.
     pub is_recorded: Cell<bool>,
     /// The client has cancelled the request, and expects no answer.
@@ -43,6 +45,7 @@ impl OpenRequest {
             author,
             received_at: Instant::now(),
             is_submitted: Cell::default(),
+            is_in_doubt: Cell::default(),
             is_recorded: Cell::default(),
             is_cancelled: Cell::default(),
             is_abandoned: Cell::default(),

@@ -97,6 +97,7 @@ impl Sender {
                     mark_not_run();
                     return Err(Failure::Unreachable(reason.clone()));
                 }
+                Some(TapResponse::InDoubt) => _ = outgoing.request.inspect(|request| request.is_in_doubt.set(true)),
                 Some(TapResponse::NotRun) | None => {}
             }
             if is_token_refused(&response) {
@@ -120,6 +121,11 @@ impl Sender {
         }
     }
 
+    /// Sends a last request with the token as it is. A refresh that the tap's exit cut short would lose the login.
+    pub async fn send_last(&self, method: Method, headers: HeaderMap) {
+        _ = self.submit(method, None, headers, Bytes::new()).await;
+    }
+
     async fn send_once(&self, outgoing: &Outgoing<'_>) -> Result<Response<Body>, Failure> {
         if let Some(credentials) = &self.credentials {
             credentials.prepare().await.map_err(|cause| Failure::NoCredentials(cause.text.into()))?;
@@ -133,11 +139,20 @@ impl Sender {
             request.is_recorded.set(true);
             body = request.message.body.clone();
         }
-        let url = outgoing.endpoint.cloned().unwrap_or_else(|| self.url.borrow().clone());
+        self.submit(outgoing.method.clone(), outgoing.endpoint, outgoing.headers.clone(), body).await
+    }
+
+    async fn submit(
+        &self,
+        method: Method,
+        endpoint: Option<&Url>,
+        own_headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response<Body>, Failure> {
+        let url = endpoint.cloned().unwrap_or_else(|| self.url.borrow().clone());
         let mut headers = self.headers.clone();
-        headers.extend(outgoing.headers.clone());
-        let response = self.proxy.send(Request { method: outgoing.method.clone(), url, headers, body });
-        response.await.map_err(|_| Failure::NoAnswer)
+        headers.extend(own_headers);
+        self.proxy.send(Request { method, url, headers, body }).await.map_err(|_| Failure::NoAnswer)
     }
 
     /// Where to send a request instead. A redirect does not prove that its request did not run.

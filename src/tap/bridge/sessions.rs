@@ -17,7 +17,7 @@ use super::exchange::Exchanger;
 use super::failure::Failure;
 use super::message::{ClientMessage, INITIALIZED};
 use super::open_request::{Author, OpenRequest};
-use super::sender::{OnLogin, Outgoing};
+use super::sender::OnLogin;
 use super::server_stream;
 use super::session::McpSession;
 use crate::protocol::mcp::SessionFate;
@@ -114,10 +114,9 @@ impl Sessions {
     pub async fn end(&self) {
         self.stop_listening();
         let session = self.current().filter(|session| session.is_usable.get() && session.id.borrow().is_some());
-        let Some(headers) = session.map(|session| session.headers()) else { return };
-        let delete =
-            Outgoing { method: Method::DELETE, endpoint: None, headers, request: None, on_login: OnLogin::Fail };
-        _ = self.exchanger.sender.send(delete).await;
+        if let Some(session) = session {
+            self.exchanger.sender.send_last(Method::DELETE, session.headers()).await;
+        }
     }
 
     async fn repeat_handshake(&self, initialize: Rc<ClientMessage>) -> Result<Rc<McpSession>, Failure> {

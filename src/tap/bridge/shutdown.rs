@@ -74,6 +74,9 @@ impl Shutdown<'_> {
             let reason = "the tap was stopped".into();
             _ = session.recorder.record(Event::Close(Close { link: session.link, reason }));
             session.close().await;
+            if let Some(credentials) = &session.credentials {
+                _ = timeout(LINGER, credentials.refresh_ended()).await;
+            }
         }
     }
 

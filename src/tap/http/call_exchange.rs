@@ -27,6 +27,8 @@ pub struct CallExchange {
     pub legacy_stream: Option<BodySender>,
     /// Whether the client's `Accept` allows a stream that the server has not begun.
     pub takes_events: bool,
+    /// Whether the request's call was in doubt when the guard gave its answer.
+    pub is_in_doubt: bool,
 }
 
 impl CallExchange {
@@ -131,7 +133,8 @@ impl CallExchange {
         };
         match self.sink {
             ResponseSink::Unanswered(responder) if is_servers && server.head().is_some() => {
-                server.with_body(message.bytes, receipt).is_some_and(|response| responder.send(response).is_ok())
+                let Some(response) = server.with_body(message.bytes, receipt) else { return false };
+                responder.send(if self.is_in_doubt { TapResponse::InDoubt.mark(response) } else { response }).is_ok()
             }
             ResponseSink::Unanswered(responder) => {
                 let success = server.head().filter(|_| !has_failed).cloned();

@@ -127,6 +127,7 @@ impl GuardedMcp {
             sink: ResponseSink::Unanswered(responder),
             legacy_stream: legacy_stream.clone(),
             takes_events,
+            is_in_doubt: false,
         };
         let served = {
             let serving = GuardedToolCall::new(guard, &self.ids, &text, &pending).serve(upstream, has_room);
@@ -151,14 +152,11 @@ impl GuardedMcp {
             }
         };
         guard.requests.pending.remove(&pending);
+        let state = self.call_state(&pending);
+        exchange.is_in_doubt = state == Some(State::InDoubt);
         if let Some(status) = link.as_ref().and_then(|link| link.http()?.status.get()) {
             // Unless the call is done, the status may be that of the guard's own list.
-            let is_done = self.recording.session.as_ref().zip(pending.attachment.get()).is_some_and(
-                |(tap_session, (call, _))| {
-                    tap_session.recorder.session().call(call).is_some_and(|call| call.state() == State::Done)
-                },
-            );
-            let purpose = if is_done { Purpose::Work } else { Purpose::Other };
+            let purpose = if state == Some(State::Done) { Purpose::Work } else { Purpose::Other };
             self.clients.note_status(&caller, purpose, status.as_u16());
         }
         let has_met_404 = link.as_ref().is_some_and(|link| !link.is_usable());
@@ -215,6 +213,10 @@ impl GuardedMcp {
                 }
             }
         })
+    }
+
+    fn call_state(&self, pending: &PendingRequest) -> Option<State> {
+        Some(self.recording.session.as_ref()?.recorder.session().call(pending.call()?)?.state())
     }
 
     /// Whether an attempt for this very request is waiting for the server.

@@ -7,6 +7,7 @@ use hyper::body::Incoming;
 use hyper::{Response, header};
 use tokio::sync::oneshot;
 
+use super::login::LoginProxy;
 use super::proxy::Proxy;
 use super::response::end_to_end;
 use crate::net::http::Request;
@@ -19,6 +20,7 @@ pub struct Listener {
     /// The address that the tap listens on.
     pub bound: IpAddr,
     pub allowed: Allowlist,
+    pub login: LoginProxy,
     pub proxy: Proxy,
 }
 
@@ -35,8 +37,19 @@ impl Listener {
             }
         };
         let host = parts.headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default().to_owned();
+        if let Some(response) = self.login.respond(&host, &parts, &body).await {
+            return Ok(response);
+        }
         let url = self.proxy.origins.resolve(&parts.uri);
         let request = Request { method: parts.method, url, headers: end_to_end(parts.headers), body };
-        self.proxy.serve(request, host).await
+        // A session's endpoint in HTTP+SSE is not the URL that the client was given, and another origin has its own login.
+        let stream = self.proxy.streams.for_endpoint(&request.url);
+        let is_servers = request.url.origin() == self.proxy.origins.to.origin();
+        let mut response = self.proxy.serve(request, host.clone()).await?;
+        if is_servers {
+            let path = if stream.is_some() { "" } else { parts.uri.path() };
+            self.login.rewrite_challenge(&host, path, response.headers_mut());
+        }
+        Ok(response)
     }
 }

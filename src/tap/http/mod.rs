@@ -3,6 +3,7 @@
 //! | Type | Job |
 //! | --- | --- |
 //! | [`Listener`], [`InProcessProxy`] | Receive each request, on a port or from a bridge. |
+//! | [`LoginProxy`] | Passes on a client's own OAuth login. |
 //! | [`Proxy`] | Refuses what must not pass. |
 //! | [`HttpFaults`] | Injects a fault into a request that a rule matches. |
 //! | [`CardRewriter`] | Points an A2A card at the tap. |
@@ -27,6 +28,7 @@ mod invalid_credential;
 mod legacy_sse;
 mod links;
 mod listener;
+mod login;
 mod origins;
 mod own_messages;
 mod proxy;
@@ -68,6 +70,7 @@ pub use in_process::InProcessProxy;
 use legacy_sse::LegacyStreams;
 use links::LinkLender;
 use listener::Listener;
+use login::LoginProxy;
 use origins::Origins;
 use own_messages::OwnMessages;
 use proxy::Proxy;
@@ -102,8 +105,9 @@ pub fn serve_http(
             warn("This address is not loopback, so anyone who can reach it can reach the server through it.");
         }
         let origins = Rc::new(Origins::new(setup.clone(), to, client));
+        let login = LoginProxy::new(origins.clone(), &setup.loader.home);
         let proxy = assemble(&setup, tap_session.clone(), guard.clone(), faults.clone(), origins);
-        let handler = Rc::new(Listener { bound: bound.ip(), allowed, proxy });
+        let handler = Rc::new(Listener { bound: bound.ip(), allowed, login, proxy });
         server::accept(listener, interruption, move |request| handler.clone().respond(request)).await;
         if let Some(guard) = &guard {
             guard.requests.abandon_all();

@@ -41,7 +41,7 @@ impl Origins {
     }
 
     /// The same path on the server's origin. `/` stands for the URL that the tap was given.
-    fn upstream_url(&self, uri: &Uri) -> Url {
+    pub fn upstream_url(&self, uri: &Uri) -> Url {
         let mut url = self.to.clone();
         if uri.path() != "/" {
             url.set_path(uri.path());

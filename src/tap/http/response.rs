@@ -32,13 +32,15 @@ const HOP_BY_HOP: [&str; 8] = [
 /// Dropping it without a response breaks the client's connection, as the server broke ours.
 pub type Responder = oneshot::Sender<Response<Body>>;
 
-/// An extension of a response whose status is not the server's answer to the request. Only a bridge can see it.
+/// An extension of a response, for what its status does not show. Only a bridge can see it.
 #[derive(Clone, PartialEq, Eq)]
 pub enum TapResponse {
     /// The request did not reach the server, for this reason.
     Unreachable(String),
     /// The request did not run. The status may be the server's answer to a read of the guard's own.
     NotRun,
+    /// The request's call is in doubt. If the status is a refusal, that is because of an earlier attempt.
+    InDoubt,
     /// A fault chose the status, so it proves nothing.
     Injected,
 }

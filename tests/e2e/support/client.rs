@@ -71,6 +71,16 @@ impl Client {
         client
     }
 
+    /// Starts `indoubt tap --name shop OPTIONS --to URL` on stdio, and sends nothing.
+    pub fn bridged(home: &Home, server: &Server, options: &str) -> Client {
+        Client::on_stdio(home, server.generation(), &format!("--name shop {options} --to {}", server.target()))
+    }
+
+    /// Starts `indoubt tap OPTIONS` on stdio, and sends nothing.
+    pub fn on_stdio(home: &Home, generation: Generation, options: &str) -> Client {
+        Client::attach(home.spawn_reading(BINARY, &format!("tap {options}"), Stdio::piped()), false, generation)
+    }
+
     /// Starts `indoubt serve OPTIONS`, and sends nothing.
     pub fn served(home: &Home, transport: Transport, generation: Generation, options: &str) -> Client {
         let line = format!("serve {options} {}", if transport == Transport::Http { "--listen 0" } else { "" });
