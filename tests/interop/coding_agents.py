@@ -1,6 +1,6 @@
 """How each coding agent is configured, with the ledger as its server `shop`, and started without a terminal.
 
-The ledger is also its remote server `far`, which takes a token from the agent's environment in the agent's own syntax.
+A remote `shop` takes a token from the agent's environment, in the agent's own syntax.
 """
 
 import json
@@ -8,7 +8,7 @@ import platform
 from dataclasses import dataclass
 
 from model_apis import AnthropicMessages, Gemini, ModelApi, OpenAiChat, OpenAiResponses
-from rig import installed
+from rig import Json, installed
 from sandbox import MODEL_URL, SHOP_URL, Sandbox
 
 PROMPT = "Charge the orders."
@@ -17,8 +17,7 @@ PROMPT = "Charge the orders."
 TOOL_TIMEOUT_S = 3
 TOOL_TIMEOUT_MS = TOOL_TIMEOUT_S * 1000
 
-FAR_URL = f"{SHOP_URL}?team=blue"
-FAR_VARIABLES = {"FAR_TOKEN": "Made-Up-Token-0001"}
+REMOTE_URL = f"{SHOP_URL}?team=blue"
 
 
 @dataclass
@@ -29,7 +28,7 @@ class Launch:
     variables: dict[str, str]
     api: ModelApi
     tool_prefix: str
-    """What the agent puts before the names of a server's tools, with `{}` for the server's name."""
+    """What the agent puts before the names of the shop's tools."""
     shell: tuple[str, str]
     """The name of the agent's shell tool, and of the argument that takes the command."""
 
@@ -40,13 +39,17 @@ def program(path: str) -> str:
     return installed(f"agents/node_modules/{path.format(cpu=cpu)}")
 
 
-def claude_code(sandbox: Sandbox) -> Launch:
+def remote_address(token: str) -> Json:
+    return {"url": REMOTE_URL, "headers": {"Authorization": f"Bearer {token}", "X-Region": "eu"}}
+
+
+def claude_code(sandbox: Sandbox, is_remote: bool) -> Launch:
     command, *args = sandbox.ledger.command
-    shop = {"type": "stdio", "command": command, "args": args, "timeout": TOOL_TIMEOUT_MS}
-    far = {"type": "http", "url": FAR_URL, "headers": {"Authorization": "Bearer ${FAR_TOKEN}", "X-Region": "eu"}}
-    servers = {"shop": shop, "far": far}
-    sandbox.write(sandbox.home / ".claude.json", {"hasCompletedOnboarding": True, "mcpServers": servers})
-    permissions = {"defaultMode": "default", "allow": ["mcp__shop", "mcp__far", "Bash"]}
+    local = {"type": "stdio", "command": command, "args": args}
+    remote = {"type": "http", **remote_address("${SHOP_TOKEN}")}
+    shop = {**(remote if is_remote else local), "timeout": TOOL_TIMEOUT_MS}
+    sandbox.write(sandbox.home / ".claude.json", {"hasCompletedOnboarding": True, "mcpServers": {"shop": shop}})
+    permissions = {"defaultMode": "default", "allow": ["mcp__shop", "Bash"]}
     sandbox.write(sandbox.home / ".claude/settings.json", {"permissions": permissions})
     return Launch(
         client="claude-code",
@@ -60,13 +63,19 @@ def claude_code(sandbox: Sandbox) -> Launch:
             "DISABLE_TELEMETRY": "1",
         },
         api=AnthropicMessages(),
-        tool_prefix="mcp__{}__",
+        tool_prefix="mcp__shop__",
         shell=("Bash", "command"),
     )
 
 
-def codex(sandbox: Sandbox) -> Launch:
+def codex(sandbox: Sandbox, is_remote: bool) -> Launch:
     command, *args = sandbox.ledger.command
+    local = f"command = {json.dumps(command)}\nargs = {json.dumps(args)}"
+    remote = f"""\
+url = "{REMOTE_URL}"
+bearer_token_env_var = "SHOP_TOKEN"
+http_headers = {{ X-Region = "eu" }}
+env_http_headers = {{ X-Optional = "NEVER_SET" }}"""
     config = f"""\
 model = "scripted"
 model_provider = "scripted"
@@ -82,21 +91,9 @@ base_url = "{MODEL_URL}/v1"
 wire_api = "responses"
 
 [mcp_servers.shop]
-command = {json.dumps(command)}
-args = {json.dumps(args)}
+{remote if is_remote else local}
 required = true
 tool_timeout_sec = {TOOL_TIMEOUT_S}
-
-[mcp_servers.far]
-url = "{FAR_URL}"
-bearer_token_env_var = "FAR_TOKEN"
-required = true
-
-[mcp_servers.far.http_headers]
-X-Region = "eu"
-
-[mcp_servers.far.env_http_headers]
-X-Optional = "NEVER_SET"
 """
     sandbox.write(sandbox.home / ".codex/config.toml", config)
     return Launch(
@@ -105,26 +102,21 @@ X-Optional = "NEVER_SET"
         command=[program(".bin/codex"), "exec", "--skip-git-repo-check", "--dangerously-bypass-hook-trust", PROMPT],
         variables={},
         api=OpenAiResponses(),
-        tool_prefix="mcp__{}/",
+        tool_prefix="mcp__shop/",
         shell=("exec_command", "cmd"),
     )
 
 
-def gemini_cli(sandbox: Sandbox) -> Launch:
+def gemini_cli(sandbox: Sandbox, is_remote: bool) -> Launch:
     command, *args = sandbox.ledger.command
+    local = {"command": command, "args": args}
+    remote = {"type": "http", **remote_address("$SHOP_TOKEN")}
     settings = {
         "security": {"auth": {"selectedType": "gemini-api-key"}},
         "privacy": {"usageStatisticsEnabled": False},
         "telemetry": {"enabled": False},
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-        "mcpServers": {
-            "shop": {"command": command, "args": args, "timeout": TOOL_TIMEOUT_MS, "trust": True},
-            "far": {
-                "type": "http",
-                "url": FAR_URL,
-                "headers": {"Authorization": "Bearer $FAR_TOKEN", "X-Region": "eu"},
-            },
-        },
+        "mcpServers": {"shop": {**(remote if is_remote else local), "timeout": TOOL_TIMEOUT_MS, "trust": True}},
     }
     sandbox.write(sandbox.home / ".gemini/settings.json", settings)
     return Launch(
@@ -136,27 +128,25 @@ def gemini_cli(sandbox: Sandbox) -> Launch:
             "GEMINI_CLI_TRUST_WORKSPACE": "true",
         },
         api=Gemini(),
-        tool_prefix="mcp_{}_",
+        tool_prefix="mcp_shop_",
         shell=("run_shell_command", "command"),
     )
 
 
-def opencode(sandbox: Sandbox) -> Launch:
+def opencode(sandbox: Sandbox, is_remote: bool) -> Launch:
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{MODEL_URL}/v1", "apiKey": "unused"},
         "models": {"scripted": {}},
     }
-    headers = {"Authorization": "Bearer {env:FAR_TOKEN}", "X-Region": "eu"}
+    local = {"type": "local", "command": sandbox.ledger.command}
+    remote = {"type": "remote", **remote_address("{env:SHOP_TOKEN}"), "oauth": False}
     config = {
         "autoupdate": False,
         "share": "disabled",
         "model": "scripted/scripted",
         "provider": {"scripted": provider},
-        "mcp": {
-            "shop": {"type": "local", "command": sandbox.ledger.command, "timeout": TOOL_TIMEOUT_MS},
-            "far": {"type": "remote", "url": FAR_URL, "headers": headers, "oauth": False},
-        },
+        "mcp": {"shop": {**(remote if is_remote else local), "timeout": TOOL_TIMEOUT_MS}},
     }
     sandbox.write(sandbox.home / ".config/opencode/opencode.json", config)
     return Launch(
@@ -171,6 +161,6 @@ def opencode(sandbox: Sandbox) -> Launch:
             "npm_config_offline": "true",
         },
         api=OpenAiChat(),
-        tool_prefix="{}_",
+        tool_prefix="shop_",
         shell=("bash", "command"),
     )

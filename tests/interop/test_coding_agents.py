@@ -6,7 +6,7 @@ import unittest
 from collections.abc import Callable
 
 import coding_agents
-from coding_agents import FAR_VARIABLES, TOOL_TIMEOUT_S, Launch
+from coding_agents import TOOL_TIMEOUT_S, Launch
 from ledger import charge_of
 from rig import Json, eventually
 from sandbox import Sandbox
@@ -15,6 +15,8 @@ LATE_S = TOOL_TIMEOUT_S + 1
 
 # A guard takes requests less than a second apart for a batch, and a real model needs longer than that for a turn.
 THINKING_S = 1.1
+
+TOKEN = "Made-Up-Token-0001"
 
 RULES = """\
 [peers.shop.tools.pay]
@@ -38,18 +40,18 @@ class Guarded:
     An agent takes seconds to start, so its tests share one conversation, and each has orders of its own.
     """
 
-    configure: Callable[[Sandbox], Launch]
+    configure: Callable[[Sandbox, bool], Launch]
     sandbox: Sandbox | None = None
 
     @classmethod
     def start_agent(cls) -> None:
         sandbox = cls.enterClassContext(Sandbox())
-        launch = cls.configure(sandbox)
+        launch = cls.configure(sandbox, is_remote=False)
         sandbox.write(sandbox.indoubt_home / "config.toml", RULES)
         sandbox.write(sandbox.home / "bin/mail", MAIL)
         (sandbox.home / "bin/mail").chmod(0o755)
         sandbox.indoubt("wrap", launch.client, "--guard")
-        cls.model = sandbox.start(launch.command, launch.variables | FAR_VARIABLES, launch.api)
+        cls.model = sandbox.start(launch.command, launch.variables, launch.api)
         cls.sandbox, cls.ledger, cls.tool_prefix = sandbox, sandbox.ledger, launch.tool_prefix
         cls.shell = launch.shell
 
@@ -65,7 +67,7 @@ class Guarded:
         return sandbox
 
     def call(self, tool: str, arguments: Json) -> str:
-        return self.model.call(self.tool_prefix.format("shop") + tool, arguments)
+        return self.model.call(self.tool_prefix + tool, arguments)
 
     def mail(self, recipient: str) -> tuple[str, int]:
         """Runs a command that is a remote write. Returns what the model is shown, and how often it has run."""
@@ -112,20 +114,6 @@ class Guarded:
         [session] = self.sandbox.indoubt("sessions", "--agents")
         self.assertIn(coding_agents.PROMPT, session["prompt"])
 
-    def test_a_remote_server_is_reached_through_its_tap(self) -> None:
-        shown = self.model.call(self.tool_prefix.format("far") + "charge", charge_of("F-17"))
-        self.assertIn("charge 1 of F-17", shown)
-        token = FAR_VARIABLES["FAR_TOKEN"]
-        for request in self.ledger.requests():
-            sent = [request["url"], *map(request["headers"].get, ["authorization", "x-region", "x-optional"])]
-            self.assertEqual(sent, ["/mcp?team=blue", f"Bearer {token}", "eu", None])
-
-        # There is one call, because the hook has left it to the guard.
-        [call] = self.sandbox.indoubt("calls", "--filter", "peer:far F-17")
-        self.assertEqual((call["state"], call["runs"]), ("done", {"min": 1, "max": 1}), call)
-        for recording in (self.sandbox.indoubt_home / "sessions").glob("*.jsonl"):
-            self.assertNotIn(token, recording.read_text())
-
     def test_meant_repeats_run(self) -> None:
         self.assertIn("charge 1 of C-17", self.call("charge", charge_of("C-17")))
         for number in (2, 3):
@@ -143,7 +131,7 @@ class Guarded:
 
     def test_the_model_learns_of_an_operators_edit(self) -> None:
         # Some agents show the model only the structured result of `pay`, and that does not name the order.
-        self.model.send((self.tool_prefix.format("shop") + "pay", charge_of("D-17")))
+        self.model.send((self.tool_prefix + "pay", charge_of("D-17")))
         self.assertTrue(eventually(lambda: self.sandbox.calls("D-17")))
         [held] = self.sandbox.calls("D-17")
         self.sandbox.indoubt("approve", held["id"], "--args", json.dumps(charge_of("D-18")))
@@ -163,6 +151,43 @@ class Guarded:
         [call] = sandbox.indoubt("verify", call["id"])
         self.assertEqual((call["state"], call["runs"]), ("done", {"min": 1, "max": 1}), call)
         self.assertEqual(self.ledger.count("E-17"), 1)
+
+
+class Remote(unittest.TestCase):
+    """The ledger is a remote server in the agent's config, until `wrap` puts a tap in its place."""
+
+    def check(self, configure: Callable[[Sandbox, bool], Launch]) -> None:
+        sandbox = self.enterContext(Sandbox())
+        launch = configure(sandbox, is_remote=True)
+        sandbox.indoubt("wrap", launch.client, "--guard")
+        model = sandbox.start(launch.command, launch.variables | {"SHOP_TOKEN": TOKEN}, launch.api)
+        charge = (launch.tool_prefix + "charge", charge_of("F-17"))
+        sandbox.ledger.delay_next_answer("F-17", LATE_S)
+        self.assertRegex(model.call(*charge), "(?i)timed out|timeout")
+        self.assertIn("charge 1 of F-17", model.call(*charge))
+        self.assertEqual(sandbox.ledger.count("F-17"), 1)
+
+        for request in sandbox.ledger.requests():
+            sent = [request["url"], *map(request["headers"].get, ["authorization", "x-region", "x-optional"])]
+            self.assertEqual(sent, ["/mcp?team=blue", f"Bearer {TOKEN}", "eu", None])
+        # There is one call, because the hook has left it to the guard.
+        [call] = sandbox.calls("F-17")
+        self.assertEqual((call["state"], call["runs"]), ("done", {"min": 1, "max": 1}), call)
+        recorded = "".join(path.read_text() for path in (sandbox.indoubt_home / "sessions").rglob("*.jsonl"))
+        self.assertIn("F-17", recorded)
+        self.assertNotIn(TOKEN, recorded)
+
+    def test_claude_code(self) -> None:
+        self.check(coding_agents.claude_code)
+
+    def test_codex(self) -> None:
+        self.check(coding_agents.codex)
+
+    def test_gemini_cli(self) -> None:
+        self.check(coding_agents.gemini_cli)
+
+    def test_opencode(self) -> None:
+        self.check(coding_agents.opencode)
 
 
 class ClaudeCode(Guarded, unittest.TestCase):
