@@ -89,7 +89,7 @@ impl Lookups<'_> {
     }
 
     async fn send(&self, read: OperatorRead) -> Result<CallLocator, Error> {
-        let action = Action::Read { read, limits: self.limits, against: self.against.clone() };
+        let action = Action::Read { read: Box::new(read), limits: self.limits, against: self.against.clone() };
         let reply = self.runtime.act(&self.call, 0, action).await?;
         let id =
             CallId::try_from(reply.summary.as_str()).map_err(|problem| runtime::Error::Refused(problem.to_string()))?;

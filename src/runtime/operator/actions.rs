@@ -33,7 +33,7 @@ pub fn act(live: &LiveSession, request: ActionRequest, peer: Option<Peer>) -> Re
             return start_run(live, index, goal, approval, limits, peer, against.as_deref());
         }
         Action::Read { read, limits, against } => {
-            return begin_read(live, &call, read, limits, against.as_deref()).map(|id| ActionReply::new(id.into()));
+            return begin_read(live, &call, *read, limits, against.as_deref()).map(|id| ActionReply::new(id.into()));
         }
         Action::HasVerifyRule => return Ok(ActionReply::new(tap_has_rule(live, &call)?.to_string())),
         Action::Replay { arguments, approval, is_attended } => {

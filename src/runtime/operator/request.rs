@@ -49,7 +49,7 @@ pub enum Action {
     },
     /// Makes a read of the call's peer as the call's own caller. The reply is the read's id.
     Read {
-        read: OperatorRead,
+        read: Box<OperatorRead>,
         limits: Limits,
         against: Option<String>,
     },
