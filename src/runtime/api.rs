@@ -23,6 +23,7 @@ use super::operator::debugger::handle_command;
 use super::operator::request::{Action, ActionReply, ActionRequest, ControlMessage, SessionCommand};
 use super::owner_watch;
 use super::recording::recorder::Recorder;
+use super::session_cache::SessionCache;
 use crate::config::{ConfigLoader, Peer, RuleOverrides};
 use crate::engine::Call;
 use crate::journal;
@@ -53,6 +54,7 @@ pub struct Runtime {
     lifetime: Lifetime,
     pub(super) own_session: RefCell<Option<Rc<LiveSession>>>,
     sessions: RefCell<Vec<Rc<LiveSession>>>,
+    pub(super) recordings: SessionCache,
     changed: Rc<Notify>,
 }
 
@@ -67,6 +69,7 @@ impl Runtime {
             lifetime,
             own_session: RefCell::default(),
             sessions: RefCell::default(),
+            recordings: SessionCache::default(),
             changed: Rc::default(),
         }
     }
@@ -241,6 +244,9 @@ impl Runtime {
         if let Some(live_session) = self.live_session_of(handle).filter(|live_session| self.is_own(live_session)) {
             return Ok(live_session.recorder.until(is_idle).await?);
         }
+        if is_idle(&*self.recordings.load(&handle.path)?) {
+            return Ok(());
+        }
         let mut session = Session::load(&handle.path)?;
         let mut unresponsive = std::pin::pin!(self.until_owner_is_unresponsive(handle));
         while !is_idle(&session) {
@@ -260,7 +266,7 @@ impl Runtime {
         let read = |session: &Session| session.call(handle.call).map(|call| read(session, call)).ok_or_else(gone);
         match (self.live_session_of(handle), self.store.relocate(handle.clone()).path) {
             (Some(live_session), _) => read(&live_session.recorder.session()),
-            (None, path) if path.exists() => read(&Session::load(&path)?.with_cached_payloads()),
+            (None, path) if path.exists() => read(&*self.recordings.load(&path)?),
             (None, _) => Err(gone()),
         }
     }

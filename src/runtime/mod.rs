@@ -42,6 +42,7 @@ mod owner_watch;
 mod peer;
 mod recording;
 mod response_copy;
+mod session_cache;
 mod shared_writes;
 
 use std::future::Future;

@@ -11,6 +11,10 @@ use crate::util::poll;
 /// If a call answers a task, updates the calls in other sessions that have that task. First the task is
 /// transferred to the answering call, and once that is idle they refresh the task.
 pub async fn sync_answered_task(runtime: &Runtime, answer: &CallLocator) -> Result<(), Error> {
+    // Loading the session for each call of a playbook would take quadratic time.
+    if runtime.read_call(answer, |_, call| call.is_send()).is_ok_and(|is_send| !is_send) {
+        return Ok(());
+    }
     let mut session = Session::load(&answer.path)?;
     let Some(call) = session.call(answer.call).filter(|call| call.is_send()) else { return Ok(()) };
     let message = serde_json::from_str(&session.payloads().arguments(call)?.0).unwrap_or_default();

@@ -17,7 +17,7 @@ use crate::runtime::peer::caller::CallerHasher;
 use crate::runtime::recording::masker::Masker;
 use crate::runtime::recording::withheld::{RequestIdentity, restore_arguments};
 use crate::secrets::mask::{self, Reveal};
-use crate::session::{CallLocator, Index, Session};
+use crate::session::{CallLocator, Index};
 
 pub struct NewCall {
     pub peer: Peer,
@@ -142,9 +142,9 @@ async fn resume_by_key(
 ) -> Result<StartedCall, Error> {
     let handle = runtime.store.relocate(handle);
     let refuse = |problem: &str| Err(Error::Refused(format!("this key belongs to call {}, {problem}", handle.call)));
-    let session =
-        handle.path.exists().then(|| Session::load(&handle.path).map(Session::with_cached_payloads)).transpose()?;
-    let Some((session, call)) = session.as_ref().and_then(|session| Some((session, session.call(handle.call)?))) else {
+    let session = handle.path.exists().then(|| runtime.recordings.load(&handle.path)).transpose()?;
+    let Some((session, call)) = session.as_deref().and_then(|session| Some((session, session.call(handle.call)?)))
+    else {
         return refuse("whose recording is gone, so it may have run; use another key to send this anyway");
     };
     let earlier = || arguments::recorded(session, call, Reveal::MarkedMasks).unwrap_or_default().0;
