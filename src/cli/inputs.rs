@@ -28,12 +28,13 @@ pub struct Inputs {
     pub paths: Vec<PathBuf>,
     /// The paths that the user gave one by one.
     named: HashSet<PathBuf>,
-    has_unreadable_named: bool,
+    /// A file was left out that the user named, or that may well be readable another time.
+    is_partial: bool,
 }
 
 impl Inputs {
     pub fn new(home: &Home, args: &InputArgs) -> Result<Inputs> {
-        let mut inputs = Inputs { paths: Vec::new(), named: HashSet::new(), has_unreadable_named: false };
+        let mut inputs = Inputs { paths: Vec::new(), named: HashSet::new(), is_partial: false };
         for file in &args.files {
             let path = locate(|| Ok(home.clone()), file)?;
             match agent_sessions::contents_of(&path, &mut |error| output::warn(&error.summary())) {
@@ -62,7 +63,7 @@ impl Inputs {
             journal::Error::Unknown(_)
                 if !is_named && path.extension().is_some_and(|extension| extension == "json") => {}
             _ => {
-                self.has_unreadable_named |= is_named;
+                self.is_partial |= is_named || is_read_failure(&error);
                 output::warn(&format!("{} It is left out.", error.summary().trim_end_matches('.').to_owned() + "."));
             }
         }
@@ -71,13 +72,16 @@ impl Inputs {
 
     /// The exit code of a command that has otherwise ended so.
     pub fn exit(&self, exit: Exit) -> Exit {
-        if self.has_unreadable_named { Exit::Usage } else { exit }
+        if self.is_partial { Exit::Usage } else { exit }
     }
 
     /// The calls in the files, or in all the user's own sessions if the command names none.
     pub fn timeline(&mut self, store: &Store, args: &InputArgs) -> Result<Timeline> {
         if args.files.is_empty() && !args.agents {
-            let sessions = store.load_all(|error| output::warn(&error.to_string()))?;
+            let sessions = store.load_all(|error| {
+                self.is_partial |= is_read_failure(&error);
+                output::warn(&error.to_string());
+            })?;
             for session in &sessions {
                 output::warn_of_damage(session);
             }
@@ -100,6 +104,11 @@ impl Inputs {
     pub fn is_named(&self, path: &Path) -> bool {
         self.named.contains(path)
     }
+}
+
+/// Whether a file is there and could not be read, as opposed to being gone or of another format.
+pub fn is_read_failure(error: &journal::Error) -> bool {
+    matches!(error, journal::Error::Read { cause, .. } if cause.kind() != std::io::ErrorKind::NotFound)
 }
 
 /// Reads a FILE argument: the file of that name, or else the session whose id has that prefix.

@@ -5,7 +5,7 @@ use std::fs::{File, Metadata, TryLockError};
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::Deserialize;
 
@@ -20,8 +20,13 @@ const MAX_LINE_BYTES: u64 = 256 << 20;
 /// How much is read at once.
 const WINDOW_BYTES: u64 = 2 << 20;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
-/// A store may hold more recordings than a process may open files, so only large ones stay open.
+/// A store may hold more recordings than a process may open files, so only large and live ones stay open.
 const KEEP_OPEN_BYTES: u64 = 1 << 20;
+/// How many of those stay open. macOS allows a process 256 files in all.
+const MAX_KEPT_OPEN: usize = 64;
+
+/// Each reader that keeps its recording open holds a clone of this.
+static KEPT_OPEN: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 pub const WHOLE_FILE: Range<u64> = 0..u64::MAX;
 
@@ -63,6 +68,8 @@ pub struct Extent {
 pub struct Reader {
     path: PathBuf,
     file: Option<Arc<File>>,
+    /// Counts `file` among those that are kept open.
+    open_slot: Option<Arc<()>>,
     /// The file is an unnamed temporary copy of what is at `path`.
     is_copy: bool,
     /// The part of `file` that the recording takes up. Finished copies may share a file.
@@ -122,6 +129,7 @@ impl Reader {
             Ok(header) => Ok(Reader {
                 path: path.to_owned(),
                 file: None,
+                open_slot: None,
                 is_copy: false,
                 part,
                 uses_payload_cache: false,
@@ -175,7 +183,10 @@ impl Reader {
     ) -> Result<Progress, Error> {
         let progress = self.file().and_then(|file| {
             let progress = self.read_from(&file, max_bytes, preparser, each)?;
-            self.file = (progress.is_live || self.is_copy || self.len >= KEEP_OPEN_BYTES).then_some(file);
+            let free_slot = || (Arc::strong_count(&KEPT_OPEN) <= MAX_KEPT_OPEN).then(|| KEPT_OPEN.clone());
+            let is_worth_keeping = !self.is_copy && (progress.is_live || self.len >= KEEP_OPEN_BYTES);
+            self.open_slot = if is_worth_keeping { self.open_slot.take().or_else(free_slot) } else { None };
+            self.file = (self.is_copy || self.open_slot.is_some()).then_some(file);
             Ok(progress)
         });
         progress.map_err(Error::reading(&self.path))

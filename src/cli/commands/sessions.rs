@@ -7,6 +7,7 @@ use clap::Args;
 
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
+use crate::cli::inputs::is_read_failure;
 use crate::cli::output::{self, BOLD, DOUBT, PLAIN};
 use crate::engine::Time;
 use crate::session::{Filter, Listing, PruneMode, PruneResult, format_local_time};
@@ -36,7 +37,13 @@ pub fn sessions(context: &Context, args: SessionsArgs) -> Result<Exit> {
     if args.agents {
         return super::agent_sessions::list(context, &args.filter.unwrap_or_default());
     }
-    let listings = context.runtime.store.list(|error| output::warn(&error.to_string()))?;
+    let mut exit = Exit::Done;
+    let listings = context.runtime.store.list(|error| {
+        if is_read_failure(&error) {
+            exit = Exit::Usage;
+        }
+        output::warn(&error.to_string());
+    })?;
     let out = &context.out;
     if out.is_json {
         for listing in listings.iter() {
@@ -62,7 +69,7 @@ pub fn sessions(context: &Context, args: SessionsArgs) -> Result<Exit> {
         let directory = context.runtime.store.home.sessions();
         output::note(&format!("`indoubt open SESSION` opens one. Each is SESSION.jsonl in {}", directory.display()));
     }
-    Ok(Exit::Done)
+    Ok(exit)
 }
 
 pub fn prune(context: &Context, args: &PruneArgs) -> Result<Exit> {

@@ -7,7 +7,7 @@ use std::path::Path;
 use nix::sys::stat::Mode;
 use serde_json::json;
 
-use crate::support::{Client, Home, Server, Transport, VERIFY, eventually, guard_outcome};
+use crate::support::{BINARY, Client, Home, Server, Transport, VERIFY, eventually, guard_outcome};
 
 const NEWER_HEADER: &str = "{\"indoubt\":99}\n";
 
@@ -69,4 +69,21 @@ fn a_guard_reads_a_skipped_file_once_it_has_changed() {
 
     fs::write(&path, recording).unwrap();
     assert_eq!((guard_outcome(&client.call("charge", "lost")).as_str(), server.ran()), ("unknown!", 2));
+}
+
+#[test]
+fn more_large_sessions_than_open_files_are_all_read() {
+    let home = Home::empty();
+    leave_doubt(&home);
+    let path = home.recordings().remove(0);
+    let name = path.file_stem().unwrap().to_str().unwrap();
+    let id = home.await_call("state:in_doubt");
+    let recording = fs::read_to_string(&path).unwrap() + &" ".repeat(1 << 20) + "\n";
+    for number in 0..100 {
+        let session = format!("{name}{number}");
+        let copy = recording.replace(name, &session).replace(&id, &format!("a{number:07}"));
+        fs::write(path.with_file_name(format!("{session}.jsonl")), copy).unwrap();
+    }
+    let line = format!("-c 'ulimit -n 90 && {BINARY} --json calls --filter state:in_doubt'");
+    assert_eq!(home.spawn_program("sh", &line).wait().exits(0).rows().len(), 101);
 }
