@@ -50,7 +50,7 @@ pub use peer::signatures::{KeySources, Push, Signing};
 pub use peer::{Peer, Protocol, TappedEnvironment};
 pub use rules::revision::Revision;
 pub use rules::template::MissingValue;
-pub use rules::verify::{Content, Lookup, Page, Pages, Verify};
+pub use rules::verify::{Content, Lookup, Page, Pages, Rivals, Verify};
 pub use rules::{OnCancel, RuleOverrides, ToolRules};
 pub use section::{Section, read_text};
 pub use target::Target;

@@ -33,8 +33,8 @@ pub use call::group::GroupOutcome;
 pub use call::pause::{Pause, PausePoint};
 pub use call::question::{Question, QuestionChannel, Round};
 pub use call::rules::{
-    ApprovalPolicy, Claims, CommandClass, Contract, ContractSource, ErrorPattern, HintPolicy, Identity, PackUse,
-    Repeats, Rules, VerifySpec,
+    ApprovalPolicy, Claims, CommandClass, Contract, ContractSource, ErrorPattern, HintPolicy, Identity, OnError,
+    PackUse, Repeats, Rules, VerifySpec,
 };
 pub use call::runs::Runs;
 pub use call::snapshot::{self, HistoryEntry};

@@ -39,6 +39,25 @@ class Local(Rig):
         self.lose(server, "move_file", {"source": str(file), "destination": str(moved)}, "filesystem")
         self.assertEqual((file.exists(), moved.exists()), (False, True))
 
+    def test_another_writes_effect_is_not_taken_for_that_of_a_move(self) -> None:
+        server = [*npm_server("server-filesystem"), str(self.data)]
+        self.use_stdio(
+            [binary(), "--home", str(self.home / "tap"), "tap", "--fault", "move_file:drop-request", "--", *server]
+        )
+        target = self.data / "new.txt"
+        move = ["call", "peer", "move_file", f"source={self.data / 'old.txt'}", f"destination={target}"]
+        lost = self.expect("in_doubt", (0, 1), *move, "--timeout", "1s")
+        self.call("write_file", f"path={target}", "content=other")
+        self.assertIn("changes the same lookup", self.expect("in_doubt", (0, 1), "verify", lost["id"])["why"])
+
+    def test_a_failed_move_is_not_looked_up(self) -> None:
+        self.use_stdio([*npm_server("server-filesystem"), str(self.data)])
+        target = self.data / "new.txt"
+        move = ["call", "peer", "move_file", f"source={self.data / 'old.txt'}", f"destination={target}"]
+        failed = self.expect("failed", (0, 1), *move)
+        target.write_text("other")
+        self.expect("failed", (0, 1), "verify", failed["id"])
+
     def test_git(self) -> None:
         server = [installed("git/bin/mcp-server-git")]
         self.git("init")
@@ -68,7 +87,7 @@ class Remote(Rig):
         self.command = ["env", f"HOME={self.home}", *command]
         self.use_stdio(self.command)
 
-    def lose(self, tool: str, arguments: Json, losses: tuple[str, ...] = ("dropped",)) -> None:
+    def lose(self, tool: str, arguments: Json, losses: tuple[str, ...] = ("dropped",), items: int = 1) -> None:
         for loss in losses:
             with self.subTest(tool=tool, loss=loss):
                 before = self.api.effects()
@@ -76,7 +95,7 @@ class Remote(Rig):
                 # Each write has a text of its own.
                 given = json.dumps(arguments).replace("LOSS", loss)
                 call = self.expect("done", (1, 1), "call", "peer", tool, given)
-                self.assertEqual((self.api.effects(), call["rests_on"]), (before + 1, ["wire", "rule"]))
+                self.assertEqual((self.api.effects(), call["rests_on"]), (before + items, ["wire", "rule"]))
 
     def connect_notion(self) -> None:
         api = vendor_apis.Notion()
@@ -93,7 +112,11 @@ class Remote(Rig):
         self.lose("API-post-page", {"parent": parent, "properties": {"title": rich_text("Plan")}})
         self.lose("API-post-page", {"parent": parent, "properties": {"title": {"title": rich_text("Notes")}}})
         paragraph = {"type": "paragraph", "paragraph": {"rich_text": rich_text("Done")}}
-        self.lose("API-patch-block-children", {"block_id": parent["page_id"], "children": [paragraph]})
+        self.lose(
+            "API-patch-block-children",
+            {"block_id": parent["page_id"], "children": [{"divider": {}}, paragraph]},
+            items=2,
+        )
 
     def test_notions_errors_are_no_successes(self) -> None:
         self.connect_notion()

@@ -85,13 +85,22 @@ pub fn root(name: &str) -> &str {
     path(name).split('.').next().unwrap_or_default()
 }
 
-/// A placeholder's dotted path, without a `?` or a `| quoted` after it.
+/// A placeholder's dotted path, without a `?` or a filter after it.
 pub fn path(name: &str) -> &str {
-    without_quoting(name).unwrap_or(name).trim_end_matches('?')
+    split_filter(name).0.trim_end_matches('?')
 }
 
-fn without_quoting(name: &str) -> Option<&str> {
-    name.split_once('|').filter(|(_, filter)| filter.trim() == "quoted").map(|(path, _)| path.trim_end())
+enum Filter {
+    Quoted,
+    First,
+}
+
+fn split_filter(name: &str) -> (&str, Option<Filter>) {
+    match name.split_once('|').map(|(path, filter)| (path.trim_end(), filter.trim())) {
+        Some((path, "quoted")) => (path, Some(Filter::Quoted)),
+        Some((path, "first")) => (path, Some(Filter::First)),
+        _ => (name, None),
+    }
 }
 
 /// The texts in a value: its own, or those of its items at any depth.
@@ -108,9 +117,13 @@ impl Scope<'_> {
         let start = self.0.iter().find(|(word, value)| *word == root(name) && !value.is_null());
         let steps = path(name).split_once('.').map_or("", |(_, steps)| steps);
         let found = start.and_then(|(_, start)| select(start, steps));
-        let found = found.ok_or_else(|| MissingValue { placeholder: name.into() })?;
-        // A JSON string is a string literal in most query languages too.
-        Ok(if without_quoting(name).is_some() { Value::from(plain(&found)).to_string().into() } else { found })
+        let filtered = found.and_then(|found| match split_filter(name).1 {
+            None => Some(found),
+            // A JSON string is a string literal in most query languages too.
+            Some(Filter::Quoted) => Some(Value::from(plain(&found)).to_string().into()),
+            Some(Filter::First) => found.as_array()?.iter().find(|item| !texts(item).is_empty()).cloned(),
+        });
+        filtered.ok_or_else(|| MissingValue { placeholder: name.into() })
     }
 
     /// Whether a template is one placeholder that ends in `?`, and has no value.

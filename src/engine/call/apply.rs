@@ -371,9 +371,10 @@ impl Applier<'_> {
             .iter()
             .filter(|attempt| !attempt.never_ran() && Some(attempt.started.steady) >= baseline_at)
             .count();
-        let verdict = run.interpret(is_unique, baseline.and_then(|baseline| baseline.run.count()), may_have_run as u32);
+        let before = baseline.and_then(|baseline| baseline.run.count());
+        let verdict = run.interpret(is_unique, before, may_have_run as u32);
         let can_miss = call.rules.verify.as_ref().is_some_and(|spec| spec.proves_only_ran);
-        let verdict = if can_miss { verdict.without_upper_bound() } else { verdict };
+        let verdict = if can_miss { verdict.without_upper_bound(run.count() > before) } else { verdict };
         let started = self.at - Duration::from_micros(run.took_us);
         let record = VerifyRecord { run, started, finished: self.at, verdict, baseline_at, settle: call.rules.settle };
         call.extras_mut().verifications.push(record);

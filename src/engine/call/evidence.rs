@@ -179,8 +179,9 @@ impl VerifyRun {
 
 impl VerifyVerdict {
     /// What is left of the verdict if the lookup can miss an effect.
-    pub(in crate::engine) fn without_upper_bound(self) -> VerifyVerdict {
+    pub(in crate::engine) fn without_upper_bound(self, has_more_matches: bool) -> VerifyVerdict {
         match self {
+            VerifyVerdict::Unexplained | VerifyVerdict::Conflict(_) if !has_more_matches => VerifyVerdict::NotSeen,
             VerifyVerdict::Absent | VerifyVerdict::Incomplete(_) => VerifyVerdict::NotSeen,
             VerifyVerdict::Found { effects, .. } => VerifyVerdict::Found { effects, exact: false },
             other => other,

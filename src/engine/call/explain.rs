@@ -213,9 +213,9 @@ impl Explainer<'_> {
             }
             [] if call.attempts.last().is_some_and(|last| matches!(last.result(), Some(Outcome::Failure(_)))) => {
                 let error = capitalize(&self.last_outcome());
-                format!("{error}, but your verify rule found its effect{}", self.with_verify_tool())
+                format!("{error}, but {} found its effect{}", self.rule(), self.with_verify_tool())
             }
-            [] => format!("No success came back, but your verify rule found its effect{}", self.with_verify_tool()),
+            [] => format!("No success came back, but {} found its effect{}", self.rule(), self.with_verify_tool()),
             [only] if only.is_late() => "It ran, but the answer came after the caller had left".into(),
             [_] => match call.task() {
                 Some(task) if task.phase == TaskPhase::Completed => format!("Task {} completed with success", task.id),
@@ -243,7 +243,7 @@ impl Explainer<'_> {
         let sentence = self.sent_task(State::Done).unwrap_or_else(|| self.done());
         let done = sentence.trim_end_matches('.');
         if call.is_confirmed() && !call.rules.finds_tasks() {
-            format!("{done}; your verify rule confirms that it compensated call {compensated}.")
+            format!("{done}; {} confirms that it compensated call {compensated}.", self.rule())
         } else if call.basis().operator {
             format!("{done}; it was to compensate call {compensated}.")
         } else {
@@ -347,11 +347,13 @@ impl Explainer<'_> {
         last.map(|attempt| self.outcome_of(attempt)).unwrap_or_default()
     }
 
+    fn rule(&self) -> String {
+        let pack = self.call.rules.pack.as_ref().filter(|pack| pack.gives_verify);
+        pack.map_or("your verify rule".into(), |pack| format!("the rule pack {}", pack.name))
+    }
+
     fn with_verify_tool(&self) -> String {
-        let rules = &self.call.rules;
-        let pack = rules.pack.as_ref().filter(|pack| pack.gives_verify);
-        let pack = pack.map(|pack| format!(" (rule pack {})", pack.name)).unwrap_or_default();
-        rules.verify.as_ref().map(|spec| format!(" with {}{pack}", spec.tool)).unwrap_or_default()
+        self.call.rules.verify.as_ref().map(|spec| format!(" with {}", spec.tool)).unwrap_or_default()
     }
 }
 

@@ -105,9 +105,26 @@ pub struct VerifySpec {
     /// The read can miss an effect, so finding none is no evidence.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub proves_only_ran: bool,
-    /// The server hides the cause of its errors, so the effect is looked for once after any of them.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub on_error: bool,
+    #[serde(default, skip_serializing_if = "OnError::is_default")]
+    pub on_error: OnError,
+}
+
+/// When a rule looks for the effect of a write that has failed with an ordinary error.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnError {
+    #[default]
+    BeforeRetry,
+    /// Once right after the error too, because the server hides the causes of its errors.
+    AtOnce,
+    /// The server's errors come before any effect, so a match would be another write's.
+    Never,
+}
+
+impl OnError {
+    fn is_default(&self) -> bool {
+        *self == OnError::default()
+    }
 }
 
 /// How to recognise one kind of error in a tool's result.
@@ -260,6 +277,11 @@ impl Rules {
     /// Whether the user has a verify rule for the tool, which looks for its effect with a read.
     pub fn has_lookup(&self) -> bool {
         self.verify.as_ref().is_some_and(|spec| !spec.finds_tasks)
+    }
+
+    /// When the lookup is made for an ordinary error.
+    pub fn on_error(&self) -> OnError {
+        self.verify.as_ref().filter(|spec| !spec.finds_tasks).map_or(OnError::Never, |spec| spec.on_error)
     }
 
     /// Whether a recording holds its times without rounding them.

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::evidence::VerifyRecord;
 use crate::engine::{
-    Attempt, Call, CommandClass, Contract, ContractSource, Moment, Outcome, State, Time, VerifyVerdict,
+    Attempt, Call, CommandClass, Contract, ContractSource, Moment, OnError, Outcome, State, Time, VerifyVerdict,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -89,7 +89,7 @@ impl Call {
 
     /// Whether this is a failed write whose verify rule could show that it ran all the same.
     pub fn is_verifiable_failure(&self) -> bool {
-        self.rules.has_lookup() && self.is_failed_write()
+        self.rules.on_error() != OnError::Never && self.is_failed_write()
     }
 
     /// Whether this is a write that ended with an error, and may have had an effect first.

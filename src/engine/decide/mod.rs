@@ -12,8 +12,8 @@ use std::time::Duration;
 use super::call::engine_run::EngineRun;
 use super::call::evidence::VerifyRecord;
 use super::{
-    AbandonReason, Approval, Attempt, Call, Contract, ContractSource, Goal, Moment, Outcome, Retryability, StopReason,
-    TaskPhase, Time, VerifyPurpose, VerifyVerdict,
+    AbandonReason, Approval, Attempt, Call, Contract, ContractSource, Goal, Moment, OnError, Outcome, Retryability,
+    StopReason, TaskPhase, Time, VerifyPurpose, VerifyVerdict,
 };
 pub use tasks::TaskOp;
 
@@ -266,10 +266,13 @@ impl Decider<'_> {
 
     /// Looks once for the effect of this run's error, if the rule says that any error may hide one.
     fn verify_error(&self) -> Option<Command> {
-        self.call.rules.verify.as_ref().filter(|spec| spec.on_error)?;
-        let is_unchecked = self.checks_since(self.attempts().last()?.started.steady).is_empty();
-        (is_unchecked && self.call.is_verifiable_failure() && !self.is_budget_spent())
-            .then_some(Command::Verify { purpose: VerifyPurpose::Check, budget: self.budget })
+        let is_unchecked =
+            || self.attempts().last().is_some_and(|last| self.checks_since(last.started.steady).is_empty());
+        (self.call.rules.on_error() == OnError::AtOnce
+            && is_unchecked()
+            && self.call.is_verifiable_failure()
+            && !self.is_budget_spent())
+        .then_some(Command::Verify { purpose: VerifyPurpose::Check, budget: self.budget })
     }
 
     /// The user did not ask for the resend that a pack's contract allows, so the pack's lookup is tried once first.
@@ -283,7 +286,8 @@ impl Decider<'_> {
     /// The next step in verifying the call, unless there is nothing more to learn that way.
     fn verify(&self) -> Option<Command> {
         let call = self.call;
-        if call.rules.verify.is_none() || call.runs().is_exact() {
+        let skips_error = call.rules.has_lookup() && call.rules.on_error() == OnError::Never && call.is_failed_write();
+        if call.rules.verify.is_none() || call.runs().is_exact() || skips_error {
             return None;
         }
         let check = Command::Verify { purpose: VerifyPurpose::Check, budget: self.budget };

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Delivery, MissedResult, RECENT, Shape};
 use crate::engine::call::client_request::{ClientRequest, GuardResponse, OnDoubt};
 use crate::engine::{
-    Attempt, Call, CallId, Callers, ClientKey, Digest, Goal, KeyOrigin, Moment, Repeats, Round, State, Time,
+    Attempt, Call, CallId, Callers, ClientKey, Digest, Goal, KeyOrigin, Moment, OnError, Repeats, Round, State, Time,
     VerifyPurpose, VerifyVerdict,
 };
 
@@ -129,7 +129,7 @@ impl PriorCall {
             round: call.rounds().received(),
             callers: call.callers.clone(),
             status: status_of(call, is_in_flight),
-            had_verify_rule: call.rules.has_lookup(),
+            had_verify_rule: call.rules.on_error() != OnError::Never,
             repeats: call.rules.repeats,
             is_in_flight,
             may_not_have_started: call.gaps.sending,
@@ -238,13 +238,14 @@ fn status_of_failure(call: &Call) -> Status {
     let check = call.verifications().last().filter(|record| record.run.purpose == VerifyPurpose::Check);
     // The one lookup of `on_error` comes too soon to clear a later retry.
     let has_run_sent = call.engine_run.as_ref().is_some_and(|run| run.first_attempt < call.attempts.len());
-    let check = check.filter(|_| !(has_run_sent && call.rules.verify.as_ref().is_some_and(|spec| spec.on_error)));
+    let check = check.filter(|_| !(has_run_sent && call.rules.on_error() == OnError::AtOnce));
     match check.filter(|record| record.started >= failed_at).map(|record| &record.verdict) {
         None => Status::Failed,
         Some(_) if call.has_active_run() => Status::Failed,
         // Absence after a declared `settle` makes a call not run, so this lookup came too early.
         Some(VerifyVerdict::Absent) if call.rules.settle.is_some() => Status::Failed,
-        Some(VerifyVerdict::Absent) => Status::FailedWithoutEffect,
+        // Neither is proof, but nothing speaks against the error.
+        Some(VerifyVerdict::Absent | VerifyVerdict::NotSeen) => Status::FailedWithoutEffect,
         Some(_) => Status::FailedUnverifiably,
     }
 }

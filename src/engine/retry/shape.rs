@@ -52,7 +52,8 @@ pub struct Shape(BTreeMap<String, Leaf>);
 enum Leaf {
     /// A number, a boolean or a single word.
     Value(u64),
-    FreeText(u64),
+    /// The hashes of a text, and of its main words.
+    FreeText(u64, u64),
     /// The recording does not have the value, or there was no room for it, so it may equal any other.
     Hidden,
 }
@@ -196,7 +197,7 @@ impl Shape {
         for name in &identity.arguments {
             if self.hides(name) || other.hides(name) {
                 is_certain = false;
-            } else if !self.under(name).eq(other.under(name)) {
+            } else if !self.under(name).map(by_words).eq(other.under(name).map(by_words)) {
                 return None;
             }
         }
@@ -228,7 +229,9 @@ impl Leaf {
             Value::Null | Value::Array(_) | Value::Object(_) => None,
             Value::String(text) if text.trim().is_empty() => None,
             Value::String(text) if is_hidden(text) => Some(Leaf::Hidden),
-            Value::String(text) if is_free_text(text.trim()) => Some(Leaf::FreeText(hash(text.trim()))),
+            Value::String(text) if is_free_text(text.trim()) => {
+                Some(Leaf::FreeText(hash(text.trim()), hash(&main_words(text))))
+            }
             Value::String(text) => Some(Leaf::Value(hash(text.trim()))),
             Value::Bool(_) | Value::Number(_) => Some(Leaf::Value(hash(&value.to_string()))),
         }
@@ -299,6 +302,20 @@ fn is_free_text(text: &str) -> bool {
     // Thai, Lao, Japanese and Chinese put no spaces between words.
     let is_unspaced = |char: &char| matches!(char, '\u{0e00}'..='\u{0eff}' | '\u{3000}'..='\u{9fff}');
     text.contains(char::is_whitespace) || text.chars().filter(is_unspaced).nth(MIN_UNSPACED_TEXT - 1).is_some()
+}
+
+/// A value of an identity argument, as it is compared.
+fn by_words<'a>((path, leaf): (&'a String, &Leaf)) -> (&'a String, Leaf) {
+    (path, if let Leaf::FreeText(_, words) = *leaf { Leaf::Value(words) } else { *leaf })
+}
+
+/// A free text without its punctuation and articles, which a model changes when it sends a title again.
+fn main_words(text: &str) -> String {
+    let is_article = |word: &str| ["a", "an", "the"].iter().any(|article| word.eq_ignore_ascii_case(article));
+    let words = Vec::from_iter(text.split(|ch: char| !ch.is_alphanumeric()).filter(|word| !word.is_empty()));
+    // In "plan A", the last word is no article.
+    let kept = words.iter().enumerate().filter(|(at, word)| at + 1 == words.len() || !is_article(word));
+    kept.map(|(_, word)| *word).collect::<Vec<&str>>().join(" ")
 }
 
 /// Hashes a value so that its spelling does not count: `"USD"` is `"usd"`, and `1000` is `"1,000.00"`.

@@ -75,7 +75,7 @@ impl World {
                 unique: rng.bool(),
                 finds_tasks: false,
                 proves_only_ran: rng.u8(..4) == 0,
-                on_error: rng.u8(..4) == 0,
+                on_error: [OnError::BeforeRetry, OnError::BeforeRetry, OnError::AtOnce, OnError::Never][rng.usize(..4)],
             }),
             ..Rules::default()
         };

@@ -1,11 +1,10 @@
 //! Finds rivals: other writes whose effect a lookup could mistake for that of the call being verified.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::config::{Lookup, ToolRules, Verify};
+use crate::config::{Lookup, Rivals, ToolRules};
 use crate::engine::{Call, CallId, Digest, Time};
 use crate::journal;
 use crate::runtime::arguments::{fill_lookup, recorded};
@@ -56,6 +55,7 @@ impl RivalSearch<'_> {
         let RivalSearch { rules, lookup, .. } = *self;
         // Peers are matched by name: one server started from two directories may keep one ledger.
         let target = self.driver.call().target.clone();
+        let counts_related = rules.verify.as_ref().is_some_and(|verify| verify.rivals == Rivals::Related);
         let is_candidate = |call: &&Call| {
             call.id != self.driver.id
                 && (probe.is_none() || call.parent != probe)
@@ -63,7 +63,7 @@ impl RivalSearch<'_> {
                 && call.is_write()
                 && call.is_present()
                 && call.may_show_after(since)
-                && call.rules.verify.as_ref().is_none_or(|verify| verify.tool == lookup.tool)
+                && (counts_related || call.rules.verify.as_ref().is_none_or(|verify| verify.tool == lookup.tool))
         };
         let hashed =
             HashKey::load(&self.driver.recorder.store.home)?.map(|hash_key| hash_key.digest(&lookup.digest().0));
@@ -84,11 +84,11 @@ impl RivalSearch<'_> {
                 && !is_elsewhere
                 && (session.withheld().lacks_arguments(call)?
                     || session.withheld().lost_secret_in_arguments(call)?.is_some());
-            let reads_same = |verify: &Arc<Verify>| {
-                verify.read_arguments(&arguments, call.key.as_ref(), Time::default()).as_ref() == Ok(&lookup.args)
-            };
-            let is_on_same_thing = lookup.is_affected_by_any_write() && rules.verify.as_ref().is_some_and(reads_same);
-            if ours.as_ref() == Some(lookup) || is_on_same_thing || is_unknown || lookups.any(is_ours) {
+            if ours.as_ref() == Some(lookup)
+                || (counts_related && lookup.is_related_to(&arguments))
+                || is_unknown
+                || lookups.any(is_ours)
+            {
                 return Ok(Some(call.id));
             }
         }

@@ -180,7 +180,7 @@ fn on_error_looks_once_and_looks_again_for_a_retry() {
     let rules = r#"
         [peers.shop.tools.create_issue]
         errors = [{ contains = "sorry" }]
-        verify = { tool = "list_issues", found = "$[*]", on_error = true }
+        verify = { tool = "list_issues", found = "$[*]", on_error = "at_once" }
     "#;
     let tracker = Tracker { name: "my-tracker", result: Some("sorry"), ..TRACKER };
     Home::with(&tracker.serve(), rules).run(CREATE).ends("done 1");
@@ -206,5 +206,30 @@ fn on_doubt_challenge_lets_the_retry_after_the_challenge_through() {
     for effects in [1, 1, 2] {
         client.answer(client.ask("tools/call", json!({"name": "create_issue", "arguments": {}})));
         assert_eq!(server.ran(), effects);
+    }
+}
+
+#[test]
+fn a_title_with_other_punctuation_is_a_retry_and_another_title_is_not() {
+    let server = Tracker { commits: false, ..TRACKER }.serve();
+    let home = Home::empty();
+    let client = Client::new(&home, &server, "--guard");
+    for (title, sent) in [("Fix the login", 1), ("Fix login.", 1), ("Fix the logout", 2)] {
+        let create = json!({"name": "create_issue", "arguments": {"project_id": "p", "title": title}});
+        client.answer(client.ask("tools/call", create));
+        assert_eq!(server.got("create_issue").len(), sent, "{title}");
+    }
+}
+
+#[test]
+fn a_corrected_retry_passes_if_its_lookup_finds_nothing() {
+    let server = Tracker { commits: false, result: Some("bad label"), ..TRACKER }.serve();
+    let home = Home::empty();
+    home.configure("[defaults]\nerrors = [{ contains = 'bad label' }]");
+    let client = Client::new(&home, &server, "--guard");
+    for description in ["first try", "second try"] {
+        let arguments = json!({"project_id": "p", "title": "Fix", "description": description});
+        let answer = client.answer(client.ask("tools/call", json!({"name": "create_issue", "arguments": arguments})));
+        assert_eq!(guard_outcome(&answer), "passed");
     }
 }

@@ -8,9 +8,10 @@ use serde_json_path::{JsonPath, ParseError};
 
 use crate::config::rules::template;
 
-/// An HTML tag or character reference. A link in angle brackets is no tag.
+/// The number of a list's item, or an HTML tag or character reference. A link in angle brackets is no tag.
 static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"</?[a-zA-Z][a-zA-Z0-9]*(\s[^<>]*)?/?>|&#?[a-zA-Z0-9]{1,8};").expect("a built-in pattern is valid")
+    Regex::new(r"(?m)^\s*[0-9]+[.)]\s|</?[a-zA-Z][a-zA-Z0-9]*(\s[^<>]*)?/?>|&#?[a-zA-Z0-9]{1,8};")
+        .expect("a built-in pattern is valid")
 });
 
 /// A text's words in lower case. Servers convert Markdown, escape HTML and wrap lines, which leaves the words alone.
@@ -70,6 +71,7 @@ mod tests {
     #[test]
     fn markup_and_spacing_do_not_count_and_words_do() {
         assert_eq!(normalize("**It's**  <b>done</b>\r\n"), normalize("*It&#39;s* done"));
+        assert_eq!(normalize("1. one\n2. two"), normalize("1. one\n1. two"));
         assert_ne!(normalize("pay 1.5"), normalize("pay 15"));
         assert_ne!(normalize("see <https://a.test/1>"), normalize("see <https://a.test/2>"));
         assert_ne!(normalize("👍"), normalize("👎"));

@@ -34,7 +34,8 @@ pub(super) enum Matcher {
     Text(Texts),
 }
 
-/// Each occurrence of a text in `present` is a sign of the effect, and so is the lack of each text in `lacking`.
+/// Each occurrence of a text in `present` is a sign of the effect. If all of those are there, so is the lack of each
+/// text in `lacking`.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Texts {
     pub present: Vec<String>,
@@ -64,9 +65,15 @@ impl Lookup {
         self.pager.argument().is_some()
     }
 
-    /// Whether any other write to the thing that is read could look like the effect, as removing a text can.
-    pub fn is_affected_by_any_write(&self) -> bool {
-        matches!(&self.matcher, Matcher::Text(texts) if !texts.lacking.is_empty())
+    /// Whether a write's arguments name something that this lookup reads, or a path above or below that. A lookup that
+    /// names nothing reads whatever the server has.
+    pub fn is_related_to(&self, arguments: &Value) -> bool {
+        let is_within = |inner: &str, outer: &str| {
+            inner.strip_prefix(outer.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        let own = strings(&self.args);
+        let is_shared = |other: &&str| own.iter().any(|own| is_within(own, other) || is_within(other, own));
+        own.is_empty() || strings(arguments).iter().any(is_shared)
     }
 
     /// Whether the rule takes this error of its read to say that there is nothing to list.
@@ -90,6 +97,12 @@ impl Lookup {
     }
 }
 
+/// The values of an object's own fields that are texts.
+fn strings(object: &Value) -> Vec<&str> {
+    let values = object.as_object().into_iter().flat_map(|fields| fields.values());
+    values.filter_map(Value::as_str).filter(|text| !text.is_empty()).collect()
+}
+
 impl Texts {
     fn count_in(&self, result: &str) -> EffectCount {
         if self.present.is_empty() && self.lacking.is_empty() {
@@ -101,7 +114,8 @@ impl Texts {
         let count = |text: &String| {
             if self.is_normalized { result.matches(&as_words(text)).count() } else { result.matches(text).count() }
         };
-        let lacked = self.lacking.iter().filter(|text| count(text) == 0).count();
-        EffectCount::Signs(saturate(self.present.iter().map(count).sum::<usize>() + lacked))
+        let present: Vec<usize> = self.present.iter().map(count).collect();
+        let lacked = if present.contains(&0) { 0 } else { self.lacking.iter().filter(|text| count(text) == 0).count() };
+        EffectCount::Signs(saturate(present.iter().sum::<usize>() + lacked))
     }
 }

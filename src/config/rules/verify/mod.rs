@@ -17,7 +17,7 @@ use serde_json_path::JsonPath;
 use super::template::{self, MissingValue, Scope};
 use crate::config::section::Section;
 use crate::config::{Error, InvalidValue};
-use crate::engine::{Key, Time, VerifySpec};
+use crate::engine::{Key, OnError, Time, VerifySpec};
 use fields::{FieldPath, Fields, normalize};
 use json_path::fill_path;
 pub use lookup::Lookup;
@@ -41,7 +41,8 @@ pub struct Verify {
     /// How long after its write an effect may still appear in the read.
     pub lag: Duration,
     format: Format,
-    on_error: bool,
+    on_error: OnError,
+    pub rivals: Rivals,
 }
 
 /// What to look for, as templates.
@@ -59,6 +60,17 @@ enum Proves {
     Ran,
 }
 
+/// Which other writes could explain a match.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rivals {
+    /// Those for which the rule gives the same lookup.
+    #[default]
+    Equal,
+    /// Also any write that names what the lookup reads, such as its file.
+    Related,
+}
+
 impl Verify {
     pub fn from_section(mut section: Section<'_>) -> Result<Verify, Error> {
         let tool = section.take::<String>("tool")?;
@@ -71,7 +83,8 @@ impl Verify {
         let proves = section.take("proves")?.unwrap_or_default();
         let lag = section.duration("lag")?.unwrap_or_default();
         let format = section.take("format")?.unwrap_or_default();
-        let on_error = section.take("on_error")?.unwrap_or(false);
+        let on_error = section.take("on_error")?.unwrap_or_default();
+        let rivals = section.take("rivals")?.unwrap_or_default();
         section.finish()?;
 
         let tool = tool.ok_or_else(|| section.error("`verify` needs `tool`, the name of a read"))?;
@@ -88,11 +101,11 @@ impl Verify {
         let in_args = in_args.filter(|name| !matches!(template::path(name), "started" | "started_unix"));
         if let Some(name) = in_args.chain(template::placeholders(&templates[1])).find(|name| !is_known(name)) {
             return Err(section.error(format_args!(
-                "`verify` uses {{{{{name}}}}}; it can use args.NAME and key, and in `args` also started and started_unix"
+                "`verify` uses {{{{{name}}}}}; it can use args.NAME and key, and in `args` also started and started_unix, each with `?`, `| quoted` or `| first` after it"
             )));
         }
         let unique = unique || template::placeholders(&templates).contains(&"key");
-        Ok(Verify { tool, args, pattern, pager, empty_if, unique, proves, lag, format, on_error })
+        Ok(Verify { tool, args, pattern, pager, empty_if, unique, proves, lag, format, on_error, rivals })
     }
 
     /// The dotted paths of the call's arguments that the rule fills in, each up to any `*`.
