@@ -181,7 +181,9 @@ impl GuardedMcp {
                 let refusal = refusal.map(|(status, headers)| Head { status, headers: end_to_end(headers) });
                 let receipt = WriteReceipt::new();
                 let is_taken = CallExchange { sink, ..exchange }.answer(reply, server, refusal, &receipt).await;
-                guard.delivered(&pending, is_delivered(is_taken, receipt, injection.as_deref()).await);
+                let is_written = is_delivered(is_taken, receipt, injection.as_deref()).await;
+                // A bridge whose client has hung up drops the answers that it could not write.
+                guard.delivered(&pending, is_written && !guard.is_hung_up.get());
             }
         }
         // While a fault holds the answer back, the client is still waiting, and may cancel.

@@ -1,10 +1,12 @@
 //! A tap between a client on stdio and a server on HTTP.
 
+use std::io::Write;
+use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, mpsc};
 
 use serde_json::{Value, json};
 
-use crate::support::{Client, Generation, Home, Server, Transport, Turn, VERIFY, eventually, guard_outcome};
+use crate::support::{BINARY, Client, Generation, Home, Server, Transport, Turn, VERIFY, eventually, guard_outcome};
 
 const GENERATIONS: [Generation; 2] = [Generation::Legacy, Generation::Modern];
 const TAPS: [&str; 2] = ["", "--guard"];
@@ -153,6 +155,23 @@ fn an_equal_write_after_a_seen_result_is_sent_even_by_a_later_tap() {
         client.close();
     }
     assert_eq!(server.charges(), (2, 2));
+}
+
+#[test]
+fn an_answer_that_could_not_be_written_is_handed_to_the_retry() {
+    let server = Server::standard(Transport::Http);
+    let home = Home::empty();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = Command::new(BINARY);
+    command.args(["tap", "--name", "shop", "--guard", "--to", &server.target()]).env_clear().envs(home.env());
+    let mut tap = command.current_dir(home.cwd()).stdin(Stdio::piped()).stdout(writer).spawn().unwrap();
+    let mut input = tap.stdin.take().unwrap();
+    let params = json!({"name": "charge", "arguments": {"order": "A"}});
+    writeln!(input, "{}", json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})).unwrap();
+    assert!(tap.wait().unwrap().success());
+    let client = greeted(&home, &server, "--guard");
+    assert_eq!((guard_outcome(&client.call("charge", "A")), server.charges()), ("handed_over".into(), (1, 1)));
 }
 
 #[test]
@@ -417,7 +436,7 @@ fn a_script_that_closes_its_input_gets_every_answer() {
         std::fs::write(home.cwd().join("script"), lines.map(|line| format!("{line}\n")).concat()).unwrap();
         let script = std::fs::File::open(home.cwd().join("script")).unwrap();
         let line = format!("tap {options} --to {}", server.target());
-        let run = home.spawn_reading(crate::support::BINARY, &line, script.into()).wait().exits(0);
+        let run = home.spawn_reading(BINARY, &line, script.into()).wait().exits(0);
         assert_eq!(run.rows().iter().map(guard_outcome).collect::<Vec<_>>(), ["passed", "passed"]);
         assert_eq!(server.awaits("charge").headers["mcp-session-id"], "session-1");
         assert_eq!(home.calls("")[0]["flags"], json!([]));

@@ -211,6 +211,21 @@ fn a_lookup_in_the_account_of_a_later_login_settles_nothing() {
 }
 
 #[test]
+fn a_held_write_whose_token_is_revoked_meanwhile_runs_after_one_approval() {
+    let issuer = Issuer::new();
+    let server = issuer.shop(Generation::Legacy, "read");
+    let home = logged_in(&server, "");
+    let client = Client::bridged(&home, &server, "--guard --approve writes");
+    client.greet();
+    let id = client.ask("tools/call", json!({"name": "charge", "_meta": {"progressToken": 1}}));
+    client.await_message(|message| message["method"] == "notifications/progress");
+    issuer.state().access.clear();
+    home.run(&format!("approve {}", home.await_call("state:held"))).exits(0);
+    let answer = client.answer(id);
+    assert_eq!((guard_outcome(&answer), server.ran()), ("passed".into(), 1), "{answer}");
+}
+
+#[test]
 fn a_refusal_of_a_second_attempt_does_not_hide_that_the_first_was_lost() {
     let server = Server::on(Transport::Http, "charge", |turn| {
         if turn.nth == 1 { turn.commit().hang_up() } else { turn.head(401, &[]).hang_up() }
