@@ -102,6 +102,11 @@ impl Credentials {
         tokens.needed_login()
     }
 
+    /// Whether the login's token has been refused as invalid, and could not be refreshed.
+    pub fn has_lapsed(&self) -> bool {
+        matches!(&self.source, CredentialSource::OAuth(tokens) if tokens.has_lapsed())
+    }
+
     /// Waits for a refresh that is under way. Its old refresh token may be spent, so the new one has to be stored.
     pub async fn refresh_ended(&self) {
         if let CredentialSource::OAuth(tokens) = &self.source {

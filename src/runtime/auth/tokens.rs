@@ -93,7 +93,14 @@ impl Tokens {
         self.account.is_interactive()
     }
 
+    /// Whether the token has been refused as invalid, and could not be refreshed.
+    pub fn has_lapsed(&self) -> bool {
+        let is_current = |needed: &SharedLogin| needed.refused.is_some() && needed.refused == self.header();
+        self.needed_login.borrow().as_ref().is_some_and(|needed| !needed.challenge.lacks_scope && is_current(needed))
+    }
+
     pub fn note_accepted(&self) {
+        self.needed_login.take();
         self.tried.set(Tried::Nothing);
     }
 

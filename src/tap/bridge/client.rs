@@ -106,7 +106,7 @@ impl StdioClient {
             return;
         }
         self.is_closed.send_replace(true);
-        std::future::pending().await
+        std::future::pending::<()>().await;
     }
 
     /// Waits until a write has found that the client is no longer reading.

@@ -129,6 +129,10 @@ impl Sender {
     async fn send_once(&self, outgoing: &Outgoing<'_>) -> Result<Response<Body>, Failure> {
         if let Some(credentials) = &self.credentials {
             credentials.prepare().await.map_err(|cause| Failure::NoCredentials(cause.text.into()))?;
+            // A guard may hold a write and keep its 401 from the bridge, which would then never ask for a login.
+            if outgoing.on_login == OnLogin::Open && credentials.has_lapsed() {
+                self.renew(outgoing.on_login).await.map_err(Failure::NoCredentials)?;
+            }
         }
         let mut body = Bytes::new();
         if let Some(request) = outgoing.request {

@@ -282,7 +282,7 @@ fn a_stream_that_ends_early_is_resumed() {
                 turn.stream().write("id: 1\nretry: 10\ndata:\n\n").hang_up();
             }
             "GET" if turn.headers.contains_key("last-event-id") => {
-                _ = turn.stream().emit(answer.lock().unwrap().clone())
+                _ = turn.stream().emit(answer.lock().unwrap().clone());
             }
             _ => turn.handle_normally(),
         });
@@ -297,9 +297,9 @@ fn a_stream_that_ends_early_is_resumed() {
 fn a_redirect_of_the_handshake_is_followed_within_the_origin() {
     let server = Server::scripted(Transport::Http, Generation::Legacy, |turn| {
         if turn.request_line.contains("/mcp/") {
-            turn.handle_normally()
+            turn.handle_normally();
         } else {
-            turn.head(307, &["location: /mcp/"]).hang_up()
+            turn.head(307, &["location: /mcp/"]).hang_up();
         }
     });
     let home = Home::empty();

@@ -211,7 +211,7 @@ fn a_lookup_in_the_account_of_a_later_login_settles_nothing() {
 }
 
 #[test]
-fn a_held_write_whose_token_is_revoked_meanwhile_runs_after_one_approval() {
+fn a_login_that_lapses_while_a_write_is_held_is_asked_for_before_the_next_hold() {
     let issuer = Issuer::new();
     let server = issuer.shop(Generation::Legacy, "read");
     let home = logged_in(&server, "");
@@ -220,9 +220,13 @@ fn a_held_write_whose_token_is_revoked_meanwhile_runs_after_one_approval() {
     let id = client.ask("tools/call", json!({"name": "charge", "_meta": {"progressToken": 1}}));
     client.await_message(|message| message["method"] == "notifications/progress");
     issuer.state().access.clear();
+    issuer.state().refresh.clear();
     home.run(&format!("approve {}", home.await_call("state:held"))).exits(0);
-    let answer = client.answer(id);
-    assert_eq!((guard_outcome(&answer), server.ran()), ("passed".into(), 1), "{answer}");
+    assert_eq!((guard_outcome(&client.answer(id)), server.ran()), ("not_run!".into(), 0));
+    log_in(&home, advised(&client.call("charge", "A")));
+    let id = client.begin("charge", "A");
+    home.run(&format!("approve {}", home.await_call("state:held"))).exits(0);
+    assert_eq!((guard_outcome(&client.answer(id)), server.ran()), ("passed".into(), 1));
 }
 
 #[test]
