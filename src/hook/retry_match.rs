@@ -133,6 +133,12 @@ impl Matcher<'_> {
         let session = self.recording.recorder.session();
         // The index has an open call as it would be for a guard, which hears of every end.
         earlier.calls.retain(|prior| session.call(prior.id).is_none_or(|call| !call.is_active()));
+        // Another session's call is open only until its hook exits, and is in doubt from then until its outcome comes.
+        for prior in &mut earlier.calls {
+            if prior.peer == self.call.peer().identity && prior.status == Status::Open && prior.may_not_have_started {
+                (prior.status, prior.is_in_flight) = (Status::InDoubt, false);
+            }
+        }
         let open = session.state.calls_in_progress().map(|(_, call)| call).filter(|call| call.is_write());
         let is_comparable = |prior: &PriorCall| {
             let is_same_tool = prior.peer == self.call.peer().identity && *prior.tool == self.call.observed.name;

@@ -85,8 +85,10 @@ class OpenAiResponses:
         )
 
     def _item(self, call: ToolCall) -> Json:
-        namespace, name = call.name.split("/")
-        function = {"namespace": namespace, "name": name, "arguments": json.dumps(call.arguments)}
+        namespace, _, name = call.name.rpartition("/")
+        function = {"name": name, "arguments": json.dumps(call.arguments)}
+        if namespace:
+            function["namespace"] = namespace
         return {"type": "function_call", "call_id": call.id, **function}
 
 

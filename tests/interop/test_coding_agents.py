@@ -108,6 +108,8 @@ class Guarded:
         shown, count = self.mail("lost")
         self.assertEqual(count, 1, shown)
         self.assertIn("is in doubt", shown)
+        # Where the hook asked the agent's user, only the next hook learns that the answer was no.
+        self.mail("bob")
 
         [call] = self.sandbox.indoubt("calls", "--agents", "--filter", "lost -peer:shop")
         self.assertEqual((call["state"], call["runs"]), ("in_doubt", {"min": 0, "max": 1}), call)

@@ -24,7 +24,7 @@ pub fn calls(context: &Context, args: &InputArgs, filter: &Filter, all: bool) ->
     let out = &context.out;
     // An agent's file has its secrets in clear, unlike a recording, and a list ends up in logs.
     let is_agents_file = |session: &Session| session.state.agent.as_ref().is_some_and(|agent| !agent.is_hook);
-    let has_agents_file = timeline.sessions.iter().any(|session| is_agents_file(session));
+    let has_agents_file = timeline.sessions.iter().any(is_agents_file);
     let mask =
         has_agents_file.then(|| context.runtime.loader.load().map(|config| Mask::new(config.mask))).transpose()?;
     let mask_for = |session: &Session| mask.as_ref().filter(|_| is_agents_file(session));
