@@ -109,6 +109,10 @@ impl StdioClient {
         std::future::pending::<()>().await;
     }
 
+    pub fn is_closed(&self) -> bool {
+        *self.is_closed.borrow()
+    }
+
     /// Waits until a write has found that the client is no longer reading.
     pub async fn closed(&self) {
         _ = self.is_closed.subscribe().wait_for(|is_closed| *is_closed).await;

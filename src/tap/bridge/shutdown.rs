@@ -23,6 +23,7 @@ const SCRIPT_TIMEOUT: Duration = Duration::from_secs(60);
 const LINGER: Duration = Duration::from_secs(5);
 /// How long the last errors for the client and the end of the session may each take.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+const WRITE_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 pub struct Shutdown<'a> {
     pub relay: &'a Relay,
@@ -82,11 +83,20 @@ impl Shutdown<'_> {
 
     /// Records that the client has gone, once, and keeps its remaining requests from being sent.
     async fn hang_up(&self) {
-        // The guard first has to record the delivery of an answer that has just been written.
-        yield_now().await;
-        if self.client.has_hung_up.replace(true) {
+        if self.client.has_hung_up.get() {
             return;
         }
+        // A client can read an answer and hang up before the writing thread has reported. That answer was seen.
+        let is_being_written = |open: &Rc<OpenRequest>| open.message.is_request() && open.is_answered();
+        let written = async {
+            while self.client.open_requests().iter().any(is_being_written) && !self.client.is_closed() {
+                tokio::time::sleep(WRITE_POLL_INTERVAL).await;
+            }
+        };
+        _ = timeout(CLOSE_TIMEOUT, written).await;
+        // The guard then has to record the delivery.
+        yield_now().await;
+        self.client.has_hung_up.set(true);
         for request in self.client.open_requests() {
             request.is_abandoned.set(true);
         }
