@@ -41,6 +41,8 @@ pub struct Tokens {
     tried: Cell<Tried>,
     /// The token was refused, and no renewal has followed. A lookup asks for none, since it has only one attempt.
     is_refused: Cell<bool>,
+    /// An agent's refusal of a send is confirmed by a read with the same token, so that token has to stay.
+    keeps_refused: bool,
     /// Each refresh that is under way holds a receiver.
     refreshes: watch::Sender<()>,
     /// Present if the latest renewal failed only because nobody was there to log in.
@@ -73,6 +75,7 @@ impl Tokens {
             read: Cell::default(),
             tried: Tried::Nothing.into(),
             is_refused: Cell::default(),
+            keeps_refused: peer.is_agent(),
             refreshes: watch::Sender::default(),
             needed_login: RefCell::default(),
         })
@@ -106,7 +109,7 @@ impl Tokens {
 
     /// Makes `prepare` refresh the token, unless a new one has been tried already.
     pub fn note_refused(&self) {
-        self.is_refused.set(self.tried.get() == Tried::Nothing && self.header().is_some());
+        self.is_refused.set(!self.keeps_refused && self.tried.get() == Tried::Nothing && self.header().is_some());
     }
 
     pub async fn prepare(&self) -> Result<(), AuthError> {

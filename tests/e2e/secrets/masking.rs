@@ -79,6 +79,8 @@ fn secrets_and_their_repeats_pass_a_tap_and_are_not_stored() {
         let home = Home::empty();
         let client = Client::new(&home, &server, options);
         assert!(text(&call(&client, "login", json!({"password": PASSWORD}))).contains(ISSUED));
+        // Unlike a real client, this one reads an answer before its body has ended, and so before that is recorded.
+        home.await_call("state:done");
         let arguments = json!({"order": format!("{PASSWORD}, {ISSUED}, ghp_madeUp0123456789"), "cvv": 90817, "pageToken": "page-0002"});
         assert_eq!(text(&call(&client, "charge", arguments.clone())), arguments.to_string());
         assert_eq!(server.awaits("login").arguments()["password"], PASSWORD);

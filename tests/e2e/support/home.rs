@@ -80,12 +80,17 @@ impl Home {
         self.env.push((name.into(), value.into()));
     }
 
+    /// The `HOME` of each command.
+    pub fn user(&self) -> PathBuf {
+        self.root.path().join("user")
+    }
+
     /// The whole environment of a command.
     pub fn env(&self) -> Vec<(String, String)> {
         let path = std::env::var("PATH").unwrap();
         let home = self.path().display().to_string();
         // Without a `HOME`, indoubt would look for agents' files in that of the user who runs the tests.
-        let user = self.root.path().join("user").display().to_string();
+        let user = self.user().display().to_string();
         [("PATH".into(), path), ("INDOUBT_HOME".into(), home), ("HOME".into(), user)]
             .into_iter()
             .chain(self.env.clone())

@@ -21,7 +21,7 @@ struct Transcript {
 
 impl Transcript {
     fn begin(home: &Home, id: &str, age: SignedDuration, prompt: &str) -> Transcript {
-        let directory = home.path().join(".claude/projects/-work-shop");
+        let directory = home.user().join(".claude/projects/-work-shop");
         fs::create_dir_all(&directory).unwrap();
         let mut transcript = Transcript {
             path: directory.join(format!("{id}.jsonl")),
