@@ -7,7 +7,7 @@ use toml_edit::{DocumentMut, Item, Key, Table, TableLike};
 use super::project::{self, ProjectFile, Status, TrustStore};
 use super::section::{Section, read_text};
 use super::wrap::save;
-use super::{Config, ConfigLoader, Error, Origin, RuleOverrides, Target, ToolRules, Verify, clients, file};
+use super::{Config, ConfigLoader, Error, Origin, Peer, RuleOverrides, Target, Verify, clients, file};
 
 /// A verify rule for one tool, which is in no file yet.
 #[derive(Clone)]
@@ -36,8 +36,8 @@ pub struct RuleEdit {
     /// The file is a project's, and is trusted before and after the change.
     pub is_project: bool,
     pub adds_peer: bool,
-    /// The tool's rules once the change is made.
-    pub rules: ToolRules,
+    /// The tool has had a rule from a glob, or from its peer's table.
+    pub overrides_rule: bool,
     old: Option<String>,
     new: String,
 }
@@ -106,9 +106,12 @@ impl NewRule {
             (Origin::User(path.clone()), RuleOverrides::default())
         };
         let edited = file::parse(&new, origin, &defaults).map_err(SaveError::WouldNotLoad)?;
-        let rules = edited.find(&self.peer).map(|peer| peer.rules(&self.tool, &RuleOverrides::default()));
-        let rules = rules.filter(|rules| rules.verify.is_some()).ok_or_else(|| SaveError::Layout(path.clone()))?;
-        Ok(RuleEdit { path, is_project, adds_peer: peer.is_none(), rules, old, new })
+        let has_rule = |peer: &Peer| peer.rules(&self.tool, &RuleOverrides::default()).verify.is_some();
+        if !edited.find(&self.peer).is_some_and(has_rule) {
+            return Err(SaveError::Layout(path));
+        }
+        let overrides_rule = peer.is_some_and(has_rule);
+        Ok(RuleEdit { path, is_project, adds_peer: peer.is_none(), overrides_rule, old, new })
     }
 
     fn read_project(&self, loader: &ConfigLoader) -> Result<(PathBuf, Option<String>), SaveError> {

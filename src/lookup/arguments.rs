@@ -131,6 +131,12 @@ impl CallArguments {
             .or_else(|| equal.find(|argument| argument.is_distinctive()))
     }
 
+    /// The argument that a value given to a read came from. The operator may have typed a number, such as a limit, so
+    /// one of any length counts only under a name like the argument's.
+    pub fn source_of_input(&self, owner: &str, name: &str, value: &Value) -> Option<&Argument> {
+        self.source_of(owner, name, value).filter(|argument| !value.is_number() || argument.is_named(owner, name))
+    }
+
     /// Where the arguments occur in a text as whole words, in order and without overlaps. A short value counts only
     /// after its own name, as in `amount: 40`.
     pub fn occurrences(&self, text: &str) -> Vec<(Range<usize>, &Argument)> {

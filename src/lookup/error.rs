@@ -4,7 +4,7 @@ use crate::config::{self, SaveError};
 use crate::engine::CallId;
 use crate::journal;
 use crate::runtime;
-use crate::session::NoPeerToRead;
+use crate::session::{self, NoPeerToRead};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -16,6 +16,8 @@ pub enum Error {
     Config(#[from] config::Error),
     #[error(transparent)]
     Save(#[from] SaveError),
+    #[error("other sessions could not be searched for an equal call: {0}")]
+    NotSearched(session::Error),
     #[error("no rule was made: {0}")]
     NoRule(#[from] NoRule),
     #[error("call {call} {reason}")]
@@ -52,6 +54,16 @@ pub enum NoRule {
          Point at something that the call gave"
     )]
     Variable,
+    #[error(
+        "no fixed text marks where the call's value begins and ends there, so a longer value would match too. Use a read \
+         that gives JSON, or write the rule yourself"
+    )]
+    Unanchored,
+    #[error(
+        "that only repeats what the read was given, which a result can do without the effect. Point at an item of a list, \
+         or at something else that the call set"
+    )]
+    Echo,
     #[error(
         "the read's `{0}` looks like an id or a time that is not from the call, so it would not fit another call. Read \
          without it, or write the rule yourself"

@@ -21,6 +21,7 @@ const MAX_SUMMARY_MEMBERS: usize = 8;
 /// How much an argument counts towards the likeliest place. One that the read was given may only be repeated back.
 const NEW_ARGUMENT_WEIGHT: usize = 4;
 const NEGATIONS: [&str; 5] = ["no", "not", "none", "nothing", "0"];
+const BULLETS: [&str; 5] = ["-", "*", "+", "•", "|"];
 
 /// One text or document of a result.
 pub enum Part {
@@ -49,6 +50,8 @@ pub struct Place {
     pub has_children: bool,
     /// The paths of the call's arguments that the place holds, outside any list within it.
     pub arguments: BTreeSet<String>,
+    /// The place is a line that reads as an item of a list.
+    is_entry: bool,
     part: usize,
     position: Position,
 }
@@ -66,11 +69,13 @@ pub struct Places {
     /// The result has more places than are listed.
     pub is_truncated: bool,
     parts: Vec<Part>,
+    /// The paths of the call's arguments that the read was given.
+    given: BTreeSet<String>,
 }
 
 impl Places {
     /// `given` are the paths of the call's arguments that the read was given.
-    pub fn new(result: &ToolResult, call: &CallArguments, given: &BTreeSet<String>) -> Places {
+    pub fn new(result: &ToolResult, call: &CallArguments, given: BTreeSet<String>) -> Places {
         let parts = parts(result);
         let mut lister = Lister { call, places: Places::default(), part: 0 };
         for (index, part) in parts.iter().enumerate() {
@@ -80,8 +85,8 @@ impl Places {
                 Part::Prose(text) => lister.add_lines(text),
             }
         }
-        let mut places = Places { parts, ..lister.places };
-        let scores = (0..places.all.len()).rev().map(|index| (index, places.score(index, given)));
+        let mut places = Places { parts, given, ..lister.places };
+        let scores = (0..places.all.len()).rev().map(|index| (index, places.score(index)));
         places.likeliest =
             scores.filter(|(_, score)| *score > 0).max_by_key(|(_, score)| *score).map(|(index, _)| index);
         places
@@ -171,21 +176,32 @@ impl Places {
     }
 
     /// How well a place fits the call. An item also has the arguments of the items that it is within.
-    fn score(&self, index: usize, given: &BTreeSet<String>) -> usize {
+    fn score(&self, index: usize) -> usize {
         let place = &self.all[index];
         let is_item = self.is_item(index);
-        if place.arguments.is_empty() || (!is_item && self.is_in_item(index)) {
+        if place.arguments.is_empty() || (!is_item && self.is_in_item(index)) || self.is_echo(index) {
             return 0;
         }
         let items = self.ancestry(index).filter(|above| *above == index || self.is_item(*above));
         let held: BTreeSet<&String> = items.flat_map(|index| &self.all[index].arguments).collect();
-        let new = held.iter().filter(|path| !given.contains(**path)).count();
-        // A result with no match often repeats what it was asked for: "No results for A-17".
-        let may_be_echo = match place.position {
-            Position::Step(_) => !is_item,
-            Position::Line(_) => words(&place.summary).iter().any(|word| NEGATIONS.contains(&word.as_str())),
+        let new = held.iter().filter(|path| !self.is_given(path)).count();
+        new * NEW_ARGUMENT_WEIGHT + held.len() - new
+    }
+
+    /// Whether a place is in no item of a list, and has only arguments that the read was given. A result with no match
+    /// often repeats those: "No results for A-17".
+    pub fn is_echo(&self, index: usize) -> bool {
+        let place = &self.all[index];
+        let is_listed = match place.position {
+            Position::Step(_) => self.is_in_item(index),
+            Position::Line(_) => place.is_entry,
         };
-        if new == 0 && may_be_echo { 0 } else { new * NEW_ARGUMENT_WEIGHT + held.len() - new }
+        !is_listed && !place.arguments.is_empty() && place.arguments.iter().all(|path| self.is_given(path))
+    }
+
+    /// Whether the read was given an argument, or a list or object that has it.
+    fn is_given(&self, path: &str) -> bool {
+        self.given.contains(path) || path.match_indices('.').any(|(end, _)| self.given.contains(&path[..end]))
     }
 }
 
@@ -255,6 +271,13 @@ fn parts(result: &ToolResult) -> Vec<Part> {
     structured.cloned().map(Part::Json).into_iter().chain(texts.iter().take(MAX_PLACES).filter_map(part)).collect()
 }
 
+/// Whether text begins with a bullet, an item's number or an id. A bare number may be a count, as in "3 results".
+fn begins_entry(text: &str) -> bool {
+    let first = text.split_whitespace().next().unwrap_or_default();
+    let has_digit = first.contains(|character: char| character.is_ascii_digit());
+    BULLETS.contains(&first) || (has_digit && first.parse::<u64>().is_err())
+}
+
 fn is_container(value: &Value) -> bool {
     value.is_array() || value.is_object()
 }
@@ -276,7 +299,17 @@ impl Lister<'_> {
         }
         let depth = parent.map_or(0, |parent| all[parent].depth + 1);
         let (summary, arguments) = Default::default();
-        all.push(Place { parent, depth, label, summary, has_children: false, arguments, part: self.part, position });
+        all.push(Place {
+            parent,
+            depth,
+            label,
+            summary,
+            has_children: false,
+            arguments,
+            is_entry: false,
+            part: self.part,
+            position,
+        });
         Some(all.len() - 1)
     }
 
@@ -292,8 +325,11 @@ impl Lister<'_> {
             let Some(index) = self.add(None, String::new(), Position::Line(range.clone())) else { return };
             let place = &mut self.places.all[index];
             place.summary = truncate(&text[range.clone()].replace('\t', " "), MAX_SUMMARY_WIDTH);
-            place.arguments =
-                overlapping(&occurrences, &range).iter().map(|(_, argument)| argument.path.clone()).collect();
+            let in_line = overlapping(&occurrences, &range);
+            place.arguments = in_line.iter().map(|(_, argument)| argument.path.clone()).collect();
+            let lead = in_line.first().and_then(|(first, _)| text.get(range.start..first.start)).unwrap_or_default();
+            place.is_entry =
+                begins_entry(lead) && !words(&place.summary).iter().any(|word| NEGATIONS.contains(&word.as_str()));
         }
     }
 

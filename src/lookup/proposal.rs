@@ -12,8 +12,8 @@ use super::places::{Location, follow};
 use super::result::LookupResult;
 use super::trial::{Trial, try_rule};
 use crate::config::{NewRule, PeerReach, RuleEdit, SaveError, Target};
-use crate::engine::Call;
 use crate::engine::actions::{self, ActionKind};
+use crate::engine::{Call, CallId};
 use crate::runtime::{self, Action};
 use crate::session::Session;
 use crate::util::commands;
@@ -41,21 +41,19 @@ impl Proposal {
     /// The rule for the effect at one place in a result.
     pub fn new(lookups: &Lookups<'_>, result: &LookupResult, place: usize) -> Result<Proposal, Error> {
         let derived = derive(&result.call, &result.tool, &result.arguments, &result.places.location(place))?;
-        let mut rule = lookups.inspect(|session, call| {
+        let rule = lookups.inspect(|session, call| {
             let (peer, reach) = peer_of(session, call, lookups.against.as_deref());
             Ok(NewRule { peer, reach, tool: call.target.name.to_string(), verify: derived.verify.clone() })
         })?;
-        let mut edit = rule.plan(&lookups.runtime.loader);
-        let mut notes = Vec::new();
-        // The user gave that `settle` for other rules. With it, an effect that this one misses would be made again.
-        if edit.as_ref().is_ok_and(|edit| edit.rules.rules.settle.is_some()) {
-            rule.verify.insert("proves", "ran".into());
-            edit = rule.plan(&lookups.runtime.loader);
-            notes.push(
-                "`proves` keeps your `settle` from applying. Remove it if the rule cannot miss an effect.".into(),
-            );
-        }
         let trial = try_rule(&rule, result, place)?;
+        let edit = rule.plan(&lookups.runtime.loader);
+        let mut notes = Vec::new();
+        // Several matches have a note of their own.
+        if trial.matches == 1
+            && let Some(other) = equal_call_that_ran(lookups)?
+        {
+            notes.push(format!("This may be the effect of the equal call {other}, which ran: it is the only match."));
+        }
         notes.extend(notes_on_match(result, place, derived, &trial));
         notes.extend(edit.iter().flat_map(|edit| notes_on_file(&rule, edit)));
         Ok(Proposal { rule, matches: trial.matches, notes, file: edit.map(|edit| edit.path) })
@@ -112,6 +110,22 @@ fn peer_of(session: &Session, call: &Call, against: Option<&str>) -> (String, Pe
     }
 }
 
+/// Another call in any session that asked the same peer for the same thing, and is known to have run.
+fn equal_call_that_ran(lookups: &Lookups<'_>) -> Result<Option<CallId>, Error> {
+    let listings = lookups.runtime.store.list_for_search().map_err(Error::NotSearched)?;
+    lookups.inspect(|own, call| {
+        let is_equal = |other: &&Call| other.id != call.id && other.request == call.request && other.runs().min > 0;
+        let find_in = |session: &Session| session.calls().iter().find(is_equal).map(|other| other.id);
+        let mut found = find_in(own);
+        for listing in listings.iter().filter(|listing| listing.path != own.path()) {
+            if found.is_none() && listing.summary.peers.iter().any(|peer| **peer == *call.target.peer) {
+                found = find_in(&Session::load(&listing.path)?);
+            }
+        }
+        Ok(found)
+    })
+}
+
 fn notes_on_match(result: &LookupResult, place: usize, derived: Derived, trial: &Trial) -> Vec<String> {
     let mut notes = Vec::new();
     let is_used = |name: &str| derived.arguments.iter().any(|path| path.split('.').next() == Some(name));
@@ -152,6 +166,9 @@ fn notes_on_match(result: &LookupResult, place: usize, derived: Derived, trial: 
 
 fn notes_on_file(rule: &NewRule, edit: &RuleEdit) -> Vec<String> {
     let mut notes = Vec::new();
+    if edit.overrides_rule {
+        notes.push(format!("For `{}`, it overrides the `verify` that your config has for several tools.", rule.tool));
+    }
     if edit.is_project {
         notes.push("That is the project's file, which stays trusted.".into());
     }

@@ -59,7 +59,7 @@ impl LookupResult {
         if let Some(members) = result.as_object_mut() {
             members.retain(|name, _| name != "content" && name != "structuredContent");
         }
-        let places = Places::new(&content, &call, &arguments_given(&call, tool, &arguments));
+        let places = Places::new(&content, &call, arguments_given(&call, tool, &arguments));
         let problem = places.all.is_empty().then(|| "its result is empty".to_owned());
         let tool = tool.to_owned();
         LookupResult { id, tool, arguments, problem, places, call, content, envelope: result, schema: Value::Null }

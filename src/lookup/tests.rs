@@ -63,6 +63,7 @@ fn an_item_is_matched_by_the_calls_values_and_never_by_its_id_or_time() {
             "tool": "look",
             "args": {"order": "{{args.order}}", "limit": 2},
             "found": "$.charges[?@.order == '{{args.order}}' && @.amount == {{args.amount}}]",
+            "proves": "ran",
         })
     );
     assert!(found(&result, "$.charges[1].at").ends_with("&& @.at && @.at != null]"));
@@ -123,11 +124,12 @@ fn the_way_to_a_nested_item_has_no_index_and_no_id() {
 fn a_line_keeps_its_wording_and_loses_its_ids_and_times() {
     let call = json!({"message": "Fix the build", "order": "A-17", "amount": 40});
     for (line, expected) in [
-        ("Message: Fix the build", "Message: {{args.message}}"),
-        ("3f9a2c1 Fix the build (2 minutes ago)", " {{args.message}} ("),
-        ("Mon Jan Fix the build by ana@example.com", " {{args.message}} by "),
-        ("order A-17, amount: 40, id ch_91", "order {{args.order}}, amount: {{args.amount}}, id "),
-        ("A-17 at 10:30 Fix the build", " {{args.message}}"),
+        ("Message: Fix the build", "\nMessage: {{args.message}}\n"),
+        ("  Fix the build \r", "\n  {{args.message}} \r\n"),
+        ("3f9a2c1: Fix the build (2 minutes ago)", ": {{args.message}} ("),
+        ("3f9a2c1  Fix the build by ana@example.com", "  {{args.message}} by "),
+        ("order A-17, amount: 40, id ch_91", "\norder {{args.order}}, amount: {{args.amount}}, id "),
+        ("A-17 at 10:30 Fix the build", "\n{{args.order}} at "),
         (r#"Found: [{"title":"Fix the build","id":4}]"#, r#""title":"{{args.message}}","id":"#),
         ("[secret:token:0123456789abcdef] A-17 [secret:token:0123456789abcdef]", "] {{args.order}} ["),
     ] {
@@ -142,20 +144,51 @@ fn a_line_keeps_its_wording_and_loses_its_ids_and_times() {
 }
 
 #[test]
+fn a_text_does_not_match_a_longer_value() {
+    let shapes: [fn(&[&str]) -> String; 5] = [
+        |titles| titles.join("\n"),
+        |titles| titles.iter().map(|title| format!("it_100 Title: {title}\r\n")).collect(),
+        |titles| titles.iter().map(|title| format!("{title}/2027\n")).collect(),
+        |titles| Value::from_iter(titles.iter().map(|title| format!("Added {title}"))).to_string(),
+        |titles| Value::from_iter(titles.iter().map(|title| format!("{title}\nis \"new\""))).to_string(),
+    ];
+    for shape in shapes {
+        let result = result(json!({"title": "Buy milk"}), json!({}), json!(shape(&["Buy milk"])));
+        let verify = rule_at(&result, result.places.likeliest.unwrap()).unwrap().parse().unwrap();
+        let lookup = verify.lookup(&json!({"title": "Pay"}), None).unwrap();
+        let count = |titles: &[&str]| lookup.count(None, &[&shape(titles)]).matches();
+        assert_eq!(count(&["Pay rent", "Payroll", "Do not Pay"]), Some(0), "{lookup:?}");
+        assert_eq!(count(&["Pay", "Pay", "Pay"]), Some(3), "{lookup:?}");
+    }
+    for line in ["3f9a2c1 Buy milk", "Buy milk 10:30"] {
+        assert_eq!(rule(&result(json!({"title": "Buy milk"}), json!({}), json!(line)), "1"), Err(NoRule::Unanchored));
+    }
+}
+
+#[test]
+fn a_number_in_a_read_is_the_calls_only_under_a_like_name() {
+    let read = json!({"limit": 1000, "amount": 1000, "all": true});
+    let result = result(json!({"amount": 1000, "draft": true}), read, json!([{"total": 1000}]));
+    let rule = rule(&result, "").unwrap();
+    assert_eq!(rule["args"], json!({"limit": 1000, "amount": "{{args.amount}}", "all": true}));
+    assert_eq!(rule["found"], "$[?@.total == {{args.amount}}]");
+}
+
+#[test]
 fn an_argument_of_several_lines_is_sought_whole() {
     let call = json!({"path": "/notes/a.txt", "content": "one\ntwo\n"});
     let text = json!({"type": "text", "text": "one\ntwo\n"});
     let file = json!({"content": [text], "structuredContent": {"content": "one\ntwo\n"}});
     let result = whole_result(call, json!({"path": "/notes/a.txt"}), file);
     assert_eq!(result.places.all.len(), 2, "the structured content only repeats the text");
-    assert_eq!(contains(&result, "2"), "{{args.content}}");
+    assert_eq!(contains(&result, "2"), "\n{{args.content}}\n");
 }
 
 #[test]
 fn an_argument_within_a_string_of_json_is_sought_as_text() {
     let result =
         result(json!({"order": "A-17"}), json!({}), json!({"log": [{"id": 1, "text": "Charged A-17 at 10:30"}]}));
-    assert_eq!(contains(&result, ""), "Charged {{args.order}} at ");
+    assert_eq!(contains(&result, ""), "\"Charged {{args.order}} at ");
 }
 
 #[test]
@@ -169,9 +202,20 @@ fn an_item_is_listed_once_when_an_sdk_repeats_it_as_text() {
 }
 
 #[test]
-fn a_result_that_only_repeats_the_question_has_no_likeliest_place() {
-    for content in [json!({"query": "A-17", "hits": []}), json!("No results for \"A-17\"")] {
-        assert_eq!(result(json!({"order": "A-17"}), json!({"query": "A-17"}), content).places.likeliest, None);
+fn a_place_that_only_repeats_the_question_is_neither_suggested_nor_accepted() {
+    let search = |content: Value| result(json!({"order": "A-17"}), json!({"query": "A-17"}), content);
+    for content in [
+        json!({"query": "A-17", "hits": []}),
+        json!({"request": {"query": "A-17"}}),
+        json!("No results for \"A-17\""),
+        json!("- nothing for A-17"),
+        json!("3 results for A-17:"),
+    ] {
+        let result = search(content);
+        assert_eq!((result.places.likeliest, rule(&result, "1")), (None, Err(NoRule::Echo)));
+    }
+    for content in [json!({"query": "A-17", "hits": [{"order": "A-17"}]}), json!("- A-17"), json!("ch_81: A-17")] {
+        assert!(rule(&search(content), "").is_ok());
     }
 }
 

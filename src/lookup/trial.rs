@@ -14,8 +14,11 @@ pub struct Trial {
     pub is_partial: bool,
 }
 
-/// Checks that a rule makes the same read, and that its matches in the result include one place.
+/// Checks that a rule makes the same read, and that its matches in the result include one place, which is no echo.
 pub fn try_rule(rule: &NewRule, result: &LookupResult, place: usize) -> Result<Trial, NoRule> {
+    if result.places.is_echo(place) {
+        return Err(NoRule::Echo);
+    }
     let verify = rule.parse().map_err(NoRule::Invalid)?;
     let lookup = verify.lookup(&result.call.whole, None).map_err(|_| NoRule::OtherArguments)?;
     if lookup.args != result.arguments {

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::support::{Client, Generation, Home, Server, Transport, Turn, guard_outcome};
 
 const RULE: &str = "[peers.shop.tools.charge]\n\
-    verify = { tool = \"lookup\", args = { order = \"{{args.order}}\" }, found = \"$.charges[?@.order == '{{args.order}}']\" }\n";
+    verify = { tool = \"lookup\", args = { order = \"{{args.order}}\" }, found = \"$.charges[?@.order == '{{args.order}}']\", proves = \"ran\" }\n";
 
 /// A server whose `lookup` takes an order, and whose charges run and then end as `after_commit` says.
 pub fn shop(transport: Transport, after_commit: fn(&Turn)) -> Server {
@@ -110,6 +110,20 @@ fn an_earlier_settle_does_not_let_a_derived_rule_prove_absence() {
 }
 
 #[test]
+fn the_notes_name_an_equal_call_that_ran_and_a_rule_that_is_overridden() {
+    let server = Server::on(Transport::Stdio, "charge", |turn| match turn.nth {
+        1 => turn.handle_normally(),
+        _ => turn.hang_up(),
+    });
+    let home = Home::with(&server, "tools.'ch*'.verify = { tool = 'lookup', contains = 'never' }");
+    let earlier = home.run("call shop charge order=A-17").ends("done 1").id();
+    let id = home.run("call shop charge order=A-17").ends("in_doubt 0-1").id();
+    home.plain(&format!("verify {id} --with lookup order=A-17 --effect 2"))
+        .says(&format!("the equal call {earlier}"))
+        .says("overrides the `verify`");
+}
+
+#[test]
 fn a_tap_that_cannot_have_the_rule_is_named() {
     let server = shop(Transport::Stdio, fail);
     let home = Home::empty();
@@ -144,9 +158,10 @@ fn only_a_known_read_is_sent() {
     let server = shop(Transport::Stdio, Turn::hang_up);
     let home = Home::with(&server, "");
     let id = home.run("call shop charge order=A-17").id();
-    for tool in ["charge", "get_refund", "unlisted"] {
+    for tool in ["charge", "get_refund"] {
         home.run(&format!("verify {id} --with {tool} order=A-17")).exits(2).says("not known to be a read");
     }
+    home.run(&format!("verify {id} --with nope")).exits(2).says("lists no tool `nope`");
     let ignoring = format!("[peers.shop]\n{}\nhints = 'ignore'\n", server.address());
     home.configure(&ignoring);
     home.plain(&format!("verify {id}")).exits(3).says("contract = \"read\"");

@@ -13,6 +13,7 @@ use super::error::NoRule;
 use super::literal::holds_secret;
 use super::places::Location;
 use crate::secrets::Secrets;
+use text::Form;
 
 pub use read::arguments_given;
 
@@ -42,7 +43,7 @@ pub fn derive(call: &CallArguments, tool: &str, arguments: &Value, location: &Lo
     let args = deriver.read_argument([tool, ""], arguments)?;
     let matcher = match location {
         Location::Json { document, steps } => deriver.json_matcher(document, steps)?,
-        Location::Line { text, range } => Matcher::Contains(deriver.needle(text, range.clone())?),
+        Location::Line { text, range } => Matcher::Contains(deriver.needle(text, range.clone(), Form::Prose)?),
     };
     if !deriver.used.iter().any(|argument| argument.identifies()) {
         return Err(NoRule::Untied);
@@ -57,6 +58,9 @@ pub fn derive(call: &CallArguments, tool: &str, arguments: &Value, location: &Lo
         Matcher::Found(path) => verify.insert("found", path.into()),
         Matcher::Contains(text) => verify.insert("contains", text.into()),
     };
+    // The rule compares exactly, so it misses a value that the server has trimmed or rewritten. If that proved absence,
+    // the write would be sent again.
+    verify.insert("proves", "ran".into());
     if holds_secret(&verify.to_string()) {
         return Err(NoRule::Secret);
     }

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::{Deriver, Matcher, is_credential};
+use super::{Deriver, Form, Matcher, is_credential};
 use crate::lookup::arguments::{Argument, is_blank};
 use crate::lookup::error::NoRule;
 use crate::lookup::literal::{holds_secret, is_id_name, is_variable_key, is_wording};
@@ -25,7 +25,7 @@ impl<'a> Deriver<'a> {
             return Err(NoRule::Empty);
         }
         if let Some(text) = self.text_with_argument(document, steps) {
-            return self.needle(text, 0..text.len()).map(Matcher::Contains);
+            return self.needle(text, 0..text.len(), Form::JsonString).map(Matcher::Contains);
         }
 
         // The filter selects the innermost item of a list, or else the object that is or has the target.

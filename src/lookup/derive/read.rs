@@ -23,7 +23,7 @@ impl Deriver<'_> {
     /// `names` are the last two names on the way to the value, which begins at the read's own name.
     pub(super) fn read_argument(&mut self, names: [&str; 2], value: &Value) -> Result<toml_edit::Value, NoRule> {
         let [owner, name] = names;
-        if let Some(argument) = self.call.source_of(owner, name, value).filter(|_| !name.is_empty()) {
+        if let Some(argument) = self.call.source_of_input(owner, name, value).filter(|_| !name.is_empty()) {
             return Ok(self.placeholder(argument).into());
         }
         match value {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::config::{Lookup, Rivals, ToolRules};
-use crate::engine::{Call, CallId, Digest, Time};
+use crate::engine::{Call, CallId, Digest, Key, Time};
 use crate::journal;
-use crate::runtime::arguments::{fill_lookup, recorded};
+use crate::runtime::arguments::{LookupError, fill_lookup, recorded};
 use crate::runtime::driver::CallDriver;
 use crate::runtime::recording::hashing::HashKey;
 use crate::secrets::mask::Reveal;
@@ -29,8 +29,11 @@ impl RivalSearch<'_> {
     pub fn find(&self, since: Time, probe: Option<CallId>) -> Result<Option<CallId>, session::Error> {
         // An earlier write's effect may have been too new for the baseline to show.
         let since = since - self.rules.verify.as_ref().map(|verify| verify.lag).unwrap_or_default();
+        let arguments = self.driver.arguments()?.0;
+        let by_value = self.lookup_by_value(&arguments, self.driver.call().sent_key());
+        let by_value = by_value.as_ref();
         let own = self.driver.recorder.session();
-        if let Some(rival) = self.find_in(&own, since, probe)? {
+        if let Some(rival) = self.find_in(&own, by_value, since, probe)? {
             return Ok(Some(rival));
         }
         // Each session has a steady clock of its own, so they are compared by the wall clock.
@@ -42,16 +45,27 @@ impl RivalSearch<'_> {
                 continue;
             }
             let other = Session::load(&listing.path)?;
-            if let Some(rival) = self.find_in(&other, since - clock_drift(&other), None)? {
+            if let Some(rival) = self.find_in(&other, by_value, since - clock_drift(&other), None)? {
                 return Ok(Some(rival));
             }
         }
         Ok(None)
     }
 
+    /// The lookup that our rule gives with some arguments, in a form that is equal for `40` and `40.0`.
+    fn lookup_by_value(&self, arguments: &Value, key: Option<&Key>) -> Option<Lookup> {
+        fill_lookup(self.rules.verify.as_ref()?, &with_numbers_by_value(arguments), key).ok()
+    }
+
     /// Another write shares the lookup if its own rule gives that lookup, or if our rule does with its arguments. A
-    /// write is ruled out if its own rule uses another tool.
-    fn find_in(&self, session: &Session, since: Time, probe: Option<CallId>) -> Result<Option<CallId>, journal::Error> {
+    /// write is ruled out if its own rule uses another tool. `by_value` is our own [`Self::lookup_by_value`].
+    fn find_in(
+        &self,
+        session: &Session,
+        by_value: Option<&Lookup>,
+        since: Time,
+        probe: Option<CallId>,
+    ) -> Result<Option<CallId>, journal::Error> {
         let RivalSearch { rules, lookup, .. } = *self;
         // Peers are matched by name: one server started from two directories may keep one ledger.
         let target = self.driver.call().target.clone();
@@ -71,7 +85,12 @@ impl RivalSearch<'_> {
         let is_ours = |digest: Digest| [Some(lookup.digest()), hashed, keyed].contains(&Some(digest));
         for call in session.calls().iter().filter(is_candidate) {
             let arguments: Value = recorded(session, call, Reveal::Everything)?.0;
-            let ours = rules.verify.as_ref().and_then(|verify| fill_lookup(verify, &arguments, call.key.as_ref()).ok());
+            let filled = rules.verify.as_ref().map(|verify| fill_lookup(verify, &arguments, call.key.as_ref()));
+            // The server may have a default for an argument that a write left out, and that may be our value.
+            let may_default = call.target.name == target.name
+                && matches!(filled, Some(Err(LookupError::MissingValue(_))))
+                && !session.withheld().lacks_arguments(call)?;
+            let ours = filled.and_then(Result::ok);
             let mut lookups = call
                 .verifications()
                 .iter()
@@ -86,6 +105,8 @@ impl RivalSearch<'_> {
                     || session.withheld().lost_secret_in_arguments(call)?.is_some());
             if ours.as_ref() == Some(lookup)
                 || (counts_related && lookup.is_related_to(&arguments))
+                || (by_value.is_some() && self.lookup_by_value(&arguments, call.key.as_ref()).as_ref() == by_value)
+                || may_default
                 || is_unknown
                 || lookups.any(is_ours)
             {
@@ -93,6 +114,17 @@ impl RivalSearch<'_> {
             }
         }
         Ok(None)
+    }
+}
+
+/// A value with each number written in one way. A JSONPath filter compares numbers as doubles, and so does this.
+fn with_numbers_by_value(value: &Value) -> Value {
+    match value {
+        // Adding zero turns -0 into 0.
+        Value::Number(number) => number.as_f64().map_or_else(|| value.clone(), |double| (double + 0.0).into()),
+        Value::Array(items) => items.iter().map(with_numbers_by_value).collect(),
+        Value::Object(members) => members.iter().map(|(name, member)| (name, with_numbers_by_value(member))).collect(),
+        _ => value.clone(),
     }
 }
 

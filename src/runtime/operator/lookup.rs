@@ -79,6 +79,12 @@ fn check_is_read(connection: &Connection, call: &Call, name: &str, arguments: &V
     if name != &*call.target.name && is_known_read(&session, identity, &peer, &catalog, name, Some(arguments)) {
         return Ok(());
     }
+    if !catalog.tools.is_empty() && catalog.find(name).is_none() {
+        return Err(Error::Refused(format!(
+            "`{}` lists no tool `{name}`; verify the call without `--with` to see its reads",
+            peer.name
+        )));
+    }
     Err(Error::Refused(format!(
         "`{name}` is not known to be a read of `{}`, so it was not sent; if it is one, give it `contract = \"read\"` in \
          your config",

@@ -215,3 +215,27 @@ fn an_equal_writes_effect_in_another_process_is_not_taken_for_ours() {
     ours.wait().ends("in_doubt 0-1").says(&rival);
     assert_eq!(server.charges(), (2, 1));
 }
+
+#[test]
+fn a_write_that_may_have_our_value_by_default_or_in_another_form_is_a_rival() {
+    let rule = "tools.charge.verify = { tool = 'lookup', args = { order = '{{args.order}}' }, \
+        found = '$.charges[?@.amount == {{args.amount}}]' }";
+    for amount in ["", "amount:=40.0"] {
+        let charges = std::sync::Mutex::new(Vec::new());
+        let server = Server::scripted(Transport::Http, Generation::Legacy, move |turn| match (turn.name(), turn.nth) {
+            ("charge", 1) => turn.pause().hang_up(),
+            ("charge", _) => {
+                charges.lock().unwrap().push(json!({"amount": 40}));
+                turn.handle_normally();
+            }
+            ("lookup", _) => turn.send(turn.text(&json!({"charges": *charges.lock().unwrap()}).to_string())),
+            _ => turn.handle_normally(),
+        });
+        let home = Home::with(&server, rule);
+        let ours = home.spawn("call shop charge order=A amount:=40");
+        server.awaits("charge");
+        let rival = home.run(&format!("call shop charge order=A {amount}")).ends("done 1").id();
+        server.release();
+        ours.wait().ends("in_doubt 0-1").says(&rival);
+    }
+}

@@ -103,16 +103,27 @@ fn strings(object: &Value) -> Vec<&str> {
     values.filter_map(Value::as_str).filter(|text| !text.is_empty()).collect()
 }
 
+/// Counts matches that do not overlap, except that the line break which ends one may begin the next.
+fn count_text(result: &str, text: &str) -> usize {
+    let shared = usize::from(text.len() > 1 && text.starts_with('\n') && text.ends_with('\n'));
+    let mut rest = result;
+    let next = || {
+        rest = &rest[rest.find(text)? + text.len() - shared..];
+        Some(())
+    };
+    if text.is_empty() { 0 } else { std::iter::from_fn(next).count() }
+}
+
 impl Texts {
     fn count_in(&self, result: &str) -> EffectCount {
         if self.present.is_empty() && self.lacking.is_empty() {
             return EffectCount::Failed("`contains` came out empty".into());
         }
-        // The spaces keep a match to whole words, and the line break lets a text ask for a whole last line.
+        // The spaces keep a match to whole words, and the line breaks let a text ask for a whole first or last line.
         let as_words = |text: &str| format!(" {} ", normalize(text).replace(' ', "  "));
-        let result = if self.is_normalized { as_words(result) } else { format!("{result}\n") };
+        let result = if self.is_normalized { as_words(result) } else { format!("\n{result}\n") };
         let count = |text: &String| {
-            if self.is_normalized { result.matches(&as_words(text)).count() } else { result.matches(text).count() }
+            if self.is_normalized { result.matches(&as_words(text)).count() } else { count_text(&result, text) }
         };
         let present: Vec<usize> = self.present.iter().map(count).collect();
         let lacked = if present.contains(&0) { 0 } else { self.lacking.iter().filter(|text| count(text) == 0).count() };
