@@ -34,6 +34,12 @@ impl Error {
     }
 }
 
+impl From<super::RemoteError> for Error {
+    fn from(problem: super::RemoteError) -> Error {
+        Error::new(problem)
+    }
+}
+
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.place {

@@ -40,6 +40,11 @@ impl Home {
         &self.data
     }
 
+    /// The directory, if the user named one in place of the platform's.
+    pub fn named_directory(&self) -> Option<&Path> {
+        (!self.has_keyring).then_some(&self.data)
+    }
+
     pub fn sessions(&self) -> PathBuf {
         self.data.join("sessions")
     }

@@ -137,7 +137,9 @@ impl Config {
             Some(named) if named.has_url(&url) => named.clone(),
             _ => self.tapped(name, Target::url(url)),
         };
-        Ok(Peer { tapped: Some(TappedEnvironment { remote: Some(remote.clone()), ..Default::default() }), ..peer })
+        let url_variable = remote.url.variable_name().map(Into::into);
+        let tapped = TappedEnvironment { remote: Some(remote.clone()), url_variable, ..Default::default() };
+        Ok(Peer { tapped: Some(tapped), ..peer })
     }
 
     /// A peer that is not in any file, and so has only the default rules.

@@ -6,8 +6,8 @@ use super::faults;
 use super::warnings::warn;
 use crate::config::project::LimitHistory;
 use crate::config::{
-    self, Config, ConfigLoader, Peer, Remote, RuleOverrides, TappedEnvironment, Target, ToolRules, VariableSelection,
-    clients,
+    self, Config, ConfigLoader, Peer, Remote, RuleOverrides, TappedEnvironment, Target, ToolRules, UrlSource,
+    VariableSelection, clients,
 };
 use crate::journal::Breakpoints;
 use crate::platform::{self, FileVersion};
@@ -33,6 +33,8 @@ pub struct Setup {
     variables: VariableSelection,
     /// Present if the tap is a bridge.
     remote: Option<Remote>,
+    /// The variable that the tap's URL came from, if one did.
+    url_variable: Option<String>,
     /// What the user was last told of rules that are not in force, and whether the recording has it yet.
     notice: RefCell<Option<String>>,
     is_notice_recorded: Cell<bool>,
@@ -41,14 +43,22 @@ pub struct Setup {
 impl Setup {
     pub fn new(loader: ConfigLoader, options: Options, target: Target) -> Result<Setup, config::Error> {
         let config = Setup::load(&loader, &options)?;
-        Ok(Setup::with_config(loader, options, &config, target, None))
+        Ok(Setup::with_config(loader, options, &config, target, None, None))
+    }
+
+    /// The setup of a tap that listens on a port.
+    pub fn listening(loader: ConfigLoader, options: Options, to: &UrlSource) -> Result<Setup, config::Error> {
+        let target = Target::url(to.read()?);
+        let config = Setup::load(&loader, &options)?;
+        Ok(Setup::with_config(loader, options, &config, target, None, to.variable_name()))
     }
 
     /// The setup of a bridge, and the peer whose address and login it uses.
     pub fn bridged(loader: ConfigLoader, options: Options, remote: Remote) -> Result<(Setup, Peer), config::Error> {
         let config = Setup::load(&loader, &options)?;
         let peer = config.bridged(options.name.as_deref(), &remote)?;
-        Ok((Setup::with_config(loader, options, &config, peer.target.clone(), Some(remote)), peer))
+        let (target, url_variable) = (peer.target.clone(), remote.url.variable_name());
+        Ok((Setup::with_config(loader, options, &config, target, Some(remote.clone()), url_variable), peer))
     }
 
     fn load(loader: &ConfigLoader, options: &Options) -> Result<Config, config::Error> {
@@ -70,6 +80,7 @@ impl Setup {
         config: &Config,
         target: Target,
         remote: Option<Remote>,
+        url_variable: Option<&str>,
     ) -> Setup {
         let variables = match target {
             Target::Command { .. } => clients::variables_of_this_tap(),
@@ -78,6 +89,7 @@ impl Setup {
         let setup = Setup {
             variables,
             remote,
+            url_variable: url_variable.map(Into::into),
             peer: RefCell::new(config.standalone(None, target)),
             loader,
             options,
@@ -109,6 +121,7 @@ impl Setup {
             unset: Vec::new(),
             selection: self.variables.clone(),
             remote: self.remote.clone(),
+            url_variable: self.url_variable.clone(),
         });
         if self.options.name.is_some() {
             self.history.borrow_mut().carry_over(config, &mut peer);

@@ -20,7 +20,7 @@ pub const LOGIN_EXAMPLES: &str = "Examples:\n  indoubt login shop\n  \
     indoubt login --name crm https://crm.example/mcp     # for `tap --name crm --to https://crm.example/mcp`\n  \
     indoubt login shop --no-browser     # over SSH: open the page anywhere, and paste where it leads";
 
-/// Whose login is meant.
+// Whose login is meant. A doc comment would replace the description of each command in the help.
 #[derive(Args)]
 pub struct AccountArgs {
     /// A configured name, or an http(s) URL

@@ -101,7 +101,7 @@ pub fn tap(loader: ConfigLoader, args: TapArgs) -> Result<Exit> {
         return Ok(Exit::Done);
     };
     let allowlist = Allowlist { hosts: args.allow_host, origins: args.allow_origin };
-    tap::serve_http(loader, options, &listen, url.read()?, allowlist)?;
+    tap::serve_http(loader, options, &listen, &url, allowlist)?;
     Ok(Exit::Done)
 }
 

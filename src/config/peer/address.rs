@@ -7,6 +7,7 @@ use serde_json::json;
 use url::Url;
 
 use super::error::AddressError;
+use super::remote::add_url_secrets;
 use crate::config::clients::{Entry, VariableError};
 use crate::config::variable::VariableRef;
 use crate::config::{Access, AgentOptions, Error, Origin, Peer, Protocol, Target, hide};
@@ -115,8 +116,10 @@ impl Peer {
                 let url = if let Protocol::Model(api) = self.protocol { api.endpoint(url) } else { url };
                 let headers = headers.iter().map(|(name, value)| variables.header(name, value));
                 let mut headers = headers.collect::<Result<HeaderMap, AddressError>>()?;
+                if let Some(variable) = self.tapped.as_ref().and_then(|tapped| tapped.url_variable.as_ref()) {
+                    add_url_secrets(variable, &url, &mut variables.secrets);
+                }
                 if let Some(remote) = self.remote() {
-                    remote.add_url_secrets(&url, &mut variables.secrets);
                     for header in &remote.headers {
                         if let Some((name, value)) = header.read(&mut variables.secrets)? {
                             headers.insert(name, value);

@@ -63,6 +63,8 @@ pub struct TappedEnvironment {
     pub selection: VariableSelection,
     /// Present for a bridge, which reaches a URL for a client on stdio.
     pub remote: Option<remote::Remote>,
+    /// The variable that a tap's URL came from, if one did.
+    pub url_variable: Option<String>,
 }
 
 #[derive(Clone)]

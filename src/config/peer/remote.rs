@@ -1,15 +1,22 @@
 //! A remote server as a tap's command line names it. Credentials stay in variables, so these types may be recorded.
 
+use std::path::{Path, PathBuf};
+
 use reqwest::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::error::AddressError;
+use crate::config::clients::{self, Entry, UrlOption, VariableError};
+use crate::config::{Home, Origin, Peer, Target};
 use crate::secrets::{Secrets, redact};
 use crate::util::commands;
 
 /// A shorter value is not taken for a credential by its look alone.
 const MIN_RANDOM_BYTES: usize = 12;
+/// The same limits for an unbroken run in a URL, if it mixes letters and digits, and if it has only small letters.
+const MIN_MIXED_RUN_BYTES: usize = 8;
+const MIN_LOWERCASE_RUN_BYTES: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Remote {
@@ -45,13 +52,23 @@ pub enum RemoteError {
     VariableName { option: &'static str },
     #[error("--header-env takes a header's name and a variable's name, as in X-Api-Key=SHOP_KEY")]
     HeaderSyntax,
-    #[error("--to-env names the variable {0}, which is unset or empty; set it to the server's URL")]
+    #[error(
+        "--to-env names the variable {0}, which is unset or empty; set it to the server's URL. \
+         For a wrapped entry, the value is in the client's file"
+    )]
     UnsetUrl(String),
 }
 
 impl UrlSource {
     pub fn variable(name: &str) -> Result<UrlSource, RemoteError> {
         check_variable(name, "--to-env").map(UrlSource::Variable)
+    }
+
+    pub fn variable_name(&self) -> Option<&str> {
+        match self {
+            UrlSource::Given(_) => None,
+            UrlSource::Variable(name) => Some(name),
+        }
     }
 
     pub fn read(&self) -> Result<String, RemoteError> {
@@ -120,7 +137,7 @@ impl Remote {
     }
 
     /// The arguments with which `indoubt login` makes the login that a tap of this name finds.
-    pub fn login_arguments(&self, name: &str) -> String {
+    fn login_arguments(&self, name: &str) -> String {
         let mut words = vec![commands::option("--name", name)];
         // The user's shell may lack a variable that the client sets, and few logins need it.
         let headers = self.headers.iter().filter(|header| !header.name.eq_ignore_ascii_case(AUTHORIZATION.as_str()));
@@ -134,15 +151,73 @@ impl Remote {
         words.join(" ")
     }
 
-    /// A URL is put in a variable because it holds a credential, so any part of it that could be one is masked.
-    pub(super) fn add_url_secrets(&self, url: &Url, secrets: &mut Secrets) {
-        if let UrlSource::Variable(name) = &self.url {
-            let segments = url.path_segments().into_iter().flatten().map(Into::into);
-            for part in segments.chain(url.query_pairs().map(|(_, value)| value)).filter(|part| looks_random(part)) {
-                secrets.add(name, &part);
-            }
+    /// The first variable that these options need, and that is unset or empty in this process.
+    pub fn unset_variable(&self) -> Option<String> {
+        let required = self.headers.iter().filter(|header| !header.optional).map(|header| header.variable.as_str());
+        self.url.variable_name().into_iter().chain(required).find(|name| value_of(name).is_none()).map(redact::word)
+    }
+
+    /// The client's file whose entry of this name starts a tap with this URL option, and holds values for it.
+    /// If the `url` is known, an entry for another server does not count.
+    pub fn client_file(&self, name: &str, url: Option<&str>) -> Option<PathBuf> {
+        let is_own = |entry: &Entry| {
+            let Some(tap) = entry.tap.as_ref().and_then(|tap| tap.remote.as_ref()) else { return false };
+            let Target::Url { url: written, headers } = &entry.target else { return false };
+            let has_same_option = match (&tap.url, &self.url) {
+                (UrlOption::Literal(theirs), UrlSource::Given(own)) => theirs == own && !headers.is_empty(),
+                (UrlOption::Variable(theirs), UrlSource::Variable(own)) => theirs == own,
+                _ => false,
+            };
+            let expand = |text: &String| entry.expand(text, &mut Secrets::default());
+            let mut values = headers.iter().map(|(_, value)| value).chain([written]);
+            has_same_option
+                && !values.any(|value| matches!(expand(value), Err(VariableError::ClientOnly(_))))
+                && url.zip(expand(written).ok()).is_none_or(|(url, (theirs, _))| url == theirs)
+        };
+        if name.starts_with('-') || (self.url.variable_name().is_none() && self.headers.is_empty()) {
+            return None;
+        }
+        let mut entries = clients::discover(drop).into_iter().map(|found| found.entry);
+        entries
+            .find(|entry| entry.name == name && entry.why_unusable().is_none() && is_own(entry))
+            .map(|entry| entry.file)
+    }
+}
+
+impl Peer {
+    /// The arguments with which `indoubt login` makes a bridge's login. The user's shell has neither the options nor
+    /// the variables that the client gives the bridge.
+    pub fn bridge_login_arguments(&self, home: &Home) -> Option<String> {
+        let (remote, Target::Url { url, .. }) = (self.remote()?, &self.target) else { return None };
+        let path_option = |option: &str, path: &Path| commands::option(option, &path.to_string_lossy());
+        let file = match self.origin.file() {
+            Some(file) => std::path::absolute(file).ok().filter(|file| *file != home.config_file()),
+            None => remote.client_file(&self.name, Some(url)),
+        };
+        let is_named = file.is_some() || self.origin != Origin::CommandLine;
+        let mut words = vec![if is_named { commands::peer(&self.name) } else { remote.login_arguments(&self.name) }];
+        words.extend(file.map(|file| path_option("--config", &file)));
+        words.extend(home.named_directory().map(|directory| path_option("--home", directory)));
+        Some(words.join(" "))
+    }
+}
+
+/// A URL is put in a variable because it holds a credential, so any part of it that could be one is masked.
+pub(super) fn add_url_secrets(variable: &str, url: &Url, secrets: &mut Secrets) {
+    let segments = url.path_segments().into_iter().flatten().map(Into::into);
+    let parameters = url.query_pairs().map(|(name, value)| if value.is_empty() { name } else { value });
+    for part in segments.chain(parameters) {
+        if looks_random(&part) || part.split(['-', '_', '.', ',', ' ']).any(is_unusual_run) {
+            secrets.add(variable, &part);
         }
     }
+}
+
+fn is_unusual_run(run: &str) -> bool {
+    if run.bytes().all(|byte| byte.is_ascii_lowercase()) {
+        return run.len() >= MIN_LOWERCASE_RUN_BYTES;
+    }
+    run.len() >= if is_mixed(run) { MIN_MIXED_RUN_BYTES } else { MIN_RANDOM_BYTES }
 }
 
 fn check_variable(name: &str, option: &'static str) -> Result<String, RemoteError> {
@@ -156,7 +231,9 @@ fn value_of(variable: &str) -> Option<String> {
 }
 
 fn looks_random(value: &str) -> bool {
-    value.len() >= MIN_RANDOM_BYTES
-        && value.contains(|char: char| char.is_ascii_digit())
-        && value.contains(|char: char| char.is_ascii_alphabetic())
+    value.len() >= MIN_RANDOM_BYTES && is_mixed(value)
+}
+
+fn is_mixed(value: &str) -> bool {
+    value.contains(|char: char| char.is_ascii_digit()) && value.contains(|char: char| char.is_ascii_alphabetic())
 }

@@ -10,7 +10,7 @@ use super::skip_reason::SkipReason;
 use super::taps::TapOptions;
 use super::{other_files, urls};
 use crate::config::clients::tree::Kind;
-use crate::config::clients::{Document, Entry, RemoteTap, Tap, places};
+use crate::config::clients::{Client, Document, Entry, RemoteTap, Tap, places};
 use crate::config::{Error, Secrets, Target, hide};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -173,6 +173,17 @@ impl Plan {
             }
         }
         let originals = source.originals(&draft.all_edits(), backups);
+        // Claude Desktop starts only commands, so a URL goes back into its file only if one was there before.
+        draft.edits.retain(|(change, edit)| {
+            let Change { entry, outcome, .. } = &mut draft.changes[*change];
+            let is_bridge = entry.tap.as_ref().is_some_and(|tap| tap.remote.is_some());
+            let was_wrapped = originals.iter().any(|(index, _)| *index == edit.index);
+            let needs_tap = is_bridge && entry.client == Client::ClaudeDesktop && !was_wrapped;
+            if needs_tap {
+                *outcome = SkipReason::NeedsBridge.into();
+            }
+            !needs_tap
+        });
         draft.finish(source, |edits| source.unwrap(edits, &originals))
     }
 

@@ -51,6 +51,11 @@ pub enum SkipReason {
     RepeatedHeader(String),
     #[error("has a tap that reads {0}, which a remote entry of this client cannot; edit it by hand")]
     InheritedVariable(String),
+    #[error(
+        "reaches a URL through its tap, and its client's file takes only commands; \
+         add the server in the client's own settings, and remove this entry by hand"
+    )]
+    NeedsBridge,
     #[error("is written in a way that cannot be changed and put back exactly; edit it by hand")]
     NotReversible,
 }

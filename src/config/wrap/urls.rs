@@ -5,8 +5,10 @@ use url::Url;
 use crate::config::hide;
 use crate::secrets::redact::HIDDEN;
 
-/// The longest part of a path or a host that is taken for a word, and the longest that may have digits, as `v2` does.
-const MAX_WORD_BYTES: usize = 20;
+/// The longest part of a path or a host that is taken for a name.
+const MAX_NAME_BYTES: usize = 20;
+/// The longest word in a path, and the longest segment that may have digits, as `v2` does.
+const MAX_WORD_BYTES: usize = 12;
 const MAX_VERSION_BYTES: usize = 4;
 
 pub fn is_http(url: &str) -> bool {
@@ -39,11 +41,12 @@ fn path_start(url: &str) -> usize {
 }
 
 fn shown_label(label: &str) -> &str {
-    let is_random = |run: &str| run.len() > MAX_WORD_BYTES && run.contains(|ch: char| ch.is_ascii_digit());
+    let is_random = |run: &str| run.len() > MAX_NAME_BYTES && run.contains(|ch: char| ch.is_ascii_digit());
     if label.split(|ch: char| !ch.is_ascii_alphanumeric()).any(is_random) { HIDDEN } else { label }
 }
 
 fn is_plain(segment: &str) -> bool {
     let is_word = |word: &str| word.len() <= MAX_WORD_BYTES && word.bytes().all(|byte| byte.is_ascii_lowercase());
-    segment.len() <= MAX_VERSION_BYTES || segment.split(['-', '_', '.']).all(is_word)
+    segment.len() <= MAX_VERSION_BYTES
+        || (segment.len() <= MAX_NAME_BYTES && segment.split(['-', '_', '.']).all(is_word))
 }

@@ -98,7 +98,7 @@ impl HttpContext {
         let retryability = match self.status? {
             401 => Retryability::WithCredentials,
             403 if self.lacks_scope || body.contains("insufficient_scope") => Retryability::WithCredentials,
-            405 | 406 | 413 | 415 => Retryability::Never,
+            status if is_refused_before_dispatch(status) => Retryability::Never,
             _ => return None,
         };
         let text = format!("the server refused it with {}", self.status_line());
@@ -191,6 +191,11 @@ pub fn response(
         (Some(result), None) => classify_result(result, context),
         (None, Some(error)) => classify_error(error, http.unwrap_or(&HttpContext::default()), id_match, context),
     }
+}
+
+/// Whether a status refuses a request for its form, which a server does before it runs anything.
+pub fn is_refused_before_dispatch(status: u16) -> bool {
+    matches!(status, 405 | 406 | 413 | 415)
 }
 
 /// What an HTTP error shows about the session that its request was in.

@@ -35,6 +35,8 @@ pub struct Tokens {
     account: Rc<Account>,
     /// The peer as a command line names it.
     argument: String,
+    /// Present for a bridge, whose login command has to say more.
+    bridged: Option<Peer>,
     grant: RefCell<Option<Grant>>,
     /// The store's version at the last read, and when to read the store again regardless.
     read: Cell<Option<(StoreVersion, Option<Timestamp>)>>,
@@ -62,15 +64,15 @@ impl Tokens {
     /// `None` for a peer that can have no login.
     pub fn new(recorder: &Rc<Recorder>, peer: &Peer, address: &Address) -> Option<Tokens> {
         let account = Rc::new(Account::new(&recorder.store.home, peer, address).ok()?);
-        let argument = match (&peer.origin, peer.remote()) {
-            (Origin::CommandLine, Some(remote)) => remote.login_arguments(&peer.name),
-            (Origin::CommandLine, None) => commands::peer(address.redacted.first()?),
+        let argument = match &peer.origin {
+            Origin::CommandLine => commands::peer(address.redacted.first()?),
             _ => commands::peer(&peer.name),
         };
         Some(Tokens {
             recorder: recorder.clone(),
             account,
             argument,
+            bridged: peer.remote().map(|_| peer.clone()),
             grant: RefCell::default(),
             read: Cell::default(),
             tried: Tried::Nothing.into(),
@@ -229,6 +231,7 @@ impl Tokens {
     }
 
     pub fn login_command(&self) -> String {
-        format!("indoubt login {}", self.argument)
+        let bridged = self.bridged.as_ref().and_then(|peer| peer.bridge_login_arguments(&self.recorder.store.home));
+        format!("indoubt login {}", bridged.as_ref().unwrap_or(&self.argument))
     }
 }

@@ -140,6 +140,12 @@ impl HttpTransport {
         target.map(|target| self.url.replace(target)).is_some()
     }
 
+    /// Where the latest response said that the URL has moved to, if that is within the origin that the user named.
+    pub fn offered_redirect(&self) -> Option<Url> {
+        let has_moved = matches!(self.status.get()?, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+        self.offer.borrow().1.clone().filter(|target| has_moved && target.origin() == self.url.borrow().origin())
+    }
+
     pub fn prepare(self: &Rc<HttpTransport>, method: Method, outgoing: Outgoing) -> PreparedRequest {
         let mut headers = self.headers.clone();
         if let Some(session_header) =

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::config::{Address, ConfigLoader, Peer, Target, VariableSelection};
+use crate::config::{Address, ConfigLoader, Peer, Remote, Target, VariableSelection};
 use crate::engine::{Acceptance, Call, Caller, Relation, State};
 use crate::journal::{Event, SameCaller};
 use crate::runtime::error::Error;
@@ -59,6 +59,7 @@ pub fn resolve_peer(
         return if is_own { with_tapped_environment(loader, session, peer, OnDifference::Accept) } else { Ok(peer) };
     }
     if let Some(remote) = record.and_then(|record| record.remote.as_ref()).filter(|remote| remote.is_whole()) {
+        check_bridge_variables(name, remote)?;
         let peer = config.bridged(Some(name), remote)?;
         let address = peer.address()?;
         if against.is_none() {
@@ -103,6 +104,19 @@ pub fn resolve_peer(
         check_caller(session, call, &CallerHasher::new(&loader.home).of_peer(&peer, &peer.address()?))?;
     }
     Ok(peer)
+}
+
+/// Refuses to go on without a variable that a bridge had from its client.
+fn check_bridge_variables(name: &str, remote: &Remote) -> Result<(), Error> {
+    let Some(variable) = remote.unset_variable() else { return Ok(()) };
+    let file = remote.client_file(name, None).map(|file| file.to_string_lossy().into_owned());
+    Err(Error::Refused(format!(
+        "the tap of `{name}` had the variable {variable} from its client, and here that is unset or empty.\n\
+         For a wrapped entry, the value is in the client's file. Set the variable to it, or add `{} {}` to use that \
+         file in place of your own config and its rules.",
+        commands::option("--config", file.as_deref().unwrap_or("FILE")),
+        commands::option("--against", name)
+    )))
 }
 
 /// Refuses a URL that a variable gives now, if the call's bridge had another.

@@ -3,18 +3,17 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use hyper::Method;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
-use hyper::{Method, Response};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use super::client::StdioClient;
-use super::failure::{ErrorResponse, Failure};
+use super::failure::Failure;
 use super::open_request::OpenRequest;
 use super::response::{MessageReader, ResumePoint};
 use super::sender::{OnLogin, Outgoing, Sender};
 use super::session::McpSession;
-use crate::net::server::Body;
 use crate::protocol::jsonrpc::Message;
 use crate::protocol::mcp::{self, SESSION_HEADER};
 use crate::tap::reply;
@@ -44,7 +43,7 @@ impl Exchanger {
         let endpoint = session.and_then(|session| session.endpoint.as_ref());
         let on_login = OnLogin::of(request);
         let outgoing = Outgoing { method: Method::POST, endpoint, headers, request: Some(request), on_login };
-        let response = successful(self.sender.send(outgoing).await?).await?;
+        let response = self.sender.send(outgoing).await?;
         if let Some(session) = session.filter(|_| request.message.method == mcp::INITIALIZE) {
             session.id.replace(response.headers().get(SESSION_HEADER).cloned());
         }
@@ -77,7 +76,7 @@ impl Exchanger {
             headers.insert("last-event-id", last_id.clone());
         }
         let outgoing = Outgoing { method: Method::GET, endpoint: None, headers, request: None, on_login };
-        let response = successful(self.sender.send(outgoing).await?).await?;
+        let response = self.sender.send(outgoing).await?;
         Ok(MessageReader::new(response, from.clone()))
     }
 
@@ -129,14 +128,6 @@ impl Exchanger {
             point = reached;
         }
         Ok(())
-    }
-}
-
-async fn successful(response: Response<Body>) -> Result<Response<Body>, Failure> {
-    if response.status().is_success() {
-        Ok(response)
-    } else {
-        Err(Failure::Status(ErrorResponse::read(response).await))
     }
 }
 

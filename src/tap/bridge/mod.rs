@@ -70,10 +70,12 @@ pub fn serve_bridge(
         let interruption = runtime::wait_for_interrupt();
         let output = PipeWriter::new(blocking(std::io::stdout())?);
         let mut inputs = input::read_in_background(blocking(std::io::stdin())?);
+        let secrets = address.secrets.clone();
         let tap_session = TapSession::open_with_login(&setup, address, Some(&peer));
         let guard = setup.options.is_guard.then(|| Guard::new(&setup, tap_session.clone()));
         let faults = Injector::new(tap_session.as_deref(), &setup.options.faults, Transport::Http);
-        let proxy = InProcessProxy::new(&setup, tap_session.clone(), guard.clone(), faults.clone(), url.clone(), http);
+        let proxy =
+            InProcessProxy::new(&setup, tap_session.clone(), guard.clone(), faults.clone(), url.clone(), secrets, http);
         let proxy = Rc::new(proxy);
 
         let credentials = tap_session.as_ref().and_then(|tap_session| tap_session.credentials.clone());

@@ -215,11 +215,12 @@ impl Relay {
         }
         let Some(failure) = failure.filter(|_| !request.is_cancelled.get()) else { return };
         let ids = if message.is_json_rpc || message.is_request() { request.unanswered() } else { vec![Id::null()] };
+        let cause = self.proxy.mask_own_text(&failure.to_string());
         if !message.is_request() && message.is_json_rpc && !matches!(failure, Failure::Abandoned) {
-            warn(&format!("A notification or a response of the client's may not have arrived: {failure}."));
+            warn(&format!("A notification or a response of the client's may not have arrived: {cause}."));
         }
         for id in ids {
-            let answer = failure.answer(request, &id);
+            let answer = failure.answer(request, &id, &cause);
             self.proxy.record_told(answer.as_bytes());
             self.exchanger.client.write(&answer).await;
         }

@@ -9,7 +9,7 @@ use hyper::header::{HeaderMap, LOCATION, WWW_AUTHENTICATE};
 use hyper::{Method, Response, StatusCode};
 use url::Url;
 
-use super::failure::Failure;
+use super::failure::{ErrorResponse, Failure};
 use super::login::{BrowserLogin, LoginState};
 use super::open_request::{Author, OpenRequest};
 use crate::net::http::Request;
@@ -80,7 +80,17 @@ impl Sender {
         url.join(reference).ok().filter(|target| target.origin() == url.origin())
     }
 
+    /// Any status but a success is a failure.
     pub async fn send(&self, outgoing: Outgoing<'_>) -> Result<Response<Body>, Failure> {
+        let response = self.final_response(outgoing).await?;
+        if response.status().is_success() {
+            Ok(response)
+        } else {
+            Err(Failure::Status(ErrorResponse::read(response, &self.proxy).await))
+        }
+    }
+
+    async fn final_response(&self, outgoing: Outgoing<'_>) -> Result<Response<Body>, Failure> {
         let mut renewals = 0..MAX_RENEWALS;
         let mut redirects = 0..MAX_REDIRECTS;
         let mark_not_run = || {
@@ -108,10 +118,13 @@ impl Sender {
                     None => Err("it refused a new token too".into()),
                 };
                 renewed.map_err(|advice| Failure::Unauthorized { status, advice })?;
-            } else if let Some(target) = self.redirect(&outgoing, &response)
-                && redirects.next().is_some()
-            {
+            } else if let Some(target) = self.redirect(&outgoing, &response) {
                 self.url.replace(target);
+                // A redirect does not prove that its request did not run, so only later writes go to its target.
+                let may_follow = outgoing.request.is_none_or(|request| request.message.is_repeatable());
+                if !may_follow || redirects.next().is_none() {
+                    return Ok(response);
+                }
             } else {
                 if status.is_success() {
                     self.login.note_accepted();
@@ -159,12 +172,11 @@ impl Sender {
         self.proxy.send(Request { method, url, headers, body }).await.map_err(|_| Failure::NoAnswer)
     }
 
-    /// Where to send a request instead. A redirect does not prove that its request did not run.
+    /// Where a response says that the server's URL has moved to, within its origin.
     fn redirect(&self, outgoing: &Outgoing<'_>, response: &Response<Body>) -> Option<Url> {
-        let may_follow = matches!(response.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT)
-            && outgoing.endpoint.is_none()
-            && outgoing.request.is_none_or(|request| request.message.is_repeatable());
-        self.resolve(response.headers().get(LOCATION).filter(|_| may_follow)?.to_str().ok()?)
+        let has_moved = matches!(response.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT)
+            && outgoing.endpoint.is_none();
+        self.resolve(response.headers().get(LOCATION).filter(|_| has_moved)?.to_str().ok()?)
     }
 
     /// Gets other credentials than the refused ones, or says what the user can do.

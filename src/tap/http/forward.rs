@@ -26,6 +26,7 @@ use crate::net::http::{Failure, Request, ResponsePart, ResponseReader};
 use crate::net::server::{BodySender, event, json_response, streamed};
 use crate::net::sse::is_event_stream;
 use crate::runtime::exchange::{ExchangeEnd, request_head};
+use crate::secrets::Secrets;
 use crate::tap::faults::Injection;
 
 pub struct Forwarder {
@@ -92,7 +93,7 @@ impl Forwarder {
         let exchange = self.record_request(&request, caller.clone(), injection.as_deref(), |frame| Event::Send(frame));
         drop(injection);
         if let Err(failure) = authorized {
-            let end = report_failure(responder, failure, &request.url);
+            let end = report_failure(responder, failure, &request.url, &self.origins.secrets);
             return self.recording.log(exchange, |log| log.end(end));
         }
         let (cancel, cancelled) = oneshot::channel();
@@ -142,7 +143,7 @@ impl Forwarder {
         };
         let reply = match sent {
             Ok(reply) => reply,
-            Err(failure) => return report_failure(responder, failure, &url),
+            Err(failure) => return report_failure(responder, failure, &url, &self.origins.secrets),
         };
 
         if let Some(credentials) = credentials {
@@ -235,16 +236,16 @@ impl Forwarder {
 }
 
 /// Returns the end to record. The client gets a 502 if the request did not run, and otherwise a broken connection.
-fn report_failure(responder: Responder, failure: Failure, url: &Url) -> ExchangeEnd {
+fn report_failure(responder: Responder, failure: Failure, url: &Url, secrets: &Secrets) -> ExchangeEnd {
     let end = match failure {
         Failure::Refused(cause) => ExchangeEnd::unreachable(ExchangeEnding::Refused, url, &cause),
         other => ExchangeEnd::of_failure(other, url),
     };
     if let (ExchangeEnding::Unsent | ExchangeEnding::Refused, Some(reason)) = (end.how, &end.reason) {
+        let reason = secrets.mask_credentials(reason);
         let body = serde_json::json!({"error": format!("indoubt: {reason}")});
-        _ = responder.send(
-            TapResponse::Unreachable(reason.clone()).mark(json_response(StatusCode::BAD_GATEWAY, body.to_string())),
-        );
+        _ = responder
+            .send(TapResponse::Unreachable(reason).mark(json_response(StatusCode::BAD_GATEWAY, body.to_string())));
     }
     end
 }

@@ -159,6 +159,12 @@ impl GuardedMcp {
             let purpose = if state == Some(State::Done) { Purpose::Work } else { Purpose::Other };
             self.clients.note_status(&caller, purpose, status.as_u16());
         }
+        // A bridge may get the guard's answer in place of the redirect, and its next write must not meet that again.
+        if let Some(target) =
+            link.as_ref().and_then(|link| link.http()?.offered_redirect()).filter(|_| self.is_bridge())
+        {
+            self.origins.remember_redirect(request.url.clone(), target);
+        }
         let has_met_404 = link.as_ref().is_some_and(|link| !link.is_usable());
         if has_met_404 && let Some(session) = request.headers.get(mcp::SESSION_HEADER) {
             self.suspect_sessions.add(session);
@@ -217,6 +223,10 @@ impl GuardedMcp {
         })
     }
 
+    fn is_bridge(&self) -> bool {
+        self.recording.credentials().is_some()
+    }
+
     fn call_state(&self, pending: &PendingRequest) -> Option<State> {
         Some(self.recording.session.as_ref()?.recorder.session().call(pending.call()?)?.state())
     }
@@ -269,7 +279,7 @@ impl GuardedMcp {
     /// The server's 404 for a ping, if the request's session is suspect and turns out to be over.
     ///
     /// A bare 404 leaves a write in doubt. Without this check, a client that stays in the dead session would put each
-    /// later write in doubt too.
+    /// later write in doubt too. A bridge replaces its session after a 400 as well.
     async fn check_expired_session(&self, request: &Request) -> Option<Response<Body>> {
         let session = request.headers.get(mcp::SESSION_HEADER)?;
         if !self.suspect_sessions.contains(session) {
@@ -285,7 +295,8 @@ impl GuardedMcp {
         let (responder, response) = oneshot::channel();
         spawn_local(self.forwarder.clone().forward(ping, responder, None));
         let response = tokio::time::timeout(PING_TIMEOUT, response).await.ok()?.ok()?;
-        if response.status() == StatusCode::NOT_FOUND {
+        let status = response.status();
+        if status == StatusCode::NOT_FOUND || (status == StatusCode::BAD_REQUEST && self.is_bridge()) {
             return Some(response);
         }
         self.suspect_sessions.remove(session);

@@ -15,6 +15,7 @@ use super::response::end_to_end;
 use crate::journal::Event;
 use crate::net::http::{Client, Request};
 use crate::net::server::Body;
+use crate::secrets::Secrets;
 use crate::tap::faults::Injector;
 use crate::tap::guard::Guard;
 use crate::tap::pending::IdScope;
@@ -33,9 +34,10 @@ impl InProcessProxy {
         guard: Option<Rc<Guard>>,
         injector: Arc<Injector>,
         to: Url,
+        secrets: Secrets,
         client: Client,
     ) -> InProcessProxy {
-        let origins = Rc::new(Origins::new(setup.clone(), to, client));
+        let origins = Rc::new(Origins::new(setup.clone(), to, secrets, client));
         InProcessProxy { proxy: assemble(setup, session, guard.clone(), injector, origins), guard }
     }
 
@@ -60,6 +62,16 @@ impl InProcessProxy {
     /// Records a message for the client that did not come from the server.
     pub fn record_told(&self, message: &[u8]) {
         self.proxy.recording.record_frame(message, |frame| Event::Tell(frame));
+    }
+
+    /// A text of the tap's own, without the credentials that the tap was given.
+    pub fn mask_own_text(&self, text: &str) -> String {
+        self.proxy.origins.secrets.mask_credentials(text)
+    }
+
+    /// A server's text without any secret. Only a recording knows every token, so a tap that has none quotes nothing.
+    pub fn mask_servers_text(&self, text: &str) -> Option<String> {
+        Some(self.proxy.recording.session.as_ref()?.recorder.mask(text.as_bytes()))
     }
 
     /// Whether the HTTP+SSE stream that named this endpoint is still open.

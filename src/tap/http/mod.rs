@@ -51,7 +51,7 @@ use super::session::TapSession;
 use super::setup::{Options, Setup};
 use super::warnings::warn;
 use crate::config::peer::hosts;
-use crate::config::{ConfigLoader, Endpoint, Target};
+use crate::config::{ConfigLoader, Endpoint, UrlSource};
 use crate::journal::{Close, Event};
 use crate::net::http::Client;
 use crate::net::origin_check::Allowlist;
@@ -83,28 +83,29 @@ pub fn serve_http(
     loader: ConfigLoader,
     options: Options,
     listen: &str,
-    to: String,
+    to: &UrlSource,
     allowed: Allowlist,
 ) -> Result<(), StartError> {
     let listen = hosts::parse_listen_address(listen)?;
     super::faults::check(&options.faults, Transport::Http)?;
-    let setup = Rc::new(Setup::new(loader, options, Target::url(to))?);
+    let setup = Rc::new(Setup::listening(loader, options, to)?);
     let address = setup.peer.borrow().address()?;
     let Endpoint::Http { url: to, .. } = address.endpoint.clone() else { unreachable!("the target is a URL") };
     let client = Client::new(&to, &address.access.network).map_err(|error| StartError::Network(error.into()))?;
     runtime::run(async {
         let interruption = runtime::wait_for_interrupt();
         let (listener, bound) = server::bind(listen).await.map_err(|error| StartError::Network(error.into()))?;
+        let secrets = address.secrets.clone();
         let tap_session = TapSession::open(&setup, address);
         let guard = setup.options.is_guard.then(|| Guard::new(&setup, tap_session.clone()));
         let faults = Injector::new(tap_session.as_deref(), &setup.options.faults, Transport::Http);
         // A path may hold a credential, and the proxy adds it to a request for `/`.
-        let path = if redact::url(&to).contains(to.path()) { to.path() } else { "/" };
+        let path = if secrets.mask_credentials(&redact::url(&to)).contains(to.path()) { to.path() } else { "/" };
         _ = writeln!(std::io::stderr(), "listening on http://{bound}{path}");
         if !bound.ip().is_loopback() {
             warn("This address is not loopback, so anyone who can reach it can reach the server through it.");
         }
-        let origins = Rc::new(Origins::new(setup.clone(), to, client));
+        let origins = Rc::new(Origins::new(setup.clone(), to, secrets, client));
         let login = LoginProxy::new(origins.clone(), &setup.loader.home);
         let proxy = assemble(&setup, tap_session.clone(), guard.clone(), faults.clone(), origins);
         let handler = Rc::new(Listener { bound: bound.ip(), allowed, login, proxy });

@@ -12,6 +12,7 @@ use crate::net::http::{Client, Request};
 use crate::protocol::jsonrpc::Message;
 use crate::protocol::mcp::Id;
 use crate::runtime::{is_same_origin, may_carry_credential};
+use crate::secrets::Secrets;
 use crate::tap::reply;
 use crate::tap::setup::Setup;
 use crate::tap::warnings::warn;
@@ -25,14 +26,16 @@ pub struct Origins {
     /// The URL that the tap was given, and the HTTP client for its origin.
     pub to: Url,
     pub client: Client,
+    /// The credentials that the tap was given with that URL. Its client must not learn them from an error.
+    pub secrets: Secrets,
     card_origins: RefCell<Vec<(Url, Client)>>,
     /// The latest redirect of an MCP request. The client follows it, and a guard's own requests must not meet it.
     redirect: RefCell<Option<(Url, Url)>>,
 }
 
 impl Origins {
-    pub fn new(setup: Rc<Setup>, to: Url, client: Client) -> Origins {
-        Origins { setup, to, client, card_origins: RefCell::default(), redirect: RefCell::default() }
+    pub fn new(setup: Rc<Setup>, to: Url, secrets: Secrets, client: Client) -> Origins {
+        Origins { setup, to, client, secrets, card_origins: RefCell::default(), redirect: RefCell::default() }
     }
 
     /// Where a request for a path on the tap goes.

@@ -93,7 +93,12 @@ fn every_clients_remote_entry_is_guarded_and_restored() {
 
         fs::write(&path, wrapped).unwrap();
         fs::remove_dir_all(home.path()).unwrap();
-        home.run(&format!("unwrap {client}")).exits(0);
+        let run = home.run(&format!("unwrap {client}"));
+        if client == "claude-desktop" {
+            assert_eq!(run.column("action"), ["skipped"]);
+            continue;
+        }
+        run.exits(0);
         assert!(shop(&read(&path)).get("command").is_none());
         home.run(&format!("--config '{}' call shop charge", path.display())).ends("done 1");
         assert_eq!(server.got("charge")[2].headers["x-key"], "Sekret-0002");
@@ -233,4 +238,30 @@ fn claude_codes_plugins_and_a_file_above_the_repository_are_found() {
     home.plain("wrap claude-code --guard --no-hooks").exits(1).says("`plugin:flat:a` is unguarded");
     home.plain("wrap claude-code --guard").exits(0).says("a tap guards `above`; the hook guards `plugin:flat:a`");
     assert!(read(&above).contains("--guard") && !read(&flat).contains("tap"));
+}
+
+#[test]
+fn the_commands_that_a_wrapped_tap_advises_work_without_its_clients_variables() {
+    let (mut home, _) = user();
+    let server = Issuer::new().shop(Generation::Legacy, "read");
+    let url = format!("{}?team=blue", server.target());
+    let path = write(&home.cwd(), ".mcp.json", json!({"mcpServers": {"shop": {"type": "http", "url": url}}}));
+    home.run("wrap .mcp.json --guard --no-hooks").exits(0);
+    let options = shlex::try_join(command(&shop(&read(&path)))[2..].iter().map(String::as_str)).unwrap();
+    home.export("INDOUBT_URL", &url);
+    let agent = Client::on_stdio(&home, Generation::Legacy, &options);
+    let refusal = agent.answer(agent.ask("initialize", json!({})));
+    let advised = |text: &str, start: &str| text.split_once(start).unwrap().1.split('`').next().unwrap().to_owned();
+
+    home.export("INDOUBT_URL", "");
+    let arguments = advised(refusal["error"]["message"].as_str().unwrap(), "`indoubt login ");
+    assert!(arguments.ends_with(&format!("--home {}", home.path().display())), "{arguments}");
+    crate::tap::bridge_login::log_in(&home, &arguments);
+    agent.call("charge", "A");
+    agent.close();
+
+    let verify = format!("verify {} --with lookup", home.await_call("charge"));
+    let refused = home.plain(&verify).exits(2).says("INDOUBT_URL").says("the client's file");
+    home.plain(&format!("{verify} {}", advised(&refused.stderr, "or add `")));
+    assert!(!server.got("lookup").is_empty());
 }

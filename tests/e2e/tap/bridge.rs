@@ -258,6 +258,107 @@ fn an_expired_session_is_replaced_and_a_write_is_sent_again_only_if_it_was_refus
 }
 
 #[test]
+fn a_bare_400_replaces_the_session_and_its_write_is_not_sent_again() {
+    let rules = [String::new(), verify_rule(), format!("[peers.shop.tools.charge]\n{VERIFY}")];
+    for (rules, options) in rules.iter().flat_map(|rules| TAPS.map(|tap| (rules, tap))) {
+        let server = Server::scripted(Transport::Http, Generation::Legacy, |turn| {
+            if turn.has_seen("charge") && session_of(turn) == "session-1" {
+                turn.respond(400, "text/plain", "Bad Request: No valid session ID provided");
+            } else {
+                turn.handle_normally();
+            }
+        });
+        let home = Home::ruled(rules);
+        let client = greeted(&home, &server, options);
+        client.call("charge", "A");
+        assert_eq!(guard_outcome(&client.call("charge", "B")), "passed", "{rules} {options}");
+        assert_eq!(server.charges(), (2, 1), "{rules} {options}");
+    }
+}
+
+#[test]
+fn a_redirected_write_is_not_sent_again_and_the_next_goes_to_its_target() {
+    for (rules, options) in [String::new(), verify_rule()].iter().flat_map(|rules| TAPS.map(|tap| (rules, tap))) {
+        let server = Server::scripted(Transport::Http, Generation::Legacy, |turn| {
+            if turn.has_seen("charge") && !turn.request_line.contains("/mcp/") {
+                turn.head(307, &["location: /mcp/"]).hang_up();
+            } else {
+                turn.handle_normally();
+            }
+        });
+        let home = Home::ruled(rules);
+        let client = greeted(&home, &server, options);
+        client.call("charge", "A");
+        assert_eq!(guard_outcome(&client.call("charge", "B")), "passed", "{rules} {options}");
+        assert_eq!(server.charges(), (2, 1), "{rules} {options}");
+    }
+}
+
+#[test]
+fn a_redirect_to_another_origin_moves_no_later_write() {
+    for options in TAPS {
+        let other = Server::standard(Transport::Http);
+        let location = format!("location: {}", other.target());
+        let server = Server::on(Transport::Http, "charge", move |turn| turn.head(307, &[&location]).hang_up());
+        let home = Home::empty();
+        let client = greeted(&home, &server, options);
+        for order in ["A", "B"] {
+            client.call("charge", order);
+        }
+        assert_eq!((server.charges(), other.arrivals().len()), ((2, 0), 0));
+    }
+}
+
+#[test]
+fn an_http_error_tells_the_client_what_the_server_said_without_a_credential() {
+    for options in TAPS {
+        let server = Server::on(Transport::Http, "charge", |turn| match turn.nth {
+            1 => turn.respond(413, "text/html", "<p>Too large"),
+            2 => turn.respond(400, "text/plain", format!("no team for {}", turn.headers["authorization"])),
+            _ => turn.head(429, &["retry-after: 3600"]).hang_up(),
+        });
+        let mut home = Home::empty();
+        home.export("TOKEN", "made-up-s3cr3t");
+        let client = greeted(&home, &server, &format!("{options} --bearer-env TOKEN"));
+        let texts = ["A", "B", "C"].map(|order| error_text(&client.call("charge", order)).to_owned());
+        assert!(texts[0].contains("did not run") && !texts[0].contains("<p>"), "{texts:?}");
+        assert!(texts[1].contains("no team for") && !texts[1].contains("s3cr3t"), "{texts:?}");
+        assert!(texts[2].contains("Retry-After: 3600"), "{texts:?}");
+        assert_eq!(home.verdicts("")[0], "not_run 0");
+    }
+}
+
+#[test]
+fn no_part_of_a_url_in_a_variable_that_may_be_a_credential_is_shown_or_recorded() {
+    let server = Server::on(Transport::Http, "charge", |turn| turn.send(turn.text(&turn.request_line)));
+    for secret in ["3f2b8c1e-9a4d-4e7b-b6c2-1d5e8f0a7c39", "Ab12Cd34Ef5", "kqzjwpxmvbtrhgdn", "kqzjwpXMVBTR"] {
+        let mut home = Home::empty();
+        home.export("URL", &format!("{}/{secret}?k={secret}", server.target()));
+        let client = Client::on_stdio(&home, Generation::Legacy, "--to-env URL");
+        client.greet();
+        assert!(client.call("charge", "A").to_string().contains(secret));
+        client.close();
+
+        let listener = home.spawn("tap --to-env URL --listen 0");
+        let said = eventually("the port", || {
+            String::from_utf8(listener.so_far()[1].clone()).ok().filter(|text| text.contains('\n'))
+        });
+        listener.signal(nix::sys::signal::Signal::SIGTERM);
+        listener.wait();
+        assert!(said.contains("listening on") && !said.contains(secret), "{said}");
+
+        let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        home.export("URL", &format!("http://{closed}/{secret}/mcp"));
+        for options in TAPS {
+            let client = Client::on_stdio(&home, Generation::Modern, &format!("{options} --to-env URL"));
+            let answer = client.call("charge", "B").to_string();
+            assert!(answer.contains("cannot reach") && !answer.contains(secret), "{answer}");
+        }
+        assert!(!home.recorded().contains(secret));
+    }
+}
+
+#[test]
 fn a_write_that_is_lost_with_its_session_is_verified_in_a_new_one() {
     let server = Server::scripted(Transport::Http, Generation::Legacy, |turn| match turn.name() {
         "charge" => turn.commit().hang_up(),

@@ -81,7 +81,10 @@ fn a_configured_peers_login_and_oauth_settings_are_the_taps() {
     );
     add_browser(&mut home);
     let client = Client::bridged(&home, &server, "");
-    assert_eq!(advised(&client.answer(client.ask("initialize", json!({})))), "shop");
+    assert_eq!(
+        advised(&client.answer(client.ask("initialize", json!({})))),
+        format!("shop --home {}", home.path().display())
+    );
     log_in(&home, "shop");
     client.greet();
     assert_eq!((guard_outcome(&client.call("charge", "A")), issuer.state().registrations), ("passed".into(), 0));

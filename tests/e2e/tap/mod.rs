@@ -4,7 +4,7 @@ pub mod a2a_guard;
 pub mod a2a_plain;
 pub mod approvals;
 mod bridge;
-mod bridge_login;
+pub mod bridge_login;
 pub mod callers;
 mod client_login;
 pub mod clients;

@@ -22,7 +22,7 @@ pub const USUAL: [(&str, &str); 19] = [
         "{\"mcpServers\": {\"a\": {\n\t\"headers\" : { // who\n\t\t\"Authorization\": \"Bearer Sekret\", /* old */\n\t\t\
          \"X-A\": \"\",\n\t\t\"X_A\": \"2\",\n\t},\n\t\"type\": \"http\",\n\t\"url\": \"https://h/mcp?k=Sekret\" // why\n}}}",
     ),
-    ("claude_desktop_config.json", r#"{"mcpServers": {"a": {"url": "https://me:Sekret@h/mcp"}}}"#),
+    (".cursor/mcp.json", r#"{"mcpServers": {"a": {"url": "https://me:Sekret@h/mcp"}}}"#),
     (".cursor/mcp.json", r#"{"mcpServers": {"a": {"url": "https://h/s/Sekret-01/mcp", "env": {"B": "1"}}}}"#),
     (".vscode/mcp.json", r#"{"servers": {"a": {"type": "http", "url": "https://h", "headers": {"A": "${input:k}"}}}}"#),
     ("windsurf/mcp_config.json", r#"{"mcpServers": {"a": {"serverUrl": "https://h/mcp", "disabledTools": ["x"]}}}"#),
@@ -208,6 +208,18 @@ fn a_tap_that_was_written_by_hand_unwraps_into_its_clients_syntax() {
 }
 
 #[test]
+fn claude_desktop_gets_a_url_back_only_if_it_had_one() {
+    let path = "claude_desktop_config.json";
+    let by_hand = r#"{"mcpServers": {"a": {"command": "indoubt", "args": ["tap", "--to", "https://h/mcp"]}}}"#;
+    assert_eq!(unwrap_at(path, by_hand, &[]), by_hand);
+    let guarded = plan_at(path, by_hand, &["--guard"]).new;
+    assert_eq!(unwrap_at(path, &guarded, &[by_hand]), guarded);
+
+    let original = r#"{"mcpServers": {"a": {"url": "https://h/mcp"}}}"#;
+    assert_eq!(unwrap_at(path, &plan_at(path, original, &[]).new, &[original]), original);
+}
+
+#[test]
 fn an_entry_that_a_tap_cannot_stand_in_for_is_left_alone() {
     let file =
         |fields: &str| format!(r#"{{"mcpServers": {{"a": {{"type": "http", "url": "https://h/mcp", {fields}}}}}}}"#);
@@ -247,6 +259,8 @@ fn only_a_url_of_plain_words_is_public() {
         "https://h/mcp/123e4567-e89b-12d3-a456-426614174000/sse",
         "https://h/s/Ab3xK9/mcp",
         "https://h/abcdefghijklmnopqrstuvwxyz",
+        "https://h/s/kqzjwpxmvbtrhgdn/mcp",
+        "https://h/s/kqzjwp-xmvbtr-hgdnkq-zjwpxm/mcp",
         "https://k1k2k3k4k5k6k7k8k9k0k1.shop.example/mcp",
         "https://me@h",
         "https://h?a",

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::net::oauth::DiscoveryError;
 use crate::net::server::{Body, json_response};
+use crate::secrets::Secrets;
 use crate::tap::warnings::warn;
 
 /// No text quotes a code, a token or a secret.
@@ -24,7 +25,7 @@ pub enum LoginError {
 
 impl LoginError {
     /// An OAuth error response. Clients seldom show one, so the user is told too.
-    pub fn into_response(self) -> Response<Body> {
+    pub fn into_response(self, secrets: &Secrets) -> Response<Body> {
         let (status, code) = match self {
             LoginError::Discovery(DiscoveryError::NoResourceMetadata) => (StatusCode::NOT_FOUND, "invalid_request"),
             LoginError::Discovery(_) => (StatusCode::BAD_GATEWAY, "server_error"),
@@ -33,10 +34,12 @@ impl LoginError {
                 (StatusCode::BAD_REQUEST, "invalid_request")
             }
         };
+        // A metadata URL repeats the path of the server's URL.
+        let cause = secrets.mask_credentials(&self.to_string());
         // Many clients look for metadata whether or not the server needs a login.
         if status != StatusCode::NOT_FOUND {
-            warn(&format!("The client's login failed: {self}."));
+            warn(&format!("The client's login failed: {cause}."));
         }
-        json_response(status, json!({"error": code, "error_description": format!("indoubt: {self}")}).to_string())
+        json_response(status, json!({"error": code, "error_description": format!("indoubt: {cause}")}).to_string())
     }
 }

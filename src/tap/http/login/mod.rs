@@ -61,7 +61,8 @@ impl LoginProxy {
         let mut response = if request.method == Method::OPTIONS {
             json_response(StatusCode::NO_CONTENT, String::new())
         } else {
-            self.serve(route, &TapUrls::new(host), request, body).await.unwrap_or_else(LoginError::into_response)
+            let served = self.serve(route, &TapUrls::new(host), request, body).await;
+            served.unwrap_or_else(|error| error.into_response(&self.origins.secrets))
         };
         // The listener has checked the origin of a client that runs in a browser.
         if let Some(origin) = request.headers.get(header::ORIGIN) {
