@@ -91,7 +91,7 @@ pub async fn tools(context: &Context, name: &str, command: &[String]) -> Result<
         let repeats = if is_write && rules.rules.repeats == Repeats::Confirm { ", repeats confirm" } else { "" };
         // A pack's rules are too many for a column.
         let details = match pack.filter(|_| is_write) {
-            Some(pack) => format!(", pack {pack}{}", if rules.verify.is_some() { ", verified" } else { "" }),
+            Some(pack) => format!(", pack {pack}{}", if rules.verify.is_some() { " with a lookup" } else { "" }),
             None => format!("{identity}{repeats}"),
         };
         rows.push([
