@@ -32,6 +32,7 @@ fn rule_at(result: &LookupResult, place: usize) -> Result<NewRule, NoRule> {
     let verify = derive(&result.call, &result.tool, &result.arguments, &result.places.location(place))?.verify;
     let rule = NewRule { peer: "shop".into(), reach: PeerReach::Name, tool: "write".into(), verify };
     try_rule(&rule, result, place)?;
+    assert_eq!(rule.text().lines().count(), 2, "{}", rule.text());
     Ok(rule)
 }
 

@@ -56,7 +56,7 @@ pub fn derive(call: &CallArguments, tool: &str, arguments: &Value, location: &Lo
     }
     match matcher {
         Matcher::Found(path) => verify.insert("found", path.into()),
-        Matcher::Contains(text) => verify.insert("contains", text.into()),
+        Matcher::Contains(text) => verify.insert("contains", on_one_line(&text)),
     };
     // The rule compares exactly, so it misses a value that the server has trimmed or rewritten. If that proved absence,
     // the write would be sent again.
@@ -85,6 +85,12 @@ impl<'a> Deriver<'a> {
     fn used_paths(&self) -> BTreeSet<String> {
         self.used.iter().map(|argument| argument.path.clone()).collect()
     }
+}
+
+/// A TOML string with its line breaks escaped, so that a file's own line ends cannot change it.
+fn on_one_line(text: &str) -> toml_edit::Value {
+    let escaped = text.contains('\n').then(|| Value::from(text).to_string().replace('\x7f', "\\u007F"));
+    escaped.and_then(|escaped| escaped.parse().ok()).unwrap_or_else(|| text.into())
 }
 
 /// Whether a recording would mask some of a member. One that withholds its content has masked nothing.
