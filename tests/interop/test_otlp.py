@@ -25,7 +25,8 @@ class Otlp(Rig):
     def test_a_call_is_streamed_under_the_mcp_conventions(self) -> None:
         self.use_stdio([*npm_server("server-filesystem"), str(self.data)])
         call = self.call("write_file", f"path={self.data}/a", "content=Grüße", "--otlp-endpoint", self.url)
-        [span] = self.spans()
+        # The other span is the baseline of the rule pack.
+        [span] = [span for span in self.spans() if "read_text_file" not in span["name"]]
         self.assertEqual((span["name"], span["kind"]), ("tools/call write_file", "SPAN_KIND_CLIENT"))
         self.assertLess(int(span["startTimeUnixNano"]), int(span["endTimeUnixNano"]))
         told = attributes(span)
