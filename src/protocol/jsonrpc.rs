@@ -80,6 +80,13 @@ impl<'a> Message<'a> {
     }
 }
 
+/// Reads the message at this place in a frame.
+pub fn with_message<T>(frame: &Frame<'_>, batch_index: u16, read: impl FnOnce(&Message<'_>) -> Option<T>) -> Option<T> {
+    let texts = texts_of(frame).0;
+    let message = texts.iter().flat_map(|text| Message::parse(text)).nth(batch_index.into())?;
+    read(&message)
+}
+
 /// The texts in a frame that should each be a message, and whether its encoding was broken.
 pub fn texts_of<'a>(frame: &'a Frame<'_>) -> (Vec<Cow<'a, str>>, bool) {
     let (text, is_lossy) = frame.payload().lossy();

@@ -115,8 +115,7 @@ impl Call {
 
     /// Whether a lookup that found nothing at this time would show that some attempt did not run.
     pub fn would_absence_count(&self, time: Time) -> bool {
-        let has_settled = |attempt: &Attempt| !attempt.succeeded() && attempt.has_settled_by(time, self.rules.settle);
-        self.rules.verify.as_ref().is_none_or(|spec| !spec.proves_only_ran) && self.possibly_run().any(has_settled)
+        self.possibly_run().any(|attempt| !attempt.succeeded() && attempt.has_settled_by(time, self.rules.settle))
     }
 
     /// The attempts that ran, or may have.

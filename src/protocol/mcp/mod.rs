@@ -33,7 +33,7 @@ pub use cancellation::{CROSSING_TIME, CancelHabits, CancelReason};
 pub use catalog::{Catalog, Tool};
 pub use client::{ClientChannel, ClientInfo};
 pub use decoder::{Decoder, Signal, TaskEvent, Update};
-pub use outcome::{SessionFate, is_refused_before_dispatch, session_fate, task_outcome};
+pub use outcome::{HEADER_MISMATCH, SessionFate, is_refused_before_dispatch, session_fate, task_outcome};
 pub use parse_request::{ParsedRequest, trace};
 pub use parse_response::ToolResult;
 pub use pending::{Id, IdType, RequestKey};

@@ -52,6 +52,9 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    /// A stale token may be refreshed, and the new one refused too, before a login gives one that works.
+    pub const MAX_RENEWALS: usize = 2;
+
     /// No file is read and no server is contacted yet.
     pub fn new(recorder: &Rc<Recorder>, peer: &Peer, address: &Address) -> Rc<Credentials> {
         let source = match CloudCredential::new(recorder, &address.access.cloud) {

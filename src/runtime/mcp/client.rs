@@ -18,6 +18,7 @@ use crate::journal::{self, Event, LinkId, Note};
 use crate::protocol::jsonrpc::parse_or_null;
 use crate::protocol::mcp::request::Request;
 use crate::protocol::mcp::{self, Catalog, ProtocolGeneration, Tool};
+use crate::runtime::auth::credentials::Credentials;
 use crate::runtime::driver::CallSpec;
 use crate::runtime::error::{CauseResult, Error};
 use crate::runtime::exchange::Effect;
@@ -29,8 +30,6 @@ const MIN_SETUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to collect announcements of changed tools before listing the tools again.
 const WATCH_PAUSE: Duration = Duration::from_millis(250);
 const REWATCH_PAUSE: Duration = Duration::from_secs(5);
-/// A stale token may be refreshed, and the new one refused too, before a login gives one that works.
-const MAX_RENEWALS: usize = 2;
 
 struct CachedCatalog {
     catalog: Rc<Catalog>,
@@ -107,7 +106,7 @@ impl McpClient {
 
     /// A handshake changes nothing, so a refused handshake is repeated with each new token.
     async fn open(self, time_limit: Duration) -> Result<CauseResult<Rc<Link>>, journal::Error> {
-        let mut renewals = 0..MAX_RENEWALS;
+        let mut renewals = 0..Credentials::MAX_RENEWALS;
         loop {
             match self.connect_once(time_limit).await? {
                 Err(cause) if cause.retryability == Retryability::WithCredentials && renewals.next().is_some() => {

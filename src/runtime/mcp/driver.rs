@@ -20,7 +20,7 @@ use crate::runtime::arguments;
 use crate::runtime::driver::{CallDriver, CallSpec, PendingRun, ProtocolDriver, spawn_run};
 use crate::runtime::exchange::Effect;
 use crate::runtime::peer::connection::Connection;
-use crate::session::latest_catalog;
+use crate::session::recorded_tools;
 use crate::util::json::Object;
 use crate::util::text::nearest;
 
@@ -271,8 +271,7 @@ impl McpDriver {
         let session = self.driver.recorder.session();
         let name = &self.driver.call().target.name;
         let given = || self.catalog.clone().filter(|catalog| catalog.find(name).is_some());
-        let recorded =
-            || Some(Rc::new(latest_catalog(&session, session.state.peer(connection.address.identity)?).ok()??.0));
+        let recorded = || recorded_tools(&session, connection.address.identity).ok()?.map(Rc::new);
         let catalog = self.client.known_tools().or_else(given).or_else(recorded)?;
         param_headers::headers(catalog.find(name)?.schema(), arguments).ok()
     }

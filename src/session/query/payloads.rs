@@ -7,8 +7,8 @@ use super::own_tool::OwnTool;
 use super::protocol;
 use crate::config::rules::compensate::CallTemplate;
 use crate::engine::{Call, CallIndex, Digest, MessageRef, RecordRef, Task};
-use crate::journal::{self, Event, Frame, Record, Shape};
-use crate::protocol::jsonrpc::{Message, texts_of};
+use crate::journal::{self, Event, Record, Shape};
+use crate::protocol::jsonrpc::{texts_of, with_message};
 use crate::protocol::mcp::key::KeyPath;
 use crate::protocol::mcp::observed;
 use crate::protocol::wire_message::WireMessage;
@@ -162,15 +162,4 @@ pub(super) fn arguments_in(event: Event<'_>, call: &Call) -> Option<(String, Key
         }
         _ => None,
     }
-}
-
-/// Reads the JSON-RPC message at an index in a frame, which may hold a batch.
-pub(super) fn with_message<T>(
-    frame: &Frame<'_>,
-    batch_index: u16,
-    read: impl FnOnce(&Message<'_>) -> Option<T>,
-) -> Option<T> {
-    let texts = texts_of(frame).0;
-    let message = texts.iter().flat_map(|text| Message::parse(text)).nth(batch_index.into())?;
-    read(&message)
 }

@@ -2,10 +2,10 @@
 
 use serde_json::value::RawValue;
 
-use super::payloads::with_message;
 use crate::engine::{Call, Question, QuestionChannel};
 use crate::journal::{self, Event, LinkId};
 use crate::protocol::jsonrpc::Message;
+use crate::protocol::jsonrpc::with_message;
 use crate::protocol::mcp::elicitation::{InputRequest, InputRequests};
 use crate::protocol::mcp::observed;
 use crate::session::Session;

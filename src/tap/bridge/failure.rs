@@ -11,14 +11,13 @@ use super::open_request::OpenRequest;
 use super::response::{MessageReader, ResumePoint};
 use crate::net::server::Body;
 use crate::protocol::jsonrpc::{self, Message, status_line};
-use crate::protocol::mcp::{self, Id, SessionFate};
+use crate::protocol::mcp::{self, HEADER_MISMATCH, Id, SessionFate};
 use crate::tap::http::{InProcessProxy, TapResponse};
 use crate::tap::reply;
 use crate::util::text::excerpt;
 
 /// The SDKs take -32000 for a closed connection, so the bridge's own errors have this code.
 const INTERNAL_ERROR: i64 = -32603;
-const HEADER_MISMATCH: i64 = -32020;
 /// The status has said what matters, so an error page is not waited for any longer.
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A longer body is a page, and not a reason.

@@ -18,8 +18,6 @@ use crate::protocol::mcp;
 use crate::runtime::Credentials;
 use crate::tap::http::{InProcessProxy, TapResponse};
 
-/// A stale token may be refreshed, and the new one refused too, before a login gives one that works.
-const MAX_RENEWALS: usize = 2;
 const MAX_REDIRECTS: usize = 3;
 
 /// What a request does if only a login in the browser would let it through.
@@ -91,7 +89,7 @@ impl Sender {
     }
 
     async fn final_response(&self, outgoing: Outgoing<'_>) -> Result<Response<Body>, Failure> {
-        let mut renewals = 0..MAX_RENEWALS;
+        let mut renewals = 0..Credentials::MAX_RENEWALS;
         let mut redirects = 0..MAX_REDIRECTS;
         let mark_not_run = || {
             if let Some(request) = outgoing.request {

@@ -6,11 +6,12 @@ use crate::engine::retry::Shape;
 use crate::engine::{Call, CallIndex, CallKind, RecordRef, Time};
 use crate::import::agents::ToolAction;
 use crate::journal::{Event, Frame, Record};
+use crate::protocol::jsonrpc::with_message;
 use crate::protocol::mcp::key;
 use crate::secrets::mask::Reveal;
 use crate::session::Session;
 use crate::session::query::own_tool::OwnTool;
-use crate::session::query::payloads::{arguments_in, with_message};
+use crate::session::query::payloads::arguments_in;
 use crate::session::query::prior_call::is_hidden;
 use crate::util::json::parse_bounded;
 

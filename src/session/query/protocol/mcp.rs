@@ -3,9 +3,9 @@
 use super::{CallProtocol, PayloadReader};
 use crate::engine::{Call, MessageRef, State};
 use crate::journal::{self, Frame};
+use crate::protocol::jsonrpc::with_message;
 use crate::protocol::mcp::{self, Catalog};
 use crate::session::query::catalog::CatalogSearch;
-use crate::session::query::payloads::with_message;
 use crate::session::{Answer, PeerProtocol, Session};
 use crate::util::json::{ParseError, parse_bounded};
 

@@ -3,7 +3,7 @@
 use crate::config::packs;
 use crate::engine::{Call, CallKind, Outcome};
 use crate::journal::Event;
-use crate::protocol::jsonrpc::{Message, texts_of};
+use crate::protocol::jsonrpc::with_message;
 use crate::protocol::mcp::{error_patterns, task};
 use crate::session::state::peers::{PeerProtocol, Peers};
 
@@ -28,12 +28,10 @@ pub(super) fn correct(
     };
     let recognise = |result: &str| error_patterns::recognise(patterns, pack, result);
     let corrected = match record {
-        Event::Recv(frame) if !patterns.is_empty() => {
-            let texts = texts_of(frame).0;
-            let message = texts.iter().flat_map(|text| Message::parse(text)).nth(batch_index.into())?;
+        Event::Recv(frame) if !patterns.is_empty() => with_message(frame, batch_index, |message| {
             let result = message.result?.get();
             recognise(task::embedded(result).unwrap_or(Ok(result)).ok()?)
-        }
+        }),
         Event::Outcome(observed) => recognise(observed.result?.get()),
         _ => None,
     };
