@@ -108,10 +108,16 @@ class Guarded:
         shown, count = self.mail("lost")
         self.assertEqual(count, 1, shown)
         self.assertIn("is in doubt", shown)
-        # Where the hook asked the agent's user, only the next hook learns that the answer was no.
-        self.mail("bob")
 
-        [call] = self.sandbox.indoubt("calls", "--agents", "--filter", "lost -peer:shop")
+        def doubt_after_another_hook() -> Json:
+            self.mail("bob")
+            [call] = self.sandbox.indoubt("calls", "--agents", "--filter", "lost -peer:shop")
+            return call
+
+        # Where the hook asked the agent's user, a later hook learns from the agent's file that the answer was no.
+        # Claude Code writes that file after a delay, so the next hook can be too early.
+        eventually(lambda: doubt_after_another_hook()["runs"]["max"] == 1)
+        call = doubt_after_another_hook()
         self.assertEqual((call["state"], call["runs"]), ("in_doubt", {"min": 0, "max": 1}), call)
         [session] = self.sandbox.indoubt("sessions", "--agents")
         self.assertIn(coding_agents.PROMPT, session["prompt"])
