@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::pin::pin;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -17,6 +18,8 @@ use crate::util::text::{sanitize_lines, truncate};
 
 /// How much of a call's arguments or result a question shows.
 const MAX_SHOWN: usize = 2_000;
+/// Each look for a decision goes over every call in progress, so a large group must not get one for each record.
+const SCAN_INTERVAL: Duration = Duration::from_millis(10);
 
 /// One decision that waits for the operator. A call can need several in turn.
 #[derive(Clone, PartialEq)]
@@ -93,6 +96,7 @@ async fn prompt_loop(context: &Context) {
         waiting.retain(|(pending, _)| !announced.contains(pending));
         let Some((pending, description)) = waiting.into_iter().next() else {
             context.runtime.changed().await;
+            tokio::time::sleep(SCAN_INTERVAL).await;
             continue;
         };
         _ = context.out.flush();

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::fmt::Display;
 use std::fs::File;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -25,21 +26,21 @@ pub fn read_text(path: &Path) -> Result<String, Error> {
     })
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Document<'a> {
     path: &'a Path,
-    text: &'a str,
+    /// The offset of each line break. A playbook asks for the place of every step.
+    line_ends: Rc<[usize]>,
 }
 
 impl Document<'_> {
     /// The line itself is not quoted, because it may hold a credential.
-    fn error(self, offset: usize, problem: impl Display) -> Error {
+    fn error(&self, offset: usize, problem: impl Display) -> Error {
         Error::at(self.place(offset), problem)
     }
 
-    fn place(self, offset: usize) -> Place {
-        let before = &self.text.as_bytes()[..offset.min(self.text.len())];
-        Place { file: self.path.to_owned(), line: Some(1 + memchr::memchr_iter(b'\n', before).count()) }
+    fn place(&self, offset: usize) -> Place {
+        Place { file: self.path.to_owned(), line: Some(1 + self.line_ends.partition_point(|end| *end < offset)) }
     }
 }
 
@@ -53,7 +54,7 @@ pub struct Section<'a> {
 
 impl<'a> Section<'a> {
     pub fn parse(path: &'a Path, text: &'a str) -> Result<Section<'a>, Error> {
-        let document = Document { path, text };
+        let document = Document { path, line_ends: memchr::memchr_iter(b'\n', text.as_bytes()).collect() };
         match DeTable::parse(text) {
             Ok(table) => Ok(Section { document, offset: 0, table: table.into_inner(), known: Vec::new() }),
             Err(error) => {
@@ -154,7 +155,7 @@ impl<'a> Section<'a> {
     fn nest(&self, key: &str, value: Spanned<DeValue<'a>>) -> Result<Section<'a>, Error> {
         let offset = value.span().start;
         match value.into_inner() {
-            DeValue::Table(table) => Ok(Section { document: self.document, offset, table, known: Vec::new() }),
+            DeValue::Table(table) => Ok(Section { document: self.document.clone(), offset, table, known: Vec::new() }),
             other => Err(self.document.error(offset, format!("`{key}` must be a table, not a {}", other.type_str()))),
         }
     }

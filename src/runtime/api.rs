@@ -242,7 +242,9 @@ impl Runtime {
     pub async fn wait_until_idle(&self, handle: &CallLocator) -> Result<(), Error> {
         let is_idle = |session: &Session| session.call(handle.call).is_none_or(|call| !call.is_active());
         if let Some(live_session) = self.live_session_of(handle).filter(|live_session| self.is_own(live_session)) {
-            return Ok(live_session.recorder.until(is_idle).await?);
+            let recorder = &live_session.recorder;
+            let Some(index) = recorder.session().state.call_index(handle.call) else { return Ok(()) };
+            return Ok(recorder.until_call(index, |call| !call.is_active()).await?);
         }
         if is_idle(&*self.recordings.load(&handle.path)?) {
             return Ok(());

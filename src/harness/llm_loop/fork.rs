@@ -1,5 +1,6 @@
 //! The start of a recorded conversation, for a new one to continue from.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::messages;
@@ -84,7 +85,7 @@ fn forked_turn(turn: &Turn) -> ForkedTurn {
     let results = turn
         .tool_uses
         .iter()
-        .map(|tool_use| ForkedToolResult { by: tool_use.served_by, output: messages::output_of(tool_use) })
+        .map(|tool_use| ForkedToolResult { by: tool_use.served_by, output: messages::output_of(tool_use).into_owned() })
         .collect();
     ForkedTurn { api: turn.api.map_or("", |api| api.name()).into(), content: turn.reply.content.clone(), results }
 }
@@ -92,19 +93,17 @@ fn forked_turn(turn: &Turn) -> ForkedTurn {
 /// The writes that were made, here or in what this is a fork of, and whose outcome no kept turn shows.
 fn unseen_writes(original: &Conversation, turn: usize) -> Vec<ServingCall> {
     let uses = || original.turns().flat_map(|turn| turn.tool_uses.iter().map(|tool_use| (turn.number, tool_use)));
-    let is_shown = |call: CallId| {
-        let mut kept =
-            uses().filter(|(number, tool_use)| *number < turn && tool_use.served_by.is_some_and(|by| by.call == call));
-        kept.any(|(_, tool_use)| {
-            messages::output_of(tool_use)
-                .guard_response
-                .is_some_and(|response_kind| ![GuardResponse::Unknown, GuardResponse::NotRun].contains(&response_kind))
-        })
+    let shows_outcome = |tool_use| {
+        messages::output_of(tool_use)
+            .guard_response
+            .is_some_and(|response_kind| ![GuardResponse::Unknown, GuardResponse::NotRun].contains(&response_kind))
     };
+    let showing = uses().filter(|(number, tool_use)| *number < turn && shows_outcome(*tool_use));
+    let shown: HashSet<CallId> = showing.filter_map(|(_, tool_use)| Some(tool_use.served_by?.call)).collect();
     let inherited = original.opening.fork.iter().flat_map(|fork| fork.unseen.iter().copied());
     let mut unseen = Vec::new();
     for write in inherited.chain(uses().filter_map(|(_, tool_use)| tool_use.served_by)) {
-        if write.write.is_some() && !unseen.contains(&write) && !is_shown(write.call) {
+        if write.write.is_some() && !shown.contains(&write.call) && !unseen.contains(&write) {
             unseen.push(write);
         }
     }

@@ -1,5 +1,7 @@
 //! The tool results that an LLM gets. It acts on these, so each says what to do next.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use super::rejection::Rejection;
@@ -188,8 +190,11 @@ pub fn unreadable(call: CallId) -> ToolOutput {
 }
 
 /// The recorded output of a tool call, or else the output for one that was interrupted.
-pub fn output_of(tool_call: &ToolUse) -> ToolOutput {
-    tool_call.result.clone().unwrap_or_else(|| match tool_call.served_by {
+pub fn output_of(tool_call: &ToolUse) -> Cow<'_, ToolOutput> {
+    if let Some(result) = &tool_call.result {
+        return Cow::Borrowed(result);
+    }
+    Cow::Owned(match tool_call.served_by {
         None => rejected(&Rejection::Interrupted),
         Some(by) => {
             let note = format!(

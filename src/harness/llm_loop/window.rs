@@ -163,18 +163,19 @@ fn reminder(conversation: &Conversation, dropped: usize) -> String {
     let uses = conversation.turns().take(dropped).flat_map(|turn| &turn.tool_uses);
     let writes = uses.filter_map(|tool_use| {
         let call = tool_use.served_by.filter(|by| by.write.is_some())?.call;
-        let output = messages::output_of(tool_use);
-        let outcome = messages::short_outcome(&output)?;
-        Some(format!("\n- {} {} (call {call}): {outcome}", tool_use.request.name, excerpt(&tool_use.request.arguments)))
+        Some((&tool_use.request, call, messages::short_outcome(&messages::output_of(tool_use))?))
     });
-    let writes: Vec<String> = writes.collect();
+    let writes = Vec::from_iter(writes);
     let more = writes.len().saturating_sub(MAX_REMINDERS);
+    let lines = String::from_iter(writes[more..].iter().map(|(request, call, outcome)| {
+        format!("\n- {} {} (call {call}): {outcome}", request.name, excerpt(&request.arguments))
+    }));
     let listed = if writes.is_empty() {
         String::new()
     } else if more > 0 {
-        format!(" You made these writes in them, after {more} others:{}", writes[more..].concat())
+        format!(" You made these writes in them, after {more} others:{lines}")
     } else {
-        format!(" You made these writes in them:{}", writes.concat())
+        format!(" You made these writes in them:{lines}")
     };
     format!("[indoubt: your turns up to number {dropped} are left out, to fit the context window.{listed}]")
 }

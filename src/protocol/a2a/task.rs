@@ -1,5 +1,7 @@
 //! A task assembled from its events, and read for display or replayed to a client.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use super::parse_response::{Kind, phase};
@@ -11,31 +13,49 @@ use crate::util::json::{ParseError, compact, parse_bounded};
 
 /// A task as it stands after some events, in the dialect that they came in.
 #[derive(Default)]
-pub struct Assembly(Value);
+pub struct Assembly {
+    task: Value,
+    /// Where the artifact with each id is in the task's list. An id is written as JSON, since a peer may give any value.
+    positions: HashMap<String, usize>,
+}
 
 impl Assembly {
     pub fn add(&mut self, response: &ParsedResponse<'_>) {
         let mut event = response.value_unbounded();
         if matches!(response.kind, Kind::Task | Kind::Message) || !event.is_object() {
-            self.0 = event;
+            self.replace(event);
             return;
         }
-        if !self.0.is_object() {
-            self.0 = json!({"id": response.task, "contextId": event["contextId"], "status": {}});
+        if !self.task.is_object() {
+            self.replace(json!({"id": response.task, "contextId": event["contextId"], "status": {}}));
             if event.get("kind").is_some() {
-                self.0["kind"] = "task".into();
+                self.task["kind"] = "task".into();
             }
         }
         match response.kind {
-            Kind::Status => self.0["status"] = event["status"].take(),
+            Kind::Status => self.task["status"] = event["status"].take(),
             _ => self.add_artifact(event["artifact"].take(), event["append"] == true),
         }
     }
 
+    fn replace(&mut self, task: Value) {
+        self.positions.clear();
+        for (position, artifact) in task["artifacts"].as_array().into_iter().flatten().enumerate() {
+            if artifact.is_object() {
+                self.positions.entry(id_of(artifact)).or_insert(position);
+            }
+        }
+        self.task = task;
+    }
+
     /// An append to an artifact that was never seen begins it, or the task would end up empty.
     fn add_artifact(&mut self, mut artifact: Value, appends: bool) {
-        let artifacts = list(&mut self.0["artifacts"]);
-        match artifacts.iter_mut().find(|known| known.is_object() && known["artifactId"] == artifact["artifactId"]) {
+        let artifacts = list(&mut self.task["artifacts"]);
+        if !artifact.is_object() {
+            return artifacts.push(artifact);
+        }
+        let position = *self.positions.entry(id_of(&artifact)).or_insert(artifacts.len());
+        match artifacts.get_mut(position) {
             Some(known) if appends => list(&mut known["parts"]).append(list(&mut artifact["parts"])),
             Some(known) => *known = artifact,
             None => artifacts.push(artifact),
@@ -53,14 +73,14 @@ impl Assembly {
                 .map(Vec::len)
                 .sum()
         };
-        chunks(&self.0) > chunks(task)
+        chunks(&self.task) > chunks(task)
     }
 
     /// The events that bring a client from the assembled task up to the task's state `now`.
     pub fn catch_up(&mut self, now: Value, dialect: Dialect) -> Vec<Value> {
-        if !self.0.is_object() {
-            self.0 = now;
-            return vec![as_send_result(&self.0, dialect)];
+        if !self.task.is_object() {
+            self.replace(now);
+            return vec![as_send_result(&self.task, dialect)];
         }
         let event = |name: &str, value: Value| json!({"taskId": now["id"], "contextId": now["contextId"], name: value});
         let parts = |artifact: &Value| artifact["parts"].as_array().cloned().unwrap_or_default();
@@ -68,10 +88,7 @@ impl Assembly {
         for mut artifact in
             now["artifacts"].as_array().cloned().unwrap_or_default().into_iter().filter(Value::is_object)
         {
-            let had = list(&mut self.0["artifacts"])
-                .iter()
-                .find(|known| known["artifactId"] == artifact["artifactId"])
-                .map(parts);
+            let had = self.positions.get(&id_of(&artifact)).map(|position| parts(&self.task["artifacts"][position]));
             let more = had.as_ref().and_then(|had| parts(&artifact).strip_prefix(&had[..]).map(<[Value]>::to_vec));
             // One stream may lag behind another.
             if had.is_some_and(|had| had.starts_with(&parts(&artifact))) {
@@ -86,20 +103,24 @@ impl Assembly {
             self.add_artifact(artifact, more.is_some());
             events.push(wrap(Kind::Artifact, update, dialect));
         }
-        if self.0["status"] != now["status"] {
+        if self.task["status"] != now["status"] {
             let mut update = event("status", now["status"].clone());
             if dialect.version == Version::V0_3 {
                 update["final"] = (phase_of(&now) != TaskPhase::Working).into();
             }
-            self.0["status"] = now["status"].clone();
+            self.task["status"] = now["status"].clone();
             events.push(wrap(Kind::Status, update, dialect));
         }
         events
     }
 
     pub fn into_json(self) -> String {
-        self.0.to_string()
+        self.task.to_string()
     }
+}
+
+fn id_of(artifact: &Value) -> String {
+    artifact["artifactId"].to_string()
 }
 
 fn list(value: &mut Value) -> &mut Vec<Value> {
@@ -207,7 +228,7 @@ mod tests {
             let event = json!({"artifactUpdate": {"taskId": "t", "artifact": artifact, "append": append}}).to_string();
             assembly.add(&ParsedResponse::parse(&event).unwrap());
         }
-        output(&assembly.0)
+        output(&assembly.task)
     }
 
     #[test]

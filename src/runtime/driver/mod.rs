@@ -180,7 +180,7 @@ impl CallDriver {
 
     /// Waits until the engine has stopped, and returns the call's index.
     pub async fn finished(&self) -> Result<CallIndex, journal::Error> {
-        self.recorder.until(|session| !session.calls()[self.index].has_active_run()).await?;
+        self.recorder.until_call(self.index, |call| !call.has_active_run()).await?;
         Ok(self.index)
     }
 
@@ -223,7 +223,7 @@ impl CallDriver {
                     self.connection.abandon(AttemptRef { call: self.index, attempt }, why)?;
                     protocol.after_abandon()?;
                 }
-                Command::Wait { until } => recorder.changed(until).await,
+                Command::Wait { until } => recorder.call_changed(self.index, until).await,
                 Command::Stop(StopReason::Finished) if is_first_finish => {
                     is_first_finish = false;
                     Box::pin(protocol.before_finish()).await?;
@@ -289,7 +289,7 @@ impl CallDriver {
     }
 
     pub async fn halted(&self) -> Result<(), journal::Error> {
-        self.recorder.until(|session| session.calls()[self.index].is_halting()).await
+        self.recorder.until_call(self.index, Call::is_halting).await
     }
 
     /// The arguments to send. A secret in them that is gone leaves a marked mask.

@@ -280,7 +280,7 @@ impl McpClient {
         {
             let attempt_ref =
                 link.request(self.connection.recorder.new_id(), request, server.generation, Effect::Read)?;
-            self.connection.recorder.until(|session| !session.calls()[attempt_ref.call].is_active()).await?;
+            self.connection.recorder.until_call(attempt_ref.call, |call| !call.is_active()).await?;
             if self.connection.recorder.call(attempt_ref.call).state() == State::NotRun {
                 break;
             }

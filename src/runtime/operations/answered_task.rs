@@ -1,6 +1,6 @@
 //! Tells the calls of other sessions that one of their tasks has been answered.
 
-use crate::engine::{Approval, Call, Goal};
+use crate::engine::{Approval, Call, Goal, TaskId};
 use crate::protocol::a2a::message;
 use crate::runtime::api::Runtime;
 use crate::runtime::error::Error;
@@ -12,13 +12,12 @@ use crate::util::poll;
 /// transferred to the answering call, and once that is idle they refresh the task.
 pub async fn sync_answered_task(runtime: &Runtime, answer: &CallLocator) -> Result<(), Error> {
     // Loading the session for each call of a playbook would take quadratic time.
-    if runtime.read_call(answer, |_, call| call.is_send()).is_ok_and(|is_send| !is_send) {
+    if matches!(runtime.read_call(answer, answered_task), Ok(Ok(None))) {
         return Ok(());
     }
     let mut session = Session::load(&answer.path)?;
-    let Some(call) = session.call(answer.call).filter(|call| call.is_send()) else { return Ok(()) };
-    let message = serde_json::from_str(&session.payloads().arguments(call)?.0).unwrap_or_default();
-    let Some(task) = message::task(&message) else { return Ok(()) };
+    let Some(call) = session.call(answer.call) else { return Ok(()) };
+    let Some(task) = answered_task(&session, call)? else { return Ok(()) };
     let peer = call.target.clone();
     let mut earlier = Vec::new();
     for listing in
@@ -54,4 +53,12 @@ pub async fn sync_answered_task(runtime: &Runtime, answer: &CallLocator) -> Resu
         }
     }
     Ok(())
+}
+
+/// The task that a send's message names.
+fn answered_task(session: &Session, call: &Call) -> Result<Option<TaskId>, Error> {
+    if !call.is_send() {
+        return Ok(None);
+    }
+    Ok(message::task(&serde_json::from_str(&session.payloads().arguments(call)?.0).unwrap_or_default()))
 }

@@ -85,7 +85,7 @@ impl CallGroup {
             if let Some(why) = self.stop_reason().or(recorder.check().err().map(|_| StopReason::Cancelled)) {
                 return why;
             }
-            recorder.changed(self.remaining().map(|left| recorder.now().steady + left)).await;
+            recorder.call_changed(self.index, self.remaining().map(|left| recorder.now().steady + left)).await;
         }
     }
 

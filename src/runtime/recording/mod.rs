@@ -1,5 +1,6 @@
 //! Writes a session's records, with secrets masked and withheld content hashed.
 
+mod call_waiters;
 mod fingerprint;
 pub mod hashing;
 pub mod journal_sink;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
+use super::call_waiters::CallWaiters;
 use super::journal_sink::{Appended, JournalSink};
 use crate::engine::{Call, CallId, CallIndex, CallTarget, Key, Moment, Time};
 use crate::journal::{Adopt, Error, Event, Frame, Intent, LinkId, Writer};
@@ -28,6 +29,7 @@ pub struct Recorder {
     /// A plain tap does not apply its own traffic until it has a reason to, so its memory stays flat.
     is_tracking: Cell<bool>,
     changed: Rc<Notify>,
+    call_waiters: CallWaiters,
     is_released_cleanly: Cell<bool>,
 }
 
@@ -67,6 +69,7 @@ impl Recorder {
             session: RefCell::new(session.with_cached_payloads()),
             is_tracking: true.into(),
             changed,
+            call_waiters: CallWaiters::default(),
             is_released_cleanly: false.into(),
         }
     }
@@ -147,12 +150,21 @@ impl Recorder {
     fn apply_appended(&self, appended: Result<Appended<'_>, Error>) -> Result<Vec<Signal>, Error> {
         // Waiters are woken by a failure too, so that they can give up.
         self.changed.notify_waiters();
-        let Appended { offset, line, record } = appended?;
+        let Appended { offset, line, record } = appended.inspect_err(|_| self.call_waiters.wake_all())?;
         if !self.is_tracking.get() {
             return Ok(Vec::new());
         }
         self.apply_up_to(offset)?;
-        Ok(self.session.borrow_mut().apply_appended(&line, record))
+        Ok(self.update(|session| session.apply_appended(&line, record)))
+    }
+
+    /// Applies records to the session, and wakes whoever waits for the calls that they change.
+    fn update<T>(&self, apply: impl FnOnce(&mut Session) -> T) -> T {
+        let mut session = self.session.borrow_mut();
+        let records = session.state.record_count();
+        let result = apply(&mut session);
+        self.call_waiters.wake_changed(&session, records);
+        result
     }
 
     /// Applies the records that other threads have appended.
@@ -160,7 +172,7 @@ impl Recorder {
         let unread = offset.saturating_sub(self.session().extent().read);
         if unread > 0 {
             self.changed.notify_waiters();
-            self.session.borrow_mut().poll_appended(unread).inspect_err(|error| self.fail(error))?;
+            self.update(|session| session.poll_appended(unread)).inspect_err(|error| self.fail(error))?;
         }
         Ok(())
     }
@@ -205,20 +217,40 @@ impl Recorder {
     pub fn fail(&self, error: &Error) {
         self.sink.with_writer(|writer| writer.fail(&error.to_string()));
         self.changed.notify_waiters();
+        self.call_waiters.wake_all();
     }
 
     pub fn release(&self) {
         self.is_released_cleanly.set(self.check().is_ok());
         self.sink.with_writer(Writer::release);
         self.changed.notify_waiters();
+        self.call_waiters.wake_all();
     }
 
     /// Waits for the next record, or until a time on the session's clock.
     pub async fn changed(&self, until: Option<Time>) {
+        self.wait(self.changed.notified(), until).await;
+    }
+
+    /// Like [`Recorder::changed`], for the next record that changes one call.
+    pub async fn call_changed(&self, index: CallIndex, until: Option<Time>) {
+        self.wait(self.call_waiters.changed(index), until).await;
+    }
+
+    async fn wait(&self, change: impl Future<Output = ()>, until: Option<Time>) {
         match until {
-            Some(until) => _ = tokio::time::timeout(until.since(self.now().steady), self.changed.notified()).await,
-            None => self.changed.notified().await,
+            Some(until) => _ = tokio::time::timeout(until.since(self.now().steady), change).await,
+            None => change.await,
         }
+    }
+
+    /// Like [`Recorder::until`], for something that depends on one call alone.
+    pub async fn until_call(&self, index: CallIndex, holds: impl Fn(&Call) -> bool) -> Result<(), Error> {
+        while !holds(&self.call(index)) {
+            self.check()?;
+            self.call_changed(index, None).await;
+        }
+        Ok(())
     }
 
     /// Waits until something is true of the session, or the recording has failed.

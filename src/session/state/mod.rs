@@ -128,6 +128,15 @@ impl SessionState {
         self.calls.index_of(id)
     }
 
+    pub fn record_count(&self) -> usize {
+        self.records.len()
+    }
+
+    /// The calls that have changed since there were so many records. A call can be there more than once.
+    pub fn calls_changed_since(&self, records: usize) -> Vec<CallIndex> {
+        self.changes_since(records, usize::MAX).calls
+    }
+
     /// About `limit` of the changes to calls, from a record on.
     pub(super) fn changes_since(&self, first_record: usize, limit: usize) -> changes::Changes {
         self.changes.since(first_record, limit, self.records.len())
