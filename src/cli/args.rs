@@ -360,7 +360,9 @@ pub enum Command {
         indoubt export 20261225-1042 --format markdown --filter peer:shop --mask email")]
     Export(ExportArgs),
     /// Remove old sessions that have nothing left to settle, and keep their keys
-    #[command(after_help = "Examples:\n  indoubt prune --dry-run\n  indoubt prune --older-than 7d")]
+    #[command(
+        after_help = "Examples:\n  indoubt prune --dry-run\n  indoubt prune --older-than 7d\n  indoubt prune --max-size 2GiB"
+    )]
     Prune(PruneArgs),
     /// Test your config, your storage and your peers, and call no tool
     #[command(after_help = "Examples:\n  indoubt doctor\n  indoubt doctor shop --json")]

@@ -88,7 +88,9 @@ impl Inputs {
             return Ok(Timeline::new(sessions));
         }
         let mut sessions = Vec::new();
-        for (path, loaded) in self.paths.clone().iter().zip(parallel::map(&self.paths, |path| Session::load(path))) {
+        for (path, loaded) in
+            self.paths.clone().iter().zip(parallel::map("Reading files", &self.paths, |path| Session::load(path)))
+        {
             match loaded {
                 Ok(session) => {
                     output::warn_of_damage(&session);

@@ -24,6 +24,7 @@ mod output;
 mod question;
 #[cfg(test)]
 mod reference;
+mod retention;
 mod story;
 mod supervise;
 
@@ -40,6 +41,7 @@ use crate::protocol::mcp::resources::ListKind;
 use crate::runtime::{self, Action, Lifetime, Runtime};
 use crate::session::Store;
 use crate::tui;
+use crate::util::progress::StderrBar;
 use args::{Cli, Command};
 use clap::error::ErrorKind;
 use commands::breakpoints::ResumeMode;
@@ -97,15 +99,20 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli)
     }
     let _streaming = otlp::Streaming::prepare(&loader, otlp_endpoint.as_deref(), has_tui)?;
     let open_tui = |view: tui::Start| tui::run(loader.clone(), view, theme.as_deref()).map(|()| Exit::Done);
+    // A home grows only while sessions are recorded, so the commands that record them apply its limits as they end.
+    let then_prune = |exit| {
+        retention::start_if_due(&loader);
+        exit
+    };
     match command {
-        None => open_tui(tui::Start::Live),
+        None => then_prune(open_tui(tui::Start::Live)),
         Some(Command::Open { files }) if files.is_empty() => open_tui(tui::Start::Picker),
         Some(Command::Open { files }) => {
             let inputs = Inputs::new(&loader.home, &InputArgs { files, agents: false })?;
             open_tui(tui::Start::Files(inputs.paths))
         }
-        Some(Command::Hook(args)) => hook::hook(loader, &args),
-        Some(Command::Tap(args)) => tap::tap(loader, args),
+        Some(Command::Hook(args)) => then_prune(hook::hook(loader.clone(), &args)),
+        Some(Command::Tap(args)) => then_prune(tap::tap(loader.clone(), args)),
         Some(Command::Demo { headless, record }) => {
             let demo_home = demo::DemoHome::build()?;
             let exit = if headless || json {
@@ -126,7 +133,15 @@ fn run(Cli { config, home, json, theme, otlp_endpoint, revision, command }: Cli)
             }
             Ok(exit)
         }
-        Some(command) => with_context(loader, json, async |context| dispatch(context, command).await),
+        Some(command) => {
+            let mut has_recorded = false;
+            let exit = with_context(loader.clone(), json, async |context| {
+                let exit = dispatch(context, command).await;
+                has_recorded = context.runtime.has_session();
+                exit
+            });
+            if has_recorded { then_prune(exit) } else { exit }
+        }
     }
 }
 
@@ -136,6 +151,7 @@ fn with_context(
     is_json: bool,
     command: impl AsyncFnOnce(&Context) -> Result<Exit>,
 ) -> Result<Exit> {
+    let _bar = StderrBar::enable();
     runtime::run(async {
         let context = Context {
             runtime: Runtime::new(loader, Lifetime::Short),

@@ -10,7 +10,9 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use crate::engine::State;
+use crate::platform;
 use crate::session::{Session, Severity};
+use crate::util::progress::AboveBar;
 use crate::util::text::{cell, sanitize, sanitize_lines, truncate};
 
 pub const PLAIN: Style = Style::new();
@@ -54,15 +56,15 @@ pub fn has_terminal() -> bool {
 }
 
 pub fn error(text: &str) {
-    _ = writeln!(anstream::stderr(), "{} {}", paint(BAD.bold(), "error:"), sanitize_lines(text));
+    _ = writeln!(AboveBar(anstream::stderr()), "{} {}", paint(BAD.bold(), "error:"), sanitize_lines(text));
 }
 
 pub fn warn(text: &str) {
-    _ = writeln!(anstream::stderr(), "{} {}", paint(DOUBT.bold(), "warning:"), sanitize_lines(text));
+    _ = writeln!(AboveBar(anstream::stderr()), "{} {}", paint(DOUBT.bold(), "warning:"), sanitize_lines(text));
 }
 
 pub fn note(text: &str) {
-    _ = writeln!(anstream::stderr(), "{}", sanitize_lines(text));
+    _ = writeln!(AboveBar(anstream::stderr()), "{}", sanitize_lines(text));
 }
 
 /// Warns of each line of a recording that could not be read.
@@ -81,8 +83,8 @@ pub struct Output {
 
 impl Output {
     pub fn new(is_json: bool) -> Output {
-        let stream: Box<dyn Write> =
-            if is_json { Box::new(io::stdout()) } else { Box::new(AutoStream::auto(io::stdout())) };
+        let stream =
+            if is_json { beside_progress(io::stdout()) } else { beside_progress(AutoStream::auto(io::stdout())) };
         Output {
             is_json,
             stream: RefCell::new(BufWriter::with_capacity(64 << 10, stream)),
@@ -147,6 +149,11 @@ impl Output {
             _ => Ok(()),
         }
     }
+}
+
+/// Keeps a progress bar out of what is written to `stdout`, unless that is a file and so cannot reach the terminal.
+pub fn beside_progress(stdout: impl Write + 'static) -> Box<dyn Write> {
+    if platform::is_stdout_a_file() { Box::new(stdout) } else { Box::new(AboveBar(stdout)) }
 }
 
 pub fn terminal_width() -> Option<usize> {

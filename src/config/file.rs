@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::clients::{self, Document};
 use super::peer::access::RawAccess;
 use super::section::{Section, read_text};
-use super::{AgentOptions, Config, Error, LlmConfig, Origin, Otlp, Peer, Protocol, RuleOverrides, Target};
+use super::{AgentOptions, Config, Error, LlmConfig, Origin, Otlp, Peer, Protocol, Retention, RuleOverrides, Target};
 use crate::engine::Contract;
 use crate::shell::UserCommands;
 
@@ -67,10 +67,11 @@ pub fn parse(text: &str, origin: Origin, defaults: &RuleOverrides) -> Result<Con
         (Some(section), _) => Some(LlmConfig::from_section(section, &origin, &defaults)?),
     };
     let commands = root.section("commands")?.map(commands).transpose()?.unwrap_or_default();
+    let retention = root.section("retention")?.map(Retention::from_section).transpose()?.unwrap_or_default();
     root.finish()?;
     let peers = peers.into_iter().map(|(name, section)| peer(name, section, &origin, &defaults));
     let peers = peers.collect::<Result<_, Error>>()?;
-    Ok(Config { peers, model, theme, mask, otlp, commands, defaults, ..Config::default() })
+    Ok(Config { peers, model, theme, mask, otlp, retention, commands, defaults, ..Config::default() })
 }
 
 fn commands(mut section: Section<'_>) -> Result<UserCommands, Error> {

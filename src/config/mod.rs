@@ -19,6 +19,7 @@ pub mod packs;
 pub mod peer;
 pub mod playbook;
 pub mod project;
+mod retention;
 pub mod rules;
 mod section;
 mod target;
@@ -48,6 +49,7 @@ pub use peer::oauth::{ClientAuthMethod, Flow, OAuth, Prompt, Resource};
 pub use peer::remote::{HeaderVariable, Remote, RemoteError, UrlSource};
 pub use peer::signatures::{KeySources, Push, Signing};
 pub use peer::{Peer, Protocol, TappedEnvironment};
+pub use retention::Retention;
 pub use rules::revision::Revision;
 pub use rules::template::MissingValue;
 pub use rules::verify::{Content, Lookup, Page, Pages, Rivals, Verify};
@@ -62,6 +64,7 @@ pub struct Config {
     pub theme: Option<String>,
     pub mask: MaskRules,
     pub otlp: Otlp,
+    pub retention: Retention,
     pub commands: crate::shell::UserCommands,
     pub warnings: Vec<String>,
     pub project: project::Status,

@@ -55,6 +55,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::journal::{Error, Reader};
+use crate::util::progress::{Progress, TrackedReader, Unit};
 use agents::{SessionHeading, claude, codex, gemini};
 pub use follower::{Follower, read_heading, recent_calls};
 use importer::{Format, Importer};
@@ -161,6 +162,8 @@ fn convert_pipe(path: &Path, is_stdin: bool) -> Result<Converted, Error> {
 }
 
 fn convert(path: &Path, file: impl Read + 'static, limits: Limits) -> Result<Converted, Error> {
+    let bytes = path.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
+    let file = TrackedReader(file, Progress::start("Importing", Unit::Bytes, bytes));
     let Source { head, mut text, error } = Source::new(file, limits).map_err(Error::reading(path))?;
     let Some(detected) = detect(&head) else {
         return Err(match error.take() {

@@ -13,6 +13,7 @@ use super::lines::{Lines, is_blank};
 use super::{Error, FORMAT, Header, Preparse, Record, masks, payload_cache};
 use crate::platform;
 use crate::secrets::mask::{self, Reveal};
+use crate::util::progress::{self, Unit};
 use crate::util::text;
 
 /// Twice what the largest frame can take up. A longer line is skipped as damaged.
@@ -205,6 +206,8 @@ impl Reader {
         let mut source = BufReader::new(OffsetReader(file, self.offset).take(self.len.saturating_sub(self.offset)));
         let end_offset = self.len.min(self.offset.saturating_add(max_bytes));
         let mut window = Vec::new();
+        let wanted = end_offset.saturating_sub(self.offset);
+        let shown = (wanted > WINDOW_BYTES).then(|| progress::Progress::start("Reading", Unit::Bytes, Some(wanted)));
         while self.offset < end_offset {
             // A window ends where a line does.
             window.clear();
@@ -222,6 +225,9 @@ impl Reader {
             self.lines =
                 Lines { bytes: &window[..usable], offset: self.offset, before: self.lines }.parse(preparser, &mut each);
             self.offset += usable as u64;
+            if let Some(shown) = &shown {
+                shown.advance(usable as u64);
+            }
             if is_too_long {
                 self.offset += (window.len() - usable + source.skip_until(b'\n')?) as u64;
                 self.lines += 1;

@@ -14,7 +14,8 @@ pub use files::{
     make_private, match_owner, private_file, read_at, read_exact_at, user_id,
 };
 pub use pipes::{
-    blocking, can_write_without_blocking, close_stdout, has_input, into_file, is_stdout_closed, read_unbuffered,
+    blocking, can_write_without_blocking, close_stdout, has_input, into_file, is_stdout_a_file, is_stdout_closed,
+    read_unbuffered,
 };
 pub use processes::{
     ProcessGroup, Signal, Signals, TERMINATION_SIGNALS, catch_file_size_signal, command_lines, describe_exit,

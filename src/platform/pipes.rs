@@ -51,3 +51,8 @@ pub fn close_stdout() {
         _ = nix::unistd::dup2_stdout(null);
     }
 }
+
+pub fn is_stdout_a_file() -> bool {
+    let copy = io::stdout().as_fd().try_clone_to_owned();
+    copy.and_then(|copy| File::from(copy).metadata()).is_ok_and(|metadata| metadata.is_file())
+}

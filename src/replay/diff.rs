@@ -10,9 +10,10 @@ use super::{normalize, recorded_peer};
 use crate::engine::{Call, CallIndex, Digest};
 use crate::journal;
 use crate::protocol::a2a::Card;
-use crate::protocol::mcp::Catalog;
+use crate::protocol::mcp::{Catalog, Tool};
 use crate::session::{Session, latest_catalog};
 use crate::util::json::{Sorted, digest_of};
+use crate::util::progress;
 
 /// Gives `report` each entry that differs, as it is found.
 pub fn diff(
@@ -59,10 +60,12 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
         let before = self.before;
         let after = self.after;
         let mut unpaired: HashMap<Digest, VecDeque<CallIndex>> = HashMap::new();
-        for (index, call) in after.calls().iter_indexed().filter(|(_, call)| call.is_own_work()) {
+        for (index, call) in
+            progress::track("Pairing calls", after.calls().iter_indexed()).filter(|(_, call)| call.is_own_work())
+        {
             unpaired.entry(self.request(after, call)?).or_default().push_back(index);
         }
-        for old in before.calls().iter().filter(|call| call.is_own_work()) {
+        for old in progress::track("Comparing calls", before.calls()).filter(|call| call.is_own_work()) {
             let Some(index) = unpaired.get_mut(&self.request(before, old)?).and_then(VecDeque::pop_front) else {
                 self.add_entry(Entry::of_call(Change::Missing, before, old));
                 continue;
@@ -104,13 +107,14 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
         }
         let Some((old, new)) = tools(self.before, peer)?.zip(tools(self.after, later)?) else { return Ok(()) };
         let entry = |change: Change, name: &str| Entry::new(Kind::Tool, change, peer, name);
+        let (old_by_name, new_by_name) = (by_name(&old), by_name(&new));
         for tool in &old.tools {
-            match new.find(tool.name()) {
+            match new_by_name.get(tool.name()) {
                 Some(now) => self.values(entry(Change::Changed, tool.name()), tool.definition(), now.definition()),
                 None => self.add_entry(entry(Change::Missing, tool.name())),
             }
         }
-        for tool in new.tools.iter().filter(|tool| old.find(tool.name()).is_none()) {
+        for tool in new.tools.iter().filter(|tool| !old_by_name.contains_key(tool.name())) {
             self.add_entry(entry(Change::Added, tool.name()));
         }
         Ok(())
@@ -120,6 +124,10 @@ impl<R: FnMut(Entry)> Diff<'_, R> {
         entry.differences.compare(before, after, self.ignored);
         if entry.differences.is_empty() { self.tally.add(Change::Same) } else { self.add_entry(entry) }
     }
+}
+
+fn by_name(catalog: &Catalog) -> HashMap<&str, &Tool> {
+    catalog.tools.iter().map(|tool| (tool.name(), tool)).collect()
 }
 
 /// The latest whole list of a server's tools.

@@ -16,6 +16,7 @@ use crate::runtime::{self, ArgumentInput, CacheUse, CallSpec, Error, NewCall, Ru
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
 use crate::util::json::Object;
+use crate::util::progress;
 
 pub struct Options {
     pub against: Peer,
@@ -52,7 +53,7 @@ pub async fn rerun(
     let is_own = runtime.store.own_session_path(session.path()).is_some();
     let mut rerun = Rerun { runtime, session, options, catalog, is_own, doubt: None, ids: HashMap::new() };
     let mut tally = Tally::default();
-    for call in calls() {
+    for call in progress::track("Replaying calls", Vec::from_iter(calls())) {
         let entry = rerun.rerun_call(call).await?;
         tally.add(entry.change);
         report(entry);

@@ -66,7 +66,9 @@ impl AgentSessions {
         };
         let new = Vec::from_iter(found.iter().rev().filter(|session| !is_known(session)).take(max_new));
         let is_complete = new.len() < max_new;
-        for (session, heading) in new.iter().zip(parallel::map(&new, |session| import::read_heading(&session.path))) {
+        for (session, heading) in
+            new.iter().zip(parallel::map("Listing sessions", &new, |session| import::read_heading(&session.path)))
+        {
             let heading = heading.map_err(|error| self.problems.push(error.summary())).unwrap_or_default();
             self.headings.insert(session.path.clone(), ((*session).clone(), heading));
         }
@@ -92,7 +94,7 @@ impl AgentSessions {
             return Vec::new();
         }
         let own = self.own.get_or_insert_with(|| self.store.list(drop).unwrap_or_default());
-        let summaries = parallel::map(&unread, |listing| {
+        let summaries = parallel::map("Reading sessions", &unread, |listing| {
             let session = Session::load(&listing.found.path)?;
             let evidence = Store::evidence_among(own, &[&session]);
             Ok(AgentSummary::of(&Timeline::with_evidence(vec![session], &evidence)))

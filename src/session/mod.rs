@@ -55,6 +55,7 @@ use state::Eviction;
 pub use state::{Health, PeerProtocol, PeerState, ProblemKind, SessionState};
 pub use store::agent_summaries::AgentSummary;
 pub use store::copy::{traceparent, transcript};
+pub use store::disk::DiskUsage;
 pub use store::hook_state::LockedHookState;
 pub use store::index::Index;
 pub use store::prune::{PruneMode, PruneResult};

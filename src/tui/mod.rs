@@ -54,6 +54,7 @@ use anyhow::{Result, bail};
 
 use crate::config::{ConfigLoader, Home};
 use crate::session::{Listing, Severity, Store};
+use crate::util::progress::{self, StderrBar};
 use actions::{files, forms, session_list};
 use app::App;
 use app::tick::TIME_SLICE;
@@ -80,7 +81,10 @@ pub fn check_theme(name: &str, home: &Home) -> Result<()> {
 }
 
 pub fn run(loader: ConfigLoader, start: Start<'_>, theme: Option<&str>) -> Result<()> {
+    // Another tool's trace is imported before the first screen.
+    let bar = StderrBar::enable();
     let mut app = App::new(loader, start, theme, theme::Depth::detect())?;
+    drop(bar);
     Terminal::check()?;
     let (messages, inbox) = mpsc::channel();
     let worker = Worker::start(app.shared.loader.clone(), messages.clone());
@@ -157,6 +161,9 @@ fn event_loop(
             drawn = Instant::now();
             is_stale = false;
         }
+        let background_task = progress::current();
+        is_stale |= background_task.is_some() != app.background_task.is_some();
+        app.background_task = background_task;
         let has_worked = app.advance(Instant::now() + TIME_SLICE);
         is_stale |= has_worked || (app.is_ticking() && drawn.elapsed() >= BUSY_TICK);
         if is_stale && drawn.elapsed() >= FRAME_INTERVAL {

@@ -7,5 +7,6 @@ pub mod jose;
 pub mod json;
 pub mod parallel;
 pub mod poll;
+pub mod progress;
 pub mod schema;
 pub mod text;

@@ -3,12 +3,20 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use super::progress::Progress;
+
 const MAX_THREADS: usize = 8;
 
-/// The result of `job` for each item, in the order of the items.
-pub fn map<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> R + Sync) -> Vec<R> {
+/// The result of `job` for each item, in the order of the items. `label` names the work on a progress bar.
+pub fn map<T: Sync, R: Send>(label: &'static str, items: &[T], job: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS).min(items.len());
     let next = AtomicUsize::new(0);
+    let progress = Progress::of_items(label, items.len());
+    let job = |item| {
+        let result = job(item);
+        progress.advance(1);
+        result
+    };
     let work = || {
         let positions = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         Vec::from_iter(positions.map_while(|position| Some((position, job(items.get(position)?)))))

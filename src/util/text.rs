@@ -106,6 +106,16 @@ pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("`{0}` is not a size; write a number and a unit, such as 500MB or 2GiB")]
+pub struct SizeError(String);
+
+/// Reads a size such as `500MB` or `2GiB`. A number alone is refused, since its unit is easily misjudged.
+pub fn parse_size(text: &str) -> Result<u64, SizeError> {
+    let parsed = text.trim().parse::<bytesize::ByteSize>().ok().filter(|_| text.contains(char::is_alphabetic));
+    parsed.map(|size| size.as_u64()).ok_or_else(|| SizeError(text.to_owned()))
+}
+
 pub fn size(bytes: u64) -> String {
     match bytes {
         0..1_024 => format!("{bytes} B"),

@@ -1,5 +1,6 @@
 //! `sessions --agents`: lists the sessions of the user's coding agents.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
@@ -36,7 +37,7 @@ pub fn list(context: &Context, filter: &Filter) -> Result<Exit> {
     let mut sessions = AgentSessions::of_user(&context.runtime.store);
     let mut listings = sessions.scan();
     listings.reverse();
-    let mut matches = parallel::map(&listings, |listing| listing.matches(filter)).into_iter();
+    let mut matches = parallel::map("Searching sessions", &listings, |listing| listing.matches(filter)).into_iter();
     listings.retain(|_| matches.next() == Some(true));
     let unreadable = sessions.summarise(&mut listings).into_iter().map(|error| error.summary());
     for problem in sessions.problems.iter().cloned().chain(unreadable) {
@@ -68,11 +69,12 @@ pub fn list(context: &Context, filter: &Filter) -> Result<Exit> {
         let none = "No session of Claude Code, Codex, Gemini CLI or opencode was found.";
         output::note(if filter.is_empty() { none } else { "No session matches." });
     } else {
+        let ids = BTreeSet::from_iter(listings.iter().map(|listing| listing.found.id.as_str()));
         let rows = listings.iter().map(|AgentListing { found, heading, summary }| {
             let project = Path::new(&heading.directory).file_name().unwrap_or_default().to_string_lossy();
             let summary = summary.unwrap_or_default();
             [
-                (short_id(&found.id, &listings).to_owned(), BOLD),
+                (short_id(&found.id, &ids).to_owned(), BOLD),
                 (format_local_time(Time(found.modified.as_microsecond()), "%F %R"), DIM),
                 (found.agent.to_owned(), PLAIN),
                 (truncate(&project, 24), PLAIN),
@@ -92,7 +94,8 @@ pub fn list(context: &Context, filter: &Filter) -> Result<Exit> {
 }
 
 /// The start of an id. Ids that begin with their time need more of it to differ.
-fn short_id<'a>(id: &'a str, all: &[AgentListing]) -> &'a str {
-    let is_unique = |start: &&str| all.iter().all(|other| other.found.id == id || !other.found.id.starts_with(start));
+fn short_id<'a>(id: &'a str, all: &BTreeSet<&str>) -> &'a str {
+    let is_unique =
+        |start: &&str| all.range(*start..).take_while(|other| other.starts_with(start)).all(|other| *other == id);
     [13, 18].into_iter().filter_map(|len| id.get(..len)).find(is_unique).unwrap_or(id)
 }

@@ -10,6 +10,7 @@ use crate::cli::output::{self, ACCENT, BAD, DIM, PLAIN, state_style};
 use crate::engine::{Call, Flag};
 use crate::replay::export::Mask;
 use crate::session::{Filter, Report, Session, format_local_time};
+use crate::util::progress;
 use crate::util::text::duration;
 
 pub fn calls(context: &Context, args: &InputArgs, filter: &Filter, all: bool) -> Result<Exit> {
@@ -28,7 +29,7 @@ pub fn calls(context: &Context, args: &InputArgs, filter: &Filter, all: bool) ->
     let mask =
         has_agents_file.then(|| context.runtime.loader.load().map(|config| Mask::new(config.mask))).transpose()?;
     let mask_for = |session: &Session| mask.as_ref().filter(|_| is_agents_file(session));
-    let calls = timeline.order().iter().map(|call_ref| (*call_ref, timeline.get(*call_ref)));
+    let calls = progress::track("Listing calls", timeline.order()).map(|call_ref| (*call_ref, timeline.get(*call_ref)));
     let calls = calls.filter(|(call_ref, (_, call))| {
         call.is_present() && (all || call.target.is_work()) && filter.matches_in(&timeline, *call_ref)
     });

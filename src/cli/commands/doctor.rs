@@ -11,13 +11,14 @@ use crate::cli::context::Context;
 use crate::cli::exit::Exit;
 use crate::cli::follow::with_slow_notice;
 use crate::cli::output::{BAD, BOLD, DOUBT, GOOD, paint};
+use crate::cli::retention;
 use crate::config::wrap::Coverage;
-use crate::config::{Config, Origin, Peer, RuleOverrides, project};
+use crate::config::{Config, ConfigLoader, Origin, Peer, RuleOverrides, project};
 use crate::engine::{Contract, HintPolicy};
 use crate::platform;
 use crate::protocol::mcp::{Catalog, Tool, key};
 use crate::runtime::{self, CacheUse};
-use crate::session::{Index, Listing};
+use crate::session::{DiskUsage, Index, Listing};
 use crate::tui;
 use crate::util::text::{duration, nearest, plural, sanitize_lines, size, truncate};
 use crate::util::{commands, schema};
@@ -42,11 +43,14 @@ struct Check {
     client: Option<&'static str>,
     status: Status,
     detail: String,
+    /// In the check that counts the sessions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    disk: Option<DiskUsage>,
 }
 
 impl Check {
     fn new(check: &'static str, status: Status, detail: impl ToString) -> Check {
-        Check { check, peer: None, client: None, status, detail: detail.to_string() }
+        Check { check, peer: None, client: None, status, detail: detail.to_string(), disk: None }
     }
 
     fn of(check: &'static str, result: Result<String>) -> Check {
@@ -173,21 +177,33 @@ fn check_storage(context: &Context) -> Vec<Check> {
     }
     let listed = store.list(|error| checks.push(Check::new("storage", Status::Warning, error)));
     checks.push(match listed {
-        Ok(listings) => check_sessions(&listings),
+        Ok(listings) => check_sessions(&listings, store.disk_usage(&listings)),
         Err(error) => Check::new("storage", Status::Failed, error),
     });
+    checks.extend(check_retention(&context.runtime.loader));
     checks
 }
 
-fn check_sessions(listings: &[Listing]) -> Check {
-    let bytes = listings.iter().map(|listing| listing.bytes).sum();
-    let total = format!("{} in {}", plural(listings.len(), "session"), size(bytes));
+/// A config that does not load has a check of its own.
+fn check_retention(loader: &ConfigLoader) -> Option<Check> {
+    let limits = loader.retention().ok().filter(|limits| limits.has_limit())?;
+    let detail = format!("sessions {} are pruned", limits.describe());
+    Some(match retention::last_problem(&loader.home) {
+        None => Check::new("storage", Status::Ok, detail),
+        Some(problem) => {
+            let log = retention::log_path(&loader.home);
+            Check::new("storage", Status::Warning, format!("{detail}, and {} says: {problem}", log.display()))
+        }
+    })
+}
+
+fn check_sessions(listings: &[Listing], disk: DiskUsage) -> Check {
     let needing_attention: usize = listings.iter().map(|listing| listing.summary.attention).sum();
     if needing_attention == 0 {
-        return Check::new("storage", Status::Ok, total);
+        return Check { disk: Some(disk), ..Check::new("storage", Status::Ok, disk) };
     }
-    let detail = format!("{total}; {} to attend to: run `indoubt`, and press 2", plural(needing_attention, "call"));
-    Check::new("storage", Status::Warning, detail)
+    let detail = format!("{disk}; {} to attend to: run `indoubt`, and press 2", plural(needing_attention, "call"));
+    Check { disk: Some(disk), ..Check::new("storage", Status::Warning, detail) }
 }
 
 /// Leaving a server unguarded may be the user's choice, so that is only a warning.
@@ -214,7 +230,14 @@ async fn check_peer(context: &Context, peer: &Peer, chosen: Chosen) -> Vec<Check
     let findings = contact_peer(context, peer, chosen).await;
     findings
         .into_iter()
-        .map(|(status, detail)| Check { check: "peer", peer: Some(peer.name.clone()), client: None, status, detail })
+        .map(|(status, detail)| Check {
+            check: "peer",
+            peer: Some(peer.name.clone()),
+            client: None,
+            status,
+            detail,
+            disk: None,
+        })
         .collect()
 }
 

@@ -56,7 +56,7 @@ pub fn export(context: &Context, args: ExportArgs) -> Result<Exit> {
     let timeline = context.runtime.store.timeline_around(Session::load(&file)?);
     output::warn_of_damage(&timeline.sessions[0]);
     let Some(path) = output else {
-        return match export::write(&timeline, &options, io::stdout().lock()) {
+        return match export::write(&timeline, &options, output::beside_progress(io::stdout().lock())) {
             // A reader that closes the pipe early, such as `head`, is not an error.
             Err(export::Error::Write(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(Exit::Done),
             written => Ok(written.map(|_| Exit::Done)?),

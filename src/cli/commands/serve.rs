@@ -9,6 +9,7 @@ use crate::cli::exit::Exit;
 use crate::cli::output;
 use crate::net::origin_check::Allowlist;
 use crate::replay::mock::{MockPeer, serve_http, serve_stdio};
+use crate::util::progress::StderrBar;
 
 #[derive(Args)]
 pub struct ServeArgs {
@@ -29,7 +30,10 @@ pub struct ServeArgs {
 }
 
 pub fn serve(file: &Path, ServeArgs { peer, listen, allow_host, allow_origin, .. }: ServeArgs) -> Result<Exit> {
+    // On stdio, the terminal belongs to the client.
+    let bar = listen.is_some().then(StderrBar::enable);
     let mock = MockPeer::new(file, peer.as_deref(), output::warn)?;
+    drop(bar);
     match listen {
         Some(listen) => {
             serve_http(mock, &listen, Allowlist { hosts: allow_host, origins: allow_origin }, output::warn)?;

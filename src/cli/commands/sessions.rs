@@ -9,18 +9,40 @@ use crate::cli::context::Context;
 use crate::cli::exit::Exit;
 use crate::cli::inputs::is_read_failure;
 use crate::cli::output::{self, BOLD, DOUBT, PLAIN};
+use crate::config::{ConfigLoader, Retention};
 use crate::engine::Time;
 use crate::session::{Filter, Listing, PruneMode, PruneResult, format_local_time};
-use crate::util::text::{parse_duration, plural, size};
+use crate::util::text::{parse_duration, parse_size, plural, size};
+
+const DEFAULT_AGE: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Args)]
 pub struct PruneArgs {
-    /// Remove only the sessions that have not changed for this long
-    #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "30d")]
-    older_than: Duration,
+    /// Remove only the sessions that have not changed for this long. With no limit here or in your config, that is 30d
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    older_than: Option<Duration>,
+    /// Remove the oldest sessions until the rest take no more than this, such as 2GiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_size: Option<u64>,
+    /// Apply only the `[retention]` limits of your config, and remove nothing if it has none
+    #[arg(long, conflicts_with_all = ["older_than", "max_size"])]
+    retention: bool,
     /// Show what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
+}
+
+impl PruneArgs {
+    /// The limits on the command line, or else those in the config, or else the default.
+    fn limits(&self, loader: &ConfigLoader) -> Result<Retention> {
+        let given = Retention { max_age: self.older_than, max_bytes: self.max_size };
+        let limits = if given.has_limit() { given } else { loader.retention()? };
+        Ok(if limits.has_limit() || self.retention {
+            limits
+        } else {
+            Retention { max_age: Some(DEFAULT_AGE), ..limits }
+        })
+    }
 }
 
 #[derive(Args)]
@@ -66,6 +88,7 @@ pub fn sessions(context: &Context, args: SessionsArgs) -> Result<Exit> {
         });
         out.table(["SESSION", "STARTED", "PEERS", "CALLS", "SIZE", "STATUS"], &rows.collect::<Vec<_>>());
         out.stream("");
+        output::note(&format!("{}.", context.runtime.store.disk_usage(&listings)));
         let directory = context.runtime.store.home.sessions();
         output::note(&format!("`indoubt open SESSION` opens one. Each is SESSION.jsonl in {}", directory.display()));
     }
@@ -77,7 +100,12 @@ pub fn prune(context: &Context, args: &PruneArgs) -> Result<Exit> {
     let mut all = Vec::new();
     let mut exit = Exit::Done;
     let mode = if args.dry_run { PruneMode::DryRun } else { PruneMode::Remove };
-    context.runtime.store.prune(args.older_than, mode, |outcome| match outcome {
+    let limits = args.limits(&context.runtime.loader)?;
+    if !limits.has_limit() {
+        output::note("Your config has no `[retention]` limit.");
+        return Ok(exit);
+    }
+    let index_bytes = context.runtime.store.prune(limits, mode, |outcome| match outcome {
         Ok(pruned) if out.is_json => out.json(&pruned),
         Ok(pruned) => all.push(pruned),
         Err(error) => {
@@ -89,7 +117,7 @@ pub fn prune(context: &Context, args: &PruneArgs) -> Result<Exit> {
         return Ok(exit);
     }
     if all.is_empty() {
-        output::note(&format!("No session is older than {}.", humantime::format_duration(args.older_than)));
+        output::note(&format!("No session is {}.", limits.describe()));
         return Ok(exit);
     }
     let verb = if args.dry_run { "would remove" } else { "removed" };
@@ -99,7 +127,8 @@ pub fn prune(context: &Context, args: &PruneArgs) -> Result<Exit> {
     };
     out.table(["SESSION", "SIZE", "FATE"], &all.iter().map(row).collect::<Vec<_>>());
     all.retain(|pruned| pruned.kept_for.is_none());
-    let freed = size(all.iter().map(|pruned| pruned.bytes.saturating_sub(pruned.marker_bytes)).sum());
+    let freed =
+        size(index_bytes + all.iter().map(|pruned| pruned.bytes.saturating_sub(pruned.marker_bytes)).sum::<u64>());
     let sessions = plural(all.len(), "session");
     let markers = plural(all.iter().map(|pruned| pruned.markers).sum(), "done-marker");
     out.line(if args.dry_run {

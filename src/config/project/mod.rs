@@ -18,7 +18,7 @@ pub use history::LimitHistory;
 pub use store::TrustStore;
 
 /// The top-level keys that only the user's own config may set, whether the file is trusted or not.
-const USER_KEYS: [&str; 4] = ["model", "mask", "otlp", "theme"];
+const USER_KEYS: [&str; 5] = ["model", "mask", "otlp", "retention", "theme"];
 
 /// The file as it was at one moment, so that what is shown, trusted and applied is the same text.
 #[derive(Clone)]

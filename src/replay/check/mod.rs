@@ -13,6 +13,7 @@ use super::side_by_side::describe_link;
 use crate::engine::{Call, CommandClass, Flag};
 use crate::journal;
 use crate::session::{CallProtocol, CallRef, LinkKind, Session, Store, Timeline, load_for_flags};
+use crate::util::progress;
 use crate::util::text::{plural, truncate};
 pub use rule::{Rule, names};
 
@@ -71,7 +72,7 @@ impl Check {
         let mut findings = Vec::new();
         let mut warnings: Vec<Finding> = Vec::new();
         let mut latest_warnings: HashMap<_, usize> = HashMap::new();
-        for &call_ref in timeline.order() {
+        for &call_ref in progress::track("Checking calls", timeline.order()) {
             let (session, call) = timeline.get(call_ref);
             let Some(checked) = checked_session(&timeline, counts.len(), call_ref) else { continue };
             counts[checked as usize] += usize::from(call.is_own_work());

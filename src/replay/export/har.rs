@@ -13,6 +13,7 @@ use crate::journal;
 use crate::protocol::mcp;
 use crate::session::query::http_status;
 use crate::session::{Answer, Session, timestamp};
+use crate::util::progress;
 
 const JSON: &str = "application/json";
 /// An import reads these statuses as proof that a request did not run.
@@ -23,7 +24,7 @@ pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut im
     write!(to, r#"{{"log":{{"version":"1.2","creator":{creator},"entries":["#)?;
     let mut id = 0;
     // A request to an LLM is not JSON-RPC.
-    for call in calls.iter().filter(|call| call.kind() != CallKind::Turn) {
+    for call in progress::track("Exporting calls", calls).filter(|call| call.kind() != CallKind::Turn) {
         let payloads = Payloads::read(session, call, mask)?;
         let statuses = match session.state.call_index(call.id) {
             Some(index) if call.attempts.iter().any(|attempt| !attempt.succeeded()) => {

@@ -13,6 +13,7 @@ use crate::secrets::{self, Finder, Level, MaskRules, Scope, mask};
 use crate::session::Session;
 use crate::session::query::transcript::{AgentTranscript, message_text};
 use crate::util::json;
+use crate::util::progress;
 
 /// The built-in rules with the user's on top, or no rules at all.
 pub struct Mask {
@@ -38,7 +39,7 @@ impl Mask {
             return Ok(());
         }
         let mut finder = self.of_session.borrow_mut();
-        for call in session.calls() {
+        for call in progress::track("Finding secrets in calls", session.calls()) {
             if let Some(key) = &call.key {
                 finder.keep(key.as_str());
             }

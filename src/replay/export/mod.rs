@@ -17,6 +17,7 @@ use crate::journal;
 use crate::protocol::mcp::key::KeyPath;
 use crate::session::{Answer, CallRef, Filter, Report, Session, Timeline};
 use crate::util::json;
+use crate::util::progress;
 pub use mask::Mask;
 use mask::Masking;
 pub use stream::Stream;
@@ -62,7 +63,7 @@ impl From<serde_json::Error> for Error {
 /// sessions only add flags and links. Only one call's payloads are in memory at a time.
 pub fn write(timeline: &Timeline, options: &Options, to: impl Write) -> Result<usize, Error> {
     let session = &timeline.sessions[0];
-    let call_refs = session.calls().iter_indexed().filter(|(index, call)| {
+    let call_refs = progress::track("Filtering calls", session.calls().iter_indexed()).filter(|(index, call)| {
         session.state.is_known(*index) && call.is_listed() && options.filter.matches(session, call)
     });
     let (call_refs, calls): (Vec<CallRef>, Vec<&Call>) =
@@ -75,7 +76,7 @@ pub fn write(timeline: &Timeline, options: &Options, to: impl Write) -> Result<u
         Format::Har => har::write(session, &calls, mask, &mut to)?,
         Format::Markdown => markdown::write(timeline, &call_refs, options, &mut to)?,
         Format::Jsonl => {
-            for (call_ref, call) in call_refs.iter().zip(&calls) {
+            for (call_ref, call) in progress::track("Exporting calls", &call_refs).zip(&calls) {
                 writeln!(to, "{}", mask.report(call, &Report::in_timeline(timeline, *call_ref)?)?)?;
             }
         }

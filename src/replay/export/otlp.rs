@@ -15,6 +15,7 @@ use crate::protocol::a2a::message;
 use crate::protocol::mcp;
 use crate::session::{Answer, CallProtocol, Session, timeline_entries, traceparent, transcript};
 use crate::util::json;
+use crate::util::progress;
 
 pub(super) const TAIL: &str = "]}]}]}";
 
@@ -104,7 +105,7 @@ pub(super) struct SpanOptions {
 
 pub(super) fn write(session: &Session, calls: &[&Call], mask: &Mask, to: &mut impl Write) -> Result<(), Error> {
     write!(to, "{}", head())?;
-    for (index, call) in calls.iter().enumerate() {
+    for (index, call) in progress::track("Exporting calls", calls).enumerate() {
         write_item(
             to,
             index == 0,

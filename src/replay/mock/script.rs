@@ -15,6 +15,7 @@ use crate::secrets::mask;
 use crate::session::Session;
 use crate::session::state::kind_of;
 use crate::util::json::{self, Sorted, digest_of};
+use crate::util::progress;
 use crate::util::text::{nearest, plural, truncate};
 
 /// How many recorded requests are read in search of the nearest one.
@@ -95,7 +96,7 @@ impl ResponseIndex {
             key_paths: HashMap::new(),
             notify,
         };
-        let calls = session.calls().iter_indexed();
+        let calls = progress::track("Indexing calls", session.calls().iter_indexed());
         for (call_index, call) in calls.filter(|(_, call)| *call.target.peer == *peer && !call.attempts.is_empty()) {
             let responses = recorded_responses(session, call_index, call);
             if responses.is_empty() {

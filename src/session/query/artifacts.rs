@@ -1,5 +1,6 @@
 //! Writes what an A2A peer produced, or what a server gave, to files.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use crate::protocol::mcp::ToolResult;
 use crate::secrets::mask::{self, Reveal};
 use crate::session::Session;
 use crate::util::json::{TooManyTokens, check_token_limit};
+use crate::util::progress;
 use crate::util::text::is_terminal_control;
 
 const MAX_NAME_BYTES: usize = 120;
@@ -70,7 +72,8 @@ pub fn save_artifacts(session: &Session, call: &Call, directory: &Path) -> Resul
         }
     };
     let mut saved = Vec::new();
-    for (artifact, parts) in artifacts {
+    let mut files = NewFiles { directory, last_numbers: HashMap::new() };
+    for (artifact, parts) in progress::track("Saving artifacts", artifacts) {
         for chunks in parts.chunk_by(is_continued) {
             let Some(bytes) = chunks.iter().map(Part::bytes).collect::<Option<Result<Vec<Vec<u8>>, _>>>() else {
                 saved.push(SavedArtifact::Link(chunks[0].describe()));
@@ -78,7 +81,7 @@ pub fn save_artifacts(session: &Session, call: &Call, directory: &Path) -> Resul
             };
             let name = file_name(&artifact, &chunks[0]);
             let bytes = bytes.map_err(|cause| SaveError::NotBase64 { name: name.clone(), cause })?;
-            let written = fs::create_dir_all(directory).and_then(|()| write_new(directory, &name, &bytes.concat()));
+            let written = fs::create_dir_all(directory).and_then(|()| files.write(&name, &bytes.concat()));
             saved.push(SavedArtifact::File(
                 written.map_err(|cause| SaveError::Write { directory: directory.to_owned(), cause })?,
             ));
@@ -117,17 +120,31 @@ fn file_name(artifact: &str, part: &Part) -> String {
     if name.contains('.') { name.to_owned() } else { format!("{name}.{}", part.extension()) }
 }
 
-fn write_new(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<PathBuf> {
-    let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
-    for number in 1.. {
-        let path = directory.join(if number == 1 { name.to_owned() } else { format!("{stem}-{number}.{extension}") });
-        match File::create_new(&path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            file => {
-                file?.write_all(bytes)?;
-                return Ok(path);
+/// Writes files under names that are free, by numbering those that are not.
+struct NewFiles<'a> {
+    directory: &'a Path,
+    /// The number that each name got last. Trying them all again for each file would take quadratic time.
+    last_numbers: HashMap<String, u64>,
+}
+
+impl NewFiles<'_> {
+    fn write(&mut self, name: &str, bytes: &[u8]) -> io::Result<PathBuf> {
+        let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
+        let number = self.last_numbers.entry(name.to_owned()).or_default();
+        loop {
+            *number += 1;
+            let path = self.directory.join(if *number == 1 {
+                name.to_owned()
+            } else {
+                format!("{stem}-{number}.{extension}")
+            });
+            match File::create_new(&path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                file => {
+                    file?.write_all(bytes)?;
+                    return Ok(path);
+                }
             }
         }
     }
-    Err(io::ErrorKind::AlreadyExists.into())
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::engine::{Call, CallTarget, Flag, State, Time};
 use crate::session::{Filter, Timeline};
+use crate::util::progress;
 
 /// The limit on groups. Further names, such as a URI for each call, share one group for each peer.
 const MAX_GROUPS: usize = 2_000;
@@ -209,7 +210,7 @@ impl Default for Stats {
 impl Stats {
     pub fn of(timeline: &Timeline, filter: &Filter) -> Stats {
         let mut stats = Stats::default();
-        for position in 0..timeline.order().len() {
+        for position in progress::track("Counting calls", 0..timeline.order().len()) {
             stats.count(timeline, filter, position);
         }
         stats

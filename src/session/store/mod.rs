@@ -4,6 +4,7 @@ pub mod agent_summaries;
 pub mod bare_replies;
 pub mod copy;
 mod database;
+pub mod disk;
 pub mod hook_state;
 pub mod index;
 mod lock;
@@ -30,6 +31,7 @@ use crate::engine::{Call, CallId, Flag, State};
 use crate::journal::{self, FORMAT, Header, Writer};
 use crate::platform;
 use crate::session::query::recurrence::is_missed_write;
+use crate::util::progress;
 use crate::util::text::plural;
 
 type Observer = Box<dyn Fn(&Session) + Send + Sync>;
@@ -197,7 +199,9 @@ impl Store {
 
     /// Every session that can be read. `unreadable` is told of the others.
     pub fn load_all(&self, mut unreadable: impl FnMut(journal::Error)) -> Result<Vec<Session>, journal::Error> {
-        Ok(self.paths()?.iter().filter_map(|path| load_or_report(path, &mut unreadable)).collect())
+        Ok(progress::track("Reading sessions", self.paths()?)
+            .filter_map(|path| load_or_report(&path, &mut unreadable))
+            .collect())
     }
 
     /// Every session's summary, oldest first. Only those that have changed are read.
@@ -214,7 +218,7 @@ impl Store {
         let mut known: HashMap<PathBuf, (u64, Summary)> = index.summaries()?;
         let mut listings = Vec::new();
         let mut fresh = Vec::new();
-        for path in paths {
+        for path in progress::track("Listing sessions", paths) {
             let mut unreadable = |error| unreadable(&path, error);
             let metadata = match journal::regular_file(&path) {
                 Ok(metadata) => metadata,

@@ -13,9 +13,11 @@ use serde::Serialize;
 use tempfile::NamedTempFile;
 
 use super::markers::write_markers;
+use crate::config::Retention;
 use crate::engine::{Call, Flag, Time, VerifyPurpose};
 use crate::platform;
 use crate::session::{Error, Index, Listing, Session, Store};
+use crate::util::progress;
 
 /// How long a tapped client is expected to retry a write whose outcome it never saw.
 const RETRY_WINDOW: Duration = Duration::from_secs(86_400);
@@ -30,7 +32,14 @@ pub enum PruneMode {
     Remove,
 }
 
-/// Why a session stays although it is old enough to go.
+/// Which limit a session is beyond.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    Age,
+    Size,
+}
+
+/// Why a session stays although it is beyond a limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum KeepReason {
@@ -57,7 +66,7 @@ impl KeepReason {
     }
 }
 
-/// What became of a session that was old enough, or in a dry run what would.
+/// What became of a session that was beyond a limit, or in a dry run what would.
 #[derive(Clone, Debug, Serialize)]
 pub struct PruneResult {
     pub id: String,
@@ -71,31 +80,50 @@ pub struct PruneResult {
 }
 
 impl Store {
-    /// Prunes the sessions that have not changed for `age`, oldest first. `report` is told what became
-    /// of each, or what kept it from being read.
+    /// Prunes the sessions that are beyond the `limits`, oldest first, and then shrinks the index. `report` is told what
+    /// became of each, or what kept it from being read. Returns the bytes by which the index shrank.
     pub fn prune(
         &self,
-        age: Duration,
+        limits: Retention,
         mode: PruneMode,
         mut report: impl FnMut(Result<PruneResult, Error>),
-    ) -> Result<(), Error> {
-        let before = Time(Timestamp::now().as_microsecond()) - age;
+    ) -> Result<u64, Error> {
+        let before = limits.max_age.map(|age| now() - age);
         let listings = self.list(|error| report(Err(error.into())))?;
         let baselines = baselines(&listings)?;
         if mode == PruneMode::Remove {
             self.remove_stale_temporaries();
         }
-        for listing in listings.iter().filter(|listing| listing.modified.as_microsecond() <= before.0) {
-            match self.prune_one(listing, &baselines, mode) {
-                // Another process has pruned it meanwhile.
-                Err(_) if !listing.path.exists() => {}
-                outcome => report(outcome),
+        let mut total_bytes: u64 = listings.iter().map(|listing| listing.bytes).sum();
+        for (position, listing) in progress::track("Pruning sessions", &listings).enumerate() {
+            let is_latest = position + 1 == listings.len();
+            let cause = if before.is_some_and(|before| listing.modified.as_microsecond() <= before.0) {
+                Cause::Age
+            } else if limits.max_bytes.is_some_and(|max_bytes| total_bytes > max_bytes) && !is_latest {
+                Cause::Size
+            } else {
+                continue;
+            };
+            let outcome = self.prune_one(listing, cause, &baselines, mode);
+            // Another process has pruned it meanwhile.
+            let is_gone = outcome.is_err() && !listing.path.exists();
+            if is_gone || outcome.as_ref().is_ok_and(|pruned| pruned.kept_for.is_none()) {
+                total_bytes -= listing.bytes;
+            }
+            if !is_gone {
+                report(outcome);
             }
         }
-        Ok(())
+        if mode == PruneMode::Remove { self.shrink_index() } else { Ok(0) }
     }
 
-    fn prune_one(&self, listing: &Listing, baselines: &Baselines, mode: PruneMode) -> Result<PruneResult, Error> {
+    fn prune_one(
+        &self,
+        listing: &Listing,
+        cause: Cause,
+        baselines: &Baselines,
+        mode: PruneMode,
+    ) -> Result<PruneResult, Error> {
         let Listing { summary, path, bytes, .. } = listing;
         let id = summary.id.clone();
         let bytes = *bytes;
@@ -107,7 +135,7 @@ impl Store {
         if session.is_imported() {
             return Err(failed(io::Error::other("it is not a recording that indoubt made")));
         }
-        pruned.kept_for = keep_reason(&session, baselines);
+        pruned.kept_for = keep_reason(&session, cause, baselines);
         if pruned.kept_for.is_some() {
             return Ok(pruned);
         }
@@ -162,10 +190,12 @@ fn baselines(listings: &[Listing]) -> Result<Baselines, Error> {
     let mut baselines = Baselines::new();
     for listing in listings.iter().filter(|listing| listing.summary.unsettled > 0 || listing.summary.live) {
         let session = Session::load(&listing.path)?;
-        let has_baseline = |call: &&Call| {
-            call.verifications().iter().any(|verification| verification.run.purpose == VerifyPurpose::Baseline)
-        };
-        for call in session.calls().iter().filter(has_baseline).filter(|call| is_unsettled(call) || call.is_active()) {
+        for call in session
+            .calls()
+            .iter()
+            .filter(|call| has_baseline(call))
+            .filter(|call| is_unsettled(call) || call.is_active())
+        {
             let since = call.opened.wall - call.rules.settle.unwrap_or_default();
             baselines
                 .entry(call.target.peer.clone())
@@ -180,15 +210,37 @@ fn is_unsettled(call: &Call) -> bool {
     call.is_listed() && call.is_write() && (call.is_unsettled() || call.needs_attention())
 }
 
-fn keep_reason(session: &Session, baselines: &Baselines) -> Option<KeepReason> {
+fn has_baseline(call: &Call) -> bool {
+    call.verifications().iter().any(|verification| verification.run.purpose == VerifyPurpose::Baseline)
+}
+
+/// Whether a write is unsettled only because it got an error, which does not show that it had no effect.
+///
+/// A write with a baseline can still be verified, and that needs the sessions of its rivals. [`baselines`] keeps those
+/// only while the write's own session is there.
+fn is_ordinary_failure(call: &Call) -> bool {
+    call.is_failed_write() && !call.needs_attention() && !has_baseline(call)
+}
+
+fn now() -> Time {
+    Time(Timestamp::now().as_microsecond())
+}
+
+fn keep_reason(session: &Session, cause: Cause, baselines: &Baselines) -> Option<KeepReason> {
     let any = |test: &dyn Fn(&Call) -> bool| session.calls().iter().any(|call| call.is_listed() && test(call));
     let last = session.state.last_moment();
-    let may_be_retried = session.state.is_tap && Time(Timestamp::now().as_microsecond()) < last.wall + RETRY_WINDOW;
+    let is_recent = now() < last.wall + RETRY_WINDOW;
+    let is_hook = session.state.agent.as_ref().is_some_and(|agent| agent.is_hook);
+    let may_be_retried = session.state.is_tap && is_recent;
+    // A failure is old once the user's own age limit says so, unless a client may still retry it.
+    let are_failures_old = !is_recent || (cause == Cause::Age && !session.state.is_tap && !is_hook);
+    // No process owns a hook's recording between two of the agent's calls.
+    let is_agent_at_work = is_hook && is_recent && cause == Cause::Size;
     let may_explain_effect = |call: &Call| baselines.get(&call.target.peer).is_some_and(|since| *since <= last.wall);
     let reasons = [
-        (session.is_live, KeepReason::Live),
+        (session.is_live || is_agent_at_work, KeepReason::Live),
         (any(&|call| call.tasks().iter().any(|task| task.phase.is_open())), KeepReason::OpenTask),
-        (any(&is_unsettled), KeepReason::Unsettled),
+        (any(&|call| is_unsettled(call) && !(are_failures_old && is_ordinary_failure(call))), KeepReason::Unsettled),
         (any(&|call| call.has(Flag::Orphan)), KeepReason::Orphan),
         (session.damage().next().is_some(), KeepReason::Damaged),
         (

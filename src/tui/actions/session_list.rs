@@ -35,6 +35,7 @@ fn pick(listings: Vec<Listing>, agents: &AgentList, feedback: &mut Feedback) {
         return;
     }
     let width = listings.iter().map(|listing| listing.summary.calls.to_string().len()).max().unwrap_or(0);
+    let title = format!("Sessions, {} recorded", size(listings.iter().map(|listing| listing.bytes).sum()));
     let entry = |Listing { summary, path, bytes, .. }: Listing| {
         let started = format_local_time(Time(summary.started.as_microsecond()), "%F %T");
         let calls = summary.calls;
@@ -54,5 +55,5 @@ fn pick(listings: Vec<Listing>, agents: &AgentList, feedback: &mut Feedback) {
     let mut entries: Vec<_> =
         listings.into_iter().rev().map(entry).chain(agents.listings().iter().map(agent_entry)).collect();
     entries.sort_by_key(|(started, _)| Reverse(*started));
-    feedback.open_picker(Picker::new("Sessions", entries.into_iter().map(|(_, entry)| entry)));
+    feedback.open_picker(Picker::new(title, entries.into_iter().map(|(_, entry)| entry)));
 }

@@ -7,6 +7,7 @@ pub mod tick;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 
@@ -34,6 +35,7 @@ use super::worker::request::Request;
 use crate::config::ConfigLoader;
 use crate::demo::{DemoHome, Ledger};
 use crate::session::{Filter, Store};
+use crate::util::progress::Task;
 
 /// What the TUI shows first.
 pub enum Start<'a> {
@@ -54,6 +56,8 @@ pub struct App<'a> {
     pub hits: Hits,
     /// Whether the terminal is too small to show anything.
     pub too_small: bool,
+    /// Long work on another thread, such as an export.
+    pub background_task: Option<Arc<Task>>,
     agent_opener: AgentOpener,
     alerts: Alerts,
     outcomes: PendingOutcomes,
@@ -126,6 +130,7 @@ impl<'a> App<'a> {
             typing: Typing::default(),
             hits: Hits::default(),
             too_small: false,
+            background_task: None,
             agent_opener,
             alerts: Alerts::default(),
             outcomes: PendingOutcomes::default(),

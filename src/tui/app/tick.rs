@@ -24,7 +24,8 @@ impl App<'_> {
         let is_running = |session: &Session| {
             session.state.calls_in_progress().any(|(_, call)| call.target.is_work() && call.state() == State::Running)
         };
-        !self.shared.is_past() && self.shared.timeline().sessions.iter().any(is_running)
+        self.background_task.is_some()
+            || (!self.shared.is_past() && self.shared.timeline().sessions.iter().any(is_running))
     }
 
     /// Reads recordings until `deadline`, and then updates the views. Returns whether the screen is out of date.

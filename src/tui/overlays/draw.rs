@@ -85,7 +85,7 @@ fn draw_report(frame: &mut Frame<'_>, area: Rect, theme: &Theme, report: &mut Re
 fn draw_picker(frame: &mut Frame<'_>, area: Rect, theme: &Theme, picker: &mut Picker, hits: &mut Hits) {
     let widest = picker.entries.iter().take(256).map(|(label, remark, _)| label.width() + remark.width() + 2).max();
     let width = widest.unwrap_or(0).clamp(68, 110) as u16;
-    let (outer, inner) = popup(frame, area, theme, picker.title, (width, picker.entries.len().min(16) as u16 + 2));
+    let (outer, inner) = popup(frame, area, theme, &picker.title, (width, picker.entries.len().min(16) as u16 + 2));
     put(frame, inner, 0, Line::styled("›", theme.accent));
     input(
         frame,

@@ -29,7 +29,7 @@ pub enum Choice {
 }
 
 pub struct Picker {
-    pub title: &'static str,
+    pub title: String,
     pub input: Input,
     /// For each choice: its label, and a remark to the right of it.
     pub entries: Vec<(String, String, Choice)>,
@@ -46,10 +46,10 @@ pub enum PickerState {
 }
 
 impl Picker {
-    pub fn new(title: &'static str, entries: impl Iterator<Item = (String, String, Choice)>) -> Picker {
+    pub fn new(title: impl Into<String>, entries: impl Iterator<Item = (String, String, Choice)>) -> Picker {
         let entries: Vec<(String, String, Choice)> = entries.collect();
         Picker {
-            title,
+            title: title.into(),
             input: Input::default(),
             matching: (0..entries.len()).collect(),
             entries,

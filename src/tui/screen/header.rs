@@ -77,8 +77,14 @@ fn tabs(area: Rect, app: &mut App<'_>) -> Line<'static> {
 fn status(app: &App<'_>, room: usize) -> Line<'static> {
     let theme = &app.shared.theme;
     let sessions = &app.shared.timeline().sessions;
-    let mode = match app.shared.sessions.progress() {
-        Some(done) => Span::styled(progress(done, room), theme.running),
+    let loading = app.shared.sessions.progress().map(|done| progress("loading", done, room));
+    let working = || {
+        let task = app.background_task.as_ref()?;
+        let label = task.label.to_lowercase();
+        Some(task.fraction().map_or_else(|| format!("{label}… "), |done| progress(&label, done, room)))
+    };
+    let mode = match loading.or_else(working) {
+        Some(text) => Span::styled(text, theme.running),
         None if app.panes.current_view().is_busy(app.shared.timeline()) && !app.player.is_playing() => {
             let is_filtering = app.panes.view != ViewId::Stats && !app.shared.filter_text.is_empty();
             Span::styled(if is_filtering { "filtering… " } else { "counting… " }, theme.running)
@@ -114,9 +120,9 @@ fn status(app: &App<'_>, room: usize) -> Line<'static> {
     right
 }
 
-/// How much has been loaded, in as much detail as there is room for.
-fn progress(done: f64, room: usize) -> String {
-    let label = if room >= 22 { "loading " } else { "" };
+/// How much is done, in as much detail as there is room for.
+fn progress(label: &str, done: f64, room: usize) -> String {
+    let label = if room >= label.len() + 15 { format!("{label} ") } else { String::new() };
     let cells = room.saturating_sub(label.len() + 5).min(20);
     let full = ((done * cells as f64) as usize).min(cells);
     format!("{label}{}{} {:2.0}% ", "━".repeat(full), "┄".repeat(cells - full), (done * 100.0).min(99.0))

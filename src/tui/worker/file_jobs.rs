@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use super::reply::Reply;
-use crate::config::ConfigLoader;
+use crate::config::{ConfigLoader, Retention};
 use crate::replay::check::{Check, FailOn, Rule, names};
 use crate::replay::comparison::Line;
 use crate::replay::export::{self, Format, Mask};
@@ -136,7 +136,8 @@ fn prune(store: &Store, age: Duration, mode: PruneMode) -> Result<Reply> {
     let mut removed = Vec::new();
     let mut freed = 0;
     let mut kept = Vec::new();
-    store.prune(age, mode, |outcome| match outcome {
+    let limits = Retention { max_age: Some(age), max_bytes: None };
+    let index_bytes = store.prune(limits, mode, |outcome| match outcome {
         Ok(pruned) => match pruned.kept_for {
             Some(reason) => kept.push(format!("• {} stays: {}.", pruned.id, reason.meaning())),
             None => {
@@ -147,9 +148,9 @@ fn prune(store: &Store, age: Duration, mode: PruneMode) -> Result<Reply> {
         Err(error) => kept.push(format!("• {error}")),
     })?;
     let sessions = plural(removed.len(), "session");
-    let freed = size(freed);
+    let freed = size(freed + index_bytes);
     let summary = match (removed.is_empty(), is_dry) {
-        (true, _) if kept.is_empty() => format!("No session is older than {}.", humantime::format_duration(age)),
+        (true, _) if kept.is_empty() => format!("No session is {}.", limits.describe()),
         (true, _) => "No session can go.".to_owned(),
         (_, true) => format!("This removes {sessions} for good, and frees {freed}. Every done-marker is kept."),
         (_, false) => format!("Removed {sessions}, and freed {freed}."),

@@ -8,6 +8,7 @@ pub mod index;
 pub mod limits;
 pub mod prune;
 pub mod related;
+pub mod retention;
 pub mod stats;
 pub mod storage;
 pub mod traces;

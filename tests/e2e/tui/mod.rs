@@ -6,6 +6,7 @@ mod call_context;
 mod harness;
 mod login;
 mod lookup;
+mod progress;
 mod questions;
 mod resources;
 mod trust;
@@ -42,6 +43,13 @@ struct Tui {
 
 impl Tui {
     fn start(home: &Home, arguments: &[&str]) -> Tui {
+        let mut tui = Tui::spawn(home, arguments);
+        tui.sees("1 Calls");
+        tui
+    }
+
+    /// Starts any command on a terminal.
+    fn spawn(home: &Home, arguments: &[&str]) -> Tui {
         let pair = native_pty_system().openpty(PtySize { rows: ROWS, cols: COLUMNS, ..PtySize::default() }).unwrap();
         let modes_before = modes(&*pair.master);
         let mut command = CommandBuilder::new(BINARY);
@@ -66,10 +74,7 @@ impl Tui {
                 output.1.extend(&chunk[..len]);
             }
         });
-        let mut tui =
-            Tui { child, keyboard: pair.master.take_writer().unwrap(), pty: pair.master, output, modes_before };
-        tui.sees("1 Calls");
-        tui
+        Tui { child, keyboard: pair.master.take_writer().unwrap(), pty: pair.master, output, modes_before }
     }
 
     fn press(&mut self, keys: &str) -> &mut Tui {

@@ -27,7 +27,8 @@ pub fn load_for_flags(
 ) -> Result<(Timeline, Vec<usize>), journal::Error> {
     let is_kept = move |call: &Call| call.shows_signs_of_a_miss() || is_slow_write(call) || is_wanted(call);
     let mut loaded = Vec::new();
-    for (file, session) in files.iter().zip(parallel::map(files, |file| Session::load_filtered(file, is_kept.clone())))
+    for (file, session) in
+        files.iter().zip(parallel::map("Reading files", files, |file| Session::load_filtered(file, is_kept.clone())))
     {
         match session {
             Ok(session) => loaded.push(session),

@@ -43,6 +43,15 @@ pub(super) fn create_tables(db: &Connection) -> rusqlite::Result<()> {
     PriorCallTable::new(db).create()
 }
 
+/// Removes the calls of the recordings that no longer exist, as the next guard would.
+pub(super) fn forget_deleted(db: &Connection, store: &Store) -> rusqlite::Result<()> {
+    let names: Vec<(String,)> = super::database::rows(db, "SELECT name FROM recordings", [])?;
+    names
+        .iter()
+        .filter(|(name,)| matches!(store.locate(name).try_exists(), Ok(false)))
+        .try_for_each(|(name,)| progress::forget(db, name))
+}
+
 /// Why [`WriteIndex::try_lock`] has to be called again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NotReady {
