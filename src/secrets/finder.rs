@@ -148,11 +148,13 @@ impl Finder {
     }
 
     fn may_find_in(&self, text: &str) -> bool {
-        let escapes = || memchr::memchr_iter(b'\\', text.as_bytes()).map(|at| text.as_bytes().get(at + 1));
+        let escapes = || memchr::memchr_iter(b'\\', text.as_bytes()).map(|at| &text.as_bytes()[at + 1..]);
+        // Every trigger is in ASCII.
+        let may_hide_trigger = |escape: &[u8]| matches!(escape, [b'/', ..] | [b'u', b'0', b'0', b'0'..=b'7', ..]);
         matches!(self.level, Level::Export(_))
             || text::has_trigger(text)
             || self.known.find(text, Kind::Content).next().is_some()
-            || escapes().any(|escaped| self.known.has_escapable || matches!(escaped, Some(b'u' | b'/')))
+            || escapes().any(|escape| self.known.has_escapable || may_hide_trigger(escape))
     }
 
     /// The secrets in JSON, in a block of server-sent events, or in any other text, in order.

@@ -224,7 +224,7 @@ fn unescape(token: &str) -> Cow<'_, str> {
         return rest.into();
     }
     let mut text = String::with_capacity(rest.len());
-    while let Some(at) = rest.find('\\') {
+    while let Some(at) = memchr::memchr(b'\\', rest.as_bytes()) {
         let (decoded, length) = escape(&rest[at..]);
         text.push_str(&rest[..at]);
         text.push(decoded);

@@ -24,7 +24,7 @@ pub struct Known {
     lengths: HashMap<u64, SmallVec<[u32; 2]>>,
     /// One bit for the hash of each suffix, which rules out nearly every place without a look-up.
     filter: Vec<u64>,
-    /// Whether JSON escapes a character in any value.
+    /// Whether JSON may escape a character in any value.
     pub has_escapable: bool,
 }
 
@@ -45,7 +45,7 @@ impl Known {
         if !is_new {
             return false;
         }
-        self.has_escapable |= value.contains(|c: char| c < ' ' || c == '"' || c == '\\');
+        self.has_escapable |= value.contains(|c: char| c < ' ' || c == '"' || c == '\\' || !c.is_ascii());
         if self.values.insert(value.as_bytes(), (names::for_mask(name), kind), 0) {
             self.lengths.clear();
             self.filter.clear();

@@ -17,6 +17,7 @@ mod recent;
 pub mod redact;
 mod stream;
 mod text;
+mod triggers;
 
 #[cfg(test)]
 mod tests;

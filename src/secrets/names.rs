@@ -6,7 +6,7 @@
 use compact_str::CompactString;
 
 /// Every name that [`Name::sensitivity`] accepts has one of these in it, in any case. An LLM's streamed text is a `delta`.
-pub const TRIGGERS: [&str; 17] = [
+pub const TRIGGERS: [&str; 20] = [
     "delta",
     "pass",
     "secret",
@@ -24,6 +24,9 @@ pub const TRIGGERS: [&str; 17] = [
     "token",
     "key",
     "conn_str",
+    "conn-str",
+    "conn.str",
+    "connstr",
 ];
 
 const CERTAIN_PARTS: [&str; 4] = ["password", "passwd", "passphrase", "secret"];
@@ -113,23 +116,32 @@ pub struct Name<'a> {
     text: &'a str,
     /// The name's letters alone, in lower case.
     letters: CompactString,
+    /// In snake, kebab or camel case.
+    last_word: &'a [u8],
 }
 
 impl<'a> Name<'a> {
     pub fn new(name: &'a str) -> Name<'a> {
         let text = &name[name.ceil_char_boundary(name.len().saturating_sub(MAX_JUDGED_BYTES))..];
-        let letters = text.chars().filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect();
-        Name { text, letters }
+        let mut letters = [0; MAX_JUDGED_BYTES];
+        let mut len = 0;
+        for letter in text.bytes().filter(u8::is_ascii_alphabetic) {
+            letters[len] = letter.to_ascii_lowercase();
+            len += 1;
+        }
+        let last = text.as_bytes().rsplit(|byte| !byte.is_ascii_alphanumeric()).next().unwrap_or_default();
+        let hump = last.windows(2).rposition(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase());
+        let last_word = &last[hump.map_or(0, |hump| hump + 1)..];
+        Name { text, letters: CompactString::from_utf8(&letters[..len]).unwrap_or_default(), last_word }
     }
 
     pub fn sensitivity(&self) -> Option<Sensitivity> {
         if self.is_cursor() || self.is_execution_key() {
             return None;
         }
-        let endings = CERTAIN_PARTS.iter().filter_map(|part| Some(self.letters.rsplit_once(part)?.1));
-        if let Some(ending) =
-            endings.min_by_key(|ending| ending.len()).filter(|ending| !ending.starts_with("ar") || *ending == "arn")
-        {
+        let last_part = (0..=self.letters.len()).rfind(|end| ends_with_any(&self.letters[..*end], &CERTAIN_PARTS));
+        let ending = last_part.map(|end| &self.letters[end..]);
+        if let Some(ending) = ending.filter(|ending| !ending.starts_with("ar") || *ending == "arn") {
             return Some(if CERTAIN_ENDINGS.contains(&ending) { Sensitivity::Certain } else { Sensitivity::Unlikely });
         }
         if self.last_word_is(&CERTAIN_WORDS) {
@@ -167,11 +179,7 @@ impl<'a> Name<'a> {
 
     /// Whether the name's last word, in snake, kebab or camel case, is one of `words`.
     pub fn last_word_is(&self, words: &[&str]) -> bool {
-        let last = self.text.rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or_default();
-        let hump =
-            last.as_bytes().windows(2).rposition(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase());
-        let last = &last[hump.map_or(0, |hump| hump + 1)..];
-        words.iter().any(|word| last.eq_ignore_ascii_case(word))
+        words.iter().any(|word| self.last_word.eq_ignore_ascii_case(word.as_bytes()))
     }
 }
 
@@ -189,5 +197,6 @@ pub fn for_mask(name: &str) -> Box<str> {
 }
 
 fn ends_with_any(text: &str, endings: &[&str]) -> bool {
-    endings.iter().any(|ending| text.ends_with(ending))
+    // The last byte rules out most endings without a call to compare the rest.
+    endings.iter().any(|ending| text.as_bytes().last() == ending.as_bytes().last() && text.ends_with(ending))
 }

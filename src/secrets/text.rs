@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use regex::Regex;
 
 use super::known::MIN_BYTES;
 use super::names::{self, Name, Sensitivity};
+use super::triggers::Triggers;
 use super::{Found, Level, mask, redact};
 
 /// A pattern whose first group to match, or else whose whole match, is a secret.
@@ -124,21 +124,18 @@ static SHAPES: [Shape; 26] = [
     ),
 ];
 
-/// All triggers in one automaton, and for each the number of its shape. The triggers of names have none.
-static TRIGGERS: LazyLock<(AhoCorasick, Vec<Option<usize>>)> = LazyLock::new(|| {
+/// All triggers, each with the number of its shape. The triggers of names have none.
+static TRIGGERS: LazyLock<Triggers<Option<usize>>> = LazyLock::new(|| {
     let of_shapes = SHAPES
         .iter()
         .enumerate()
         .flat_map(|(number, shape)| shape.triggers.iter().map(move |trigger| (*trigger, Some(number))));
-    let (triggers, shapes): (Vec<&str>, _) = of_shapes.chain(names::TRIGGERS.map(|word| (word, None))).unzip();
-    let mut builder = AhoCorasick::builder();
-    builder.ascii_case_insensitive(true).match_kind(MatchKind::Standard);
-    (builder.build(triggers).expect("the built-in triggers are valid"), shapes)
+    Triggers::new(of_shapes.chain(names::TRIGGERS.map(|word| (word, None))))
 });
 
 /// A name with the sign that assigns to it, and what may follow that.
 static ASSIGNMENT: LazyLock<(Regex, Regex)> = LazyLock::new(|| {
-    let head = compile(r#"[A-Za-z][A-Za-z0-9_.-]*\\*["']?[ \t]*(?:=>|:=|[:=])[ \t]*"#);
+    let head = compile(r#"^[A-Za-z][A-Za-z0-9_.-]*\\*["']?[ \t]*(?:=>|:=|[:=])[ \t]*"#);
     let value = compile(
         r#"^(?:"((?:[^"\\\n]|\\.)+)|\\+"([^"\\\n]+)|'([^'\n]+)|(?:(?i-u:bearer|basic|token|apikey|digest|negotiate|bot) +)?([^\s"'&,;]+))"#,
     );
@@ -155,17 +152,17 @@ fn compile(pattern: &str) -> Regex {
 
 /// Whether anything in this text could be a secret's name or shape.
 pub fn has_trigger(text: &str) -> bool {
-    TRIGGERS.0.is_match(text)
+    TRIGGERS.find(text).next().is_some()
 }
 
 /// The secrets in a text, in no order. No one rule finds more than `limit`.
 pub fn find(text: &str, level: &Level, limit: usize) -> Vec<Found> {
     let mut has_shape = [false; SHAPES.len()];
-    let mut has_name = matches!(level, Level::Export(_));
-    for trigger in TRIGGERS.0.find_overlapping_iter(text) {
-        match TRIGGERS.1[trigger.pattern()] {
+    let mut in_names = Vec::new();
+    for (offset, shape) in TRIGGERS.find(text) {
+        match shape {
             Some(number) => has_shape[number] = true,
-            None => has_name = true,
+            None => in_names.push(offset),
         }
     }
     let mut found = Vec::new();
@@ -183,9 +180,11 @@ pub fn find(text: &str, level: &Level, limit: usize) -> Vec<Found> {
         };
         found.extend(ranges.filter(is_secret).take(limit).map(|range| Found::content(range, shape.name)));
     }
-    if has_name && text.contains([':', '=']) {
-        found.extend(assigned(text, level, limit));
-    }
+    found.extend(match level {
+        Level::Recording => assigned(text, heads_at(text, in_names), level, limit),
+        // The user's own rules may name anything.
+        Level::Export(_) => assigned(text, heads_at(text, 0..text.len()), level, limit),
+    });
     found
 }
 
@@ -207,27 +206,48 @@ fn matches<'a>(pattern: &'a Regex, text: &'a str) -> impl Iterator<Item = Range<
     secrets.filter(|secret| !secret.is_empty()).map(|secret| secret.range())
 }
 
+/// The heads of assignments, such as `password = `, whose names include any of these ascending offsets.
+fn heads_at(text: &str, offsets: impl IntoIterator<Item = usize>) -> impl Iterator<Item = Range<usize>> {
+    let bytes = text.as_bytes();
+    let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_.-".contains(byte);
+    let mut searched = 0;
+    offsets.into_iter().filter_map(move |offset| {
+        if offset < searched || !is_in_name(&&bytes[offset]) {
+            return None;
+        }
+        let start = offset - bytes[..offset].iter().rev().take_while(is_in_name).count();
+        searched = offset + bytes[offset..].iter().take_while(is_in_name).count();
+        // Most such words are followed by no sign at all, and so most processes never compile the pattern.
+        let sign = bytes[searched..].iter().find(|byte| !b"\\\"' \t".contains(byte));
+        if !matches!(sign, Some(b':' | b'=')) {
+            return None;
+        }
+        let start = start + bytes[start..searched].iter().position(u8::is_ascii_alphabetic)?;
+        Some(start..start + ASSIGNMENT.0.find(&text[start..])?.end())
+    })
+}
+
 /// The values in text such as `password=…` or `Authorization: …`.
-fn assigned(text: &str, level: &Level, limit: usize) -> Vec<Found> {
-    let (head_pattern, value_pattern) = &*ASSIGNMENT;
+fn assigned(text: &str, heads: impl Iterator<Item = Range<usize>>, level: &Level, limit: usize) -> Vec<Found> {
     let mut found = Vec::new();
     let mut done = 0;
-    for head in head_pattern.find_iter(text) {
+    for head in heads {
         if found.len() == limit {
             break;
         }
-        let name = head.as_str().trim_end_matches(|c: char| !c.is_ascii_alphanumeric());
-        let Some(sensitivity) = level.sensitivity(name).filter(|_| head.end() >= done) else { continue };
-        let rest = &text[head.end()..];
-        if head.as_str() == "secret:" && text[..head.start()].ends_with('[') {
-            done = head.end() + mask::inside(rest.as_bytes()).map_or(0, str::len);
+        let head_text = &text[head.clone()];
+        let name = head_text.trim_end_matches(|c: char| !c.is_ascii_alphanumeric());
+        let Some(sensitivity) = level.sensitivity(name).filter(|_| head.end >= done) else { continue };
+        let rest = &text[head.end..];
+        if head_text == "secret:" && text[..head.start].ends_with('[') {
+            done = head.end + mask::inside(rest.as_bytes()).map_or(0, str::len);
             continue;
         }
-        let Some(groups) = value_pattern.captures(rest) else { continue };
+        let Some(groups) = ASSIGNMENT.1.captures(rest) else { continue };
         let Some(mut range) = groups.iter().skip(1).flatten().next().map(|value| value.range()) else { continue };
         // Whether or not it is taken, the value is not read again for each name within it.
-        done = head.end() + range.end;
-        let is_setting = head.as_str().strip_prefix(name) == Some("=");
+        done = head.end + range.end;
+        let is_setting = head_text.strip_prefix(name) == Some("=");
         let is_bare = groups.get(UNQUOTED).is_some() && range.start == 0;
         let is_cookies = is_bare
             && !is_setting
@@ -238,7 +258,7 @@ fn assigned(text: &str, level: &Level, limit: usize) -> Vec<Found> {
             && is_setting
             && !name.contains(char::is_lowercase)
             && !is_expansion(&rest[range.clone()])
-            && (text[..head.start()].ends_with(char::is_whitespace) || head.start() == 0);
+            && (text[..head.start].ends_with(char::is_whitespace) || head.start == 0);
         if is_cookies {
             range.end = rest.find(['\r', '\n', '"']).unwrap_or(rest.len());
         } else if is_variable {
@@ -246,7 +266,7 @@ fn assigned(text: &str, level: &Level, limit: usize) -> Vec<Found> {
         } else if groups.get(UNQUOTED).is_some() {
             range.end = range.start + rest[range.clone()].trim_end_matches(['.', ')', '`']).len();
         }
-        done = done.max(head.end() + range.end);
+        done = done.max(head.end + range.end);
         let value = &rest[range.clone()];
         let is_last = rest[range.end..].chars().next().is_none_or(|next| "\r\n".contains(next));
         let is_code = is_bare
@@ -255,7 +275,7 @@ fn assigned(text: &str, level: &Level, limit: usize) -> Vec<Found> {
             && matches!(level, Level::Recording)
             && looks_like_code(value, is_setting, is_last);
         if !is_code && level.accepts(sensitivity, value) {
-            found.push(Found::content(head.end() + range.start..head.end() + range.end, name));
+            found.push(Found::content(head.end + range.start..head.end + range.end, name));
         }
     }
     found
