@@ -44,7 +44,13 @@ impl Server {
         write!(output, r#"{{"jsonrpc":"2.0","id":{id},"#)?;
         match method.trim_matches('"') {
             "tools/call" => match message(params) {
-                Some(text) => write!(output, r#""result":{{"content":[{{"type":"text","text":{text}}}]{complete}}}"#),
+                Some((message, text, copies)) => {
+                    write!(output, r#""result":{{"content":[{{"type":"text","text":{message}}}"#)?;
+                    for _ in 0..copies {
+                        write!(output, r#",{{"type":"text","text":{text}}}"#)?;
+                    }
+                    write!(output, "]{complete}}}")
+                }
                 None => write!(output, r#""error":{{"code":-32602,"message":"Call echo with a message"}}"#),
             },
             "tools/list" => write!(output, r#""result":{{{TOOLS}{cacheable}}}"#),
@@ -62,11 +68,12 @@ impl Server {
     }
 }
 
-/// The message in a call of `echo`, as a JSON string.
-fn message(params: &str) -> Option<&str> {
+/// The message in a call of `echo`, and a text with how many copies of it follow the message. Both are JSON strings.
+fn message(params: &str) -> Option<(&str, &str, usize)> {
     let [Some(r#""echo""#), Some(arguments)] = members(params, ["name", "arguments"]) else { return None };
-    let [message] = members(arguments, ["message"]);
-    message.filter(|message| message.starts_with('"'))
+    let [message, text, copies] = members(arguments, ["message", "text", "copies"]);
+    let copies = text.and(copies).and_then(|copies| copies.parse().ok()).unwrap_or(0);
+    Some((message.filter(|message| message.starts_with('"'))?, text.unwrap_or_default(), copies))
 }
 
 /// The JSON text of the named fields of an object, found in one pass.
