@@ -92,7 +92,6 @@ def hooks(indoubt: Path, env: dict[str, str]) -> Goal:
     for number in range(OLD_SESSIONS):
         header = {"indoubt": 2, "session": f"old-{number}", "started": "2026-01-01T00:00:00Z", "version": "0.2.0"}
         (sessions / f"old-{number}.jsonl").write_text(json.dumps(header) + "\n")
-    print(f"hook, a remote write beside {OLD_SESSIONS:,} sessions: {remote_writes(range(1_000, 1_020)) * 1000:.1f} ms")
 
     # A launcher such as pyenv's would make Python look slower than it is.
     python = [Path(sys.executable).resolve(), "-c", "pass"]

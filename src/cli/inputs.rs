@@ -10,7 +10,7 @@ use super::exit::Exit;
 use super::output;
 use crate::config::Home;
 use crate::journal;
-use crate::session::{Session, Store, Timeline, agent_sessions};
+use crate::session::{Filter, Session, Store, Timeline, agent_sessions};
 use crate::util::parallel;
 
 #[derive(Args)]
@@ -75,10 +75,11 @@ impl Inputs {
         if self.is_partial { Exit::Usage } else { exit }
     }
 
-    /// The calls in the files, or in all the user's own sessions if the command names none.
-    pub fn timeline(&mut self, store: &Store, args: &InputArgs) -> Result<Timeline> {
+    /// The calls in the files, or in all the user's own sessions if the command names none. Of those sessions' calls, it
+    /// may leave out any that does not match the filter.
+    pub fn timeline(&mut self, store: &Store, args: &InputArgs, filter: &Filter) -> Result<Timeline> {
         if args.files.is_empty() && !args.agents {
-            let sessions = store.load_all(|error| {
+            let sessions = store.load_matching(filter, |error| {
                 self.is_partial |= is_read_failure(&error);
                 output::warn(&error.to_string());
             })?;

@@ -6,7 +6,7 @@ use super::context::Context;
 use super::output;
 use crate::engine::{Call, Flag};
 use crate::journal;
-use crate::session::{Session, Summary};
+use crate::session::{Selection, Session, Summary};
 use crate::util::text::{plural, truncate};
 
 /// How many orphans are named at the start of another command.
@@ -31,7 +31,7 @@ pub struct Orphans {
 impl Orphans {
     pub fn find(context: &Context, search: Search) -> Result<Orphans> {
         let only_ended = search == Search::EndedSessions;
-        let listings = context.runtime.store.list(|error| {
+        let listings = context.runtime.store.select(Selection::Notable, |error| {
             if !only_ended {
                 output::warn(&error.to_string());
             }

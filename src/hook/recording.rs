@@ -201,8 +201,13 @@ impl HookRecording {
     /// Makes the records durable, and tells the index of them.
     pub fn commit(&mut self) -> Result<(), journal::Error> {
         self.recorder.sync()?;
-        self.recorder.store.announce_adoption()?;
+        self.announce()?;
         self.locked.save()
+    }
+
+    /// Tells the index that the recording has grown.
+    pub fn announce(&self) -> Result<(), journal::Error> {
+        self.recorder.store.announce_adoption(self.recorder.session().path())
     }
 
     /// Whether the operator has approved the call in advance. An approval of one call is used up.

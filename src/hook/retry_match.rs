@@ -65,7 +65,7 @@ impl Matcher<'_> {
             return Ok(Judgement::NeedsApproval);
         }
         self.recording.record_start(self.call, self.held_as)?;
-        self.recording.recorder.store.announce_adoption()?;
+        self.recording.announce()?;
         Ok(Judgement::Passed)
     }
 

@@ -15,7 +15,7 @@ use crate::config::{NewRule, PeerReach, RuleEdit, SaveError, Target};
 use crate::engine::actions::{self, ActionKind};
 use crate::engine::{Call, CallId};
 use crate::runtime::{self, Action};
-use crate::session::Session;
+use crate::session::{Field, Selection, Session, request_term};
 use crate::util::commands;
 
 /// The most arguments that one note names.
@@ -112,7 +112,9 @@ fn peer_of(session: &Session, call: &Call, against: Option<&str>) -> (String, Pe
 
 /// Another call in any session that asked the same peer for the same thing, and is known to have run.
 fn equal_call_that_ran(lookups: &Lookups<'_>) -> Result<Option<CallId>, Error> {
-    let listings = lookups.runtime.store.list_for_search().map_err(Error::NotSearched)?;
+    let request = lookups.inspect(|_, call| Ok(request_term(call.request)))?;
+    let selection = Selection::WithTerms(&|_, terms| terms.has(Field::Request, &request));
+    let listings = lookups.runtime.store.select_for_search(selection).map_err(Error::NotSearched)?;
     lookups.inspect(|own, call| {
         let is_equal = |other: &&Call| other.id != call.id && other.request == call.request && other.runs().min > 0;
         let find_in = |session: &Session| session.calls().iter().find(is_equal).map(|other| other.id);

@@ -1,8 +1,10 @@
 //! Files: who may read them, which one a path names, and reading at an offset.
 
-use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirBuilder, DirEntry, File, Metadata, OpenOptions, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, DirEntryExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
 /// Tells one file from another, whatever their names.
@@ -36,6 +38,16 @@ impl FileVersion {
 /// Tells a file from the others in its directory. Unlike a [`FileId`], it stays the same after a reboot.
 pub fn inode(metadata: &Metadata) -> u64 {
     metadata.ino()
+}
+
+/// The [`inode`] that a directory gives for an entry, at no system call. For a symbolic link it is the link's own.
+pub fn listed_inode(entry: &DirEntry) -> u64 {
+    entry.ino()
+}
+
+/// The inverse of [`OsStr::as_encoded_bytes`].
+pub fn file_name(bytes: &[u8]) -> OsString {
+    OsStr::from_bytes(bytes).to_owned()
 }
 
 /// Whether an error says that a path leads to no file, as that of a dangling or circular symbolic link does.

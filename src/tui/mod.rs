@@ -53,7 +53,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use crate::config::{ConfigLoader, Home};
-use crate::session::{Listing, Severity, Store};
+use crate::session::{Listing, Selection, Severity, Store};
 use crate::util::progress::{self, StderrBar};
 use actions::{files, forms, session_list};
 use app::App;
@@ -209,7 +209,8 @@ fn event_loop(
 /// Summing up sessions may mean reading them, so it has a thread of its own.
 fn list_sessions(store: Store, messages: Sender<Message>, purpose: ListPurpose) {
     std::thread::spawn(move || {
-        _ = messages.send(match store.list(drop) {
+        let selection = if purpose == ListPurpose::Picker { Selection::All } else { Selection::Notable };
+        _ = messages.send(match store.select(selection, drop) {
             Ok(listings) => Message::SessionsListed(listings, purpose),
             Err(error) => Message::Reply(Reply::Failed(error.to_string())),
         });

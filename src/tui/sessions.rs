@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use crate::engine::{Call, CallId, Flag, QuestionChannel, State};
 use crate::journal;
-use crate::session::{CallLocator, CallRef, Session, Store, Timeline};
+use crate::session::{CallLocator, CallRef, Session, SessionWatcher, Store, Timeline};
 
 /// How many of the latest sessions are opened at the start, besides those that need attention.
 const RECENT_SESSIONS: usize = 50;
@@ -29,10 +29,10 @@ pub struct OpenSessions {
     pub store: Store,
     /// Whether sessions that begin or grow in the store are opened.
     is_following: bool,
-    /// The length of each stored recording when it was last looked at.
+    /// The length of each discovered recording when it was last looked at.
     lengths: HashMap<PathBuf, u64>,
     indices: HashMap<PathBuf, usize>,
-    directory_changed: Option<SystemTime>,
+    watcher: SessionWatcher,
     rescanned: Instant,
     /// Errors and warnings that have yet to be shown in a toast.
     pub errors: Vec<String>,
@@ -42,23 +42,21 @@ pub struct OpenSessions {
 
 impl OpenSessions {
     pub fn new(store: Store, is_following: bool) -> OpenSessions {
-        let paths = if is_following { store.paths() } else { Ok(Vec::new()) };
+        let mut watcher = SessionWatcher::new(&store);
+        let paths = if is_following { watcher.start_with_latest(RECENT_SESSIONS) } else { Ok(Vec::new()) };
         let mut sessions = OpenSessions {
             timeline: Timeline::default(),
             store,
             is_following,
             lengths: HashMap::new(),
             indices: HashMap::new(),
-            directory_changed: None,
+            watcher,
             rescanned: Instant::now(),
             owned: Vec::new(),
             errors: paths.as_ref().err().map(ToString::to_string).into_iter().collect(),
         };
-        let paths = paths.unwrap_or_default();
-        let (older, recent) = paths.split_at(paths.len().saturating_sub(RECENT_SESSIONS));
-        sessions.lengths.extend(older.iter().map(|path| (path.clone(), length(path))));
-        for path in recent {
-            sessions.discover(path);
+        for path in paths.unwrap_or_default() {
+            sessions.discover(&path);
         }
         sessions
     }
@@ -200,18 +198,16 @@ impl OpenSessions {
 
     /// Returns whether a rescan was due.
     fn rescan(&mut self) -> bool {
-        let changed = self.store.home.sessions().metadata().and_then(|metadata| metadata.modified()).ok();
-        let is_due = self.rescanned.elapsed() >= RESCAN * (1 + self.lengths.len() as u32 / 1_000);
-        if !is_due && changed == self.directory_changed {
+        let known = self.lengths.len() + self.watcher.dormant_count();
+        let is_due = self.rescanned.elapsed() >= RESCAN * (1 + known as u32 / 1_000);
+        if !self.watcher.has_news() && !is_due {
             return false;
         }
-        self.directory_changed = changed;
-        self.rescanned = Instant::now();
-        let paths = if self.is_following {
-            self.store.paths().unwrap_or_default()
-        } else {
-            self.indices.keys().cloned().collect()
-        };
+        if is_due {
+            self.watcher.wake_edited();
+            self.rescanned = Instant::now();
+        }
+        let paths = if self.is_following { self.watcher.active() } else { self.indices.keys().cloned().collect() };
         for path in paths {
             if self.lengths.get(&path) != Some(&length(&path)) {
                 self.discover(&path);

@@ -11,7 +11,7 @@ use crate::cli::output::{self, DIM, paint};
 use crate::cli::{input, outcome};
 use crate::journal::Breakpoints;
 use crate::runtime::{Action, Edit, SessionCommand};
-use crate::session::{CallLocator, Session};
+use crate::session::{CallLocator, Selection, Session};
 use crate::util::text::sanitize;
 
 #[derive(Args)]
@@ -142,7 +142,8 @@ async fn send_command(context: &Context, session: &Session, command: SessionComm
 impl LiveSessionArgs {
     /// The one session that fits, or the one of several that `is_preferred`.
     fn choose(&self, context: &Context, is_preferred: impl Fn(&Session) -> bool) -> Result<Session> {
-        let listings = context.runtime.store.list(drop)?.into_iter().filter(|listing| listing.summary.live);
+        let listings =
+            context.runtime.store.select(Selection::Notable, drop)?.into_iter().filter(|listing| listing.summary.live);
         let is_named = |id: &str, peers: &[String]| {
             self.session.as_ref().is_none_or(|name| id.starts_with(name) || peers.contains(name))
         };

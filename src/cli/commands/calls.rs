@@ -16,7 +16,7 @@ use crate::util::text::duration;
 pub fn calls(context: &Context, args: &InputArgs, filter: &Filter, all: bool) -> Result<Exit> {
     let store = &context.runtime.store;
     let mut inputs = Inputs::new(&store.home, args)?;
-    let timeline = inputs.timeline(store, args)?;
+    let timeline = inputs.timeline(store, args, filter)?;
     for session in timeline.sessions.iter().filter(|session| inputs.is_named(session.path())) {
         for warning in &session.state.warnings {
             output::warn(&format!("{}: {warning}", session.path().display()));

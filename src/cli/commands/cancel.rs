@@ -10,7 +10,7 @@ use crate::cli::orphans::{Orphans, Search};
 use crate::cli::{outcome, output, story};
 use crate::engine::{Call, State};
 use crate::runtime::{self, Action};
-use crate::session::{CallLocator, CallRef, Report, Session, Timeline};
+use crate::session::{CallLocator, CallRef, Report, Selection, Session, Timeline};
 use crate::util::text::sanitize;
 
 #[derive(Args)]
@@ -85,7 +85,10 @@ async fn cancel_one(context: &Context, locator: &CallLocator, action: Action, on
 }
 
 fn subtree(context: &Context, root: &CallLocator) -> Result<Vec<CallLocator>> {
-    let timeline = Timeline::new(context.runtime.store.load_all(|error| output::warn(&error.to_string()))?);
+    // No call is older than its parent.
+    let opened = context.runtime.read_call(root, |_, call| call.opened.wall)?;
+    let selection = Selection::Where(&|session| session.is_live || session.ended >= opened);
+    let timeline = Timeline::new(context.runtime.store.load(selection, |error| output::warn(&error.to_string()))?);
     let is_root = |call_ref: &&CallRef| timeline.get(**call_ref).0.locator(timeline.get(**call_ref).1) == *root;
     let call_refs =
         timeline.order().iter().find(is_root).map(|call_ref| timeline.cancellable(*call_ref)).unwrap_or_default();

@@ -11,7 +11,7 @@ use crate::cli::output::{BOLD, DIM, Output, paint, severity_style};
 use crate::cli::story::{Detail, headline, print_story};
 use crate::harness;
 use crate::replay::side_by_side::LinkedStories;
-use crate::session::{CallRef, Report, Session, Timeline, Waterfall, format_local_time, wire_line, wire_text};
+use crate::session::{CallRef, Error, Report, Session, Timeline, Waterfall, format_local_time, wire_line, wire_text};
 use crate::util::text::{cell, duration, sanitize, truncate};
 
 const TRACK_CELLS: usize = 40;
@@ -33,7 +33,9 @@ pub fn show(context: &Context, prefix: &str, file: Option<&Path>, with_wire: boo
         }
         None => match context.runtime.store.find(prefix) {
             Ok(locator) => (Session::load(&locator.path)?, locator.call),
-            Err(missing @ crate::session::Error::NoSuchCall(_)) => find_in_agent_sessions(prefix).ok_or(missing)?,
+            Err(missing @ (Error::NoSuchCall(_) | Error::Journal(_))) => {
+                find_in_agent_sessions(prefix).ok_or(missing)?
+            }
             Err(error) => return Err(error.into()),
         },
     };

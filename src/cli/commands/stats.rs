@@ -18,7 +18,7 @@ const SPARK_CELLS: usize = 12;
 pub fn stats(context: &Context, args: &InputArgs, filter: &Filter) -> Result<Exit> {
     let store = &context.runtime.store;
     let mut inputs = Inputs::new(&store.home, args)?;
-    let stats = Stats::of(&inputs.timeline(store, args)?, filter);
+    let stats = Stats::of(&inputs.timeline(store, args, filter)?, filter);
     let out = &context.out;
     let tallies = stats.groups().map(|group| stats.tally(group));
     if out.is_json {

@@ -15,7 +15,7 @@ use crate::engine::ApprovalPolicy;
 use crate::journal::ActiveRule;
 use crate::net::origin_check::Allowlist;
 use crate::runtime::SessionCommand;
-use crate::session::Session;
+use crate::session::{Selection, Session};
 use crate::tap::faults::Rule;
 use crate::tap::{self, HttpTransportKind};
 use crate::util::text::parse_duration;
@@ -141,7 +141,7 @@ Examples:
 pub async fn fault(context: &Context, FaultArgs { rules, clear, session }: FaultArgs) -> Result<Exit> {
     let is_named =
         |id: &str, peers: &[String]| session.as_ref().is_none_or(|name| id.starts_with(name) || peers.contains(name));
-    let listings = context.runtime.store.list(drop)?.into_iter();
+    let listings = context.runtime.store.select(Selection::Notable, drop)?.into_iter();
     let named =
         listings.filter(|listing| listing.summary.live && is_named(&listing.summary.id, &listing.summary.peers));
     let mut taps: Vec<Session> =

@@ -14,7 +14,7 @@ use crate::journal;
 use crate::protocol::a2a::message;
 use crate::runtime::recording::recorder::Recorder;
 use crate::secrets::redact;
-use crate::session::{Session, request_heads};
+use crate::session::{Field, Selection, Session, request_heads};
 
 /// How many calls' values are cached. Other values are derived again.
 const MAX_CACHED: usize = 1_024;
@@ -72,9 +72,10 @@ impl SessionHeader {
             return Ok(found);
         }
         // A recording that cannot be read is as good as one that was pruned.
-        let listings = recorder.store.list(drop).unwrap_or_default().into_iter().rev();
-        let others = listings.filter(|listing| listing.path != session.path());
-        let mut others = others.filter(|listing| listing.summary.peers.iter().any(|name| **name == *call.target.peer));
+        let peer = &*call.target.peer;
+        let selection = Selection::WithTerms(&|_, terms| terms.has(Field::Peer, peer));
+        let listings = recorder.store.select(selection, drop).unwrap_or_default().into_iter().rev();
+        let mut others = listings.filter(|listing| listing.path != session.path());
         let found = others
             .find_map(|listing| self.find(&Session::load(&listing.path).ok()?, call.target.identity, &sent).ok()?);
         Ok(found.unwrap_or(fresh))

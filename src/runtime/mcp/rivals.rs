@@ -11,7 +11,7 @@ use crate::runtime::arguments::{LookupError, fill_lookup, recorded};
 use crate::runtime::driver::CallDriver;
 use crate::runtime::recording::hashing::HashKey;
 use crate::secrets::mask::Reveal;
-use crate::session::{self, Session, timestamp};
+use crate::session::{self, Selection, Session, timestamp};
 
 /// File times are coarse, and a session's last effect may show a while after its last record.
 const FILE_TIME_SLACK: Duration = Duration::from_secs(2);
@@ -38,9 +38,10 @@ impl RivalSearch<'_> {
         }
         // Each session has a steady clock of its own, so they are compared by the wall clock.
         let since = since - clock_drift(&own);
-        let quiet_before = timestamp(since - self.rules.rules.settle.unwrap_or_default() - FILE_TIME_SLACK);
-        for listing in self.driver.recorder.store.list_for_search()? {
-            let is_quiet = listing.modified < quiet_before && listing.summary.unsettled == 0;
+        let quiet_before = since - self.rules.rules.settle.unwrap_or_default() - FILE_TIME_SLACK;
+        let selection = Selection::Where(&|other| other.is_notable || other.modified >= quiet_before);
+        for listing in self.driver.recorder.store.select_for_search(selection)? {
+            let is_quiet = listing.modified < timestamp(quiet_before) && listing.summary.unsettled == 0;
             if is_quiet || listing.path == own.path() {
                 continue;
             }

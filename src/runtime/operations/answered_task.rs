@@ -5,7 +5,7 @@ use crate::protocol::a2a::message;
 use crate::runtime::api::Runtime;
 use crate::runtime::error::Error;
 use crate::runtime::operator::request::Action;
-use crate::session::{CallLocator, Session};
+use crate::session::{CallLocator, Selection, Session};
 use crate::util::poll;
 
 /// If a call answers a task, updates the calls in other sessions that have that task. First the task is
@@ -20,8 +20,11 @@ pub async fn sync_answered_task(runtime: &Runtime, answer: &CallLocator) -> Resu
     let Some(task) = answered_task(&session, call)? else { return Ok(()) };
     let peer = call.target.clone();
     let mut earlier = Vec::new();
-    for listing in
-        runtime.store.list(drop)?.iter().filter(|other| other.summary.open_tasks > 0 && other.path != answer.path)
+    for listing in runtime
+        .store
+        .select(Selection::Notable, drop)?
+        .iter()
+        .filter(|other| other.summary.open_tasks > 0 && other.path != answer.path)
     {
         let other = Session::load(&listing.path)?;
         let calls = other.state.calls_with_task(peer.identity, &task).iter().map(|index| &other.calls()[*index]);

@@ -45,7 +45,7 @@ impl Recorder {
         let Some(recorder) = Recorder::reopen(store, path, changed)? else { return Ok(None) };
         tracing::debug!(session = %recorder.session().id(), "adopted a session");
         recorder.record(Event::Adopt(Adopt { version: env!("CARGO_PKG_VERSION").into() }))?;
-        store.announce_adoption()?;
+        store.announce_adoption(path)?;
         Ok(Some(recorder))
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use wildmatch::WildMatch;
 
+use super::terms::{Field, Terms};
 use super::transcript::{AgentTranscript, message_text};
 use crate::engine::{Call, Flag, State};
 use crate::session::state::outline::EntryKind;
@@ -44,7 +45,9 @@ enum Condition {
     State(State),
     Flag(Flag),
     Session(WildMatch),
-    Glob(for<'a> fn(&'a Session, &'a Call) -> &'a str, WildMatch),
+    Id(WildMatch),
+    /// A field of which each call has one value.
+    Glob(Field, WildMatch),
     Took(Bound<Duration>),
     Tries(Bound<usize>),
     Text(String),
@@ -83,6 +86,18 @@ impl FromStr for Filter {
 }
 
 impl Term {
+    /// A field in which every call that this term holds for has a value that the term [accepts](Term::accepts).
+    fn field(&self) -> Option<Field> {
+        let field = self.choices.first()?.field()?;
+        // A call with no flag has no value to show for it.
+        let is_decisive = !(self.is_negated && field == Field::Flag);
+        (is_decisive && self.choices.iter().all(|choice| choice.field() == Some(field))).then_some(field)
+    }
+
+    fn accepts(&self, value: &str) -> bool {
+        self.choices.iter().any(|choice| choice.accepts(value)) != self.is_negated
+    }
+
     fn parse(word: &str) -> Result<Term, FilterError> {
         let bare = word.strip_prefix('-').filter(|rest| !rest.is_empty());
         let is_negated = bare.is_some();
@@ -107,20 +122,19 @@ impl Term {
 
 impl Condition {
     fn parse(field: Option<&str>, value: &str) -> Result<Condition, FilterError> {
-        let glob = |pick, suffix: &str| {
-            Ok(Condition::Glob(pick, WildMatch::new_case_insensitive(&format!("{value}{suffix}"))))
-        };
+        let pattern = |suffix: &str| WildMatch::new_case_insensitive(&format!("{value}{suffix}"));
+        let glob = |field| Ok(Condition::Glob(field, pattern("")));
         match field {
             None => Ok(Condition::Text(value.to_lowercase())),
             Some("state") => one_of("state", value, &State::ALL, State::name).map(Condition::State),
             Some("flag") => one_of("flag", value, &Flag::ALL, Flag::name).map(Condition::Flag),
-            Some("peer") => glob(|_, call| &call.target.peer, ""),
-            Some("name") => glob(|_, call| call.target.title(), ""),
-            Some("method") => glob(|_, call| &call.target.method, ""),
-            Some("contract") => glob(|_, call| call.contract().0.name(), ""),
-            Some("key") => glob(|_, call| call.key.as_ref().map_or("", |key| key.as_str()), "*"),
-            Some("id") => glob(|_, call| call.id.as_str(), "*"),
-            Some("session") => Ok(Condition::Session(WildMatch::new_case_insensitive(&format!("{value}*")))),
+            Some("peer") => glob(Field::Peer),
+            Some("name") => glob(Field::Name),
+            Some("method") => glob(Field::Method),
+            Some("contract") => glob(Field::Contract),
+            Some("key") => Ok(Condition::Glob(Field::Key, pattern("*"))),
+            Some("id") => Ok(Condition::Id(pattern("*"))),
+            Some("session") => Ok(Condition::Session(pattern("*"))),
             Some("took") => Bound::parse(value, |span| Ok(parse_duration(span)?)).map(Condition::Took),
             Some("tries") => {
                 Bound::parse(value, |count| count.parse().map_err(|_| FilterError::NotACount(count.to_owned())))
@@ -133,12 +147,37 @@ impl Condition {
         }
     }
 
+    /// The field that shows whether a call can pass, if there is one.
+    fn field(&self) -> Option<Field> {
+        match self {
+            Condition::State(_) => Some(Field::State),
+            // These depend on other calls, which may be in other sessions.
+            Condition::Flag(Flag::MaybeDuplicate | Flag::Loop | Flag::Repeat) => None,
+            Condition::Flag(_) => Some(Field::Flag),
+            Condition::Session(_) => Some(Field::Session),
+            Condition::Id(_) => Some(Field::Id),
+            Condition::Glob(field, _) => Some(*field),
+            Condition::Took(_) | Condition::Tries(_) | Condition::Text(_) => None,
+        }
+    }
+
+    /// Whether a call with this value of the condition's [field](Condition::field) can pass.
+    fn accepts(&self, value: &str) -> bool {
+        match self {
+            Condition::State(state) => state.name() == value,
+            Condition::Flag(flag) => flag.name() == value,
+            Condition::Session(glob) | Condition::Id(glob) | Condition::Glob(_, glob) => glob.matches(value),
+            Condition::Took(_) | Condition::Tries(_) | Condition::Text(_) => true,
+        }
+    }
+
     fn passes(&self, session: &Session, call: &Call) -> bool {
         match self {
             Condition::State(state) => call.state() == *state,
             Condition::Flag(flag) => call.has(*flag),
             Condition::Session(glob) => glob.matches(session.id()),
-            Condition::Glob(pick, glob) => glob.matches(pick(session, call)),
+            Condition::Id(glob) => glob.matches(call.id.as_str()),
+            Condition::Glob(field, glob) => field.any(session, call, |value| glob.matches(value)),
             Condition::Took(bound) => call.elapsed(session.now()).is_some_and(|took| bound.holds(&took)),
             Condition::Tries(bound) => bound.holds(&call.tries()),
             Condition::Text(needle) => {
@@ -180,6 +219,22 @@ fn one_of<T: Copy>(field: &'static str, value: &str, all: &[T], name: fn(T) -> &
 impl Filter {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Whether a session's [`Terms`] can show that none of its calls matches.
+    pub fn is_selective(&self) -> bool {
+        self.0.iter().any(|term| term.field().is_some())
+    }
+
+    /// False only if no call with these terms can match, in any timeline.
+    pub fn may_match_among(&self, terms: Terms<'_>) -> bool {
+        self.0.iter().all(|term| term.field().is_none_or(|field| terms.any(field, |value| term.accepts(value))))
+    }
+
+    /// False only if this call cannot match, in any timeline.
+    pub fn may_match(&self, session: &Session, call: &Call) -> bool {
+        let may_hold = |term: &Term, field: Field| field.any(session, call, |value| term.accepts(value));
+        self.0.iter().all(|term| term.field().is_none_or(|field| may_hold(term, field)))
     }
 
     /// Like [`Filter::matches`]. A call that a transcript has too belongs to that session, and has its prompt.

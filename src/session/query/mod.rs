@@ -19,6 +19,7 @@ pub mod recurrence;
 pub mod rows;
 pub mod seek;
 pub mod stats;
+pub mod terms;
 pub mod timeline;
 pub mod transcript;
 pub mod unsettled;

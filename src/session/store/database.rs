@@ -12,13 +12,15 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row, Transaction, TransactionBehavior};
 
 use super::lock::FileLock;
-use super::{Store, index, resumable, writes};
+use super::{Store, catalog, files, index, resumable, writes};
 use crate::journal;
 use crate::platform::{self, FileId};
 use crate::session::Error;
 
 /// Raise this when a derived table changes, or the way in which its rows are derived. Those tables are then emptied.
-const SCHEMA_VERSION: i64 = 1;
+const SCHEMA_VERSION: i64 = 2;
+/// What an earlier version derived. It would outlast the sessions that it came from.
+const RETIRED_TABLES: &[&str] = &["scans", "summaries", "listing"];
 /// How long another process may hold the index before this one goes on with a private copy.
 const MAX_WAIT: Duration = Duration::from_millis(250);
 /// How often a process with a private copy tries the shared index again.
@@ -35,6 +37,9 @@ pub(super) enum Failure {
     Recording(#[from] journal::Error),
 }
 
+/// The names of some tables, as the modules that own them list them.
+pub(super) type Tables = &'static [&'static [&'static str]];
+
 enum Location {
     Shared(Option<FileId>),
     Private {
@@ -49,16 +54,16 @@ pub(super) struct Database {
     connection: Connection,
     location: Location,
     /// The tables that a private copy needs.
-    tables: &'static [&'static str],
+    tables: Tables,
 }
 
 impl Database {
     /// Opens the shared index, or else a private copy of these `tables`.
-    pub fn open(store: &Store, tables: &'static [&'static str]) -> Result<Database, Error> {
+    pub fn open(store: &Store, tables: Tables) -> Result<Database, Error> {
         Database::open_shared(store, tables, MAX_WAIT).or_else(|_| Database::open_private(store, tables))
     }
 
-    fn open_shared(store: &Store, tables: &'static [&'static str], max_wait: Duration) -> Result<Database, Error> {
+    fn open_shared(store: &Store, tables: Tables, max_wait: Duration) -> Result<Database, Error> {
         let path = index_path(store);
         let _lock = lock_files(store, max_wait)?;
         let connection = match path.exists().then(|| connect(&path, max_wait)) {
@@ -69,7 +74,7 @@ impl Database {
         Ok(Database { store: store.clone(), connection, location: Location::Shared(FileId::of(&path)), tables })
     }
 
-    fn open_private(store: &Store, tables: &'static [&'static str]) -> Result<Database, Error> {
+    fn open_private(store: &Store, tables: Tables) -> Result<Database, Error> {
         let path = index_path(store);
         // An empty name gives a database that is in memory while it is small, and then in an unnamed file.
         let connection = Connection::open("").and_then(|connection| migrate(&connection).map(|()| connection));
@@ -203,10 +208,13 @@ fn migrate(connection: &Connection) -> rusqlite::Result<()> {
     let transaction = begin(connection)?;
     // The tables of keys are kept, because they outlive the recordings that they came from.
     transaction.execute_batch(index::SCHEMA)?;
-    for table in writes::TABLES.iter().chain(writes::UNCOPIED_TABLES).chain(resumable::TABLES) {
+    let derived = [files::TABLES, catalog::TABLES, writes::TABLES, writes::UNCOPIED_TABLES, resumable::TABLES];
+    for table in derived.concat().iter().chain(RETIRED_TABLES) {
         transaction.execute_batch(&format!("DROP TABLE IF EXISTS {table}"))?;
     }
-    transaction.execute_batch(resumable::SCHEMA)?;
+    for schema in [files::SCHEMA, catalog::SCHEMA, resumable::SCHEMA] {
+        transaction.execute_batch(schema)?;
+    }
     writes::create_tables(&transaction)?;
     transaction.pragma_update(None, "user_version", SCHEMA_VERSION)?;
     transaction.commit()
@@ -224,12 +232,12 @@ fn replace(store: &Store) -> Result<Connection, Error> {
     connect(&path, MAX_WAIT).map_err(|cause| Error::Index { path, cause })
 }
 
-fn copy_tables(from: &Path, to: &Connection, tables: &[&str]) -> rusqlite::Result<()> {
+fn copy_tables(from: &Path, to: &Connection, tables: Tables) -> rusqlite::Result<()> {
     to.busy_timeout(MAX_WAIT)?;
     to.execute("ATTACH ?1 AS shared", [from.to_string_lossy()])?;
     let copy = || {
         let transaction = to.unchecked_transaction()?;
-        for table in tables {
+        for table in tables.concat() {
             transaction.execute_batch(&format!("INSERT INTO main.{table} SELECT * FROM shared.{table}"))?;
         }
         transaction.commit()

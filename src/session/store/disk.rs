@@ -8,6 +8,7 @@ use rusqlite::Connection;
 use serde::Serialize;
 
 use super::database::Database;
+use super::files::{self, Sweep};
 use super::{Listing, Store, writes};
 use crate::session::Error;
 use crate::util::progress::{Progress, Unit};
@@ -63,8 +64,8 @@ impl Store {
         let database = Database::open(self, &[])?;
         if database.is_shared() {
             let db = database.connection();
-            _ = writes::forget_deleted(db, self)
-                .and_then(|()| compact(db))
+            _ = files::refresh(db, self, Sweep::UnlessRecent)
+                .and_then(|()| Ok(writes::forget_deleted(db, self).and_then(|()| compact(db))?))
                 .inspect_err(|cause| tracing::debug!(%cause, "cannot shrink the index"));
         }
         drop(database);

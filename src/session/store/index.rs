@@ -1,38 +1,32 @@
-//! Keys and session summaries across all sessions.
+//! Keys across all sessions.
 //!
 //! The recordings are the only truth. Before it answers about a key, the index reads whatever
 //! they have gained since last time, so a crash cannot leave it wrong, and deleting it loses
 //! nothing that a recording still holds.
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use rusqlite::{Connection, Params, params};
+use rusqlite::{Connection, Params, Row, params};
 
-use super::database::{Database, Failure, begin, execute, rows};
+use super::database::{Database, Failure, Tables, begin, execute, rows};
+use super::files::{self, FileName, Sweep, Version};
 use super::lock::FileLock;
-use super::{file_name, writes};
+use super::{catalog, file_name, is_gone, writes};
 use crate::engine::{CallId, Digest, Key};
 use crate::journal::{self, Entry, Event, Intent, Reader, Record, Restore};
-use crate::session::{CallLocator, Error, Listing, Store, Summary};
+use crate::session::{CallLocator, Error, Store};
 
 pub(super) const SCHEMA: &str = "
-    CREATE TABLE IF NOT EXISTS scans (file TEXT PRIMARY KEY, bytes INTEGER NOT NULL);
     CREATE TABLE IF NOT EXISTS calls (
         id TEXT NOT NULL, file TEXT NOT NULL, peer TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (id, file)
     );
-    CREATE INDEX IF NOT EXISTS calls_by_key ON calls (key, peer);
-    CREATE TABLE IF NOT EXISTS summaries (
-        file TEXT PRIMARY KEY, bytes INTEGER NOT NULL, release TEXT NOT NULL, summary TEXT NOT NULL
-    );";
-const TABLES: &[&str] = &["scans", "calls", "summaries"];
-/// A summary holds verdicts, and another release may reach better ones.
-const RELEASE: &str = env!("CARGO_PKG_VERSION");
+    CREATE INDEX IF NOT EXISTS calls_by_key ON calls (key, peer);";
+const TABLES: Tables = &[files::TABLES, &["calls"]];
 /// How long a process waits for its turn to look up a key.
 const MAX_LOCK_WAIT: Duration = Duration::from_secs(5);
 /// If the recordings have gained more than this, they are read without the lock first.
-const MAX_LOCKED_SCAN_BYTES: u64 = 4 << 20;
+const MAX_LOCKED_SCAN_BYTES: i64 = 4 << 20;
 /// How many rows one transaction writes at most, so that other writers get their turn.
 const BATCH_ROWS: usize = 1_024;
 
@@ -41,9 +35,9 @@ pub(super) type KeyRow = (String, String, String, String);
 
 /// A recording that has changed since it was scanned for keys.
 struct Unscanned {
-    path: PathBuf,
-    from: u64,
-    len: u64,
+    file: FileName,
+    version: Version,
+    from: i64,
 }
 
 /// The index of keys. Hold it [locked](Index::lock) from asking about a key until the intent that claims the key is
@@ -91,7 +85,7 @@ impl Index {
         };
         let quick_answer = self.database.run(|db| {
             let changed = unscanned(db, store)?;
-            let bytes: u64 = changed.iter().map(|recording| recording.len - recording.from).sum();
+            let bytes: i64 = changed.iter().map(|recording| recording.version.bytes - recording.from).sum();
             (bytes <= MAX_LOCKED_SCAN_BYTES).then(|| ask(db, &changed)).transpose()
         })?;
         if let Some(answer) = quick_answer
@@ -108,15 +102,13 @@ impl Index {
 
     /// Forgets how far it has read a session and its markers, before one takes the place of the other.
     pub(in crate::session) fn reset_scan(&self, path: &Path) {
-        let file = file_name(path);
-        let marker = scan_name(&self.store, &self.store.marker_of(path));
+        let name = path.file_name().unwrap_or_default();
         let db = self.database.connection();
-        // If this fails, the next scan still finds that the file's size has changed.
+        // If this fails, the next scan still finds that the file has changed.
         _ = begin(db).and_then(|transaction| {
-            for table in ["scans", "summaries"] {
-                execute(db, &format!("DELETE FROM {table} WHERE file IN (?1, ?2)"), [&file, &marker])?;
-            }
-            writes::PriorCallTable::new(db).drop_shapes(&file)?;
+            execute(db, "UPDATE files SET scanned = 0, is_scanned = 0 WHERE name = ?1", [name.as_encoded_bytes()])?;
+            catalog::forget(db, &FileName { name: name.to_owned(), is_marker: false })?;
+            writes::PriorCallTable::new(db).drop_shapes(&file_name(path))?;
             transaction.commit()
         });
     }
@@ -148,29 +140,6 @@ impl Index {
             Ok(Vec::new())
         })
     }
-
-    pub(in crate::session) fn summaries(&mut self) -> Result<HashMap<PathBuf, (u64, Summary)>, Error> {
-        let sql = "SELECT file, bytes, summary FROM summaries WHERE release = ?1";
-        let found: Vec<(String, i64, String)> = self.database.run(|db| Ok(rows(db, sql, [RELEASE])?))?;
-        let read = |(file, bytes, summary): (String, i64, String)| {
-            Some((self.store.home.sessions().join(file), (bytes as u64, serde_json::from_str(&summary).ok()?)))
-        };
-        Ok(found.into_iter().filter_map(read).collect())
-    }
-
-    /// Saves what it can, since a summary that is missing only costs time.
-    pub(in crate::session) fn save_summaries(&self, listings: &[Listing]) {
-        let db = self.database.connection();
-        _ = listings.chunks(BATCH_ROWS).try_for_each(|batch| {
-            let transaction = begin(db)?;
-            for listing in batch {
-                let summary = serde_json::to_string(&listing.summary).unwrap_or_default();
-                let values = params![file_name(&listing.path), listing.bytes as i64, RELEASE, summary];
-                execute(db, "INSERT OR REPLACE INTO summaries VALUES (?1, ?2, ?3, ?4)", values)?;
-            }
-            transaction.commit()
-        });
-    }
 }
 
 /// The keys that only a damaged index knows, as far as it can still be read.
@@ -198,21 +167,13 @@ fn key_row(call: CallId, recording: &Path, peer: Digest, key: &Key) -> KeyRow {
     (call.into(), file_name(recording), peer.into(), key.as_str().to_owned())
 }
 
-/// A marker file has its session's name, and other bytes.
-fn scan_name(store: &Store, path: &Path) -> String {
-    let prefix = if path.starts_with(store.home.markers()) { "markers/" } else { "" };
-    format!("{prefix}{}", file_name(path))
-}
-
 fn unscanned(db: &Connection, store: &Store) -> Result<Vec<Unscanned>, Failure> {
-    let scans: HashMap<String, i64> = rows(db, "SELECT file, bytes FROM scans", [])?.into_iter().collect();
-    let changed = store.paths_with_markers()?.into_iter().filter_map(|path| {
-        let scanned = scans.get(&scan_name(store, &path)).map_or(0, |bytes| *bytes as u64);
-        let len = path.metadata().ok()?.len();
-        // A recording can be shorter than it was only if the machine died before all of it reached the disk.
-        (len != scanned).then_some(Unscanned { path, from: if len < scanned { 0 } else { scanned }, len })
-    });
-    Ok(changed.collect())
+    files::refresh(db, store, Sweep::UnlessRecent)?;
+    let sql = "SELECT name, is_marker, inode, bytes, modified, scanned FROM files WHERE NOT is_scanned";
+    let read = |row: &Row<'_>| {
+        Ok(Unscanned { file: FileName::from_row(row)?, version: Version::from_row(row)?, from: row.get(5)? })
+    };
+    Ok(db.prepare_cached(sql)?.query_map([], read)?.collect::<rusqlite::Result<_>>()?)
 }
 
 /// Indexes every key that is new. Returns the error of a recording that it could not read.
@@ -223,16 +184,28 @@ fn scan_all(db: &Connection, store: &Store, changed: &[Unscanned]) -> rusqlite::
         let mut keys = Vec::new();
         let mut scans = Vec::new();
         for recording in batch {
-            match scan(recording, &mut keys) {
-                Ok(bytes) => scans.push((scan_name(store, &recording.path), bytes as i64)),
+            match scan(&recording.file.path(store), recording.from as u64, &mut keys) {
+                Ok(bytes) => scans.push((recording, bytes as i64)),
                 Err(journal::Error::Empty(_) | journal::Error::Foreign(_) | journal::Error::NotAFile(_)) => {}
+                Err(error) if is_gone(&error) => {}
                 Err(error) => unreadable = Some(error),
             }
         }
         insert_keys(db, &keys)?;
+        if scans.is_empty() {
+            continue;
+        }
         let transaction = begin(db)?;
-        for scan in scans {
-            execute(db, "INSERT OR REPLACE INTO scans VALUES (?1, ?2)", scan)?;
+        for (Unscanned { file, version, from }, read) in scans {
+            // Another process may have found meanwhile that the file has changed.
+            let sql = "UPDATE files SET scanned = ?7, is_scanned = 1
+                       WHERE (name, is_marker, inode, bytes, modified, scanned) = (?1, ?2, ?3, ?4, ?5, ?6)";
+            let Version { inode, bytes, modified } = version;
+            execute(
+                db,
+                sql,
+                params![file.name.as_encoded_bytes(), file.is_marker, inode, bytes, modified, from, read],
+            )?;
         }
         transaction.commit()?;
     }
@@ -240,15 +213,15 @@ fn scan_all(db: &Connection, store: &Store, changed: &[Unscanned]) -> rusqlite::
 }
 
 /// Adds a recording's new keys to `keys`, and returns how far it has read.
-fn scan(recording: &Unscanned, keys: &mut Vec<KeyRow>) -> Result<u64, journal::Error> {
-    let mut reader = Reader::open(&recording.path)?;
-    reader.skip_to(recording.from);
+fn scan(path: &Path, from: u64, keys: &mut Vec<KeyRow>) -> Result<u64, journal::Error> {
+    let mut reader = Reader::open(path)?;
+    reader.skip_to(from);
     reader.read(u64::MAX, |entry| {
         if let Entry::Record(_, Record { event, .. }) = entry
             && let Event::Intent(Intent { call, peer, key: Some(key), .. })
             | Event::Restore(Restore { call, marks: Some((peer, key)), .. }) = &event
         {
-            keys.push(key_row(*call, &recording.path, *peer, key));
+            keys.push(key_row(*call, path, *peer, key));
         }
     })?;
     Ok(reader.extent().read)

@@ -1,26 +1,31 @@
 //! The user's own sessions: one recording each, in one directory.
 
+mod adoptions;
 pub mod agent_summaries;
 pub mod bare_replies;
+pub mod catalog;
 pub mod copy;
 mod database;
 pub mod disk;
+mod files;
 pub mod hook_state;
 pub mod index;
 mod lock;
 mod markers;
+mod matching;
 pub mod prune;
 mod related;
 pub mod resumable;
 mod skipped;
+pub mod watcher;
 pub mod writes;
 
-use std::collections::HashMap;
-use std::fs::{DirEntry, File};
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::DirEntry;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::time::SystemTime;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -31,8 +36,10 @@ use crate::engine::{Call, CallId, Flag, State};
 use crate::journal::{self, FORMAT, Header, Writer};
 use crate::platform;
 use crate::session::query::recurrence::is_missed_write;
-use crate::util::progress;
+use crate::session::query::terms::{Field, Terms};
+use crate::util::parallel;
 use crate::util::text::plural;
+use catalog::{Outline, Selected, Selection};
 
 type Observer = Box<dyn Fn(&Session) + Send + Sync>;
 static OBSERVER: OnceLock<Observer> = OnceLock::new();
@@ -89,6 +96,11 @@ impl Summary {
             (usize::from(self.live), "live".into()),
         ];
         counts.into_iter().filter(|(count, _)| *count > 0).map(|(_, words)| words).collect::<Vec<String>>().join(", ")
+    }
+
+    fn is_notable(&self) -> bool {
+        let Summary { in_doubt, duplicates, orphans, attention, unsettled, open_tasks, missed, stopped, .. } = *self;
+        self.live || in_doubt + duplicates + orphans + attention + unsettled + open_tasks + missed + stopped > 0
     }
 
     fn of(session: &Session) -> Summary {
@@ -149,16 +161,6 @@ impl Store {
         Ok((Writer::create(&path, &header)?, Session::load(&path)?))
     }
 
-    /// Tells the index that a recording has a new owner. Call this once that owner has appended a record.
-    pub fn announce_adoption(&self) -> Result<(), journal::Error> {
-        let directory = self.home.sessions();
-        match File::open(&directory).and_then(|opened| opened.set_modified(SystemTime::now())) {
-            // The recording is outside the home, which has no sessions yet.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            touched => touched.map_err(journal::Error::writing(&directory)),
-        }
-    }
-
     fn lock_path(&self, name: &str) -> PathBuf {
         self.home.data().join("locks").join(name)
     }
@@ -166,11 +168,6 @@ impl Store {
     /// Every recording, oldest first.
     pub fn paths(&self) -> Result<Vec<PathBuf>, journal::Error> {
         recordings_in(&self.home.sessions())
-    }
-
-    /// Every file that may hold a key: the sessions, and the markers of those that were pruned.
-    pub(super) fn paths_with_markers(&self) -> Result<Vec<PathBuf>, journal::Error> {
-        Ok([self.paths()?, self.marker_paths()?].concat())
     }
 
     /// What is left of the sessions that were pruned, oldest first.
@@ -198,70 +195,53 @@ impl Store {
     }
 
     /// Every session that can be read. `unreadable` is told of the others.
-    pub fn load_all(&self, mut unreadable: impl FnMut(journal::Error)) -> Result<Vec<Session>, journal::Error> {
-        Ok(progress::track("Reading sessions", self.paths()?)
-            .filter_map(|path| load_or_report(&path, &mut unreadable))
-            .collect())
+    fn load_all(&self, unreadable: impl FnMut(journal::Error)) -> Result<Vec<Session>, journal::Error> {
+        let paths = self.paths()?;
+        let mut all = Selected::default();
+        for (path, read) in
+            paths.iter().zip(parallel::map("Reading sessions", &paths, |path| Session::load_recording(path)))
+        {
+            all.add(path, read);
+        }
+        Ok(all.reporting(unreadable))
+    }
+
+    /// The selected sessions that can be read, oldest first. `unreadable` is told of the others.
+    pub fn load(
+        &self,
+        selection: Selection<'_>,
+        unreadable: impl FnMut(journal::Error),
+    ) -> Result<Vec<Session>, Error> {
+        Ok(catalog::sessions(self, selection, &HashSet::new())?.reporting(unreadable))
     }
 
     /// Every session's summary, oldest first. Only those that have changed are read.
-    pub fn list(&self, mut unreadable: impl FnMut(journal::Error)) -> Result<Vec<Listing>, Error> {
-        self.list_with(|_, error| unreadable(error))
+    pub fn list(&self, unreadable: impl FnMut(journal::Error)) -> Result<Vec<Listing>, Error> {
+        self.select(Selection::All, unreadable)
     }
 
-    fn list_with(&self, mut unreadable: impl FnMut(&Path, journal::Error)) -> Result<Vec<Listing>, Error> {
-        let paths = entries_in(&self.home.sessions())?;
-        if paths.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut index = Index::open(self)?;
-        let mut known: HashMap<PathBuf, (u64, Summary)> = index.summaries()?;
-        let mut listings = Vec::new();
-        let mut fresh = Vec::new();
-        for path in progress::track("Listing sessions", paths) {
-            let mut unreadable = |error| unreadable(&path, error);
-            let metadata = match journal::regular_file(&path) {
-                Ok(metadata) => metadata,
-                // Another process has pruned the session meanwhile.
-                Err(journal::Error::Read { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => continue,
-                Err(error) => {
-                    unreadable(error);
-                    continue;
-                }
-            };
-            let modified = metadata.modified().ok().and_then(|time| Timestamp::try_from(time).ok());
-            let listing = |(bytes, summary): (u64, Summary)| Listing {
-                summary,
-                path: path.clone(),
-                bytes,
-                modified: modified.unwrap_or(Timestamp::MAX),
-            };
-            if let Some(cached) = known.remove(&path).filter(|(bytes, _)| *bytes == metadata.len()) {
-                listings.push(listing(cached));
-            } else if let Some(session) = load_or_report(&path, &mut unreadable) {
-                let listing = listing((session.extent().total, Summary::of(&session)));
-                if !session.is_live {
-                    fresh.push(listing.clone());
-                }
-                listings.push(listing);
-            }
-        }
-        index.save_summaries(&fresh);
-        Ok(listings)
+    /// The summaries of some sessions, oldest first. `unreadable` is told of each recording that may be missing.
+    pub fn select(
+        &self,
+        selection: Selection<'_>,
+        unreadable: impl FnMut(journal::Error),
+    ) -> Result<Vec<Listing>, Error> {
+        Ok(catalog::listings(self, selection)?.reporting(unreadable))
     }
 
-    /// Like [`Store::list`], for a search whose answer could be in any session. A recording that cannot be read for the
+    /// Like [`Store::select`], for a search whose answer has to be whole. A recording that cannot be read for the
     /// moment is an error.
-    pub fn list_for_search(&self) -> Result<Vec<Listing>, Error> {
-        let mut unreadable = None;
-        let listings = self.list_with(|path, error| {
+    pub fn select_for_search(&self, selection: Selection<'_>) -> Result<Vec<Listing>, Error> {
+        let Selected { found, unreadable } = catalog::listings(self, selection)?;
+        let mut failure = None;
+        for (path, error) in unreadable {
             if error.is_permanent() {
-                skipped::report(path, &error);
-            } else if !matches!(path.try_exists(), Ok(false)) {
-                unreadable = Some(error);
+                skipped::report(&path, &error);
+            } else {
+                failure = Some(error);
             }
-        })?;
-        unreadable.map_or(Ok(listings), |error| Err(error.into()))
+        }
+        failure.map_or(Ok(found), |error| Err(error.into()))
     }
 
     /// The call with this id, or with an id or key that starts so.
@@ -272,9 +252,19 @@ impl Store {
                 .is_ok_and(|session| session.call(locator.call).is_some_and(|call| !call.is_present()))
         };
         if found.is_empty() || matches!(&found[..], [only] if is_moved(only)) {
-            // Only intents are indexed, and not what a tap observed or took over, or any handshake.
-            let sessions = self.paths()?.into_iter().filter_map(|path| Session::load(&path).ok());
-            found = sessions.flat_map(|session| session.calls_with_prefix(prefix)).collect();
+            // The index of keys has only intents, and not what a tap observed or took over, or any handshake.
+            let has_prefix = |_: &Outline<'_>, terms: Terms<'_>| {
+                !prefix.is_empty()
+                    && [Field::Id, Field::Key]
+                        .into_iter()
+                        .any(|field| terms.any(field, |name| name.starts_with(prefix)))
+            };
+            let selected = catalog::sessions(self, Selection::WithTerms(&has_prefix), &HashSet::new())?;
+            found = selected.found.iter().flat_map(|session| session.calls_with_prefix(prefix)).collect();
+            let mut failures = selected.unreadable.into_iter().filter(|(_, error)| !error.is_permanent());
+            if let Some((_, error)) = failures.next().filter(|_| found.is_empty()) {
+                return Err(error.into());
+            }
             // A crash can leave a call in two sessions, and then the later one has more of it.
             found.reverse();
             found.dedup_by_key(|locator| locator.call);
@@ -283,12 +273,8 @@ impl Store {
     }
 }
 
-fn load_or_report(path: &Path, unreadable: &mut impl FnMut(journal::Error)) -> Option<Session> {
-    match Session::load_recording(path) {
-        // The file's owner has yet to write the header, or died first.
-        Err(journal::Error::Empty(_)) => None,
-        other => other.map_err(unreadable).ok(),
-    }
+fn is_gone(error: &journal::Error) -> bool {
+    matches!(error, journal::Error::Read { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
 }
 
 fn file_name(path: &Path) -> String {
@@ -296,26 +282,29 @@ fn file_name(path: &Path) -> String {
 }
 
 fn recordings_in(directory: &Path) -> Result<Vec<PathBuf>, journal::Error> {
+    Ok(recording_names(directory)?.into_iter().map(|name| directory.join(name)).collect())
+}
+
+/// Oldest first.
+fn recording_names(directory: &Path) -> Result<Vec<OsString>, journal::Error> {
     // An entry's own type saves a system call for each regular file.
     let may_be_file = |entry: &DirEntry| {
         entry.file_type().is_ok_and(|kind| kind.is_file())
             || !matches!(journal::regular_file(&entry.path()), Err(journal::Error::NotAFile(_)))
     };
-    paths_in(directory, may_be_file)
+    let entries = named_entries(directory)?.into_iter();
+    let mut names: Vec<OsString> = entries.filter(|(_, entry)| may_be_file(entry)).map(|(name, _)| name).collect();
+    names.sort_unstable();
+    Ok(names)
 }
 
-/// Whatever has the name of a recording, even if it is no regular file.
-fn entries_in(directory: &Path) -> Result<Vec<PathBuf>, journal::Error> {
-    paths_in(directory, |_| true)
-}
-
-fn paths_in(directory: &Path, is_wanted: impl Fn(&DirEntry) -> bool) -> Result<Vec<PathBuf>, journal::Error> {
-    let entries: Vec<DirEntry> = match std::fs::read_dir(directory).and_then(Iterator::collect) {
+/// Whatever has the name of a recording, even if it is no regular file, in no order.
+fn named_entries(directory: &Path) -> Result<Vec<(OsString, DirEntry)>, journal::Error> {
+    let with_name = |entry: io::Result<DirEntry>| entry.map(|entry| (entry.file_name(), entry));
+    let mut entries: Vec<_> = match std::fs::read_dir(directory).and_then(|entries| entries.map(with_name).collect()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         other => other.map_err(journal::Error::reading(directory))?,
     };
-    let mut paths: Vec<PathBuf> = entries.into_iter().filter(is_wanted).map(|entry| entry.path()).collect();
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
-    paths.sort();
-    Ok(paths)
+    entries.retain(|(name, _)| name.as_encoded_bytes().strip_suffix(b".jsonl").is_some_and(|stem| !stem.is_empty()));
+    Ok(entries)
 }

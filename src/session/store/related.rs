@@ -1,12 +1,15 @@
 //! Finds the other sessions that a session's flags and stories depend on.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 
+use super::catalog::{Outline, Selection};
 use super::writes::WriteIndex;
 use super::{Listing, Store, file_name};
+use crate::engine::Time;
 use crate::engine::retry::RECENT;
 use crate::session::{Session, Source, Timeline, timestamp};
 
@@ -24,7 +27,9 @@ impl Store {
         if !sessions.iter().any(|session| Source::of(session) == Some(Source::Transcript)) {
             return Vec::new();
         }
-        Store::evidence_among(&self.list(drop).unwrap_or_default(), sessions)
+        let spans = Vec::from_iter(sessions.iter().map(|session| span_of(session)));
+        let is_near_any = |other: &Outline<'_>| spans.iter().any(|span| may_be_near(span, other));
+        Store::evidence_among(&self.select(Selection::Where(&is_near_any), drop).unwrap_or_default(), sessions)
     }
 
     pub(in crate::session) fn evidence_among(own: &[Listing], sessions: &[&Session]) -> Vec<PathBuf> {
@@ -49,45 +54,86 @@ impl Store {
         }
         let own_paths: HashSet<&PathBuf> = own.iter().map(|(_, path)| path).collect();
         // Listing reads each session that has no summary yet, which is wasted if there is no other.
-        if self.paths().is_ok_and(|paths| paths.iter().all(|path| own_paths.contains(path))) {
+        if !self.has_other_than(&own_paths) {
             return Vec::new();
         }
-        let listings = self.list(drop).unwrap_or_default();
+        // Only a notable session can hold a miss or a refusal. Any other counts if it is near, or has an equal write.
+        let spans = Vec::from_iter(own.iter().map(|(session, _)| span_of(session)));
+        let own_names: HashSet<String> = own_paths.iter().map(|path| file_name(path)).collect();
+        let list = |names: &HashSet<String>| {
+            let is_wanted = |other: &Outline<'_>| {
+                other.is_notable
+                    || spans.iter().any(|span| may_be_near(span, other))
+                    || names.contains(&*String::from_utf8_lossy(other.name))
+            };
+            self.select(Selection::Where(&is_wanted), drop).unwrap_or_default()
+        };
+        let mut listings = list(&own_names);
         let mut index = WriteIndex::new(self);
         let mut related = BTreeSet::new();
         for (session, path) in &own {
-            if let Some(listing) = listings.iter().find(|listing| listing.path == *path) {
-                related.extend(related_to(session, listing, &listings, &mut index));
+            let Some(listing) = listings.iter().find(|listing| listing.path == *path).cloned() else { continue };
+            let has_miss = |other: &Listing| other.summary.missed > 0 && shares_peer(&listing, other);
+            let with_equal = if listings.iter().any(has_miss) {
+                index.recordings_with_equal_writes(session).ok()
+            } else {
+                Some(HashSet::new())
+            };
+            match &with_equal {
+                Some(names) => {
+                    let listed: HashSet<String> = listings.iter().map(|listing| file_name(&listing.path)).collect();
+                    if !names.is_subset(&listed) {
+                        listings = list(&(names | &listed));
+                    }
+                }
+                // Without the index, every session that may be linked is read.
+                None => listings = self.list(drop).unwrap_or_default(),
             }
+            related.extend(related_to(session, &listing, &listings, with_equal.as_ref()).into_iter().cloned());
         }
-        related.into_iter().filter(|path| !own_paths.contains(path)).cloned().collect()
+        related.into_iter().filter(|path| !own_paths.contains(path)).collect()
+    }
+
+    fn has_other_than(&self, paths: &HashSet<&PathBuf>) -> bool {
+        let is_other = |path: PathBuf| path.extension().is_some_and(|end| end == "jsonl") && !paths.contains(&path);
+        std::fs::read_dir(self.home.sessions())
+            .is_ok_and(|entries| entries.flatten().any(|entry| is_other(entry.path())))
     }
 }
 
+fn span_of(session: &Session) -> Range<Time> {
+    let ended =
+        if session.is_live { Time(Timestamp::now().as_microsecond()) } else { session.state.last_moment().wall };
+    Time(session.started().as_microsecond())..ended
+}
+
+fn may_be_near(span: &Range<Time>, other: &Outline<'_>) -> bool {
+    other.started <= span.end + RECENT && (other.is_live || span.start <= other.modified + RECENT)
+}
+
+fn shares_peer(one: &Listing, other: &Listing) -> bool {
+    other.summary.peers.iter().any(|peer| one.summary.peers.contains(peer))
+}
+
+/// `with_equal` names the recordings with equal writes, if the index could tell.
 fn related_to<'a>(
     session: &Session,
     own: &Listing,
     listings: &'a [Listing],
-    index: &mut WriteIndex,
+    with_equal: Option<&HashSet<String>>,
 ) -> Vec<&'a PathBuf> {
-    let shares_peer = |other: &&Listing| other.summary.peers.iter().any(|peer| own.summary.peers.contains(peer));
-    let others = Vec::from_iter(listings.iter().filter(|other| other.path != own.path).filter(shares_peer));
+    let others = Vec::from_iter(listings.iter().filter(|other| other.path != own.path && shares_peer(own, other)));
     let started = session.started();
-    let ended = if session.is_live { Timestamp::now() } else { timestamp(session.state.last_moment().wall) };
+    let ended = timestamp(span_of(session).end);
 
     // A similar write counts only for a while. An equal one counts at any age, and the index knows where those are.
     let is_near = |other: &Listing| {
         other.summary.started.duration_since(ended).as_secs_f64() <= RECENT.as_secs_f64()
             && started.duration_since(last_change(other)).as_secs_f64() <= RECENT.as_secs_f64()
     };
-    let mut linked = after_first_miss(own, ended, others.clone());
-    if !linked.iter().all(|other| is_near(other))
-        // Without the index, every session that may be linked is read.
-        && let Ok(with_equal) = index.recordings_with_equal_writes(session)
-    {
-        linked.retain(|other| is_near(other) || with_equal.contains(&file_name(&other.path)));
-        linked = after_first_miss(own, ended, linked);
-    }
+    let may_be_linked =
+        |other: &&Listing| is_near(other) || with_equal.is_none_or(|names| names.contains(&file_name(&other.path)));
+    let linked = after_first_miss(own, ended, others.iter().copied().filter(may_be_linked).collect());
 
     // The index has no refused requests, and only a doubt or a missed outcome causes one long after its session.
     let can_stop_later = own.summary.missed > 0 || own.summary.unsettled > 0;

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rusqlite::params;
+use rusqlite::{Connection, params};
 
-use super::database::{Database, begin, execute, rows};
+use super::database::{Database, Failure, begin, execute, rows};
+use super::files::{self, FileName, Sweep};
 use super::{Store, file_name};
 use crate::engine::{Call, Digest, State, Task, TaskPhase, Time};
 use crate::journal;
@@ -44,12 +45,9 @@ impl Store {
         mut visit: impl FnMut(&Session) -> Result<(), E>,
     ) -> Result<(), E> {
         let now = Time(Timestamp::now().as_microsecond());
-        let paths = self.paths().map_err(Error::from)?.into_iter().rev().filter(|path| path != own);
+        let mut database = Database::open(self, &[files::TABLES, TABLES])?;
+        let paths = database.run(|db| changed_since(db, self, now - window))?.into_iter().filter(|path| path != own);
         let recent: Vec<(PathBuf, u64)> = paths.filter_map(|path| size_if_recent(path, window)).collect();
-        if recent.is_empty() {
-            return Ok(());
-        }
-        let mut database = Database::open(self, TABLES)?;
         let sql = "SELECT file, bytes FROM tap_sessions WHERE resumable_until < ?1";
         let expired: HashMap<String, i64> = database.run(|db| Ok(rows(db, sql, [now.0])?))?.into_iter().collect();
         let mut notes = Vec::new();
@@ -67,6 +65,15 @@ impl Store {
         _ = save_notes(&database, &notes, now);
         Ok(())
     }
+}
+
+/// Newest first.
+fn changed_since(db: &Connection, store: &Store, since: Time) -> Result<Vec<PathBuf>, Failure> {
+    files::refresh(db, store, Sweep::UnlessRecent)?;
+    let mut statement = db.prepare_cached("SELECT name, is_marker FROM files WHERE modified > ?1 AND NOT is_marker")?;
+    let mut files: Vec<FileName> = statement.query_map([since.0], FileName::from_row)?.collect::<Result<_, _>>()?;
+    files.sort();
+    Ok(files.iter().rev().map(|file| file.path(store)).collect())
 }
 
 fn size_if_recent(path: PathBuf, window: Duration) -> Option<(PathBuf, u64)> {

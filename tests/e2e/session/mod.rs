@@ -1,6 +1,7 @@
 //! Recordings on disk, and what is read from them.
 
 pub mod agents;
+pub mod catalog;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 pub mod durability;
 pub mod import;

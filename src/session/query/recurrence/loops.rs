@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::pair::summary_of;
 use super::{OrderedCalls, has_fingerprint};
 use crate::engine::retry::{Origin, RECENT};
-use crate::engine::{Call, CallIndex, CallKind, Digest};
+use crate::engine::{Call, CallIndex, CallKind, Digest, Time};
 use crate::session::{CallRef, Session};
 use crate::util::json::digest_of;
 
@@ -31,6 +31,18 @@ pub(super) fn is_in_rows(call: &Call) -> bool {
 /// Whether two calls can be equal, as far as that shows without reading their arguments.
 pub(super) fn may_be_equal(one: &Call, other: &Call) -> bool {
     one.request == other.request && one.target == other.target && !one.gaps.arguments
+}
+
+/// Each of a session's calls, with the earliest time at which another session can have a part in its row.
+pub fn loop_horizons(session: &Session) -> impl Iterator<Item = (&Call, Time)> {
+    let in_rows = || session.calls().iter().filter(|call| is_in_rows(call));
+    let first = in_rows().next().filter(|_| session.state.is_tap);
+    let is_equal = move |call: &&Call| first.is_some_and(|first| may_be_equal(first, call));
+    let leading: Vec<_> = in_rows().take(LOOP_LENGTH).take_while(is_equal).map(|call| call.id).collect();
+    session.calls().iter().map(move |call| match first {
+        Some(first) if leading.contains(&call.id) => (call, first.opened.wall - RECENT * LOOP_LENGTH as u32),
+        _ => (call, call.opened.wall),
+    })
 }
 
 impl Loops {

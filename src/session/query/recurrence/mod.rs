@@ -23,6 +23,7 @@ pub use filtered::load_for_flags;
 pub use links::{Link, LinkKind, LinkedRequest};
 use links::{Links, Resend};
 use loops::Loops;
+pub use loops::loop_horizons;
 use missed_writes::MissedWrites;
 pub use missed_writes::is_missed_write;
 pub(super) use ordered_calls::OrderedCalls;

@@ -14,6 +14,7 @@ use crate::engine::{Call, Digest};
 use crate::journal;
 use crate::platform::{self, FileVersion};
 use crate::session::store::database::Failure;
+use crate::session::store::files::{self, Sweep};
 use crate::session::store::{file_name, skipped};
 use crate::session::{Session, Store};
 
@@ -93,7 +94,7 @@ impl Indexer {
                 return Ok(());
             }
         }
-        progress::list_if_changed(db, &self.store)?;
+        files::note_changes(db, &self.store, Sweep::IfDirectoryChanged)?;
         let mut watched = Progress::to_watch(db, peer)?;
         watched.retain(|progress| Some(&progress.name) != own_name.as_ref());
         if !self.loaded.is_empty() {
@@ -147,7 +148,10 @@ impl Indexer {
         match self.try_refresh(db, peer, indexed, &path, slice) {
             Err(Failure::Recording(journal::Error::Read { cause, .. })) if cause.kind() == io::ErrorKind::NotFound => {
                 self.loaded.remove(&indexed.name);
-                Ok(slice.spend_on(|| progress::forget(db, &indexed.name))?)
+                if slice.spend_on(|| progress::forget(db, &self.store, &indexed.name))? {
+                    return self.refresh(db, peer, &Progress::of(db, &indexed.name)?, slice);
+                }
+                Ok(())
             }
             // The owner has yet to write the header, so the file stays among the recordings to watch.
             Err(Failure::Recording(journal::Error::Empty(_))) => Ok(()),

@@ -21,16 +21,19 @@ use std::time::Duration;
 
 use rusqlite::Connection;
 
-use super::database::{Database, Failure, begin};
+use super::database::{Database, Failure, Tables, begin};
+use super::files;
 use super::lock::FileLock;
 use crate::engine::retry::{Challenge, ChallengeId, PriorCall};
 use crate::engine::{CallId, Caller, Digest, Time};
 use crate::session::{Error, Session, Store};
 use catch_up::{Indexer, Slice};
 use progress::Progress;
+pub(super) use progress::mark_changed;
 pub use table::{EarlierCalls, PriorCallTable, Query};
 
-pub(super) const TABLES: &[&str] = &["recordings", "listing", "prior_calls", "client_keys", "last_requests", "blocks"];
+pub(super) const TABLES: &[&str] = &["recordings", "prior_calls", "client_keys", "last_requests", "blocks"];
+const COPIED_TABLES: Tables = &[files::TABLES, TABLES];
 /// A private copy of the index has no challenges, because each of them may clear only one request.
 pub(super) const UNCOPIED_TABLES: &[&str] = &["challenges"];
 /// How long one try reads recordings.
@@ -49,7 +52,7 @@ pub(super) fn forget_deleted(db: &Connection, store: &Store) -> rusqlite::Result
     names
         .iter()
         .filter(|(name,)| matches!(store.locate(name).try_exists(), Ok(false)))
-        .try_for_each(|(name,)| progress::forget(db, name))
+        .try_for_each(|(name,)| progress::forget(db, store, name).map(drop))
 }
 
 /// Why [`WriteIndex::try_lock`] has to be called again.
@@ -144,7 +147,7 @@ impl WriteIndex {
 fn opened<'a>(database: &'a mut Option<Database>, store: &Store) -> Result<&'a mut Database, Error> {
     match database {
         Some(database) => Ok(database),
-        unopened => Ok(unopened.insert(Database::open(store, TABLES)?)),
+        unopened => Ok(unopened.insert(Database::open(store, COPIED_TABLES)?)),
     }
 }
 
@@ -188,7 +191,9 @@ impl LockedWrites<'_> {
             modified.is_ok_and(|modified| modified.elapsed().unwrap_or_default() < OTHER_PEERS_WINDOW)
         };
         self.run(|db, indexer| {
-            for progress in Progress::of_other_peers(db, peer)?.into_iter().filter(is_recent) {
+            for progress in
+                Progress::of_other_peers(db, peer, arrived - OTHER_PEERS_WINDOW)?.into_iter().filter(is_recent)
+            {
                 indexer.refresh(db, progress.only_peer.unwrap_or(peer), &progress, &mut Slice::unlimited())?;
             }
             Ok(PriorCallTable::new(db).calls_of_other_peers(peer, arrived)?)

@@ -1,24 +1,18 @@
 //! How far each recording has been indexed, and which recordings have to be looked at again.
 //!
-//! A recording changes only while a process owns it. An owner that begins or takes over a recording changes the
-//! modification time of the sessions' directory. So until that time changes, only live recordings need watching.
+//! [`files`](crate::session::store::files) marks the recordings that are new, changed or gone. Besides those, only the
+//! live ones need watching.
 
-use std::collections::HashMap;
 use std::fs::Metadata;
-use std::io;
-use std::path::Path;
-use std::time::Duration;
 
-use jiff::Timestamp;
 use rusqlite::{Connection, Result, Row, params};
 
 use super::PriorCallTable;
-use crate::engine::Digest;
-use crate::journal;
+use crate::engine::{Digest, Time};
 use crate::platform;
 use crate::session::Store;
-use crate::session::store::database::{Failure, begin, execute, rows};
-use crate::session::store::entries_in;
+use crate::session::store::database::{begin, execute, rows};
+use crate::session::store::files::Version;
 
 pub(super) const SCHEMA: &str = "
     CREATE TABLE recordings (
@@ -27,13 +21,7 @@ pub(super) const SCHEMA: &str = "
         is_live INTEGER NOT NULL DEFAULT 0, is_complete INTEGER NOT NULL DEFAULT 0, only_peer BLOB NOT NULL DEFAULT x''
     ) WITHOUT ROWID;
     CREATE INDEX recordings_by_session ON recordings (session);
-    CREATE INDEX recordings_to_watch ON recordings (only_peer) WHERE is_live OR NOT is_complete;
-    CREATE TABLE listing (modified TEXT NOT NULL);";
-
-/// Two changes to a directory can get the same time if they are closer together than this.
-const TIMESTAMP_GRANULARITY: Duration = Duration::from_millis(20);
-/// The same, on a file system that keeps only whole seconds.
-const COARSE_TIMESTAMP_GRANULARITY: Duration = Duration::from_secs(3);
+    CREATE INDEX recordings_to_watch ON recordings (only_peer) WHERE is_live OR NOT is_complete;";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Progress {
@@ -89,9 +77,14 @@ impl Progress {
         rows(db, "SELECT * FROM recordings WHERE (is_live OR NOT is_complete) AND only_peer IN (x'', ?1)", [peer.0])
     }
 
-    /// The taps of other peers that may have more to be indexed.
-    pub fn of_other_peers(db: &Connection, peer: Digest) -> Result<Vec<Progress>> {
-        rows(db, "SELECT * FROM recordings WHERE (is_live OR NOT is_complete) AND only_peer NOT IN (x'', ?1)", [peer.0])
+    /// The taps of other peers that may have more to be indexed, and that may have changed after `since`.
+    pub fn of_other_peers(db: &Connection, peer: Digest, since: Time) -> Result<Vec<Progress>> {
+        let sql = "SELECT recordings.* FROM (
+                       SELECT name FROM files WHERE is_watched UNION ALL
+                       SELECT name FROM files WHERE modified > ?2 AND NOT is_watched
+                   ) AS recent CROSS JOIN recordings ON recordings.name = CAST(recent.name AS TEXT)
+                   WHERE (is_live OR NOT is_complete) AND only_peer NOT IN (x'', ?1)";
+        rows(db, sql, params![peer.0, since.0])
     }
 
     /// Whether this is how far the file has been indexed, and there is no more of it.
@@ -122,10 +115,12 @@ impl Progress {
     }
 }
 
-/// Has a recording looked at again, by the guards of every peer.
-pub(super) fn mark_changed(db: &Connection, name: &str) -> Result<()> {
-    let sql = "INSERT INTO recordings (name) VALUES (?1) ON CONFLICT DO UPDATE SET is_complete = 0, only_peer = x''";
-    execute(db, sql, [name])
+/// Has a recording looked at again by the guards of every peer, unless its row accounts for the `version` that its
+/// file has now. A file that is gone has none.
+pub(in crate::session::store) fn mark_changed(db: &Connection, name: &str, version: Option<Version>) -> Result<()> {
+    let sql = "INSERT INTO recordings (name) VALUES (?1) ON CONFLICT DO UPDATE SET is_complete = 0, only_peer = x''
+               WHERE inode IS NOT ?2 OR (bytes != ?3 AND is_complete AND NOT is_live)";
+    execute(db, sql, params![name, version.map(|file| file.inode), version.map(|file| file.bytes)])
 }
 
 /// Leaves a tap's recording to the guards of its own peer.
@@ -134,13 +129,17 @@ pub(super) fn set_only_peer(db: &Connection, name: &str, peer: Digest) -> Result
 }
 
 /// Removes a recording that no longer exists, with its calls.
-pub(super) fn forget(db: &Connection, name: &str) -> Result<()> {
+///
+/// Returns whether another file has taken its name, as a session's markers do.
+pub(super) fn forget(db: &Connection, store: &Store, name: &str) -> Result<bool> {
     let transaction = begin(db)?;
     PriorCallTable::new(db).remove_source(name)?;
     execute(db, "DELETE FROM recordings WHERE name = ?1", [name])?;
-    // The session's markers may have taken its place since the directories were listed.
-    execute(db, "DELETE FROM listing", [])?;
-    transaction.commit()
+    let is_replaced = store.locate(name).exists();
+    if is_replaced {
+        mark_changed(db, name, None)?;
+    }
+    transaction.commit().map(|()| is_replaced)
 }
 
 /// Removes the calls of a file that cannot be read any more. The file stays among the recordings to watch.
@@ -153,54 +152,4 @@ pub(super) fn reset(db: &Connection, indexed: &Progress) -> Result<()> {
     PriorCallTable::new(db).remove_source(&indexed.name)?;
     unread.save(db)?;
     transaction.commit()
-}
-
-/// Marks the recordings that are new, changed or gone, if a directory has changed since any process last did so.
-pub(super) fn list_if_changed(db: &Connection, store: &Store) -> std::result::Result<(), Failure> {
-    let times = [modified(&store.home.sessions())?, modified(&store.home.markers())?];
-    let stamp = format!("{} {}", times[0].as_nanosecond(), times[1].as_nanosecond());
-    if rows::<(String,)>(db, "SELECT modified FROM listing", [])?.iter().any(|(listed,)| *listed == stamp) {
-        return Ok(());
-    }
-    let would_show_next_change = times.into_iter().all(is_past_granularity);
-
-    let known: Vec<Progress> = rows(db, "SELECT * FROM recordings", [])?;
-    let mut known: HashMap<&str, &Progress> = known.iter().map(|progress| (&*progress.name, progress)).collect();
-    // A session comes after its markers, and so takes their place.
-    let paths = [entries_in(&store.home.markers())?, entries_in(&store.home.sessions())?].concat();
-    let files: HashMap<&str, &Path> =
-        paths.iter().filter_map(|path| Some((path.file_name()?.to_str()?, &**path))).collect();
-    let mut changed = Vec::new();
-    for (name, path) in files {
-        let is_accounted_for = |progress: &Progress| {
-            progress.is_live || !progress.is_complete || path.metadata().is_ok_and(|file| progress.covers(&file))
-        };
-        if !known.remove(name).is_some_and(is_accounted_for) {
-            changed.push(name);
-        }
-    }
-
-    let transaction = begin(db)?;
-    for name in changed.into_iter().chain(known.into_keys()) {
-        mark_changed(db, name)?;
-    }
-    execute(db, "DELETE FROM listing", [])?;
-    if would_show_next_change {
-        execute(db, "INSERT INTO listing VALUES (?1)", [stamp])?;
-    }
-    Ok(transaction.commit()?)
-}
-
-fn modified(directory: &Path) -> std::result::Result<Timestamp, journal::Error> {
-    match directory.metadata().and_then(|metadata| metadata.modified()) {
-        Ok(time) => Ok(Timestamp::try_from(time).unwrap_or_default()),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Timestamp::UNIX_EPOCH),
-        Err(error) => Err(journal::Error::reading(directory)(error)),
-    }
-}
-
-fn is_past_granularity(modified: Timestamp) -> bool {
-    let granularity =
-        if modified.subsec_nanosecond() == 0 { COARSE_TIMESTAMP_GRANULARITY } else { TIMESTAMP_GRANULARITY };
-    Timestamp::now().duration_since(modified).unsigned_abs() > granularity
 }

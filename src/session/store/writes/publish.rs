@@ -82,6 +82,10 @@ pub(super) fn publish(db: &Connection, store: &Store, session: &Session, inode: 
     if Progress::of(db, &name)? != indexed {
         return Ok(Published::Part);
     }
+    // A takeover since the session was read may have been noted already, and nothing would bring it up again.
+    if !session.is_live && path.metadata().map_err(journal::Error::reading(path))?.len() > session.extent().total {
+        return Ok(Published::Outdated);
+    }
     if is_replaced {
         table.remove_source(&name)?;
     }
