@@ -45,7 +45,7 @@ impl Store {
     }
 }
 
-fn log_path(store: &Store) -> PathBuf {
+pub(super) fn log_path(store: &Store) -> PathBuf {
     store.home.data().join("adoptions")
 }
 

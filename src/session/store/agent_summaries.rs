@@ -96,7 +96,8 @@ impl SummaryCache {
     }
 
     pub fn look_at_home(&mut self) {
-        self.home_changed = self.store.home.sessions().metadata().and_then(|directory| directory.modified()).ok();
+        let modified = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();
+        self.home_changed = modified(self.store.home.sessions()).max(modified(super::adoptions::log_path(&self.store)));
     }
 
     pub fn get(&self, session: &FoundSession) -> Option<AgentSummary> {
