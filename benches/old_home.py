@@ -46,15 +46,19 @@ class Tap:
     def send(self, message: dict[str, object]) -> None:
         print(json.dumps({"jsonrpc": "2.0", **message}), file=self.process.stdin, flush=True)
 
-    def ask(self, method: str, params: dict[str, object]) -> None:
+    def ask(self, method: str, params: dict[str, object]) -> dict[str, object]:
         self.requests += 1
         self.send({"id": self.requests, "method": method, "params": params})
         answer = json.loads(self.process.stdout.readline())
-        if "result" not in answer or answer["result"].get("isError"):
+        if "result" not in answer:
             sys.exit(f"{method} failed: {answer}")
+        return answer["result"]
 
     def write(self, message: str) -> None:
-        self.ask("tools/call", {"name": "echo", "arguments": {"message": message}})
+        while (result := self.ask("tools/call", {"name": "echo", "arguments": {"message": message}})).get("isError"):
+            # A guard that is still building its index sends nothing, and asks for the call again.
+            if "before the guard could compare it" not in str(result):
+                sys.exit(f"a write failed: {result}")
 
     def close(self) -> None:
         self.process.communicate(timeout=60)
