@@ -87,7 +87,7 @@ fn a_write_that_could_explain_a_verification_stays() {
             |turn| if turn.nth == 1 { turn.hang_up() } else { turn.handle_normally() },
         );
     let home = Home::with(&server, VERIFY);
-    let id = home.run("call shop charge order=A --budget 1s").ends("in_doubt 0-1").id();
+    let id = home.run("call shop charge order=A --budget 6s").ends("in_doubt 0-1").id();
     home.run("call shop charge order=A").ends("done 1");
     assert_eq!(keep_reasons(&home), ["unsettled", "rival"]);
     home.run(&format!("verify {id}")).ends("in_doubt 0-1");

@@ -147,7 +147,7 @@ fn an_old_ordinary_failure_goes_and_keeps_its_key() {
 fn a_failure_stays_while_it_can_be_verified_or_a_client_may_retry_it() {
     let server = failing_server();
     let home = Home::with(&server, VERIFY);
-    home.run("call shop charge order=A --budget 1s").exits(1);
+    home.run("call shop charge order=A").ends("failed 0-1");
     assert_eq!(home.run(PRUNE).column("kept_for"), ["unsettled"]);
 
     let home = Home::with(&server, "");
