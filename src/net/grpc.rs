@@ -4,12 +4,11 @@ use std::mem::take;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine as _};
-use http_body_util::BodyExt;
 use prost::Message;
-use reqwest::Body;
 use reqwest::header::HeaderMap;
 
 use super::error::Error;
+use super::http::ResponseBody;
 use super::{CUT_BYTES, MAX_FRAME_BYTES, Segment};
 
 pub const CONTENT_TYPE: &str = "application/grpc";
@@ -119,7 +118,7 @@ pub enum Item {
 
 /// The messages of a response.
 pub struct Messages {
-    body: Body,
+    body: ResponseBody,
     /// The bytes that have arrived. The first `taken` of them have been passed on.
     pending: Vec<u8>,
     taken: usize,
@@ -128,7 +127,7 @@ pub struct Messages {
 
 impl Messages {
     /// A call that fails at once has its status in its `headers`.
-    pub(super) fn new(headers: &HeaderMap, body: Body) -> Messages {
+    pub(super) fn new(headers: &HeaderMap, body: ResponseBody) -> Messages {
         Messages { body, pending: Vec::new(), taken: 0, status: Status::of(headers) }
     }
 
@@ -149,7 +148,7 @@ impl Messages {
             match self.body.frame().await.map(|frame| frame.map(hyper::body::Frame::into_data)) {
                 Some(Ok(Ok(data))) => self.pending.extend_from_slice(&data),
                 Some(Ok(Err(last))) => self.status = last.trailers_ref().and_then(Status::of),
-                Some(Err(error)) if self.status.is_none() => return Err(error.into()),
+                Some(Err(error)) if self.status.is_none() => return Err(error),
                 // A message shows that the call was dispatched, whatever status comes after its start.
                 Some(Err(_)) | None if !self.pending.is_empty() => {
                     return Err(Error::PartialMessage);

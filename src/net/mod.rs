@@ -1,12 +1,11 @@
 //! Bytes to and from a peer: child processes, HTTP and server-sent events.
 //!
-//! Nothing here knows what a frame means, and nothing here ever sends one twice.
+//! Nothing here knows what a frame means, and nothing here sends one twice unless its caller says that it may.
 
 mod error;
 pub mod grpc;
 pub mod http;
 mod lines;
-mod network;
 pub mod oauth;
 pub mod origin_check;
 mod pipe_writer;

@@ -16,8 +16,9 @@ const SEALED: u8 = 2;
 pub struct SendGate(Arc<AtomicU8>);
 
 impl SendGate {
+    /// Returns whether the bytes may leave.
     pub(super) fn release(&self) -> bool {
-        self.0.compare_exchange(WAITING, RELEASED, SeqCst, SeqCst).is_ok()
+        self.0.compare_exchange(WAITING, RELEASED, SeqCst, SeqCst) != Err(SEALED)
     }
 
     /// Takes a release back, because the first write failed with nothing written.

@@ -15,9 +15,9 @@ use crate::engine::CallId;
 use crate::journal::{
     self, End, Event, ExchangeEnding, ExchangeId, Frame, Headers, HttpRequest, LinkId, Response, Shape,
 };
-use crate::net::http::{Client, Failure, Request, ResponsePart, ResponseReader};
+use crate::net::http::{Client, Failure, Request, ResponsePart, ResponseReader, Reuse};
 use crate::net::{self, Segment, SendGate, oauth};
-use crate::protocol::mcp::Signal;
+use crate::protocol::mcp::{self, Signal};
 use crate::secrets::redact;
 
 const STALLED: &str = "the connection stalled";
@@ -27,6 +27,25 @@ const STALLED: &str = "the connection stalled";
 pub enum Effect {
     Read,
     Write,
+}
+
+impl Effect {
+    pub fn reuse(self) -> Reuse {
+        match self {
+            Effect::Read => Reuse::Shared,
+            Effect::Write => Reuse::Exclusive,
+        }
+    }
+}
+
+/// The connections that an MCP message may use, if only its method is known.
+pub fn reuse_for_method(method: &str) -> Reuse {
+    match method {
+        mcp::DISCOVER | mcp::INITIALIZE | "notifications/initialized" | "ping" => Reuse::Repeatable,
+        mcp::LIST_TOOLS | "prompts/list" | "resources/list" | "resources/templates/list" => Reuse::Repeatable,
+        mcp::READ | mcp::GET_PROMPT | mcp::COMPLETE | "tasks/get" => Reuse::Shared,
+        _ => Reuse::Exclusive,
+    }
 }
 
 /// How an exchange ended, and why if it failed.
@@ -93,14 +112,24 @@ impl ExchangeLog<'_> {
     }
 
     pub fn part(self, part: ResponsePart) -> Recorded {
+        self.recorder.record(self.received(&part))
+    }
+
+    /// Records parts that arrived together. Their signals are dropped.
+    pub fn parts<'p>(self, parts: impl IntoIterator<Item = &'p ResponsePart>) -> Result<(), journal::Error> {
+        self.recorder.record_all(parts.into_iter().map(|part| self.received(part)))
+    }
+
+    fn received(self, part: &ResponsePart) -> Event<'_> {
         let (bytes, shape) = match part {
-            ResponsePart::Body(segment) => unpack(segment, None),
-            ResponsePart::Event(segment) => unpack(segment, Some(Shape::Event)),
+            ResponsePart::Body(Segment::Whole(bytes)) => (bytes, None),
+            ResponsePart::Event(Segment::Whole(bytes)) => (bytes, Some(Shape::Event)),
+            ResponsePart::Body(Segment::Truncated(bytes)) | ResponsePart::Event(Segment::Truncated(bytes)) => {
+                (bytes, Some(Shape::Cut))
+            }
             ResponsePart::Unterminated(bytes) => (bytes, Some(Shape::Unterminated)),
         };
-        self.recorder.record_frame(self.link, &bytes, |frame| {
-            Event::Recv(Frame { exchange: Some(self.exchange), shape, ..frame })
-        })
+        Event::Recv(Frame { exchange: Some(self.exchange), shape, ..Frame::new(self.link, bytes) })
     }
 
     pub fn end(self, ExchangeEnd { how, reason }: ExchangeEnd) -> Recorded {
@@ -185,10 +214,10 @@ pub async fn stream(
     end
 }
 
-/// A segment's bytes, and its shape, which is `whole` unless the segment was truncated.
-pub fn unpack(segment: Segment, whole: Option<Shape>) -> (Vec<u8>, Option<Shape>) {
+/// A line's bytes, and its shape if it was truncated.
+pub fn unpack(segment: Segment) -> (Vec<u8>, Option<Shape>) {
     match segment {
-        Segment::Whole(bytes) => (bytes, whole),
+        Segment::Whole(bytes) => (bytes, None),
         Segment::Truncated(bytes) => (bytes, Some(Shape::Cut)),
     }
 }

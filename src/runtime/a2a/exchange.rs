@@ -86,6 +86,7 @@ impl A2aExchange {
         });
         exchange.log().request(call, Box::new(head), body)?;
         let durable = (effect == Effect::Write).then(|| recorder.durable());
+        let client = client.map(|client| client.with_reuse(effect.reuse()));
         let running = exchange.clone();
         spawn_local(async move {
             let client = match durable {

@@ -12,7 +12,7 @@ use url::Url;
 
 use super::link::{Carrier, Link};
 use crate::journal::{Event, ExchangeEnding, ExchangeId, HttpRequest, Note};
-use crate::net::http::{Client, Request, ResponsePart, ResponseReader};
+use crate::net::http::{Client, Request, ResponsePart, ResponseReader, Reuse};
 use crate::net::{Segment, SendGate, sse};
 use crate::protocol::mcp::request::{self, Outgoing};
 use crate::protocol::mcp::{ProtocolGeneration, SESSION_HEADER};
@@ -73,6 +73,7 @@ pub struct PreparedRequest {
     /// Why the request must not be sent.
     auth_error: Option<AuthError>,
     pub(super) copy: ResponseCopy,
+    pub(super) reuse: Reuse,
 }
 
 impl HttpTransport {
@@ -167,6 +168,7 @@ impl HttpTransport {
             Some((_, endpoint)) if self.is_endpoint_same_origin() => endpoint.clone(),
             _ => self.url.borrow().clone(),
         };
+        let reuse = if method == Method::GET { Reuse::Repeatable } else { Reuse::Exclusive };
         let mut request = Request { method, url, headers, body: outgoing.body.into() };
         let auth_error = self.credentials.as_ref().and_then(|credentials| credentials.authorize(&mut request).err());
         PreparedRequest {
@@ -175,6 +177,7 @@ impl HttpTransport {
             request,
             auth_error,
             copy: ResponseCopy::default(),
+            reuse,
         }
     }
 
@@ -239,14 +242,14 @@ impl PreparedRequest {
         awaited: Option<ExchangeId>,
         resume_point: &mut ResumePoint,
     ) -> ExchangeEnd {
-        let PreparedRequest { http, id, request, auth_error, .. } = self;
+        let PreparedRequest { http, id, request, auth_error, reuse, .. } = self;
         let mut disconnected = std::pin::pin!(http.wait_for_disconnect(disconnect));
         let url = request.url.clone();
         let credential_id = http.credentials.as_ref().and_then(|credentials| credentials.id_in(&request.headers));
         let is_get = request.method == Method::GET;
         let client = match auth_error {
             Some(error) => Err(error.into()),
-            None => Ok(http.client.clone()),
+            None => Ok(http.client.clone().with_reuse(reuse)),
         };
 
         let sent = exchange::send(client, request, gate, &mut disconnected).await;

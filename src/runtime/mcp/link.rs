@@ -18,14 +18,14 @@ use super::own_ids::OwnIds;
 use crate::config::{Address, Endpoint};
 use crate::engine::{AbandonReason, CallId, CallIndex, Cause};
 use crate::journal::{self, Close, Event, Frame, LinkId, Open, Unsent};
-use crate::net::http::Client;
+use crate::net::http::{Client, Reuse};
 use crate::net::stdio::{Output, Process, Program};
 use crate::net::{self, PipeWriter, SendGate};
-use crate::protocol::jsonrpc::AttemptRef;
+use crate::protocol::jsonrpc::{AttemptRef, Message};
 use crate::protocol::mcp::request::{self, Outgoing, Request};
 use crate::protocol::mcp::{ProtocolGeneration, Server, Signal, Update, elicitation};
 use crate::runtime::auth::credentials::Credentials;
-use crate::runtime::exchange::{Effect, unpack};
+use crate::runtime::exchange::{Effect, reuse_for_method, unpack};
 use crate::runtime::recording::recorder::Recorder;
 use crate::runtime::response_copy::{ResponseCopy, ResponseListener};
 use crate::util::text::excerpt;
@@ -223,6 +223,10 @@ impl Link {
         let outgoing = request.encode(generation, &id, !self.roots.borrow().is_empty());
         let mut frame = self.record_outgoing(Method::POST, outgoing, Some(call))?;
         if let Some(exchange) = &mut frame.exchange {
+            // Each attempt of a tool is on record, so even a read's is never repeated unseen.
+            if effect == Effect::Write || exchange.reuse == Reuse::Exclusive {
+                exchange.reuse = effect.reuse();
+            }
             exchange.copy = ResponseCopy::new(listener.map(|listener| listener.responses.clone()));
         }
         let in_flight = InFlight::new(id);
@@ -279,7 +283,13 @@ impl Link {
         call: Option<CallId>,
     ) -> Result<OutgoingFrame, journal::Error> {
         let body = outgoing.body.clone();
-        let exchange = self.http().map(|http| http.prepare(method, outgoing));
+        let mut exchange = self.http().map(|http| http.prepare(method, outgoing));
+        if let Some(exchange) = &mut exchange
+            && let [Message { method: Some(method), .. }] =
+                &Message::parse(str::from_utf8(&body).unwrap_or_default())[..]
+        {
+            exchange.reuse = reuse_for_method(method);
+        }
         self.recorder.record_frame(self.id, &body, |frame| {
             let (exchange, http) = exchange.as_ref().map(|exchange| exchange.describe()).unzip();
             Event::Send(Frame { call, exchange, http, ..frame })
@@ -392,13 +402,13 @@ impl Link {
         while let Some(output) = outputs.recv().await {
             match output {
                 Output::Line(segment) => {
-                    let (bytes, shape) = unpack(segment, None);
+                    let (bytes, shape) = unpack(segment);
                     self.handle_signals(
                         self.recorder.record_frame(self.id, &bytes, |frame| Event::Recv(Frame { shape, ..frame })),
                     );
                 }
                 Output::Stderr(segment) => {
-                    let (bytes, shape) = unpack(segment, None);
+                    let (bytes, shape) = unpack(segment);
                     self.handle_signals(
                         self.recorder.record_frame(self.id, &bytes, |frame| Event::Stderr(Frame { shape, ..frame })),
                     );

@@ -125,19 +125,27 @@ impl JournalSink {
         describe: for<'a> fn(Frame<'a>) -> Event<'a>,
     ) -> Result<(), Error> {
         let bytes = bytes.strip_suffix(b"\n").unwrap_or(bytes);
+        let mut from = 0;
+        self.append_all(
+            memchr::memchr_iter(b'\n', bytes)
+                .chain([bytes.len()])
+                .map(|to| describe(Frame::new(link, &bytes[std::mem::replace(&mut from, to + 1)..to]))),
+        )
+    }
+
+    /// Appends events that open and close no link, all in one write.
+    pub fn append_all<'a>(&self, events: impl Iterator<Item = Event<'a>>) -> Result<(), Error> {
         let state = &mut *self.state();
         let t = self.stamp(state)?;
         let mut lines = std::mem::take(&mut state.lines);
-        let mut from = 0;
-        for to in memchr::memchr_iter(b'\n', bytes).chain([bytes.len()]) {
+        for event in events {
             let start = lines.len();
-            let mut record = Record { t, event: describe(Frame::new(link, &bytes[from..to])) };
+            let mut record = Record { t, event };
             record.write_line(&mut lines);
             if let Some(protected) = state.protect(&mut record, &lines[start..])? {
                 lines.truncate(start);
                 lines.extend(protected);
             }
-            from = to + 1;
         }
         let appended = state.writer.append(&lines).map(drop);
         if lines.capacity() <= KEPT_BUFFER_BYTES {

@@ -126,6 +126,15 @@ impl Recorder {
         self.apply_appended(self.sink.append(event))
     }
 
+    /// Records several events, and drops their signals. Unless they have to be applied, they share one write.
+    pub fn record_all<'a>(&self, mut events: impl Iterator<Item = Event<'a>>) -> Result<(), Error> {
+        if self.is_tracking.get() {
+            return events.try_for_each(|event| self.record(event).map(drop));
+        }
+        self.changed.notify_waiters();
+        self.sink.append_all(events)
+    }
+
     /// Records a new call. Returns its index, and whether nothing of it was masked or withheld.
     pub fn record_intent(&self, intent: Intent<'_>) -> Result<(CallIndex, bool), Error> {
         let id = intent.call;

@@ -39,20 +39,6 @@ pub enum Purpose {
     Other,
 }
 
-impl Purpose {
-    pub fn of(request: &Request) -> Purpose {
-        #[derive(serde::Deserialize)]
-        struct Envelope {
-            method: String,
-        }
-        let is_work = match parse_a2a(request) {
-            Some(parsed) => parsed.op.is_send(),
-            None => serde_json::from_slice::<Envelope>(&request.body).is_ok_and(|body| body.method == "tools/call"),
-        };
-        if is_work { Purpose::Work } else { Purpose::Other }
-    }
-}
-
 /// Tells a proxy's callers apart, and remembers each one for the requests that the operator causes.
 pub struct Clients {
     hasher: CallerHasher,

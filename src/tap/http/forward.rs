@@ -12,12 +12,13 @@ use hyper::{Method, StatusCode};
 use tokio::sync::oneshot;
 use url::{Position, Url};
 
-use super::callers::{Clients, Purpose};
+use super::callers::Clients;
 use super::legacy_sse::LegacyStreams;
 use super::origins::Origins;
 use super::own_messages::OwnMessages;
 use super::recording::ExchangeRecorder;
 use super::response::{Responder, TapResponse, end_to_end};
+use super::reuse::{Outline, ReusePolicy};
 use super::sse_rewriter::SseRewriter;
 use crate::engine::Caller;
 use crate::journal::{Event, ExchangeEnding, ExchangeId, FaultTarget, Frame, HttpRequest};
@@ -35,6 +36,7 @@ pub struct Forwarder {
     streams: Rc<LegacyStreams>,
     clients: Rc<Clients>,
     own_messages: OwnMessages,
+    reuse: ReusePolicy,
     open: RefCell<HashMap<ExchangeId, OpenExchange>>,
 }
 
@@ -46,6 +48,15 @@ pub struct OpenExchange {
     pub cancel: oneshot::Sender<String>,
 }
 
+/// What a response's body holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Content {
+    Messages,
+    Tools,
+    /// Something else on the server's origin, such as a login's tokens. It is not recorded.
+    Unrelated,
+}
+
 impl Forwarder {
     pub fn new(
         recording: Rc<ExchangeRecorder>,
@@ -53,8 +64,9 @@ impl Forwarder {
         streams: Rc<LegacyStreams>,
         clients: Rc<Clients>,
         own_messages: OwnMessages,
+        reuse: ReusePolicy,
     ) -> Forwarder {
-        Forwarder { recording, origins, streams, clients, own_messages, open: RefCell::default() }
+        Forwarder { recording, origins, streams, clients, own_messages, reuse, open: RefCell::default() }
     }
 
     /// Takes an open exchange, in order to cancel it.
@@ -127,8 +139,8 @@ impl Forwarder {
         let gate = SendGate::default();
         let url = request.url.clone();
         let is_unrelated = self.origins.is_unrelated(&request);
-        let purpose = Purpose::of(&request);
-        let client = self.origins.client_for(&url);
+        let Outline { purpose, reuse, lists_tools } = self.reuse.outline(&request);
+        let client = self.origins.client_for(&url).with_reuse(reuse);
         let credentials = self.recording.credentials();
         let credential_id = credentials.and_then(|credentials| credentials.id_in(&request.headers));
         let get_url = (request.method == Method::GET).then(|| url.clone());
@@ -163,7 +175,12 @@ impl Forwarder {
         }
         let (response, body_sender) = streamed(reply.status(), headers, 1);
         _ = responder.send(response);
-        self.stream(exchange, is_unrelated, get_url, reply, body_sender, cancelled).await
+        let content = match (is_unrelated && !is_event_stream(reply.headers()), lists_tools) {
+            (true, _) => Content::Unrelated,
+            (false, true) => Content::Tools,
+            (false, false) => Content::Messages,
+        };
+        self.stream(exchange, content, get_url, reply, body_sender, cancelled).await
     }
 
     /// Passes a body on as it comes. `get_url` is present for a GET, whose response may be a stream of the HTTP+SSE
@@ -171,7 +188,7 @@ impl Forwarder {
     async fn stream(
         &self,
         exchange: ExchangeId,
-        is_unrelated: bool,
+        content: Content,
         get_url: Option<Url>,
         mut reply: ResponseReader,
         body_sender: BodySender,
@@ -179,11 +196,13 @@ impl Forwarder {
     ) -> ExchangeEnd {
         let is_events = is_event_stream(reply.headers());
         let record = |parts: VecDeque<ResponsePart>| {
-            if is_unrelated && !is_events {
-                return;
+            if content == Content::Tools {
+                for part in &parts {
+                    self.reuse.learn_tools(part);
+                }
             }
-            for part in parts {
-                self.recording.log(exchange, |log| log.part(part));
+            if content != Content::Unrelated && !parts.is_empty() {
+                self.recording.log(exchange, |log| log.parts(&parts));
             }
         };
         let mut rewriter = match get_url {

@@ -11,6 +11,7 @@
 //! | [`GuardedMcp`], [`GuardedA2a`] | Serve the requests that the guard may answer. |
 //! | [`server_response::ServerResponse`] | Follows the response to a guarded request, so that the client can get it. |
 //! | [`Forwarder`] | Passes an exchange on, and records it. |
+//! | [`ReusePolicy`] | Says which connections a forwarded request may use. |
 //! | [`ProxyControl`] | Carries out the operator's actions. |
 
 mod a2a_sends;
@@ -35,6 +36,7 @@ mod proxy;
 mod recording;
 mod require_user;
 mod response;
+mod reuse;
 mod route;
 mod server_response;
 mod sse_rewriter;
@@ -76,6 +78,7 @@ use own_messages::OwnMessages;
 use proxy::Proxy;
 use recording::ExchangeRecorder;
 pub use response::TapResponse;
+use reuse::ReusePolicy;
 use suspect_sessions::SuspectSessions;
 
 /// Serves until it is interrupted.
@@ -145,8 +148,15 @@ fn assemble(
         ids: ids.clone(),
     });
     let own_messages = OwnMessages { ids: ids.clone(), guard: guard.clone() };
-    let forwarder =
-        Rc::new(Forwarder::new(recording.clone(), origins.clone(), streams.clone(), clients.clone(), own_messages));
+    let reuse = ReusePolicy::new(setup.clone(), recording.credentials().is_some());
+    let forwarder = Rc::new(Forwarder::new(
+        recording.clone(),
+        origins.clone(),
+        streams.clone(),
+        clients.clone(),
+        own_messages,
+        reuse,
+    ));
 
     if let Some(session) = &session {
         session.live.tap.replace(Some(Rc::new(ProxyControl {
