@@ -152,7 +152,12 @@ fn compile(pattern: &str) -> Regex {
 
 /// Whether anything in this text could be a secret's name or shape.
 pub fn has_trigger(text: &str) -> bool {
-    TRIGGERS.find(text).next().is_some()
+    // This field names no secret, and a stream has it in every event.
+    let is_progress_token = |start: usize| {
+        let (before, rest) = text.as_bytes().split_at(start);
+        before.ends_with(b"\"progress") && rest.starts_with(b"Token\":")
+    };
+    TRIGGERS.find(text).any(|(start, _)| !is_progress_token(start))
 }
 
 /// The secrets in a text, in no order. No one rule finds more than `limit`.

@@ -107,6 +107,9 @@ impl IdleConnections {
     /// The runtime must have polled its sockets since `polled`. A connection that seems open was then open at that time,
     /// even if this process has been suspended.
     pub fn review(&mut self, polled: SystemTime, now: SystemTime) {
+        for entry in &mut self.entries {
+            entry.connection.refresh();
+        }
         for closed in self.entries.extract_if(.., |entry| entry.connection.is_closed()) {
             // One that was never seen idle ended with its response, which says nothing about a timer.
             if !closed.seen_open.is_zero() {

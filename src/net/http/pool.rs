@@ -1,6 +1,7 @@
 //! The connections to one origin: those that have carried a request, and spares that were opened in advance.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::task::Context;
 use std::time::{Duration, Instant, SystemTime};
 
 use hyper::Version;
@@ -296,6 +297,13 @@ impl Lease {
         Ok(response)
     }
 
+    /// Lets the connection go on with the response's body.
+    pub fn advance(&mut self, context: &mut Context<'_>) {
+        if let Some(entry) = &mut self.entry {
+            entry.connection.advance(context);
+        }
+    }
+
     /// Reports that the request left and got no response. The server may be one that ends connections as it pleases.
     pub fn report_broken(&self) {
         // In HTTP/2 a stream can fail by itself, and a connection that is ending takes no more requests.
@@ -308,6 +316,10 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let Some(mut entry) = self.entry.take() else { return };
+        // The connection is ready for another request only if the response has ended.
+        if self.has_response {
+            entry.connection.refresh();
+        }
         let mut state = self.pool.state();
         if entry.connection.version() == Version::HTTP_2 {
             // After a failure or a timeout, the connection may be dead with nothing to show for it.
@@ -318,10 +330,10 @@ impl Drop for Lease {
                 listed.touch();
             }
         } else if self.has_response
+            && entry.connection.is_ready()
             && !state.distrusts_reuse()
             && (self.reuse != Reuse::Exclusive || state.used.len() < KEPT_AFTER_WRITES)
         {
-            // If the response has not ended, the connection never becomes ready, and closes.
             entry.touch();
             state.used.add(entry);
         }

@@ -2,5 +2,6 @@
 
 pub mod cloud_credentials;
 pub mod cloud_recipes;
+pub mod connections;
 pub mod login;
 pub mod network;

@@ -88,7 +88,7 @@ fn proxy(back: String) -> (String, Arc<Mutex<String>>) {
     (address, heads)
 }
 
-fn listen(serve: impl Fn(TcpStream) -> io::Result<u64> + Clone + Send + 'static) -> String {
+pub fn listen(serve: impl Fn(TcpStream) -> io::Result<u64> + Clone + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     spawn(move || {
@@ -100,7 +100,7 @@ fn listen(serve: impl Fn(TcpStream) -> io::Result<u64> + Clone + Send + 'static)
     address
 }
 
-fn read_request(stream: &mut impl Read) -> io::Result<String> {
+pub fn read_request(stream: &mut impl Read) -> io::Result<String> {
     let mut input = BufReader::new(stream);
     let mut request = String::new();
     while !request.ends_with("\r\n\r\n") {

@@ -179,3 +179,28 @@ fn a_cancellation_that_may_have_crossed_an_answer_ends_no_other_clients_request(
     slow.body();
     assert_eq!(home.calls("")[0]["flags"], json!([]));
 }
+
+#[test]
+fn a_client_that_reads_late_gets_every_event_and_so_does_the_recording() {
+    // Together they are more than the buffers of a socket hold.
+    const EVENTS: usize = 500;
+    let padding = "progress ".repeat(2_000);
+    let event = |number| {
+        let params = json!({"level": "info", "data": format!("event {number}. {padding}")});
+        format!("data: {}\n\n", json!({"jsonrpc": "2.0", "method": "notifications/message", "params": params}))
+    };
+    let events: String = (0..EVENTS).map(event).collect();
+    for options in ["", "--guard"] {
+        let script = events.clone();
+        let server = Server::on(Transport::Http, "charge", move |turn| {
+            turn.stream().write(&script).write(format!("data: {}\n\n", turn.text("done"))).hang_up();
+        });
+        let home = Home::empty();
+        let client = Client::new(&home, &server, options);
+        let mut exchange = client.exchange(client.begin("charge", "A"));
+        eventually("the stream to be under way", || home.recorded().contains("event 10.").then_some(()));
+        let body = exchange.body();
+        assert!(body.strip_prefix(&events).is_some_and(|answer| answer.contains("done")), "{options}");
+        assert_eq!(home.recorded().matches("notifications/message").count(), EVENTS);
+    }
+}
