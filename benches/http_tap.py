@@ -19,7 +19,7 @@ from distant_server import ROUND_TRIP, DistantServer, Json
 
 CLIENTS, CALLS_EACH, SERIAL_CALLS, STREAMS, DISTANT_CALLS = 200, 100, 5_000, 100, 30
 HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
-IDLE_TIMEOUT = 0.25
+IDLE_TIMEOUT = 0.4
 
 Command = list[str | Path]
 Send = Callable[[Json], Json | None]

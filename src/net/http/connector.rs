@@ -103,6 +103,11 @@ impl Connector {
         self.tls.is_none() && self.proxy.is_none() && is_loopback(&self.url)
     }
 
+    /// Whether the server itself, and not only its operating system, takes part in opening a connection.
+    pub fn has_handshake(&self) -> bool {
+        is_https(&self.origin)
+    }
+
     pub async fn connect(&self) -> Result<Connection, AnyError> {
         // The future is large, and few requests need it.
         tokio::time::timeout(CONNECT_TIMEOUT, Box::pin(self.route())).await.map_err(|_| "the connection timed out")?

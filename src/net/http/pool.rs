@@ -20,7 +20,7 @@ const PROBATION: Duration = Duration::from_millis(20);
 /// For how long no connection is reused after a reused one has broken.
 const DISTRUST: Duration = Duration::from_secs(60);
 /// A server that serves one connection at a time would wait on an idle one forever. Until this one is known not to,
-/// the idle connections are closed when a response takes this long.
+/// the idle connections are closed when a handshake or a response takes this long.
 const STALL: Duration = Duration::from_millis(250);
 /// A TLS connection takes up to three round trips to open, and writes may follow each other in one.
 const SPARES: usize = 3;
@@ -51,7 +51,7 @@ struct State {
     offers_keep_alive: bool,
     /// A connection has had a second response.
     has_reused: bool,
-    /// A connection has had a response while an earlier one was open.
+    /// The server has served a connection while an earlier one was open.
     is_concurrent: bool,
     is_under_review: bool,
 }
@@ -125,9 +125,26 @@ impl Pool {
     /// A connection that is opened for one request.
     pub async fn connect(self: &Arc<Pool>, reuse: Reuse) -> Result<Lease, AnyError> {
         let number = self.state().next_number();
-        let entry = open(&self.connector, number).await?;
+        let entry = self.unblock(open(&self.connector, number)).await?;
         let entry = self.state().list_if_shared(entry);
         Ok(self.lease(entry, Source::New, reuse))
+    }
+
+    /// Waits for the server, and closes the idle connections whenever it may be waiting on one of those.
+    async fn unblock<T>(&self, waiting: impl Future<Output = T>) -> T {
+        let mut waiting = std::pin::pin!(waiting);
+        loop {
+            if let Ok(output) = timeout(STALL, &mut waiting).await {
+                return output;
+            }
+            let mut state = self.state();
+            if state.is_concurrent {
+                break;
+            }
+            state.used.close_idle();
+            state.spares.close_idle();
+        }
+        waiting.await
     }
 
     fn lease(self: &Arc<Pool>, entry: Entry, source: Source, reuse: Reuse) -> Lease {
@@ -150,6 +167,9 @@ impl Pool {
                 state.spares_opening -= 1;
                 // A request that needs a connection meets the same failure, and reports it.
                 if let Ok(entry) = opened {
+                    if connector.has_handshake() {
+                        state.note_served(number);
+                    }
                     state.spares.add(entry);
                     pool.ensure_review(&mut state);
                 }
@@ -206,6 +226,11 @@ impl State {
         self.last_opened = Instant::now();
         self.last_number += 1;
         self.last_number
+    }
+
+    /// Notes that the server has sent something on a connection.
+    fn note_served(&mut self, number: u64) {
+        self.is_concurrent = self.is_concurrent || self.used.has_open_before(number);
     }
 
     fn distrusts_reuse(&self) -> bool {
@@ -274,26 +299,15 @@ impl Lease {
     pub async fn send(&mut self, message: Message) -> Sent {
         let entry = self.entry.as_mut().expect("a lease has its entry until it is dropped");
         let number = entry.number;
-        let may_be_stalled = self.source != Source::Used && !self.pool.state().is_concurrent;
-        let mut sending = std::pin::pin!(entry.connection.send(message));
-        let early = if may_be_stalled { timeout(STALL, &mut sending).await.ok() } else { Some((&mut sending).await) };
-        let response = match early {
-            Some(sent) => sent?,
-            None => {
-                self.pool.state().used.close_idle();
-                self.pool.state().spares.close_idle();
-                sending.await?
-            }
-        };
+        let sending = entry.connection.send(message);
+        let response = if self.source == Source::Used { sending.await } else { self.pool.unblock(sending).await }?;
         self.has_response = true;
         let says_close =
             response.headers().get(CONNECTION).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"close"));
         let mut state = self.pool.state();
         state.offers_keep_alive = response.version() >= Version::HTTP_11 && !says_close;
         state.has_reused |= self.source == Source::Used;
-        if !state.is_concurrent {
-            state.is_concurrent = state.used.has_open_before(number) || state.spares.has_open_before(number);
-        }
+        state.note_served(number);
         Ok(response)
     }
 
