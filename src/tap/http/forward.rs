@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
+use bytes::Bytes;
 use hyper::header::{HeaderMap, LOCATION};
 use hyper::{Method, StatusCode};
 use tokio::sync::oneshot;
@@ -180,7 +181,11 @@ impl Forwarder {
             (false, true) => Content::Tools,
             (false, false) => Content::Messages,
         };
-        self.stream(exchange, content, get_url, reply, body_sender, cancelled).await
+        // A bridge may drop a refusal and try again with a new token. Its client has then missed the response, however
+        // soon that was whole, and so the next request is a retry.
+        let is_dropped = credentials.is_some() && matches!(status, 401 | 403) && !is_read(&body_sender).await;
+        let end = self.stream(exchange, content, get_url, reply, body_sender, cancelled).await;
+        if is_dropped { ExchangeEnd::new(ExchangeEnding::Left) } else { end }
     }
 
     /// Passes a body on as it comes. `get_url` is present for a GET, whose response may be a stream of the HTTP+SSE
@@ -252,6 +257,11 @@ impl Forwarder {
         record(reply.abandon());
         ExchangeEnd::new(how)
     }
+}
+
+/// Waits until a body with room for one chunk is either read or dropped.
+async fn is_read(body_sender: &BodySender) -> bool {
+    body_sender.send(Ok(Bytes::new())).await.is_ok() && body_sender.reserve().await.is_ok()
 }
 
 /// Returns the end to record. The client gets a 502 if the request did not run, and otherwise a broken connection.
