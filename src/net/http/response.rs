@@ -33,11 +33,17 @@ pub struct ResponseBody {
     lease: Lease,
     /// How the body ended, if that was found while its last chunks were merged.
     end: Option<Result<(), Error>>,
+    bytes_since_yield: usize,
 }
 
 impl ResponseBody {
     /// The next bytes or trailers. This method is cancel safe.
     pub async fn frame(&mut self) -> Option<Result<Frame<Bytes>, Error>> {
+        // A server that never pauses must not keep timers and other calls from running.
+        if self.bytes_since_yield >= MAX_MERGED_BYTES {
+            tokio::task::yield_now().await;
+            self.bytes_since_yield = 0;
+        }
         let frame = poll_fn(|context| {
             if let Poll::Ready(frame) = Pin::new(&mut self.incoming).poll_frame(context) {
                 return Poll::Ready(frame);
@@ -45,7 +51,9 @@ impl ResponseBody {
             self.lease.advance(context);
             Pin::new(&mut self.incoming).poll_frame(context)
         });
-        frame.await.map(|frame| frame.map_err(Error::from))
+        let frame = frame.await?.map_err(Error::from);
+        self.bytes_since_yield += frame.as_ref().ok().and_then(Frame::data_ref).map_or(0, Bytes::len);
+        Some(frame)
     }
 
     async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
@@ -101,7 +109,7 @@ pub struct ResponseReader {
 
 impl ResponseReader {
     pub(super) fn new(response: Response<Incoming>, lease: Lease) -> ResponseReader {
-        let response = response.map(|incoming| ResponseBody { incoming, lease, end: None });
+        let response = response.map(|incoming| ResponseBody { incoming, lease, end: None, bytes_since_yield: 0 });
         let blocks = sse::is_event_stream(response.headers()).then(Blocks::default);
         ResponseReader { response, blocks, body: Vec::new(), ready: VecDeque::new(), reported: 0, end_result: None }
     }
