@@ -1,6 +1,7 @@
 //! Identifiers for calls and their parts.
 
 use std::fmt;
+use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut, Range};
 use std::str::FromStr;
 
@@ -19,6 +20,11 @@ impl CallId {
     pub fn from_bits(bits: u64) -> CallId {
         const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
         CallId(std::array::from_fn(|index| ALPHABET[(bits >> (5 * index)) as usize & 31]))
+    }
+
+    /// A number that no other id has.
+    pub fn as_number(self) -> NonZeroU64 {
+        NonZeroU64::new(u64::from_le_bytes(self.0)).expect("an id is letters and digits")
     }
 
     pub fn as_str(&self) -> &str {
@@ -61,7 +67,7 @@ impl fmt::Debug for CallId {
 }
 
 /// A call's position among the calls of its session, in the order in which they began.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CallIndex(u32);
 
 impl CallIndex {
@@ -220,7 +226,7 @@ impl From<uuid::Uuid> for Key {
 }
 
 /// Refers to the journal record that holds arguments or an answer. A call keeps these, and never the payloads.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RecordRef(pub u32);
 
 /// The record that holds an answer, and the answer's index among the messages in that record.

@@ -38,7 +38,7 @@ impl Sub<Duration> for Time {
 ///
 /// `steady` never jumps, so budgets and `settle` use it. It stands still while the machine
 /// sleeps, though, and a peer goes on forgetting keys meanwhile, so `retention` asks both.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Moment {
     pub steady: Time,
     pub wall: Time,

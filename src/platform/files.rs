@@ -1,4 +1,4 @@
-//! Files: who may read them, which one a path names, and reading at an offset.
+//! Files: who may read them, which one a path names, and reading and writing at an offset.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, DirEntry, File, Metadata, OpenOptions, Permissions};
@@ -67,6 +67,10 @@ pub fn read_at(file: &File, to: &mut [u8], offset: u64) -> io::Result<usize> {
 
 pub fn read_exact_at(file: &File, to: &mut [u8], offset: u64) -> io::Result<()> {
     file.read_exact_at(to, offset)
+}
+
+pub fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    file.write_all_at(bytes, offset)
 }
 
 pub fn free_bytes(directory: &Path) -> io::Result<u64> {

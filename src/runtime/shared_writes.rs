@@ -45,6 +45,8 @@ impl SharedWrites {
                     Err(NotReady::Busy) => {}
                 }
             }
+            // Catching up may have read old calls back.
+            recorder.page_out();
             tokio::time::sleep(RETRY_PAUSE).await;
             if gives_up() {
                 return Ok(None);

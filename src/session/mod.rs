@@ -18,7 +18,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use crate::engine::{Call, CallId, PerCall, State, Task, Time};
+use crate::engine::{Call, CallId, State, Task, Time};
 use crate::import::{Follower, Warning};
 use crate::journal::{self, Entry, LineSpan, Preparse, Progress, Reader, Record};
 use crate::protocol::mcp::Signal;
@@ -53,7 +53,7 @@ pub use query::timeline::{CallRef, RecordPosition, Timeline};
 pub use query::unsettled::{IntendedWrite, is_unsettled_write};
 use query::withheld::Withheld;
 use state::Eviction;
-pub use state::{Health, PeerProtocol, PeerState, ProblemKind, SessionState};
+pub use state::{CallList, Health, PeerProtocol, PeerState, ProblemKind, SessionState};
 pub use store::agent_summaries::AgentSummary;
 pub use store::catalog::Selection;
 pub use store::copy::{traceparent, transcript};
@@ -72,6 +72,8 @@ pub use store::{CallLocator, Listing, Store, Summary};
 const HEAD_BYTES: u64 = 64 << 10;
 /// An owner applies up to this much of its own output line by line, without the pre-parser.
 const MAX_LINE_BY_LINE_BYTES: u64 = 4 << 10;
+/// An owner reads this much of its own output at a time, which bounds the memory that a burst of calls takes.
+const OWNER_STEP_BYTES: u64 = 256 << 10;
 /// An agent that has written nothing for this long is no longer taken to wait for its calls.
 const AGENT_IDLE_TIME: std::time::Duration = std::time::Duration::from_secs(600);
 
@@ -231,6 +233,17 @@ impl Session {
         self.state.eviction = Some(Eviction::new(is_wanted));
     }
 
+    /// From now on, keeps the old part of the state in a temporary file beside the recording, so that memory stays flat.
+    /// The session can still answer for every call, but it is not for a viewer, and cannot evict calls as well.
+    pub fn enable_paging(&mut self) {
+        self.state.enable_paging(self.path().parent().unwrap_or(Path::new(".")).to_owned());
+    }
+
+    /// Frees what a paged session has had to read back.
+    pub fn page_out(&mut self) {
+        self.state.page_out();
+    }
+
     /// Applies what is new, up to about `max_bytes`. Returns whether anything changed.
     pub fn poll(&mut self, max_bytes: u64) -> Result<bool, journal::Error> {
         let before = (self.reader.extent(), self.is_live, self.is_caught_up);
@@ -278,7 +291,9 @@ impl Session {
     /// Like [`Session::poll`], for the `bytes` that this process has just appended.
     pub fn poll_appended(&mut self, bytes: u64) -> Result<(), journal::Error> {
         if bytes > MAX_LINE_BY_LINE_BYTES {
-            return self.poll(bytes).map(drop);
+            let end = self.extent().read + bytes;
+            while self.poll((end - self.extent().read).min(OWNER_STEP_BYTES))? && self.extent().read < end {}
+            return Ok(());
         }
         let lines = self.reader.fetch_recorded(LineSpan { offset: self.extent().read, len: bytes as u32 })?;
         for line in lines.split_inclusive(|byte| *byte == b'\n') {
@@ -337,7 +352,7 @@ impl Session {
         self.state.damage.messages.iter().map(String::as_str)
     }
 
-    pub fn calls(&self) -> &PerCall<Call> {
+    pub fn calls(&self) -> &CallList {
         &self.state.calls
     }
 

@@ -365,6 +365,51 @@ fn every_earlier_moment_is_what_a_viewer_who_followed_it_saw() {
 }
 
 #[test]
+fn a_paged_session_is_the_same_as_a_whole_one() {
+    // The calls of each recording come between thousands of others, so they are paged out, and later records change them.
+    let filler = |numbers: std::ops::Range<usize>| -> String {
+        let call = |n: usize| {
+            let arguments = n % 700;
+            let request = format!(
+                r#"{{"id":{n},"method":"tools/call","params":{{"name":"pay","arguments":{{"n":{arguments}}}}}}}"#
+            );
+            let answer = format!(r#"{{"t":{n},"recv":{{"link":99,"json":{{"id":{n},"result":{{}}}}}}}}"#);
+            format!(
+                "{{\"t\":{n},\"send\":{{\"link\":99,\"json\":{request}}}}}\n{}\n",
+                if n % 500 == 7 { "" } else { &answer }
+            )
+        };
+        numbers.map(call).collect()
+    };
+    for recording in [STDIO, A2A, GUARD] {
+        let lines: Vec<&str> = recording.split_inclusive('\n').collect();
+        let (early, late) = lines[1..].split_at(lines.len() / 2);
+        let parts =
+            [lines[0], &filler(0..300), &early.concat(), &filler(300..1_300), &late.concat(), &filler(1_300..2_200)];
+        let file = save(parts.concat());
+        let whole = Session::load(file.path()).unwrap();
+        let mut paged = Session::open(file.path()).unwrap();
+        paged.enable_paging();
+        paged.poll(u64::MAX).unwrap();
+        paged.page_out();
+
+        let open = |session: &Session| session.calls().with_open_attempts().map(|call| call.id).collect::<Vec<_>>();
+        assert_eq!(open(&paged), open(&whole));
+        for time in [whole.calls()[CallIndex::new(600)].opened.steady, whole.now()] {
+            let showing =
+                |session: &Session| session.calls().writes_showing_after(time).map(|call| call.id).collect::<Vec<_>>();
+            assert_eq!(showing(&paged), showing(&whole));
+        }
+        for (index, call) in whole.calls().iter_indexed() {
+            assert_eq!(paged.state.call_index(call.id), whole.state.call_index(call.id));
+            assert_eq!(format!("{:?}", paged.calls()[index]), format!("{call:?}"));
+            assert_eq!(paged.rows().span(index), whole.rows().span(index));
+            assert_eq!(paged.payloads().arguments(call).unwrap(), whole.payloads().arguments(call).unwrap());
+        }
+    }
+}
+
+#[test]
 fn a_filtered_load_evicts_only_calls_that_are_finished() {
     let call = |n: usize| {
         let request =

@@ -71,6 +71,7 @@ impl TapSession {
         let peer = setup.peer.borrow().clone();
         let live = runtime.own_session()?;
         let recorder = live.recorder.clone();
+        recorder.enable_paging();
         let guard = setup.options.is_guard;
         let mut rules = Vec::new();
         for glob in peer.globs() {
@@ -225,6 +226,7 @@ impl TapSession {
         while self.live.is_open() {
             tokio::time::sleep(TICK).await;
             self.catch_up();
+            self.recorder.page_out();
             if began.elapsed() > RETRY_WINDOW {
                 self.inherited.take();
             }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use crate::config::section::Section;
 use crate::config::{Error, Protocol, Push, Signing};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
 pub enum Version {
     #[serde(rename = "1.0")]
     V1_0,
@@ -31,7 +31,7 @@ impl Version {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
 pub enum Binding {
     #[serde(rename = "jsonrpc", alias = "JSONRPC")]
     JsonRpc,

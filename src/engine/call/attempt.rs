@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::engine::{MessageRef, Moment, Time};
 
 /// Whether another attempt could avoid the cause of a bad outcome.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Retryability {
     /// Another attempt would fail in the same way.
     Never,
@@ -34,7 +34,7 @@ impl Retryability {
 }
 
 /// Why an attempt did not succeed.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cause {
     /// A clause for the "why" sentence, such as "the stream closed with no answer".
     pub text: Box<str>,
@@ -46,7 +46,7 @@ pub struct Cause {
 }
 
 /// The part of a request that a peer rejected, where a setting could change that part.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Rejection {
     Credentials,
     /// The peer does not serve the method over this binding.
@@ -74,7 +74,7 @@ impl Cause {
 }
 
 /// What the wire showed. An adapter picks the variant, and the variant alone decides the count.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Outcome {
     /// The attempt ran.
     Success,
@@ -159,7 +159,7 @@ pub enum AttemptEnd {
     Absorbed,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Attempt {
     pub started: Moment,
     /// The part of the budget that was left when it started.

@@ -40,7 +40,7 @@ pub enum Intervention {
 }
 
 /// What the matcher allows a request that it has found to belong to an earlier call.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RetryTerms {
     /// The request is certainly a retry, so it may have the call's result as its own.
     pub can_reuse_result: bool,
@@ -57,7 +57,7 @@ impl RetryTerms {
 }
 
 /// One request from the client for a guarded call.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClientRequest {
     /// When the guard assigned it to this call.
     pub matched_at: Time,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::engine::{AbandonReason, Approval, Goal, StopReason, Time};
 
 /// The engine's work on one [`RunRequest`](crate::engine::RunRequest).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct EngineRun {
     pub goal: Goal,
     pub started: Time,

@@ -67,7 +67,7 @@ pub struct VerifyRun {
 }
 
 /// What a run of the verify rule means for this call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum VerifyVerdict {
     Baseline,
     Failed,
@@ -91,7 +91,7 @@ pub enum VerifyVerdict {
 }
 
 /// A run of the verify rule, with what was known at the time.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct VerifyRecord {
     pub run: VerifyRun,
     pub started: Time,
@@ -119,7 +119,7 @@ impl ResolvedBy {
 }
 
 /// A person's statement of whether a call ran.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Resolution {
     pub at: Time,
     pub ran: bool,

@@ -53,7 +53,7 @@ pub enum FaultSite {
     Aside,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InjectedFault {
     pub at: Time,
     /// As written in the rule, such as `delay=5s`.

@@ -73,7 +73,7 @@ pub struct TraceGaps {
 }
 
 /// What shows only beside other calls. A timeline sets these, and no event does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Recurrence {
     /// An equal call came shortly before this one.
     pub is_repeat: bool,
@@ -86,7 +86,7 @@ pub struct Recurrence {
 }
 
 /// Whether a copy of a call is the one that lists show and actions apply to, and if not, why not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 enum Presence {
     Present,
     /// A copy in another session has taken the call over.
@@ -98,7 +98,7 @@ enum Presence {
 }
 
 /// One intended action.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Call {
     pub id: CallId,
     pub parent: Option<CallId>,
@@ -130,7 +130,7 @@ pub struct Call {
     pub(super) extras: Option<Box<CallExtras>>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(super) struct CallExtras {
     pub verifications: Vec<VerifyRecord>,
     pub resolutions: Vec<Resolution>,

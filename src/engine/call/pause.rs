@@ -12,7 +12,7 @@ pub enum PausePoint {
     Result,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pause {
     pub point: PausePoint,
     /// The filter that matched, or `None` if the operator was stepping.

@@ -6,7 +6,7 @@ use crate::engine::{Attempt, Call, CallEvent, Digest, MessageRef, Outcome, Recor
 const MAX_QUESTIONS: usize = 1_024;
 
 /// How a question came, which is also how its answer has to be sent.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum QuestionChannel {
     /// In place of a result. The request is sent again with the answer, as part of the same attempt.
     Round,
@@ -36,7 +36,7 @@ impl Round {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Question {
     pub via: QuestionChannel,
     /// The message that holds the question.

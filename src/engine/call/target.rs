@@ -3,7 +3,7 @@
 use crate::engine::Digest;
 
 /// A call's kind is decided once, from its method, when its first record is read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum CallKind {
     /// A handshake, a list or a poll, which only makes work possible.
     Setup,
@@ -20,7 +20,7 @@ pub enum CallKind {
 }
 
 /// What is called, and where. Calls to the same tool share one target.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct CallTarget {
     pub peer: Box<str>,
     /// Tells apart peers that share a name.

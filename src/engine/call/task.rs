@@ -94,7 +94,7 @@ impl TaskPhase {
 }
 
 /// Refers to one message from the peer about a task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChunkRef {
     pub message: MessageRef,
     /// The stream or response that the message came in. An update continues only the chunks from the same source.
@@ -140,7 +140,7 @@ pub enum TaskUpdate {
     ContinuedBy(CallId),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cancellation {
     /// When the cancellation was last requested. `tries` counts the requests in the latest engine run.
     pub requested: Time,
@@ -160,7 +160,7 @@ pub enum CancelState {
     TooLate,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Task {
     pub id: TaskId,
     /// The attempt whose answer named the task. A task that a search found has none.

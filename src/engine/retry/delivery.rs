@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::RECENT;
 use crate::engine::call::client_request::{ClientRequest, GuardResponse};
 use crate::engine::{Attempt, Call, FaultEffect, FaultSite, State, Task, Time};
 
@@ -82,6 +83,18 @@ impl Call {
     /// Whether the client had missed this call's outcome at a time on the steady clock.
     pub fn missed_result(&self, at: Time) -> Option<MissedResult> {
         if self.is_present() { Delivery::of(self).missed_at(at) } else { None }
+    }
+
+    /// A guess that the client gave up silently counts only while the call is recent or open. Linking a much later
+    /// request to it would report a duplicate where a guard would only have challenged.
+    pub fn is_recently_missed(&self, now: Time) -> bool {
+        match self.missed_result(now) {
+            None => false,
+            Some(MissedResult::Certainly) => true,
+            Some(MissedResult::Possibly) => {
+                self.attempts.last().and_then(|last| last.end()).is_none_or(|(ended, _)| now.since(ended) < RECENT)
+            }
+        }
     }
 }
 

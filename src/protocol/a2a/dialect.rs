@@ -6,7 +6,7 @@ use reqwest::Method;
 
 use crate::config::{Binding, Version};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Dialect {
     pub version: Version,
     pub binding: Binding,

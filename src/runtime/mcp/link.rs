@@ -365,7 +365,11 @@ impl Link {
         let is_out = |sent: &AttemptRef| {
             session.calls()[sent.call].attempts.get(sent.attempt).is_some_and(|attempt| attempt.outcome.is_none())
         };
-        self.in_flight.borrow_mut().retain(|attempt_ref, _| is_out(attempt_ref));
+        for (_, ended) in self.in_flight.borrow_mut().extract_if(.., |attempt_ref, _| !is_out(attempt_ref)) {
+            if let Some(borrowed) = &self.borrowed {
+                borrowed.ids.end(&ended.id);
+            }
+        }
     }
 
     /// Handles the signals that a record from this link raised.

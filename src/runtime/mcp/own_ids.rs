@@ -18,7 +18,9 @@ use crate::protocol::wire_message::WireMessage;
 
 /// The first own integer is far above a client's counter, below a Unix time, and well within 31 bits.
 const FIRST_INTEGERS: Range<u64> = 1_100_000_000..1_600_000_000;
-/// How many ids are remembered. The oldest is forgotten first.
+/// How many of the latest requests are remembered, for an answer that comes twice or on a resumed stream.
+const RECENT_REQUESTS: usize = 2_048;
+/// How many earlier requests are remembered because their answers may still come. The oldest is forgotten first.
 const MAX_IDS: usize = 65_536;
 
 pub struct OwnIds {
@@ -52,18 +54,29 @@ impl IdInUse {
 struct State {
     /// The type of the id of the client's latest request.
     client_type: Option<IdType>,
+    first_integer: u64,
     next_integer: u64,
     serial: u64,
     /// The keys are untyped, since some servers answer a number with a string.
     issued: HashMap<Box<str>, Issued>,
-    order: VecDeque<Box<str>>,
+    recent: VecDeque<Keys>,
+    overdue: VecDeque<Keys>,
     /// The client's integers that would otherwise be issued soon.
     reserved: VecDeque<u64>,
+}
+
+/// The keys of one request in `issued`.
+struct Keys {
+    id: Box<str>,
+    /// Present if it differs from the id.
+    token: Option<Box<str>>,
 }
 
 struct Issued {
     request: OwnRequest,
     status: Status,
+    /// Its attempt has an outcome. On HTTP that is the only sign of an answer which came in the request's own response.
+    has_ended: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,12 +89,15 @@ enum Status {
 
 impl OwnIds {
     pub fn new() -> Arc<OwnIds> {
+        let first_integer = fastrand::u64(FIRST_INTEGERS);
         let state = State {
             client_type: None,
-            next_integer: fastrand::u64(FIRST_INTEGERS),
+            first_integer,
+            next_integer: first_integer,
             serial: 0,
             issued: HashMap::new(),
-            order: VecDeque::new(),
+            recent: VecDeque::new(),
+            overdue: VecDeque::new(),
             reserved: VecDeque::new(),
         };
         let prefix = format!("indoubt-{:.6}-", CallId::from_bits(fastrand::u64(..)));
@@ -100,16 +116,26 @@ impl OwnIds {
         };
         let request = OwnRequest { call, requester: template.map(|template| template.requester.clone()) };
         let mut issue = |id_type: IdType, status: Status| {
-            let (key, value): (String, Value) = match id_type {
-                IdType::Integer => (integer.to_string(), integer.into()),
-                IdType::String => (string.clone(), string.as_str().into()),
+            let (key, value): (Box<str>, Value) = match id_type {
+                IdType::Integer => (integer.to_string().into(), integer.into()),
+                IdType::String => (string.as_str().into(), string.as_str().into()),
             };
-            state.remember(key.into(), Issued { request: request.clone(), status });
-            value
+            state.issued.insert(key.clone(), Issued { request: request.clone(), status, has_ended: false });
+            (key, value)
         };
         // No answer comes under a token, and a token of the id's type is replaced by the id.
-        let token = token_type.map(|token_type| issue(token_type, Status::Answered));
-        (issue(id_type, Status::Open), token)
+        let (token_key, token) = token_type.map(|token_type| issue(token_type, Status::Answered)).unzip();
+        let (id_key, id) = issue(id_type, Status::Open);
+        state.remember(Keys { token: token_key.filter(|key| *key != id_key), id: id_key });
+        (id, token)
+    }
+
+    /// The attempt with this id has an outcome, so the id is remembered only while it is recent.
+    pub fn end(&self, id: &Value) {
+        let key = id.as_str().map_or_else(|| id.to_string(), str::to_owned);
+        if let Some(issued) = self.state().issued.get_mut(&*key) {
+            issued.has_ended = true;
+        }
     }
 
     /// An id for a request whose answer cannot come on a stream of the client's.
@@ -163,9 +189,17 @@ impl OwnIds {
         self.state().issued.contains_key(Id::of(id).untyped())
     }
 
-    /// An answer with the client's id in place of an own one. Any other id, such as `null`, stays.
+    /// An answer with the client's id in place of an own one, however old. Any other id, such as `null`, stays.
     pub fn restore_id(&self, answer: WireMessage, client_id: &Id) -> WireMessage {
-        answer.replace(&["id"], client_id.json(), |id| serde_json::from_str(id).is_ok_and(|id| self.contains(id)))
+        answer
+            .replace(&["id"], client_id.json(), |id| serde_json::from_str(id).is_ok_and(|id| self.may_have_issued(id)))
+    }
+
+    fn may_have_issued(&self, id: &RawValue) -> bool {
+        let id = Id::of(id);
+        let state = self.state();
+        let integers = state.first_integer..state.next_integer;
+        id.untyped().starts_with(&self.prefix) || id.untyped().parse().is_ok_and(|integer| integers.contains(&integer))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -187,14 +221,27 @@ impl State {
         self.next_integer - 1
     }
 
-    fn remember(&mut self, key: Box<str>, issued: Issued) {
-        if self.issued.insert(key.clone(), issued).is_none() {
-            self.order.push_back(key);
-        }
-        if self.order.len() > MAX_IDS
-            && let Some(oldest) = self.order.pop_front()
+    fn remember(&mut self, keys: Keys) {
+        self.recent.push_back(keys);
+        if self.recent.len() > RECENT_REQUESTS
+            && let Some(oldest) = self.recent.pop_front()
         {
-            self.issued.remove(&oldest);
+            if self.issued.get(&oldest.id).is_some_and(|issued| issued.status == Status::Open && !issued.has_ended) {
+                self.overdue.push_back(oldest);
+            } else {
+                self.forget(oldest);
+            }
+        }
+        if self.overdue.len() > MAX_IDS
+            && let Some(oldest) = self.overdue.pop_front()
+        {
+            self.forget(oldest);
+        }
+    }
+
+    fn forget(&mut self, keys: Keys) {
+        for key in keys.token.into_iter().chain([keys.id]) {
+            self.issued.remove(&key);
         }
     }
 
@@ -236,6 +283,21 @@ mod tests {
         assert_eq!(issue(), first + 3);
         assert_eq!([first, first + 1].map(|id| is_own_answer(&ids, id)), [true, false]);
         assert_eq!((observe(&ids, first), is_own_answer(&ids, first)), (Ok(()), false));
+    }
+
+    #[test]
+    fn an_old_id_is_kept_only_while_it_is_open_and_is_restored_either_way() {
+        let ids = OwnIds::new();
+        let issue = || ids.issue(CallId::from_bits(1), None).0.as_u64().unwrap();
+        let (open, ended) = (issue(), issue());
+        ids.end(&ended.into());
+        for _ in 0..2 * RECENT_REQUESTS {
+            assert!(is_own_answer(&ids, issue()));
+        }
+        assert_eq!([open, ended].map(|id| is_own_answer(&ids, id)), [true, false]);
+        assert_eq!(ids.state().issued.len(), RECENT_REQUESTS + 1);
+        let answer = WireMessage::bare(format!(r#"{{"id":{ended}}}"#).as_bytes());
+        assert_eq!(ids.restore_id(answer, &Id::null()).json(), r#"{"id":null}"#);
     }
 
     #[test]

@@ -71,20 +71,19 @@ impl RivalSearch<'_> {
         // Peers are matched by name: one server started from two directories may keep one ledger.
         let target = self.driver.call().target.clone();
         let counts_related = rules.verify.as_ref().is_some_and(|verify| verify.rivals == Rivals::Related);
-        let is_candidate = |call: &&Call| {
+        let is_candidate = |call: &Call| {
             call.id != self.driver.id
                 && (probe.is_none() || call.parent != probe)
                 && call.target.peer == target.peer
-                && call.is_write()
                 && call.is_present()
-                && call.may_show_after(since)
                 && (counts_related || call.rules.verify.as_ref().is_none_or(|verify| verify.tool == lookup.tool))
         };
         let hashed =
             HashKey::load(&self.driver.recorder.store.home)?.map(|hash_key| hash_key.digest(&lookup.digest().0));
         let keyed = self.driver.recorder.sink.with_masker(|masker| masker.keyed_if_used(lookup.digest()))?;
         let is_ours = |digest: Digest| [Some(lookup.digest()), hashed, keyed].contains(&Some(digest));
-        for call in session.calls().iter().filter(is_candidate) {
+        for call in session.calls().writes_showing_after(since).filter(|call| is_candidate(call)) {
+            let call = &*call;
             let arguments: Value = recorded(session, call, Reveal::Everything)?.0;
             let filled = rules.verify.as_ref().map(|verify| fill_lookup(verify, &arguments, call.key.as_ref()));
             // The server may have a default for an argument that a write left out, and that may be our value.

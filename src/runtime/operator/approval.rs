@@ -78,7 +78,8 @@ fn check_for_rival(live: &LiveSession, call: &Call, request: Digest, edited: &Va
         IntendedWrite { fingerprints: &[request], arguments, rules: &call.rules, caller, now }
             .likeness_to(&session, other)
     };
-    for other in session.calls().iter().rev().filter(|other| other.target == call.target && other.id != call.id) {
+    for other in session.calls().writes().rev().filter(|other| other.target == call.target && other.id != call.id) {
+        let other = &*other;
         let after_edit = likeness(other, request, edited);
         let shared = match after_edit {
             Some(Likeness::Equal) => "these very arguments",

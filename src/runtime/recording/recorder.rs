@@ -192,6 +192,16 @@ impl Recorder {
         self.apply_up_to(self.sink.len())
     }
 
+    /// See [`Session::enable_paging`].
+    pub fn enable_paging(&self) {
+        self.session.borrow_mut().enable_paging();
+    }
+
+    /// See [`Session::page_out`].
+    pub fn page_out(&self) {
+        self.session.borrow_mut().page_out();
+    }
+
     pub fn stop_tracking(&self) {
         self.is_tracking.set(false);
     }

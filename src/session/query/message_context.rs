@@ -25,6 +25,7 @@ pub fn continues_conversation(session: &Session, sent: &Value, before: CallIndex
         payloads.arguments(call).is_ok_and(|(json, _)| names_context(&json))
             || payloads.answer(call).ok().flatten().is_some_and(|answer| names_context(answer.json()))
     };
-    let earlier = session.calls().as_slice()[..before.position()].iter().rev().take(MAX_CALLS_SEARCHED);
+    let earlier =
+        CallIndex::range(0..before.position()).rev().take(MAX_CALLS_SEARCHED).map(|index| &session.calls()[index]);
     earlier.filter(|call| call.is_send() && call.is_present()).any(has_context)
 }

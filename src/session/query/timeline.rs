@@ -157,8 +157,8 @@ impl Timeline {
     /// Hides every call of a session whose recording is gone.
     pub fn hide(&mut self, session: usize) {
         let calls = &mut self.sessions[session].state.calls;
-        for call in calls.iter_mut() {
-            call.hide();
+        for index in CallIndex::range(0..calls.len()) {
+            calls[index].hide();
         }
         calls.first_changed = (!calls.is_empty()).then_some(CallIndex::FIRST);
     }

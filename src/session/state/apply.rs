@@ -40,6 +40,7 @@ impl SessionState {
                 let place = self.outline_record(&record.event);
                 let signals = self.apply(record.event, preparsed);
                 self.outline_call(place);
+                self.page_out_if_due();
                 return signals;
             }
         }
@@ -64,8 +65,8 @@ impl SessionState {
     /// Adds a message to the outline. For an agent's call, returns its place, to be added once the call is known.
     fn outline_record(&mut self, event: &Event<'_>) -> Option<CallPlace> {
         match event {
-            // A reader that evicts calls shows no conversation.
-            _ if self.eviction.is_some() => {}
+            // A reader that evicts or pages calls shows no conversation.
+            _ if self.eviction.is_some() || self.page_file.is_some() => {}
             Event::Message(message) => self.outline.add_message(self.records.latest(), message),
             Event::Observed(call) if self.agent.is_some() || self.outline.has_messages() => {
                 let (source_id, parent) = (call.source_id.clone(), call.parent.clone());

@@ -1,15 +1,16 @@
 //! The calls of a session, by index and by id, and the tree that they make.
 
+use std::io;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 
+use super::call_list::CallList;
 use super::methods;
+use super::paging::{PageFile, PagedMap, PositionTable};
 use super::peers::Peers;
-use crate::engine::{
-    Call, CallId, CallIndex, CallKind, CallTarget, Caller, Callers, Digest, PerCall, Rules, RunRequest,
-};
+use crate::engine::{Call, CallId, CallIndex, CallKind, CallTarget, Caller, Callers, Digest, Rules, RunRequest, Time};
 use crate::journal;
 use crate::protocol::mcp::ClientInfo;
 
@@ -21,9 +22,11 @@ const RECENT_CALLS: usize = 4;
 /// Dereferences to the calls, in the order in which they began.
 #[derive(Default)]
 pub struct CallTable {
-    calls: PerCall<Call>,
+    calls: CallList,
     indices: HashMap<CallId, CallIndex>,
-    children: HashMap<CallIndex, Vec<CallIndex>>,
+    /// The indices of the calls that have been paged out.
+    old_indices: PositionTable,
+    children: PagedMap<CallIndex, Vec<CallIndex>>,
     /// Calls share equal targets and rules, to save memory.
     targets: HashSet<Arc<CallTarget>>,
     rules: Vec<Arc<Rules>>,
@@ -34,22 +37,22 @@ pub struct CallTable {
 }
 
 impl Deref for CallTable {
-    type Target = PerCall<Call>;
+    type Target = CallList;
 
-    fn deref(&self) -> &PerCall<Call> {
+    fn deref(&self) -> &CallList {
         &self.calls
     }
 }
 
 impl DerefMut for CallTable {
-    fn deref_mut(&mut self) -> &mut PerCall<Call> {
+    fn deref_mut(&mut self) -> &mut CallList {
         &mut self.calls
     }
 }
 
 impl CallTable {
     pub(super) fn index_of(&self, id: CallId) -> Option<CallIndex> {
-        self.indices.get(&id).copied()
+        self.indices.get(&id).copied().or_else(|| self.old_indices.get(id.as_number()).map(CallIndex::new))
     }
 
     /// Adds a call, and returns its index. An earlier call with the same id can no longer be found by that id.
@@ -70,13 +73,26 @@ impl CallTable {
         }
     }
 
+    pub(super) fn page_out(&mut self, file: &Arc<PageFile>, now: Time) -> io::Result<()> {
+        self.children.page_out(file)?;
+        self.calls.page_out(file, now, |index, call| {
+            if self.indices.get(&call.id) == Some(&index)
+                && self.old_indices.insert(file, call.id.as_number(), index.position()).is_ok()
+            {
+                self.indices.remove(&call.id);
+            }
+            // Each resource's URI is a target of its own.
+            self.targets.clear();
+        })
+    }
+
     pub(in crate::session) fn mark_changed(&mut self, index: CallIndex) {
         self.first_changed = Some(self.first_changed.map_or(index, |first| first.min(index)));
     }
 
     pub(super) fn add_child(&mut self, parent: CallIndex, child: CallIndex) {
         self.calls[child].is_step = matches!(self.calls[parent].kind(), CallKind::Group | CallKind::Turn);
-        self.children.entry(parent).or_default().push(child);
+        self.children.get_or_default(parent).push(child);
     }
 
     pub(super) fn children(&self, call: CallIndex) -> &[CallIndex] {

@@ -55,7 +55,8 @@ impl Context<'_> {
         let target = self.calls.shared_target(self.peers, peer, method, name);
         let index = self.calls.push(Call::new(id, target, self.records.latest(), Digest::default(), self.now));
         self.records.begin_span();
-        self.changes.add(index, self.records.len());
+        // The call has no rules yet, so it may be a write.
+        self.changes.add(index, true, self.records.len());
         if methods::lists_tools(method) {
             self.peers.add_list_call(peer, index);
         }
@@ -121,8 +122,9 @@ impl Context<'_> {
             self.active.remove(&index);
         }
         let is_step = call.is_step;
+        let is_write = call.is_write();
         self.calls.mark_changed(index);
-        self.changes.add(index, self.records.len());
+        self.changes.add(index, is_write, self.records.len());
         if is_step && let Some((group, event)) = self.waiting.update(self.calls, index) {
             self.apply_to_call(group, event);
         }

@@ -2,12 +2,12 @@
 
 use hashbrown::HashMap;
 
+use super::call_list::CallList;
 use super::context::Context;
 use super::decoders::{Decoders, ExchangeKey, Relaying};
 use super::observe::StoppedRequest;
 use crate::engine::{
-    Call, CallEvent, CallIndex, Cause, FaultEffect, FaultEvent, FaultSite, Outcome, PerCall, TaskUpdate,
-    stopped_by_fault,
+    CallEvent, CallIndex, Cause, FaultEffect, FaultEvent, FaultSite, Outcome, TaskUpdate, stopped_by_fault,
 };
 use crate::journal::{ActiveRule, Event, Fault, FaultStep, FaultTarget, Frame};
 use crate::protocol::jsonrpc::{Message, texts_of};
@@ -43,7 +43,7 @@ struct Placement {
 }
 
 impl FaultTracker {
-    pub(super) fn has_client_left(&self, calls: &PerCall<Call>, injection: u64) -> bool {
+    pub(super) fn has_client_left(&self, calls: &CallList, injection: u64) -> bool {
         let Some(placement) = self.placed.get(&injection) else { return false };
         let call = &calls[placement.call];
         match placement.site {

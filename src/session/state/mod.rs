@@ -5,6 +5,7 @@
 //! the tables through a `Context`.
 
 mod apply;
+mod call_list;
 mod call_task;
 mod callers;
 mod calls;
@@ -23,6 +24,7 @@ mod inherited;
 mod methods;
 mod observe;
 pub mod outline;
+mod paging;
 mod peers;
 mod preparser;
 mod problem_marks;
@@ -35,12 +37,14 @@ mod tap_rules;
 mod tasks;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use crate::config::LlmApi;
 use crate::engine::retry::HangUp;
 use crate::engine::{Call, CallId, CallIndex, Digest, Key, Moment, Round, TaskId, Time};
 use crate::journal::{Breakpoints, LinkId};
 use crate::protocol::{a2a, mcp};
+pub use call_list::CallList;
 pub use callers::environment_digest;
 pub use decoders::{ObservedIndex, OpenAttempt};
 pub(super) use eviction::Eviction;
@@ -96,6 +100,7 @@ pub struct SessionState {
     waiting: groups::WaitingCalls,
     history: Option<Box<rewind::History>>,
     pub(super) eviction: Option<Eviction>,
+    page_file: Option<Arc<paging::PageFile>>,
 }
 
 impl SessionState {

@@ -2,16 +2,23 @@
 //!
 //! A row is the index of a record, counted from 0 and without the header or any damaged line.
 
+use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::{CallIndex, Moment, PerCall, RecordRef, Time};
+use serde::{Deserialize, Serialize};
+
+use super::paging::{PageFile, PagedList};
+use crate::engine::{CallIndex, Moment, RecordRef, Time};
 use crate::journal::{Event, LineSpan, Record};
 
 /// Stands for `None` in a row, which an `Option` would make half as large again.
 const NO_CALL: CallIndex = CallIndex::new(u32::MAX as usize);
 
-#[derive(Clone, Copy)]
+const PAGE_ITEMS: usize = 1_024;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Row {
     offset: u64,
     len: u32,
@@ -20,9 +27,9 @@ struct Row {
 
 #[derive(Default)]
 pub struct RecordIndex {
-    rows: Vec<Row>,
+    rows: PagedList<Row, PAGE_ITEMS>,
     /// For each call, the rows from its first record to its last.
-    spans: PerCall<Range<u32>>,
+    spans: PagedList<Range<u32>, PAGE_ITEMS>,
 }
 
 impl RecordIndex {
@@ -31,7 +38,7 @@ impl RecordIndex {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.rows.is_empty()
+        self.len() == 0
     }
 
     pub fn line(&self, row: usize) -> LineSpan {
@@ -47,11 +54,12 @@ impl RecordIndex {
 
     /// The rows from a call's first record to its last.
     pub fn span(&self, call: CallIndex) -> Range<usize> {
-        self.spans[call].start as usize..self.spans[call].end as usize
+        let span = &self.spans[call.position()];
+        span.start as usize..span.end as usize
     }
 
     pub(super) fn calls_begun_before(&self, row: usize) -> usize {
-        self.spans.as_slice().partition_point(|span| (span.start as usize) < row)
+        self.spans.partition_point(|span| (span.start as usize) < row)
     }
 
     /// The record that is being applied.
@@ -74,7 +82,12 @@ impl RecordIndex {
         if let Some(row) = self.rows.last_mut() {
             row.call = call;
         }
-        self.spans[call].end = self.rows.len() as u32;
+        self.spans[call.position()].end = self.rows.len() as u32;
+    }
+
+    pub(super) fn page_out(&mut self, file: &Arc<PageFile>) -> io::Result<()> {
+        self.rows.page_out(file, |_| false, |_, _| {})?;
+        self.spans.page_out(file, |_| false, |_, _| {})
     }
 }
 

@@ -1,11 +1,16 @@
 //! Finds the call that a request repeats, by the request's fingerprint or by its key.
 
+use std::io;
+use std::sync::Arc;
+
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
+use super::call_list::CallList;
 use super::callers::is_same;
-use crate::engine::retry::{self, History, MissedResult, Policy, PriorCall, SessionFacts};
-use crate::engine::{Acceptance, Call, CallIndex, Callers, ClientKey, Digest, Key, Moment, PerCall, Round, Time};
+use super::paging::{PageFile, PagedMap};
+use crate::engine::retry::{self, History, Policy, PriorCall, SessionFacts};
+use crate::engine::{Acceptance, Call, CallIndex, Callers, ClientKey, Digest, Key, Moment, Round, Time};
 
 /// A call whose outcome the client saw stays a candidate for this many later calls, because a cancellation may still
 /// arrive and show that it did not.
@@ -32,7 +37,7 @@ pub(super) struct RetryIndex {
     /// How many requests had candidates after those were last pruned.
     len_after_pruning: usize,
     /// The sends with each key on each peer, oldest first. Several callers may choose the same key.
-    sends: HashMap<(Digest, Key), Vec<CallIndex>>,
+    sends: PagedMap<(Digest, Key), Vec<CallIndex>>,
     /// For each request that a fault stopped, the call that stands for it until a guard sees it.
     pub stopped_before_guard: HashMap<Digest, CallIndex>,
 }
@@ -43,12 +48,14 @@ impl RetryIndex {
     }
 
     /// The call that an observed request is a retry of, as the matcher sees it.
-    pub fn retried_by(&self, calls: &PerCall<Call>, observed: &ObservedRequest<'_>, now: Moment) -> Option<CallIndex> {
+    pub fn retried_by(&self, calls: &CallList, observed: &ObservedRequest<'_>, now: Moment) -> Option<CallIndex> {
         // Most requests have no such candidate, and so cost no summary.
         let missed: SmallVec<[CallIndex; 4]> = self
             .candidates(observed.fingerprint)
             .filter(|index| {
-                is_recently_missed(&calls[*index], now.steady) && is_same(&calls[*index].callers, observed.sender)
+                let is_missed =
+                    |call: &Call| call.is_recently_missed(now.steady) && is_same(&call.callers, observed.sender);
+                calls.unless_at_rest(*index).is_some_and(is_missed)
             })
             .collect();
         let latest = &calls[*missed.last()?];
@@ -78,7 +85,7 @@ impl RetryIndex {
     /// The call whose question an equal request with this input would answer.
     pub fn continued_by(
         &self,
-        calls: &PerCall<Call>,
+        calls: &CallList,
         request: Digest,
         round: Round,
         fits: impl Fn(&Call) -> bool,
@@ -89,10 +96,9 @@ impl RetryIndex {
     }
 
     /// Makes a call a candidate for retries, and forgets those that can no longer be retried.
-    pub fn add_candidate(&mut self, calls: &PerCall<Call>, index: CallIndex, request: Digest, now: Time) {
+    pub fn add_candidate(&mut self, calls: &CallList, index: CallIndex, request: Digest, now: Time) {
         let is_open = |candidate: &CallIndex| {
-            let call = &calls[*candidate];
-            call.is_active() || is_recently_missed(call, now)
+            calls.unless_at_rest(*candidate).is_some_and(|call| call.is_active() || call.is_recently_missed(now))
         };
         let equals = self.candidates.entry(request).or_default();
         // One caller's doubt has to outlast any number of other callers' equal calls.
@@ -112,7 +118,7 @@ impl RetryIndex {
     }
 
     /// Keeps any later request from being taken for a call's retry.
-    pub fn remove_candidate(&mut self, calls: &PerCall<Call>, index: CallIndex) {
+    pub fn remove_candidate(&mut self, calls: &CallList, index: CallIndex) {
         if let Some(equals) = self.candidates.get_mut(&calls[index].request) {
             equals.retain(|candidate| *candidate != index);
         }
@@ -121,7 +127,7 @@ impl RetryIndex {
     /// The send that has this request's exact key and fingerprint.
     pub fn resent_by(
         &self,
-        calls: &PerCall<Call>,
+        calls: &CallList,
         peer: Digest,
         request: Digest,
         key: Option<&Key>,
@@ -134,7 +140,7 @@ impl RetryIndex {
     /// The latest send with this key, of those that pass `fits`.
     pub fn send_with_key(
         &self,
-        calls: &PerCall<Call>,
+        calls: &CallList,
         peer: Digest,
         key: &Key,
         fits: impl Fn(&Call) -> bool,
@@ -143,8 +149,8 @@ impl RetryIndex {
     }
 
     /// Makes a key name a send for that send's caller. Returns whether the key is new to that caller.
-    pub fn add_key(&mut self, calls: &PerCall<Call>, peer: Digest, key: Key, send: CallIndex) -> bool {
-        let sends = self.sends.entry((peer, key)).or_default();
+    pub fn add_key(&mut self, calls: &CallList, peer: Digest, key: Key, send: CallIndex) -> bool {
+        let sends = self.sends.get_or_default((peer, key));
         let known = sends.len();
         sends.retain(|other| calls[*other].callers != calls[send].callers);
         let is_new = sends.len() == known;
@@ -154,16 +160,8 @@ impl RetryIndex {
         sends.push(send);
         is_new
     }
-}
 
-/// A guess that the client gave up silently counts only while the call is recent or open. Linking a much later request
-/// to it would report a duplicate where a guard would only have challenged.
-pub(super) fn is_recently_missed(call: &Call, now: Time) -> bool {
-    match call.missed_result(now) {
-        None => false,
-        Some(MissedResult::Certainly) => true,
-        Some(MissedResult::Possibly) => {
-            call.attempts.last().and_then(|last| last.end()).is_none_or(|(ended, _)| now.since(ended) < retry::RECENT)
-        }
+    pub fn page_out(&mut self, file: &Arc<PageFile>) -> io::Result<()> {
+        self.sends.page_out(file)
     }
 }

@@ -1,11 +1,15 @@
 //! Which calls hold each task, in any protocol. A task is identified by its peer and its id.
 
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
 
+use super::call_list::CallList;
 use super::callers::relation;
-use crate::engine::{Call, CallEvent, CallIndex, Digest, PerCall, Relation, TaskId, TaskUpdate, Time};
+use super::paging::{PageFile, PagedMap};
+use crate::engine::{CallEvent, CallIndex, Digest, Relation, TaskId, TaskUpdate, Time};
 
 /// How long a peer may go on saying that a task is working after it has pushed that task's end.
 const PUSH_LAG: Duration = Duration::from_secs(2);
@@ -27,7 +31,7 @@ pub(super) struct PushedEnd {
 #[derive(Default)]
 pub(super) struct TaskRegistry {
     /// The calls that hold each task, oldest first.
-    holders: HashMap<(Digest, TaskId), Vec<CallIndex>>,
+    holders: PagedMap<(Digest, TaskId), Vec<CallIndex>>,
     /// The tasks that a tapped client asks about, although they began before its tap did.
     followed: HashSet<(Digest, TaskId)>,
     pushed_ends: HashMap<CallIndex, PushedEnd>,
@@ -40,14 +44,18 @@ impl TaskRegistry {
 
     /// Gives a call the updates of a task from now on.
     pub fn add_holder(&mut self, peer: Digest, task: TaskId, call: CallIndex) {
-        let holders = self.holders.entry((peer, task)).or_default();
+        let holders = self.holders.get_or_default((peer, task));
         if !holders.contains(&call) {
             holders.push(call);
         }
     }
 
     pub fn take_holders(&mut self, peer: Digest, task: &TaskId) -> Vec<CallIndex> {
-        self.holders.remove(&(peer, task.clone())).unwrap_or_default()
+        std::mem::take(self.holders.get_or_default((peer, task.clone())))
+    }
+
+    pub fn page_out(&mut self, file: &Arc<PageFile>) -> io::Result<()> {
+        self.holders.page_out(file)
     }
 
     /// The calls that get an update of a task, which came in response to the request of the `requester` call.
@@ -56,7 +64,7 @@ impl TaskRegistry {
     /// request counts only where the server showed the task to it, and that caller has no such task of its own.
     pub fn recipients(
         &self,
-        calls: &PerCall<Call>,
+        calls: &CallList,
         peer: Digest,
         task: &TaskId,
         requester: Option<CallIndex>,

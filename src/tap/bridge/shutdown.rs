@@ -125,6 +125,6 @@ impl Shutdown<'_> {
             return false;
         }
         session.read_new_records();
-        session.recorder.session().calls().iter().any(|call| call.target.is_work() && call.open_attempt().is_some())
+        session.recorder.session().calls().with_open_attempts().any(|call| call.target.is_work())
     }
 }

@@ -13,6 +13,7 @@ pub mod faults;
 pub mod guard;
 pub mod holds;
 pub mod http;
+mod long_runs;
 pub mod notes;
 pub mod operator;
 pub mod plain;

@@ -10,7 +10,7 @@ use rusqlite::Connection;
 
 use super::progress::{self, Progress};
 use super::publish::{Published, only_peer, publish};
-use crate::engine::{Call, Digest};
+use crate::engine::Digest;
 use crate::journal;
 use crate::platform::{self, FileVersion};
 use crate::session::store::database::Failure;
@@ -189,6 +189,7 @@ impl Indexer {
     /// Reads the next part of a recording, and publishes a batch of changes once there is no more to read.
     fn step(&mut self, db: &Connection, peer: Digest, name: &str) -> Result<Published, Failure> {
         let Loaded { session, inode, .. } = load(&mut self.loaded, &self.store, name)?;
+        session.page_out();
         session.poll(if session.state.peers.is_empty() { HEAD_BYTES } else { STEP_BYTES })?;
         if let Some(other) = only_peer(session).filter(|only| *only != peer) {
             self.loaded.remove(name);
@@ -205,7 +206,7 @@ impl Indexer {
         Ok(published)
     }
 
-    /// The session in the file with this name, read to its end. Of its reads it may have only stubs.
+    /// The session in the file with this name, read to its end.
     pub fn session(&mut self, name: &str) -> Result<&Session, journal::Error> {
         let session = &mut load(&mut self.loaded, &self.store, name)?.session;
         session.poll(u64::MAX)?;
@@ -229,7 +230,7 @@ fn load<'a>(
         Entry::Occupied(known) if is_current(known.get()) => known.into_mut(),
         entry => {
             let mut session = Session::open_recording(&path)?;
-            session.evict_unless(Call::is_write);
+            session.enable_paging();
             entry.insert_entry(Loaded { session, inode, last_used: Instant::now() }).into_mut()
         }
     };

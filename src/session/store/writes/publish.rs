@@ -62,7 +62,7 @@ pub(super) fn publish(db: &Connection, store: &Store, session: &Session, inode: 
     // Every stored time moves with the wall clock.
     let first_record = if is_replaced || indexed.clock_offset != clock_offset { 0 } else { indexed.next_record };
     let changes = session.state.changes_since(first_record, BATCH_CALLS);
-    let mut ids: HashSet<CallId> = changes.calls.iter().map(|index| session.calls()[*index].id).collect();
+    let mut ids: HashSet<CallId> = changes.writes.iter().map(|index| session.calls()[*index].id).collect();
     if changes.is_last && !session.is_live {
         // The end of the process changes these without a record of its own.
         ids.extend(table.in_flight(&name)?);

@@ -5,7 +5,8 @@ mod push;
 mod sends;
 mod tasks;
 
-use hashbrown::HashMap;
+use std::io;
+use std::sync::Arc;
 
 use super::{Decoded, ExchangeKey, ProtocolDecoder, Relaying, responding_exchange};
 use crate::engine::{CallEvent, CallIndex, Digest, Key, TaskUpdate};
@@ -15,13 +16,14 @@ use crate::protocol::mcp::Preparsed;
 use crate::session::state::callers::is_same;
 use crate::session::state::context::Context;
 use crate::session::state::observe::{self, StoppedRequest};
+use crate::session::state::paging::{PageFile, PagedMap};
 use crate::session::state::peers::PeerProtocol;
 use crate::session::state::takeover;
 
 #[derive(Default)]
 pub(in crate::session::state) struct A2aDecoder {
     exchanges: Decoder,
-    dialects: HashMap<CallIndex, Dialect>,
+    dialects: PagedMap<CallIndex, Option<Dialect>>,
     sends: sends::ObservedSends,
     tasks: tasks::TaskRouter,
     pushes: push::Notifications,
@@ -72,7 +74,7 @@ impl ProtocolDecoder for A2aDecoder {
             return Some(place);
         }
         let call = self.sends.observe(context, peer, frame, &request);
-        self.dialects.insert(call, request.dialect);
+        self.set_dialect(call, request.dialect);
         if !context.is_guarded(call) {
             sends::add_sent_key(context, peer, call);
         }
@@ -90,7 +92,15 @@ impl A2aDecoder {
     }
 
     pub fn dialect(&self, call: CallIndex) -> Option<Dialect> {
-        self.dialects.get(&call).copied().filter(|dialect| *dialect != Dialect::ACP)
+        *self.dialects.get(&call)?
+    }
+
+    fn set_dialect(&mut self, call: CallIndex, dialect: Dialect) {
+        *self.dialects.get_or_default(call) = (dialect != Dialect::ACP).then_some(dialect);
+    }
+
+    pub fn page_out(&mut self, file: &Arc<PageFile>) -> io::Result<()> {
+        self.dialects.page_out(file)
     }
 
     pub fn key_aliases(&self, call: CallIndex) -> Vec<Key> {
@@ -118,7 +128,7 @@ impl A2aDecoder {
         };
         let attempt = attempt_event.map(|event| context.begin_attempt(call, event).attempt);
         if attempt.is_some() {
-            self.dialects.insert(call, request.dialect);
+            self.set_dialect(call, request.dialect);
             sends::add_sent_key(context, peer, call);
             if request.op.is_card() {
                 context.peers.add_list_call(peer, call);

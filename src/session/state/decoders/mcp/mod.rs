@@ -10,6 +10,9 @@ mod requests;
 mod tasks;
 mod unmarked_errors;
 
+use std::io;
+use std::sync::Arc;
+
 use hashbrown::HashMap;
 
 use super::{Decoded, OwnerSignal, ProtocolDecoder};
@@ -19,6 +22,7 @@ use crate::protocol::jsonrpc::{AttemptRef, Message, texts_of};
 use crate::protocol::mcp::{ClientChannel, Decoder, ParsedRequest, Preparsed, Signal};
 use crate::session::state::context::Context;
 use crate::session::state::observe::StoppedRequest;
+use crate::session::state::paging::PageFile;
 use crate::session::state::peers::PeerProtocol;
 pub use observed::{ObservedIndex, OpenAttempt};
 
@@ -130,6 +134,10 @@ impl McpDecoder {
 
     pub fn is_input_answered(&self, peer: Digest, task: &TaskId, key: &str) -> bool {
         self.servers.tasks.is_input_answered(peer, task, key)
+    }
+
+    pub fn page_out(&mut self, file: &Arc<PageFile>) -> io::Result<()> {
+        self.servers.tasks.page_out(file)
     }
 }
 

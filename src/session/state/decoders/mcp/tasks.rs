@@ -1,6 +1,10 @@
 //! Decodes MCP tasks, in which a call goes on after its first answer.
 
-use hashbrown::{HashMap, HashSet};
+use std::collections::HashSet;
+use std::io;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use super::definitions::Definitions;
 use super::questions;
@@ -14,6 +18,7 @@ use crate::protocol::mcp::task::{Op, Status};
 use crate::protocol::mcp::task_outcome;
 use crate::session::state::call_task::CallTask;
 use crate::session::state::context::Context;
+use crate::session::state::paging::{PageFile, PagedMap};
 use crate::session::state::takeover;
 use crate::session::state::tasks::Visibility;
 
@@ -31,9 +36,9 @@ pub(super) struct TaskSignal {
 }
 
 #[derive(Default)]
-pub(super) struct McpTasks(HashMap<(Digest, TaskId), TrackedTask>);
+pub(super) struct McpTasks(PagedMap<(Digest, TaskId), TrackedTask>);
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct TrackedTask {
     created: Option<String>,
     /// The keys of the task's latest question. A task repeats those until it has processed their answers.
@@ -54,6 +59,10 @@ struct Recipient<'a> {
 impl McpTasks {
     pub fn is_input_answered(&self, peer: Digest, task: &TaskId, key: &str) -> bool {
         self.0.get(&(peer, task.clone())).is_some_and(|tracked| tracked.answered.contains(key))
+    }
+
+    pub fn page_out(&mut self, file: &Arc<PageFile>) -> io::Result<()> {
+        self.0.page_out(file)
     }
 
     pub fn apply(&mut self, context: &mut Context<'_>, definitions: &mut Definitions, signal: &TaskSignal) {
@@ -102,7 +111,7 @@ impl McpTasks {
     }
 
     fn tracked(&mut self, peer: Digest, task: &TaskId) -> &mut TrackedTask {
-        self.0.entry((peer, task.clone())).or_default()
+        self.0.get_or_default((peer, task.clone()))
     }
 
     fn start(&mut self, context: &mut Context<'_>, status: &Status, AttemptRef { call, attempt }: AttemptRef) {
