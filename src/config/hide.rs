@@ -1,10 +1,16 @@
-//! Two places where clients' configs keep credentials, on top of those that `redact` knows:
-//! a variable's default, and an argument that is a JSON object of settings.
+//! The places where clients' configs keep credentials, on top of those that `redact` knows:
+//! a variable's default, an argument that is a JSON object of settings, and any part of a URL.
 
 use serde_json::Value;
 
 use super::variable::VariableRef;
 use crate::secrets::redact::{self, HIDDEN, Secrets};
+
+/// A shorter value is not taken for a credential by its look alone.
+const MIN_RANDOM_BYTES: usize = 12;
+/// The same limits for an unbroken run in a URL, if it mixes letters and digits, and if it has only small letters.
+const MIN_MIXED_RUN_BYTES: usize = 8;
+const MIN_LOWERCASE_RUN_BYTES: usize = 16;
 
 /// A command line without its credentials, which are added to `secrets`.
 pub fn command(secrets: &mut Secrets, command: &[String]) -> Vec<String> {
@@ -28,6 +34,36 @@ pub fn url(url: &str) -> String {
             format!("{}?{}", Secrets::default().hide_url(base), pairs.join("&")).trim_end_matches('?').to_owned()
         }
     }
+}
+
+/// A word that may be a URL, without any segment of its path that could be a credential.
+pub fn path_segments(word: &str) -> String {
+    let Some((scheme, rest)) = word.split_once("://") else { return word.to_owned() };
+    let (rest, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let is_hidden = |segment: &str| !segment.contains('{') && may_be_credential(segment);
+    let segments = Vec::from_iter(path.split('/').map(|segment| if is_hidden(segment) { HIDDEN } else { segment }));
+    format!("{scheme}://{authority}{}{query}", segments.join("/"))
+}
+
+/// Whether a segment or a parameter of a URL could be a credential.
+pub fn may_be_credential(part: &str) -> bool {
+    looks_random(part) || part.split(['-', '_', '.', ',', ' ']).any(is_unusual_run)
+}
+
+pub fn looks_random(value: &str) -> bool {
+    value.len() >= MIN_RANDOM_BYTES && is_mixed(value)
+}
+
+fn is_unusual_run(run: &str) -> bool {
+    if run.bytes().all(|byte| byte.is_ascii_lowercase()) {
+        return run.len() >= MIN_LOWERCASE_RUN_BYTES;
+    }
+    run.len() >= if is_mixed(run) { MIN_MIXED_RUN_BYTES } else { MIN_RANDOM_BYTES }
+}
+
+fn is_mixed(value: &str) -> bool {
+    value.contains(|char: char| char.is_ascii_digit()) && value.contains(|char: char| char.is_ascii_alphabetic())
 }
 
 /// Turns `${NAME:-default}` into `${NAME}`.

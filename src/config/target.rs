@@ -26,10 +26,11 @@ impl Target {
 
     /// One line for a list of peers, with no variable read and no credential shown.
     pub fn summary(&self) -> String {
-        match self {
-            Target::Command { command, .. } => hide::command(&mut Secrets::default(), command).join(" "),
-            Target::Url { url, .. } => hide::url(url),
-        }
+        let words = match self {
+            Target::Command { command, .. } => hide::command(&mut Secrets::default(), command),
+            Target::Url { url, .. } => vec![hide::url(url)],
+        };
+        Vec::from_iter(words.iter().map(|word| hide::path_segments(word))).join(" ")
     }
 
     /// A name for a peer that was given none: a host, or the program that a launcher starts.

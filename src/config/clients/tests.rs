@@ -148,6 +148,8 @@ fn no_summary_or_error_holds_a_credential() {
         r#""url": "${BASE:-https://me:hunter2@h}/mcp""#,
         r#""url": "https://me:hunter2@${input:host}/mcp", "type": "hunter2""#,
         r#""command": "d", "env": "hunter2""#,
+        r#""url": "https://h/s/hunter2x/mcp""#,
+        r#""command": "npx", "args": ["mcp-remote", "https://h/s/hunter2x/mcp"]"#,
     ] {
         let entry = entry("other.json", fields);
         assert!(

@@ -8,15 +8,10 @@ use url::Url;
 
 use super::error::AddressError;
 use crate::config::clients::{self, Entry, UrlOption, VariableError};
+use crate::config::hide::{looks_random, may_be_credential};
 use crate::config::{Home, Origin, Peer, Target};
 use crate::secrets::{Secrets, redact};
 use crate::util::commands;
-
-/// A shorter value is not taken for a credential by its look alone.
-const MIN_RANDOM_BYTES: usize = 12;
-/// The same limits for an unbroken run in a URL, if it mixes letters and digits, and if it has only small letters.
-const MIN_MIXED_RUN_BYTES: usize = 8;
-const MIN_LOWERCASE_RUN_BYTES: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Remote {
@@ -207,17 +202,10 @@ pub(super) fn add_url_secrets(variable: &str, url: &Url, secrets: &mut Secrets) 
     let segments = url.path_segments().into_iter().flatten().map(Into::into);
     let parameters = url.query_pairs().map(|(name, value)| if value.is_empty() { name } else { value });
     for part in segments.chain(parameters) {
-        if looks_random(&part) || part.split(['-', '_', '.', ',', ' ']).any(is_unusual_run) {
+        if may_be_credential(&part) {
             secrets.add(variable, &part);
         }
     }
-}
-
-fn is_unusual_run(run: &str) -> bool {
-    if run.bytes().all(|byte| byte.is_ascii_lowercase()) {
-        return run.len() >= MIN_LOWERCASE_RUN_BYTES;
-    }
-    run.len() >= if is_mixed(run) { MIN_MIXED_RUN_BYTES } else { MIN_RANDOM_BYTES }
 }
 
 fn check_variable(name: &str, option: &'static str) -> Result<String, RemoteError> {
@@ -228,12 +216,4 @@ fn check_variable(name: &str, option: &'static str) -> Result<String, RemoteErro
 
 fn value_of(variable: &str) -> Option<String> {
     std::env::var(variable).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-fn looks_random(value: &str) -> bool {
-    value.len() >= MIN_RANDOM_BYTES && is_mixed(value)
-}
-
-fn is_mixed(value: &str) -> bool {
-    value.contains(|char: char| char.is_ascii_digit()) && value.contains(|char: char| char.is_ascii_alphabetic())
 }
