@@ -78,8 +78,11 @@ pub fn is_flag(command: &SimpleCommand, option: &str) -> bool {
 }
 
 pub fn operator_command(command: &SimpleCommand) -> Option<&'static str> {
-    let is_indoubt = command.program().rsplit('/').next() == Some("indoubt") && !is_trial(command);
-    let is_given = |name: &&str| has_operands(command.program(), &[name], leading_words(command), false);
+    let program = command.program();
+    // The shell would expand `$(which indoubt)` or `$INDOUBT`.
+    let may_expand_to_it = program.starts_with(['$', '`']) && program.to_ascii_lowercase().contains("indoubt");
+    let is_indoubt = (may_expand_to_it || program.rsplit('/').next() == Some("indoubt")) && !is_trial(command);
+    let is_given = |name: &&str| has_operands(program, &[name], leading_words(command), false);
     known::OPERATOR_COMMANDS.into_iter().filter(|_| is_indoubt).find(is_given)
 }
 

@@ -182,6 +182,9 @@ fn pipes_and_later_commands_change_what_the_exit_status_shows() {
 fn the_operators_commands_are_found_wherever_they_are() {
     assert_eq!(parse("indoubt resolve $(indoubt calls --json | cut -f4) --not-run").operator_command, Some("resolve"));
     assert_eq!(parse("sh -c './target/debug/indoubt --home h approve x'").operator_command, Some("approve"));
+    for line in ["$(which indoubt) approve x", "`command -v indoubt` approve x", "\"$INDOUBT\" approve x"] {
+        assert_eq!(parse(line).operator_command, Some("approve"), "{line}");
+    }
     for line in ["indoubt calls --filter resolve", "indoubt approve --help", "echo indoubt trust"] {
         assert_eq!(parse(line).operator_command, None, "{line}");
     }
