@@ -21,9 +21,9 @@ pub enum Error {
     NoGrpcStatus,
 }
 
-impl From<hyper::Error> for Error {
-    fn from(error: hyper::Error) -> Error {
-        Error::Transport(root_cause(&error))
+impl From<reqwest::Error> for Error {
+    fn from(error: reqwest::Error) -> Error {
+        Error::Transport(root_cause(&error.without_url()))
     }
 }
 

@@ -21,6 +21,10 @@ impl SendGate {
         self.0.compare_exchange(WAITING, RELEASED, SeqCst, SeqCst) != Err(SEALED)
     }
 
+    pub(super) fn is_released(&self) -> bool {
+        self.0.load(SeqCst) == RELEASED
+    }
+
     /// Takes a release back, because the first write failed with nothing written.
     pub(super) fn revoke(&self) {
         self.0.store(SEALED, SeqCst);

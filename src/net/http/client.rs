@@ -3,14 +3,18 @@
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
+use reqwest::Body;
+use reqwest::header::CONTENT_LENGTH;
 use url::Url;
 
-use super::connector::{AddressFilter, Connector, Versions};
-use super::pool::Pool;
+use super::origin::{AddressFilter, Origin, Versions};
+use super::pool::{Lease, Pool};
 use super::{Failure, Request, ResponseReader, Reuse};
 use crate::config::Network;
 use crate::net::SendGate;
 use crate::net::error::{AnyError, Error, causes, root_cause};
+
+const WITHDRAWN: &str = "the request was withdrawn";
 
 /// Clones share their connections.
 #[derive(Clone)]
@@ -36,8 +40,8 @@ impl Client {
     }
 
     fn build(url: &Url, network: &Network, filter: Option<AddressFilter>) -> Result<Client, Error> {
-        let connector = Connector::new(url, network, filter, Versions::Negotiated)?;
-        Ok(Client { pool: Pool::new(connector), http2: Arc::default(), reuse: Reuse::Exclusive })
+        let origin = Origin::new(url, network, filter, Versions::Negotiated)?;
+        Ok(Client { pool: Pool::new(origin)?, http2: Arc::default(), reuse: Reuse::Exclusive })
     }
 
     /// The same client for gRPC, which begins in HTTP/2 even where there is no TLS to agree on that.
@@ -45,8 +49,8 @@ impl Client {
         let pool = match self.http2.get() {
             Some(pool) => pool.clone(),
             None => {
-                let connector = self.pool.connector().with(url, Versions::Http2Only)?;
-                self.http2.get_or_init(|| Pool::new(connector)).clone()
+                let pool = Pool::new(self.pool.origin.with(url, Versions::Http2Only)?)?;
+                self.http2.get_or_init(|| pool).clone()
             }
         };
         Ok(Client { pool, ..self })
@@ -57,7 +61,7 @@ impl Client {
     }
 
     pub fn network(&self) -> &Network {
-        self.pool.connector().network()
+        &self.pool.origin.network
     }
 
     /// Sends a request, and waits for the head of its response.
@@ -75,33 +79,49 @@ impl Client {
     }
 
     async fn try_send(&self, request: Request, gate: &SendGate) -> Result<ResponseReader, AnyError> {
-        let connector = self.pool.connector();
-        let pool = if connector.serves(&request.url) {
+        let origin = &self.pool.origin;
+        let pool = if origin.has(&request.url) {
             self.pool.clone()
         } else {
-            Pool::new(connector.with(&request.url, connector.versions())?)
+            Pool::new(origin.with(&request.url, origin.versions)?)?
         };
         let mut lease = pool.checkout(self.reuse).await?;
-        loop {
-            let message = pool.connector().message(&request, lease.version(), gate)?;
-            let failed = match lease.send(message).await {
-                Ok(response) => return Ok(ResponseReader::new(response, lease)),
-                Err(failed) => failed,
-            };
-            // The connection was opened for this request, so another would fare no better.
-            if !lease.was_idle() {
-                return Err(failed.into_error().into());
-            }
-            let has_left = failed.message().is_none();
-            if has_left {
-                lease.report_broken();
-            }
-            if has_left && self.reuse != Reuse::Repeatable {
-                return Err(failed.into_error().into());
-            }
-            lease = pool.connect(self.reuse).await?;
+        // With no body to hold back, the head is the whole request.
+        if request.body.is_empty() && !gate.release() {
+            return Err(WITHDRAWN.into());
         }
+        let error = match send_once(&request, &mut lease, gate).await {
+            Ok(response) => return Ok(ResponseReader::new(response, lease)),
+            Err(error) if error.is_connect() && request.body.is_empty() => {
+                gate.revoke();
+                return Err(error.into());
+            }
+            Err(error) => error,
+        };
+        let has_left = gate.is_released();
+        if has_left {
+            lease.report_broken();
+        }
+        // If the connection was opened for this request, another would fare no better.
+        if error.is_connect() || !lease.may_have_been_idle() || (has_left && self.reuse != Reuse::Repeatable) {
+            return Err(error.into());
+        }
+        lease = pool.checkout_new()?;
+        let response = send_once(&request, &mut lease, gate).await?;
+        Ok(ResponseReader::new(response, lease))
     }
+}
+
+async fn send_once(request: &Request, lease: &mut Lease, gate: &SendGate) -> reqwest::Result<reqwest::Response> {
+    let Request { method, url, headers, body } = request.clone();
+    let mut builder = lease.client.request(method, url).headers(headers);
+    if !body.is_empty() {
+        // A stream is polled only when the connection is ready for it, and cannot be replayed.
+        let (len, gate) = (body.len(), gate.clone());
+        let gated = async move { gate.release().then_some(body).ok_or(WITHDRAWN) };
+        builder = builder.header(CONTENT_LENGTH, len).body(Body::wrap_stream(futures_util::stream::once(gated)));
+    }
+    lease.wait_for(builder.send()).await.map_err(reqwest::Error::without_url)
 }
 
 fn is_refusal(error: &h2::Error) -> bool {

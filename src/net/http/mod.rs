@@ -3,24 +3,26 @@
 //! | Type | Job |
 //! | --- | --- |
 //! | [`Client`] | Sends a request, and says what a failure proves. |
-//! | [`pool::Pool`] | Chooses a connection that the server cannot be closing, and opens some in advance. |
-//! | [`connector::Connector`] | Opens a connection: through a proxy, in TLS, and in HTTP/1.1 or HTTP/2. |
+//! | [`pool::Pool`] | Chooses the reqwest client whose idle connections are safe for a request. |
+//! | [`spares::Spares`] | Opens connections in advance, which those clients take in place of new ones. |
+//! | [`origin::Origin`] | Sets up each client: its proxy, its TLS, and the addresses that it may reach. |
 //! | [`ResponseReader`] | Cuts a response into the parts that are recorded. |
 
+mod body;
 mod client;
-mod connection;
-mod connector;
 mod idle;
+mod origin;
 mod pool;
 mod response;
+mod spares;
 mod tls;
 
 use bytes::Bytes;
 use hyper::{HeaderMap, Method};
 use url::Url;
 
+pub(super) use body::ResponseBody;
 pub use client::Client;
-pub(super) use response::ResponseBody;
 pub use response::{ResponsePart, ResponseReader};
 
 #[derive(Clone)]
@@ -36,8 +38,10 @@ pub struct Request {
 pub enum Reuse {
     /// A handshake or a listing. It may follow another request, and is sent once more if that connection breaks.
     Repeatable,
-    /// It may follow another request on a connection, and is never sent again.
+    /// A read. It may follow another request on a connection, and is never sent again.
     Shared,
+    /// A call that may be a write. It may follow another request only at once, before any idle timer can end.
+    Burst,
     /// A write. In HTTP/1.1 it is the first request on its connection, because a server may close a connection after
     /// any response. In HTTP/2 a server that closes one says which requests it did not process.
     Exclusive,

@@ -1,212 +1,157 @@
-//! The connections to one origin: those that have carried a request, and spares that were opened in advance.
+//! The reqwest clients of one origin, which differ in how long they keep an idle connection.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::task::Context;
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use hyper::Version;
-use hyper::header::CONNECTION;
+use hyper_util::client::legacy::connect::HttpInfo;
+use reqwest::header::CONNECTION;
+use reqwest::{Response, Version};
 use tokio::time::{sleep, timeout};
 
 use super::Reuse;
-use super::connection::{Message, Sent};
-use super::connector::Connector;
-use super::idle::{Entry, IdleConnections};
-use crate::net::error::AnyError;
+use super::idle::BURST;
+use super::origin::{MAX_STREAMS, Origin, Versions};
+use super::spares::Spares;
 
-/// Some servers close a connection after its response without saying so. Until this one is known not to, a connection
-/// is watched for this long before it is reused.
+/// Some servers close a connection after its response without saying so. Until this one is known not to, a request
+/// waits this long after a response, so that such a close is noticed. Only so many requests wait.
 const PROBATION: Duration = Duration::from_millis(20);
-/// For how long no connection is reused after a reused one has broken.
+const MAX_PROBATIONS: u32 = 8;
+/// How many connections are remembered in order to see one reused.
+const MAX_REMEMBERED: usize = 256;
+/// For how long no connection is reused in HTTP/1.1, after one has broken that may have been.
 const DISTRUST: Duration = Duration::from_secs(60);
 /// A server that serves one connection at a time would wait on an idle one forever. Until this one is known not to,
-/// the idle connections are closed when a handshake or a response takes this long.
+/// the idle connections are closed when a response takes this long.
 const STALL: Duration = Duration::from_millis(250);
-/// A TLS connection takes up to three round trips to open, and writes may follow each other in one.
-const SPARES: usize = 3;
-/// How often, and at least how far apart, a spare is replaced while no request comes.
-const MAX_RENEWALS: u32 = 8;
-const RENEWAL_PAUSE: Duration = Duration::from_millis(300);
-/// A write's connection is kept for reads only if fewer than this many are idle, or each write would add one.
-const KEPT_AFTER_WRITES: usize = 2;
-/// The connections are reviewed less often the longer no request comes, within these bounds.
-const REVIEW_PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(2));
+
+/// How long a client keeps an idle connection.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Retention {
+    Never,
+    Burst,
+    Reads,
+    Http2,
+}
+
+impl Retention {
+    fn idle_timeout(self) -> Duration {
+        match self {
+            Retention::Never => Duration::ZERO,
+            Retention::Burst => BURST,
+            // gunicorn's default of 2 s is the shortest of the common servers'.
+            Retention::Reads => Duration::from_secs(1),
+            // Load balancers commonly wait for 60 s, and may then close with no GOAWAY.
+            Retention::Http2 => Duration::from_secs(30),
+        }
+    }
+}
 
 pub struct Pool {
-    connector: Arc<Connector>,
+    pub origin: Origin,
+    /// Absent where a new connection costs next to nothing.
+    spares: Option<Arc<Spares>>,
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 struct State {
-    used: IdleConnections,
-    spares: IdleConnections,
-    spares_opening: usize,
-    renewals_left: u32,
-    last_number: u64,
-    last_opened: Instant,
-    last_request: Instant,
-    /// When a reused connection last broke before a response.
+    /// Dropping a client closes its idle connections.
+    clients: HashMap<Retention, reqwest::Client>,
+    /// Unknown in TLS until a response has come.
+    is_http2: Option<bool>,
+    /// How many requests are under way in HTTP/2, and how many responses in any version.
+    streams: usize,
+    responses: usize,
+    /// The wall clock goes on while the machine sleeps, and that of a client's idle timeout does not.
+    last_request: Option<SystemTime>,
+    /// When a response last began or ended on a connection that was kept.
+    last_kept: Option<Instant>,
     last_broken: Option<Instant>,
     /// The latest response left its connection open, by its own account.
     offers_keep_alive: bool,
-    /// A connection has had a second response.
+    /// The local addresses of the connections that have had a response, until one has had a second.
+    answered: HashSet<SocketAddr>,
     has_reused: bool,
+    probations: u32,
     /// The server has served a connection while an earlier one was open.
     is_concurrent: bool,
-    is_under_review: bool,
 }
 
-/// A request's hold on a connection. Dropping it gives the connection back.
+/// A request's use of a client, from before it is sent until its response has ended.
 pub struct Lease {
     pool: Arc<Pool>,
-    /// Present until the lease is dropped.
-    entry: Option<Entry>,
-    source: Source,
-    reuse: Reuse,
+    pub client: reqwest::Client,
+    retention: Retention,
+    began: SystemTime,
+    /// The connection may have carried an earlier request.
+    may_be_used: bool,
+    may_be_spare: bool,
     has_response: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Source {
-    Used,
-    Spare,
-    New,
-}
-
 impl Pool {
-    pub fn new(connector: Connector) -> Arc<Pool> {
-        let state = State {
-            used: IdleConnections::default(),
-            spares: IdleConnections::default(),
-            spares_opening: 0,
-            renewals_left: 0,
-            last_number: 0,
-            last_opened: Instant::now(),
-            last_request: Instant::now(),
-            last_broken: None,
-            offers_keep_alive: false,
-            has_reused: false,
-            is_concurrent: false,
-            is_under_review: false,
+    pub fn new(origin: Origin) -> reqwest::Result<Arc<Pool>> {
+        let is_http2 = match origin.versions {
+            Versions::Http2Only => Some(true),
+            Versions::Negotiated => (origin.url.scheme() != "https").then_some(false),
         };
-        Arc::new(Pool { connector: Arc::new(connector), state: Mutex::new(state) })
+        let spares = (!origin.is_instant()).then(|| Spares::new(&origin)).transpose()?;
+        Ok(Arc::new(Pool { origin, spares, state: Mutex::new(State { is_http2, ..State::default() }) }))
     }
 
-    pub fn connector(&self) -> &Connector {
-        &self.connector
-    }
-
-    /// A used connection if the request may have one, and otherwise a spare or a new one.
-    pub async fn checkout(self: &Arc<Pool>, reuse: Reuse) -> Result<Lease, AnyError> {
-        let probation = self.state().probation_left(reuse);
+    pub async fn checkout(self: &Arc<Pool>, reuse: Reuse) -> reqwest::Result<Lease> {
+        let probation = self.state().begin_probation(reuse);
         if let Some(left) = probation {
             sleep(left).await;
         }
-        let taken = {
-            let mut state = self.state();
-            state.last_request = Instant::now();
-            state.renewals_left = MAX_RENEWALS;
-            state.take(reuse)
+        let retention = self.state().retention_for(reuse, probation.is_some());
+        self.lease(retention)
+    }
+
+    /// A lease whose connection is opened for its request.
+    pub fn checkout_new(self: &Arc<Pool>) -> reqwest::Result<Lease> {
+        if let Some(spares) = &self.spares {
+            spares.close_all();
+        }
+        self.lease(Retention::Never)
+    }
+
+    fn lease(self: &Arc<Pool>, retention: Retention) -> reqwest::Result<Lease> {
+        let mut state = self.state();
+        let began = SystemTime::now();
+        let pause = state.last_request.replace(began).and_then(|last| began.duration_since(last).ok());
+        if state.responses == 0 && pause.is_none_or(|pause| pause > Retention::Http2.idle_timeout()) {
+            state.clients.clear();
+        }
+        let client = match state.clients.get(&retention) {
+            Some(client) => client.clone(),
+            None => {
+                let client = self.build(retention)?;
+                state.clients.entry(retention).or_insert(client).clone()
+            }
         };
-        let lease = match taken {
-            Some((entry, source)) => self.lease(entry, source, reuse),
-            None => self.connect(reuse).await?,
+        state.streams += usize::from(retention == Retention::Http2);
+        let may_be_used = state.last_kept.is_some_and(|kept| kept.elapsed() < retention.idle_timeout());
+        let spares = self.spares.as_ref().filter(|_| state.wants_spares());
+        let may_be_spare = spares.is_some_and(|spares| spares.oldest().is_some());
+        if let Some(spares) = spares.filter(|_| retention == Retention::Never) {
+            spares.refill();
+        }
+        Ok(Lease { pool: self.clone(), client, retention, began, may_be_used, may_be_spare, has_response: false })
+    }
+
+    fn build(&self, retention: Retention) -> reqwest::Result<reqwest::Client> {
+        let builder = self.origin.client_builder()?;
+        let builder = match retention {
+            Retention::Never => builder.pool_max_idle_per_host(0),
+            _ => builder.pool_idle_timeout(retention.idle_timeout()),
         };
-        if lease.source != Source::Used && lease.version() != Version::HTTP_2 {
-            let mut state = self.state();
-            // More such requests are likely to follow, and none of them can have a used connection.
-            if reuse == Reuse::Exclusive || state.distrusts_reuse() {
-                self.open_spares(&mut state, SPARES);
-            }
-        }
-        Ok(lease)
-    }
-
-    /// A connection that is opened for one request.
-    pub async fn connect(self: &Arc<Pool>, reuse: Reuse) -> Result<Lease, AnyError> {
-        let number = self.state().next_number();
-        let entry = self.unblock(open(&self.connector, number)).await?;
-        let entry = self.state().list_if_shared(entry);
-        Ok(self.lease(entry, Source::New, reuse))
-    }
-
-    /// Waits for the server, and closes the idle connections whenever it may be waiting on one of those.
-    async fn unblock<T>(&self, waiting: impl Future<Output = T>) -> T {
-        let mut waiting = std::pin::pin!(waiting);
-        loop {
-            if let Ok(output) = timeout(STALL, &mut waiting).await {
-                return output;
-            }
-            let mut state = self.state();
-            if state.is_concurrent {
-                break;
-            }
-            state.used.close_idle();
-            state.spares.close_idle();
-        }
-        waiting.await
-    }
-
-    fn lease(self: &Arc<Pool>, entry: Entry, source: Source, reuse: Reuse) -> Lease {
-        Lease { pool: self.clone(), entry: Some(entry), source, reuse, has_response: false }
-    }
-
-    /// Opens spares in the background, until `count` are usable or on their way.
-    fn open_spares(self: &Arc<Pool>, state: &mut State, count: usize) {
-        // A server that offers no keep-alive may well have a worker for each connection.
-        if self.connector.is_instant() || !state.offers_keep_alive {
-            return;
-        }
-        for _ in state.spares.usable(SystemTime::now()).count() + state.spares_opening..count {
-            state.spares_opening += 1;
-            let (pool, connector, number) = (Arc::downgrade(self), self.connector.clone(), state.next_number());
-            tokio::spawn(async move {
-                let opened = open(&connector, number).await;
-                let Some(pool) = pool.upgrade() else { return };
-                let mut state = pool.state();
-                state.spares_opening -= 1;
-                // A request that needs a connection meets the same failure, and reports it.
-                if let Ok(entry) = opened {
-                    if connector.has_handshake() {
-                        state.note_served(number);
-                    }
-                    state.spares.add(entry);
-                    pool.ensure_review(&mut state);
-                }
-            });
-        }
-    }
-
-    fn ensure_review(self: &Arc<Pool>, state: &mut State) {
-        if !std::mem::replace(&mut state.is_under_review, true) {
-            tokio::spawn(Pool::review(Arc::downgrade(self)));
-        }
-    }
-
-    /// Reviews the idle connections from time to time and keeps one ready for a write, until none is left.
-    async fn review(pool: Weak<Pool>) {
-        let mut pause = REVIEW_PAUSES.0;
-        loop {
-            let polled = SystemTime::now();
-            sleep(pause).await;
-            let Some(pool) = pool.upgrade() else { return };
-            let mut state = pool.state();
-            let now = SystemTime::now();
-            state.used.review(polled, now);
-            state.spares.review(polled, now);
-            if state.renewals_left > 0
-                && state.last_opened.elapsed() >= RENEWAL_PAUSE
-                && state.reusable(Reuse::Exclusive, now).is_none()
-                && state.spares.usable(now).next().is_none()
-            {
-                state.renewals_left -= 1;
-                pool.open_spares(&mut state, 1);
-            }
-            if state.used.len() + state.spares.len() == 0 {
-                state.is_under_review = false;
-                return;
-            }
-            pause = (state.last_request.elapsed() / 16).clamp(REVIEW_PAUSES.0, REVIEW_PAUSES.1);
+        match &self.spares {
+            Some(spares) => spares.offer_to(builder).build(),
+            None => builder.build(),
         }
     }
 
@@ -215,113 +160,111 @@ impl Pool {
     }
 }
 
-async fn open(connector: &Connector, number: u64) -> Result<Entry, AnyError> {
-    let began = Instant::now();
-    let connection = connector.connect().await?;
-    Ok(Entry::new(connection, number, began.elapsed()))
-}
-
 impl State {
-    fn next_number(&mut self) -> u64 {
-        self.last_opened = Instant::now();
-        self.last_number += 1;
-        self.last_number
-    }
-
-    /// Notes that the server has sent something on a connection.
-    fn note_served(&mut self, number: u64) {
-        self.is_concurrent = self.is_concurrent || self.used.has_open_before(number);
+    /// A server that offers no keep-alive may well have a worker for each connection.
+    fn wants_spares(&self) -> bool {
+        self.is_http2 == Some(false) && self.offers_keep_alive
     }
 
     fn distrusts_reuse(&self) -> bool {
         self.last_broken.is_some_and(|broken| broken.elapsed() < DISTRUST)
     }
 
-    /// Whether a request in HTTP/1.1 needs a connection that has passed its probation.
-    fn needs_probation(&self, reuse: Reuse) -> bool {
-        reuse == Reuse::Shared && !self.has_reused && self.used.survived() < PROBATION
-    }
-
-    /// How long a request has to wait until it can have a used connection, if waiting would get it one.
+    /// How long a request has to wait until it can follow the latest response on its connection.
     fn probation_left(&self, reuse: Reuse) -> Option<Duration> {
-        let now = SystemTime::now();
-        if !self.needs_probation(reuse) || self.distrusts_reuse() || self.reusable(reuse, now).is_some() {
+        if self.has_reused || self.is_http2 != Some(false) || !matches!(reuse, Reuse::Shared | Reuse::Burst) {
             return None;
         }
-        self.used.usable(now).map(|entry| PROBATION.saturating_sub(entry.idle_time(now))).min()
+        PROBATION.checked_sub(self.last_kept?.elapsed())
     }
 
-    /// A used connection that a request may have.
-    fn reusable(&self, reuse: Reuse, now: SystemTime) -> Option<&Entry> {
-        if self.distrusts_reuse() {
-            return None;
+    fn begin_probation(&mut self, reuse: Reuse) -> Option<Duration> {
+        let left =
+            self.probation_left(reuse).filter(|_| self.probations < MAX_PROBATIONS && !self.distrusts_reuse())?;
+        self.probations += 1;
+        Some(left)
+    }
+
+    fn retention_for(&self, reuse: Reuse, has_waited: bool) -> Retention {
+        let may_reuse = !self.distrusts_reuse() && (has_waited || self.probation_left(reuse).is_none());
+        match (self.is_http2, reuse) {
+            // A request past the server's limit would wait for a stream to end, and some never do.
+            (Some(true), _) if self.streams >= MAX_STREAMS => Retention::Never,
+            (Some(true), _) | (None, Reuse::Repeatable | Reuse::Shared) => Retention::Http2,
+            (Some(false), Reuse::Repeatable | Reuse::Shared) if may_reuse => Retention::Reads,
+            (Some(false), Reuse::Burst) if may_reuse => Retention::Burst,
+            (Some(false) | None, _) => Retention::Never,
         }
-        self.used.usable(now).find(|entry| {
-            entry.connection.version() == Version::HTTP_2
-                || (reuse != Reuse::Exclusive && (!self.needs_probation(reuse) || entry.idle_time(now) >= PROBATION))
-        })
     }
 
-    fn take(&mut self, reuse: Reuse) -> Option<(Entry, Source)> {
-        let now = SystemTime::now();
-        let (entry, source) = match self.reusable(reuse, now).map(|entry| entry.number) {
-            Some(number) => (self.used.remove(number)?, Source::Used),
-            None => {
-                let number = self.spares.usable(now).next()?.number;
-                (self.spares.remove(number)?, Source::Spare)
-            }
-        };
-        Some((self.list_if_shared(entry), source))
-    }
-
-    /// Returns the entry for a lease. A connection in HTTP/2 is also listed for other requests.
-    fn list_if_shared(&mut self, mut entry: Entry) -> Entry {
-        let Some(shared) = entry.connection.share() else { return entry };
-        let leased = Entry::new(shared, entry.number, entry.setup_time);
-        entry.streams += 1;
-        entry.touch();
-        self.used.add(entry);
-        leased
+    fn note_connection(&mut self, local: SocketAddr) {
+        if !self.has_reused && self.answered.len() < MAX_REMEMBERED {
+            self.has_reused = !self.answered.insert(local);
+        }
     }
 }
 
 impl Lease {
-    pub fn version(&self) -> Version {
-        self.entry.as_ref().map_or(Version::HTTP_11, |entry| entry.connection.version())
+    /// Whether the connection may have been open before the request needed it.
+    pub fn may_have_been_idle(&self) -> bool {
+        self.may_be_used || self.may_be_spare
     }
 
-    /// Whether the connection was open before the request needed it.
-    pub fn was_idle(&self) -> bool {
-        self.source != Source::New
+    /// Waits for the head of the response, and closes the idle connections whenever the server may be waiting on one.
+    pub async fn wait_for(
+        &mut self,
+        response: impl Future<Output = reqwest::Result<Response>>,
+    ) -> reqwest::Result<Response> {
+        let mut response = std::pin::pin!(response);
+        while self.retention != Retention::Http2 && !self.pool.state().is_concurrent {
+            match timeout(STALL, &mut response).await {
+                Ok(response) => return response.inspect(|response| self.learn_from(response)),
+                Err(_) => self.close_other_connections(),
+            }
+        }
+        response.await.inspect(|response| self.learn_from(response))
     }
 
-    /// Waits for the head of the response.
-    pub async fn send(&mut self, message: Message) -> Sent {
-        let entry = self.entry.as_mut().expect("a lease has its entry until it is dropped");
-        let number = entry.number;
-        let sending = entry.connection.send(message);
-        let response = if self.source == Source::Used { sending.await } else { self.pool.unblock(sending).await }?;
-        self.has_response = true;
+    fn close_other_connections(&self) {
+        let mut state = self.pool.state();
+        if !state.is_concurrent {
+            state.clients.retain(|retention, _| *retention == self.retention);
+            if let Some(spares) = &self.pool.spares {
+                spares.close_all();
+            }
+        }
+    }
+
+    fn learn_from(&mut self, response: &Response) {
+        let mut state = self.pool.state();
+        let is_http2 = response.version() == Version::HTTP_2;
         let says_close =
             response.headers().get(CONNECTION).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"close"));
-        let mut state = self.pool.state();
+        state.is_http2 = Some(is_http2);
         state.offers_keep_alive = response.version() >= Version::HTTP_11 && !says_close;
-        state.has_reused |= self.source == Source::Used;
-        state.note_served(number);
-        Ok(response)
-    }
-
-    /// Lets the connection go on with the response's body.
-    pub fn advance(&mut self, context: &mut Context<'_>) {
-        if let Some(entry) = &mut self.entry {
-            entry.connection.advance(context);
+        if !is_http2 {
+            state.clients.remove(&Retention::Http2);
+        }
+        if self.retention != Retention::Never && state.offers_keep_alive {
+            state.last_kept = Some(Instant::now());
+            if let Some(connection) = response.extensions().get::<HttpInfo>() {
+                state.note_connection(connection.local_addr());
+            }
+        }
+        let oldest_spare = self.pool.spares.as_ref().and_then(|spares| spares.oldest());
+        let has_passed_a_spare =
+            self.retention == Retention::Never && oldest_spare.is_some_and(|opened| opened < self.began);
+        state.is_concurrent |= is_http2 || state.responses > 0 || has_passed_a_spare;
+        state.responses += 1;
+        self.has_response = true;
+        if let Some(spares) = self.pool.spares.as_ref().filter(|_| state.wants_spares()) {
+            spares.keep_ready();
         }
     }
 
     /// Reports that the request left and got no response. The server may be one that ends connections as it pleases.
     pub fn report_broken(&self) {
-        // In HTTP/2 a stream can fail by itself, and a connection that is ending takes no more requests.
-        if self.source == Source::Used && self.version() != Version::HTTP_2 {
+        if self.may_be_used && self.retention != Retention::Http2 {
             self.pool.state().last_broken = Some(Instant::now());
         }
     }
@@ -329,31 +272,16 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(mut entry) = self.entry.take() else { return };
-        // The connection is ready for another request only if the response has ended.
-        if self.has_response {
-            entry.connection.refresh();
-        }
         let mut state = self.pool.state();
-        if entry.connection.version() == Version::HTTP_2 {
-            // After a failure or a timeout, the connection may be dead with nothing to show for it.
-            if !self.has_response {
-                state.used.remove(entry.number);
-            } else if let Some(listed) = state.used.get_mut(entry.number) {
-                listed.streams -= 1;
-                listed.touch();
+        state.streams -= usize::from(self.retention == Retention::Http2);
+        if self.has_response {
+            state.responses -= 1;
+            if self.retention != Retention::Never && state.offers_keep_alive {
+                state.last_kept = Some(Instant::now());
             }
-        } else if self.has_response
-            && entry.connection.is_ready()
-            && !state.distrusts_reuse()
-            && (self.reuse != Reuse::Exclusive || state.used.len() < KEPT_AFTER_WRITES)
-        {
-            entry.touch();
-            state.used.add(entry);
-        }
-        // A lease may outlive the runtime, at the end of the process.
-        if tokio::runtime::Handle::try_current().is_ok() {
-            self.pool.ensure_review(&mut state);
+        } else if self.retention == Retention::Http2 {
+            // After a failure or a timeout, the connection may be dead with nothing to show for it.
+            state.clients.remove(&Retention::Http2);
         }
     }
 }

@@ -1,19 +1,15 @@
 //! A response as it arrives, cut into the parts that are recorded.
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::mem::take;
-use std::pin::Pin;
-use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
-use hyper::body::{Body, Frame, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderMap};
 use hyper::{Response, StatusCode};
 use tokio::time::timeout;
 
+use super::body::ResponseBody;
 use super::pool::Lease;
 use crate::net::error::Error;
 use crate::net::grpc::{self, Messages};
@@ -22,71 +18,6 @@ use crate::net::{CUT_BYTES, MAX_FRAME_BYTES, Segment};
 
 /// How long a response may stall before what it has sent so far is worth showing.
 const STALL_TIMEOUT: Duration = Duration::from_millis(500);
-
-/// Chunks that have arrived together are relayed as one, up to about this size.
-const MAX_MERGED_BYTES: usize = 64 << 10;
-
-/// A response's body, which keeps its connection from other requests until it is dropped.
-pub struct ResponseBody {
-    incoming: Incoming,
-    /// It is dropped after `incoming`, so that the connection can tell that the body is no longer read.
-    lease: Lease,
-    /// How the body ended, if that was found while its last chunks were merged.
-    end: Option<Result<(), Error>>,
-    bytes_since_yield: usize,
-}
-
-impl ResponseBody {
-    /// The next bytes or trailers. This method is cancel safe.
-    pub async fn frame(&mut self) -> Option<Result<Frame<Bytes>, Error>> {
-        // A server that never pauses must not keep timers and other calls from running.
-        if self.bytes_since_yield >= MAX_MERGED_BYTES {
-            tokio::task::yield_now().await;
-            self.bytes_since_yield = 0;
-        }
-        let frame = poll_fn(|context| {
-            if let Poll::Ready(frame) = Pin::new(&mut self.incoming).poll_frame(context) {
-                return Poll::Ready(frame);
-            }
-            self.lease.advance(context);
-            Pin::new(&mut self.incoming).poll_frame(context)
-        });
-        let frame = frame.await?.map_err(Error::from);
-        self.bytes_since_yield += frame.as_ref().ok().and_then(Frame::data_ref).map_or(0, Bytes::len);
-        Some(frame)
-    }
-
-    async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
-        if let Some(end) = &self.end {
-            return end.clone().map(|()| None);
-        }
-        while let Some(frame) = self.frame().await {
-            if let Ok(chunk) = frame?.into_data() {
-                return Ok(Some(chunk));
-            }
-        }
-        Ok(None)
-    }
-
-    /// The next chunk, and any that follow it without a wait. They then share one write to the disk and to the client.
-    async fn available(&mut self) -> Result<Option<Bytes>, Error> {
-        let Some(first) = self.chunk().await? else { return Ok(None) };
-        let mut merged = Vec::new();
-        while first.len().max(merged.len()) < MAX_MERGED_BYTES && self.end.is_none() {
-            match self.chunk().now_or_never() {
-                Some(Ok(Some(chunk))) => {
-                    if merged.is_empty() {
-                        merged.extend_from_slice(&first);
-                    }
-                    merged.extend_from_slice(&chunk);
-                }
-                Some(end) => self.end = Some(end.map(drop)),
-                None => break,
-            }
-        }
-        Ok(Some(if merged.is_empty() { first } else { merged.into() }))
-    }
-}
 
 pub enum ResponsePart {
     /// A body that is not an event stream.
@@ -108,9 +39,10 @@ pub struct ResponseReader {
 }
 
 impl ResponseReader {
-    pub(super) fn new(response: Response<Incoming>, lease: Lease) -> ResponseReader {
-        let response = response.map(|incoming| ResponseBody { incoming, lease, end: None, bytes_since_yield: 0 });
+    pub(super) fn new(response: reqwest::Response, lease: Lease) -> ResponseReader {
         let blocks = sse::is_event_stream(response.headers()).then(Blocks::default);
+        let read = if blocks.is_some() { ResponseBody::merged } else { ResponseBody::new };
+        let response = Response::from(response).map(|body| read(body, lease));
         ResponseReader { response, blocks, body: Vec::new(), ready: VecDeque::new(), reported: 0, end_result: None }
     }
 
@@ -162,12 +94,12 @@ impl ResponseReader {
     /// The next bytes exactly as they came, with the parts that they complete. Past a limit the bytes go on and the
     /// parts stop. This method is cancel safe.
     pub async fn relay(&mut self) -> (Result<Option<Bytes>, Error>, VecDeque<ResponsePart>) {
-        let chunk = self.response.body_mut().available().await;
+        let chunk = self.response.body_mut().chunk().await;
         if self.end_result.is_none() {
             if let Ok(Some(chunk)) = &chunk {
                 self.push(chunk);
                 // The receiver has a whole body with these bytes, so it must be on record before them.
-                if self.response.body().incoming.size_hint().exact() == Some(0) {
+                if self.response.body().is_complete() {
                     self.end(Ok(()));
                 }
             } else {

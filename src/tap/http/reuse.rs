@@ -87,13 +87,18 @@ impl ReusePolicy {
         known.unwrap_or_else(|| self.decide(name, Claims::default()))
     }
 
-    /// A client on HTTP would reuse its own connection to the server, so its tap does that too unless the tool is
-    /// declared to write. A bridge stands in for a pipe, and treats every tool as a write unless it is known to read.
+    /// A client on HTTP would reuse its own connection to the server, so its tap does that in a burst unless the tool
+    /// is declared to write. A bridge stands in for a pipe, and treats every tool as a write unless it is known to read.
     fn decide(&self, name: &str, claims: Claims) -> Reuse {
         let rules = self.setup.rules(name).rules;
         let is_declared = claims.writes || rules.contract.is_some();
-        let reuse =
-            if rules.is_write(claims) && (is_declared || self.is_bridge) { Reuse::Exclusive } else { Reuse::Shared };
+        let reuse = if !rules.is_write(claims) {
+            Reuse::Shared
+        } else if is_declared || self.is_bridge {
+            Reuse::Exclusive
+        } else {
+            Reuse::Burst
+        };
         let mut tools = self.tools.borrow_mut();
         if name.len() <= MAX_NAME_BYTES && (tools.len() < MAX_TOOLS || tools.contains_key(name)) {
             tools.insert(name.to_owned(), reuse);
