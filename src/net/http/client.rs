@@ -14,6 +14,7 @@ use crate::config::Network;
 use crate::net::SendGate;
 use crate::net::error::{AnyError, Error, causes, root_cause};
 
+const CLOSED_FIRST: &str = "the server closed the connection before it processed the request";
 const WITHDRAWN: &str = "the request was withdrawn";
 
 /// Clones share their connections.
@@ -68,10 +69,11 @@ impl Client {
     pub async fn send(&self, request: Request, gate: &SendGate) -> Result<ResponseReader, Failure> {
         self.try_send(request, gate).await.map_err(|error| {
             let reason = root_cause(&*error);
+            let refusal = causes(&*error).filter_map(|cause| cause.downcast_ref()).find(|error| is_refusal(error));
             if gate.seal() {
                 Failure::Unsent(reason)
-            } else if causes(&*error).filter_map(|cause| cause.downcast_ref()).any(is_refusal) {
-                Failure::Refused(reason)
+            } else if let Some(refusal) = refusal {
+                Failure::Refused(if refusal.is_go_away() { CLOSED_FIRST.into() } else { reason })
             } else {
                 Failure::Broken(reason)
             }

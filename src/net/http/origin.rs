@@ -61,9 +61,8 @@ impl Origin {
         url.scheme() == self.url.scheme() && url.host() == self.url.host() && url.port() == self.url.port()
     }
 
-    /// Whether a new connection costs so little that none is worth opening in advance.
-    pub fn is_instant(&self) -> bool {
-        self.tls.is_none() && !matches!(self.network.route, Route::Proxy(_)) && is_loopback(&self.url)
+    pub fn is_secure(&self) -> bool {
+        self.url.scheme() == "https"
     }
 
     /// A builder of clients, with each of the ways in which reqwest re-sends a POST turned off.

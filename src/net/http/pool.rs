@@ -1,6 +1,6 @@
 //! The reqwest clients of one origin, which differ in how long they keep an idle connection.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
@@ -51,7 +51,7 @@ impl Retention {
 
 pub struct Pool {
     pub origin: Origin,
-    /// Absent where a new connection costs next to nothing.
+    /// Only TLS has these. Without its handshake, a spare could be waiting for a worker of the server's.
     spares: Option<Arc<Spares>>,
     state: Mutex<State>,
 }
@@ -66,14 +66,16 @@ struct State {
     streams: usize,
     responses: usize,
     /// The wall clock goes on while the machine sleeps, and that of a client's idle timeout does not.
-    last_request: Option<SystemTime>,
+    last_traffic: Option<SystemTime>,
+    /// The shortest silence after which a request has failed in HTTP/2.
+    fatal_silence: Option<Duration>,
     /// When a response last began or ended on a connection that was kept.
     last_kept: Option<Instant>,
     last_broken: Option<Instant>,
     /// The latest response left its connection open, by its own account.
     offers_keep_alive: bool,
-    /// The local addresses of the connections that have had a response, until one has had a second.
-    answered: HashSet<SocketAddr>,
+    /// The local addresses of the connections that have just had a response, until one has had a second.
+    answered: HashMap<SocketAddr, Instant>,
     has_reused: bool,
     probations: u32,
     /// The server has served a connection while an earlier one was open.
@@ -85,7 +87,8 @@ pub struct Lease {
     pool: Arc<Pool>,
     pub client: reqwest::Client,
     retention: Retention,
-    began: SystemTime,
+    /// How long the origin's connections had been silent.
+    silence: Duration,
     /// The connection may have carried an earlier request.
     may_be_used: bool,
     may_be_spare: bool,
@@ -96,9 +99,9 @@ impl Pool {
     pub fn new(origin: Origin) -> reqwest::Result<Arc<Pool>> {
         let is_http2 = match origin.versions {
             Versions::Http2Only => Some(true),
-            Versions::Negotiated => (origin.url.scheme() != "https").then_some(false),
+            Versions::Negotiated => (!origin.is_secure()).then_some(false),
         };
-        let spares = (!origin.is_instant()).then(|| Spares::new(&origin)).transpose()?;
+        let spares = origin.is_secure().then(|| Spares::new(&origin)).transpose()?;
         Ok(Arc::new(Pool { origin, spares, state: Mutex::new(State { is_http2, ..State::default() }) }))
     }
 
@@ -121,10 +124,9 @@ impl Pool {
 
     fn lease(self: &Arc<Pool>, retention: Retention) -> reqwest::Result<Lease> {
         let mut state = self.state();
-        let began = SystemTime::now();
-        let pause = state.last_request.replace(began).and_then(|last| began.duration_since(last).ok());
-        if state.responses == 0 && pause.is_none_or(|pause| pause > Retention::Http2.idle_timeout()) {
-            state.clients.clear();
+        let silence = state.note_traffic();
+        if silence > state.max_silence() {
+            state.clients.retain(|retention, _| *retention == Retention::Never);
         }
         let client = match state.clients.get(&retention) {
             Some(client) => client.clone(),
@@ -136,11 +138,11 @@ impl Pool {
         state.streams += usize::from(retention == Retention::Http2);
         let may_be_used = state.last_kept.is_some_and(|kept| kept.elapsed() < retention.idle_timeout());
         let spares = self.spares.as_ref().filter(|_| state.wants_spares());
-        let may_be_spare = spares.is_some_and(|spares| spares.oldest().is_some());
+        let may_be_spare = spares.is_some_and(|spares| !spares.is_empty());
         if let Some(spares) = spares.filter(|_| retention == Retention::Never) {
             spares.refill();
         }
-        Ok(Lease { pool: self.clone(), client, retention, began, may_be_used, may_be_spare, has_response: false })
+        Ok(Lease { pool: self.clone(), client, retention, silence, may_be_used, may_be_spare, has_response: false })
     }
 
     fn build(&self, retention: Retention) -> reqwest::Result<reqwest::Client> {
@@ -164,6 +166,17 @@ impl State {
     /// A server that offers no keep-alive may well have a worker for each connection.
     fn wants_spares(&self) -> bool {
         self.is_http2 == Some(false) && self.offers_keep_alive
+    }
+
+    /// Returns the length of the silence that this ends. If the clock has been set back, that counts as long.
+    fn note_traffic(&mut self) -> Duration {
+        let now = SystemTime::now();
+        self.last_traffic.replace(now).and_then(|last| now.duration_since(last).ok()).unwrap_or(Duration::MAX)
+    }
+
+    /// After how long a silence no connection is reused.
+    fn max_silence(&self) -> Duration {
+        self.fatal_silence.map_or(Retention::Http2.idle_timeout(), |fatal| fatal / 2)
     }
 
     fn distrusts_reuse(&self) -> bool {
@@ -198,8 +211,14 @@ impl State {
     }
 
     fn note_connection(&mut self, local: SocketAddr) {
-        if !self.has_reused && self.answered.len() < MAX_REMEMBERED {
-            self.has_reused = !self.answered.insert(local);
+        if self.has_reused {
+            return;
+        }
+        // The system gives the port of a closed connection to a later one.
+        self.answered.retain(|_, at| at.elapsed() < Retention::Reads.idle_timeout());
+        self.has_reused = self.answered.contains_key(&local);
+        if self.answered.len() < MAX_REMEMBERED {
+            self.answered.insert(local, Instant::now());
         }
     }
 }
@@ -229,9 +248,6 @@ impl Lease {
         let mut state = self.pool.state();
         if !state.is_concurrent {
             state.clients.retain(|retention, _| *retention == self.retention);
-            if let Some(spares) = &self.pool.spares {
-                spares.close_all();
-            }
         }
     }
 
@@ -251,10 +267,8 @@ impl Lease {
                 state.note_connection(connection.local_addr());
             }
         }
-        let oldest_spare = self.pool.spares.as_ref().and_then(|spares| spares.oldest());
-        let has_passed_a_spare =
-            self.retention == Retention::Never && oldest_spare.is_some_and(|opened| opened < self.began);
-        state.is_concurrent |= is_http2 || state.responses > 0 || has_passed_a_spare;
+        state.is_concurrent |= is_http2 || state.responses > 0;
+        state.note_traffic();
         state.responses += 1;
         self.has_response = true;
         if let Some(spares) = self.pool.spares.as_ref().filter(|_| state.wants_spares()) {
@@ -264,8 +278,11 @@ impl Lease {
 
     /// Reports that the request left and got no response. The server may be one that ends connections as it pleases.
     pub fn report_broken(&self) {
+        let mut state = self.pool.state();
         if self.may_be_used && self.retention != Retention::Http2 {
-            self.pool.state().last_broken = Some(Instant::now());
+            state.last_broken = Some(Instant::now());
+        } else if self.may_be_used && self.silence > BURST && self.silence <= state.max_silence() {
+            state.fatal_silence = Some(self.silence);
         }
     }
 }
@@ -276,6 +293,7 @@ impl Drop for Lease {
         state.streams -= usize::from(self.retention == Retention::Http2);
         if self.has_response {
             state.responses -= 1;
+            state.note_traffic();
             if self.retention != Retention::Never && state.offers_keep_alive {
                 state.last_kept = Some(Instant::now());
             }

@@ -1,4 +1,4 @@
-//! Connections in HTTP/1.1 that are opened in advance, so that a request with one of its own waits for no handshake.
+//! Connections in TLS and HTTP/1.1 that are opened in advance, so that a request with its own waits for no handshake.
 //!
 //! reqwest connects only for a request. So a request is begun, and a layer around its connector keeps the connection and
 //! fails the request before any byte of it is written. Another layer gives such a spare to a real request.
@@ -8,8 +8,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant, SystemTime};
 
-use futures_util::future::{BoxFuture, Either, Ready, ready};
+use futures_util::future::BoxFuture;
 use reqwest::ClientBuilder;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tower::Service;
 use tower::layer::layer_fn;
 use url::Url;
@@ -23,6 +25,10 @@ const MAX_SPARES: usize = 3;
 /// How often, and at least how far apart, a spare is replaced while no request comes.
 const MAX_RENEWALS: u32 = 8;
 const RENEWAL_PAUSE: Duration = Duration::from_millis(300);
+/// A server with few workers may have none left for a request. So the spares are closed if a request's own connection
+/// takes this much longer to open than twice theirs did, and none is opened for some time.
+const STALL: Duration = Duration::from_millis(250);
+const PAUSE_AFTER_STALL: Duration = Duration::from_secs(600);
 /// The spares are reviewed less often the longer no request comes, within these bounds.
 const MIN_REVIEW_PAUSE: Duration = Duration::from_millis(20);
 const MAX_REVIEW_PAUSE: Duration = Duration::from_secs(2);
@@ -36,18 +42,33 @@ pub struct Spares {
 
 struct State {
     idle: IdleConnections,
-    opening: usize,
+    opening: JoinSet<()>,
+    last_stall: Option<Instant>,
     renewals_left: u32,
     last_opened: Option<Instant>,
     last_request: Instant,
     is_under_review: bool,
 }
 
+impl State {
+    /// How many spares are usable or on their way.
+    fn available(&mut self) -> usize {
+        while self.opening.try_join_next().is_some() {}
+        self.idle.usable() + self.opening.len()
+    }
+
+    fn close_all(&mut self) {
+        self.idle.close_all();
+        self.opening = JoinSet::new();
+    }
+}
+
 impl Spares {
     pub fn new(origin: &Origin) -> reqwest::Result<Arc<Spares>> {
         let state = Arc::new(Mutex::new(State {
             idle: IdleConnections::default(),
-            opening: 0,
+            opening: JoinSet::new(),
+            last_stall: None,
             renewals_left: 0,
             last_opened: None,
             last_request: Instant::now(),
@@ -65,19 +86,19 @@ impl Spares {
         builder.connector_layer(layer_fn(move |connector| TakeSpare { connector, state: state.clone() }))
     }
 
-    /// When the oldest spare was opened.
-    pub fn oldest(&self) -> Option<SystemTime> {
-        lock(&self.state).idle.oldest()
+    pub fn is_empty(&self) -> bool {
+        lock(&self.state).idle.is_empty()
     }
 
     pub fn close_all(&self) {
-        lock(&self.state).idle.close_all();
+        lock(&self.state).close_all();
     }
 
     /// Opens spares for a run of requests that need one each. The first of those is about to take its own.
     pub fn refill(self: &Arc<Spares>) {
         let mut state = lock(&self.state);
-        for _ in state.idle.usable().saturating_sub(1) + state.opening..MAX_SPARES {
+        let taken = usize::from(state.idle.usable() > 0);
+        for _ in state.available().saturating_sub(taken)..MAX_SPARES {
             self.open(&mut state);
         }
     }
@@ -93,14 +114,13 @@ impl Spares {
     }
 
     fn open(&self, state: &mut State) {
-        state.opening += 1;
+        if state.last_stall.is_some_and(|stall| stall.elapsed() < PAUSE_AFTER_STALL) {
+            return;
+        }
         state.last_opened = Some(Instant::now());
-        let (connecting, state) = (self.opener.head(self.url.clone()).send(), self.state.clone());
-        tokio::spawn(async move {
-            // If it cannot connect, the request that needs a connection meets the same failure, and reports it.
-            _ = connecting.await;
-            lock(&state).opening -= 1;
-        });
+        let connecting = self.opener.head(self.url.clone()).send();
+        // If it cannot connect, the request that needs a connection meets the same failure, and reports it.
+        state.opening.spawn(async { _ = connecting.await });
     }
 
     async fn review(spares: Weak<Spares>) {
@@ -112,11 +132,11 @@ impl Spares {
             let mut state = lock(&spares.state);
             state.idle.review(polled);
             let is_due = state.last_opened.is_none_or(|opened| opened.elapsed() >= RENEWAL_PAUSE);
-            if is_due && state.renewals_left > 0 && state.idle.usable() + state.opening == 0 {
+            if is_due && state.renewals_left > 0 && state.available() == 0 {
                 state.renewals_left -= 1;
                 spares.open(&mut state);
             }
-            if state.renewals_left == 0 && state.opening == 0 && state.idle.oldest().is_none() {
+            if state.renewals_left == 0 && state.available() == 0 && state.idle.is_empty() {
                 state.is_under_review = false;
                 return;
             }
@@ -165,20 +185,39 @@ struct TakeSpare<C> {
     state: Arc<Mutex<State>>,
 }
 
-impl<C: Service<Target, Response: Connection>, Target> Service<Target> for TakeSpare<C> {
+impl<C, Target> Service<Target> for TakeSpare<C>
+where
+    C: Service<Target, Response: Connection, Error = AnyError, Future: Send + 'static>,
+{
     type Response = C::Response;
-    type Error = C::Error;
-    type Future = Either<Ready<Result<C::Response, C::Error>>, C::Future>;
+    type Error = AnyError;
+    type Future = BoxFuture<'static, Result<C::Response, AnyError>>;
 
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), C::Error>> {
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), AnyError>> {
         self.connector.poll_ready(context)
     }
 
     fn call(&mut self, target: Target) -> Self::Future {
         let spare = lock(&self.state).idle.take().map(|spare| spare as Box<dyn Any>);
         match spare.and_then(|spare| spare.downcast::<C::Response>().ok()) {
-            Some(spare) => Either::Left(ready(Ok(*spare))),
-            None => Either::Right(self.connector.call(target)),
+            Some(spare) => Box::pin(async { Ok(*spare) }),
+            None => Box::pin(make_room_for(self.connector.call(target), self.state.clone())),
+        }
+    }
+}
+
+/// Waits for a request's own connection, and closes the spares if they may be keeping the server from it.
+async fn make_room_for<T>(connecting: impl Future<Output = T>, state: Arc<Mutex<State>>) -> T {
+    let began = Instant::now();
+    let mut connecting = std::pin::pin!(connecting);
+    loop {
+        if let Ok(connected) = timeout(STALL / 4, &mut connecting).await {
+            return connected;
+        }
+        let mut state = lock(&state);
+        if state.idle.setup_time().is_some_and(|usual| began.elapsed() > usual * 2 + STALL) {
+            state.close_all();
+            state.last_stall = Some(Instant::now());
         }
     }
 }
