@@ -5,15 +5,15 @@
 
 use compact_str::CompactString;
 
-/// Every name that [`Name::sensitivity`] accepts has one of these in it, in any case. An LLM's streamed text is a `delta`.
-pub const TRIGGERS: [&str; 20] = [
+/// A name is judged only if it has one of these in it, in any case. An LLM's streamed text is a `delta`.
+pub const TRIGGERS: [&str; 16] = [
     "delta",
     "pass",
     "secret",
     "credential",
     "auth",
     "cookie",
-    "connection",
+    "conn",
     "pwd",
     "jwt",
     "dsn",
@@ -23,10 +23,6 @@ pub const TRIGGERS: [&str; 20] = [
     "bearer",
     "token",
     "key",
-    "conn_str",
-    "conn-str",
-    "conn.str",
-    "connstr",
 ];
 
 const CERTAIN_PARTS: [&str; 4] = ["password", "passwd", "passphrase", "secret"];

@@ -54,6 +54,7 @@ fn an_observed_call_is_masked_in_every_field_that_holds_content() {
 fn secrets_are_found_by_name_and_by_shape() {
     for (text, expected) in [
         (r#"{"password":"x","n":1}"#, r#"{"password":"█","n":1}"#),
+        ("DB_CONN1_STR=Xk39dLq0Zr7v", "DB_CONN1_STR=█"),
         (r#"{"pass\u0077ord":"a\u00e9\"b"}"#, r#"{"pass\u0077ord":"█"}"#),
         (r#"{"clientSecret":"abc","cvv":123,"otp":1}"#, r#"{"clientSecret":"█","cvv":"█","otp":1}"#),
         (r#"{"Authorization":"Bearer abcd1234"}"#, r#"{"Authorization":"Bearer █"}"#),
