@@ -385,7 +385,7 @@ impl Walker {
         }
         let word = self.expand(node, source);
         let is_variable = matches!(node.kind(), "simple_expansion" | "expansion") && !word.contains(['$', '`']);
-        if is_variable || (node.kind() == "command_name" && text.starts_with('$')) {
+        if is_variable || (node.kind() == "command_name" && text.starts_with('$') && !word.starts_with("$(")) {
             word.split_whitespace().map(str::to_owned).collect()
         } else {
             vec![word]
