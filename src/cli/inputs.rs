@@ -63,7 +63,7 @@ impl Inputs {
             journal::Error::Unknown(_)
                 if !is_named && path.extension().is_some_and(|extension| extension == "json") => {}
             _ => {
-                self.is_partial |= is_named || is_read_failure(&error);
+                self.is_partial |= is_named || error.leaves_out_a_session();
                 output::warn(&format!("{} It is left out.", error.summary().trim_end_matches('.').to_owned() + "."));
             }
         }
@@ -80,7 +80,7 @@ impl Inputs {
     pub fn timeline(&mut self, store: &Store, args: &InputArgs, filter: &Filter) -> Result<Timeline> {
         if args.files.is_empty() && !args.agents {
             let sessions = store.load_matching(filter, |error| {
-                self.is_partial |= is_read_failure(&error);
+                self.is_partial |= error.leaves_out_a_session();
                 output::warn(&error.to_string());
             })?;
             for session in &sessions {
@@ -107,11 +107,6 @@ impl Inputs {
     pub fn is_named(&self, path: &Path) -> bool {
         self.named.contains(path)
     }
-}
-
-/// Whether a file is there and could not be read, as opposed to being gone or of another format.
-pub fn is_read_failure(error: &journal::Error) -> bool {
-    matches!(error, journal::Error::Read { cause, .. } if cause.kind() != std::io::ErrorKind::NotFound)
 }
 
 /// Reads a FILE argument: the file of that name, or else the session whose id has that prefix.

@@ -151,7 +151,7 @@ fn with_context(
     is_json: bool,
     command: impl AsyncFnOnce(&Context) -> Result<Exit>,
 ) -> Result<Exit> {
-    let _bar = StderrBar::enable();
+    let _bar = (!is_json).then(StderrBar::enable);
     runtime::run(async {
         let context = Context {
             runtime: Runtime::new(loader, Lifetime::Short),

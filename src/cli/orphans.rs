@@ -26,12 +26,16 @@ pub struct Orphans {
     sessions: Vec<Session>,
     /// The live sessions, where a tap's client may follow a task that an earlier tap left behind.
     live: Vec<Session>,
+    /// A session could not be read, so there may be more.
+    pub is_partial: bool,
 }
 
 impl Orphans {
     pub fn find(context: &Context, search: Search) -> Result<Orphans> {
         let only_ended = search == Search::EndedSessions;
+        let mut is_partial = false;
         let listings = context.runtime.store.select(Selection::Notable, |error| {
+            is_partial |= error.leaves_out_a_session();
             if !only_ended {
                 output::warn(&error.to_string());
             }
@@ -45,7 +49,7 @@ impl Orphans {
         };
         let sessions = load(&|summary| summary.orphans > 0 && !(only_ended && summary.live))?;
         let has_taps = sessions.iter().any(|session| session.state.is_tap);
-        Ok(Orphans { sessions, live: load(&|summary| has_taps && summary.live)? })
+        Ok(Orphans { sessions, live: load(&|summary| has_taps && summary.live)?, is_partial })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Session, &Call)> {

@@ -33,7 +33,7 @@ fn is_due(loader: &ConfigLoader) -> bool {
     let modified = |path: PathBuf| path.metadata().and_then(|metadata| metadata.modified()).ok();
     let Some(last_run) = modified(log_path(&loader.home)) else { return true };
     let is_recent = last_run.elapsed().is_ok_and(|elapsed| elapsed < INTERVAL);
-    !is_recent || modified(loader.user_file()) > Some(last_run)
+    !is_recent || modified(loader.home.config_file()) > Some(last_run)
 }
 
 fn start(loader: &ConfigLoader) -> io::Result<()> {
@@ -42,9 +42,6 @@ fn start(loader: &ConfigLoader) -> io::Result<()> {
     let mut command = Command::new(std::env::current_exe()?);
     if let Some(home) = loader.home.named_directory() {
         command.arg("--home").arg(home);
-    }
-    if let Some(file) = &loader.file {
-        command.arg("--config").arg(file);
     }
     // Whoever reads this process's output waits until every copy of its pipes is closed.
     command.args(["--json", "prune", "--retention"]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);

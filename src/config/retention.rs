@@ -3,7 +3,15 @@
 use std::time::Duration;
 
 use super::{ConfigLoader, Error, Section, read_text};
-use crate::util::text::{parse_size, size};
+use crate::util::text::{DurationError, parse_duration, parse_size, size};
+
+#[derive(Debug, thiserror::Error)]
+enum InvalidAge {
+    #[error(r#"`m` means minutes; write "180d" for six months, or "6min" for six minutes"#)]
+    AmbiguousUnit,
+    #[error(transparent)]
+    Duration(#[from] DurationError),
+}
 
 /// With neither limit, nothing is removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,8 +23,8 @@ pub struct Retention {
 
 impl Retention {
     pub(super) fn from_section(mut section: Section<'_>) -> Result<Retention, Error> {
-        let max_age = section.duration("max_age")?;
-        let max_bytes = section.take_with("max_size", |text: String| parse_size(&text))?;
+        let max_age = section.take_with("max_age", |value: toml::Value| parse_age(&text_of(value)))?;
+        let max_bytes = section.take_with("max_size", |value: toml::Value| parse_size(&text_of(value)))?;
         section.finish()?;
         Ok(Retention { max_age, max_bytes })
     }
@@ -33,12 +41,25 @@ impl Retention {
     }
 }
 
+/// Taking minutes for months would remove nearly every session.
+fn parse_age(text: &str) -> Result<Duration, InvalidAge> {
+    let age = parse_duration(text)?;
+    if text.trim_end().ends_with('m') { Err(InvalidAge::AmbiguousUnit) } else { Ok(age) }
+}
+
+/// A number is read as a text with no unit, so that the error asks for one.
+fn text_of(value: toml::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
 impl ConfigLoader {
-    /// The limits in the user's own file. Every hook asks for them, so a file that cannot have any is not parsed.
+    /// The limits in the home's own file. They remove any project's sessions, so no file in `--config` can set them.
+    ///
+    /// Every hook asks for them, so a file that cannot have any is not parsed.
     pub fn retention(&self) -> Result<Retention, Error> {
-        if !read_text(&self.user_file()).is_ok_and(|text| text.contains("retention")) {
+        if !read_text(&self.home.config_file()).is_ok_and(|text| text.contains("retention")) {
             return Ok(Retention::default());
         }
-        Ok(self.load_user()?.retention)
+        Ok(ConfigLoader { file: None, ..self.clone() }.load_user()?.retention)
     }
 }

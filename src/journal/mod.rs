@@ -96,6 +96,14 @@ impl Error {
         matches!(self, Error::Foreign(_) | Error::NotAFile(_) | Error::Unknown(_) | Error::Newer { .. })
     }
 
+    /// Whether a session is there and is left out, as opposed to a file that is gone or is no recording.
+    pub fn leaves_out_a_session(&self) -> bool {
+        match self {
+            Error::Read { cause, .. } => cause.kind() != io::ErrorKind::NotFound,
+            _ => matches!(self, Error::Newer { .. }),
+        }
+    }
+
     pub fn reading(path: &Path) -> impl Fn(io::Error) -> Error {
         move |cause| Error::Read { path: path.to_owned(), cause }
     }

@@ -99,6 +99,10 @@ pub fn make_private(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(0o600))
 }
 
+pub fn make_file_private(file: &File) -> io::Result<()> {
+    file.set_permissions(Permissions::from_mode(0o600))
+}
+
 /// Whether a file or a directory is this user's, and nobody else has any right to it. A link is not.
 pub fn is_private(path: &Path) -> bool {
     path.symlink_metadata()

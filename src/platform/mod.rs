@@ -11,8 +11,8 @@ pub use atomic_write::{AtomicFile, sync_directory};
 pub use descriptors::{reserve_descriptors, with_spare_descriptors};
 pub use files::{
     FileId, FileVersion, create_private_directory, file_name, free_bytes, inode, is_linked, is_private,
-    is_unresolvable, listed_inode, make_private, match_owner, private_file, read_at, read_exact_at, user_id,
-    write_all_at,
+    is_unresolvable, listed_inode, make_file_private, make_private, match_owner, private_file, read_at, read_exact_at,
+    user_id, write_all_at,
 };
 pub use pipes::{
     blocking, can_write_without_blocking, close_stdout, has_input, into_file, is_stdout_a_file, is_stdout_closed,

@@ -34,15 +34,16 @@ pub struct CancelArgs {
 
 pub async fn cancel(context: &Context, CancelArgs { call, tree, task, against, .. }: CancelArgs) -> Result<Exit> {
     let action = Action::CancelTasks { only: task.clone(), against };
-    let locators = match call.map(|prefix| context.runtime.store.find(&prefix)).transpose()? {
+    let (locators, is_partial) = match call.map(|prefix| context.runtime.store.find(&prefix)).transpose()? {
         Some(locator) if !tree => return cancel_one(context, &locator, action, task.as_deref()).await,
         Some(locator) => subtree(context, &locator)?,
         None => {
-            Orphans::find(context, Search::AllSessions)?.iter().map(|(session, call)| session.locator(call)).collect()
+            let orphans = Orphans::find(context, Search::AllSessions)?;
+            (orphans.iter().map(|(session, call)| session.locator(call)).collect(), orphans.is_partial)
         }
     };
     if locators.is_empty() {
-        output::note("There are no orphans.");
+        output::note(if is_partial { "The other sessions have no orphans." } else { "There are no orphans." });
     }
     // One peer that is slow to answer must not keep the others' tasks running.
     let all = futures_util::future::join_all(
@@ -52,7 +53,7 @@ pub async fn cancel(context: &Context, CancelArgs { call, tree, task, against, .
         .await
         .into_iter()
         .map(|exit| exit.inspect_err(|error| output::error(&error.to_string())).unwrap_or(Exit::Usage));
-    Ok(exits.max_by_key(|exit| exit.code()).unwrap_or(Exit::Done))
+    Ok(exits.chain(is_partial.then_some(Exit::Usage)).max_by_key(|exit| exit.code()).unwrap_or(Exit::Done))
 }
 
 /// A request's cancellation is never confirmed. A task's is awaited, and is in doubt unless it is confirmed.
@@ -84,20 +85,22 @@ async fn cancel_one(context: &Context, locator: &CallLocator, action: Action, on
     Ok(if is_open || has_no_task { Exit::InDoubt } else { Exit::Done })
 }
 
-fn subtree(context: &Context, root: &CallLocator) -> Result<Vec<CallLocator>> {
+/// The calls to cancel, and whether a session that may hold more could not be read.
+fn subtree(context: &Context, root: &CallLocator) -> Result<(Vec<CallLocator>, bool)> {
     // No call is older than its parent.
     let opened = context.runtime.read_call(root, |_, call| call.opened.wall)?;
     let selection = Selection::Where(&|session| session.is_live || session.ended >= opened);
-    let timeline = Timeline::new(context.runtime.store.load(selection, |error| output::warn(&error.to_string()))?);
+    let mut is_partial = false;
+    let timeline = Timeline::new(context.runtime.store.load(selection, |error| {
+        is_partial |= error.leaves_out_a_session();
+        output::warn(&error.to_string());
+    })?);
     let is_root = |call_ref: &&CallRef| timeline.get(**call_ref).0.locator(timeline.get(**call_ref).1) == *root;
     let call_refs =
         timeline.order().iter().find(is_root).map(|call_ref| timeline.cancellable(*call_ref)).unwrap_or_default();
     if call_refs.is_empty() {
         bail!("nothing is left to cancel in call {} or under it", root.call);
     }
-    Ok(call_refs
-        .into_iter()
-        .map(|call_ref| timeline.get(call_ref))
-        .map(|(session, call)| session.locator(call))
-        .collect())
+    let calls = call_refs.into_iter().map(|call_ref| timeline.get(call_ref));
+    Ok((calls.map(|(session, call)| session.locator(call)).collect(), is_partial))
 }

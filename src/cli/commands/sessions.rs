@@ -7,7 +7,6 @@ use clap::Args;
 
 use crate::cli::context::Context;
 use crate::cli::exit::Exit;
-use crate::cli::inputs::is_read_failure;
 use crate::cli::output::{self, BOLD, DOUBT, PLAIN};
 use crate::config::{ConfigLoader, Retention};
 use crate::engine::Time;
@@ -61,7 +60,7 @@ pub fn sessions(context: &Context, args: SessionsArgs) -> Result<Exit> {
     }
     let mut exit = Exit::Done;
     let listings = context.runtime.store.list(|error| {
-        if is_read_failure(&error) {
+        if error.leaves_out_a_session() {
             exit = Exit::Usage;
         }
         output::warn(&error.to_string());
@@ -117,7 +116,8 @@ pub fn prune(context: &Context, args: &PruneArgs) -> Result<Exit> {
         return Ok(exit);
     }
     if all.is_empty() {
-        output::note(&format!("No session is {}.", limits.describe()));
+        let latest = if limits.max_bytes.is_some() { " A limit on size never removes the latest." } else { "" };
+        output::note(&format!("No session is {}.{latest}", limits.describe()));
         return Ok(exit);
     }
     let verb = if args.dry_run { "would remove" } else { "removed" };

@@ -89,8 +89,12 @@ impl Store {
         mut report: impl FnMut(Result<PruneResult, Error>),
     ) -> Result<u64, Error> {
         let before = limits.max_age.map(|age| now() - age);
-        let listings = self.list(|error| report(Err(error.into())))?;
-        let baselines = baselines(&listings)?;
+        let mut is_partial = false;
+        let listings = self.list(|error| {
+            is_partial |= error.leaves_out_a_session();
+            report(Err(error.into()));
+        })?;
+        let baselines = Baselines { by_peer: earliest_baselines(&listings)?, is_partial };
         if mode == PruneMode::Remove {
             self.remove_stale_temporaries();
         }
@@ -182,12 +186,23 @@ impl Store {
     }
 }
 
-/// For each peer's name, the earliest time from which an unsettled write counts effects. A write
-/// since then may explain what a verification finds, so the recording of it has to stay.
-type Baselines = HashMap<Box<str>, Time>;
+/// The times from which unsettled writes count effects. A write since then may explain what a verification finds, so
+/// the recording of it has to stay.
+struct Baselines {
+    /// The earliest for each peer's name.
+    by_peer: HashMap<Box<str>, Time>,
+    /// A session could not be read, and may hold any baseline.
+    is_partial: bool,
+}
 
-fn baselines(listings: &[Listing]) -> Result<Baselines, Error> {
-    let mut baselines = Baselines::new();
+impl Baselines {
+    fn may_count(&self, call: &Call, ended: Time) -> bool {
+        self.is_partial || self.by_peer.get(&call.target.peer).is_some_and(|since| *since <= ended)
+    }
+}
+
+fn earliest_baselines(listings: &[Listing]) -> Result<HashMap<Box<str>, Time>, Error> {
+    let mut baselines = HashMap::<Box<str>, Time>::new();
     for listing in listings.iter().filter(|listing| listing.summary.unsettled > 0 || listing.summary.live) {
         let session = Session::load(&listing.path)?;
         for call in session
@@ -216,7 +231,7 @@ fn has_baseline(call: &Call) -> bool {
 
 /// Whether a write is unsettled only because it got an error, which does not show that it had no effect.
 ///
-/// A write with a baseline can still be verified, and that needs the sessions of its rivals. [`baselines`] keeps those
+/// A write with a baseline can still be verified, and that needs the sessions of its rivals. [`Baselines`] keeps those
 /// only while the write's own session is there.
 fn is_ordinary_failure(call: &Call) -> bool {
     call.is_failed_write() && !call.needs_attention() && !has_baseline(call)
@@ -231,12 +246,11 @@ fn keep_reason(session: &Session, cause: Cause, baselines: &Baselines) -> Option
     let last = session.state.last_moment();
     let is_recent = now() < last.wall + RETRY_WINDOW;
     let is_hook = session.state.agent.as_ref().is_some_and(|agent| agent.is_hook);
-    let may_be_retried = session.state.is_tap && is_recent;
+    let may_be_retried = (session.state.is_tap || is_hook) && is_recent;
     // A failure is old once the user's own age limit says so, unless a client may still retry it.
     let are_failures_old = !is_recent || (cause == Cause::Age && !session.state.is_tap && !is_hook);
     // No process owns a hook's recording between two of the agent's calls.
     let is_agent_at_work = is_hook && is_recent && cause == Cause::Size;
-    let may_explain_effect = |call: &Call| baselines.get(&call.target.peer).is_some_and(|since| *since <= last.wall);
     let reasons = [
         (session.is_live || is_agent_at_work, KeepReason::Live),
         (any(&|call| call.tasks().iter().any(|task| task.phase.is_open())), KeepReason::OpenTask),
@@ -247,7 +261,10 @@ fn keep_reason(session: &Session, cause: Cause, baselines: &Baselines) -> Option
             may_be_retried && any(&|call| call.is_write() && call.missed_result(last.steady).is_some()),
             KeepReason::Unseen,
         ),
-        (any(&|call| call.is_write() && call.runs().max > 0 && may_explain_effect(call)), KeepReason::Rival),
+        (
+            any(&|call| call.is_write() && call.runs().max > 0 && baselines.may_count(call, last.wall)),
+            KeepReason::Rival,
+        ),
     ];
     reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
 }

@@ -115,11 +115,13 @@ fn nothing_is_pruned_by_default_or_on_a_projects_word() {
         home.plain("trust --yes").exits(0);
         age_sessions(&home);
     }
+    home.plain("--config indoubt.toml tap -- true");
+    home.plain("--config indoubt.toml prune --retention").exits(0).says("no `[retention]` limit");
     // The log is made before the process that prunes is started.
     assert!(!home.path().join("prune.log").exists());
     home.plain("prune --retention").exits(0).says("no `[retention]` limit");
     home.plain("prune").exits(0).says("No session is older than 30days");
-    assert_eq!(session_ids(&home).len(), 2);
+    assert_eq!(session_ids(&home).len(), 3);
 }
 
 #[test]
@@ -127,6 +129,23 @@ fn a_limit_with_a_mistake_removes_nothing() {
     let home = Home::empty();
     home.configure("[retention]\nmax_size = 'large'");
     home.plain("prune").exits(2).says("config.toml:2").says("`max_size`");
+    home.configure("[retention]\nmax_size = 100");
+    home.plain("prune").exits(2).says("a number and a unit");
+    home.configure("[retention]\nmax_age = '6m'");
+    home.plain("prune").exits(2).says("`m` means minutes");
+}
+
+#[test]
+fn beside_a_session_that_cannot_be_read_no_answer_looks_whole_and_no_write_is_pruned() {
+    let server = Server::standard(Transport::Http);
+    let home = Home::with(&server, "");
+    home.run("call shop charge order=A").ends("done 1");
+    let header = r#"{"indoubt":99,"session":"newer","started":"2030-01-01T00:00:00Z","version":"9.0.0"}"#;
+    fs::write(home.recordings()[0].with_file_name("newer.jsonl"), format!("{header}\n")).unwrap();
+    for command in ["calls", "stats", "sessions", "cancel --orphans"] {
+        home.run(command).exits(2).says("newer.jsonl");
+    }
+    assert_eq!(home.run(PRUNE).exits(2).column("kept_for"), ["rival"]);
 }
 
 #[test]

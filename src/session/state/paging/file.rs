@@ -70,7 +70,11 @@ impl PageFile {
     fn file(&self) -> io::Result<&File> {
         match self.file.get() {
             Some(file) => Ok(file),
-            None => tempfile::tempfile_in(&self.directory).map(|file| self.file.get_or_init(|| file)),
+            None => {
+                let file = tempfile::tempfile_in(&self.directory)?;
+                platform::make_file_private(&file)?;
+                Ok(self.file.get_or_init(|| file))
+            }
         }
     }
 }
