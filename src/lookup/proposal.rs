@@ -113,7 +113,7 @@ fn peer_of(session: &Session, call: &Call, against: Option<&str>) -> (String, Pe
 /// Another call in any session that asked the same peer for the same thing, and is known to have run.
 fn equal_call_that_ran(lookups: &Lookups<'_>) -> Result<Option<CallId>, Error> {
     let request = lookups.inspect(|_, call| Ok(request_term(call.request)))?;
-    let selection = Selection::WithTerms(&|_, terms| terms.has(Field::Request, &request));
+    let selection = Selection::ByTerms(&|terms| terms.has(Field::Request, &request));
     let listings = lookups.runtime.store.select_for_search(selection).map_err(Error::NotSearched)?;
     lookups.inspect(|own, call| {
         let is_equal = |other: &&Call| other.id != call.id && other.request == call.request && other.runs().min > 0;

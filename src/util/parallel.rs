@@ -1,15 +1,33 @@
 //! Spreads independent jobs over the machine's cores.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
+use std::thread::{self, ScopedJoinHandle};
 
 use super::progress::Progress;
 
 const MAX_THREADS: usize = 8;
 
+/// Asking reads several files.
+static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+
+/// The results of two jobs. `here` runs on this thread, and `elsewhere` runs meanwhile on another.
+pub fn join<A, B: Send>(here: impl FnOnce() -> A, elsewhere: impl Fn() -> B + Sync) -> (A, B) {
+    thread::scope(|scope| {
+        let other = thread::Builder::new().spawn_scoped(scope, &elsewhere);
+        let first = here();
+        // The work still gets done if no further thread can be started.
+        (first, other.map_or_else(|_| elsewhere(), result_of))
+    })
+}
+
+fn result_of<R>(thread: ScopedJoinHandle<'_, R>) -> R {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 /// The result of `job` for each item, in the order of the items. `label` names the work on a progress bar.
 pub fn map<T: Sync, R: Send>(label: &'static str, items: &[T], job: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS).min(items.len());
+    let threads = if items.len() > 1 { CORES.min(MAX_THREADS).min(items.len()) } else { 1 };
     let next = AtomicUsize::new(0);
     let progress = Progress::of_items(label, items.len());
     let job = |item| {
@@ -26,7 +44,7 @@ pub fn map<T: Sync, R: Send>(label: &'static str, items: &[T], job: impl Fn(&T) 
         let others = Vec::from_iter((1..threads).filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok()));
         let mut results = work();
         for other in others {
-            results.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            results.extend(result_of(other));
         }
         results
     });

@@ -73,7 +73,7 @@ impl SessionHeader {
         }
         // A recording that cannot be read is as good as one that was pruned.
         let peer = &*call.target.peer;
-        let selection = Selection::WithTerms(&|_, terms| terms.has(Field::Peer, peer));
+        let selection = Selection::ByTerms(&|terms| terms.has(Field::Peer, peer));
         let listings = recorder.store.select(selection, drop).unwrap_or_default().into_iter().rev();
         let mut others = listings.filter(|listing| listing.path != session.path());
         let found = others

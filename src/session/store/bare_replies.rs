@@ -24,7 +24,7 @@ impl Store {
             return Ok(Some(found));
         }
         // A summary has only the names of its peers, and one peer may go by several, so any peer's reply counts here.
-        let sessions = self.select_for_search(Selection::WithTerms(&|_, terms| terms.has(Field::Note, BARE_REPLY)))?;
+        let sessions = self.select_for_search(Selection::ByTerms(&|terms| terms.has(Field::Note, BARE_REPLY)))?;
         let paths = self.marker_paths()?.into_iter().chain(sessions.into_iter().map(|listing| listing.path));
         for path in paths.rev().filter(|path| path != own.path()) {
             match Session::load_recording(&path).map(|session| find(&session)) {

@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, Row, ToSql, params};
 
 use super::database::{Database, Failure, begin, execute, rows};
 use super::files::{self, FileName, Sweep, Version};
@@ -51,7 +51,8 @@ pub enum Selection<'a> {
     /// See [`Outline::is_notable`].
     Notable,
     Where(&'a (dyn Fn(&Outline<'_>) -> bool + Sync)),
-    /// This takes about twice as long as [`Selection::Where`].
+    ByTerms(&'a (dyn Fn(Terms<'_>) -> bool + Sync)),
+    /// This takes about twice as long as [`Selection::Where`] or [`Selection::ByTerms`].
     WithTerms(&'a (dyn Fn(&Outline<'_>, Terms<'_>) -> bool + Sync)),
 }
 
@@ -61,8 +62,13 @@ impl Selection<'_> {
             Selection::All => true,
             Selection::Notable => outline.is_notable,
             Selection::Where(test) => test(outline),
+            Selection::ByTerms(test) => test(terms),
             Selection::WithTerms(test) => test(outline, terms),
         }
+    }
+
+    fn needs_terms(self) -> bool {
+        matches!(self, Selection::ByTerms(_) | Selection::WithTerms(_))
     }
 }
 
@@ -191,12 +197,17 @@ fn select(
 }
 
 fn cached_listings(db: &Connection, store: &Store, selection: Selection<'_>) -> Result<Vec<Listing>, Failure> {
-    let sql = if matches!(selection, Selection::WithTerms(_)) {
-        "SELECT name, id, bytes, started, ended, modified, is_notable,
-             (SELECT terms FROM session_terms WHERE file = id) FROM files WHERE summarised_by = ?1"
-    } else {
-        "SELECT name, id, bytes, started, ended, modified, is_notable, x'' FROM files WHERE summarised_by = ?1"
+    let terms = if selection.needs_terms() { "(SELECT terms FROM session_terms WHERE file = id)" } else { "x''" };
+    // Taking a row out of SQLite costs several times as much as passing over it.
+    let condition = match selection {
+        Selection::Notable => "AND is_notable",
+        Selection::ByTerms(_) => "AND id = ?2",
+        Selection::All | Selection::Where(_) | Selection::WithTerms(_) => "",
     };
+    let sql = format!(
+        "SELECT name, id, bytes, started, ended, modified, is_notable, {terms}
+         FROM files WHERE summarised_by = ?1 {condition}"
+    );
     let directory = store.home.sessions();
     let read = |row: &Row<'_>| -> rusqlite::Result<Option<Listing>> {
         let outline = Outline {
@@ -217,9 +228,23 @@ fn cached_listings(db: &Connection, store: &Store, selection: Selection<'_>) -> 
             modified: timestamp(outline.modified),
         }))
     };
-    let mut statement = db.prepare_cached(sql)?;
-    let listings = statement.query_map([RELEASE], read)?.filter_map(Result::transpose);
-    Ok(listings.collect::<rusqlite::Result<_>>()?)
+    let mut statement = db.prepare_cached(&sql)?;
+    let mut query = |values: &[&dyn ToSql]| -> rusqlite::Result<Vec<Listing>> {
+        statement.query_map(values, read)?.filter_map(Result::transpose).collect()
+    };
+    let Selection::ByTerms(test) = selection else { return Ok(query(params![RELEASE])?) };
+    let mut listings = Vec::new();
+    for file in files_with_terms(db, test)? {
+        listings.extend(query(params![RELEASE, file])?);
+    }
+    Ok(listings)
+}
+
+/// The ids of the files whose terms pass a test.
+fn files_with_terms(db: &Connection, test: impl Fn(Terms<'_>) -> bool) -> rusqlite::Result<Vec<i64>> {
+    let read = |row: &Row<'_>| test(Terms(row.get_ref(0)?.as_blob()?)).then(|| row.get(1)).transpose();
+    let mut statement = db.prepare_cached("SELECT terms, file FROM session_terms")?;
+    statement.query_map([], read)?.filter_map(Result::transpose).collect()
 }
 
 /// A summary that is missing or malformed is an error, which makes the index count as damaged.
@@ -256,7 +281,7 @@ fn summarise(
         is_live: session.is_live,
         is_notable: summary.is_notable(),
     };
-    let needs_terms = !session.is_live || matches!(selection, Selection::WithTerms(_));
+    let needs_terms = !session.is_live || selection.needs_terms();
     let terms = if needs_terms { Terms::encode(&session) } else { Vec::new() };
     let is_selected = selection.includes(&outline, Terms(&terms));
     Ok(Summarised {

@@ -9,14 +9,14 @@
 //!
 //! A row changes in one transaction with the notes that its keys, its summary and its writes have to be read again.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::{DirEntry, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use jiff::Timestamp;
 use rusqlite::{Connection, Row, params};
 
@@ -27,6 +27,7 @@ use crate::engine::Time;
 use crate::journal;
 use crate::platform;
 use crate::util::parallel;
+use crate::util::progress::Progress;
 
 /// `scanned` and `is_scanned` belong to [`super::index`], and the columns after them to [`catalog`].
 pub(super) const SCHEMA: &str = "
@@ -204,9 +205,7 @@ pub(super) fn note_changes(db: &Connection, store: &Store, sweep: Sweep) -> Resu
         ),
     };
     if sweeps || has_directory_changed || !before.is_final {
-        for is_marker in [true, false] {
-            changed.extend(differences(db, store, is_marker, sweeps)?);
-        }
+        changed.extend(differences(db, store, sweeps)?);
     }
     changed.sort();
     changed.dedup();
@@ -219,50 +218,66 @@ pub(super) fn note_changes(db: &Connection, store: &Store, sweep: Sweep) -> Resu
     Ok(())
 }
 
-/// The files of a directory that may differ from their rows. Unless it `sweeps`, this goes by names and inodes.
-fn differences(db: &Connection, store: &Store, is_marker: bool, sweeps: bool) -> Result<Vec<FileName>, Failure> {
-    let entries = match named_entries(&directory(store, is_marker)) {
+/// The files that may differ from their rows. Unless it `sweeps`, this goes by names and inodes.
+fn differences(db: &Connection, store: &Store, sweeps: bool) -> Result<Vec<FileName>, Failure> {
+    let list = || [false, true].map(|is_marker| entries_of(store, is_marker));
+    let (known, listed) = parallel::join(|| known_versions(db), list);
+    let mut changed = Vec::new();
+    for ((is_marker, known), entries) in [false, true].into_iter().zip(known?).zip(listed) {
+        let names = differing_names(&known, &entries?, sweeps);
+        changed.extend(names.into_iter().map(|name| FileName { name, is_marker }));
+    }
+    Ok(changed)
+}
+
+fn entries_of(store: &Store, is_marker: bool) -> Result<Vec<(OsString, DirEntry)>, journal::Error> {
+    match named_entries(&directory(store, is_marker)) {
         // A file in that directory's place holds no marker, and pruning reports it.
         Err(journal::Error::Read { cause, .. }) if is_marker && cause.kind() == io::ErrorKind::NotADirectory => {
-            Vec::new()
+            Ok(Vec::new())
         }
-        entries => entries?,
-    };
-    let positions: HashMap<&[u8], usize> =
-        entries.iter().enumerate().map(|(position, (name, _))| (name.as_encoded_bytes(), position)).collect();
-    let mut changed = Vec::new();
-    let mut is_known = vec![false; entries.len()];
-    let mut to_compare: Vec<(&OsStr, &DirEntry, Version)> = Vec::new();
-    let sql = "SELECT name, is_marker, inode, bytes, modified FROM files WHERE is_marker = ?1";
-    let mut statement = db.prepare_cached(sql)?;
-    let mut known = statement.query([is_marker])?;
-    while let Some(row) = known.next()? {
-        let Some(&position) = positions.get(row.get_ref(0)?.as_blob().map_err(rusqlite::Error::from)?) else {
-            changed.push(FileName::from_row(row)?);
-            continue;
-        };
-        is_known[position] = true;
-        let (name, entry) = &entries[position];
-        let version = Version::from_row(row)?;
-        if sweeps || version.inode != platform::listed_inode(entry) as i64 {
-            to_compare.push((name, entry, version));
-        }
+        entries => entries,
     }
+}
 
-    let chunks = Vec::from_iter(to_compare.chunks(SWEEP_CHUNK));
-    let edited = parallel::map("Listing sessions", &chunks, |chunk| {
-        let is_same =
-            |entry: &DirEntry, known: &Version| entry.metadata().is_ok_and(|file| Version::of(&file) == *known);
-        Vec::from_iter(chunk.iter().filter(|(_, entry, known)| !is_same(entry, known)).map(|(name, ..)| *name))
+/// The rows of the sessions and those of the markers, by name.
+fn known_versions(db: &Connection) -> rusqlite::Result<[HashMap<OsString, Version>; 2]> {
+    let mut known = [HashMap::new(), HashMap::new()];
+    let mut statement = db.prepare_cached("SELECT name, is_marker, inode, bytes, modified FROM files")?;
+    let mut rows = statement.query([])?;
+    while let Some(row) = rows.next()? {
+        let FileName { name, is_marker } = FileName::from_row(row)?;
+        known[usize::from(is_marker)].insert(name, Version::from_row(row)?);
+    }
+    Ok(known)
+}
+
+/// The names in one directory that are new, changed or gone.
+fn differing_names(
+    known: &HashMap<OsString, Version>,
+    entries: &[(OsString, DirEntry)],
+    sweeps: bool,
+) -> Vec<OsString> {
+    let is_same = |entry: &DirEntry, version: &Version| {
+        (!sweeps && version.inode == platform::listed_inode(entry) as i64)
+            || entry.metadata().is_ok_and(|file| Version::of(&file) == *version)
+    };
+    let chunks = Vec::from_iter(entries.chunks(SWEEP_CHUNK));
+    let differing = parallel::map("Listing sessions", &chunks, |chunk| {
+        let differing =
+            chunk.iter().filter(|(name, entry)| !known.get(name).is_some_and(|version| is_same(entry, version)));
+        Vec::from_iter(differing.map(|(name, _)| name.clone()))
     });
-    let new = entries.iter().zip(is_known).filter(|(_, is_known)| !is_known).map(|((name, _), _)| &**name);
-    changed.extend(edited.into_iter().flatten().chain(new).map(|name| FileName { name: name.to_owned(), is_marker }));
-    Ok(changed)
+    let listed: HashSet<&OsString> = entries.iter().map(|(name, _)| name).collect();
+    let gone = known.keys().filter(|name| !listed.contains(name));
+    differing.into_iter().flatten().chain(gone.cloned()).collect()
 }
 
 /// Looks at some files, and stores what has changed.
 fn update(db: &Connection, store: &Store, files: &[FileName]) -> rusqlite::Result<()> {
+    let progress = Progress::of_items("Listing sessions", files.len());
     for batch in files.chunks(BATCH_FILES) {
+        progress.advance(batch.len() as u64);
         let mut transaction = None;
         for file in batch {
             let path = file.path(store);

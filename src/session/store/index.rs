@@ -16,6 +16,8 @@ use super::{catalog, file_name, is_gone, writes};
 use crate::engine::{CallId, Digest, Key};
 use crate::journal::{self, Entry, Event, Intent, Reader, Record, Restore};
 use crate::session::{CallLocator, Error, Store};
+use crate::util::parallel;
+use crate::util::progress::Progress;
 
 pub(super) const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS calls (
@@ -179,12 +181,19 @@ fn unscanned(db: &Connection, store: &Store) -> Result<Vec<Unscanned>, Failure> 
 /// Indexes every key that is new. Returns the error of a recording that it could not read.
 fn scan_all(db: &Connection, store: &Store, changed: &[Unscanned]) -> rusqlite::Result<Option<journal::Error>> {
     let mut unreadable = None;
+    let progress = Progress::of_items("Indexing keys", changed.len());
     for batch in changed.chunks(BATCH_ROWS) {
         // No transaction is open while a recording is read.
         let mut keys = Vec::new();
         let mut scans = Vec::new();
-        for recording in batch {
-            match scan(&recording.file.path(store), recording.from as u64, &mut keys) {
+        let read = parallel::map("Reading sessions", batch, |recording| {
+            let mut found = Vec::new();
+            (scan(&recording.file.path(store), recording.from as u64, &mut found), found)
+        });
+        progress.advance(batch.len() as u64);
+        for (recording, (result, found)) in batch.iter().zip(read) {
+            keys.extend(found);
+            match result {
                 Ok(bytes) => scans.push((recording, bytes as i64)),
                 Err(journal::Error::Empty(_) | journal::Error::Foreign(_) | journal::Error::NotAFile(_)) => {}
                 Err(error) if is_gone(&error) => {}

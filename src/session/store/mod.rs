@@ -39,7 +39,7 @@ use crate::session::query::recurrence::is_missed_write;
 use crate::session::query::terms::{Field, Terms};
 use crate::util::parallel;
 use crate::util::text::plural;
-use catalog::{Outline, Selected, Selection};
+use catalog::{Selected, Selection};
 
 type Observer = Box<dyn Fn(&Session) + Send + Sync>;
 static OBSERVER: OnceLock<Observer> = OnceLock::new();
@@ -253,13 +253,13 @@ impl Store {
         };
         if found.is_empty() || matches!(&found[..], [only] if is_moved(only)) {
             // The index of keys has only intents, and not what a tap observed or took over, or any handshake.
-            let has_prefix = |_: &Outline<'_>, terms: Terms<'_>| {
+            let has_prefix = |terms: Terms<'_>| {
                 !prefix.is_empty()
                     && [Field::Id, Field::Key]
                         .into_iter()
                         .any(|field| terms.any(field, |name| name.starts_with(prefix)))
             };
-            let selected = catalog::sessions(self, Selection::WithTerms(&has_prefix), &HashSet::new())?;
+            let selected = catalog::sessions(self, Selection::ByTerms(&has_prefix), &HashSet::new())?;
             found = selected.found.iter().flat_map(|session| session.calls_with_prefix(prefix)).collect();
             let mut failures = selected.unreadable.into_iter().filter(|(_, error)| !error.is_permanent());
             if let Some((_, error)) = failures.next().filter(|_| found.is_empty()) {

@@ -134,6 +134,32 @@ fn a_later_tap_finds_a_doubt_between_large_results_and_behind_many_sessions() {
 }
 
 #[test]
+fn a_first_guard_finds_a_doubt_among_many_recordings_that_are_new_to_the_index() {
+    let (server, other_peer) = (shop(Transport::Stdio), shop(Transport::Http));
+    let home = Home::empty();
+    let (same, other) = (Client::new(&home, &server, ""), Client::new(&home, &other_peer, ""));
+    same.call("charge", "A");
+    other.call("charge", "A");
+    exit(same);
+    other.kill();
+    let models = home.recordings();
+    leave_doubt(&home, &server, "");
+    // The recordings on both sides of the doubt fill several batches, and some cannot be read.
+    for number in 0..300 {
+        let path = models[0].with_file_name(format!("{}-{number}.jsonl", if number < 150 { "1" } else { "3" }));
+        match number % 50 {
+            0 => fs::write(path, "").unwrap(),
+            1 => fs::write(path, "no recording\n").unwrap(),
+            _ => _ = fs::copy(&models[number % 2], path).unwrap(),
+        }
+    }
+
+    let client = guard(&home, &server);
+    assert_eq!((charge(&client, "slow"), server.ran()), ("unknown!".into(), 2));
+    assert_eq!(charge(&client, "B"), "passed");
+}
+
+#[test]
 fn a_running_guard_sees_a_plain_tap_and_a_command_that_began_after_it() {
     let server = shop(Transport::Stdio);
     let home = Home::empty();

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
+use super::batch::{Batch, read_step};
 use super::progress::{self, Progress};
-use super::publish::{Published, only_peer, publish};
+use super::publish::{Published, publish};
 use crate::engine::Digest;
 use crate::journal;
 use crate::platform::{self, FileVersion};
@@ -17,11 +18,10 @@ use crate::session::store::database::Failure;
 use crate::session::store::files::{self, Sweep};
 use crate::session::store::{file_name, skipped};
 use crate::session::{Session, Store};
+use crate::util::progress::Progress as ProgressBar;
 
-/// How much of a recording is read first, to learn whether it is the tap of another peer.
-const HEAD_BYTES: u64 = 2 << 10;
-/// How much is read between two looks at the clock.
-const STEP_BYTES: u64 = 512 << 10;
+/// How many new recordings are read between two looks at the clock.
+const STEP_RECORDINGS: usize = 64;
 /// A session that has ended stays loaded only if it is at least this large, since a takeover may need it next.
 const KEEP_LOADED_BYTES: u64 = 1 << 20;
 /// How long a session stays loaded once it needs no watching.
@@ -64,6 +64,10 @@ pub(super) struct Indexer {
     loaded: HashMap<String, Loaded>,
     /// The recordings that the last slice did not get to. Listing them again for each slice would take quadratic time.
     backlog: Vec<String>,
+    /// The same, for those that have never been indexed.
+    new: Vec<String>,
+    /// The new recordings that have been read. It may take several slices to fill.
+    batch: Batch,
     /// The files that this build can never read, as they were then. The index is not told, since a newer build may
     /// share it.
     skipped: HashMap<String, FileVersion>,
@@ -71,7 +75,14 @@ pub(super) struct Indexer {
 
 impl Indexer {
     pub fn new(store: &Store) -> Indexer {
-        Indexer { store: store.clone(), loaded: HashMap::new(), backlog: Vec::new(), skipped: HashMap::new() }
+        Indexer {
+            store: store.clone(),
+            loaded: HashMap::new(),
+            backlog: Vec::new(),
+            new: Vec::new(),
+            batch: Batch::default(),
+            skipped: HashMap::new(),
+        }
     }
 
     /// Indexes everything about `peer`, unless the slice is spent first. `own` is taken from memory.
@@ -86,11 +97,9 @@ impl Indexer {
         if let Some(own) = own {
             self.publish_own(db, own, slice)?;
         }
-        while let Some(name) = self.backlog.pop() {
-            // Another process may have indexed it meanwhile.
-            self.refresh(db, peer, &Progress::of(db, &name)?, slice)?;
+        if self.waiting() > 0 {
+            self.index_waiting(db, peer, slice)?;
             if slice.is_spent() {
-                self.backlog.push(name);
                 return Ok(());
             }
         }
@@ -102,6 +111,11 @@ impl Indexer {
             self.loaded.retain(|name, loaded| names.contains(name) || loaded.last_used.elapsed() < KEEP_LOADED_FOR);
         }
         for progress in watched {
+            let is_known = self.loaded.contains_key(&progress.name) || self.skipped.contains_key(&progress.name);
+            if progress.session.is_empty() && !is_known {
+                self.new.push(progress.name);
+                continue;
+            }
             if !slice.is_spent() {
                 self.refresh(db, peer, &progress, slice)?;
             }
@@ -109,7 +123,47 @@ impl Indexer {
                 self.backlog.push(progress.name);
             }
         }
+        self.index_waiting(db, peer, slice)
+    }
+
+    /// How many recordings are waiting to be read or written.
+    fn waiting(&self) -> usize {
+        self.new.len() + self.batch.recording_count() + self.backlog.len()
+    }
+
+    /// Indexes the recordings that are waiting, unless the slice is spent first.
+    fn index_waiting(&mut self, db: &Connection, peer: Digest, slice: &mut Slice) -> Result<(), Failure> {
+        let bar = ProgressBar::of_items("Indexing writes", self.waiting());
+        while !slice.is_spent() {
+            let before = self.waiting();
+            if !self.new.is_empty() && !self.batch.is_full() {
+                slice.spend_on(|| self.read_new(db, peer))?;
+            } else if self.batch.recording_count() > 0 {
+                self.backlog.extend(slice.spend_on(|| std::mem::take(&mut self.batch).write(db))?);
+            } else if let Some(name) = self.backlog.pop() {
+                // Another process may have indexed it meanwhile.
+                self.refresh(db, peer, &Progress::of(db, &name)?, slice)?;
+                if slice.is_spent() {
+                    self.backlog.push(name);
+                }
+            } else {
+                break;
+            }
+            bar.advance((before - self.waiting()) as u64);
+        }
         Ok(())
+    }
+
+    /// Reads some of the new recordings into the batch.
+    fn read_new(&mut self, db: &Connection, peer: Digest) -> rusqlite::Result<()> {
+        let mut names = Vec::new();
+        for name in self.new.drain(self.new.len().saturating_sub(STEP_RECORDINGS)..) {
+            // Another process may have indexed it meanwhile.
+            if Progress::of(db, &name)?.is_to_watch(peer) {
+                names.push(name);
+            }
+        }
+        self.batch.read(db, &self.store, peer, names)
     }
 
     fn publish_own(&self, db: &Connection, own: &Session, slice: &mut Slice) -> Result<(), Failure> {
@@ -190,8 +244,7 @@ impl Indexer {
     fn step(&mut self, db: &Connection, peer: Digest, name: &str) -> Result<Published, Failure> {
         let Loaded { session, inode, .. } = load(&mut self.loaded, &self.store, name)?;
         session.page_out();
-        session.poll(if session.state.peers.is_empty() { HEAD_BYTES } else { STEP_BYTES })?;
-        if let Some(other) = only_peer(session).filter(|only| *only != peer) {
+        if let Some(other) = read_step(session, peer)? {
             self.loaded.remove(name);
             progress::set_only_peer(db, name, other)?;
             return Ok(Published::All);

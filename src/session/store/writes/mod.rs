@@ -9,8 +9,10 @@
 //! | `table` | The SQL over earlier calls and challenges |
 //! | `progress` | How far each recording has been indexed, and which ones may have changed |
 //! | `catch_up` | Reads those recordings |
+//! | `batch` | Indexes many small ones at once |
 //! | `publish` | Turns a session's changed calls into rows |
 
+mod batch;
 mod catch_up;
 mod progress;
 mod publish;

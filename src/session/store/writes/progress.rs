@@ -77,6 +77,11 @@ impl Progress {
         rows(db, "SELECT * FROM recordings WHERE (is_live OR NOT is_complete) AND only_peer IN (x'', ?1)", [peer.0])
     }
 
+    /// Whether [`Progress::to_watch`] would list this recording.
+    pub fn is_to_watch(&self, peer: Digest) -> bool {
+        (self.is_live || !self.is_complete) && self.only_peer.is_none_or(|only| only == peer)
+    }
+
     /// The taps of other peers that may have more to be indexed, and that may have changed after `since`.
     pub fn of_other_peers(db: &Connection, peer: Digest, since: Time) -> Result<Vec<Progress>> {
         let sql = "SELECT recordings.* FROM (

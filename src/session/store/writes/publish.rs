@@ -4,6 +4,7 @@
 //! index, so publishers need not know of each other, and none puts an older state over a newer one.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 
 use rusqlite::Connection;
 
@@ -30,6 +31,25 @@ pub(super) enum Published {
     Outdated,
 }
 
+pub(super) enum Prepared {
+    /// There is nothing to write, for this reason.
+    Nothing(Published),
+    Rows(Box<Rows>),
+}
+
+/// One batch of a session's changes.
+pub(super) struct Rows {
+    path: PathBuf,
+    /// The length of the file when it was read.
+    file_bytes: u64,
+    before: Progress,
+    after: Progress,
+    /// Whether the index's rows are from another file of the same name.
+    is_replaced: bool,
+    present: Vec<PriorCall>,
+    moved: Vec<CallId>,
+}
+
 /// The peer of a tap's session.
 pub(super) fn only_peer(session: &Session) -> Option<Digest> {
     let mut peers = session.state.peers.iter().map(|peer| peer.record.identity);
@@ -38,6 +58,19 @@ pub(super) fn only_peer(session: &Session) -> Option<Digest> {
 
 /// Publishes the next batch of changes of a session, which was read from the file with this `inode`.
 pub(super) fn publish(db: &Connection, store: &Store, session: &Session, inode: u64) -> Result<Published, Failure> {
+    match prepare(db, store, session, inode)? {
+        Prepared::Nothing(published) => Ok(published),
+        Prepared::Rows(rows) => {
+            let transaction = begin(db)?;
+            let published = rows.write(db)?;
+            transaction.commit()?;
+            Ok(published)
+        }
+    }
+}
+
+/// Derives the rows that [`publish`] writes. This reads the recording, so no transaction should be open.
+pub(super) fn prepare(db: &Connection, store: &Store, session: &Session, inode: u64) -> Result<Prepared, Failure> {
     let path = session.path();
     let name = file_name(path);
     let table = PriorCallTable::new(db);
@@ -48,15 +81,15 @@ pub(super) fn publish(db: &Connection, store: &Store, session: &Session, inode: 
     let indexed = Progress::of(db, &name)?;
     let file = path.metadata().map_err(journal::Error::reading(path))?;
     if platform::inode(&file) != inode {
-        return Ok(Published::Outdated);
+        return Ok(Prepared::Nothing(Published::Outdated));
     }
     // A recording can be shorter than it was only if the machine died before all of it reached the disk.
     let is_replaced = indexed.inode != inode || indexed.bytes > file.len();
     if !is_replaced && indexed.bytes > bytes {
-        return Ok(if indexed.is_complete { Published::All } else { Published::Outdated });
+        return Ok(Prepared::Nothing(if indexed.is_complete { Published::All } else { Published::Outdated }));
     }
     if !is_replaced && indexed.is_complete && (indexed.bytes, indexed.is_live) == (bytes, session.is_live) {
-        return Ok(Published::All);
+        return Ok(Prepared::Nothing(Published::All));
     }
 
     // Every stored time moves with the wall clock.
@@ -77,24 +110,6 @@ pub(super) fn publish(db: &Connection, store: &Store, session: &Session, inode: 
     };
     let present: Vec<PriorCall> = present.into_iter().map(summarise).collect();
 
-    // The rows were prepared outside the transaction, because that reads the recording.
-    let transaction = begin(db)?;
-    if Progress::of(db, &name)? != indexed {
-        return Ok(Published::Part);
-    }
-    // A takeover since the session was read may have been noted already, and nothing would bring it up again.
-    if !session.is_live && path.metadata().map_err(journal::Error::reading(path))?.len() > session.extent().total {
-        return Ok(Published::Outdated);
-    }
-    if is_replaced {
-        table.remove_source(&name)?;
-    }
-    for call in &present {
-        table.put(&name, call)?;
-    }
-    for call in moved {
-        table.remove(&name, call.id)?;
-    }
     let progress = Progress {
         name,
         session: session.id().to_owned(),
@@ -106,7 +121,47 @@ pub(super) fn publish(db: &Connection, store: &Store, session: &Session, inode: 
         is_complete: changes.is_last,
         only_peer: only_peer(session),
     };
-    progress.save(db)?;
-    transaction.commit()?;
-    Ok(if changes.is_last { Published::All } else { Published::Part })
+    Ok(Prepared::Rows(Box::new(Rows {
+        path: path.to_owned(),
+        file_bytes: session.extent().total,
+        before: indexed,
+        after: progress,
+        is_replaced,
+        present,
+        moved: moved.into_iter().map(|call| call.id).collect(),
+    })))
+}
+
+impl Rows {
+    pub fn call_count(&self) -> usize {
+        self.present.len() + self.moved.len()
+    }
+
+    /// Writes the rows, unless they have become outdated. The caller holds a transaction, in which nothing has been
+    /// written if the recording is the cause of an error.
+    pub fn write(&self, db: &Connection) -> Result<Published, Failure> {
+        let name = &self.after.name;
+        if Progress::of(db, name)? != self.before {
+            return Ok(Published::Part);
+        }
+        // A change since the session was read may have been noted already, and nothing would bring it up again.
+        if !self.after.is_live {
+            let file = self.path.metadata().map_err(journal::Error::reading(&self.path))?;
+            if file.len() > self.file_bytes || platform::inode(&file) != self.after.inode {
+                return Ok(Published::Outdated);
+            }
+        }
+        let table = PriorCallTable::new(db);
+        if self.is_replaced {
+            table.remove_source(name)?;
+        }
+        for call in &self.present {
+            table.put(name, call)?;
+        }
+        for id in &self.moved {
+            table.remove(name, *id)?;
+        }
+        self.after.save(db)?;
+        Ok(if self.after.is_complete { Published::All } else { Published::Part })
+    }
 }
