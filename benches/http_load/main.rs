@@ -8,7 +8,7 @@ use std::error::Error;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Barrier;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const EVENTS: usize = 500;
 const WARM_UP_CALLS: usize = 5;
@@ -48,6 +48,8 @@ fn serve(mut socket: &TcpStream) -> Outcome<()> {
             socket.write_all(format!("HTTP/1.1 200 OK\r\n{headers}\r\n\r\n{answer}").as_bytes())?;
             continue;
         }
+        // mcpsnoop cuts some streams short if they begin at once.
+        std::thread::sleep(Duration::from_millis(5));
         socket
             .write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")?;
         let progress = |step| {
