@@ -53,7 +53,7 @@ fn a_guard_writes_and_verifies_beside_such_files_and_warns_once_of_each() {
     client.tap.wait().exits(0);
 
     files.iter().fold(home.plain("doctor"), |doctor, (name, _)| doctor.says(name));
-    let calls = home.calls("name:charge");
+    let calls = home.run("calls --filter name:charge").exits(2).rows();
     assert_eq!((calls.len(), &home.show(calls[0]["id"].as_str().unwrap())["state"]), (3, &json!("done")));
 }
 
