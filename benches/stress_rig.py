@@ -83,6 +83,8 @@ class Loopback(ThreadingTCPServer):
     """Serves on a free port of loopback until its `with` ends."""
 
     daemon_threads = True
+    # With the default of 5, the system drops most of the connections of many parallel writes.
+    request_queue_size = 1024
 
     def __init__(self, handler: type[BaseRequestHandler]) -> None:
         super().__init__(("127.0.0.1", 0), handler)
