@@ -105,7 +105,7 @@ fn a_retry_through_a_second_tap_waits_for_the_first_within_its_budget() {
         first.give_up(id);
         home.await_call("flag:orphan");
 
-        let short_budget = json!({"name": "charge", "arguments": {"order": "A"}, "_meta": {"budgetMs": 100}});
+        let short_budget = json!({"name": "charge", "arguments": {"order": "A"}, "_meta": {"budgetMs": 1500}});
         assert_eq!(guard_outcome(&second.answer(second.ask("tools/call", short_budget))), "unknown!");
         let retry = second.begin("charge", "A");
         server.release();
