@@ -35,12 +35,11 @@ RESULTS = {
 Json = dict[str, Any]
 
 
-class Handler(BaseHTTPRequestHandler):
+class JsonHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     # A response leaves in one piece.
     wbufsize = 1 << 20
-    ran: list[int]
 
     def log_message(self, *_: object) -> None:
         pass
@@ -51,6 +50,10 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
+
+
+class Handler(JsonHandler):
+    ran: list[int]
 
     def do_GET(self) -> None:
         self.reply(405)

@@ -10,11 +10,12 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
 from common import WORK, Goal, judge, options
+from distant_server import JsonHandler
 
 PACKAGES = ["mcp-remote@0.18.3", "@modelcontextprotocol/server-filesystem@2026.8.31"]
 ROUNDS, CALLS, EDITS = 5, 200, 20
@@ -23,22 +24,7 @@ CLIENT = {"name": "bench", "version": "1"}
 Json = dict[str, Any]
 
 
-class Echo(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    # A response leaves in one piece.
-    wbufsize = 1 << 20
-
-    def log_message(self, *_: object) -> None:
-        pass
-
-    def reply(self, status: int, body: bytes = b"") -> None:
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
+class Echo(JsonHandler):
     def do_GET(self) -> None:
         self.reply(405 if self.path == "/mcp" else 404)
 

@@ -74,16 +74,13 @@ impl Spares {
             last_request: Instant::now(),
             is_under_review: false,
         }));
-        let shared = state.clone();
-        let layer = layer_fn(move |connector| KeepAsSpare { connector, state: shared.clone() });
-        let opener = origin.client_builder()?.connector_layer(layer).build()?;
+        let opener = with_spares(origin.client_builder()?, state.clone(), Role::Keep).build()?;
         Ok(Arc::new(Spares { url: origin.url.clone(), opener, state }))
     }
 
     /// Lets a client take a spare whenever it needs a connection.
     pub fn offer_to(&self, builder: ClientBuilder) -> ClientBuilder {
-        let state = self.state.clone();
-        builder.connector_layer(layer_fn(move |connector| TakeSpare { connector, state: state.clone() }))
+        with_spares(builder, self.state.clone(), Role::Take)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -149,14 +146,27 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
     state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A connector that adds its connection to the spares, and then fails.
+/// A layer around reqwest's connector.
 #[derive(Clone)]
-struct KeepAsSpare<C> {
+struct SpareConnector<C> {
     connector: C,
     state: Arc<Mutex<State>>,
+    role: Role,
 }
 
-impl<C, Target> Service<Target> for KeepAsSpare<C>
+#[derive(Clone, Copy)]
+enum Role {
+    /// The connector adds each new connection to the spares, and then fails.
+    Keep,
+    /// The connector opens a connection only if there is no usable spare.
+    Take,
+}
+
+fn with_spares(builder: ClientBuilder, state: Arc<Mutex<State>>, role: Role) -> ClientBuilder {
+    builder.connector_layer(layer_fn(move |connector| SpareConnector { connector, state: state.clone(), role }))
+}
+
+impl<C, Target> Service<Target> for SpareConnector<C>
 where
     C: Service<Target, Response: Connection, Error = AnyError, Future: Send + 'static>,
 {
@@ -169,45 +179,29 @@ where
     }
 
     fn call(&mut self, target: Target) -> Self::Future {
-        let (began, connecting, state) = (Instant::now(), self.connector.call(target), self.state.clone());
-        Box::pin(async move {
-            let connection = connecting.await?;
-            lock(&state).idle.add(Box::new(connection), began.elapsed());
-            Err("the connection is kept as a spare".into())
-        })
-    }
-}
-
-/// A connector that opens a connection only if there is no usable spare.
-#[derive(Clone)]
-struct TakeSpare<C> {
-    connector: C,
-    state: Arc<Mutex<State>>,
-}
-
-impl<C, Target> Service<Target> for TakeSpare<C>
-where
-    C: Service<Target, Response: Connection, Error = AnyError, Future: Send + 'static>,
-{
-    type Response = C::Response;
-    type Error = AnyError;
-    type Future = BoxFuture<'static, Result<C::Response, AnyError>>;
-
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), AnyError>> {
-        self.connector.poll_ready(context)
-    }
-
-    fn call(&mut self, target: Target) -> Self::Future {
-        let spare = lock(&self.state).idle.take().map(|spare| spare as Box<dyn Any>);
-        match spare.and_then(|spare| spare.downcast::<C::Response>().ok()) {
-            Some(spare) => Box::pin(async { Ok(*spare) }),
-            None => Box::pin(make_room_for(self.connector.call(target), self.state.clone())),
+        let state = self.state.clone();
+        match self.role {
+            Role::Keep => {
+                let (began, connecting) = (Instant::now(), self.connector.call(target));
+                Box::pin(async move {
+                    let connection = connecting.await?;
+                    lock(&state).idle.add(Box::new(connection), began.elapsed());
+                    Err("the connection is kept as a spare".into())
+                })
+            }
+            Role::Take => {
+                let spare = lock(&state).idle.take().map(|spare| spare as Box<dyn Any>);
+                match spare.and_then(|spare| spare.downcast::<C::Response>().ok()) {
+                    Some(spare) => Box::pin(async { Ok(*spare) }),
+                    None => Box::pin(close_spares_on_stall(self.connector.call(target), state)),
+                }
+            }
         }
     }
 }
 
 /// Waits for a request's own connection, and closes the spares if they may be keeping the server from it.
-async fn make_room_for<T>(connecting: impl Future<Output = T>, state: Arc<Mutex<State>>) -> T {
+async fn close_spares_on_stall<T>(connecting: impl Future<Output = T>, state: Arc<Mutex<State>>) -> T {
     let began = Instant::now();
     let mut connecting = std::pin::pin!(connecting);
     loop {

@@ -30,6 +30,10 @@ fn age_sessions(home: &Home) {
     }
 }
 
+fn server_that_loses_its_first_reply() -> Server {
+    Server::on(Transport::Http, "charge", |turn| if turn.nth == 1 { turn.hang_up() } else { turn.handle_normally() })
+}
+
 fn failing_server() -> Server {
     Server::on(Transport::Http, "charge", |turn| {
         turn.send(turn.result(serde_json::json!({"content": [{"type": "text", "text": "declined"}], "isError": true})));
@@ -55,14 +59,7 @@ fn doctor_and_the_list_of_sessions_show_the_disk_in_use() {
 
 #[test]
 fn a_size_limit_removes_the_oldest_sessions_that_can_go() {
-    let server =
-        Server::on(
-            Transport::Http,
-            "charge",
-            |turn| {
-                if turn.nth == 1 { turn.hang_up() } else { turn.handle_normally() }
-            },
-        );
+    let server = server_that_loses_its_first_reply();
     let home = Home::with(&server, "");
     home.run("call shop charge order=A").ends("in_doubt 0-1");
     for order in ["B", "C", "D"] {
@@ -80,14 +77,7 @@ fn a_size_limit_removes_the_oldest_sessions_that_can_go() {
 
 #[test]
 fn the_users_age_limit_applies_by_itself_and_spares_doubts_and_live_sessions() {
-    let server =
-        Server::on(
-            Transport::Http,
-            "charge",
-            |turn| {
-                if turn.nth == 1 { turn.hang_up() } else { turn.handle_normally() }
-            },
-        );
+    let server = server_that_loses_its_first_reply();
     let home = Home::with(&server, "");
     home.run("call shop charge order=A").ends("in_doubt 0-1");
     let _agent = Client::new(&home, &server, "");
