@@ -17,34 +17,34 @@ use super::spares::Spares;
 
 /// Some servers close a connection after its response without saying so. Until this one is known not to, a request
 /// waits this long after a response, so that such a close is noticed. Only so many requests wait.
-const PROBATION: Duration = Duration::from_millis(20);
-const MAX_PROBATIONS: u32 = 8;
+const CLOSE_WAIT: Duration = Duration::from_millis(20);
+const MAX_CLOSE_WAITS: u32 = 8;
 /// How many connections are remembered in order to see one reused.
 const MAX_REMEMBERED: usize = 256;
-/// For how long no connection is reused in HTTP/1.1, after one has broken that may have been.
-const DISTRUST: Duration = Duration::from_secs(60);
+/// For how long no connection is reused in HTTP/1.1, after a request on a possibly reused one has got no response.
+const NO_REUSE_AFTER_BREAK: Duration = Duration::from_secs(60);
 /// A server that serves one connection at a time would wait on an idle one forever. Until this one is known not to,
 /// the idle connections are closed when a response takes this long.
 const STALL: Duration = Duration::from_millis(250);
 
 /// How long a client keeps an idle connection.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Retention {
+enum KeepAlive {
     Never,
     Burst,
     Reads,
     Http2,
 }
 
-impl Retention {
+impl KeepAlive {
     fn idle_timeout(self) -> Duration {
         match self {
-            Retention::Never => Duration::ZERO,
-            Retention::Burst => BURST,
+            KeepAlive::Never => Duration::ZERO,
+            KeepAlive::Burst => BURST,
             // gunicorn's default of 2 s is the shortest of the common servers'.
-            Retention::Reads => Duration::from_secs(1),
+            KeepAlive::Reads => Duration::from_secs(1),
             // Load balancers commonly wait for 60 s, and may then close with no GOAWAY.
-            Retention::Http2 => Duration::from_secs(30),
+            KeepAlive::Http2 => Duration::from_secs(30),
         }
     }
 }
@@ -59,7 +59,7 @@ pub struct Pool {
 #[derive(Default)]
 struct State {
     /// Dropping a client closes its idle connections.
-    clients: HashMap<Retention, reqwest::Client>,
+    clients: HashMap<KeepAlive, reqwest::Client>,
     /// Unknown in TLS until a response has come.
     is_http2: Option<bool>,
     /// How many requests are under way in HTTP/2, and how many responses in any version.
@@ -67,8 +67,8 @@ struct State {
     responses: usize,
     /// The wall clock goes on while the machine sleeps, and that of a client's idle timeout does not.
     last_traffic: Option<SystemTime>,
-    /// The shortest silence after which a request has failed in HTTP/2.
-    fatal_silence: Option<Duration>,
+    /// The shortest idle time after which a request has failed in HTTP/2.
+    failed_after_idle: Option<Duration>,
     /// When a response last began or ended on a connection that was kept.
     last_kept: Option<Instant>,
     last_broken: Option<Instant>,
@@ -77,7 +77,7 @@ struct State {
     /// The local addresses of the connections that have just had a response, until one has had a second.
     answered: HashMap<SocketAddr, Instant>,
     has_reused: bool,
-    probations: u32,
+    close_waits: u32,
     /// The server has served a connection while an earlier one was open.
     is_concurrent: bool,
 }
@@ -86,9 +86,9 @@ struct State {
 pub struct Lease {
     pool: Arc<Pool>,
     pub client: reqwest::Client,
-    retention: Retention,
-    /// How long the origin's connections had been silent.
-    silence: Duration,
+    keep_alive: KeepAlive,
+    /// How long the origin's connections had been idle.
+    idle_time: Duration,
     /// The connection may have carried an earlier request.
     may_be_used: bool,
     may_be_spare: bool,
@@ -106,12 +106,12 @@ impl Pool {
     }
 
     pub async fn checkout(self: &Arc<Pool>, reuse: Reuse) -> reqwest::Result<Lease> {
-        let probation = self.state().begin_probation(reuse);
-        if let Some(left) = probation {
+        let close_wait = self.state().begin_close_wait(reuse);
+        if let Some(left) = close_wait {
             sleep(left).await;
         }
-        let retention = self.state().retention_for(reuse, probation.is_some());
-        self.lease(retention)
+        let keep_alive = self.state().keep_alive_for(reuse, close_wait.is_some());
+        self.lease(keep_alive)
     }
 
     /// A lease whose connection is opened for its request.
@@ -119,37 +119,37 @@ impl Pool {
         if let Some(spares) = &self.spares {
             spares.close_all();
         }
-        self.lease(Retention::Never)
+        self.lease(KeepAlive::Never)
     }
 
-    fn lease(self: &Arc<Pool>, retention: Retention) -> reqwest::Result<Lease> {
+    fn lease(self: &Arc<Pool>, keep_alive: KeepAlive) -> reqwest::Result<Lease> {
         let mut state = self.state();
-        let silence = state.note_traffic();
-        if silence > state.max_silence() {
-            state.clients.retain(|retention, _| *retention == Retention::Never);
+        let idle_time = state.note_traffic();
+        if idle_time > state.max_idle_time() {
+            state.clients.retain(|keep_alive, _| *keep_alive == KeepAlive::Never);
         }
-        let client = match state.clients.get(&retention) {
+        let client = match state.clients.get(&keep_alive) {
             Some(client) => client.clone(),
             None => {
-                let client = self.build(retention)?;
-                state.clients.entry(retention).or_insert(client).clone()
+                let client = self.build(keep_alive)?;
+                state.clients.entry(keep_alive).or_insert(client).clone()
             }
         };
-        state.streams += usize::from(retention == Retention::Http2);
-        let may_be_used = state.last_kept.is_some_and(|kept| kept.elapsed() < retention.idle_timeout());
+        state.streams += usize::from(keep_alive == KeepAlive::Http2);
+        let may_be_used = state.last_kept.is_some_and(|kept| kept.elapsed() < keep_alive.idle_timeout());
         let spares = self.spares.as_ref().filter(|_| state.wants_spares());
         let may_be_spare = spares.is_some_and(|spares| !spares.is_empty());
-        if let Some(spares) = spares.filter(|_| retention == Retention::Never) {
+        if let Some(spares) = spares.filter(|_| keep_alive == KeepAlive::Never) {
             spares.refill();
         }
-        Ok(Lease { pool: self.clone(), client, retention, silence, may_be_used, may_be_spare, has_response: false })
+        Ok(Lease { pool: self.clone(), client, keep_alive, idle_time, may_be_used, may_be_spare, has_response: false })
     }
 
-    fn build(&self, retention: Retention) -> reqwest::Result<reqwest::Client> {
+    fn build(&self, keep_alive: KeepAlive) -> reqwest::Result<reqwest::Client> {
         let builder = self.origin.client_builder()?;
-        let builder = match retention {
-            Retention::Never => builder.pool_max_idle_per_host(0),
-            _ => builder.pool_idle_timeout(retention.idle_timeout()),
+        let builder = match keep_alive {
+            KeepAlive::Never => builder.pool_max_idle_per_host(0),
+            _ => builder.pool_idle_timeout(keep_alive.idle_timeout()),
         };
         match &self.spares {
             Some(spares) => spares.offer_to(builder).build(),
@@ -168,45 +168,46 @@ impl State {
         self.is_http2 == Some(false) && self.offers_keep_alive
     }
 
-    /// Returns the length of the silence that this ends. If the clock has been set back, that counts as long.
+    /// Returns the idle time that this ends. If the clock has been set back, that counts as long.
     fn note_traffic(&mut self) -> Duration {
         let now = SystemTime::now();
         self.last_traffic.replace(now).and_then(|last| now.duration_since(last).ok()).unwrap_or(Duration::MAX)
     }
 
-    /// After how long a silence no connection is reused.
-    fn max_silence(&self) -> Duration {
-        self.fatal_silence.map_or(Retention::Http2.idle_timeout(), |fatal| fatal / 2)
+    /// The idle time after which no connection is reused.
+    fn max_idle_time(&self) -> Duration {
+        self.failed_after_idle.map_or(KeepAlive::Http2.idle_timeout(), |idle_time| idle_time / 2)
     }
 
-    fn distrusts_reuse(&self) -> bool {
-        self.last_broken.is_some_and(|broken| broken.elapsed() < DISTRUST)
+    fn has_broken_recently(&self) -> bool {
+        self.last_broken.is_some_and(|broken| broken.elapsed() < NO_REUSE_AFTER_BREAK)
     }
 
     /// How long a request has to wait until it can follow the latest response on its connection.
-    fn probation_left(&self, reuse: Reuse) -> Option<Duration> {
+    fn close_wait_left(&self, reuse: Reuse) -> Option<Duration> {
         if self.has_reused || self.is_http2 != Some(false) || !matches!(reuse, Reuse::Shared | Reuse::Burst) {
             return None;
         }
-        PROBATION.checked_sub(self.last_kept?.elapsed())
+        CLOSE_WAIT.checked_sub(self.last_kept?.elapsed())
     }
 
-    fn begin_probation(&mut self, reuse: Reuse) -> Option<Duration> {
-        let left =
-            self.probation_left(reuse).filter(|_| self.probations < MAX_PROBATIONS && !self.distrusts_reuse())?;
-        self.probations += 1;
+    fn begin_close_wait(&mut self, reuse: Reuse) -> Option<Duration> {
+        let left = self
+            .close_wait_left(reuse)
+            .filter(|_| self.close_waits < MAX_CLOSE_WAITS && !self.has_broken_recently())?;
+        self.close_waits += 1;
         Some(left)
     }
 
-    fn retention_for(&self, reuse: Reuse, has_waited: bool) -> Retention {
-        let may_reuse = !self.distrusts_reuse() && (has_waited || self.probation_left(reuse).is_none());
+    fn keep_alive_for(&self, reuse: Reuse, has_waited: bool) -> KeepAlive {
+        let may_reuse = !self.has_broken_recently() && (has_waited || self.close_wait_left(reuse).is_none());
         match (self.is_http2, reuse) {
             // A request past the server's limit would wait for a stream to end, and some never do.
-            (Some(true), _) if self.streams >= MAX_STREAMS => Retention::Never,
-            (Some(true), _) | (None, Reuse::Repeatable | Reuse::Shared) => Retention::Http2,
-            (Some(false), Reuse::Repeatable | Reuse::Shared) if may_reuse => Retention::Reads,
-            (Some(false), Reuse::Burst) if may_reuse => Retention::Burst,
-            (Some(false) | None, _) => Retention::Never,
+            (Some(true), _) if self.streams >= MAX_STREAMS => KeepAlive::Never,
+            (Some(true), _) | (None, Reuse::Repeatable | Reuse::Shared) => KeepAlive::Http2,
+            (Some(false), Reuse::Repeatable | Reuse::Shared) if may_reuse => KeepAlive::Reads,
+            (Some(false), Reuse::Burst) if may_reuse => KeepAlive::Burst,
+            (Some(false) | None, _) => KeepAlive::Never,
         }
     }
 
@@ -215,7 +216,7 @@ impl State {
             return;
         }
         // The system gives the port of a closed connection to a later one.
-        self.answered.retain(|_, at| at.elapsed() < Retention::Reads.idle_timeout());
+        self.answered.retain(|_, at| at.elapsed() < KeepAlive::Reads.idle_timeout());
         self.has_reused = self.answered.contains_key(&local);
         if self.answered.len() < MAX_REMEMBERED {
             self.answered.insert(local, Instant::now());
@@ -235,7 +236,7 @@ impl Lease {
         response: impl Future<Output = reqwest::Result<Response>>,
     ) -> reqwest::Result<Response> {
         let mut response = std::pin::pin!(response);
-        while self.retention != Retention::Http2 && !self.pool.state().is_concurrent {
+        while self.keep_alive != KeepAlive::Http2 && !self.pool.state().is_concurrent {
             match timeout(STALL, &mut response).await {
                 Ok(response) => return response.inspect(|response| self.learn_from(response)),
                 Err(_) => self.close_other_connections(),
@@ -247,7 +248,7 @@ impl Lease {
     fn close_other_connections(&self) {
         let mut state = self.pool.state();
         if !state.is_concurrent {
-            state.clients.retain(|retention, _| *retention == self.retention);
+            state.clients.retain(|keep_alive, _| *keep_alive == self.keep_alive);
         }
     }
 
@@ -259,9 +260,9 @@ impl Lease {
         state.is_http2 = Some(is_http2);
         state.offers_keep_alive = response.version() >= Version::HTTP_11 && !says_close;
         if !is_http2 {
-            state.clients.remove(&Retention::Http2);
+            state.clients.remove(&KeepAlive::Http2);
         }
-        if self.retention != Retention::Never && state.offers_keep_alive {
+        if self.keep_alive != KeepAlive::Never && state.offers_keep_alive {
             state.last_kept = Some(Instant::now());
             if let Some(connection) = response.extensions().get::<HttpInfo>() {
                 state.note_connection(connection.local_addr());
@@ -279,10 +280,10 @@ impl Lease {
     /// Reports that the request left and got no response. The server may be one that ends connections as it pleases.
     pub fn report_broken(&self) {
         let mut state = self.pool.state();
-        if self.may_be_used && self.retention != Retention::Http2 {
+        if self.may_be_used && self.keep_alive != KeepAlive::Http2 {
             state.last_broken = Some(Instant::now());
-        } else if self.may_be_used && self.silence > BURST && self.silence <= state.max_silence() {
-            state.fatal_silence = Some(self.silence);
+        } else if self.may_be_used && self.idle_time > BURST && self.idle_time <= state.max_idle_time() {
+            state.failed_after_idle = Some(self.idle_time);
         }
     }
 }
@@ -290,16 +291,16 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut state = self.pool.state();
-        state.streams -= usize::from(self.retention == Retention::Http2);
+        state.streams -= usize::from(self.keep_alive == KeepAlive::Http2);
         if self.has_response {
             state.responses -= 1;
             state.note_traffic();
-            if self.retention != Retention::Never && state.offers_keep_alive {
+            if self.keep_alive != KeepAlive::Never && state.offers_keep_alive {
                 state.last_kept = Some(Instant::now());
             }
-        } else if self.retention == Retention::Http2 {
+        } else if self.keep_alive == KeepAlive::Http2 {
             // After a failure or a timeout, the connection may be dead with nothing to show for it.
-            state.clients.remove(&Retention::Http2);
+            state.clients.remove(&KeepAlive::Http2);
         }
     }
 }

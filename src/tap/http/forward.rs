@@ -19,7 +19,7 @@ use super::origins::Origins;
 use super::own_messages::OwnMessages;
 use super::recording::ExchangeRecorder;
 use super::response::{Responder, TapResponse, end_to_end};
-use super::reuse::{Outline, ReusePolicy};
+use super::reuse::{RequestKind, ReusePolicy};
 use super::sse_rewriter::SseRewriter;
 use crate::engine::Caller;
 use crate::journal::{Event, ExchangeEnding, ExchangeId, FaultTarget, Frame, HttpRequest};
@@ -140,7 +140,7 @@ impl Forwarder {
         let gate = SendGate::default();
         let url = request.url.clone();
         let is_unrelated = self.origins.is_unrelated(&request);
-        let Outline { purpose, reuse, lists_tools } = self.reuse.outline(&request);
+        let RequestKind { purpose, reuse, lists_tools } = self.reuse.classify(&request);
         let client = self.origins.client_for(&url).with_reuse(reuse);
         let credentials = self.recording.credentials();
         let credential_id = credentials.and_then(|credentials| credentials.id_in(&request.headers));

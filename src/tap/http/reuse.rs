@@ -23,7 +23,7 @@ const MAX_TOOLS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 256;
 
 /// What a request is, as far as the forwarder has to know.
-pub struct Outline {
+pub struct RequestKind {
     pub purpose: Purpose,
     pub reuse: Reuse,
     pub lists_tools: bool,
@@ -46,22 +46,22 @@ impl ReusePolicy {
         ReusePolicy { setup, is_bridge, tools: RefCell::default() }
     }
 
-    pub fn outline(&self, request: &Request) -> Outline {
-        let other = |reuse| Outline { purpose: Purpose::Other, reuse, lists_tools: false };
+    pub fn classify(&self, request: &Request) -> RequestKind {
+        let other = |reuse| RequestKind { purpose: Purpose::Other, reuse, lists_tools: false };
         if request.method == Method::GET {
             return other(Reuse::Repeatable);
         }
         if let Some(parsed) = parse_a2a(request) {
             let purpose = if parsed.op.is_send() { Purpose::Work } else { Purpose::Other };
-            return Outline { purpose, ..other(Reuse::Exclusive) };
+            return RequestKind { purpose, ..other(Reuse::Exclusive) };
         }
         let messages = Message::parse(str::from_utf8(&request.body).unwrap_or_default());
         let [Message { method: Some(method), params, .. }] = &messages[..] else { return other(Reuse::Exclusive) };
         if method != mcp::CALL_TOOL {
-            return Outline { lists_tools: method == mcp::LIST_TOOLS, ..other(reuse_for_method(method)) };
+            return RequestKind { lists_tools: method == mcp::LIST_TOOLS, ..other(reuse_for_method(method)) };
         }
         let tool = params.and_then(|params| serde_json::from_str::<Named<'_>>(params.get()).ok());
-        Outline { purpose: Purpose::Work, ..other(tool.map_or(Reuse::Exclusive, |tool| self.for_tool(&tool.name))) }
+        RequestKind { purpose: Purpose::Work, ..other(tool.map_or(Reuse::Exclusive, |tool| self.for_tool(&tool.name))) }
     }
 
     /// Learns the tools' annotations from a part of the response to `tools/list`.
@@ -88,7 +88,7 @@ impl ReusePolicy {
     }
 
     /// A client on HTTP would reuse its own connection to the server, so its tap does that in a burst unless the tool
-    /// is declared to write. A bridge stands in for a pipe, and treats every tool as a write unless it is known to read.
+    /// is declared to write. A bridge replaces a stdio server, and treats every tool as a write unless it is known to read.
     fn decide(&self, name: &str, claims: Claims) -> Reuse {
         let rules = self.setup.rules(name).rules;
         let is_declared = claims.writes || rules.contract.is_some();
